@@ -1,0 +1,1 @@
+//! What a box changed, and committing it to the host.

@@ -1,0 +1,1 @@
+//! Terminal and network at the edge of a box.

@@ -1,0 +1,1 @@
+//! Boxes: mount plan, namespaces, confinement, quotas and lifecycle.

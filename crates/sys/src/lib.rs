@@ -1,0 +1,3 @@
+//! Safe wrappers over raw Linux, and the only unsafe code on the host side.
+
+#![allow(unsafe_code)]

@@ -1,0 +1,3 @@
+//! The command line: parses, wires the crates together, prints.
+
+fn main() {}
