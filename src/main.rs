@@ -1,3 +1,47 @@
 //! The command line: parses, wires the crates together, prints.
 
-fn main() {}
+mod boxes;
+mod failure;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use cordon_sandbox::Home;
+
+/// Run a program that you do not trust in a copy-on-write box, and see exactly what it did
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+struct Cli {
+    /// Keep state here [default: $CORDON_HOME, or $XDG_STATE_HOME/cordon]
+    #[arg(long, global = true, value_name = "DIR", display_order = 900)]
+    home: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Boxes(boxes::Command),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    failure::report_panics();
+    dispatch(Cli::parse()).unwrap_or_else(|error| failure::report(&error))
+}
+
+fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+    let home = || Home::open(cli.home.as_deref());
+    match cli.command {
+        Command::Boxes(command) => command.execute(&home()?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "cordon", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}

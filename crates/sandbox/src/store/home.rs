@@ -1,0 +1,106 @@
+//! The state directory.
+
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::{BoxName, BoxOptions, LockedBox, StoredBox};
+use crate::error::{Context, Error, Result};
+
+/// The directory that holds all of cordon's state. No box can see into it.
+#[derive(Clone, Debug)]
+pub struct Home {
+    path: PathBuf,
+}
+
+impl Home {
+    /// Opens `chosen`, or else `$CORDON_HOME`, `$XDG_STATE_HOME/cordon` or `~/.local/state/cordon`, making it if needed.
+    pub fn open(chosen: Option<&Path>) -> Result<Self> {
+        let path = chosen.map(Path::to_owned).or_else(|| variable("CORDON_HOME")).or_else(Self::usual_path);
+        let path = path.ok_or_else(|| Error::refused("there is no home directory for state", "set CORDON_HOME"))?;
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(path.join("boxes"));
+        match made.and_then(|()| path.canonicalize()) {
+            Ok(path) => Ok(Self { path }),
+            Err(error) => Err(Error::refused(
+                format_args!("cannot use {path:?} as the state directory: {error}"),
+                "set CORDON_HOME, or pass --home, to a folder that you can write",
+            )),
+        }
+    }
+
+    /// Where state lives when the user has not chosen.
+    pub(crate) fn usual_path() -> Option<PathBuf> {
+        let state = variable("XDG_STATE_HOME").filter(|path| path.is_absolute());
+        Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("cordon"))
+    }
+
+    /// Absolute, with links resolved.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn boxes_path(&self) -> PathBuf {
+        self.path.join("boxes")
+    }
+
+    /// The names of all boxes, in order.
+    pub fn box_names(&self) -> Result<Vec<BoxName>> {
+        let folder = self.boxes_path();
+        let mut names = Vec::new();
+        for entry in fs::read_dir(&folder).cannot_at("list", &folder)? {
+            let name = entry.cannot_at("list", &folder)?.file_name();
+            names.extend(name.to_str().and_then(|name| name.parse::<BoxName>().ok()));
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    pub fn open_box(&self, name: &BoxName) -> Result<StoredBox> {
+        StoredBox::open(self, name)
+    }
+
+    pub fn create_box(&self, name: &BoxName, options: BoxOptions) -> Result<LockedBox> {
+        LockedBox::create(self, name, options, |_| Ok(()))
+    }
+
+    /// Removes a box, even one too damaged to open.
+    pub fn remove_box(&self, name: &BoxName) -> Result<()> {
+        let folder = self.boxes_path().join(name.as_str());
+        let _lock = super::stored::lock(&folder, name)?;
+        self.discard(&folder)
+    }
+
+    /// A name in `boxes/` that no box can have, for one that is being made or removed.
+    pub(super) fn limbo_path(&self) -> PathBuf {
+        self.boxes_path().join(format!(".{}-{}", std::process::id(), BoxName::fresh()))
+    }
+
+    /// Removes a box's folder, whose lock the caller holds. It is renamed first, so that a crash leaves no half box.
+    pub(super) fn discard(&self, folder: &Path) -> Result<()> {
+        let limbo = self.limbo_path();
+        fs::rename(folder, &limbo).cannot_at("remove", folder)?;
+        crate::remove_tree(&limbo).cannot_at("remove", &limbo)
+    }
+
+    /// Removes what a cordon that was killed left half made or half removed.
+    pub fn sweep(&self) -> Result<()> {
+        let folder = self.boxes_path();
+        for entry in fs::read_dir(&folder).cannot_at("list", &folder)?.flatten() {
+            let name = entry.file_name();
+            let maker = name.to_str().and_then(|name| name.strip_prefix('.')?.split_once("-box-"));
+            let gone = |pid| fs::metadata(format!("/proc/{pid}")).is_err_and(|e| e.kind() == ErrorKind::NotFound);
+            if maker.is_some_and(|(pid, _)| gone(pid))
+                && let Ok(leftover) = fs::File::open(entry.path())
+                && leftover.try_lock().is_ok()
+            {
+                crate::remove_tree(&entry.path()).cannot_at("remove", &entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}

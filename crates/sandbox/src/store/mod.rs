@@ -1,0 +1,25 @@
+//! What cordon keeps on disk about boxes.
+//!
+//! ```text
+//! $CORDON_HOME/boxes/NAME/    locked with flock(2) by whoever runs or changes the box
+//!     box.json                format version, owner, remembered options
+//!     history.json            when the box was started, and what has been hidden from it
+//!     upper/                  the box's changes, laid out like `/`; see `Layers`
+//!     work/                   overlayfs's own scratch space, one folder for each overlay
+//!     control                 the supervisor's socket
+//!     suspended               exists while the box is suspended
+//! ```
+//!
+//! Every later release opens these. Add fields, with defaults; never change the meaning of one.
+
+mod home;
+mod layers;
+mod name;
+mod options;
+mod stored;
+
+pub use home::Home;
+pub use layers::{Layers, Owner};
+pub use name::BoxName;
+pub use options::{BoxOptions, Quotas};
+pub use stored::{LockedBox, State, StoredBox};

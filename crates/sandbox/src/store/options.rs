@@ -1,0 +1,67 @@
+//! The options that a box remembers.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::os_text;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BoxOptions {
+    /// Outbound network.
+    pub net: bool,
+    /// Outbound network to these alone, each `HOST[:PORT]`.
+    pub allow: Vec<String>,
+    /// Published ports, each `[ADDR:]HOSTPORT:BOXPORT[/udp]`.
+    pub publish: Vec<String>,
+    /// Absolute paths to hide, beyond the credential folders.
+    #[serde(with = "os_text::list")]
+    pub hide: BTreeSet<PathBuf>,
+    /// Absolute paths of credential folders to show.
+    #[serde(with = "os_text::list")]
+    pub expose: BTreeSet<PathBuf>,
+    /// Be uid 0 inside.
+    pub root: bool,
+    pub quotas: Quotas,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Quotas {
+    /// In bytes.
+    pub memory: Option<u64>,
+    /// In processors; may be a fraction.
+    pub cpus: Option<f64>,
+    pub nice: Option<i32>,
+    /// Processes and threads.
+    pub pids: Option<u32>,
+    /// In bytes.
+    pub disk: Option<u64>,
+}
+
+impl BoxOptions {
+    /// These options with `newer` laid over them. What `newer` does not mention stays; its ports and hosts replace
+    /// the old lists; hidden and exposed paths add up, and for any one path the newer word wins.
+    #[must_use]
+    pub fn overridden_by(&self, newer: &Self) -> Self {
+        let replaced = |old: &[String], new: &[String]| if new.is_empty() { old } else { new }.to_vec();
+        let (old, new) = (self.quotas, newer.quotas);
+        Self {
+            net: self.net || newer.net,
+            allow: replaced(&self.allow, &newer.allow),
+            publish: replaced(&self.publish, &newer.publish),
+            hide: &(&self.hide - &newer.expose) | &newer.hide,
+            expose: &(&self.expose | &newer.expose) - &newer.hide,
+            root: self.root || newer.root,
+            quotas: Quotas {
+                memory: new.memory.or(old.memory),
+                cpus: new.cpus.or(old.cpus),
+                nice: new.nice.or(old.nice),
+                pids: new.pids.or(old.pids),
+                disk: new.disk.or(old.disk),
+            },
+        }
+    }
+}
