@@ -1,0 +1,137 @@
+//! What the monitor and the agent agree on: where things are in the program's memory, and the ring's format.
+//!
+//! A recording stores the agent that it ran with, so replay must go on speaking every released [`VERSION`].
+
+use crate::{Args, PAGE};
+
+pub const VERSION: u32 = 1;
+
+/// The start of cordon's own part of each address space. It is below 2 GiB, so that code can name it in 32 bits.
+pub const ZONE: u64 = 0x7000_0000;
+/// A `syscall` instruction for the calls that the monitor makes in the program's name.
+pub const MONITOR_CALL: u64 = ZONE;
+/// The agent's image.
+pub const CODE: u64 = ZONE + PAGE;
+/// The one `syscall` instruction from which seccomp lets fast calls through.
+pub const UNTRACED_CALL: u64 = CODE;
+/// Where the monitor sends a task to make it drop what the agent was doing and bring the call to the monitor.
+pub const BAIL: u64 = CODE + 0x10;
+/// Where a patched call site jumps to, with the address after its `syscall` instruction in rcx.
+pub const ENTRY: u64 = CODE + 0x20;
+/// The end of the code, and the start of the writable part.
+pub const DATA: u64 = ZONE + 0x1_0000;
+/// A page for the arguments of the monitor's own calls.
+pub const MONITOR_ARGS: u64 = DATA;
+/// The agent's stack grows down from here. The [`Control`] block, the descriptors and the ring follow, so that a short
+/// process touches few pages.
+pub const CONTROL: u64 = DATA + 0x4800;
+/// A [`Descriptor`] for each of the first [`MOST_DESCRIPTORS`].
+pub const DESCRIPTORS: u64 = CONTROL + 0x40;
+pub const MOST_DESCRIPTORS: u64 = 0x4000;
+pub const RING: u64 = DATA + 0x1_5000;
+pub const RING_SIZE: u64 = 0x20_0000;
+/// The agent starts no record beyond this, so that the usual working set stays in the cache.
+pub const RING_SOFT_LIMIT: u64 = 0x4_0000;
+pub const ZONE_END: u64 = RING + RING_SIZE;
+
+/// What the agent does with a call.
+pub mod mode {
+    /// Hands it to the monitor.
+    pub const OFF: u32 = 0;
+    /// Makes it and logs it. The task is alone in its group.
+    pub const ALONE: u32 = 1;
+    /// The same, while the rest of the group waits in the kernel and may want the turn at any time.
+    pub const OTHERS_BLOCKED: u32 = 2;
+    /// Makes it only if it will not block, since another task waits for the turn.
+    pub const OTHERS_READY: u32 = 3;
+    /// Answers it from the ring.
+    pub const REPLAY: u32 = 4;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Control {
+    /// One of [`mode`].
+    pub mode: u32,
+    /// The end of the whole records in the ring.
+    pub head: u32,
+    /// In replay, the start of the next record.
+    pub cursor: u32,
+    pub reserved: u32,
+    /// When the current wait with a time limit began, in nanoseconds of `CLOCK_MONOTONIC`.
+    pub waiting_since: u64,
+}
+
+/// What the agent knows of a descriptor. Zero, for one that it has not been told of, sends its data to the monitor.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Descriptor(pub u32);
+
+impl Descriptor {
+    pub const READ: u32 = 1;
+    pub const WRITE: u32 = 2;
+    pub const REGULAR: u32 = 4;
+    pub const NEVER_BLOCKS: u32 = 8;
+
+    /// A regular file of which nothing has been read. A first read of less than `size` goes to the monitor, which then
+    /// stores the whole file.
+    pub fn unread_file(flags: u32, size: u64) -> Self {
+        Self(flags | Self::REGULAR | Self::NEVER_BLOCKS | (size.min(0xff_ffff) as u32) << 8)
+    }
+
+    pub const fn has(self, flag: u32) -> bool {
+        self.0 & flag != 0
+    }
+
+    pub const fn unread(self) -> u64 {
+        (self.0 >> 8) as u64
+    }
+
+    pub const fn after_reading(self) -> Self {
+        Self(self.0 & 0xff)
+    }
+}
+
+/// One call in the ring. Its [`Piece`]s follow, each padded to eight bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record {
+    /// In bytes, with the pieces.
+    pub size: u32,
+    pub number: u32,
+    pub registers: u32,
+    pub checksum: u32,
+    pub args: Args,
+    pub result: i64,
+    /// Nanoseconds of `CLOCK_MONOTONIC`, or 0 where order does not matter. An effect is timed before it is made and an
+    /// input after, so that no read is earlier than its write.
+    pub time: u64,
+    /// Where in a regular file the data went or came from, or [`NO_OFFSET`].
+    pub offset: u64,
+}
+
+pub const NO_OFFSET: u64 = u64::MAX;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Piece {
+    /// One of [`piece`].
+    pub kind: u32,
+    pub length: u32,
+    pub at: u64,
+}
+
+/// What a [`Piece`] holds.
+pub mod piece {
+    /// Bytes that the kernel wrote to address `at`.
+    pub const MEMORY: u32 = 0;
+    /// A file name that the call was given.
+    pub const PATH: u32 = 1;
+    /// The `struct statx` of the descriptor that the call returned.
+    pub const OPENED: u32 = 2;
+    /// Bytes that the kernel copied, from offset `at` of the source.
+    pub const COPIED: u32 = 3;
+}
+
+const _: () = assert!(DESCRIPTORS + 4 * MOST_DESCRIPTORS <= RING && size_of::<Control>() <= 0x40);
+const _: () = assert!(size_of::<Record>() == 88 && size_of::<Piece>() == 16);

@@ -1,0 +1,28 @@
+//! The system-call table, and the layouts shared with code inside a box.
+//!
+//! The seccomp filter, the recorder, replay, the agent and the table in the docs all read the same rows. This crate is
+//! compiled into the agent too, so it has no dependencies and allocates nothing.
+
+#![no_std]
+
+pub mod agent;
+mod checksum;
+mod commands;
+pub mod errno;
+mod regions;
+mod row;
+mod table;
+
+pub use checksum::{Checksum, input_checksum, register_checksum};
+pub use commands::{COMMANDS, command};
+pub use regions::{IOVEC, MMSGHDR, MSGHDR, Memory, Region, Room, inputs, outputs, path_length};
+pub use row::{Args, Class, Command, Refusal, Role, Row, Shape, Size, Support, Traits};
+pub use table::{ROWS, nr, row};
+
+/// The size of a page of memory.
+pub const PAGE: u64 = 4096;
+
+/// Whether a raw system-call result is an errno.
+pub const fn failed(result: i64) -> bool {
+    -4096 < result && result < 0
+}

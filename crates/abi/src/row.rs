@@ -1,0 +1,219 @@
+//! What a row of the table can say.
+
+use crate::errno::ENOSYS;
+
+/// The six argument registers of a call.
+pub type Args = [u64; 6];
+
+/// One system call.
+#[derive(Debug)]
+pub struct Row {
+    pub number: u32,
+    pub name: &'static str,
+    /// The names of the arguments.
+    pub params: &'static [&'static str],
+    pub support: Support,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Support {
+    Recorded(Shape),
+    /// Argument `arg`, under `mask`, picks one of [`COMMANDS`](crate::COMMANDS); any other fails with `otherwise`.
+    ByCommand {
+        arg: u8,
+        mask: u32,
+        otherwise: i32,
+    },
+    Refused(Refusal),
+}
+
+/// One meaning of a call such as `ioctl`, whose arguments depend on a command.
+#[derive(Debug)]
+pub struct Command {
+    pub call: u32,
+    pub code: u32,
+    pub name: &'static str,
+    pub support: Result<Shape, Refusal>,
+}
+
+/// A call that is never made: the program gets `errno` instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub errno: i32,
+    /// `None` if the table does not know the call, which earns a warning.
+    pub reason: Option<&'static str>,
+}
+
+impl Refusal {
+    pub const UNKNOWN: Self = Self { errno: ENOSYS, reason: None };
+}
+
+impl Row {
+    /// What this call does with these arguments.
+    pub fn shape(&self, args: &Args) -> Result<Shape, Refusal> {
+        match self.support {
+            Support::Recorded(shape) => Ok(shape),
+            Support::Refused(refusal) => Err(refusal),
+            Support::ByCommand { otherwise, .. } => {
+                let code = self.command_code(args);
+                let known = crate::COMMANDS.iter().find(|it| it.call == self.number && Some(it.code) == code);
+                known.map_or(Err(Refusal { errno: otherwise, reason: None }), |command| command.support)
+            }
+        }
+    }
+
+    /// The command that `args` select, if this call has commands.
+    pub fn command_code(&self, args: &Args) -> Option<u32> {
+        match self.support {
+            Support::ByCommand { arg, mask, .. } => Some(args[arg as usize] as u32 & mask),
+            _ => None,
+        }
+    }
+}
+
+/// What a call reads, writes and affects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub roles: [Role; 6],
+    pub class: Class,
+    pub traits: Traits,
+}
+
+impl Shape {
+    /// A call that touches no memory.
+    pub const PLAIN: Self = Self::new(&[], Class::Input, &[]);
+
+    pub const fn new(given: &[Role], class: Class, traits: &[Traits]) -> Self {
+        let mut shape = Self { roles: [Role::Value; 6], class, traits: Traits(0) };
+        let mut index = 0;
+        while index < given.len() {
+            shape.roles[index] = given[index];
+            index += 1;
+        }
+        index = 0;
+        while index < traits.len() {
+            shape.traits.0 |= traits[index].0;
+            index += 1;
+        }
+        shape
+    }
+
+    pub const fn is(&self, wanted: Traits) -> bool {
+        self.traits.0 & wanted.0 != 0
+    }
+
+    /// The index of the first argument with this role.
+    pub fn position(&self, role: Role) -> Option<usize> {
+        self.roles.iter().position(|it| *it == role)
+    }
+
+    /// The value of the first argument with this role.
+    pub fn arg(&self, role: Role, args: &Args) -> Option<u64> {
+        self.position(role).map(|index| args[index])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Learns something, and changes nothing that others can see.
+    Input,
+    /// Changes something outside the process.
+    Effect,
+    /// Makes, ends or changes a task.
+    Process,
+    Signal,
+    /// Changes the address space.
+    Mapping,
+    /// Opens or accepts a flow.
+    Connection,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traits(u8);
+
+impl Traits {
+    /// The agent may make the call without the monitor.
+    pub const FAST: Self = Self(1);
+    /// May wait for another task, so the caller gives up its turn.
+    pub const BLOCKS: Self = Self(2);
+    /// Returns a new descriptor.
+    pub const OPENS: Self = Self(4);
+}
+
+/// What the kernel does with one argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Value,
+    /// A descriptor that data is taken from.
+    Source,
+    /// A descriptor that data is sent to, or whose file is changed.
+    Sink,
+    /// A position in the file, or -1 for the descriptor's own.
+    Offset,
+    /// A time limit in milliseconds, which the kernel does not count down when the call is interrupted.
+    Millis,
+    /// The name of a file.
+    Path,
+    In(Size),
+    /// Written if the call succeeds.
+    Out(Size),
+    /// Read, and perhaps written even if the call fails.
+    InOut(Size),
+    /// A buffer whose size the next argument points to, as for a socket's address.
+    OutSized,
+    /// A length, padding and a pointer, as in `struct ifconf`.
+    OutIndirect,
+    /// An array of `iovec`, counted by the next argument.
+    InVec,
+    OutVec,
+    /// A `msghdr`.
+    InMessage,
+    OutMessage,
+    /// An array of `mmsghdr`, counted by the next argument.
+    InMessages,
+    OutMessages,
+}
+
+/// How long a buffer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    Bytes(u16),
+    /// As many bytes as this argument says.
+    Arg(u8),
+    /// As many items as this argument says, of this many bytes each.
+    Items(u8, u8),
+    /// As many bytes as the call returns, and at most this argument.
+    UpTo(u8),
+    /// As many items as the call returns, and at most this argument, of this many bytes each.
+    ItemsUpTo(u8, u8),
+    /// A word, then [`Size::UpTo`].
+    WordAndUpTo(u8),
+    /// As many bits as this argument says, in whole words.
+    Bits(u8),
+    /// A byte for each page in as many bytes as this argument says.
+    Pages(u8),
+}
+
+impl Size {
+    /// The length in bytes after a call that returned `result`; without one, the most that it can be.
+    pub fn bytes(self, args: &Args, result: Option<u64>) -> u64 {
+        // Most counts are C ints with stale upper halves, and no call moves more than 2 GiB at once.
+        let count = |index: u8| u64::from(args[index as usize] as u32);
+        let up_to = |limit: u64| limit.min(result.unwrap_or(1 << 31));
+        match self {
+            Self::Bytes(bytes) => bytes.into(),
+            Self::Arg(index) => count(index),
+            Self::Items(index, each) => count(index) * u64::from(each),
+            Self::UpTo(index) => up_to(args[index as usize]),
+            Self::ItemsUpTo(index, each) => up_to(count(index)) * u64::from(each),
+            Self::WordAndUpTo(index) => 8 + up_to(args[index as usize]),
+            Self::Bits(index) => count(index).div_ceil(64) * 8,
+            Self::Pages(index) => args[index as usize].div_ceil(crate::PAGE),
+        }
+    }
+
+    /// Whether the call's result says how much was used.
+    pub const fn follows_result(self) -> bool {
+        matches!(self, Self::UpTo(_) | Self::ItemsUpTo(..) | Self::WordAndUpTo(_))
+    }
+}
