@@ -1,0 +1,21 @@
+//! The recording format: events, hash chain, content store and export.
+//!
+//! A recording is one file of [`schema`] records, and the file content that they name in a [`Store`] which recordings
+//! share. Whatever is read here may have been made by an enemy: every length is bounded before it is believed.
+
+mod error;
+mod hash;
+mod reader;
+pub mod schema;
+mod segment;
+mod shelf;
+mod store;
+mod writer;
+
+pub use error::{Error, Result};
+pub use hash::Hash;
+pub use reader::{Reader, Summary};
+pub use segment::FORMAT_VERSION;
+pub use shelf::{Recording, RecordingName, Shelf};
+pub use store::{Content, Store};
+pub use writer::{Sealed, Writer};

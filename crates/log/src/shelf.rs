@@ -1,0 +1,131 @@
+//! The recordings in a state directory: their names, and their locks.
+
+use std::fmt;
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::Doing;
+use crate::schema::Header;
+use crate::{Error, Reader, Result, Store, Summary, Writer};
+
+/// `BOX.N`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RecordingName {
+    pub of_box: String,
+    pub number: u64,
+}
+
+impl RecordingName {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (of_box, number) = text.split_once('.')?;
+        let name = Self { of_box: of_box.to_owned(), number: number.parse().ok()? };
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        (!of_box.is_empty() && of_box.bytes().all(plain) && name.to_string() == text).then_some(name)
+    }
+}
+
+impl fmt::Display for RecordingName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.of_box, self.number)
+    }
+}
+
+/// A log, and the store that holds its content.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    pub log: PathBuf,
+    pub store: Store,
+}
+
+impl Recording {
+    pub fn read(&self) -> Result<Reader> {
+        Reader::open(&self.log)
+    }
+
+    pub fn summary(&self) -> Result<Summary> {
+        Summary::of(&self.log)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Shelf {
+    logs: PathBuf,
+    store: Store,
+}
+
+impl Shelf {
+    pub fn in_state_directory(top: &Path) -> Self {
+        Self { logs: top.join("recordings"), store: Store::at(top.join("content")) }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn names(&self) -> Result<Vec<RecordingName>> {
+        let entries = match fs::read_dir(&self.logs) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            other => other.doing("list", &self.logs)?,
+        };
+        let mut names = Vec::new();
+        for entry in entries {
+            names.extend(entry.doing("list", &self.logs)?.file_name().to_str().and_then(RecordingName::parse));
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    /// The recording `BOX.N`, or the latest of `BOX`.
+    pub fn find(&self, word: &str) -> Result<RecordingName> {
+        let wanted = |name: &RecordingName| name.of_box == word || name.to_string() == word;
+        self.names()?.into_iter().rfind(wanted).ok_or_else(|| Error::NoSuchRecording(word.to_owned()))
+    }
+
+    pub fn get(&self, name: &RecordingName) -> Recording {
+        Recording { log: self.logs.join(name.to_string()), store: self.store.clone() }
+    }
+
+    /// Starts the next recording of a box.
+    pub fn record(&self, of_box: &str, header: Header, limit: Option<u64>) -> Result<(RecordingName, Writer)> {
+        let (name, file) = self.create(of_box)?;
+        let path = self.get(&name).log;
+        let writer = Writer::new(file, path.clone(), self.store.clone(), header, limit);
+        writer.map(|writer| (name, writer)).inspect_err(|_| drop(fs::remove_file(path)))
+    }
+
+    pub fn remove(&self, name: &RecordingName) -> Result<()> {
+        let path = self.get(name).log;
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(Error::NoSuchRecording(name.to_string()));
+            }
+            other => other.doing("remove", &path)?,
+        };
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Err(Error::InUse(name.to_string())),
+            locked => locked.map_err(io::Error::from).and_then(|()| fs::remove_file(&path)).doing("remove", &path),
+        }
+    }
+
+    /// An empty log under a number that was never used, locked for as long as it is open.
+    pub(crate) fn create(&self, of_box: &str) -> Result<(RecordingName, File)> {
+        let counter = self.logs.join(format!("{of_box}.last"));
+        let last = self.find(of_box).map_or(0, |name| name.number);
+        let number = fs::create_dir_all(&self.logs).and_then(|()| count(&counter, last)).doing("write", &counter)?;
+        let name = RecordingName { of_box: of_box.to_owned(), number };
+        let path = self.get(&name).log;
+        let file = File::create_new(&path).doing("make", &path)?;
+        file.lock().doing("lock", &path)?;
+        Ok((name, file))
+    }
+}
+
+/// Raises the number in `counter` by one, and beyond `floor`.
+fn count(counter: &Path, floor: u64) -> io::Result<u64> {
+    let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(counter)?;
+    file.lock()?;
+    let next = io::read_to_string(&file)?.trim().parse().unwrap_or(0).max(floor) + 1;
+    file.write_all_at(format!("{next}\n").as_bytes(), 0).map(|()| next)
+}

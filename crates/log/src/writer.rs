@@ -1,0 +1,228 @@
+//! Writes a log on a thread of its own, so that ordering, hashing and compression stay off the program's path.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use prost::Message;
+use zstd::stream::raw::CParameter;
+
+use crate::error::Doing;
+use crate::schema::{Body, Data, Event, Header, Record, Seal};
+use crate::segment::{self, Heading, MOST_BYTES};
+use crate::{Error, Hash, Result, Store};
+
+/// Events reach the writer out of order, since the agent logs them inside each process. This is how long, in
+/// microseconds, one waits for earlier ones.
+const PATIENCE: u64 = 50_000;
+/// With [`PATIENCE`], this bounds what a killed recorder loses.
+const FLUSH_EVERY: Duration = Duration::from_millis(700);
+const SEGMENT_BYTES: usize = 1 << 20;
+const FRAME_BYTES: usize = 64 << 20;
+/// Less of a file than this is not worth a file in the store.
+const SHARED_FROM: usize = 512;
+/// More of anything than this goes to the store, which keeps records small.
+const INLINE_UP_TO: usize = 1 << 20;
+
+enum Order {
+    Append { events: Vec<Event>, now: u64 },
+    Seal(Seal),
+}
+
+/// A finished log.
+#[derive(Clone, Debug)]
+pub struct Sealed {
+    pub head: Hash,
+    pub events: u64,
+}
+
+pub struct Writer {
+    orders: SyncSender<Order>,
+    thread: JoinHandle<Result<Option<Sealed>>>,
+    full: Arc<AtomicBool>,
+}
+
+impl Writer {
+    /// Starts a log in `file`. Once it is `limit` bytes long, [`Writer::is_full`] says so.
+    pub fn new(file: File, path: PathBuf, store: Store, header: Header, limit: Option<u64>) -> Result<Self> {
+        let mut log = Log::new(file, path.clone(), store)?;
+        log.push(Body::Header(header))?;
+        log.flush(0)?;
+        // A short queue: if the disk falls behind, the program waits and memory stays flat.
+        let (orders, inbox) = sync_channel(4);
+        let full = Arc::<AtomicBool>::default();
+        let flag = full.clone();
+        let work = move || log.serve(&inbox, limit.unwrap_or(u64::MAX), &flag);
+        let thread = std::thread::Builder::new().name("log".into()).spawn(work).doing("write", &path)?;
+        Ok(Self { orders, thread, full })
+    }
+
+    /// Hands over events, and the time by the same clock. Those of one stream must come in order.
+    ///
+    /// Returns false if the log can no longer be written; [`Writer::finish`] says why.
+    #[must_use]
+    pub fn append(&self, events: Vec<Event>, now: u64) -> bool {
+        self.orders.send(Order::Append { events, now }).is_ok()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.full.load(Ordering::Relaxed)
+    }
+
+    /// Writes what is left and, if there is one, the seal.
+    pub fn finish(self, seal: Option<Seal>) -> Result<Option<Sealed>> {
+        if let Some(seal) = seal {
+            // If the thread has gone, its result says why.
+            let _ = self.orders.send(Order::Seal(seal));
+        }
+        drop(self.orders);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+struct Log {
+    file: File,
+    path: PathBuf,
+    store: Store,
+    encoder: zstd::stream::write::Encoder<'static, Vec<u8>>,
+    head: Hash,
+    written: u64,
+    frame_bytes: usize,
+    flushed: Instant,
+    /// The open segment.
+    records: Vec<u8>,
+    heading: Heading,
+    events: u64,
+    time: u64,
+    named: HashSet<u128>,
+}
+
+impl Log {
+    fn new(mut file: File, path: PathBuf, store: Store) -> Result<Self> {
+        let preamble = segment::preamble();
+        file.write_all(&preamble).doing("write", &path)?;
+        let head = Hash::of(&preamble);
+        Ok(Self {
+            encoder: encoder().doing("write", &path)?,
+            file,
+            path,
+            store,
+            head,
+            written: preamble.len() as u64,
+            frame_bytes: 0,
+            flushed: Instant::now(),
+            records: Vec::new(),
+            heading: Heading { compressed: 0, events: 0, content_bytes: 0, flags: 0, hash: head },
+            events: 0,
+            time: 0,
+            named: HashSet::new(),
+        })
+    }
+
+    fn serve(mut self, inbox: &Receiver<Order>, limit: u64, full: &AtomicBool) -> Result<Option<Sealed>> {
+        let mut waiting = Vec::new();
+        let mut seal = None;
+        for order in inbox {
+            match order {
+                Order::Append { mut events, now } => {
+                    for data in events.iter_mut().flat_map(Event::data_mut) {
+                        self.put_away(data)?;
+                    }
+                    waiting.append(&mut events);
+                    self.release(&mut waiting, now.saturating_sub(PATIENCE))?;
+                }
+                Order::Seal(given) => seal = Some(given),
+            }
+            // Near the limit, find out what the open segment comes to.
+            let near = self.written + self.records.len() as u64 >= limit;
+            if !self.records.is_empty() && (near || self.flushed.elapsed() >= FLUSH_EVERY) {
+                self.flush(0)?;
+            }
+            full.store(self.written >= limit, Ordering::Relaxed);
+        }
+        self.release(&mut waiting, u64::MAX)?;
+        let Some(seal) = seal else { return self.flush(0).map(|()| None) };
+        self.push(Body::Seal(seal))?;
+        self.flush(Heading::LAST)?;
+        Ok(Some(Sealed { head: self.head, events: self.events }))
+    }
+
+    fn put_away(&self, data: &mut Data) -> Result<()> {
+        if data.bytes.len() > INLINE_UP_TO || data.shareable && data.bytes.len() >= SHARED_FROM {
+            *data = self.store.put_bytes(&data.bytes)?.whole();
+        }
+        Ok(())
+    }
+
+    /// Numbers and writes the waiting events up to a time.
+    fn release(&mut self, waiting: &mut Vec<Event>, until: u64) -> Result<()> {
+        waiting.sort_by_key(|event| event.time);
+        let due = waiting.partition_point(|event| event.time <= until);
+        for mut event in waiting.drain(..due) {
+            event.time = event.time.saturating_sub(self.time);
+            self.time += event.time;
+            for hash in event.contents() {
+                let hash = Hash::from_field(hash)?;
+                if self.named.insert(u128::from_le_bytes(std::array::from_fn(|index| hash.0[index]))) {
+                    self.heading.content_bytes += self.store.size(hash)?;
+                }
+            }
+            self.heading.events += 1;
+            self.events += 1;
+            self.push(Body::Event(event))?;
+            if self.records.len() >= SEGMENT_BYTES {
+                self.flush(0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, body: Body) -> Result<()> {
+        Record { body: Some(body) }.encode_length_delimited(&mut self.records).expect("a vector grows");
+        // Leave room for what compression may add.
+        if self.records.len() > MOST_BYTES - (1 << 20) {
+            let cause = io::Error::other("one event is larger than the format allows");
+            return Err(Error::Io { action: "write", path: self.path.clone(), cause });
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, flags: u32) -> Result<()> {
+        self.write_segment(flags).doing("write", &self.path)?;
+        self.records.clear();
+        self.heading = Heading { events: 0, content_bytes: 0, ..self.heading };
+        self.flushed = Instant::now();
+        Ok(())
+    }
+
+    fn write_segment(&mut self, flags: u32) -> io::Result<()> {
+        // Segments share a zstd frame, or an idle program's one-second segments would hardly compress.
+        if self.frame_bytes >= FRAME_BYTES {
+            self.encoder = encoder()?;
+            self.frame_bytes = 0;
+        }
+        self.heading.flags = flags | if self.frame_bytes == 0 { Heading::FRESH } else { 0 };
+        self.frame_bytes += self.records.len();
+        self.encoder.write_all(&self.records)?;
+        self.encoder.flush()?;
+        let payload = std::mem::take(self.encoder.get_mut());
+        self.heading.compressed = payload.len() as u32;
+        self.head = self.heading.chain(self.head, &payload);
+        self.heading.hash = self.head;
+        let segment = [&self.heading.to_bytes()[..], &payload].concat();
+        self.written += segment.len() as u64;
+        self.file.write_all(&segment)
+    }
+}
+
+fn encoder() -> io::Result<zstd::stream::write::Encoder<'static, Vec<u8>>> {
+    let mut encoder = zstd::stream::write::Encoder::new(Vec::new(), 1)?;
+    encoder.set_parameter(CParameter::WindowLog(segment::WINDOW_LOG))?;
+    Ok(encoder)
+}
