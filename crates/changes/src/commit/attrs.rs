@@ -1,0 +1,57 @@
+//! Giving an entry its owner, extended attributes, mode and times.
+
+use std::io;
+use std::os::fd::AsRawFd;
+
+use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, Uid, XattrFlags};
+use rustix::io::Errno;
+
+use super::Committer;
+use crate::dir::Entry;
+use crate::mark;
+use crate::meta::{Attrs, Kind, Time};
+use crate::overlay::is_carried;
+
+/// Sets whatever differs from `wanted`, times aside.
+pub(super) fn set(entry: Entry, wanted: &Attrs, committer: Committer) -> io::Result<()> {
+    let mut current = entry.meta()?.ok_or(Errno::NOENT)?;
+    if committer.privileged && current.attrs.owner != wanted.owner {
+        let (uid, gid) = (Uid::from_raw(wanted.owner.uid), Gid::from_raw(wanted.owner.gid));
+        fs::chownat(entry.dir, entry.name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+        // That cleared setuid bits and capabilities.
+        current = entry.meta()?.ok_or(Errno::NOENT)?;
+    }
+    if current.kind == Kind::Symlink {
+        return Ok(());
+    }
+
+    let path = entry.short_path();
+    let had = &current.attrs.xattrs;
+    for name in had.keys().filter(|name| is_carried(name) && !wanted.xattrs.contains_key(*name)) {
+        fs::lremovexattr(&path, &name[..])?;
+    }
+    for (name, value) in wanted.xattrs.iter().filter(|(name, value)| had.get(*name) != Some(value)) {
+        match fs::lsetxattr(&path, &name[..], value, XattrFlags::empty()) {
+            // A file system with no attributes still takes the file.
+            Err(Errno::NOTSUP) if name == mark::XATTR => {}
+            set => set?,
+        }
+    }
+
+    if current.attrs.mode != wanted.mode {
+        // chmod follows links, but not one that it reaches by way of an open descriptor.
+        let held = fs::openat(entry.dir, entry.name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        fs::chmod(format!("/proc/self/fd/{}", held.as_raw_fd()), Mode::from_raw_mode(wanted.mode))?;
+    }
+    Ok(())
+}
+
+/// Only its owner may date a file. What belongs to another keeps the time of the commit, as it would that of a write.
+pub(super) fn set_times(entry: Entry, atime: Option<Time>, mtime: Time) -> io::Result<()> {
+    let last_access = atime.map_or(Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT }, Into::into);
+    let times = Timestamps { last_access, last_modification: mtime.into() };
+    match fs::utimensat(entry.dir, entry.name, &times, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::PERM) => Ok(()),
+        set => Ok(set?),
+    }
+}

@@ -1,0 +1,15 @@
+//! Applying a box's changes to the host, all or none.
+//!
+//! A [`Selection`] of the changes becomes a [`Plan`], which a [`Journal`] carries out: it builds every new entry beside
+//! its place under a spare name, swaps them all in, and only then removes what they displaced.
+
+mod attrs;
+mod journal;
+mod plan;
+mod selection;
+mod stage;
+mod step;
+
+pub use journal::{Journal, Outcome, Report};
+pub use plan::{Committer, Plan};
+pub use selection::{Selection, confined_path};

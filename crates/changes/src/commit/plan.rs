@@ -1,0 +1,142 @@
+//! Deciding the steps of a commit.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::path::Path;
+
+use rustix::fs::{Access, AtFlags, accessat};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::Selection;
+use super::step::{Action, Identity, Step};
+use crate::change::{Change, Conflict, Sharing, Version, Visibility};
+use crate::dir::{self, Place};
+use crate::meta::{Kind, Owner};
+use crate::{Layers, Privilege, mark};
+
+/// Who commits.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Committer {
+    pub id: Owner,
+    /// Root of the whole machine, who can give files away.
+    pub privileged: bool,
+}
+
+pub struct Plan {
+    pub(super) selection: Selection,
+    pub(super) committer: Committer,
+    /// Each step, and the changes that it carries out.
+    pub(super) steps: Vec<(Step, Range<usize>)>,
+}
+
+impl Plan {
+    pub fn new(layers: &Layers, mut selection: Selection, committer: Committer) -> Self {
+        for boxed in selection.chosen.iter_mut().filter_map(|change| change.boxed.as_mut()) {
+            finish_attrs(boxed, layers, committer);
+        }
+        let chosen = &selection.chosen;
+        let (mut swaps, mut rewrites, mut adjustments) = (Vec::new(), Vec::new(), Vec::new());
+        let mut rewritten = HashSet::new();
+        let mut swapped_until = 0;
+        for (index, change) in chosen.iter().enumerate() {
+            let step = |action| Step { path: (&change.path).into(), action };
+            let launcher = selection.launchers.contains_key(&change.path);
+            let shared = kept_inode(change, committer).filter(|_| !launcher);
+            if let (Some(host), Some(boxed)) = (shared, &change.boxed)
+                && rewritten.insert(host.meta.stamp)
+            {
+                let (before, after) = (host.meta.attrs.clone(), boxed.meta.attrs.clone());
+                let action = Action::Rewrite { file: Identity::of(&host.meta), before, after };
+                rewrites.push((step(action), index..index + 1));
+            }
+            let in_place =
+                matches!((shared, &change.host), (Some(shared), Some(host)) if shared.meta.stamp == host.meta.stamp);
+            match (&change.host, &change.boxed) {
+                _ if index < swapped_until || in_place => {}
+                (Some(host), Some(boxed)) if change.keeps_folder() => {
+                    let (before, after) = (host.meta.attrs.clone(), boxed.meta.attrs.clone());
+                    let essential = change.visibility == Visibility::Listed;
+                    adjustments.push((step(Action::Adjust { before, after, essential }), index..index + 1));
+                }
+                (host, boxed) => {
+                    let within = chosen[index + 1..].iter().take_while(|it| it.path.starts_with(&change.path));
+                    swapped_until = index + 1 + within.count();
+                    let old = host.as_ref().map(|host| Identity::of(&host.meta));
+                    let keep_old = change.conflict == Some(Conflict::Hidden);
+                    swaps.push((step(Action::Swap { old, new: boxed.is_some(), keep_old }), index..swapped_until));
+                }
+            }
+        }
+        // A file is rewritten under its new name, and a folder is closed only after the work inside it.
+        let steps = swaps.into_iter().chain(rewrites).chain(adjustments.into_iter().rev()).collect();
+        Self { selection, committer, steps }
+    }
+
+    /// A path that the committer is not allowed to change, if there is one.
+    pub fn first_forbidden(&self) -> Option<&Path> {
+        let me = self.committer.id.uid;
+        let is_mine = |change: &Change| change.host.as_ref().is_none_or(|host| host.meta.attrs.owner.uid == me);
+        let mut folders = HashMap::new();
+        let mut may_replace = |change: &'_ Change| {
+            let folder = change.path.parent().unwrap_or(&change.path);
+            let (open, sticky) = *folders.entry(folder.to_owned()).or_insert_with(|| {
+                let meta = dir::stat(folder).ok().flatten();
+                (!is_denied(folder), meta.is_some_and(|it| it.attrs.mode & 0o1000 != 0 && it.attrs.owner.uid != me))
+            });
+            open && (!sticky || is_mine(change))
+        };
+        self.steps.iter().filter(|_| !self.committer.privileged).find_map(|(step, range)| {
+            let changes = &self.selection.chosen[range.clone()];
+            let forbidden = match step.action {
+                Action::Swap { .. } => {
+                    let on_host = changes[..1].iter().chain(changes[1..].iter().filter(|it| it.host.is_some()));
+                    on_host.into_iter().find(|change| !may_replace(change))
+                }
+                Action::Adjust { essential: true, .. } => changes.iter().find(|change| !is_mine(change)),
+                Action::Adjust { .. } | Action::Rewrite { .. } => None,
+            };
+            forbidden.map(|change| &*change.path)
+        })
+    }
+}
+
+/// The host file that must be written in place, because a new file could not have its other names or its owner.
+pub(super) fn kept_inode(change: &Change, committer: Committer) -> Option<&Version> {
+    if let Sharing::Host { twin, stale } = &change.sharing {
+        return stale.then_some(twin);
+    }
+    let (host, boxed) = (change.host.as_ref()?, change.boxed.as_ref()?);
+    let (old, new) = (&host.meta.attrs, &boxed.meta.attrs);
+    let foreign = !committer.privileged && old.owner != committer.id;
+    let keeps = (foreign || host.meta.is_mount)
+        && (host.meta.kind, boxed.meta.kind) == (Kind::File, Kind::File)
+        && (old.mode == new.mode || old.owner.uid == committer.id.uid || committer.privileged)
+        && matches!(change.sharing, Sharing::Alone)
+        && change.conflict != Some(Conflict::Hidden)
+        && !is_denied(&change.path);
+    keeps.then_some(host)
+}
+
+/// Whether the caller lacks permission to write there. Any other trouble is for the commit itself to meet and report.
+fn is_denied(path: &Path) -> bool {
+    let check = |place: Place| Ok(accessat(&place.dir, place.entry().name, Access::WRITE_OK, AtFlags::EACCESS)?);
+    Place::of(path).and_then(check).is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::ACCESS))
+}
+
+/// Adds the mark, and gives root's commit of a rootless `--root` box the capabilities that real root would have set.
+fn finish_attrs(boxed: &mut Version, layers: &Layers, committer: Committer) {
+    if boxed.meta.kind != Kind::File {
+        return;
+    }
+    let xattrs = &mut boxed.meta.attrs.xattrs;
+    xattrs.insert(mark::XATTR.into(), layers.name.clone().into());
+    if committer.privileged
+        && matches!(layers.privilege, Privilege::Rootless { as_root: true, .. })
+        && let Some(capabilities) = xattrs.get_mut(crate::meta::CAPABILITIES).filter(|it| it.len() == 24)
+    {
+        // Revision 3 is revision 2 followed by the uid of the root for whom it holds.
+        capabilities.truncate(20);
+        capabilities[3] = 2;
+    }
+}

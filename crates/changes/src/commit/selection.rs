@@ -1,0 +1,154 @@
+//! Choosing some of a box's changes, so that both they and the rest still make sense.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::change::{Change, Changes, Rename, Sharing, Upper, Version, Visibility};
+use crate::dir;
+use crate::error::{Doing, Error, Result};
+use crate::meta::{CAPABILITIES, Time};
+
+/// The changes to commit. A folder comes just before what is in it.
+pub struct Selection {
+    pub(super) chosen: Vec<Change>,
+    /// The text of each launcher, by the path that it takes over.
+    pub(super) launchers: std::collections::HashMap<PathBuf, Vec<u8>>,
+    /// How to make the box see the host's version of what was chosen.
+    pub(super) tidying: Vec<Tidy>,
+    pub(super) scanned_at: Time,
+}
+
+/// A change to the upper layer, at the box's version of a host path.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Tidy {
+    Remove(OsString),
+    Redirect { folder: OsString, to: OsString },
+}
+
+impl Changes {
+    /// The changes that are `wanted`, the new folders that they lie in, and the contents of those that they remove.
+    pub fn select(self, wanted: impl Fn(&Change) -> bool) -> Result<Selection> {
+        let mut chosen: Vec<bool> = self.all.iter().map(wanted).collect();
+        let parents: Vec<Option<usize>> = self.all.iter().map(|it| self.index_of(it.path.parent()?)).collect();
+        for (child, parent) in parents.iter().enumerate().rev() {
+            if let Some(parent) = parent.filter(|&parent| self.all[parent].makes_folder()) {
+                chosen[parent] |= chosen[child];
+            }
+        }
+        for (child, parent) in parents.iter().enumerate() {
+            if let Some(parent) = parent.filter(|&parent| self.all[parent].removes_folder()) {
+                chosen[child] |= chosen[parent];
+            }
+        }
+
+        let mut tidying = Vec::new();
+        for rename in &self.renames {
+            tidying.extend(self.complete(rename, &chosen)?);
+        }
+        tidying.extend(self.spent(&chosen));
+
+        let takes = |path: &Path| self.index_of(path).is_some_and(|index| chosen[index]);
+        let stays = |it: &Change| matches!(it.sharing, Sharing::Moved) && !takes(&it.latest().source);
+        let copies: Vec<bool> = self.all.iter().map(stays).collect();
+        let mut selected = Vec::new();
+        for ((mut change, chosen), copy) in self.all.into_iter().zip(chosen).zip(copies) {
+            // While the old name stays on the host, the new one must not be a link to it.
+            if copy {
+                change.sharing = Sharing::Alone;
+            }
+            if chosen && change.removes_folder() && change.shelters || chosen && change.replaces_mount() {
+                return Err(Error::Shelters(change.path));
+            }
+            selected.extend(chosen.then_some(change));
+        }
+        Ok(Selection { chosen: selected, launchers: Default::default(), tidying, scanned_at: self.scanned_at })
+    }
+
+    /// The box reads a renamed folder's files from their old place, so the new folder is committed whole, and no later
+    /// than any change to the old. From then on the box reads them from the new place.
+    fn complete(&self, rename: &Rename, chosen: &[bool]) -> Result<Option<Tidy>> {
+        let Rename { from, to, mount } = rename;
+        let listed = |path| self.range(path).filter(|&index| self.all[index].visibility == Visibility::Listed);
+        if !listed(from).chain(listed(to)).any(|index| chosen[index]) {
+            return Ok(None);
+        }
+        if !listed(to).all(|index| chosen[index]) {
+            return Err(Error::SplitRename { from: from.clone(), to: to.clone() });
+        }
+        let within = Path::new("/").join(to.strip_prefix(mount).unwrap_or(to));
+        Ok(Some(Tidy::Redirect { folder: to.into(), to: within.into() }))
+    }
+
+    /// The upper entries that will hold nothing that the host has not.
+    fn spent(&self, chosen: &[bool]) -> Vec<Tidy> {
+        let mut spent = Vec::new();
+        let mut next = 0;
+        while let Some(change) = self.all.get(next) {
+            let free = |index: usize| chosen[index] && self.all[index].upper != Upper::Pinned;
+            let removable = change.upper == Upper::Removable && !change.keeps_folder();
+            if removable && free(next) && self.range(&change.path).all(free) {
+                spent.push(Tidy::Remove((&change.path).into()));
+                next = self.range(&change.path).end;
+            } else {
+                next += 1;
+            }
+        }
+        spent
+    }
+}
+
+impl Change {
+    fn replaces_mount(&self) -> bool {
+        !self.keeps_folder() && self.host.as_ref().is_some_and(|host| host.meta.is_mount && host.meta.is_dir())
+    }
+}
+
+impl Selection {
+    pub fn iter(&self) -> impl Iterator<Item = &Change> {
+        self.chosen.iter().filter(|change| change.visibility == Visibility::Listed)
+    }
+
+    /// Moves each executable to its [`confined_path`], and puts in its place the text that `launcher` gives for it.
+    /// Returns how many there were.
+    pub fn confine(&mut self, launcher: impl Fn(&Path) -> Vec<u8>) -> Result<usize> {
+        let mut programs = Vec::new();
+        for change in &mut self.chosen {
+            let Some(boxed) = change.boxed.as_mut().filter(|boxed| boxed.meta.is_executable()) else { continue };
+            (change.sharing, change.same_content) = (Sharing::Alone, false);
+            boxed.meta.attrs.mode &= 0o777;
+            boxed.meta.attrs.xattrs.remove(CAPABILITIES);
+            if is_library(&change.path, boxed)? {
+                // Loading a library takes no permission to execute it.
+                boxed.meta.attrs.mode &= 0o666;
+                continue;
+            }
+            let path = confined_path(&change.path);
+            let host = dir::stat(&path).doing("read", &path)?.filter(|meta| !meta.is_dir());
+            let host = host.map(|meta| Version { meta, source: path.clone() });
+            programs.push(Change { path, host, conflict: None, shelters: false, ..change.clone() });
+            self.launchers.insert(change.path.clone(), launcher(&change.path));
+        }
+        self.chosen.extend(programs);
+        self.chosen.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(self.launchers.len())
+    }
+}
+
+/// Where a program is kept once a launcher has its name: in the same folder, since programs find their files by that.
+pub fn confined_path(program: &Path) -> PathBuf {
+    let mut name = OsString::from(".");
+    name.extend([program.file_name().unwrap_or_default(), ".confined".as_ref()]);
+    program.with_file_name(name)
+}
+
+fn is_library(path: &Path, version: &Version) -> Result<bool> {
+    let mut parts = path.file_name().unwrap_or_default().as_bytes().split(|&byte| byte == b'.').skip(1);
+    let mut magic = [0; 4];
+    Ok(parts.any(|part| part == b"so" || part == b"node")
+        && version.open()?.read_exact_at(&mut magic, 0).is_ok()
+        && magic == *b"\x7fELF")
+}

@@ -1,0 +1,99 @@
+//! Comparing and copying the bytes of files, at no cost for their holes.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
+
+const CHUNK: u64 = 1 << 16;
+
+/// Whether `whole` begins with all of `part`.
+pub(crate) fn starts_with(whole: &File, part: &File) -> io::Result<bool> {
+    let length = part.metadata()?.len();
+    if length > whole.metadata()?.len() {
+        return Ok(false);
+    }
+    let mut buffers = [(); 2].map(|()| vec![0; length.min(CHUNK) as usize]);
+    let mut at = 0;
+    loop {
+        at = [whole, part].into_iter().try_fold(length, |first, file| {
+            io::Result::Ok(next_data(file, at)?.map_or(first, |data| first.min(data)))
+        })?;
+        if at == length {
+            return Ok(true);
+        }
+        let count = (length - at).min(CHUNK) as usize;
+        for (file, buffer) in [whole, part].into_iter().zip(&mut buffers) {
+            match file.read_exact_at(&mut buffer[..count], at) {
+                // A running box cut the file short.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
+                read => read?,
+            }
+        }
+        if buffers[0][..count] != buffers[1][..count] {
+            return Ok(false);
+        }
+        at += count as u64;
+    }
+}
+
+/// Fills the empty file `to` from front to back, so that an interrupted copy is a prefix of `from`.
+pub(crate) fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
+    let length = from.metadata()?.len();
+    let mut at = 0;
+    while at < length
+        && let Some(extent) = next_extent(from, at)?
+    {
+        from.seek(io::SeekFrom::Start(extent.start))?;
+        to.seek(io::SeekFrom::Start(extent.start))?;
+        // Between files this is copy_file_range, which shares blocks where the file system can.
+        io::copy(&mut from.take(extent.end - extent.start), &mut to)?;
+        at = extent.end;
+    }
+    if at < length { to.set_len(length) } else { Ok(()) }
+}
+
+fn next_data(file: &File, from: u64) -> io::Result<Option<u64>> {
+    match seek(file, SeekFrom::Data(from)) {
+        Err(Errno::NXIO) => Ok(None),
+        start => Ok(Some(start?)),
+    }
+}
+
+fn next_extent(file: &File, from: u64) -> io::Result<Option<Range<u64>>> {
+    next_data(file, from)?.map(|start| Ok(start..seek(file, SeekFrom::Hole(start))?)).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    fn sparse(length: u64, writes: &[(u64, &[u8])]) -> File {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(length).unwrap();
+        writes.iter().for_each(|(at, bytes)| file.write_all_at(bytes, *at).unwrap());
+        file
+    }
+
+    #[test]
+    fn a_terabyte_of_holes_is_copied_and_compared_as_holes() {
+        let (original, duplicate) = (sparse(1 << 40, &[(7, b"front"), (1 << 39, b"middle")]), sparse(0, &[]));
+        copy(&original, &duplicate).unwrap();
+        assert_eq!(duplicate.metadata().unwrap().len(), 1 << 40);
+        assert!(duplicate.metadata().unwrap().blocks() < 1 << 14);
+        assert!(starts_with(&original, &duplicate).unwrap());
+        duplicate.write_all_at(b"x", 1 << 38).unwrap();
+        assert!(!starts_with(&original, &duplicate).unwrap());
+    }
+
+    #[test]
+    fn written_zeros_equal_a_hole() {
+        assert!(starts_with(&sparse(9000, &[]), &sparse(5000, &[(0, &[0; 5000])])).unwrap());
+        assert!(!starts_with(&sparse(5000, &[]), &sparse(9000, &[])).unwrap());
+    }
+}

@@ -1,0 +1,85 @@
+//! Overlayfs's own notes in an upper layer.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::dir::is_plain;
+use crate::meta::{ACLS, CAPABILITIES, Xattrs};
+use crate::{Privilege, mark};
+
+#[derive(Default)]
+pub(crate) struct Markers {
+    /// The folder hides the host's folder of the same name.
+    pub opaque: bool,
+    /// The folder was renamed from this name, or from this path within the overlay.
+    redirect: Option<Vec<u8>>,
+    /// The entry began as a copy of a host entry, which this names if the kernel could.
+    origin: Option<Vec<u8>>,
+}
+
+impl Markers {
+    /// Takes the markers out of an upper entry's attributes, which leaves those that the box saw.
+    pub fn take(xattrs: &mut Xattrs, privilege: Privilege) -> Self {
+        let prefix: &[u8] = match privilege {
+            Privilege::Root => b"trusted.overlay.",
+            Privilege::Rootless { .. } => b"user.overlay.",
+        };
+        let mut markers = Self::default();
+        for (name, value) in std::mem::take(xattrs) {
+            match name.strip_prefix(prefix) {
+                None => drop(xattrs.insert(name, value)),
+                Some(b"opaque") => markers.opaque = value == b"y",
+                // A rootless overlay follows no redirect, so one found there is forged.
+                Some(b"redirect") if matches!(privilege, Privilege::Root) => markers.redirect = Some(value),
+                Some(b"origin") => markers.origin = Some(value),
+                Some(other) => {
+                    // The box's own attributes of this kind are stored with the prefix doubled.
+                    xattrs.extend(other.strip_prefix(b"overlay.").map(|own| ([prefix, own].concat(), value)));
+                }
+            }
+        }
+        markers
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.origin.is_some()
+    }
+
+    /// The file handle of the host file that this is a copy of.
+    pub fn origin_handle(&self) -> Option<&[u8]> {
+        // In `struct ovl_fb` the handle follows version, magic, length, flags, type and a UUID.
+        self.origin.as_ref()?.get(5 + 16..).filter(|handle| !handle.is_empty())
+    }
+
+    /// The host folder that this one was renamed from, given the overlay's root and the host folder under its parent.
+    pub fn renamed_from(&self, root: &Path, parent: Option<&Path>) -> Option<PathBuf> {
+        let redirect = self.redirect.as_deref()?;
+        let (start, rest) = redirect.strip_prefix(b"/").map_or((parent, redirect), |rest| (Some(root), rest));
+        let mut names = rest.split(|&byte| byte == b'/').map(OsStr::from_bytes);
+        names.try_fold(start?.to_owned(), |path, name| is_plain(name).then(|| path.join(name)))
+    }
+}
+
+/// Whether an attribute is one that a program sets, rather than a security module or cordon.
+pub(crate) fn is_carried(name: &[u8]) -> bool {
+    (name.starts_with(b"user.") && name != mark::XATTR) || name == CAPABILITIES || ACLS.contains(&name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn renamed_from(redirect: &str) -> Option<PathBuf> {
+        let mut xattrs = Xattrs::from([(b"trusted.overlay.redirect".to_vec(), redirect.into())]);
+        Markers::take(&mut xattrs, Privilege::Root).renamed_from(Path::new("/mnt"), Some(Path::new("/mnt/a")))
+    }
+
+    #[test]
+    fn redirects_stay_within_their_overlay() {
+        assert_eq!(renamed_from("old"), Some("/mnt/a/old".into()));
+        assert_eq!(renamed_from("/b/old"), Some("/mnt/b/old".into()));
+        assert_eq!(renamed_from("/../etc"), None);
+        assert_eq!(renamed_from("//etc"), None);
+    }
+}

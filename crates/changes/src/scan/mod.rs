@@ -1,0 +1,157 @@
+//! Finding what a box changed, by walking its upper layer beside the host.
+
+mod folder;
+mod judge;
+mod links;
+mod read;
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use self::folder::{Folder, Lower};
+use self::judge::Verdict;
+use self::links::Links;
+use self::read::{Boxed, Sides};
+use crate::change::{Change, Changes, Conflict, Rename, Sharing, Upper, Visibility};
+use crate::dir::{Dir, Place, found};
+use crate::error::{Doing, Error, Result};
+use crate::ledger::{Base, Ledger};
+use crate::meta::Time;
+use crate::{Layers, Privilege, Progress};
+
+/// The most bytes of paths that a scan visits, which bounds the memory that a box can make it use.
+const MAX_PATH_BYTES: usize = 1 << 28;
+
+/// What a box changed. It may be running.
+pub fn scan(layers: &Layers, progress: &dyn Progress) -> Result<Changes> {
+    Ok(Scan::run(layers, progress)?.0)
+}
+
+/// What a stopped box changed. Also notes the host's side of each change, by which later scans tell a conflict, so the
+/// sooner after each run the better.
+pub fn scan_and_note(layers: &Layers, progress: &dyn Progress) -> Result<Changes> {
+    let (changes, ledger) = Scan::run(layers, progress)?;
+    // With nothing to note, a short run is spared the wait for the disk.
+    if !ledger.notes.is_empty() || layers.ledger.exists() {
+        ledger.save(&layers.ledger)?;
+    }
+    Ok(changes)
+}
+
+struct Scan<'a> {
+    layers: &'a Layers,
+    progress: &'a dyn Progress,
+    old: Ledger,
+    new: Ledger,
+    /// When the earliest run that the old ledger does not cover began.
+    since: Time,
+    changes: Vec<Change>,
+    renames: Vec<Rename>,
+    links: Links,
+    path_bytes: usize,
+}
+
+impl<'a> Scan<'a> {
+    fn run(layers: &'a Layers, progress: &'a dyn Progress) -> Result<(Changes, Ledger)> {
+        progress.begin("comparing", None);
+        let scanned_at = Time::now();
+        let old = Ledger::load(&layers.ledger)?;
+        let mut starts = layers.runs.iter().map(|&start| Time::from(start));
+        let since = starts.find(|&start| Some(start) > old.noted_at).or(old.noted_at).unwrap_or_default();
+        let new = Ledger { noted_at: Some(scanned_at), ..Ledger::default() };
+        let (changes, renames, links) = Default::default();
+        let mut scan = Self { layers, progress, old, new, since, changes, renames, links, path_bytes: 0 };
+
+        if let Some(upper) = found(Dir::open(&layers.upper)).doing("open", &layers.upper)? {
+            let root = Path::new("/");
+            let host = Place::of(root).doing("open", root)?;
+            let meta = host.entry().stat().doing("read", root)?;
+            scan.walk(&Folder::root(upper, host.dir, meta))?;
+        }
+        let mut all = scan.links.resolve(scan.changes);
+        all.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok((Changes { all, renames: scan.renames, scanned_at }, scan.new))
+    }
+
+    /// Compares all that may differ in a folder. Says whether the host's folder shelters something from the box.
+    fn walk(&mut self, folder: &Folder) -> Result<bool> {
+        let (names, mut shelters) = folder.names(|path| self.old.notes.contains_key(path.as_os_str()))?;
+        for name in &names {
+            shelters |= self.visit(folder, name)?;
+        }
+        Ok(shelters)
+    }
+
+    /// Compares one path and all beneath it. Says whether the host's entry is, or holds, something that must stay.
+    fn visit(&mut self, parent: &Folder, name: &OsStr) -> Result<bool> {
+        let path = parent.path.join(name);
+        if path == self.layers.state {
+            return Ok(true);
+        }
+        self.count(&path)?;
+        let Some(mut sides) = Sides::read(self.layers, parent, name, &path)? else { return Ok(false) };
+        let hidden = parent.hidden || self.layers.hidden.contains(&path);
+        if sides.boxed.is_none() && (hidden || sides.host.as_ref().is_some_and(|host| host.meta.is_mount)) {
+            return Ok(true);
+        }
+
+        let since = parent.covered.unwrap_or(self.since);
+        let orphaned = || sides.boxed.as_ref().is_some_and(|boxed| parent.lost_on_host(boxed, since));
+        let verdict = judge::judge(&sides, self.old.notes.get(path.as_os_str()), since, orphaned);
+        let Verdict { mut note, visibility, same_content, conflict, merged } = verdict;
+        let overwrites_hidden = hidden && sides.host.is_some() && merged.is_none();
+        let conflict = if overwrites_hidden { Some(Conflict::Hidden) } else { conflict };
+        if let (Some(boxed), Some(merged)) = (&mut sides.boxed, merged) {
+            boxed.version.meta.attrs = merged;
+        }
+
+        let first_within = self.changes.len();
+        let mut shelters = hidden && sides.host.is_some();
+        if let Some(mut folder) = parent.enter(self.layers, name, &sides)? {
+            note.covered = (!matches!(folder.lower, Lower::Host)).then(|| note.covered.unwrap_or(since));
+            (folder.covered, folder.born, folder.hidden) = (note.covered, note.born, hidden);
+            self.renames.extend(folder.rename(parent));
+            shelters |= self.walk(&folder)?;
+        }
+        // A folder that the box only passed through does not come back once the host has removed it.
+        let passed_through = matches!(note.base, Base::Folder(_))
+            && sides.host.is_none()
+            && sides.boxed.as_ref().is_some_and(Boxed::is_dir)
+            && self.changes.len() == first_within;
+        self.new.notes.insert(path.clone().into(), note);
+
+        let sharing = sides.boxed.as_ref().map_or(Sharing::Alone, Boxed::sharing);
+        if matches!(self.layers.privilege, Privilege::Root) {
+            self.links.observe(parent, name, &sides);
+        }
+        let linked = matches!(sharing, Sharing::Group(_));
+        let upper = match parent.lower {
+            _ if hidden || linked => Upper::Pinned,
+            Lower::Host => Upper::Removable,
+            Lower::Nothing | Lower::Moved(..) => Upper::Dependent,
+        };
+        if let Some(visibility) = visibility.or(linked.then_some(Visibility::Undecided))
+            && !(passed_through || shelters && sides.boxed.is_none())
+        {
+            let (host, boxed) = (sides.host, sides.boxed.map(|boxed| boxed.version));
+            self.changes.push(Change {
+                path,
+                host,
+                boxed,
+                conflict,
+                same_content,
+                visibility,
+                sharing,
+                upper,
+                shelters,
+            });
+        }
+        Ok(shelters)
+    }
+
+    fn count(&mut self, path: &Path) -> Result<()> {
+        self.progress.advance();
+        self.path_bytes += path.as_os_str().len();
+        if self.path_bytes > MAX_PATH_BYTES { Err(Error::TooMany) } else { Ok(()) }
+    }
+}
