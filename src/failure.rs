@@ -24,17 +24,10 @@ impl Failure {
     }
 
     #[must_use]
+    #[allow(dead_code)]
     pub fn with_status(self, status: u8) -> Self {
         Self { status, ..self }
     }
-}
-
-/// The causes in `error`'s chain on one line, then their remedies.
-pub fn describe(error: &anyhow::Error) -> String {
-    let messages: Vec<String> = error.chain().map(ToString::to_string).collect();
-    let causes: Vec<&str> = messages.iter().filter_map(|message| message.lines().next()).collect();
-    let remedies = messages.iter().flat_map(|message| message.lines().skip(1));
-    remedies.fold(causes.join(": "), |text, remedy| format!("{text}\n{}", remedy.trim_start()))
 }
 
 /// Prints `message` on standard error in cordon's voice. A closed standard error is no reason to fail.
@@ -50,7 +43,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         // As in `cordon ls | head -1`: end as quietly as SIGPIPE would have.
         return ExitCode::from(128 + 13);
     }
-    say(describe(error));
+    say(cordon_sandbox::describe(error.as_ref()));
     ExitCode::from(error.downcast_ref::<Failure>().map_or(OWN_ERROR, |failure| failure.status))
 }
 

@@ -1,6 +1,7 @@
 //! The command line: parses, wires the crates together, prints.
 
 mod boxes;
+mod doctor;
 mod failure;
 
 use std::path::PathBuf;
@@ -24,6 +25,8 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Boxes(boxes::Command),
+    /// Check that this machine has what cordon needs
+    Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -37,6 +40,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     let home = || Home::open(cli.home.as_deref());
     match cli.command {
         Command::Boxes(command) => command.execute(&home()?),
+        Command::Doctor => doctor::run(cli.home.as_deref()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "cordon", &mut script);

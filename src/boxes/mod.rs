@@ -1,26 +1,84 @@
 //! The commands that make, run and remove boxes.
 
+mod attend;
+mod flags;
+mod lifecycle;
+mod list;
+mod logs;
+mod outfit;
+mod run;
+
 use std::process::ExitCode;
 
-use cordon_sandbox::{BoxName, BoxOptions, Error, Home};
+use cordon_sandbox::{BoxName, Home};
 
-use crate::failure::{Failure, OWN_ERROR};
+pub use self::flags::BoxFlags;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Run a command in a box, which is made if there is none and joined if it is running
+    Run(run::Args),
+    /// Open a shell in a box
+    Shell { name: BoxName },
+    /// List boxes and recordings
+    Ls {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove boxes, with all their changes, or recordings
+    Rm {
+        #[arg(required = true, value_name = "NAME|BOX.N")]
+        names: Vec<String>,
+        /// Kill a box that is running
+        #[arg(short, long)]
+        force: bool,
+    },
     /// Make a box without running anything in it
-    Create { name: BoxName },
+    Create {
+        name: BoxName,
+        #[command(flatten)]
+        flags: BoxFlags,
+    },
+    /// Copy a stopped box, with its changes and options
+    Clone { name: BoxName, new: BoxName },
+    /// Run a box's service again or, if it has none, keep it running for others to join
+    Start { name: BoxName },
+    /// End everything in a box: politely, then by force
+    Stop {
+        name: BoxName,
+        /// How long to wait before killing
+        #[arg(short, long, default_value_t = 10, value_name = "SECONDS")]
+        timeout: u32,
+    },
+    /// Freeze a running box
+    Suspend { name: BoxName },
+    /// Let a suspended box go on
+    Resume { name: BoxName },
+    /// Print what a box's service has printed
+    Logs {
+        name: BoxName,
+        /// Go on printing until the box stops
+        #[arg(short, long)]
+        follow: bool,
+    },
 }
 
 impl Command {
     pub fn execute(self, home: &Home) -> anyhow::Result<ExitCode> {
-        let Self::Create { name } = self;
-        match home.create_box(&name, BoxOptions::default()) {
-            Err(Error::Exists(_)) => {
-                Err(Failure::new(format_args!("box \"{name}\" exists"), "choose another name").with_status(OWN_ERROR))?
-            }
-            made => made?,
-        };
+        match self {
+            Self::Run(args) => return run::run(home, args),
+            Self::Shell { name } => return run::shell(home, name),
+            Self::Start { name } => return run::start(home, &name),
+            Self::Rm { names, force } => return lifecycle::remove(home, &names, force),
+            Self::Ls { json } => list::print(home, json)?,
+            Self::Create { name, flags } => lifecycle::create(home, &name, &flags)?,
+            Self::Clone { name, new } => drop(home.open_box(&name)?.lock()?.clone_as(&new)?),
+            Self::Stop { name, timeout } => lifecycle::stop(&home.open_box(&name)?, timeout)?,
+            Self::Suspend { name } => lifecycle::suspend(&home.open_box(&name)?)?,
+            Self::Resume { name } => lifecycle::resume(&home.open_box(&name)?)?,
+            Self::Logs { name, follow } => logs::print(&home.open_box(&name)?, follow)?,
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,1 +1,3 @@
 //! Terminal and network at the edge of a box.
+
+pub mod stdio;

@@ -24,12 +24,24 @@ pub enum Error {
     Refused { cause: String, remedy: String },
     #[error("cannot {action}")]
     Io { action: String, source: io::Error },
+    /// An error in another of cordon's processes, already put into words.
+    #[error("{0}")]
+    Relayed(String),
 }
 
 impl Error {
     pub(crate) fn refused(cause: impl Display, remedy: impl Display) -> Self {
         Self::Refused { cause: cause.to_string(), remedy: remedy.to_string() }
     }
+}
+
+/// The causes in `error`'s chain on one line, then their remedies, a line each.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let messages: Vec<String> = chain.map(ToString::to_string).collect();
+    let causes: Vec<&str> = messages.iter().filter_map(|message| message.lines().next()).collect();
+    let remedies = messages.iter().flat_map(|message| message.lines().skip(1));
+    remedies.fold(causes.join(": "), |text, remedy| format!("{text}\n{}", remedy.trim_start()))
 }
 
 /// Says what cordon was doing when the system refused.

@@ -1,12 +1,33 @@
 //! Boxes: mount plan, namespaces, confinement, quotas and lifecycle.
+//!
+//! ```text
+//!  cordon run ──── supervisor ────┬── init (pid 1)
+//!  cordon run ──┘  holds the lock └──── leader ── COMMAND      one leader for each run
+//!  each a Client   outside the box    inside the box, confined
+//! ```
 
+mod channel;
+mod compat;
+mod confine;
 mod error;
+mod inside;
+mod mounts;
 mod os_text;
+mod quota;
 mod size;
 mod store;
+mod supervisor;
 mod tree;
+mod userns;
 
-pub use error::{Error, Result};
+pub use compat::{Helper, Verdict};
+pub use confine::check_landlock;
+pub use error::{Error, Result, describe};
+pub use inside::{Launch, Stdio};
+pub use mounts::{credential_paths, is_own_folder, resolve_links};
+pub use quota::explain_quotas;
 pub use size::Size;
 pub use store::{BoxName, BoxOptions, Home, Layers, LockedBox, Owner, Quotas, State, StoredBox};
+pub use supervisor::{AnyError, Client, Ending, Event, Held, Job, Killer, Namespaces, Outfit, Watcher, log_paths};
 pub use tree::remove_tree;
+pub use userns::check_namespaces;

@@ -28,6 +28,14 @@ impl Text {
     }
 }
 
+pub fn serialize<S: Serializer>(text: impl AsRef<OsStr>, to: S) -> Result<S::Ok, S::Error> {
+    Text::new(text).serialize(to)
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>, T: From<OsString>>(from: D) -> Result<T, D::Error> {
+    Text::deserialize(from).map(Text::into_os)
+}
+
 pub mod list {
     use super::*;
 

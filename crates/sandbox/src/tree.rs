@@ -2,15 +2,18 @@
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, chmodat, openat, renameat, unlinkat};
+use rustix::fs::{
+    AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, Timespec, Timestamps, XattrFlags, chmodat, fchmod, fgetxattr,
+    flistxattr, fsetxattr, fstat, openat, renameat, unlinkat,
+};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
 /// Each level of a walk holds a descriptor, and the usual limit on those is 1024.
-const MAX_DEPTH: usize = 400;
+pub(crate) const MAX_DEPTH: usize = 400;
 
 pub(crate) fn open_folder(parent: impl AsFd, name: impl Arg) -> rustix::io::Result<OwnedFd> {
     openat(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
@@ -26,6 +29,101 @@ pub(crate) fn entries(folder: impl AsFd) -> io::Result<Vec<(CString, FileType)>>
         }
     }
     Ok(found)
+}
+
+/// A path that names whatever `fd` is open on.
+pub(crate) fn fd_path(fd: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
+}
+
+pub(crate) fn times_of(status: &Stat) -> Timestamps {
+    Timestamps {
+        last_access: Timespec { tv_sec: status.st_atime, tv_nsec: status.st_atime_nsec as i64 },
+        last_modification: Timespec { tv_sec: status.st_mtime, tv_nsec: status.st_mtime_nsec as i64 },
+    }
+}
+
+/// A file's extended attributes, as names and values.
+pub(crate) fn attributes(file: BorrowedFd) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
+    let sized = |get: &dyn Fn(&mut [u8]) -> rustix::io::Result<usize>| -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; get(&mut [])?];
+        let length = if bytes.is_empty() { 0 } else { get(&mut bytes)? };
+        bytes.truncate(length);
+        Ok(bytes)
+    };
+    let names = sized(&|into| flistxattr(file, into))?;
+    let names = names.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+    names.map(|name| Ok((name.to_vec(), sized(&|into| fgetxattr(file, name, into))?))).collect()
+}
+
+/// Gives an imitation those extended attributes of a host file that it can take. Overlayfs's own would be orders.
+pub(crate) fn copy_attributes(from: impl AsFd, to: impl AsFd) {
+    for (name, value) in attributes(from.as_fd()).unwrap_or_default() {
+        if !name.starts_with(b"user.overlay.") && !name.starts_with(b"trusted.overlay.") {
+            let _ = fsetxattr(&to, name, &value, XattrFlags::empty());
+        }
+    }
+}
+
+/// Lets its owner change a folder for as long as this lives, whatever the folder's mode.
+pub(crate) struct Writable<'a> {
+    folder: BorrowedFd<'a>,
+    restore: Option<Mode>,
+}
+
+impl<'a> Writable<'a> {
+    pub fn new(folder: BorrowedFd<'a>) -> io::Result<Self> {
+        let mode = Mode::from_raw_mode(fstat(folder)?.st_mode);
+        let restore = (!mode.contains(Mode::RWXU)).then_some(mode);
+        if restore.is_some() {
+            fchmod(folder, mode | Mode::RWXU)?;
+        }
+        Ok(Self { folder, restore })
+    }
+}
+
+impl Drop for Writable<'_> {
+    fn drop(&mut self) {
+        if let Some(mode) = self.restore {
+            let _ = fchmod(self.folder, mode);
+        }
+    }
+}
+
+/// Calls `visit` with the folder, name and status of everything beneath `top`, which may be changing meanwhile.
+pub(crate) fn walk(
+    top: BorrowedFd,
+    visit: &mut impl FnMut(BorrowedFd, &CStr, &Stat) -> io::Result<()>,
+) -> io::Result<()> {
+    walk_from(top, visit, 0)
+}
+
+fn walk_from(
+    folder: BorrowedFd,
+    visit: &mut impl FnMut(BorrowedFd, &CStr, &Stat) -> io::Result<()>,
+    depth: usize,
+) -> io::Result<()> {
+    if depth > MAX_DEPTH {
+        return Err(too_deep());
+    }
+    for (name, _) in entries(folder)? {
+        let status = match rustix::fs::statat(folder, &name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => continue,
+            status => status?,
+        };
+        visit(folder, &name, &status)?;
+        if FileType::from_raw_mode(status.st_mode).is_dir() {
+            match open_folder(folder, &name) {
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
+                inner => walk_from(inner?.as_fd(), visit, depth + 1)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn too_deep() -> io::Error {
+    io::Error::other(format!("folders are nested more than {MAX_DEPTH} deep"))
 }
 
 /// Removes the folder `path` and all that it holds, whatever its modes or depth. Links are never followed.
@@ -62,7 +160,7 @@ fn empty(top: BorrowedFd, folder: BorrowedFd, depth: usize) -> io::Result<Emptie
         }
         let inner = open_to_empty(folder, &name)?;
         if depth == MAX_DEPTH {
-            renameat(folder, &name, top, format!(".deep-{}", rustix::fs::fstat(&inner)?.st_ino))?;
+            renameat(folder, &name, top, format!(".deep-{}", fstat(&inner)?.st_ino))?;
             outcome = Emptied::ExceptHoisted;
             continue;
         }
@@ -80,8 +178,8 @@ fn open_to_empty(parent: BorrowedFd, name: &CStr) -> rustix::io::Result<OwnedFd>
         Err(Errno::ACCESS) => chmodat(parent, name, Mode::RWXU, AtFlags::empty()).and(open_folder(parent, name))?,
         opened => opened?,
     };
-    if rustix::fs::fstat(&folder)?.st_mode & 0o700 != 0o700 {
-        rustix::fs::fchmod(&folder, Mode::RWXU)?;
+    if fstat(&folder)?.st_mode & 0o700 != 0o700 {
+        fchmod(&folder, Mode::RWXU)?;
     }
     Ok(folder)
 }

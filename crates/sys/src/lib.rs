@@ -4,3 +4,12 @@
 
 pub mod file_handle;
 pub mod own_files;
+pub mod process;
+pub mod seccomp;
+pub mod setup;
+pub mod signals;
+
+/// Turns a C library call's -1 into its error.
+fn check(result: libc::c_long) -> std::io::Result<usize> {
+    usize::try_from(result).map_err(|_| std::io::Error::last_os_error())
+}

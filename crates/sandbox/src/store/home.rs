@@ -66,6 +66,9 @@ impl Home {
 
     /// Removes a box, even one too damaged to open.
     pub fn remove_box(&self, name: &BoxName) -> Result<()> {
+        if let Ok(stored) = self.open_box(name) {
+            return stored.lock()?.remove();
+        }
         let folder = self.boxes_path().join(name.as_str());
         let _lock = super::stored::lock(&folder, name)?;
         self.discard(&folder)

@@ -6,16 +6,22 @@
 //!     history.json            when the box was started, and what has been hidden from it
 //!     upper/                  the box's changes, laid out like `/`; see `Layers`
 //!     work/                   overlayfs's own scratch space, one folder for each overlay
+//!     service.json            the command that `start` runs
+//!     output, output.old      what the service printed
+//!     remains                 what a running box must clear up; here afterwards only if it did not stop cleanly
+//!     unclean                 exists from such a stop until the next start has told the user
 //!     control                 the supervisor's socket
 //!     suspended               exists while the box is suspended
 //! ```
 //!
 //! Every later release opens these. Add fields, with defaults; never change the meaning of one.
 
+mod clone;
 mod home;
 mod layers;
 mod name;
 mod options;
+pub(crate) mod remains;
 mod stored;
 
 pub use home::Home;

@@ -1,13 +1,14 @@
 //! One box on disk, and the lock that guards it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::ops::Deref;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
@@ -22,9 +23,11 @@ use crate::error::{Context, Error, Result};
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "box.json";
 const HISTORY: &str = "history.json";
+const CONTROL: &str = "control";
+const SUSPENDED: &str = "suspended";
 
 /// How long to wait for a box that another command is starting, stopping or changing.
-const PATIENCE: Duration = Duration::from_secs(15);
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Manifest {
@@ -39,6 +42,12 @@ pub enum State {
     Stopped,
     Running,
     Suspended,
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// A box that may be read. It may be running.
@@ -98,9 +107,32 @@ impl StoredBox {
     pub fn state(&self) -> State {
         match connect(&self.path) {
             Err(_) => State::Stopped,
-            Ok(_) if self.path.join("suspended").exists() => State::Suspended,
+            Ok(_) if self.path.join(SUSPENDED).exists() => State::Suspended,
             Ok(_) => State::Running,
         }
+    }
+
+    /// Whether some command is running or changing the box at this moment.
+    pub fn is_locked(&self) -> bool {
+        File::open(&self.path).is_ok_and(|folder| folder.try_lock_shared().is_err())
+    }
+
+    /// Connects to the box's supervisor.
+    pub(crate) fn connect(&self) -> Result<UnixStream> {
+        connect(&self.path).map_err(|_| Error::NotRunning(self.name.clone()))
+    }
+
+    /// Fails unless this process is who made the box.
+    pub fn check_owner(&self) -> Result<()> {
+        let (owner, caller) = (self.owner(), Owner::current());
+        if (owner.uid, owner.gid, owner.privileged) == (caller.uid, caller.gid, caller.privileged) {
+            return Ok(());
+        }
+        let how = if owner.privileged { "with" } else { "without" };
+        Err(Error::refused(
+            format_args!("box \"{}\" was made by uid {} and gid {}, {how} privilege", self.name, owner.uid, owner.gid),
+            "its layers work for nobody else: run cordon as that user and group",
+        ))
     }
 
     /// Reads a JSON file in the box's folder, if it is there.
@@ -110,9 +142,11 @@ impl StoredBox {
 
     /// Takes the box for this process alone. Fails with [`Error::Running`] if it is running.
     pub fn lock(&self) -> Result<LockedBox> {
-        let _lock = lock(&self.path, &self.name)?;
+        let folder = lock(&self.path, &self.name)?;
         // Whoever held the lock before may have changed the options.
-        Ok(LockedBox { stored: Self::open(&self.home, &self.name)?, _lock })
+        let locked = LockedBox { stored: Self::open(&self.home, &self.name)?, folder };
+        super::remains::clear_up(&locked)?;
+        Ok(locked)
     }
 }
 
@@ -120,7 +154,7 @@ impl StoredBox {
 #[derive(Debug)]
 pub struct LockedBox {
     stored: StoredBox,
-    _lock: File,
+    folder: File,
 }
 
 impl LockedBox {
@@ -133,9 +167,9 @@ impl LockedBox {
     ) -> Result<Self> {
         let manifest = Manifest { format: FORMAT, owner: Owner::current(), options };
         let (limbo, path) = (home.limbo_path(), home.boxes_path().join(name.as_str()));
-        let _lock = make_private_folder(&limbo, &manifest.owner).cannot_at("make", &limbo)?;
+        let folder = make_private_folder(&limbo, &manifest.owner).cannot_at("make", &limbo)?;
         let stored = StoredBox { home: home.clone(), name: name.clone(), path: limbo.clone(), manifest };
-        let mut made = Self { stored, _lock };
+        let mut made = Self { stored, folder };
         let publish = || match renameat_with(CWD, &limbo, CWD, &path, RenameFlags::NOREPLACE) {
             Err(Errno::EXIST) => Err(Error::Exists(name.clone())),
             renamed => renamed.cannot_at("make", &path),
@@ -162,6 +196,39 @@ impl LockedBox {
         let (path, draft) = (self.path.join(file), self.path.join(format!("{file}.new")));
         let json = serde_json::to_vec(value).cannot_at("write", &path)?;
         fs::write(&draft, json).and_then(|()| fs::rename(&draft, &path)).cannot_at("write", &path)
+    }
+
+    /// Notes that a run begins now, with these paths hidden.
+    pub(crate) fn begin_run(&self, started: SystemTime, hidden: &BTreeSet<PathBuf>) -> Result<()> {
+        let mut history: History = self.read(HISTORY)?.unwrap_or_default();
+        history.runs.push(started);
+        history.hidden.extend(hidden.iter().cloned());
+        self.write(HISTORY, &history)
+    }
+
+    /// Opens the supervisor's socket. The box counts as running until that is closed.
+    pub(crate) fn listen(&self) -> Result<UnixListener> {
+        self.set_suspended(false)?;
+        self.delete(CONTROL)?;
+        UnixListener::bind(control_address(&self.folder)).cannot("make the box's control socket")
+    }
+
+    pub(crate) fn set_suspended(&self, suspended: bool) -> Result<()> {
+        if suspended { self.write(SUSPENDED, &true) } else { self.delete(SUSPENDED) }
+    }
+
+    /// Removes a file from the box's folder, if it is there.
+    pub(crate) fn delete(&self, file: &str) -> Result<()> {
+        let path = self.path.join(file);
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.cannot_at("remove", &path),
+        }
+    }
+
+    /// The box's folder, on the descriptor that holds the lock.
+    pub(crate) fn folder(&self) -> BorrowedFd<'_> {
+        self.folder.as_fd()
     }
 
     pub fn remove(self) -> Result<()> {
@@ -225,5 +292,5 @@ fn connect(path: &Path) -> io::Result<UnixStream> {
 
 /// A socket's address holds 108 bytes, which the path of a box may exceed.
 fn control_address(folder: &File) -> String {
-    format!("/proc/self/fd/{}/control", folder.as_raw_fd())
+    format!("{}/{CONTROL}", crate::tree::fd_path(folder))
 }

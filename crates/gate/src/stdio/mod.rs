@@ -1,0 +1,150 @@
+//! Standard input, output and error, relayed between the caller and a box.
+//!
+//! A box never gets the caller's descriptors: given a host file, a program can reopen it for writing through
+//! `/proc/self/fd`, and given a terminal, it can go on reading it for ever. Streams that are terminals become one pty
+//! of the box's own, and the rest become pipes.
+
+mod input;
+mod output;
+mod terminal;
+
+use std::fs::File;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, fstat};
+use rustix::io::retry_on_intr;
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::isatty;
+
+use self::input::Feed;
+use self::output::Outlet;
+use self::terminal::Terminal;
+
+/// A shell sends no signal when it brings a running job to the foreground, so a background job has to look.
+const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
+
+/// What the command gets.
+pub struct BoxEnds {
+    pub streams: [OwnedFd; 3],
+    pub terminal: Option<OwnedFd>,
+    /// Whether the command is to have the keyboard from the start. In a pipeline it is not, since a neighbour such as
+    /// `less` may be using it: call [`Relay::claim_keyboard`] if the command reaches for its terminal.
+    pub in_foreground: bool,
+}
+
+/// The caller's side. Output moves on threads of its own; input moves during [`Self::wait`].
+pub struct Relay {
+    terminal: Option<Terminal>,
+    stdin: Option<Feed>,
+    pumps: Vec<JoinHandle<io::Result<()>>>,
+    /// Closing this tells the pumps to pass on what is left and end.
+    running: PipeWriter,
+}
+
+/// Whether [`Relay::start`] needs a pty.
+pub fn has_terminal() -> bool {
+    [stdin(), stdout(), stderr()].iter().any(isatty)
+}
+
+impl Relay {
+    /// Starts relaying this process's streams. `pty` is a master from inside the box.
+    pub fn start(pty: Option<OwnedFd>) -> io::Result<(Self, BoxEnds)> {
+        let in_pipeline =
+            matches!(FileType::from_raw_mode(fstat(stdout())?.st_mode), FileType::Fifo | FileType::Socket);
+        let in_foreground = isatty(stdin()) && !in_pipeline;
+        let (terminal, slave) = pty.map(|master| Terminal::new(master, in_pipeline)).transpose()?.unzip();
+        let (stop, running) = io::pipe()?;
+        let mut relay = Self { terminal, stdin: None, pumps: Vec::new(), running };
+        let mut pump =
+            |from: OwnedFd, to: Outlet| output::pump(from, to, stop.try_clone()?).map(|pump| relay.pumps.push(pump));
+        if let Some(terminal) = &relay.terminal {
+            pump(terminal.master().try_clone_to_owned()?, Outlet::Screen(terminal.screen()?))?;
+        }
+        let through_pty = |stream: BorrowedFd| slave.as_ref().filter(|_| isatty(stream)).map(OwnedFd::try_clone);
+        let mut outward = |stream: BorrowedFd| {
+            through_pty(stream).unwrap_or_else(|| {
+                let (from, into) = io::pipe()?;
+                pump(from.into(), Outlet::Stream(File::from(stream.try_clone_to_owned()?)))?;
+                Ok(into.into())
+            })
+        };
+        let output = outward(stdout())?;
+        // Two pipes to one file would lose the order in which the two streams were written.
+        let error = if is_same_file(stdout(), stderr())? { output.try_clone()? } else { outward(stderr())? };
+        let input = match through_pty(stdin()) {
+            Some(slave) => slave?,
+            None => {
+                let (feed, input) = Feed::through_pipe(stdin())?;
+                relay.stdin = Some(feed);
+                input
+            }
+        };
+        if in_foreground {
+            relay.claim_keyboard();
+        }
+        Ok((relay, BoxEnds { streams: [input, output, error], terminal: slave, in_foreground }))
+    }
+
+    /// Moves input until one of `events` is readable, and says which are.
+    pub fn wait<const N: usize>(&mut self, events: [BorrowedFd; N]) -> io::Result<[bool; N]> {
+        loop {
+            let is_waiting_for_foreground = self.terminal.as_mut().is_some_and(Terminal::take_keyboard_if_possible);
+            let timeout = Timespec::try_from(FOREGROUND_CHECK).ok().filter(|_| is_waiting_for_foreground);
+            let keyboard = self.terminal.as_mut().and_then(Terminal::keyboard);
+            let mut feeds: Vec<&mut Feed> =
+                self.stdin.iter_mut().chain(keyboard).filter(|feed| feed.interest().is_some()).collect();
+            let mut waiting = Vec::from(events.each_ref().map(|event| PollFd::new(event, PollFlags::IN)));
+            waiting.extend(feeds.iter().filter_map(|feed| feed.interest()));
+            retry_on_intr(|| poll(&mut waiting, timeout.as_ref()))?;
+            let ready: Vec<bool> = waiting.iter().map(|waited| !waited.revents().is_empty()).collect();
+            if ready[..N].contains(&true) {
+                return Ok(std::array::from_fn(|index| ready[index]));
+            }
+            feeds.iter_mut().zip(&ready[N..]).filter(|(_, ready)| **ready).for_each(|(feed, _)| feed.advance());
+        }
+    }
+
+    pub fn has_terminal(&self) -> bool {
+        self.terminal.is_some()
+    }
+
+    /// Whether keys are going to the box, Ctrl-Z included.
+    pub fn has_keyboard(&mut self) -> bool {
+        self.terminal.as_mut().and_then(Terminal::keyboard).is_some()
+    }
+
+    /// From now on, sends keys to the box whenever this process is in the foreground.
+    pub fn claim_keyboard(&mut self) {
+        self.terminal.iter_mut().for_each(Terminal::claim);
+    }
+
+    /// Gives the terminal back as it was, before this process stops. The next [`Self::wait`] takes it again.
+    pub fn release_keyboard(&mut self) {
+        self.terminal.iter_mut().for_each(Terminal::release);
+    }
+
+    /// Gives the box's terminal the size of the caller's.
+    pub fn resize(&self) {
+        self.terminal.iter().for_each(Terminal::resize);
+    }
+
+    /// Passes on what the box has written so far and restores the terminal. Fails if output was lost.
+    pub fn finish(self) -> io::Result<()> {
+        drop(self.running);
+        self.stdin.into_iter().for_each(Feed::give_back_unread);
+        let outcomes: Vec<_> = self.pumps.into_iter().filter_map(|pump| pump.join().ok()).collect();
+        drop(self.terminal);
+        outcomes.into_iter().collect()
+    }
+}
+
+fn is_same_file(one: impl AsFd, other: impl AsFd) -> io::Result<bool> {
+    let (one, other) = (fstat(one)?, fstat(other)?);
+    // Two streams that are both thrown away have no order to keep.
+    let is_device = FileType::from_raw_mode(one.st_mode) == FileType::CharacterDevice;
+    Ok(!is_device && (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino))
+}

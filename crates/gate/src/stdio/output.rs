@@ -1,0 +1,76 @@
+//! Bytes on their way out of the box. Every one of them passes through [`Outlet::deliver`].
+
+use std::fs::File;
+use std::io::{self, ErrorKind, PipeReader, Write};
+use std::os::fd::OwnedFd;
+use std::thread::{self, JoinHandle};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr};
+
+const CHUNK: usize = 64 << 10;
+
+/// The most that a pipe can hold. What comes after that was written, by something left running, after the end.
+const LARGEST_BACKLOG: usize = 1 << 20;
+
+pub(super) enum Outlet {
+    /// The caller's terminal.
+    Screen(File),
+    /// Any other standard output or error.
+    Stream(File),
+}
+
+impl Outlet {
+    fn deliver(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            // A terminal that has hung up sends SIGHUP. A command that ignores that must not block on its output.
+            Self::Screen(screen) => write_patiently(screen, bytes).or(Ok(())),
+            Self::Stream(stream) => write_patiently(stream, bytes),
+        }
+    }
+}
+
+/// Copies `from` to `outlet` on a new thread, until the box closes it, or `stop` closes and it has been drained.
+pub(super) fn pump(from: OwnedFd, outlet: Outlet, stop: PipeReader) -> io::Result<JoinHandle<io::Result<()>>> {
+    ioctl_fionbio(&from, true)?;
+    thread::Builder::new().name("output".into()).spawn(move || match copy(&from, outlet, &stop) {
+        // Closing `from` passes this on: the command gets its own SIGPIPE.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    })
+}
+
+fn copy(from: &OwnedFd, mut outlet: Outlet, stop: &PipeReader) -> io::Result<()> {
+    let mut chunk = Vec::with_capacity(CHUNK);
+    let mut since_stop = 0;
+    while since_stop < LARGEST_BACKLOG {
+        let mut waiting = [PollFd::new(from, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut waiting, None))?;
+        let is_stopping = !waiting[1].revents().is_empty();
+        chunk.clear();
+        match read(from, rustix::buffer::spare_capacity(&mut chunk)) {
+            Err(Errno::AGAIN) if !is_stopping => {}
+            // A pty says EIO where a pipe says end of file.
+            Ok(0) | Err(Errno::IO | Errno::AGAIN) => break,
+            Ok(_) => outlet.deliver(&chunk)?,
+            Err(error) => return Err(error.into()),
+        }
+        since_stop += if is_stopping { chunk.len() } else { 0 };
+    }
+    Ok(())
+}
+
+/// Writes it all, even to a descriptor that someone else has made non-blocking.
+fn write_patiently(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match to.write(bytes) {
+            Ok(0) => return Err(ErrorKind::WriteZero.into()),
+            Ok(written) => bytes = &bytes[written..],
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                retry_on_intr(|| poll(&mut [PollFd::new(to, PollFlags::OUT)], None))?;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

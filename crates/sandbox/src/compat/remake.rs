@@ -1,0 +1,94 @@
+//! Replacing a host file or folder, through the mount, with an equal one that belongs to the box.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::{
+    AtFlags, FileType, Mode, OFlags, RenameFlags, fchmod, fstat, futimens, mkdirat, openat, readlinkat, renameat,
+    renameat_with, statat, symlinkat, unlinkat, utimensat,
+};
+use rustix::io::Errno;
+
+use crate::tree::{MAX_DEPTH, Writable, copy_attributes, entries, open_folder, times_of};
+
+fn spare_name() -> io::Result<CString> {
+    Ok(CString::new(format!(".cordon-{}", crate::BoxName::fresh()))?)
+}
+
+/// Replaces a file or link. With `truncates`, its content is about to go and need not be readable.
+pub(super) fn file(folder: BorrowedFd, name: &OsStr, truncates: bool) -> io::Result<()> {
+    let (name, spare) = (CString::new(name.as_bytes())?, spare_name()?);
+    let before = fstat(folder)?;
+    let _writable = Writable::new(folder)?;
+    let replaced = copy(folder, &name, &spare, truncates).and_then(|()| Ok(renameat(folder, &spare, folder, &name)?));
+    if replaced.is_err() {
+        let _ = unlinkat(folder, &spare, AtFlags::empty());
+    }
+    replaced.and(futimens(folder, &times_of(&before)).map_err(Into::into))
+}
+
+fn copy(folder: BorrowedFd, name: &CStr, spare: &CStr, truncates: bool) -> io::Result<()> {
+    let status = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    match FileType::from_raw_mode(status.st_mode) {
+        FileType::Symlink => symlinkat(readlinkat(folder, name, Vec::new())?, folder, spare)?,
+        FileType::RegularFile => {
+            let create = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut copy = File::from(openat(folder, spare, create, Mode::RUSR | Mode::WUSR)?);
+            let read = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            match openat(folder, name, read, Mode::empty()) {
+                // dpkg's locks, for one, are empty files that only root may read.
+                Err(Errno::ACCESS) if truncates || status.st_size == 0 => {}
+                original => {
+                    let mut original = File::from(original?);
+                    copy_attributes(&original, &copy);
+                    if !truncates {
+                        io::copy(&mut original, &mut copy)?;
+                    }
+                }
+            }
+            fchmod(&copy, Mode::from_raw_mode(status.st_mode))?;
+        }
+        _ => return Err(Errno::OVERFLOW.into()),
+    }
+    Ok(utimensat(folder, spare, &times_of(&status), AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// Replaces a folder and all that it holds. If that fails, everything is moved back.
+pub(super) fn folder(parent: BorrowedFd, name: &OsStr) -> io::Result<()> {
+    let (name, spare) = (CString::new(name.as_bytes())?, spare_name()?);
+    let _writable = Writable::new(parent)?;
+    let moved = transplant(parent, &name, parent, &spare, 0);
+    moved.and(transplant(parent, &spare, parent, &name, 0))
+}
+
+/// Renames, or where overlayfs will not, moves piece by piece, into a folder that may already exist.
+fn transplant(from: BorrowedFd, name: &CStr, to: BorrowedFd, new_name: &CStr, depth: usize) -> io::Result<()> {
+    let rename = || renameat_with(from, name, to, new_name, RenameFlags::NOREPLACE);
+    let Err(refusal) = rename() else { return Ok(()) };
+    let status = statat(from, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    match (FileType::from_raw_mode(status.st_mode), refusal) {
+        (FileType::Directory, Errno::XDEV | Errno::ACCESS | Errno::EXIST) if depth < MAX_DEPTH / 2 => {}
+        (_, Errno::OVERFLOW) => {
+            return file(from, OsStr::from_bytes(name.to_bytes()), false).and_then(|()| Ok(rename()?));
+        }
+        _ => return Err(refusal.into()),
+    }
+    let old = open_folder(from, name)?;
+    let old_is_writable = Writable::new(old.as_fd())?;
+    let made = mkdirat(to, new_name, Mode::RWXU).is_ok();
+    let new = open_folder(to, new_name)?;
+    if made {
+        copy_attributes(&old, &new);
+        fchmod(&new, Mode::from_raw_mode(status.st_mode))?;
+    }
+    let new_is_writable = Writable::new(new.as_fd())?;
+    for (inner, _) in entries(&old)? {
+        transplant(old.as_fd(), &inner, new.as_fd(), &inner, depth + 1)?;
+    }
+    drop((old_is_writable, new_is_writable));
+    futimens(&new, &times_of(&status))?;
+    Ok(unlinkat(from, name, AtFlags::REMOVEDIR)?)
+}

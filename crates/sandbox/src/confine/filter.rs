@@ -1,0 +1,109 @@
+//! Compiling rules about system calls to a seccomp program.
+//!
+//! seccompiler can neither notify nor serve two architectures in one filter, and a box needs both.
+
+use cordon_sys::seccomp::Instruction;
+use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
+
+const X86_64: u32 = 0xc000_003e;
+const I386: u32 = 0x4000_0003;
+
+/// The last call that was weighed for the wall. Later ones, and all of x32, get the answer of an older kernel.
+const NEWEST_CALL: u32 = 469;
+
+/// Offsets into `struct seccomp_data`.
+const NUMBER: u32 = 0;
+const ARCHITECTURE: u32 = 4;
+const ARGUMENTS: u32 = 16;
+
+/// A test of the low 32 bits of an argument, which are all that the kernel reads of an `int`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Test {
+    AnyBit(u32, i32),
+    NoBit(u32, i32),
+    OneOf(u32, &'static [i32]),
+    NoneOf(u32, &'static [i32]),
+}
+
+impl Test {
+    pub fn holds(self, args: &[u64; 6]) -> bool {
+        let int = |index: u32| args[index as usize] as i32;
+        match self {
+            Self::AnyBit(index, mask) => int(index) & mask != 0,
+            Self::NoBit(index, mask) => int(index) & mask == 0,
+            Self::OneOf(index, values) => values.contains(&int(index)),
+            Self::NoneOf(index, values) => !values.contains(&int(index)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Action {
+    Fail(i32),
+    Notify,
+}
+
+/// A call gets `action` if all the `tests` hold, and is allowed otherwise. Only a call's first rule counts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rule {
+    pub number: i64,
+    pub tests: &'static [Test],
+    pub action: Action,
+}
+
+pub(super) fn compile(native: &[Rule], i386: &[Rule]) -> Vec<Instruction> {
+    let mut program = vec![load(ARCHITECTURE)];
+    for (architecture, rules) in [(X86_64, native), (I386, i386)] {
+        let mut body = vec![load(NUMBER), jump(BPF_JGT, NEWEST_CALL, 0, 1), finish(Action::Fail(libc::ENOSYS))];
+        body.extend(rules.iter().flat_map(compile_rule));
+        body.push(ret(libc::SECCOMP_RET_ALLOW));
+        program.extend([jump(BPF_JEQ, architecture, 1, 0), jump(BPF_JA, body.len() as u32, 0, 0)]);
+        program.extend(body);
+    }
+    program.push(ret(libc::SECCOMP_RET_KILL_PROCESS));
+    program
+}
+
+/// Built back to front, so that each jump knows how far it has to go.
+fn compile_rule(rule: &Rule) -> Vec<Instruction> {
+    let mut code = Vec::from_iter((!rule.tests.is_empty()).then(|| ret(libc::SECCOMP_RET_ALLOW)));
+    code.push(finish(rule.action));
+    for test in rule.tests.iter().rev() {
+        let (argument, operation, values, holds_on_match) = match test {
+            Test::AnyBit(argument, mask) => (argument, BPF_JSET, std::slice::from_ref(mask), true),
+            Test::NoBit(argument, mask) => (argument, BPF_JSET, std::slice::from_ref(mask), false),
+            Test::OneOf(argument, values) => (argument, BPF_JEQ, *values, true),
+            Test::NoneOf(argument, values) => (argument, BPF_JEQ, *values, false),
+        };
+        for (later, &value) in values.iter().enumerate() {
+            let (to_next_test, to_allow) = (later, code.len() - 1);
+            let on_match = if holds_on_match { to_next_test } else { to_allow };
+            let otherwise = if holds_on_match && later == 0 { to_allow } else { 0 };
+            code.push(jump(operation, value as u32, on_match, otherwise));
+        }
+        code.push(load(ARGUMENTS + 8 * argument));
+    }
+    code.push(jump(BPF_JEQ, rule.number as u32, 0, code.len()));
+    code.reverse();
+    code
+}
+
+fn load(offset: u32) -> Instruction {
+    Instruction { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
+}
+
+fn jump(operation: u32, k: u32, if_true: usize, if_false: usize) -> Instruction {
+    let short = |distance: usize| distance.try_into().expect("a rule is a few instructions long");
+    Instruction { code: (BPF_JMP | operation) as u16, jt: short(if_true), jf: short(if_false), k }
+}
+
+fn finish(action: Action) -> Instruction {
+    ret(match action {
+        Action::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
+        Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
+    })
+}
+
+fn ret(k: u32) -> Instruction {
+    Instruction { code: BPF_RET as u16, jt: 0, jf: 0, k }
+}

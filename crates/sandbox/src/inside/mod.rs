@@ -1,0 +1,8 @@
+//! cordon's own processes inside a box.
+
+mod command;
+pub(crate) mod init;
+pub(crate) mod leader;
+
+pub use command::{Launch, Stdio};
+pub(crate) use command::{Refusal, Wiring, set_stdio};

@@ -1,0 +1,72 @@
+//! The host's files, as far as planning needs to know them.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+
+use rustix::fs::{Access, AtFlags, CWD, FileType, access, statat};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Look {
+    pub kind: FileType,
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub size: u64,
+    /// Seconds and nanoseconds.
+    pub modified: (i64, i64),
+}
+
+pub(crate) trait Host {
+    /// What is at `path` itself, if anything that the user can reach.
+    fn look(&self, path: &Path) -> Option<Look>;
+
+    /// The names in `folder`; none if it cannot be listed.
+    fn list(&self, folder: &Path) -> Vec<OsString>;
+
+    /// As [`Self::list`], but may leave out what is no folder.
+    fn list_folders(&self, folder: &Path) -> Vec<OsString> {
+        self.list(folder)
+    }
+
+    /// The user's access to `path` as `rwx` bits, which an access list may make wider than the mode says.
+    fn access(&self, path: &Path) -> u32;
+}
+
+pub(crate) struct RealHost;
+
+impl Host for RealHost {
+    fn look(&self, path: &Path) -> Option<Look> {
+        let found = statat(CWD, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT).ok()?;
+        Some(Look {
+            kind: FileType::from_raw_mode(found.st_mode),
+            mode: found.st_mode & 0o7777,
+            uid: found.st_uid,
+            gid: found.st_gid,
+            size: found.st_size as u64,
+            modified: (found.st_mtime, found.st_mtime_nsec as i64),
+        })
+    }
+
+    fn list(&self, folder: &Path) -> Vec<OsString> {
+        entries(folder).map(|entry| entry.file_name()).collect()
+    }
+
+    fn list_folders(&self, folder: &Path) -> Vec<OsString> {
+        // Most folders are leaves. Two links mean no subfolder; file systems that do not count them say one.
+        if rustix::fs::stat(folder).is_ok_and(|found| found.st_nlink == 2) {
+            return Vec::new();
+        }
+        let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+        entries(folder).filter(is_folder).map(|entry| entry.file_name()).collect()
+    }
+
+    fn access(&self, path: &Path) -> u32 {
+        let granted = [Access::READ_OK, Access::WRITE_OK, Access::EXEC_OK].map(|how| access(path, how).is_ok());
+        granted.into_iter().fold(0, |bits, granted| bits << 1 | u32::from(granted))
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(folder).into_iter().flatten().map_while(Result::ok)
+}

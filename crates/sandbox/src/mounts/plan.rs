@@ -1,0 +1,287 @@
+//! Deciding what to mount.
+//!
+//! Each overlay stacks up to four layers. From the top: the box's upper tree; the *skeleton*, a tmpfs of stand-ins; the
+//! *masks*, a tmpfs of whiteouts; and the host's folder. The first three are each one tree laid out like `/`.
+//!
+//! Root gets one overlay for each host mount. A user namespace may not look beneath a mount, so there the kernel
+//! refuses a host folder that has mounts in it. Such a folder gets an overlay with no host layer, on a skeleton that
+//! imitates it, and each folder in it is planned in turn.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::host::{Host, Look};
+use super::own::{OWN_FOLDERS, is_own_folder};
+use super::table::{self, Mount};
+use crate::Owner;
+
+/// A file beside a mount is copied at every start, so only a small one, and only so much in all.
+const LARGEST_COPY: u64 = 1 << 20;
+const COPY_BUDGET: u64 = 16 << 20;
+
+/// Where users are commonly let write in folders that are not theirs.
+const SHARED_FOLDERS: &[&str] = &["/tmp", "/var/tmp", "/var/crash", "/var/mail", "/usr/local", "/opt", "/srv", "/mnt"];
+
+/// What `--root` makes writable throughout.
+const SYSTEM_FOLDERS: &[&str] =
+    &["/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/opt", "/sbin", "/srv", "/usr", "/var"];
+
+/// What a box is to be given.
+pub(crate) struct Wishes<'a> {
+    pub owner: &'a Owner,
+    pub root_inside: bool,
+    pub mounts: &'a [Mount],
+    pub hidden: &'a BTreeSet<PathBuf>,
+    /// Folders that the box is likely to write in, with links resolved.
+    pub workplaces: &'a [PathBuf],
+    /// Files to show in place of the host's.
+    pub files: &'a [(PathBuf, Vec<u8>)],
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct MountPlan {
+    /// By mount point, so that each comes after the one that it is mounted in.
+    pub overlays: BTreeMap<PathBuf, Overlay>,
+    /// Every entry's parent is an entry too.
+    pub skeleton: BTreeMap<PathBuf, Bone>,
+    /// Nothing of the host's shows at or beneath these. Unlike a mount, a mask stays with a folder that is renamed.
+    pub masks: BTreeSet<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Overlay {
+    pub has_host_layer: bool,
+    pub noexec: bool,
+}
+
+/// One entry of the skeleton.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Bone {
+    pub look: Look,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Content {
+    /// An empty folder or file.
+    Nothing,
+    /// A folder with the extended attributes of the host's.
+    Attributes,
+    /// The host's file or link, copied.
+    Copy,
+    /// The host's file, too large to copy, mounted read-only.
+    Bound,
+    Given(Vec<u8>),
+}
+
+impl MountPlan {
+    pub fn new(host: &impl Host, wishes: &Wishes) -> Self {
+        let mut planner = Planner { host, wishes, plan: Self::default(), budget: COPY_BUDGET };
+        let root = Path::new("/");
+        planner.add_folder(root);
+        planner.cover(root);
+        for own in OWN_FOLDERS {
+            planner.plan.skeleton.insert(own.into(), planner.invented(FileType::Directory, 0o755, Content::Nothing));
+        }
+        wishes.hidden.iter().for_each(|path| planner.hide(path));
+        if !wishes.owner.privileged {
+            planner.mend_foreign_folders();
+        }
+        for (path, bytes) in wishes.files {
+            if planner.shows(path) && path.parent().is_some_and(|parent| planner.add_folder(parent)) {
+                let bone = planner.invented(FileType::RegularFile, 0o644, Content::Given(bytes.clone()));
+                planner.plan.skeleton.insert(path.clone(), bone);
+            }
+        }
+        planner.plan
+    }
+
+    /// The mount point of the overlay that `path` is in.
+    pub fn overlay_of<'a>(&self, path: &'a Path) -> &'a Path {
+        path.ancestors().find(|ancestor| self.overlays.contains_key(*ancestor)).unwrap_or(Path::new("/"))
+    }
+
+    /// Files that the user could change on the host but cannot in the box.
+    pub fn read_only(&self) -> impl Iterator<Item = &Path> {
+        let lost = |bone: &Bone| bone.content == Content::Bound && bone.look.mode & 0o200 != 0;
+        self.skeleton.iter().filter(move |(_, bone)| lost(bone)).map(|(path, _)| path.as_path())
+    }
+}
+
+struct Planner<'a, H> {
+    host: &'a H,
+    wishes: &'a Wishes<'a>,
+    plan: MountPlan,
+    budget: u64,
+}
+
+impl<H: Host> Planner<'_, H> {
+    /// Gives `folder` an overlay, and plans the mounts beneath it.
+    fn cover(&mut self, folder: &Path) {
+        let Wishes { mounts, owner, workplaces, .. } = *self.wishes;
+        let beneath = |path: &&Path| path.starts_with(folder) && *path != folder;
+        let inner: BTreeSet<&Path> = mounts.iter().map(|mount| mount.at.as_path()).filter(beneath).collect();
+        let pseudo = self.is_pseudo(folder);
+        let has_host_layer = !pseudo && (owner.privileged || inner.is_empty());
+        let noexec = table::holding(mounts, folder).is_some_and(|mount| mount.noexec);
+        self.plan.overlays.insert(folder.to_owned(), Overlay { has_host_layer, noexec });
+
+        let parts: BTreeSet<PathBuf> = if has_host_layer {
+            let is_outermost = |at: &&&Path| !at.ancestors().skip(1).any(|above| inner.contains(above));
+            inner.iter().filter(is_outermost).map(|at| at.to_path_buf()).collect()
+        } else {
+            // A folder that cannot be listed can still be passed through, to places that are known.
+            let known = inner.iter().copied().chain(workplaces.iter().map(PathBuf::as_path).filter(beneath));
+            let known = known.filter_map(|path| path.ancestors().find(|step| step.parent() == Some(folder)));
+            let listed = if pseudo { Vec::new() } else { self.host.list(folder) };
+            listed.iter().map(|name| folder.join(name)).chain(known.map(Path::to_owned)).collect()
+        };
+        parts.iter().for_each(|part| self.place(part));
+    }
+
+    /// Shows a host path that no host layer shows.
+    fn place(&mut self, path: &Path) {
+        if !self.wishes_to_show(path) || !path.parent().is_some_and(|parent| self.add_folder(parent)) {
+            return;
+        }
+        let Some(host) = self.host.look(path) else { return };
+        let look = self.stand_in(path, host);
+        let content = match look.kind {
+            FileType::Directory => {
+                self.add_folder(path);
+                if self.is_worth_an_overlay(path, host) {
+                    self.cover(path);
+                }
+                return;
+            }
+            FileType::Symlink => Content::Copy,
+            FileType::RegularFile if self.is_pseudo(path) || !self.may(path, host, 0o4) => Content::Nothing,
+            FileType::RegularFile if look.size > LARGEST_COPY.min(self.budget) => Content::Bound,
+            FileType::RegularFile => {
+                self.budget -= look.size;
+                Content::Copy
+            }
+            // A socket, pipe or device would be dead in the box anyway.
+            _ => return,
+        };
+        self.plan.skeleton.insert(path.to_owned(), Bone { look, content });
+    }
+
+    /// Each overlay costs a millisecond, and a stand-in does as well for a folder in which there is nothing to see.
+    fn is_worth_an_overlay(&self, folder: &Path, host: Look) -> bool {
+        if self.is_pseudo(folder) {
+            return self.wishes.mounts.iter().any(|mount| mount.at.starts_with(folder) && !mount.is_pseudo());
+        }
+        let is_closed_and_empty = || self.access(folder, host) == 0o5 && self.host.list(folder).is_empty();
+        self.wishes.owner.privileged || self.may(folder, host, 0o1) && !is_closed_and_empty()
+    }
+
+    fn hide(&mut self, path: &Path) {
+        let Some(parent) = path.parent().filter(|parent| self.shows(parent) && !is_own_folder(path)) else { return };
+        if !self.add_folder(parent) {
+            // What does not exist yet must stay hidden should the host make it while the box runs.
+            if self.host.look(parent).is_none() {
+                self.hide(parent);
+            }
+            return;
+        }
+        self.plan.masks.insert(path.to_owned());
+        let is_shown = |look: &Look| matches!(look.kind, FileType::Directory | FileType::RegularFile);
+        if let Some(host) = self.host.look(path).filter(is_shown) {
+            let look = self.stand_in(path, host);
+            self.plan.skeleton.insert(path.to_owned(), Bone { look, content: Content::Nothing });
+        }
+    }
+
+    /// Overlayfs cannot copy up a foreign folder, and so cannot change anything beneath one. A stand-in it can.
+    fn mend_foreign_folders(&mut self) {
+        let Wishes { workplaces, root_inside, .. } = *self.wishes;
+        if root_inside {
+            SYSTEM_FOLDERS.iter().for_each(|folder| self.mend(Path::new(folder), true));
+        }
+        for folder in SHARED_FOLDERS.iter().map(Path::new).chain(workplaces.iter().map(PathBuf::as_path)) {
+            self.mend(folder, false);
+        }
+    }
+
+    /// Gives stand-ins to `top` and to the foreign folders that hang from it: `all`, or those that the user may write.
+    fn mend(&mut self, top: &Path, all: bool) {
+        let mut pending = Vec::from_iter((self.shows(top) && self.add_folder(top)).then(|| top.to_owned()));
+        while let Some(folder) = pending.pop() {
+            for path in self.host.list_folders(&folder).into_iter().map(|name| folder.join(name)) {
+                let Some(host) = self.host.look(&path).filter(|look| look.kind == FileType::Directory) else {
+                    continue;
+                };
+                let is_foreign = self.wishes.owner.is_foreign(host.uid, host.gid);
+                let is_writable = self.wishes.owner.stand_in_mode(host.mode, host.uid, host.gid) & 0o200 != 0;
+                if is_foreign && (all || is_writable) && self.may_descend_to(&path) {
+                    let bone = Bone { look: self.stand_in(&path, host), content: Content::Nothing };
+                    self.plan.skeleton.entry(path.clone()).or_insert(bone);
+                    pending.push(path);
+                }
+            }
+        }
+    }
+
+    /// [`Self::shows`], cheaply, for a path whose parent is shown.
+    fn may_descend_to(&self, path: &Path) -> bool {
+        let is_pseudo_mount = self.wishes.mounts.iter().any(|mount| mount.at.as_os_str() == path && mount.is_pseudo());
+        !is_pseudo_mount && !self.wishes.hidden.contains(path) && !is_own_folder(path)
+    }
+
+    /// Puts `folder` and those above it in the skeleton. False if the host has no such folder.
+    fn add_folder(&mut self, folder: &Path) -> bool {
+        if let Some(bone) = self.plan.skeleton.get(folder) {
+            return bone.look.kind == FileType::Directory;
+        }
+        if folder.parent().is_some_and(|parent| !self.add_folder(parent)) {
+            return false;
+        }
+        let Some(host) = self.host.look(folder).filter(|look| look.kind == FileType::Directory) else { return false };
+        let is_foreign = self.wishes.owner.is_foreign(host.uid, host.gid);
+        let content = if is_foreign { Content::Nothing } else { Content::Attributes };
+        self.plan.skeleton.insert(folder.to_owned(), Bone { look: self.stand_in(folder, host), content });
+        true
+    }
+
+    /// How the imitation of the host's `path` looks. Without `--root`, it gives the user no more access than they had.
+    fn stand_in(&self, path: &Path, host: Look) -> Look {
+        let Wishes { owner, root_inside, .. } = *self.wishes;
+        if !owner.is_foreign(host.uid, host.gid) {
+            return host;
+        }
+        let mode = if root_inside { host.mode } else { host.mode & !0o700 | self.access(path, host) << 6 };
+        Look { mode, uid: owner.uid, gid: owner.gid, ..host }
+    }
+
+    fn access(&self, path: &Path, host: Look) -> u32 {
+        let by_mode = self.wishes.owner.stand_in_mode(host.mode, host.uid, host.gid) >> 6 & 0o7;
+        // An access list grants no more than the group bits show.
+        let may_have_more = host.uid != self.wishes.owner.uid && host.mode >> 3 & 0o7 & !by_mode != 0;
+        if may_have_more { by_mode | self.host.access(path) } else { by_mode }
+    }
+
+    fn may(&self, path: &Path, host: Look, bit: u32) -> bool {
+        self.wishes.owner.privileged || self.access(path, host) & bit != 0
+    }
+
+    fn invented(&self, kind: FileType, mode: u32, content: Content) -> Bone {
+        let Owner { uid, gid, .. } = *self.wishes.owner;
+        Bone { look: Look { kind, mode, uid, gid, size: 0, modified: (0, 0) }, content }
+    }
+
+    fn is_pseudo(&self, path: &Path) -> bool {
+        table::holding(self.wishes.mounts, path).is_some_and(Mount::is_pseudo)
+    }
+
+    fn wishes_to_show(&self, path: &Path) -> bool {
+        !is_own_folder(path) && !path.ancestors().any(|ancestor| self.wishes.hidden.contains(ancestor))
+    }
+
+    /// Whether the box is to see what the host has at `path`.
+    fn shows(&self, path: &Path) -> bool {
+        self.wishes_to_show(path) && !self.is_pseudo(path)
+    }
+}

@@ -1,0 +1,162 @@
+//! Control groups, of either version, wherever this user may make one.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
+use rustix::process::Pid;
+
+use crate::BoxName;
+use crate::mounts::table::{self, Mount};
+
+/// The period over which processor time is shared out, in microseconds.
+const PERIOD: u64 = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Limit {
+    Memory(u64),
+    Cpus(f64),
+    Pids(u32),
+}
+
+/// A group in which this user may make another that has some controller.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Parent {
+    pub path: PathBuf,
+    pub version: u8,
+}
+
+impl Limit {
+    pub fn controller(self) -> &'static str {
+        match self {
+            Self::Memory(_) => "memory",
+            Self::Cpus(_) => "cpu",
+            Self::Pids(_) => "pids",
+        }
+    }
+
+    /// The files to write and what to write there. All but the first may be missing from a kernel.
+    fn settings(self, version: u8) -> Vec<(&'static str, String)> {
+        let share = |cpus: f64| (cpus * PERIOD as f64) as u64;
+        match (self, version) {
+            (Self::Memory(bytes), 1) => {
+                vec![("memory.limit_in_bytes", bytes.to_string()), ("memory.memsw.limit_in_bytes", bytes.to_string())]
+            }
+            (Self::Memory(bytes), _) => vec![("memory.max", bytes.to_string()), ("memory.swap.max", "0".into())],
+            (Self::Cpus(cpus), 1) => vec![("cpu.cfs_quota_us", share(cpus).to_string())],
+            (Self::Cpus(cpus), _) => vec![("cpu.max", format!("{} {PERIOD}", share(cpus)))],
+            (Self::Pids(count), _) => vec![("pids.max", count.to_string())],
+        }
+    }
+
+    pub fn set(self, group: &Path, version: u8) -> io::Result<()> {
+        for (index, (file, value)) in self.settings(version).into_iter().enumerate() {
+            if index == 0 || group.join(file).exists() {
+                fs::write(group.join(file), value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// How often the kernel has had to kill or refuse in order to keep `group` within this limit.
+    pub fn breaches(self, group: &Path, version: u8) -> u64 {
+        match (self, version) {
+            (Self::Memory(_), 1) => counter(&group.join("memory.oom_control"), "oom_kill"),
+            (Self::Memory(_), _) => counter(&group.join("memory.events"), "oom_kill"),
+            (Self::Pids(_), _) => counter(&group.join("pids.events"), "max"),
+            (Self::Cpus(_), _) => 0,
+        }
+    }
+}
+
+impl Parent {
+    /// Looks for a place for `controller`, or for any cgroup v2 if that is `None`.
+    pub fn find(controller: Option<&str>, mounts: &[Mount]) -> Option<Self> {
+        let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let is_ours = |group: &Path| {
+            [group, &group.join("cgroup.procs")].iter().all(|path| access(*path, Access::WRITE_OK).is_ok())
+        };
+        let hands_down = |group: &Path| {
+            let enabled = fs::read_to_string(group.join("cgroup.subtree_control")).unwrap_or_default();
+            controller.is_none_or(|wanted| enabled.split_whitespace().any(|name| name == wanted))
+        };
+        candidates(&memberships, controller, mounts)
+            .into_iter()
+            .find(|parent| is_ours(&parent.path) && (parent.version == 1 || hands_down(&parent.path)))
+    }
+
+    /// Makes the box's group here, unless it has been made for another controller.
+    pub fn make_group(&self, name: &BoxName) -> io::Result<PathBuf> {
+        let group = self.path.join(format!("cordon-{name}-{}", std::process::id()));
+        fs::create_dir_all(&group).map(|()| group)
+    }
+}
+
+/// Where a group might go, given this process's `/proc/self/cgroup`: beneath its own group, so that the caller's
+/// limits still hold. In v2 a group that has processes cannot hand controllers down, so there also beside its own.
+fn candidates(memberships: &str, controller: Option<&str>, mounts: &[Mount]) -> Vec<Parent> {
+    let names = |list: &str| controller.is_some_and(|wanted| list.split(',').any(|name| name == wanted));
+    let mut found = Vec::new();
+    for line in memberships.lines() {
+        let [_, controllers, own] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
+        let version = if controllers.is_empty() { 2 } else { 1 };
+        let is_its_mount = |mount: &&Mount| match version {
+            2 => mount.file_system == "cgroup2",
+            _ => mount.file_system == "cgroup" && names(controllers) && names(&mount.file_system_options),
+        };
+        for mount in mounts.iter().filter(is_its_mount) {
+            let Ok(own) = Path::new(own).strip_prefix(&mount.root) else { continue };
+            found.extend(
+                own.ancestors().take(version.into()).map(|group| Parent { path: mount.at.join(group), version }),
+            );
+        }
+    }
+    found
+}
+
+pub(crate) fn make_for_freezing(name: &BoxName) -> Option<PathBuf> {
+    Parent::find(None, &table::read().ok()?)?.make_group(name).ok()
+}
+
+pub(crate) fn enter(group: &Path, process: Pid) -> io::Result<()> {
+    fs::write(group.join("cgroup.procs"), process.as_raw_pid().to_string())
+}
+
+/// Asks the kernel to page out all that a cgroup v2 holds. False if it has no memory controller.
+pub(crate) fn reclaim(group: &Path) -> bool {
+    let Ok(all) = fs::read_to_string(group.join("memory.current")) else { return false };
+    // It answers "try again" when it got less than all.
+    fs::write(group.join("memory.reclaim"), all).err().is_none_or(|error| error.kind() == io::ErrorKind::WouldBlock)
+}
+
+/// The number after `key` in a file of such lines.
+pub(crate) fn counter(file: &Path, key: &str) -> u64 {
+    let text = fs::read_to_string(file).unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mount(at: &str, file_system: &str, options: &str) -> Mount {
+        let (file_system, file_system_options) = (file_system.into(), options.into());
+        Mount { root: "/".into(), at: at.into(), file_system, file_system_options, ..Mount::default() }
+    }
+
+    #[test]
+    fn a_v2_group_goes_beneath_or_beside_the_callers() {
+        let found = candidates("0::/app.slice/term.scope\n", Some("memory"), &[mount("/cg", "cgroup2", "rw")]);
+        let expected =
+            ["/cg/app.slice/term.scope", "/cg/app.slice"].map(|path| Parent { path: path.into(), version: 2 });
+        assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn a_v1_group_goes_beneath_the_callers_in_its_own_hierarchy() {
+        let mounts = [mount("/cg/cpuset", "cgroup", "rw,cpuset"), mount("/cg/cpu", "cgroup", "rw,cpu,cpuacct")];
+        let found = candidates("3:cpuset:/a\n2:cpu,cpuacct:/b\n", Some("cpu"), &mounts);
+        assert_eq!(found, [Parent { path: "/cg/cpu/b".into(), version: 1 }]);
+    }
+}

@@ -1,0 +1,202 @@
+//! A running box as its supervisor holds it: brought up, used, and taken down.
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
+
+use cordon_sys::process::Child;
+use cordon_sys::seccomp::Notifier;
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+
+use super::outfit::{Held, Killer, Namespaces, Outfit, Watcher, held_pid};
+use crate::channel::Channel;
+use crate::compat::{Helper, Needs};
+use crate::confine::Confinement;
+use crate::error::{Context, Error, Result, describe};
+use crate::inside::{Launch, Stdio, init, leader};
+use crate::mounts::{self, MountPlan, RealHost, Wishes, scaffold};
+use crate::quota::Enforcer;
+use crate::store::remains::{self, Identity, Remains};
+use crate::{LockedBox, Owner, userns};
+
+pub(super) type Leader = Channel<leader::Order, leader::Report>;
+
+/// Arguments beyond these are not looked at for folders that the command may write in.
+const ARGUMENTS_CONSIDERED: usize = 32;
+
+pub(super) struct LiveBox {
+    pub init: Arc<Child>,
+    pub quotas: Enforcer,
+    pub remains: Remains,
+    orders: Channel<init::Order, init::Booted>,
+    confinement: Confinement,
+    started: SystemTime,
+    root: Option<Arc<OwnedFd>>,
+    helper: Option<Helper>,
+    helper_thread: Option<JoinHandle<()>>,
+    network: Option<Box<dyn Any>>,
+    watcher: Option<Box<dyn Watcher>>,
+}
+
+impl LiveBox {
+    /// Brings the box up, with no command yet. Returns notes for the user too.
+    pub fn boot(locked: &LockedBox, first: Option<&Launch>, mut outfit: Outfit) -> Result<(Self, Vec<String>)> {
+        let started = SystemTime::now();
+        let mut notes = Vec::from_iter(remains::take_warning(locked)?);
+        let mounts = mounts::table::read()?;
+        let hidden = mounts::hidden_paths(locked, &mounts);
+        let layers = locked.layers()?;
+        if layers.owner_is_root_inside {
+            outfit.files.push((APT_SETTINGS.0.into(), APT_SETTINGS.1.into()));
+        }
+        let wishes = Wishes {
+            // The owner's groups may have changed since the box was made.
+            owner: &Owner::current(),
+            root_inside: layers.owner_is_root_inside,
+            mounts: &mounts,
+            hidden: &hidden,
+            workplaces: &workplaces(first),
+            files: &outfit.files,
+        };
+        let plan = MountPlan::new(&RealHost, &wishes);
+        locked.begin_run(started, &hidden)?;
+
+        let quotas = Enforcer::new(locked, &mounts)?;
+        notes.extend(quotas.explanation());
+        let confinement =
+            Confinement { watched: outfit.watcher.is_some(), needs: Needs::of(&layers), pinned: quotas.pins() };
+        let mut remains = Remains { init: None, scaffold: scaffold::poles(&plan), cgroups: quotas.cgroups() };
+        let (orders, far) = Channel::pair().cannot("make a socket")?;
+        let init = userns::fork_init(locked.owner(), &[far.as_raw_fd()], || init::main(far, locked, plan, confinement));
+        let init = Arc::new(init.inspect_err(|_| remains.release_cgroups())?);
+        remains.init = Identity::of(init.pid());
+        let (root, helper, helper_thread, network, watcher) = (None, None, None, None, outfit.watcher.take());
+        let mut live =
+            Self { init, quotas, remains, orders, confinement, started, root, helper, helper_thread, network, watcher };
+        match live.connect(locked, outfit) {
+            Ok(more) => Ok((live, [notes, more].concat())),
+            Err(error) => {
+                live.watcher = None;
+                live.take_down(locked, false);
+                Err(error)
+            }
+        }
+    }
+
+    /// Waits for init to build the box, and attaches to it everything that works from outside.
+    fn connect(&mut self, locked: &LockedBox, outfit: Outfit) -> Result<Vec<String>> {
+        self.remains.record(locked)?;
+        let died = || Error::refused("the box's init died while starting", "see `cordon doctor`");
+        let (booted, handles) = self.orders.receive_with().ok_or_else(died)?;
+        let notes = booted.map_err(Error::Relayed)?;
+        let mut handles = handles.into_iter();
+        let mut next = || handles.next().ok_or_else(died);
+        let (root, network, user) = (Arc::new(next()?), next()?, next()?);
+        self.quotas.apply(self.init.pid(), root.as_fd())?;
+        self.helper = Helper::new(Arc::clone(&root), &locked.layers()?);
+        self.root = Some(root);
+        if let Some((helper, notifier)) = self.helper.clone().zip(next().ok().map(Notifier::new)) {
+            let serve = thread::Builder::new().name("helper".into()).spawn(move || helper.serve(&notifier));
+            self.helper_thread = Some(serve.cannot("start a thread")?);
+        }
+        if let Some(connect) = outfit.network {
+            let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };
+            self.network = Some(connect(namespaces).map_err(|error| Error::Relayed(describe(&*error)))?);
+        }
+        Ok(notes)
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.confinement.watched
+    }
+
+    pub fn open_terminal(&self) -> Result<OwnedFd> {
+        let root = self.root.as_deref().ok_or(io::ErrorKind::NotFound).cannot("open a terminal")?;
+        let (flags, resolve) =
+            (OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+        openat2(root, "dev/pts/ptmx", flags, Mode::empty(), resolve).cannot("open a terminal in the box")
+    }
+
+    /// Starts a command, under the watcher if there is one. Its leader reports on it from here on.
+    pub fn launch(&mut self, launch: Launch, stdio: Stdio) -> Result<Leader> {
+        let no_room = |error| {
+            Error::refused(format_args!("cannot start the command: {error}"), "the box may be at its --pids quota")
+        };
+        let (leader, far) = Leader::pair().cannot("make a socket")?;
+        self.orders.send_with(&init::Order::Lead, &[far.as_fd()]).map_err(no_room)?;
+        drop(far);
+        let (wiring, mut descriptors) = stdio.parts();
+        let order = leader::Order::Launch { launch, wiring, held: self.is_watched() };
+        let killer = self.killer();
+        let Some(watcher) = &mut self.watcher else {
+            return leader.send_with(&order, &descriptors).map(|()| leader).map_err(no_room);
+        };
+        let (hold, far) = UnixStream::pair().cannot("make a socket")?;
+        rustix::net::sockopt::set_socket_passcred(&hold, true).cannot("make a socket")?;
+        descriptors.push(far.as_fd());
+        leader.send_with(&order, &descriptors).map_err(no_room)?;
+        drop(far);
+        let hold = OwnedFd::from(hold);
+        if let Some(pid) = held_pid(&hold) {
+            let held = Held { pid, wall: self.confinement.filter(), helper: self.helper.clone(), killer, hold };
+            watcher.watch(held).map_err(|error| Error::Relayed(describe(&*error)))?;
+        }
+        Ok(leader)
+    }
+
+    /// Asks every process in the box to end.
+    pub fn terminate(&self) {
+        if self.orders.send(&init::Order::Terminate).is_err() {
+            self.killer().kill();
+        }
+    }
+
+    pub fn killer(&self) -> Killer {
+        Killer(Arc::clone(&self.init))
+    }
+
+    /// Gives up on the watcher's last word, so that what it has written stays as a killed run leaves it.
+    pub fn abandon_watcher(&mut self) {
+        std::mem::forget(self.watcher.take());
+    }
+
+    /// Kills what is left of the box and clears up. Returns what to tell the user, with failures as errors.
+    pub fn take_down(self, locked: &LockedBox, will_be_removed: bool) -> Vec<Result<String, String>> {
+        self.killer().kill();
+        let _ = self.init.wait();
+        let mut notes = self.quotas.finish();
+        let last_word = self.watcher.map(|watcher| watcher.finish().map_err(|error| describe(&*error)));
+        notes.extend(last_word.and_then(Result::transpose));
+        let _ = self.helper_thread.map(JoinHandle::join);
+        // These are the last things that keep the overlays mounted.
+        drop((self.network, self.helper, self.root));
+        if will_be_removed {
+            self.remains.release_cgroups();
+        } else if let Err(error) = self.remains.settle(locked, self.started) {
+            notes.push(Err(describe(&error)));
+        }
+        notes
+    }
+}
+
+/// apt insists on becoming its own user to download, and a rootless box has only one user.
+const APT_SETTINGS: (&str, &str) = ("/etc/apt/apt.conf.d/00cordon", "APT::Sandbox::User \"root\";\n");
+
+/// The folders that `launch` is likely to write in: home, its working directory, and those that it is given.
+fn workplaces(launch: Option<&Launch>) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(std::env::home_dir());
+    paths.extend(launch.map(|launch| launch.cwd.clone()).or_else(|| std::env::current_dir().ok()));
+    if let Some(launch) = launch {
+        let variables = ["HOME", "TMPDIR"].into_iter().filter_map(|name| launch.variable(name));
+        let arguments = launch.argv.iter().skip(1).take(ARGUMENTS_CONSIDERED).map(AsRef::as_ref);
+        paths.extend(variables.chain(arguments).map(|path| launch.cwd.join(path)));
+    }
+    let nearest_folder = |path: &PathBuf| path.ancestors().find(|above| above.is_dir()).map(Path::canonicalize)?.ok();
+    paths.iter().filter_map(nearest_folder).collect::<BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,15 @@
+//! The process that stands outside a running box, and the client that talks to it.
+
+mod client;
+mod freeze;
+mod live;
+mod log;
+mod outfit;
+pub(crate) mod processes;
+mod protocol;
+mod serve;
+
+pub use client::{Client, Event};
+pub use log::log_paths;
+pub use outfit::{AnyError, Held, Killer, Namespaces, Outfit, Watcher};
+pub use protocol::{Ending, Job};

@@ -1,0 +1,90 @@
+//! Where the rest of cordon attaches to a supervisor.
+
+use std::any::Any;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cordon_sys::process::Child;
+use cordon_sys::seccomp::Instruction;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::process::{Pid, Signal, pidfd_send_signal};
+
+use crate::Helper;
+
+pub type AnyError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a box is started with beyond its own options. It is made in the supervisor's process, which must not yet
+/// start a thread. The supervisor blocks SIGTERM, SIGINT and SIGHUP, and waits for no child but its own.
+#[derive(Default)]
+pub struct Outfit {
+    /// Files to show in the box in place of the host's. They are no change unless the box writes them.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    pub network: Option<Connect>,
+    /// With a watcher, the box runs one command and cannot be joined.
+    pub watcher: Option<Box<dyn Watcher>>,
+}
+
+/// Called before any command starts. What it returns is dropped once the box's processes are gone.
+type Connect = Box<dyn FnOnce(Namespaces) -> Result<Box<dyn Any>, AnyError>>;
+
+pub struct Namespaces {
+    pub network: OwnedFd,
+    /// `None` for a box of real root's, which has none of its own.
+    pub user: Option<OwnedFd>,
+}
+
+/// Something that follows a command from its first instruction, such as a recorder.
+pub trait Watcher {
+    /// Takes charge of the command. It must return promptly, and do its work on a thread of its own.
+    fn watch(&mut self, held: Held) -> Result<(), AnyError>;
+
+    /// Called when the box's processes are gone, but not if `cordon run` was killed. Returns a line for the user.
+    fn finish(self: Box<Self>) -> Result<Option<String>, AnyError>;
+}
+
+/// The process that will execute the command: single-threaded, traceable, set up, and waiting in a `read`.
+/// If this is dropped without [`Self::release`], the process exits.
+pub struct Held {
+    /// On the host.
+    pub pid: Pid,
+    /// The seccomp wall, which is **not installed** in a watched box: the watcher must apply it to every call.
+    pub wall: Vec<Instruction>,
+    /// To be shown each call of a rootless box before it runs.
+    pub helper: Option<Helper>,
+    pub killer: Killer,
+    pub(super) hold: OwnedFd,
+}
+
+impl Held {
+    /// Lets the process go on to search `PATH` and execute the command.
+    pub fn release(&self) -> io::Result<()> {
+        Ok(rustix::io::write(&self.hold, &[0]).map(drop)?)
+    }
+}
+
+/// Waits for the held process to announce itself. The kernel translates its id. `None` if it failed before that.
+pub(super) fn held_pid(hold: &OwnedFd) -> Option<Pid> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    // A process that is gone is credited with pid 0, which `Pid` cannot hold: look before asking who it was.
+    rustix::net::recv(hold, &mut [0], RecvFlags::PEEK).ok().filter(|&(_, length)| length == 1)?;
+    recvmsg(hold, &mut [io::IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty()).ok()?;
+    control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmCredentials(credentials) => Some(credentials.pid),
+        _ => None,
+    })
+}
+
+/// Kills every process in a box, from any thread.
+#[derive(Clone, Debug)]
+pub struct Killer(pub(super) Arc<Child>);
+
+impl Killer {
+    pub fn kill(&self) {
+        // Fails only if init has already ended.
+        let _ = pidfd_send_signal(&*self.0, Signal::KILL);
+    }
+}

@@ -1,0 +1,70 @@
+//! What clients and supervisors say to each other.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::inside::{Launch, Wiring};
+use crate::{Result, StoredBox};
+
+pub(super) const SERVICE: &str = "service.json";
+
+/// A command to run in a box.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub launch: Launch,
+    /// Remove the box when it stops.
+    #[serde(default)]
+    pub remove_box: bool,
+    /// Whatever else the command line needs to start this job again.
+    #[serde(default)]
+    pub flags: serde_json::Value,
+}
+
+impl StoredBox {
+    /// The job that was last detached in this box.
+    pub fn service(&self) -> Result<Option<Job>> {
+        self.read(SERVICE)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    /// Keep the box running until this client has run its command or left.
+    Join,
+    OpenTerminal,
+    /// With it come the descriptors of a `Stdio`.
+    Run(Job, Wiring),
+    /// Run this as the service or, given none, just keep running until stopped.
+    Serve(Option<Job>),
+    Signal {
+        number: i32,
+        to_group: bool,
+    },
+    Stop {
+        grace: Duration,
+    },
+    Suspend,
+    Resume,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    /// With things to tell the user and, for `OpenTerminal`, a descriptor.
+    Done(Vec<String>),
+    Failed(String),
+    TookTerminal,
+    Paused(i32),
+    Ended(Ending),
+}
+
+/// How a run ended.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ending {
+    /// The status to exit with.
+    pub status: u8,
+    /// Things to tell the user: why the command did not start, a quota that was breached, a watcher's last word.
+    pub notes: Vec<String>,
+    /// Whether the box has stopped too, and is no longer locked.
+    pub box_stopped: bool,
+}

@@ -1,0 +1,141 @@
+//! Forking and executing.
+
+use std::ffi::{CString, c_char};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, WaitIdStatus, pidfd_open, waitid};
+use rustix::thread::UnshareFlags;
+
+/// A forked process. Its descriptor becomes readable when it ends.
+#[derive(Debug)]
+pub struct Child {
+    pid: Pid,
+    pidfd: OwnedFd,
+}
+
+impl Child {
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Waits for this child, and no other, to end.
+    pub fn wait(&self) -> io::Result<WaitIdStatus> {
+        let status = retry_on_intr(|| waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED))?;
+        status.ok_or_else(|| io::ErrorKind::WouldBlock.into())
+    }
+}
+
+impl AsFd for Child {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pidfd.as_fd()
+    }
+}
+
+/// Runs `body` in a copy of this process, in new `namespaces`, and exits with what it returns.
+///
+/// The copy has only descriptors 0-2 and `keep`, so `body` must use no other that it did not open. In the parent,
+/// `body` is dropped with all that it owns. Fails if this process has more than one thread.
+pub fn fork(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8) -> io::Result<Child> {
+    // SAFETY: unsharing the address space changes nothing; the kernel only checks that nobody shares it.
+    if unsafe { libc::unshare(libc::CLONE_VM) } != 0 && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+    {
+        return Err(io::Error::other("a process with several threads cannot fork"));
+    }
+    let flags = (namespaces & ALL_NAMESPACES).bits() as libc::c_long | libc::SIGCHLD as libc::c_long;
+    // SAFETY: there is one thread, so no lock is held and the copy may do anything. Given only namespace flags and no
+    // stack, clone is fork.
+    let forked = unsafe {
+        if namespaces.is_empty() { libc::fork().into() } else { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) }
+    };
+    let Some(pid) = Pid::from_raw(crate::check(forked)? as i32) else {
+        let run = || close_all_except(keep).map_or(FAILED, |()| body());
+        let status = catch_unwind(AssertUnwindSafe(run)).unwrap_or(FAILED);
+        // SAFETY: always sound. Never returning keeps the parent's destructors away from the closed descriptors.
+        unsafe { libc::_exit(status.into()) }
+    };
+    Ok(Child { pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+}
+
+const FAILED: u8 = 125;
+
+const ALL_NAMESPACES: UnshareFlags = UnshareFlags::NEWNS
+    .union(UnshareFlags::NEWUSER)
+    .union(UnshareFlags::NEWPID)
+    .union(UnshareFlags::NEWNET)
+    .union(UnshareFlags::NEWIPC)
+    .union(UnshareFlags::NEWUTS)
+    .union(UnshareFlags::NEWCGROUP);
+
+fn close_all_except(keep: &[RawFd]) -> io::Result<()> {
+    let mut keep: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
+    keep.sort_unstable();
+    let mut first = 3;
+    for kept in keep.into_iter().chain([u32::MAX]) {
+        if first < kept {
+            // SAFETY: the owners of these descriptors are in frames that the forked copy never returns to.
+            crate::check(unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) })?;
+        }
+        first = first.max(kept.saturating_add(1));
+    }
+    Ok(())
+}
+
+/// A program's arguments and environment, laid out ahead of time so that executing it allocates nothing.
+pub struct Exec<'a> {
+    program: &'a CString,
+    argv: Vec<*const c_char>,
+    envp: Vec<*const c_char>,
+}
+
+impl<'a> Exec<'a> {
+    /// `None` if `argv` is empty.
+    pub fn new(argv: &'a [CString], env: &'a [CString]) -> Option<Self> {
+        let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect();
+        Some(Self { program: argv.first()?, argv: pointers(argv), envp: pointers(env) })
+    }
+
+    /// Becomes the program, found as a shell would find it on the new environment's `PATH`. For a forked child.
+    pub fn run(&self) -> io::Error {
+        unsafe extern "C" {
+            static mut environ: *const *const c_char;
+        }
+        // SAFETY: both arrays end in null and point to strings that outlive `self`. A forked child has no other thread
+        // to read `environ`, which is put back before the arrays can be freed.
+        unsafe {
+            let own = std::ptr::replace(&raw mut environ, self.envp.as_ptr());
+            libc::execvp(self.program.as_ptr(), self.argv.as_ptr());
+            environ = own;
+        }
+        io::Error::last_os_error()
+    }
+}
+
+/// Hands freed heap back to the kernel, for a process that is about to idle.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: touches only memory that the allocator holds free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Reads another process's memory at `address`, and returns how many bytes came. A read is cut short at a page's edge.
+pub fn read_memory(pid: Pid, address: u64, into: &mut [u8]) -> io::Result<usize> {
+    let length = into.len().min(4096 - (address % 4096) as usize);
+    let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: length };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: length };
+    // SAFETY: the kernel writes at most `length` bytes, which `into` has; the remote address is not ours to deref.
+    crate::check(unsafe { libc::process_vm_readv(pid.as_raw_pid(), &local, 1, &remote, 1, 0) } as _)
+}
+
+/// Asks the kernel to move a range of a process's memory out of RAM. Needs `CAP_SYS_NICE`.
+pub fn page_out(pidfd: BorrowedFd, range: std::ops::Range<usize>) -> io::Result<()> {
+    let range = libc::iovec { iov_base: range.start as *mut _, iov_len: range.len() };
+    // SAFETY: the kernel reads the one iovec; paging out changes no content.
+    let advised =
+        unsafe { libc::syscall(libc::SYS_process_madvise, pidfd.as_raw_fd(), &range, 1, libc::MADV_PAGEOUT, 0) };
+    crate::check(advised).map(drop)
+}

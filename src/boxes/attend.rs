@@ -1,0 +1,84 @@
+//! Standing in for a command that runs in the foreground: its streams, its signals and its job control.
+
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result};
+use cordon_gate::stdio::{BoxEnds, Relay, has_terminal};
+use cordon_sandbox::{Client, Ending, Event, Job, Stdio};
+use cordon_sys::signals::{Arrival, Signal, SignalSet, Signals};
+use rustix::process::{getpid, kill_current_process_group, kill_process};
+
+use crate::failure::OWN_ERROR;
+
+const FORWARDED: &[Signal] = &[
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::WINCH,
+    Signal::TSTP,
+    Signal::CONT,
+];
+
+/// Runs `job` and returns when it has ended and its output has been passed on.
+pub fn attend(client: &Client, job: Job) -> Result<Ending> {
+    let pty = has_terminal().then(|| client.open_terminal()).transpose()?;
+    let signals = Signals::catch(FORWARDED)?;
+    let (mut relay, ends) = Relay::start(pty).context("cannot relay standard input and output")?;
+    let BoxEnds { streams, terminal, in_foreground } = ends;
+    client.run(job, Stdio { streams, terminal, in_foreground })?;
+
+    let ending = follow(client, &mut relay, &signals);
+    // If the reader of the output has stalled, the user must be able to interrupt the wait for it.
+    while signals.take().is_some() {}
+    SignalSet::of(FORWARDED).unblock();
+    let delivered = relay.finish();
+    let mut ending = ending?;
+    if let Err(error) = delivered {
+        ending.notes.push(format!("cannot write the command's output: {error}"));
+        ending.status = OWN_ERROR;
+    }
+    Ok(ending)
+}
+
+fn follow(client: &Client, relay: &mut Relay, signals: &Signals) -> Result<Ending> {
+    let mut was_told_to_stop = false;
+    loop {
+        let [has_news, _] = relay.wait([client.as_fd(), signals.as_fd()])?;
+        while let Some(Arrival { signal, from_kernel }) = signals.take() {
+            was_told_to_stop |= signal == Signal::TSTP;
+            match signal {
+                // The pty sends its own.
+                Signal::WINCH if relay.has_terminal() => relay.resize(),
+                Signal::TSTP | Signal::CONT => client.signal(signal, true),
+                _ => client.signal(signal, from_kernel),
+            }
+        }
+        if !has_news {
+            continue;
+        }
+        match client.next_event()? {
+            Event::Ended(ending) => return Ok(ending),
+            Event::TookTerminal => relay.claim_keyboard(),
+            Event::Paused(_) if was_told_to_stop || relay.has_keyboard() => {
+                pause(relay, std::mem::take(&mut was_told_to_stop));
+                client.signal(Signal::CONT, true);
+            }
+            // Something in the box stopped it, and may continue it.
+            Event::Paused(_) => {}
+        }
+    }
+}
+
+/// Stops as the command has, so that the caller's shell takes over, and returns when continued.
+fn pause(relay: &mut Relay, alone: bool) {
+    relay.release_keyboard();
+    let stop = SignalSet::of(&[Signal::TSTP]);
+    stop.unblock();
+    // A Ctrl-Z that went to the box's pty would otherwise have stopped the whole job.
+    let _ = if alone { kill_process(getpid(), Signal::TSTP) } else { kill_current_process_group(Signal::TSTP) };
+    stop.block();
+}

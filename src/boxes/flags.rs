@@ -1,0 +1,95 @@
+//! The box options, as flags.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use cordon_sandbox::{BoxOptions, Owner, Quotas, Size, credential_paths, resolve_links};
+
+use crate::failure::{Failure, say};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Box options (remembered by the box)")]
+pub struct BoxFlags {
+    /// Make a folder or file look empty, as credential folders such as ~/.ssh do by default
+    #[arg(long, value_name = "PATH")]
+    pub hide: Vec<PathBuf>,
+    /// Show a folder that would be hidden
+    #[arg(long, value_name = "PATH")]
+    pub expose: Vec<PathBuf>,
+    /// Be uid 0 inside, able to write system folders, with no privilege on the host
+    #[arg(long)]
+    pub root: bool,
+    /// Limit memory, as in 128M or 1.5G
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<Size>,
+    /// Limit processor time to that of N processors
+    #[arg(long, value_name = "N", value_parser = parse_cpus)]
+    pub cpus: Option<f64>,
+    /// Run at this priority, from -20 (highest) to 19
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-20..=19))]
+    pub nice: Option<i32>,
+    /// Limit the number of processes and threads
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4_000_000))]
+    pub pids: Option<u32>,
+    /// Limit the size of the box's changes
+    #[arg(long, value_name = "SIZE")]
+    pub disk: Option<Size>,
+}
+
+impl BoxFlags {
+    /// The options that these flags mention, checked, with absolute paths.
+    pub fn resolve(&self) -> Result<BoxOptions> {
+        let bytes = |size: Option<Size>| size.map(|Size(bytes)| bytes);
+        let options = BoxOptions {
+            hide: self.hide.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
+            expose: self.expose.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
+            root: self.root,
+            quotas: Quotas {
+                memory: bytes(self.memory),
+                cpus: self.cpus,
+                nice: self.nice,
+                pids: self.pids,
+                disk: bytes(self.disk),
+            },
+            ..BoxOptions::default()
+        };
+        check(&options)?;
+        Ok(options)
+    }
+}
+
+fn parse_cpus(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|cpus| (0.01..=65536.0).contains(cpus)).ok_or("give a number of processors, at least 0.01")
+}
+
+/// A shell leaves the `~` of `--hide=~/x` alone.
+fn absolute(path: &Path) -> Result<PathBuf> {
+    let at_home = path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+    Ok(std::path::absolute(at_home.as_deref().unwrap_or(path))?.components().collect())
+}
+
+/// Refuses what would not do what the user thinks, before the box remembers it.
+fn check(options: &BoxOptions) -> Result<()> {
+    for path in &options.hide {
+        let is_root = resolve_links(path).parent().is_none();
+        ensure!(
+            !is_root,
+            Failure::new("cannot hide /: nothing would be left to run", "hide the folders that hold secrets")
+        );
+        if path.try_exists().is_ok_and(|exists| !exists) {
+            say(format_args!("{path:?} does not exist; it will be hidden should it appear"));
+        }
+    }
+    for path in &options.expose {
+        let (resolved, credentials) = (resolve_links(path), credential_paths(&Owner::current()));
+        match credentials.iter().find(|folder| resolved.starts_with(folder) && **folder != resolved) {
+            Some(folder) => Err(Failure::new(
+                format_args!("cannot expose {path:?} alone, since all of {folder:?} is hidden"),
+                "expose that folder, and --hide what is secret in it",
+            ))?,
+            None => continue,
+        }
+    }
+    cordon_sandbox::explain_quotas(&options.quotas)?;
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! `create`, `stop`, `suspend`, `resume` and `rm`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use cordon_sandbox::{BoxName, Client, Error, Home, StoredBox};
+
+use super::BoxFlags;
+use crate::failure::{Failure, report, say};
+
+pub fn create(home: &Home, name: &BoxName, flags: &BoxFlags) -> Result<()> {
+    let made = home.create_box(name, flags.resolve()?)?;
+    cordon_sandbox::explain_quotas(&made.options().quotas)?.inspect(|how| say(how));
+    Ok(())
+}
+
+/// A box that is already stopped is as the user wants it.
+pub fn stop(stored: &StoredBox, seconds: u32) -> Result<()> {
+    match Client::connect(stored).and_then(|client| client.stop(Duration::from_secs(seconds.into()))) {
+        // It may be stopping by itself. The lock is free once it has.
+        Err(Error::NotRunning(_)) => match stored.lock() {
+            Ok(_) | Err(Error::NoSuchBox(_)) => {}
+            Err(Error::Running(_)) => return stop(stored, seconds),
+            Err(error) => return Err(error.into()),
+        },
+        stopped => stopped?.iter().for_each(say),
+    }
+    Ok(())
+}
+
+pub fn suspend(stored: &StoredBox) -> Result<()> {
+    let name = stored.name();
+    Client::connect(stored)?.suspend()?.iter().for_each(|how| say(format_args!("box \"{name}\" is {how}")));
+    Ok(())
+}
+
+pub fn resume(stored: &StoredBox) -> Result<()> {
+    Ok(Client::connect(stored)?.resume().map(drop)?)
+}
+
+/// Removes all that it can, as rm(1) does, and fails if any is left.
+pub fn remove(home: &Home, names: &[String], force: bool) -> Result<ExitCode> {
+    let failures: Vec<_> = names.iter().filter_map(|name| remove_one(home, name, force).err()).collect();
+    let status = failures.iter().map(report).fold(ExitCode::SUCCESS, |_, status| status);
+    home.sweep()?;
+    Ok(status)
+}
+
+fn remove_one(home: &Home, name: &str, force: bool) -> Result<()> {
+    let name: BoxName = name.parse().map_err(|why| Failure::new(format_args!("there is no box {name:?}"), why))?;
+    match home.remove_box(&name) {
+        Err(Error::Running(_)) if force => {
+            stop(&home.open_box(&name)?, 0)?;
+            match home.remove_box(&name) {
+                // It was run with --rm.
+                Err(Error::NoSuchBox(_)) => Ok(()),
+                removed => Ok(removed?),
+            }
+        }
+        removed => Ok(removed?),
+    }
+}

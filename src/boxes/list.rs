@@ -1,0 +1,57 @@
+//! `ls`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use cordon_sandbox::{BoxName, Error, Home, State, describe};
+use serde::Serialize;
+
+use crate::failure::say;
+
+#[derive(Serialize)]
+struct Row {
+    name: BoxName,
+    state: State,
+    /// The last run did not stop cleanly.
+    unclean: bool,
+    /// The command that `start` runs.
+    service: Option<Vec<String>>,
+}
+
+pub fn print(home: &Home, json: bool) -> Result<()> {
+    let boxes: Vec<Row> = home.box_names()?.into_iter().filter_map(|name| row(home, name)).collect();
+    let mut out = std::io::stdout().lock();
+    if json {
+        return Ok(writeln!(out, "{:#}", serde_json::json!({ "boxes": boxes, "recordings": [] }))?);
+    }
+    let width = boxes.iter().map(|row| row.name.as_str().len()).fold("BOX".len(), usize::max);
+    writeln!(out, "{:width$}  {:19}  SERVICE", "BOX", "STATE")?;
+    for Row { name, state, unclean, service } in boxes {
+        let state = format!("{state}{}", if unclean { " (uncleanly)" } else { "" });
+        let service: String = service
+            .unwrap_or_default()
+            .join(" ")
+            .chars()
+            .take(60)
+            .map(|it| if it.is_control() { ' ' } else { it })
+            .collect();
+        writeln!(out, "{}", format!("{name:width$}  {state:19}  {service}").trim_end())?;
+    }
+    Ok(())
+}
+
+/// One damaged box must not keep the others from being listed.
+fn row(home: &Home, name: BoxName) -> Option<Row> {
+    match home.open_box(&name) {
+        Ok(stored) => {
+            let argv = stored.service().ok().flatten().map(|job| job.launch.argv);
+            let service = argv.map(|argv| argv.iter().map(|word| word.to_string_lossy().into_owned()).collect());
+            Some(Row { name, state: stored.state(), unclean: stored.stopped_uncleanly(), service })
+        }
+        Err(Error::NoSuchBox(_)) => None,
+        Err(error) => {
+            say(describe(&error));
+            Some(Row { name, state: State::Stopped, unclean: true, service: None })
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! `run`, `shell` and `start`: getting a command into a box, whatever state the box is in.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use cordon_sandbox::{BoxName, BoxOptions, Client, Ending, Error, Home, Job, Launch, LockedBox, State, StoredBox};
+
+use super::BoxFlags;
+use super::attend::attend;
+use super::outfit::{WatchFlags, outfit};
+use crate::failure::{Failure, say};
+
+#[derive(clap::Args, Default)]
+pub struct Args {
+    /// The box to use [default: a new one]
+    #[arg(long = "box", value_name = "NAME")]
+    pub name: Option<BoxName>,
+    /// Remove the box afterwards
+    #[arg(long)]
+    pub rm: bool,
+    /// Return once the command runs, as the box's service
+    #[arg(short, long)]
+    pub detach: bool,
+    #[command(flatten)]
+    pub watch: WatchFlags,
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    pub argv: Vec<OsString>,
+    #[command(flatten)]
+    pub flags: BoxFlags,
+}
+
+pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
+    let options = args.flags.resolve()?;
+    let job = Job { launch: Launch::here(args.argv)?, remove_box: args.rm, flags: serde_json::to_value(&args.watch)? };
+    let is_named = args.name.is_some();
+    let (name, client) = enter(home, args.name, &options, &job.launch, &args.watch)?;
+    let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, job)?) };
+    let Some(Ending { status, notes, box_stopped }) = ending else {
+        say(format_args!("box \"{name}\" is running; see `cordon logs {name}`, end it with `cordon stop {name}`"));
+        return Ok(ExitCode::SUCCESS);
+    };
+    notes.iter().for_each(say);
+    if !box_stopped {
+        say(format_args!("box \"{name}\" is still in use; see `cordon diff {name}`"));
+    } else if let Err(error) = close(home, &name, is_named) {
+        // The command has run, and its status is what the caller needs.
+        say(cordon_sandbox::describe(error.as_ref()));
+    }
+    Ok(ExitCode::from(status))
+}
+
+pub fn shell(home: &Home, name: BoxName) -> Result<ExitCode> {
+    home.open_box(&name)?;
+    let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
+    run(home, Args { name: Some(name), argv: vec![shell], ..Args::default() })
+}
+
+pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {
+    let stored = home.open_box(name)?;
+    let locked = match stored.lock() {
+        Err(Error::Running(_)) => {
+            let is_suspended = stored.state() == State::Suspended;
+            ensure!(
+                !is_suspended,
+                Failure::new(
+                    format_args!("box \"{name}\" is suspended"),
+                    format_args!("wake it with `cordon resume {name}`")
+                )
+            );
+            say(format_args!("box \"{name}\" is already running"));
+            return Ok(ExitCode::SUCCESS);
+        }
+        locked => locked?,
+    };
+    let service = locked.service()?;
+    let watch = service.as_ref().map(|job| serde_json::from_value(job.flags.clone())).transpose()?.unwrap_or_default();
+    let client = found(locked, service.as_ref().map(|job| &job.launch), &watch)?;
+    let Some(Ending { status, notes, .. }) = client.serve(service)? else { return Ok(ExitCode::SUCCESS) };
+    notes.iter().for_each(say);
+    Ok(ExitCode::from(status))
+}
+
+/// Makes, starts or joins the box. Other commands may be doing the same, so each step may have to be tried again.
+fn enter(
+    home: &Home,
+    name: Option<BoxName>,
+    options: &BoxOptions,
+    launch: &Launch,
+    watch: &WatchFlags,
+) -> Result<(BoxName, Client)> {
+    let is_named = name.is_some();
+    loop {
+        let name = name.clone().unwrap_or_else(BoxName::fresh);
+        let client = match home.open_box(&name).map(|stored| (stored.lock(), stored)) {
+            Ok(_) if !is_named => continue,
+            Ok((Ok(mut locked), _)) => {
+                locked.check_owner()?;
+                let before = locked.options().clone();
+                locked.set_options(before.overridden_by(options))?;
+                // Options that the box cannot start with are not worth remembering.
+                let forget = || home.open_box(&name)?.lock()?.set_options(before);
+                found(locked, Some(launch), watch).inspect_err(|_| drop(forget()))?
+            }
+            Ok((Err(Error::Running(_)), stored)) => match join(&stored, options, watch)? {
+                Some(client) => client,
+                None => continue,
+            },
+            Ok((Err(Error::NoSuchBox(_)), _)) | Err(Error::NoSuchBox(_)) => {
+                match home.create_box(&name, options.clone()) {
+                    Err(Error::Exists(_)) if !is_named || home.open_box(&name).is_ok() => continue,
+                    made => found(made?, Some(launch), watch).inspect_err(|_| drop(home.remove_box(&name)))?,
+                }
+            }
+            Ok((Err(error), _)) | Err(error) => return Err(error.into()),
+        };
+        return Ok((name, client));
+    }
+}
+
+fn found(locked: LockedBox, first: Option<&Launch>, watch: &WatchFlags) -> Result<Client> {
+    let (client, notes) = Client::found(locked, first, |locked| Ok(outfit(locked, watch)?))?;
+    notes.iter().for_each(say);
+    Ok(client)
+}
+
+/// `None` if the box stopped first.
+fn join(stored: &StoredBox, options: &BoxOptions, watch: &WatchFlags) -> Result<Option<Client>> {
+    let client = match Client::join(stored) {
+        Err(Error::NotRunning(_)) => return Ok(None),
+        joined => joined?,
+    };
+    let name = stored.name();
+    let refusal = |what| {
+        Failure::new(
+            format_args!("cannot {what} box \"{name}\" while it is running"),
+            format_args!("stop it first with `cordon stop {name}`"),
+        )
+    };
+    // Read again, now that the box cannot stop: it may have been restarted with others.
+    let running_with = stored.home().open_box(name)?.options().clone();
+    ensure!(running_with.overridden_by(options) == running_with, refusal("change the options of"));
+    ensure!(*watch == WatchFlags::default(), refusal("record a run in"));
+    Ok(Some(client))
+}
+
+/// Prints the closing line, or removes an unnamed box that has nothing to show.
+fn close(home: &Home, name: &BoxName, is_named: bool) -> Result<()> {
+    let stored = match home.open_box(name) {
+        Err(Error::NoSuchBox(_)) => return Ok(()),
+        stored => stored?,
+    };
+    if !is_named && std::fs::read_dir(stored.layers()?.upper)?.next().is_none() {
+        return Ok(home.remove_box(name)?);
+    }
+    say(format_args!(
+        "box \"{name}\": review with `cordon diff {name}`, then `cordon commit {name}` or `cordon rm {name}`"
+    ));
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! `cordon doctor`: checks each kernel feature and program that cordon uses.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use cordon_sandbox::{BoxName, BoxOptions, Client, Home, Outfit, Quotas, describe};
+
+use crate::failure::{Failure, OWN_ERROR};
+
+struct Check {
+    name: &'static str,
+    /// What does not work without it, if cordon is still of use.
+    only_for: Option<&'static str>,
+    /// Given `--home`, says what it found. An error gives cause and remedy.
+    probe: fn(Option<&Path>) -> Result<String>,
+}
+
+const CHECKS: &[Check] = &[
+    Check { name: "kernel", only_for: None, probe: |_| kernel() },
+    Check { name: "namespaces", only_for: None, probe: |_| available(cordon_sandbox::check_namespaces()) },
+    Check { name: "landlock", only_for: None, probe: |_| available(cordon_sandbox::check_landlock()) },
+    Check { name: "state directory", only_for: None, probe: state_directory },
+    Check { name: "boxes", only_for: None, probe: trial_box },
+    Check { name: "quotas", only_for: Some("some quotas"), probe: |_| quotas() },
+];
+
+pub fn run(home: Option<&Path>) -> Result<ExitCode> {
+    let mut is_usable = true;
+    for check in CHECKS {
+        let (verdict, text) = match ((check.probe)(home), check.only_for) {
+            (Ok(found), _) => ("ok", found),
+            (Err(error), Some(purpose)) => ("missing", format!("needed for {purpose}: {}", describe(error.as_ref()))),
+            (Err(error), None) => {
+                is_usable = false;
+                ("FAILED", describe(error.as_ref()))
+            }
+        };
+        let text = text.replace('\n', &format!("\n{:26}", ""));
+        writeln!(std::io::stdout(), "{verdict:8}{:18}{text}", check.name)?;
+    }
+    Ok(if is_usable { ExitCode::SUCCESS } else { ExitCode::from(OWN_ERROR) })
+}
+
+fn available(checked: cordon_sandbox::Result<()>) -> Result<String> {
+    Ok(checked.map(|()| "available".into())?)
+}
+
+fn kernel() -> Result<String> {
+    const OLDEST: [u32; 2] = [5, 19];
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    ensure!(
+        version[..] >= OLDEST[..],
+        Failure::new(format_args!("Linux {release} is too old"), "cordon needs 5.19 or later")
+    );
+    Ok(format!("Linux {release}"))
+}
+
+fn state_directory(home: Option<&Path>) -> Result<String> {
+    Ok(Home::open(home)?.path().display().to_string())
+}
+
+/// Brings a real box up and down, which tries overlayfs, `/proc`, seccomp and all the rest together.
+fn trial_box(home: Option<&Path>) -> Result<String> {
+    let (home, name) = (Home::open(home)?, BoxName::fresh());
+    let started = Client::found(home.create_box(&name, BoxOptions::default())?, None, |_| Ok(Outfit::default()));
+    let notes = started.and_then(|(client, notes)| client.stop(std::time::Duration::ZERO).map(|_| notes));
+    home.remove_box(&name)?;
+    Ok([vec!["a trial box started, with overlayfs and seccomp".into()], notes?].concat().join("\n"))
+}
+
+fn quotas() -> Result<String> {
+    let all = Quotas { memory: Some(1 << 30), cpus: Some(1.0), nice: None, pids: Some(100), disk: Some(1 << 30) };
+    Ok(format!("for example, {}", cordon_sandbox::explain_quotas(&all)?.unwrap_or_default()))
+}
