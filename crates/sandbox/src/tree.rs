@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
+use rustix::buffer::spare_capacity;
 use rustix::fs::{
     AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, Timespec, Timestamps, XattrFlags, chmodat, fchmod, fgetxattr,
     flistxattr, fsetxattr, fstat, openat, renameat, unlinkat,
@@ -45,15 +46,16 @@ pub(crate) fn times_of(status: &Stat) -> Timestamps {
 
 /// A file's extended attributes, as names and values.
 pub(crate) fn attributes(file: BorrowedFd) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
-    let sized = |get: &dyn Fn(&mut [u8]) -> rustix::io::Result<usize>| -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; get(&mut [])?];
-        let length = if bytes.is_empty() { 0 } else { get(&mut bytes)? };
-        bytes.truncate(length);
-        Ok(bytes)
+    /// The kernel's limit on a value, and on the list of names.
+    const LARGEST: usize = 64 << 10;
+    let (mut names, mut value) = (Vec::with_capacity(LARGEST), Vec::with_capacity(LARGEST));
+    flistxattr(file, spare_capacity(&mut names))?;
+    let read = |name: &[u8]| {
+        value.clear();
+        fgetxattr(file, name, spare_capacity(&mut value))?;
+        Ok((name.to_vec(), value.clone()))
     };
-    let names = sized(&|into| flistxattr(file, into))?;
-    let names = names.split(|&byte| byte == 0).filter(|name| !name.is_empty());
-    names.map(|name| Ok((name.to_vec(), sized(&|into| fgetxattr(file, name, into))?))).collect()
+    names.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(read).collect()
 }
 
 /// Gives an imitation those extended attributes of a host file that it can take. Overlayfs's own would be orders.
@@ -65,25 +67,29 @@ pub(crate) fn copy_attributes(from: impl AsFd, to: impl AsFd) {
     }
 }
 
-/// Lets its owner change a folder for as long as this lives, whatever the folder's mode.
+/// Lets its owner change a folder, whatever its mode. Dropping this puts back the folder's mode and times, since
+/// what cordon does there must not look like a change.
 pub(crate) struct Writable<'a> {
     folder: BorrowedFd<'a>,
     restore: Option<Mode>,
+    times: Timestamps,
 }
 
 impl<'a> Writable<'a> {
     pub fn new(folder: BorrowedFd<'a>) -> io::Result<Self> {
-        let mode = Mode::from_raw_mode(fstat(folder)?.st_mode);
+        let status = fstat(folder)?;
+        let mode = Mode::from_raw_mode(status.st_mode);
         let restore = (!mode.contains(Mode::RWXU)).then_some(mode);
         if restore.is_some() {
             fchmod(folder, mode | Mode::RWXU)?;
         }
-        Ok(Self { folder, restore })
+        Ok(Self { folder, restore, times: times_of(&status) })
     }
 }
 
 impl Drop for Writable<'_> {
     fn drop(&mut self) {
+        let _ = rustix::fs::futimens(self.folder, &self.times);
         if let Some(mode) = self.restore {
             let _ = fchmod(self.folder, mode);
         }

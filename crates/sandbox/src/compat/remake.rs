@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{
-    AtFlags, FileType, Mode, OFlags, RenameFlags, fchmod, fstat, futimens, mkdirat, openat, readlinkat, renameat,
+    AtFlags, FileType, Mode, OFlags, RenameFlags, fchmod, futimens, mkdirat, openat, readlinkat, renameat,
     renameat_with, statat, symlinkat, unlinkat, utimensat,
 };
 use rustix::io::Errno;
@@ -21,13 +21,12 @@ fn spare_name() -> io::Result<CString> {
 /// Replaces a file or link. With `truncates`, its content is about to go and need not be readable.
 pub(super) fn file(folder: BorrowedFd, name: &OsStr, truncates: bool) -> io::Result<()> {
     let (name, spare) = (CString::new(name.as_bytes())?, spare_name()?);
-    let before = fstat(folder)?;
     let _writable = Writable::new(folder)?;
     let replaced = copy(folder, &name, &spare, truncates).and_then(|()| Ok(renameat(folder, &spare, folder, &name)?));
     if replaced.is_err() {
         let _ = unlinkat(folder, &spare, AtFlags::empty());
     }
-    replaced.and(futimens(folder, &times_of(&before)).map_err(Into::into))
+    replaced
 }
 
 fn copy(folder: BorrowedFd, name: &CStr, spare: &CStr, truncates: bool) -> io::Result<()> {

@@ -112,7 +112,10 @@ fn seal_proc(proc: &OwnedFd, dev: &OwnedFd, owns_host_files: bool) -> io::Result
         let is_process = name.as_encoded_bytes().first().is_some_and(u8::is_ascii_digit);
         let cover = if PROC_SECRETS.iter().any(|secret| name == *secret) {
             bind(dev.as_fd(), Path::new("null"), MountAttrFlags::MOUNT_ATTR_RDONLY)?
-        } else if name == "sys" || owns_host_files && !is_process && !entry.file_type()?.is_symlink() {
+        } else if name == "sys"
+            || name == "pressure"
+            || owns_host_files && !is_process && !entry.file_type()?.is_symlink()
+        {
             // Even a chmod of /proc/cpuinfo would show on the host.
             bind(proc.as_fd(), Path::new(&name), SEALED)?
         } else {

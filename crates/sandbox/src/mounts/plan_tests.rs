@@ -1,1 +1,150 @@
+//! Properties of the mount plan, on made-up hosts. A model of overlayfs says what a box would see.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rustix::fs::FileType;
+
+use super::host::{Host, Look};
+use super::plan::{Content, MountPlan, Wishes};
+use super::table::Mount;
+use crate::Owner;
+
+const USER: u32 = 1000;
+
+#[derive(Debug)]
+struct World {
+    files: BTreeMap<PathBuf, Look>,
+    mounts: Vec<Mount>,
+    hidden: BTreeSet<PathBuf>,
+    workplaces: Vec<PathBuf>,
+    owner: Owner,
+}
+
+impl Host for World {
+    fn look(&self, path: &Path) -> Option<Look> {
+        self.files.get(path).copied()
+    }
+
+    fn list(&self, folder: &Path) -> Vec<OsString> {
+        self.files
+            .keys()
+            .filter(|path| path.parent() == Some(folder))
+            .filter_map(|path| Some(path.file_name()?.into()))
+            .collect()
+    }
+
+    fn access(&self, _: &Path) -> u32 {
+        0
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Seen {
+    Nothing,
+    Empty(FileType),
+    TheHosts,
+}
+
+impl World {
+    fn plan(&self) -> MountPlan {
+        let Self { owner, mounts, hidden, workplaces, .. } = self;
+        MountPlan::new(self, &Wishes { owner, root_inside: false, mounts, hidden, workplaces, files: &[] })
+    }
+
+    fn is_hidden(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| self.hidden.contains(above))
+    }
+
+    fn see(&self, plan: &MountPlan, path: &Path) -> Seen {
+        let at = plan.overlay_of(path);
+        let is_masked = path.ancestors().take_while(|above| *above != at).any(|above| plan.masks.contains(above));
+        // A host layer shows what lies under a mount, not the mount.
+        let is_under_mount = self.mounts.iter().any(|mount| path.starts_with(&mount.at) && !at.starts_with(&mount.at));
+        let host_shows =
+            plan.overlays[at].has_host_layer && !is_masked && !is_under_mount && self.files.contains_key(path);
+        match plan.skeleton.get(path) {
+            Some(bone) if matches!(bone.content, Content::Copy | Content::Bound) => Seen::TheHosts,
+            Some(bone) if !(bone.look.kind.is_dir() && host_shows) => Seen::Empty(bone.look.kind),
+            _ if host_shows => Seen::TheHosts,
+            _ => Seen::Nothing,
+        }
+    }
+}
+
+fn world() -> impl Strategy<Value = World> {
+    let path = || prop::collection::vec("[abc]", 1..5).prop_map(|names| Path::new("/").join(names.join("/")));
+    let kinds = prop::sample::select(vec![FileType::Directory, FileType::RegularFile, FileType::Symlink]);
+    let entry = (path(), kinds, prop::sample::select(vec![0, USER]), prop::sample::select(vec![1, 5 << 20]));
+    let paths = |most| prop::collection::vec(path(), 0..most);
+    (prop::collection::vec(entry, 0..40), paths(6), paths(4), paths(3), any::<bool>()).prop_map(
+        |(entries, mounted, hidden, workplaces, privileged)| {
+            let look = |kind, uid, size| Look { kind, mode: 0o755, uid, gid: uid, size, modified: (0, 0) };
+            let mut files = BTreeMap::from([(PathBuf::from("/"), look(FileType::Directory, 0, 0))]);
+            for (path, kind, uid, size) in entries {
+                files.extend(path.ancestors().skip(1).map(|above| (above.into(), look(FileType::Directory, uid, 0))));
+                files.entry(path).or_insert(look(kind, uid, size));
+            }
+            let kind = |path: &PathBuf| files.get(path).map(|look| look.kind);
+            let mounted = mounted.into_iter().filter(|at| kind(at).is_some_and(|kind| !kind.is_symlink()));
+            let mounts = mounted.chain(["/".into()]).map(|at| Mount { at, ..Mount::default() }).collect();
+            let hidden = hidden.into_iter().filter(|path| kind(path) != Some(FileType::Symlink)).collect();
+            let workplaces = workplaces.into_iter().filter(|path| kind(path) == Some(FileType::Directory)).collect();
+            let id = if privileged { 0 } else { USER };
+            World {
+                files,
+                mounts,
+                hidden,
+                workplaces,
+                owner: Owner { uid: id, gid: id, groups: Vec::new(), privileged },
+            }
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_box_sees_all_of_the_host_but_what_is_hidden(world in world()) {
+        let plan = world.plan();
+        for (path, look) in &world.files {
+            let seen = world.see(&plan, path);
+            if path.parent().is_some_and(|parent| world.is_hidden(parent)) {
+                prop_assert_eq!(seen, Seen::Nothing, "{:?}", path);
+            } else if world.is_hidden(path) {
+                prop_assert_eq!(seen, Seen::Empty(look.kind), "{:?}", path);
+            } else {
+                prop_assert!(seen == Seen::TheHosts || seen == Seen::Empty(FileType::Directory) && look.kind.is_dir(), "{:?}", path);
+            }
+        }
+    }
+
+    #[test]
+    fn the_kernel_would_accept_every_mount(world in world()) {
+        let plan = world.plan();
+        for (at, overlay) in &plan.overlays {
+            prop_assert!(plan.skeleton[at].look.kind.is_dir());
+            let has_mounts_beneath = world.mounts.iter().any(|mount| mount.at.starts_with(at) && mount.at != *at);
+            prop_assert!(world.owner.privileged || !(overlay.has_host_layer && has_mounts_beneath), "{:?}", at);
+        }
+        for parent in plan.skeleton.keys().chain(&plan.masks).filter_map(|path| path.parent()) {
+            prop_assert!(plan.skeleton[parent].look.kind.is_dir() && !plan.masks.contains(parent));
+        }
+    }
+
+    #[test]
+    fn a_workplace_can_be_copied_up(world in world()) {
+        let plan = world.plan();
+        for workplace in world.workplaces.iter().filter(|path| !world.is_hidden(path) && !world.owner.privileged) {
+            for folder in workplace.ancestors() {
+                let look = plan.skeleton[folder].look;
+                prop_assert!(!world.owner.is_foreign(look.uid, look.gid));
+                prop_assert_eq!(look.mode & 0o200 != 0, world.files[folder].uid == USER);
+            }
+        }
+    }
+}

@@ -44,13 +44,13 @@ pub(crate) fn poles(plan: &MountPlan) -> Vec<Pole> {
 /// renamed in an earlier run is left out, with all beneath it: the box's version stands.
 pub(super) fn raise<'a>(store: BorrowedFd, plan: &'a MountPlan, owner: &Owner) -> Result<BTreeMap<&'a Path, OwnedFd>> {
     let mut opened: BTreeMap<&Path, OwnedFd> = BTreeMap::new();
-    let mut made = Vec::new();
     for path in paths(plan) {
         let Some((parent, name)) = place(path, store, |parent| opened.get(parent)) else { continue };
         let Some(bone) = plan.skeleton.get(path) else { continue };
-        let make = || -> io::Result<bool> {
+        let make = || -> io::Result<()> {
+            let _times = Writable::new(parent)?;
             match mkdirat(parent, name, Mode::RWXU) {
-                Err(Errno::EXIST) => return Ok(false),
+                Err(Errno::EXIST) => return Ok(()),
                 made => made?,
             }
             let folder = open_folder(parent, name)?;
@@ -61,17 +61,12 @@ pub(super) fn raise<'a>(store: BorrowedFd, plan: &'a MountPlan, owner: &Owner) -
                 set_owner(parent, name, bone.look)?;
             }
             fchmod(&folder, Mode::from_raw_mode(bone.look.mode))?;
-            Ok(true)
+            Ok(set_time(parent, name, bone.look)?)
         };
-        if make().cannot_at("make a layer for", path)? {
-            made.push((path, bone.look));
-        }
+        make().cannot_at("make a layer for", path)?;
         if let Some(folder) = open_unreplaced(parent, name, owner).cannot_at("open the layer for", path)? {
             opened.insert(path, folder);
         }
-    }
-    for (path, look) in made {
-        set_time(&opened[path], Path::new("."), look).cannot_at("make a layer for", path)?;
     }
     Ok(opened)
 }

@@ -1,0 +1,159 @@
+//! Host mounts and other people's files, which a rootless overlay cannot handle by itself.
+
+use std::os::unix::fs::{PermissionsExt, chown};
+
+use cordon_testkit::{OWN_ERROR, Output, Scene};
+
+use crate::{PYTHON, can_act_as_root};
+
+const SHARED_GROUP: u32 = 64001;
+
+/// Runs `script` in a mount namespace of its own, where it may mount. In it, `user COMMAND` runs as the scene's user,
+/// `box SCRIPT` runs in that user's box "b", and `own` gives that user the working directory's files.
+pub fn with_mounts(scene: &Scene, script: &str) -> Output {
+    let (uid, gid) = (scene.uid, scene.gid);
+    let (namespaces, become_user, own) = if rustix::process::getuid().is_root() {
+        (
+            "-m",
+            format!("setpriv --reuid {uid} --regid {gid} --groups {SHARED_GROUP}"),
+            format!("chown -hR {uid}:{gid} ."),
+        )
+    } else {
+        ("-Urm", String::new(), "true".to_owned())
+    };
+    let cordon = scene.binary.display();
+    let script = format!(
+        "user() {{ {become_user} \"$@\"; }}; box() {{ user {cordon} run --box b -- sh -ec \"$1\"; }}; own() {{ {own}; }}
+         {script}"
+    );
+    let mounter = Scene::caller();
+    let command = mounter.host("unshare").args([namespaces, "sh", "-ec", &script]).current_dir(&scene.work);
+    command.env("HOME", &scene.home).env("CORDON_HOME", &scene.state).run()
+}
+
+#[test]
+fn mounts_and_what_lies_beside_them_are_copy_on_write() {
+    for scene in Scene::everyone() {
+        let script = "mkdir -p 'a b/deep' dir; mount -t tmpfs t 'a b/deep'; echo host | tee 'a b/deep/f' small dir/f source >/dev/null
+                      touch bound; mount --bind source bound; ln -s small link; own
+                      files='a?b/deep/f small dir/f bound link'
+                      box \"for f in $files; do echo box >>\\$f; done\"; cat $files | xargs; box \"cat $files | xargs\"";
+        let expected = "host host host host host\nhost box host box box host box host box host box box\n";
+        assert_eq!(with_mounts(&scene, script).stdout, expected);
+    }
+}
+
+#[test]
+fn changes_outlast_a_change_of_mounts() {
+    for scene in Scene::everyone() {
+        let script = "mkdir -p usb gone/usb dir; touch dir/deleted; own; box 'echo one >dir/one; rm -r dir/deleted gone'
+                      mount -t tmpfs t usb; mount -t tmpfs t gone/usb; mkdir usb/untouched; own; box 'echo two >dir/two; ls | xargs'
+                      umount usb gone/usb; rmdir usb; box 'ls | xargs; cat dir/* | xargs'";
+        assert_eq!(with_mounts(&scene, script).stdout, "dir usb\ndir\none two\n");
+    }
+}
+
+#[test]
+fn mounting_leaves_no_trace_in_the_times_of_folders() {
+    for scene in Scene::everyone() {
+        let script =
+            "mkdir usb; mount -t tmpfs t usb; touch f; own; touch -d @1000 .; box 'echo x >>f'; box 'stat -c %Y .'";
+        assert_eq!(with_mounts(&scene, script).stdout, "1000\n");
+    }
+}
+
+#[test]
+fn a_large_file_beside_a_mount_is_read_only_and_the_user_is_told() {
+    let script = "mkdir usb; mount -t tmpfs t usb; head -c 2M /dev/zero >large; own
+                  box 'wc -c <large; echo x >>large || echo refused'; wc -c <large";
+    let output = with_mounts(&Scene::user(), script);
+    assert_eq!(output.says("large\" is read-only").stdout, "2097152\nrefused\n2097152\n");
+}
+
+#[test]
+fn a_hidden_path_is_hidden_under_every_name_that_mounts_give_it() {
+    for scene in Scene::everyone() {
+        let script = "mkdir -p ~/.ssh/mounted alias keys; echo sesame >~/.ssh/id; mount --bind ~ alias; mount --bind ~/.ssh keys
+                      mount -t tmpfs t ~/.ssh/mounted; echo sesame >~/.ssh/mounted/id; box 'grep -rs sesame . ~ || ls -A alias'";
+        assert_eq!(with_mounts(&scene, script).stdout, ".ssh\n");
+    }
+}
+
+#[test]
+fn a_mount_keeps_noexec_and_a_kernel_file_system_looks_empty() {
+    for scene in Scene::everyone() {
+        let script = "mkdir data pts; mount -t tmpfs -o noexec t data; cp /bin/true data; own; mount -t devpts -o newinstance d pts
+                      box 'data/true || echo $?; ls -A pts'";
+        assert_eq!(with_mounts(&scene, script).stdout, "126\n");
+    }
+}
+
+#[test]
+fn a_working_directory_that_the_box_lacks_is_a_clear_error() {
+    let scene = Scene::user();
+    let inner = scene.mkdir("secret/inner");
+    scene.sh_with("b", &["--hide", ".."], "true").current_dir(inner).status(OWN_ERROR).run().says("working directory");
+}
+
+#[test]
+fn a_user_may_write_in_a_box_only_where_they_may_on_the_host() {
+    let script = "for f in /new /usr/new /etc/passwd /usr/local/bin/new /var/new /tmp/new$$ /var/tmp/new$$; do
+                      if (: >>$f) 2>/dev/null; then echo ${f%$$}; fi
+                  done; ls /root 2>/dev/null || echo closed";
+    assert_eq!(Scene::user().sh("b", script).run().stdout, "/tmp/new\n/var/tmp/new\nclosed\n");
+}
+
+#[test]
+fn files_and_folders_of_a_shared_group_can_be_changed() {
+    if !can_act_as_root("files_and_folders_of_a_shared_group_can_be_changed") {
+        return;
+    }
+    let scene = Scene::user();
+    let share = |path: &str, uid, mode| {
+        chown(scene.path(path), Some(uid), Some(SHARED_GROUP)).unwrap();
+        std::fs::set_permissions(scene.path(path), PermissionsExt::from_mode(mode)).unwrap();
+    };
+    for name in ["append", "chmod", "touch", "rename", "link", "truncate", "sub/inner"] {
+        scene.write(format!("team/{name}"), "old\n");
+        share(&format!("team/{name}"), scene.uid, 0o664);
+    }
+    for (name, mode) in [("team/theirs", 0o664), ("team/guarded", 0o644)] {
+        scene.write(name, "old\n");
+        share(name, 0, mode);
+    }
+    share("team", 0, 0o2775);
+    share("team/sub", 0, 0o2775);
+    let script = format!(
+        "cd team; ln -s $PWD/append by-link; echo new | tee -a by-link theirs sub/inner >/dev/null; chmod 600 chmod; touch touch
+         mv rename renamed; ln link linked; {PYTHON} -c 'import os; os.truncate(\\\"truncate\\\", 1); os.rename(\\\"sub\\\", \\\"moved\\\")'
+         ! (: >>guarded); cat append theirs moved/inner renamed linked truncate | xargs; stat -c %a chmod; ls -A | grep -c ."
+    );
+    let output = with_mounts(&scene, &format!("box \"{}\"", script.replace("$PWD", "\\$PWD")));
+    assert_eq!(output.stdout, "old new old new old new old old o\n600\n11\n");
+    assert_eq!(scene.read("team/append"), "old\n");
+}
+
+#[test]
+fn a_host_folder_is_renamed_with_all_that_it_holds() {
+    for scene in Scene::everyone() {
+        let make = "mkdir -p d/read-only/empty full/x; echo 1 >d/read-only/f; ln -s f d/link; mkfifo d/pipe; chmod 555 d/read-only";
+        scene.host_sh(&format!("{make}; touch -d 2001-01-01 d d/read-only")).run();
+        let list = |top: &str| format!("cd {top}; find . -printf '%p %y %m %T@ %l\\n' | sort");
+        let rename = |to: &str| format!("{PYTHON} -c 'import os; os.rename(\"d\", \"{to}\")'");
+        scene.sh("b", &rename("full")).status(1).run().says("not empty");
+        let moved = scene
+            .sh("b", &format!("{}; test \"$(ls -A | xargs)\" = full; {}", rename("full/x/moved"), list("full/x/moved")))
+            .run();
+        assert_eq!(moved.stdout, scene.host_sh(&list("d")).run().stdout);
+    }
+}
+
+#[test]
+fn as_root_a_host_files_links_stay_together_from_run_to_run() {
+    if can_act_as_root("as_root_a_host_files_links_stay_together_from_run_to_run") {
+        let scene = Scene::caller();
+        scene.host_sh("echo 1 >a; ln a b").run();
+        scene.sh("b", "echo 2 >>a").run();
+        assert_eq!(scene.sh("b", "cat b").run().stdout, "1\n2\n");
+    }
+}

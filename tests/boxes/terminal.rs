@@ -1,0 +1,191 @@
+//! A box on a terminal.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::Child;
+use std::sync::{Arc, Mutex};
+
+use cordon_testkit::{Scene, until, until_some};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+
+use crate::{PYTHON, Sleeper};
+
+/// An interactive bash on a pty of the test's, with cordon on its `PATH`.
+struct Terminal {
+    master: File,
+    shell: Child,
+    unseen: Arc<Mutex<String>>,
+}
+
+impl Terminal {
+    const PROMPT: &str = "host> ";
+
+    fn open(scene: &Scene) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = File::from(openpt(flags).unwrap());
+        unlockpt(&master).unwrap();
+        let slave = || ioctl_tiocgptpeer(&master, flags).unwrap();
+        let shell = scene.host("setsid").args(["-c", "bash", "--norc", "--noediting", "-i"]).env("PS1", Self::PROMPT);
+        let mut shell = shell.env("PATH", format!("{}:/usr/bin:/bin", scene.top.display())).into_command();
+        let shell = shell.stdin(slave()).stdout(slave()).stderr(slave()).spawn().unwrap();
+        let unseen = Arc::new(Mutex::new(String::new()));
+        let (mut screen, shown) = (master.try_clone().unwrap(), Arc::clone(&unseen));
+        std::thread::spawn(move || {
+            let mut chunk = [0; 4096];
+            while let Ok(length @ 1..) = screen.read(&mut chunk) {
+                print!("{}", chunk[..length].escape_ascii());
+                shown.lock().unwrap().push_str(&String::from_utf8_lossy(&chunk[..length]));
+            }
+        });
+        let terminal = Self { master, shell, unseen };
+        terminal.resize(24, 80);
+        terminal.expect(Self::PROMPT);
+        terminal
+    }
+
+    fn press(&self, keys: &str) -> &Self {
+        (&self.master).write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    /// Types a command at the host's shell, and passes over its echo.
+    fn enter(&self, line: &str) -> &Self {
+        self.press(line).press("\n").expect("\n");
+        self
+    }
+
+    /// Waits for `text`, and returns what came before it.
+    #[track_caller]
+    fn expect(&self, text: &str) -> String {
+        until_some(&format!("the screen shows {text:?}"), || {
+            let mut unseen = self.unseen.lock().unwrap();
+            let (before, after) =
+                unseen.split_once(text).map(|(before, after)| (before.to_owned(), after.to_owned()))?;
+            *unseen = after;
+            Some(before)
+        })
+    }
+
+    #[track_caller]
+    fn expect_status(&self, status: i32) {
+        self.expect(Self::PROMPT);
+        assert!(!self.is_raw());
+        assert_eq!(self.enter("echo $?").expect(Self::PROMPT).trim(), status.to_string());
+    }
+
+    fn resize(&self, ws_row: u16, ws_col: u16) {
+        tcsetwinsize(&self.master, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+    }
+
+    fn is_raw(&self) -> bool {
+        !tcgetattr(&self.master).unwrap().local_modes.contains(LocalModes::ICANON)
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = self.shell.kill().and(self.shell.wait());
+    }
+}
+
+#[test]
+fn the_box_has_a_pty_of_its_own_that_follows_the_windows_size() {
+    for scene in Scene::everyone() {
+        let terminal = Terminal::open(&scene);
+        terminal.enter("cordon run -- sh -c 'trap \"stty size; exit 0\" WINCH; ls /dev/pts | xargs; tty; stty size; sleep 600 & wait'");
+        assert_eq!(terminal.expect("24 80"), "0 ptmx\r\n/dev/pts/0\r\n");
+        terminal.resize(50, 132);
+        terminal.expect("50 132");
+        terminal.expect_status(0);
+    }
+}
+
+#[test]
+fn ctrl_c_reaches_the_command_with_or_without_a_pty() {
+    let scene = Scene::user();
+    let terminal = Terminal::open(&scene);
+    for redirection in ["", "</dev/null", "</dev/null >/dev/null 2>&1"] {
+        let sleeper = Sleeper::new();
+        terminal.enter(&format!("cordon run -- sh -c 'trap \"exit 7\" INT; {sleeper}' {redirection}"));
+        sleeper.until_running();
+        terminal.press("\x03").expect_status(7);
+    }
+}
+
+#[test]
+fn ctrl_z_returns_to_the_callers_shell_and_fg_goes_on() {
+    for scene in Scene::everyone() {
+        let terminal = Terminal::open(&scene);
+        terminal.enter("cordon run -- sh -c 'echo ready; read line; echo got $line'").expect("ready");
+        terminal.press("\x1a").expect("Stopped");
+        terminal.expect_status(148);
+        terminal.enter("fg");
+        until("cordon has the keyboard again", || terminal.is_raw());
+        terminal.press("it\r").expect("got it");
+        terminal.expect_status(0);
+    }
+}
+
+#[test]
+fn a_shell_in_a_box_has_job_control() {
+    for scene in Scene::everyone() {
+        let (terminal, sleeper) = (Terminal::open(&scene), Sleeper::new());
+        scene.cordon(["create", "b"]).run();
+        scene.write(scene.home.join(".bashrc"), "PS1='box> '");
+        terminal.enter("SHELL=/bin/bash cordon shell b").expect("box> ");
+        terminal.press(&format!("{sleeper}\r"));
+        sleeper.until_running();
+        terminal.press("\x1a").expect("Stopped");
+        terminal.press("bg; kill %1; wait %1; exit\r").expect_status(143);
+    }
+}
+
+#[test]
+fn only_streams_that_are_terminals_become_the_pty() {
+    let scene = Scene::user();
+    let terminal = Terminal::open(&scene);
+    terminal.enter("cordon run -- sh -c 'for n in 0 1 2; do test -t $n && echo $n; done; true' >out").expect_status(0);
+    assert_eq!(scene.read("out"), "0\n2\n");
+}
+
+#[test]
+fn a_piped_script_can_still_ask_at_the_terminal() {
+    let scene = Scene::user();
+    let terminal = Terminal::open(&scene);
+    terminal
+        .enter("echo 'echo sure?; read answer </dev/tty; echo you said $answer' | cordon run -- sh | cat")
+        .expect("sure?");
+    until("cordon has the keyboard", || terminal.is_raw());
+    terminal.press("yes\r").expect("you said yes");
+    terminal.expect_status(0);
+}
+
+#[test]
+fn a_box_in_a_pipeline_or_the_background_leaves_the_keyboard_alone() {
+    let scene = Scene::user();
+    let (terminal, sleeper) = (Terminal::open(&scene), Sleeper::new());
+    terminal.enter(&format!("cordon run -- {sleeper} &")).expect(Terminal::PROMPT);
+    sleeper.until_running();
+    terminal.enter("jobs").expect("Running");
+    terminal
+        .enter("cordon run -- sh -c 'echo ready; exec yes' | (read _; echo asking; read key </dev/tty; echo got $key)");
+    terminal.expect("asking");
+    terminal.press("q\n").expect("got q");
+    terminal.enter("kill %1");
+    until("the job has ended", || sleeper.pid().is_none());
+}
+
+#[test]
+fn no_keystroke_is_pushed_into_the_callers_terminal() {
+    for scene in Scene::everyone() {
+        let terminal = Terminal::open(&scene);
+        scene.write(
+            "push.py",
+            "import fcntl, termios\nfor key in b'#pushed\\n': fcntl.ioctl(0, termios.TIOCSTI, bytes([key]))",
+        );
+        let shown = terminal.enter(&format!("cordon run -- {PYTHON} push.py; echo status $?")).expect("status 1");
+        assert!(shown.contains("PermissionError"), "{shown}");
+        terminal.expect_status(0);
+    }
+}
