@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod file_handle;
+pub mod netns;
 pub mod own_files;
 pub mod process;
 pub mod seccomp;

@@ -1,0 +1,95 @@
+//! Reading an Ethernet frame as far as the filter needs, and answering one that it refuses.
+
+use std::net::{IpAddr, SocketAddr};
+
+use etherparse::icmpv4::DestUnreachableHeader;
+use etherparse::icmpv6::DestUnreachableCode;
+use etherparse::{Icmpv4Type, Icmpv6Type, IpNumber, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
+
+use super::link::{BOX_MAC, GATE_MAC};
+
+const ETHERNET_HEADER: usize = 14;
+const HOP_LIMIT: u8 = 64;
+
+/// A frame of TCP, UDP or ping. A ping's ports are 0.
+pub(super) struct Frame<'a> {
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    bytes: &'a [u8],
+    transport: TransportSlice<'a>,
+}
+
+impl<'a> Frame<'a> {
+    /// `None` for anything else, and for whatever passt might read otherwise than this does: VLAN tags, fragments, IP
+    /// options and extension headers.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let packet = SlicedPacket::from_ethernet(bytes).ok().filter(|packet| packet.link_exts.is_empty())?;
+        let (source, destination, next): (IpAddr, IpAddr, _) = match packet.net? {
+            NetSlice::Ipv4(ip) if ip.header().options().is_empty() => {
+                (ip.header().source_addr().into(), ip.header().destination_addr().into(), ip.header().protocol())
+            }
+            NetSlice::Ipv6(ip) => {
+                (ip.header().source_addr().into(), ip.header().destination_addr().into(), ip.header().next_header())
+            }
+            _ => return None,
+        };
+        let transport = packet.transport?;
+        let (from, to) = match (&transport, next) {
+            (TransportSlice::Tcp(tcp), IpNumber::TCP) => (tcp.source_port(), tcp.destination_port()),
+            (TransportSlice::Udp(udp), IpNumber::UDP) => (udp.source_port(), udp.destination_port()),
+            (TransportSlice::Icmpv4(icmp), IpNumber::ICMP) if matches!(icmp.type_u8(), 0 | 8) => (0, 0),
+            (TransportSlice::Icmpv6(icmp), IpNumber::IPV6_ICMP) if matches!(icmp.type_u8(), 128 | 129) => (0, 0),
+            _ => return None,
+        };
+        Some(Self { source: (source, from).into(), destination: (destination, to).into(), bytes, transport })
+    }
+
+    /// The answer that makes the sender fail at once rather than time out.
+    pub fn rejection(&self) -> Option<Vec<u8>> {
+        let ethernet = PacketBuilder::ethernet2(GATE_MAC, BOX_MAC);
+        let ip = match (self.destination.ip(), self.source.ip()) {
+            (IpAddr::V4(from), IpAddr::V4(to)) => ethernet.ipv4(from.octets(), to.octets(), HOP_LIMIT),
+            (IpAddr::V6(from), IpAddr::V6(to)) => ethernet.ipv6(from.octets(), to.octets(), HOP_LIMIT),
+            _ => return None,
+        };
+        let quoted = &self.bytes[ETHERNET_HEADER..self.bytes.len().min(128)];
+        let mut answer = Vec::new();
+        let written = match &self.transport {
+            TransportSlice::Tcp(tcp) if tcp.syn() => {
+                let reset = ip.tcp(self.destination.port(), self.source.port(), 0, 0).rst();
+                reset.ack(tcp.sequence_number().wrapping_add(1)).write(&mut answer, &[])
+            }
+            TransportSlice::Tcp(_) => return None,
+            _ if self.source.is_ipv4() => {
+                ip.icmpv4(Icmpv4Type::DestinationUnreachable(DestUnreachableHeader::Port)).write(&mut answer, quoted)
+            }
+            _ => ip.icmpv6(Icmpv6Type::DestinationUnreachable(DestUnreachableCode::Port)).write(&mut answer, quoted),
+        };
+        written.ok().map(|()| answer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn datagram() -> Vec<u8> {
+        let mut frame = Vec::new();
+        let ip = PacketBuilder::ethernet2(BOX_MAC, GATE_MAC).ipv4([192, 0, 0, 2], [203, 0, 113, 7], HOP_LIMIT);
+        ip.udp(1000, 53).write(&mut frame, b"question").unwrap();
+        frame
+    }
+
+    #[test]
+    fn only_whole_plain_packets_are_read() {
+        let frame = datagram();
+        assert_eq!(Frame::parse(&frame).unwrap().destination, "203.0.113.7:53".parse().unwrap());
+        (0..frame.len()).for_each(|length| assert!(Frame::parse(&frame[..length]).is_none(), "cut at {length}"));
+
+        let mut fragment = frame.clone();
+        fragment[ETHERNET_HEADER + 6] = 0x20;
+        assert!(Frame::parse(&fragment).is_none());
+        let tagged = [&frame[..12], &[0x81, 0, 0, 1], &frame[12..]].concat();
+        assert!(Frame::parse(&tagged).is_none());
+    }
+}
