@@ -24,6 +24,7 @@ const CHECKS: &[Check] = &[
     Check { name: "state directory", only_for: None, probe: state_directory },
     Check { name: "boxes", only_for: None, probe: trial_box },
     Check { name: "quotas", only_for: Some("some quotas"), probe: |_| quotas() },
+    Check { name: "passt", only_for: Some("--net and --allow"), probe: |_| crate::network::check_passt() },
 ];
 
 pub fn run(home: Option<&Path>) -> Result<ExitCode> {

@@ -3,6 +3,9 @@
 mod boxes;
 mod doctor;
 mod failure;
+mod network;
+mod policy;
+mod review;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -25,6 +28,8 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Boxes(boxes::Command),
+    #[command(flatten)]
+    Review(review::Command),
     /// Check that this machine has what cordon needs
     Doctor,
     /// Print a completion script for a shell
@@ -37,9 +42,10 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
-    let home = || Home::open(cli.home.as_deref());
+    let home = || Home::open(cli.home.as_deref()).map(review::recovered);
     match cli.command {
         Command::Boxes(command) => command.execute(&home()?),
+        Command::Review(command) => command.execute(cli.home.as_deref()),
         Command::Doctor => doctor::run(cli.home.as_deref()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,8 +1,10 @@
 //! The box options, as flags.
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::{Result, ensure};
+use cordon_gate::net::{Allow, Publish};
 use cordon_sandbox::{BoxOptions, Owner, Quotas, Size, credential_paths, resolve_links};
 
 use crate::failure::{Failure, say};
@@ -10,6 +12,15 @@ use crate::failure::{Failure, say};
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Box options (remembered by the box)")]
 pub struct BoxFlags {
+    /// Allow outbound network, though never to the host's loopback
+    #[arg(long)]
+    pub net: bool,
+    /// Allow outbound network to this host, and to no other that is not named
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = checked::<Allow>)]
+    pub allow: Vec<String>,
+    /// Publish a port of the box on the host, by default at 127.0.0.1
+    #[arg(short, long, value_name = "[ADDR:]HOSTPORT:BOXPORT[/udp]", value_parser = checked::<Publish>)]
+    pub publish: Vec<String>,
     /// Make a folder or file look empty, as credential folders such as ~/.ssh do by default
     #[arg(long, value_name = "PATH")]
     pub hide: Vec<PathBuf>,
@@ -34,13 +45,26 @@ pub struct BoxFlags {
     /// Limit the size of the box's changes
     #[arg(long, value_name = "SIZE")]
     pub disk: Option<Size>,
+    /// Read these options from a TOML file; flags win
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
 }
 
 impl BoxFlags {
     /// The options that these flags mention, checked, with absolute paths.
     pub fn resolve(&self) -> Result<BoxOptions> {
+        let policy = self.policy.as_deref().map(|file| crate::policy::load(&absolute(file)?)).transpose()?;
+        let options = policy.unwrap_or_default().options()?.overridden_by(&self.options()?);
+        check(&options)?;
+        Ok(options)
+    }
+
+    fn options(&self) -> Result<BoxOptions> {
         let bytes = |size: Option<Size>| size.map(|Size(bytes)| bytes);
-        let options = BoxOptions {
+        Ok(BoxOptions {
+            net: self.net,
+            allow: self.allow.clone(),
+            publish: self.publish.clone(),
             hide: self.hide.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
             expose: self.expose.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
             root: self.root,
@@ -51,11 +75,12 @@ impl BoxFlags {
                 pids: self.pids,
                 disk: bytes(self.disk),
             },
-            ..BoxOptions::default()
-        };
-        check(&options)?;
-        Ok(options)
+        })
     }
+}
+
+fn checked<T: FromStr>(text: &str) -> Result<String, T::Err> {
+    text.parse::<T>().map(|_| text.to_owned())
 }
 
 fn parse_cpus(text: &str) -> Result<f64, &'static str> {

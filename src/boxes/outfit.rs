@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct WatchFlags {}
 
-pub fn outfit(_locked: &LockedBox, _flags: &WatchFlags) -> Result<Outfit> {
-    Ok(Outfit::default())
+pub fn outfit(locked: &LockedBox, _flags: &WatchFlags) -> Result<Outfit> {
+    let mut outfit = Outfit { tally: Some(|locked| Ok(crate::review::note_changes(locked)?)), ..Outfit::default() };
+    crate::network::fit(&mut outfit, locked.options())?;
+    Ok(outfit)
 }

@@ -36,14 +36,14 @@ pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
     let is_named = args.name.is_some();
     let (name, client) = enter(home, args.name, &options, &job.launch, &args.watch)?;
     let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, job)?) };
-    let Some(Ending { status, notes, box_stopped }) = ending else {
+    let Some(Ending { status, notes, box_stopped, changes }) = ending else {
         say(format_args!("box \"{name}\" is running; see `cordon logs {name}`, end it with `cordon stop {name}`"));
         return Ok(ExitCode::SUCCESS);
     };
     notes.iter().for_each(say);
     if !box_stopped {
         say(format_args!("box \"{name}\" is still in use; see `cordon diff {name}`"));
-    } else if let Err(error) = close(home, &name, is_named) {
+    } else if let Err(error) = close(home, &name, is_named, changes) {
         // The command has run, and its status is what the caller needs.
         say(cordon_sandbox::describe(error.as_ref()));
     }
@@ -145,16 +145,18 @@ fn join(stored: &StoredBox, options: &BoxOptions, watch: &WatchFlags) -> Result<
 }
 
 /// Prints the closing line, or removes an unnamed box that has nothing to show.
-fn close(home: &Home, name: &BoxName, is_named: bool) -> Result<()> {
-    let stored = match home.open_box(name) {
+fn close(home: &Home, name: &BoxName, is_named: bool, changes: Option<usize>) -> Result<()> {
+    match home.open_box(name) {
         Err(Error::NoSuchBox(_)) => return Ok(()),
         stored => stored?,
     };
-    if !is_named && std::fs::read_dir(stored.layers()?.upper)?.next().is_none() {
-        return Ok(home.remove_box(name)?);
+    let next = format!("review with `cordon diff {name}`, then `cordon commit {name}` or `cordon rm {name}`");
+    match changes {
+        Some(0) if !is_named => home.remove_box(name)?,
+        Some(0) => say(format_args!("box \"{name}\" has no changes; remove it with `cordon rm {name}`")),
+        Some(1) => say(format_args!("box \"{name}\" has 1 change; {next}")),
+        Some(count) => say(format_args!("box \"{name}\" has {count} changes; {next}")),
+        None => say(format_args!("box \"{name}\": {next}")),
     }
-    say(format_args!(
-        "box \"{name}\": review with `cordon diff {name}`, then `cordon commit {name}` or `cordon rm {name}`"
-    ));
     Ok(())
 }

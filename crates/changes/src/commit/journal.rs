@@ -273,7 +273,7 @@ fn folder_times(plan: &Plan) -> Result<BTreeMap<OsString, (Time, Option<Time>)>>
         let folder = step.path().parent().unwrap_or(step.path());
         match &step.action {
             Action::Adjust { before, after, .. } => {
-                drop(times.insert(step.path.clone(), (before.mtime, Some(after.mtime))))
+                times.insert(step.path.clone(), (before.mtime, Some(after.mtime)));
             }
             action => {
                 if !times.contains_key(folder.as_os_str())

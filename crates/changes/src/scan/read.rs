@@ -97,13 +97,12 @@ pub(super) fn in_sight<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// A rootless box cannot change owners, and holds what is not its user's as a stand-in. That belongs to the user, who
-/// is given on it the permissions of the host's group or others; a folder's stand-in has no extended attributes.
+/// is given on it whatever permissions they have on the host; a folder's stand-in has no extended attributes.
 fn see_through_stand_in(boxed: &mut Meta, host: &Attrs, user: Owner, as_root: bool) {
     let is_dir = boxed.is_dir();
     let attrs = &mut boxed.attrs;
     attrs.owner = host.owner;
-    let stand_in_modes = [3, 0].map(|class| host.mode & 0o7077 | (host.mode >> class & 0o7) << 6);
-    if host.owner.uid != user.uid && (is_dir || !as_root) && stand_in_modes.contains(&attrs.mode) {
+    if host.owner.uid != user.uid && (is_dir || !as_root) && (attrs.mode ^ host.mode) & !0o700 == 0 {
         attrs.mode = host.mode;
     }
     if is_dir && host.owner != user {

@@ -35,7 +35,6 @@ pub use self::error::{Error, Result};
 use self::filter::Filter;
 pub use self::filter::Refusal;
 use self::passt::Passt;
-pub use self::passt::find_passt;
 use self::relay::StreamRelay;
 use self::resolv_conf::ResolvConf;
 pub use self::spec::{Allow, BadSpec, Outbound, Publish, Transport};

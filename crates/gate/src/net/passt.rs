@@ -25,7 +25,7 @@ pub(super) struct Passt {
     ipv6: bool,
 }
 
-pub fn find_passt() -> Option<PathBuf> {
+fn find_passt() -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain(["/usr/bin".into()]);
     folders.map(|folder| folder.join("passt")).find(|program| program.is_file())

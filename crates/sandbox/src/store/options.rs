@@ -43,14 +43,14 @@ pub struct Quotas {
 
 impl BoxOptions {
     /// These options with `newer` laid over them. What `newer` does not mention stays; its ports and hosts replace
-    /// the old lists; hidden and exposed paths add up, and for any one path the newer word wins.
+    /// the old lists, and its `net` lifts the old hosts; hidden and exposed paths add up, and for any one path the newer word wins.
     #[must_use]
     pub fn overridden_by(&self, newer: &Self) -> Self {
         let replaced = |old: &[String], new: &[String]| if new.is_empty() { old } else { new }.to_vec();
         let (old, new) = (self.quotas, newer.quotas);
         Self {
             net: self.net || newer.net,
-            allow: replaced(&self.allow, &newer.allow),
+            allow: if newer.net { newer.allow.clone() } else { replaced(&self.allow, &newer.allow) },
             publish: replaced(&self.publish, &newer.publish),
             hide: &(&self.hide - &newer.expose) | &newer.hide,
             expose: &(&self.expose | &newer.expose) - &newer.hide,

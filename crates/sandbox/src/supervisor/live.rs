@@ -1,6 +1,5 @@
 //! A running box as its supervisor holds it: brought up, used, and taken down.
 
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -14,7 +13,7 @@ use cordon_sys::process::Child;
 use cordon_sys::seccomp::Notifier;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
-use super::outfit::{Held, Killer, Namespaces, Outfit, Watcher, held_pid};
+use super::outfit::{Disconnect, Held, Killer, Namespaces, Outfit, Watcher, held_pid};
 use crate::channel::Channel;
 use crate::compat::{Helper, Needs};
 use crate::confine::Confinement;
@@ -40,7 +39,7 @@ pub(super) struct LiveBox {
     root: Option<Arc<OwnedFd>>,
     helper: Option<Helper>,
     helper_thread: Option<JoinHandle<()>>,
-    network: Option<Box<dyn Any>>,
+    network: Option<Disconnect>,
     watcher: Option<Box<dyn Watcher>>,
 }
 
@@ -174,8 +173,9 @@ impl LiveBox {
         let last_word = self.watcher.map(|watcher| watcher.finish().map_err(|error| describe(&*error)));
         notes.extend(last_word.and_then(Result::transpose));
         let _ = self.helper_thread.map(JoinHandle::join);
+        notes.extend(self.network.into_iter().flat_map(|disconnect| disconnect()).map(Ok));
         // These are the last things that keep the overlays mounted.
-        drop((self.network, self.helper, self.root));
+        drop((self.helper, self.root));
         if will_be_removed {
             self.remains.release_cgroups();
         } else if let Err(error) = self.remains.settle(locked, self.started) {

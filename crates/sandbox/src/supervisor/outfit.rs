@@ -1,6 +1,5 @@
 //! Where the rest of cordon attaches to a supervisor.
 
-use std::any::Any;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -12,7 +11,7 @@ use cordon_sys::seccomp::Instruction;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, Signal, pidfd_send_signal};
 
-use crate::Helper;
+use crate::{Helper, LockedBox};
 
 pub type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -25,10 +24,17 @@ pub struct Outfit {
     pub network: Option<Connect>,
     /// With a watcher, the box runs one command and cannot be joined.
     pub watcher: Option<Box<dyn Watcher>>,
+    pub tally: Option<Tally>,
 }
 
-/// Called before any command starts. What it returns is dropped once the box's processes are gone.
-type Connect = Box<dyn FnOnce(Namespaces) -> Result<Box<dyn Any>, AnyError>>;
+/// Called before any command starts.
+type Connect = Box<dyn FnOnce(Namespaces) -> Result<Disconnect, AnyError>>;
+
+/// Called once the box's processes are gone. Returns lines for the user.
+pub(super) type Disconnect = Box<dyn FnOnce() -> Vec<String>>;
+
+/// Counts the changes of a box that has just stopped and is to be kept.
+pub(super) type Tally = fn(&LockedBox) -> Result<usize, AnyError>;
 
 pub struct Namespaces {
     pub network: OwnedFd,

@@ -67,4 +67,6 @@ pub struct Ending {
     pub notes: Vec<String>,
     /// Whether the box has stopped too, and is no longer locked.
     pub box_stopped: bool,
+    /// How many changes the box has, if it stopped and they could be counted.
+    pub changes: Option<usize>,
 }

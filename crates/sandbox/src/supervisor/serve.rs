@@ -12,7 +12,7 @@ use rustix::stdio::dup2_stderr;
 use super::freeze::Frozen;
 use super::live::{Leader, LiveBox};
 use super::log::Log;
-use super::outfit::{AnyError, Outfit};
+use super::outfit::{AnyError, Outfit, Tally};
 use super::protocol::{Ending, Job, Reply, Request, SERVICE};
 use crate::channel::{Channel, readable};
 use crate::error::{Context, Error, Result, describe};
@@ -40,10 +40,11 @@ pub(super) fn main(
     let founder = Caller::new(founder);
     let booted = leave_the_caller().cannot("start the supervisor").and_then(|signals| {
         let outfit = outfit(&locked).map_err(|error| Error::Relayed(describe(&*error)))?;
+        let tally = outfit.tally;
         let (live, notes) = LiveBox::boot(&locked, first, outfit)?;
-        Ok((signals, locked.listen()?, live, notes))
+        Ok((signals, locked.listen()?, live, notes, tally))
     });
-    let (signals, listener, live, notes) = match booted {
+    let (signals, listener, live, notes, tally) = match booted {
         Ok(booted) => booted,
         Err(error) => {
             drop(locked);
@@ -65,7 +66,7 @@ pub(super) fn main(
         will_be_removed: false,
     };
     let failure = supervisor.serve(&signals).cannot("supervise the box").err();
-    supervisor.finish(failure);
+    supervisor.finish(failure, tally);
     0
 }
 
@@ -223,7 +224,7 @@ impl Supervisor {
             Ok(Some(reply)) => self.peers[index].tell(&reply),
             Err(error) if matches!(self.peers[index].role, Role::Joined) => {
                 self.peers[index].role =
-                    Role::Ended(Ending { status: OWN_ERROR, notes: vec![describe(&error)], box_stopped: false });
+                    Role::Ended(Ending { status: OWN_ERROR, notes: vec![describe(&error)], ..Ending::default() });
             }
             Err(error) => self.peers[index].tell(&Reply::Failed(describe(&error))),
         }
@@ -352,7 +353,7 @@ impl Supervisor {
             notes.iter().for_each(|note| log.note(note));
             log.note(&format!("the service ended with status {status}"));
         }
-        peer.role = Role::Ended(Ending { status, notes, box_stopped: false });
+        peer.role = Role::Ended(Ending { status, notes, ..Ending::default() });
     }
 
     /// Stops the box if nobody is using it, and otherwise lets those go whose commands have ended.
@@ -415,11 +416,13 @@ impl Supervisor {
     }
 
     /// Takes the box down, unlocks it, and only then tells those who wait, so that they find it stopped.
-    fn finish(self, failure: Option<Error>) {
+    fn finish(self, failure: Option<Error>, tally: Option<Tally>) {
         let Self { locked, live, log, peers, will_be_removed, listener, .. } = self;
         drop(listener);
         let mut outcomes = live.take_down(&locked, will_be_removed);
         outcomes.extend(failure.map(|error| Err(describe(&error))));
+        let tallied = tally.filter(|_| !will_be_removed).map(|tally| tally(&locked));
+        let changes = tallied.and_then(|count| count.inspect_err(|error| outcomes.push(Ok(describe(&**error)))).ok());
         if let Some(log) = log {
             outcomes.iter().for_each(|(Ok(note) | Err(note))| log.note(note));
             log.close();
@@ -437,6 +440,7 @@ impl Supervisor {
                     status: if has_failed { OWN_ERROR } else { ending.status },
                     notes: [ending.notes, notes.clone()].concat(),
                     box_stopped: true,
+                    changes,
                 }),
                 Role::AwaitingStop if !has_failed => Reply::Done(notes.clone()),
                 Role::AwaitingStop | Role::Running(_) => Reply::Failed(notes.join("\n")),

@@ -1,0 +1,45 @@
+//! Fitting a box's supervisor with the network that the box's options ask for.
+
+use std::os::fd::AsFd;
+
+use anyhow::Result;
+use cordon_changes::escape;
+use cordon_gate::net::{Outbound, Prepared, Publish, Refusal};
+use cordon_sandbox::{BoxOptions, Namespaces, Outfit};
+
+pub fn fit(outfit: &mut Outfit, options: &BoxOptions) -> Result<()> {
+    let published: Vec<Publish> = options.publish.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
+    let outbound = match &options.allow[..] {
+        [] if options.net => Outbound::Anywhere,
+        [] => Outbound::Nowhere,
+        hosts => Outbound::Only(hosts.iter().map(|text| text.parse()).collect::<Result<_, _>>()?),
+    };
+    let prepared = Prepared::new(&published, outbound)?;
+    outfit.files.extend(prepared.resolv_conf().map(|text| ("/etc/resolv.conf".into(), text.into())));
+    outfit.network = Some(Box::new(|Namespaces { network, user }| {
+        let network = prepared.connect(user.as_ref().map(AsFd::as_fd), network.as_fd())?;
+        Ok(Box::new(move || explain(&network.refusals())))
+    }));
+    Ok(())
+}
+
+/// A program seldom says which host it could not reach, and never why.
+fn explain(refusals: &[Refusal]) -> Vec<String> {
+    let (mut not_allowed, mut closed) = (Vec::new(), Vec::new());
+    for refusal in refusals {
+        match refusal {
+            Refusal::Name(name) => not_allowed.push(escape(name).to_string()),
+            Refusal::NotAllowed(peer) => not_allowed.push(peer.to_string()),
+            Refusal::Closed(peer) => closed.push(peer.to_string()),
+        }
+    }
+    let reasons = [(not_allowed, "not named by --allow"), (closed, "closed to every box")];
+    let given = reasons.iter().filter(|(places, _)| !places.is_empty());
+    given.map(|(places, reason)| format!("the box was kept from {} ({reason})", places.join(", "))).collect()
+}
+
+/// For `cordon doctor`: passt is there, and starts.
+pub fn check_passt() -> Result<String> {
+    Prepared::new(&[], Outbound::Anywhere)?;
+    Ok("starts and answers".into())
+}

@@ -1,0 +1,140 @@
+//! `cordon commit`.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use cordon_changes::{Change, Changes, Committer, Journal, Outcome, Owner, Plan, Risks, Selection, escape, shell_word};
+use cordon_sandbox::{BoxName, BoxOptions, Home, LockedBox};
+
+use super::launcher::Launcher;
+use super::progress::Bar;
+use super::summary::count;
+use super::{interactive, recover, subject};
+use crate::failure::{Failure, say};
+
+/// How many objections are spelt out.
+const MAX_OBJECTIONS: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    name: BoxName,
+    /// Only the changes at and beneath these paths; the box keeps the rest [default: all, and remove the box]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Ask about each change
+    #[arg(long, short)]
+    interactive: bool,
+    /// Commit what is risky, and overwrite what changed on the host
+    #[arg(long, short)]
+    force: bool,
+    /// Put each executable behind a launcher that runs it in a box
+    #[arg(long)]
+    confined: bool,
+}
+
+pub fn execute(home: &Home, args: &Args) -> Result<()> {
+    let locked = home.open_box(&args.name)?.lock()?;
+    commit(locked, args).with_context(|| format!("cannot commit box \"{}\"", args.name))
+}
+
+fn commit(locked: LockedBox, args: &Args) -> Result<()> {
+    let me = cordon_sandbox::Owner::current();
+    let committer = Committer { id: Owner { uid: me.uid, gid: me.gid }, privileged: me.privileged };
+    let (layers, risks) = (subject::layers(&locked)?, subject::risks());
+    subject::prepare_to_walk();
+
+    let changes = cordon_changes::scan_and_note(&layers, &Bar::new())?;
+    let total = changes.iter().count();
+    let mut selection = select(changes, args, &risks)?;
+    let chosen = selection.iter().count();
+    let whole = args.paths.is_empty() && chosen == total;
+    let mut objections = if args.force { Vec::new() } else { objections(&selection, &risks) };
+    let mut remedies = Vec::from_iter((!objections.is_empty()).then(|| {
+        format!(
+            "compare with `cordon diff {} --patch PATH`; commit other paths by name, or these too with --force",
+            args.name
+        )
+    }));
+    let confined = if args.confined { confine(&mut selection, locked.options())? } else { 0 };
+
+    let mut plan = Plan::new(&layers, selection, committer);
+    if let Some(path) = plan.first_forbidden() {
+        objections.push(format!("only root may change {}", escape(path)));
+        remedies.push(sudo_command(locked.home(), args)?);
+    }
+    if !objections.is_empty() {
+        return Err(
+            Failure::new(objections.join("\n"), format_args!("nothing was changed\n{}", remedies.join("\n"))).into()
+        );
+    }
+
+    let mut journal = Journal::begin(&layers, &mut plan, whole)?;
+    let report = journal.carry_out(&plan, &Bar::new());
+    let outcome = report.map_err(Into::into).and_then(|report| recover::conclude(journal, report, Some(locked)));
+    match outcome.map_err(|error| recover::unfinished(&error))? {
+        Outcome::Committed => {}
+        Outcome::Undone(cause) => {
+            let cause = cause.map_or("it was interrupted".into(), |cause| cause.to_string());
+            return Err(Failure::new(cause, "the commit was undone: the host and the box are as they were").into());
+        }
+    }
+    let launchers = if args.confined {
+        format!(", with {} confined", count(confined, "program", "programs"))
+    } else {
+        String::new()
+    };
+    let rest = if whole { "is removed".into() } else { format!("keeps {}", count(total - chosen, "other", "others")) };
+    say(format_args!("committed {}{launchers}; box \"{}\" {rest}", count(chosen, "change", "changes"), args.name));
+    Ok(())
+}
+
+fn select(changes: Changes, args: &Args, risks: &Risks) -> Result<Selection> {
+    let mut paths = HashSet::new();
+    for typed in &args.paths {
+        let path = subject::locate(typed, &changes)?;
+        if changes.within(&path).next().is_none() {
+            let remedy = format_args!("list its changes with `cordon diff {}`", args.name);
+            return Err(Failure::new(format_args!("it has no change at {}", escape(&path)), remedy).into());
+        }
+        paths.insert(path);
+    }
+    let is_named = |change: &Change| paths.is_empty() || change.path.ancestors().any(|path| paths.contains(path));
+    if !args.interactive {
+        return Ok(changes.select(is_named)?);
+    }
+    let offered: Vec<&Change> = changes.iter().filter(|change| is_named(change)).collect();
+    let accepted = interactive::choose(&offered, risks)?;
+    let all = accepted.len() == offered.len();
+    Ok(changes.select(|change| if all { is_named(change) } else { accepted.contains(&change.path) })?)
+}
+
+fn objections(selection: &Selection, risks: &Risks) -> Vec<String> {
+    let mut all = selection.iter().flat_map(|change| {
+        let path = escape(&change.path);
+        let risk = risks.of(change).map(|risk| format!("{path} is risky ({risk})"));
+        change.conflict.map(|conflict| format!("{path} {conflict}")).into_iter().chain(risk)
+    });
+    let mut objections: Vec<String> = all.by_ref().take(MAX_OBJECTIONS).collect();
+    objections.extend(Some(all.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")));
+    objections
+}
+
+/// The programs get the limits of the box that made them, and none of its privileges.
+fn confine(selection: &mut Selection, made_in: &BoxOptions) -> Result<usize> {
+    let options = BoxOptions { hide: made_in.hide.clone(), quotas: made_in.quotas, ..BoxOptions::default() };
+    let launcher = Launcher::new(&options, None, false)?;
+    Ok(selection.confine(|path| launcher.script(&cordon_changes::confined_path(path), path))?)
+}
+
+fn sudo_command(home: &Home, args: &Args) -> Result<String> {
+    let flags = [(args.interactive, "--interactive"), (args.force, "--force"), (args.confined, "--confined")];
+    let cordon = super::launcher::own_path()?;
+    let mut words = vec![OsStr::new("sudo"), cordon.as_os_str(), "--home".as_ref(), home.path().as_os_str()];
+    words.extend(["commit", args.name.as_str()].map(OsStr::new));
+    words.extend(flags.iter().filter(|(given, _)| *given).map(|(_, flag)| OsStr::new(flag)));
+    let paths = args.paths.iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>()?;
+    words.extend(paths.iter().map(|path| Path::as_os_str(path)));
+    Ok(words.iter().map(shell_word).collect::<Vec<_>>().join(" "))
+}

@@ -1,0 +1,55 @@
+//! The commands that show a box's changes, bring them to the host, and keep them confined there.
+
+mod commit;
+mod diff;
+mod interactive;
+mod launcher;
+mod patch;
+mod progress;
+mod recover;
+mod subject;
+mod summary;
+mod wrap;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use cordon_sandbox::{BoxName, Home};
+
+pub use recover::recovered;
+pub use subject::note_changes;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show what a box changed
+    Diff(diff::Args),
+    /// Apply a box's changes to the host
+    Commit(commit::Args),
+    /// Make a program always run in a box
+    Wrap(wrap::Args),
+    /// What a launcher runs
+    #[command(hide = true)]
+    Launch(launcher::Args),
+    /// Finish or undo every interrupted commit
+    #[command(hide = true)]
+    Recover,
+    /// Note the host's side of a stopped box's changes, and print their number
+    #[command(hide = true)]
+    Note { name: BoxName },
+}
+
+impl Command {
+    pub fn execute(self, home: Option<&Path>) -> anyhow::Result<ExitCode> {
+        // Not for a launcher, which may be inside a box.
+        let home = || Home::open(home);
+        match self {
+            Self::Diff(args) => diff::execute(&recovered(home()?), &args)?,
+            Self::Commit(args) => commit::execute(&recovered(home()?), &args)?,
+            Self::Wrap(args) => wrap::execute(args)?,
+            Self::Launch(args) => match launcher::execute(&args)? {},
+            Self::Recover => recover::execute(&home()?),
+            Self::Note { name } => subject::print_noted(&home()?.open_box(&name)?)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,82 @@
+//! The box under review, and the user who reviews it, in the terms of `cordon_changes`.
+
+use std::env;
+use std::io::{ErrorKind, Write};
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use cordon_changes::{Changes, Error, Layers, Owner, Privilege, Risks, resolve};
+use cordon_sandbox::{Home, StoredBox};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub fn layers(stored: &StoredBox) -> Result<Layers> {
+    let cordon_sandbox::Layers { upper, owner, owner_is_root_inside: as_root, hidden, runs, .. } = stored.layers()?;
+    let user = Owner { uid: owner.uid, gid: owner.gid };
+    Ok(Layers {
+        name: stored.name().to_string(),
+        upper,
+        privilege: if owner.privileged { Privilege::Root } else { Privilege::Rootless { user, as_root } },
+        hidden,
+        state: stored.home().path().to_owned(),
+        runs,
+        ledger: stored.path().join("ledger"),
+    })
+}
+
+/// Readies this process to walk whatever a box has left, which may be deep, and closed even to its owner. The process
+/// can start no box afterwards.
+pub fn prepare_to_walk() {
+    // Both only widen what can be reached. Without them, the walk itself says what it cannot read.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    if !cordon_sandbox::Owner::current().privileged {
+        let _ = cordon_sys::own_files::master_own_files();
+    }
+}
+
+/// This program again, for work that needs [`prepare_to_walk`] in a process that cannot afford it.
+pub fn helper(home: &Home) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg("--home").arg(home.path()).stdin(Stdio::null()).stderr(Stdio::inherit());
+    command
+}
+
+/// To be called when a box has stopped, with its lock held. Notes what the host is like, so that later changes to it
+/// are known for conflicts, and counts the box's changes.
+pub fn note_changes(stored: &StoredBox) -> Result<usize> {
+    match cordon_changes::scan_and_note(&layers(stored)?, &()) {
+        Err(Error::Io { cause, .. }) if cause.kind() != ErrorKind::StorageFull => {
+            let printed = helper(stored.home()).args(["note", stored.name().as_str()]).output()?.stdout;
+            String::from_utf8_lossy(&printed).trim().parse().ok().context("cannot count the box's changes")
+        }
+        scanned => Ok(scanned?.iter().count()),
+    }
+}
+
+pub fn print_noted(stored: &StoredBox) -> Result<()> {
+    prepare_to_walk();
+    let count = cordon_changes::scan_and_note(&layers(stored)?, &())?.iter().count();
+    Ok(writeln!(std::io::stdout(), "{count}")?)
+}
+
+pub fn risks() -> Risks {
+    let search_path: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    let config = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Risks::new(env::home_dir().as_deref(), config.as_deref(), &search_path)
+}
+
+/// The path in `changes` that a user means by `typed`. The host's links are followed only as far as is needed to come
+/// upon a change, since a link may be the very thing that changed.
+pub fn locate(typed: &Path, changes: &Changes) -> Result<PathBuf> {
+    let mut literal = PathBuf::new();
+    for component in std::path::absolute(typed).context("cannot find the working directory")?.components() {
+        match component {
+            Component::ParentDir => literal = resolve(&literal).parent().unwrap_or(Path::new("/")).to_owned(),
+            name => literal.push(name),
+        }
+    }
+    let in_real_folder = literal.parent().zip(literal.file_name()).map(|(folder, name)| resolve(folder).join(name));
+    let readings = [Some(literal.clone()), in_real_folder, Some(resolve(&literal))];
+    Ok(readings.into_iter().flatten().find(|path| changes.within(path).next().is_some()).unwrap_or(literal))
+}
