@@ -1,0 +1,5 @@
+//! `-p`, `--net` and `--allow`. Each test runs in a network namespace of its own, with servers of its own.
+
+mod outbound;
+mod published;
+mod world;

@@ -1,0 +1,138 @@
+//! What a box can reach.
+
+use cordon_testkit::{Output, Scene, Signal, USAGE, until};
+
+use crate::world::in_world;
+
+/// Tries each target from a box, and checks whether it answers with an `echo`, is `refused`, or its name is `unknown`.
+#[track_caller]
+fn reaches(scene: &Scene, options: &[&str], targets: &[(&str, &str)]) -> Output {
+    let run = scene.cordon(["run", "--rm"]).args(options).args(["--", "python3", "-c", include_str!("reach.py")]);
+    let output = run.args(targets.iter().map(|(target, _)| target)).run();
+    let found: Vec<_> = targets.iter().map(|(target, _)| *target).zip(output.stdout.lines()).collect();
+    assert_eq!(found, targets);
+    output
+}
+
+#[test]
+fn there_is_no_network_by_default() {
+    in_world(|world| {
+        world.echo("203.0.113.10:7");
+        for scene in Scene::everyone() {
+            let targets =
+                [("tcp/203.0.113.10/7", "refused"), ("udp/203.0.113.10/7", "refused"), ("tcp/one.test/7", "unknown")];
+            reaches(&scene, &[], &targets);
+            reaches(&scene, &["-p", "8080:80"], &targets);
+        }
+        assert!(world.visits.lock().unwrap().is_empty() && world.questions.lock().unwrap().is_empty());
+    });
+}
+
+#[test]
+fn net_reaches_the_world_by_name_and_by_address() {
+    in_world(|world| {
+        world.echo("203.0.113.10:7");
+        world.echo("[2001:db8::10]:7");
+        for scene in Scene::everyone() {
+            let open = ["tcp/203.0.113.10/7", "tcp/one.test/7", "udp/one/7", "tcp/six.test/7", "udp/six.test/7"];
+            reaches(&scene, &["--net"], &open.map(|target| (target, "echo")));
+            reaches(&scene, &["--net"], &[("tcp/one.test/8", "refused"), ("tcp/none.test/7", "unknown")]);
+            scene.sh_with("b", &["--net"], "RES_OPTIONS=use-vc getent ahostsv4 two.test").run().shows("203.0.113.11");
+            assert_eq!(scene.cordon(["diff", "b"]).run().stdout, "no changes\n");
+        }
+    });
+}
+
+#[test]
+fn net_works_with_no_default_route() {
+    in_world(|world| {
+        world.echo("203.0.113.10:7");
+        let unrouted =
+            std::process::Command::new("sh").args(["-ec", "ip route del default; ip -6 route del default"]).status();
+        assert!(unrouted.unwrap().success());
+        reaches(&Scene::user(), &["--net"], &[("tcp/one.test/7", "echo")]);
+    });
+}
+
+#[test]
+fn loopback_and_link_local_addresses_are_closed() {
+    in_world(|world| {
+        world.echo("[::]:7");
+        let hosts =
+            ["127.0.0.1", "::1", "inward.test", "169.254.7.7", "::ffff:169.254.7.7", "192.0.0.1", "fd63:6f72:646e::1"];
+        let targets: Vec<_> = hosts.iter().flat_map(|host| ["tcp", "udp"].map(|it| format!("{it}/{host}/7"))).collect();
+        for scene in Scene::everyone() {
+            let refused: Vec<_> = targets.iter().map(|target| (&**target, "refused")).collect();
+            reaches(&scene, &["--net"], &refused).says("169.254.7.7:7");
+            assert!(world.visits.lock().unwrap().is_empty());
+        }
+        reaches(&Scene::user(), &["--net"], &[("tcp/203.0.113.10/7", "echo")]);
+        Scene::user()
+            .cordon(["run", "--allow", "127.0.0.1:7", "--", "true"])
+            .status(USAGE)
+            .run()
+            .says("closed to every box");
+    });
+}
+
+#[test]
+fn allow_opens_only_what_it_names() {
+    in_world(|world| {
+        ["203.0.113.10:7", "203.0.113.10:9", "203.0.113.11:7", "[2001:db8::10]:7"].iter().for_each(|it| world.echo(it));
+        for scene in Scene::everyone() {
+            let targets = [
+                ("tcp/one.test/7", "echo"),
+                ("udp/one.test/7", "echo"),
+                ("tcp/one.test/9", "refused"),
+                ("tcp/203.0.113.11/7", "refused"),
+                ("udp/203.0.113.11/7", "refused"),
+                ("udp/2001:db8::10/7", "refused"),
+                ("tcp/two.test/7", "unknown"),
+                ("tcp/data.one.test/7", "unknown"),
+            ];
+            reaches(&scene, &["--net", "--allow", "one.test:7"], &targets).says("203.0.113.11:7").says("two.test");
+        }
+        assert!(world.questions.lock().unwrap().iter().all(|name| name == "one.test"));
+        assert!(world.visits.lock().unwrap().iter().all(|(address, _)| address.to_string() == "203.0.113.10:7"));
+
+        let options = ["--allow", "*.one.test", "--allow", "[2001:db8::10]:7", "--allow", "static.test"];
+        let open = ["tcp/www.one.test/9", "tcp/2001:db8::10/7", "tcp/static.test/7"];
+        reaches(&Scene::user(), &options, &open.map(|target| (target, "echo")));
+    });
+}
+
+#[test]
+fn bulk_data_arrives_whole_even_if_the_sender_ends_at_once() {
+    in_world(|world| {
+        world.echo("203.0.113.10:7");
+        let send = "import os, socket; s = socket.create_connection(('one.test', 7)); data = os.urandom(20 << 20); s.sendall(data)";
+        let python = |script: &str| Scene::user().cordon(["run", "--net", "--", "python3", "-c", script]).run();
+        python(&format!("{send}; s.shutdown(1); assert s.makefile('rb').read() == data"));
+        python(send);
+        until("both have come", || world.visits.lock().unwrap().len() == 2);
+        assert!(world.visits.lock().unwrap().iter().all(|(_, bytes)| *bytes == 20 << 20), "{:?}", world.visits);
+    });
+}
+
+#[test]
+fn passt_ends_with_its_box() {
+    in_world(|_| {
+        let scene = Scene::user();
+        let descendants = |pid: String| {
+            let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            let lists =
+                threads.map(|thread| std::fs::read_to_string(thread.path().join("children")).unwrap_or_default());
+            lists.flat_map(|list| list.split_whitespace().map(String::from).collect::<Vec<_>>()).collect::<Vec<_>>()
+        };
+        let is_passt = |pid: &String| {
+            std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.starts_with(b"/usr/bin/passt"))
+        };
+        for signal in [Signal::TERM, Signal::KILL] {
+            let mut run = scene.sh_with("b", &["--net"], "echo ready; exec sleep 1000").spawn();
+            until("the box runs", || run.stdout().contains("ready"));
+            let passt = descendants(run.id().to_string()).into_iter().flat_map(descendants).find(is_passt).unwrap();
+            run.signal(signal);
+            until("passt has gone", || !is_passt(&passt));
+        }
+    });
+}

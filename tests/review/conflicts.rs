@@ -1,0 +1,93 @@
+//! What the host changed meanwhile is never overwritten without a word.
+
+use cordon_testkit::{OWN_ERROR, Scene, until};
+
+use crate::tree::tree;
+
+const START: &str = "mkdir -p d/sub; echo old >f; echo old >d/sub/g";
+
+fn conflicts(scene: &Scene) -> Vec<String> {
+    let listed = scene.cordon(["diff", "b", "--json"]).json();
+    let conflicting = listed.as_array().unwrap().iter().filter(|change| change["conflict"] == true);
+    conflicting
+        .map(|change| change["path"].as_str().unwrap().replace(&format!("{}/", scene.work.display()), ""))
+        .collect()
+}
+
+#[test]
+fn each_kind_of_host_change_stops_the_commit() {
+    let cases = [
+        ("echo box >>f", "echo host >f", "f"),
+        ("echo box >>f", "cp -p f t; echo OLD >f; touch -r t f; rm t", "f"),
+        ("echo box >>f", "chmod 600 f", "f"),
+        ("echo box >>f", "rm f", "f"),
+        ("rm f", "echo host >>f", "f"),
+        ("echo box >new", "echo host >new", "new"),
+        ("rm -r d", "echo host >d/sub/new", "d/sub/new"),
+        ("rm -r d", "echo host >>d/sub/g", "d/sub/g"),
+        ("rm -r d; mkdir d", "mkdir d/new", "d/new"),
+        ("mv d e", "echo host >>d/sub/g", "d/sub/g"),
+        ("chmod 700 d", "chmod 750 d", "d"),
+        ("touch d/sub/new", "rm -r d/sub", "d/sub"),
+    ];
+    for (in_box, on_host, path) in cases {
+        for scene in Scene::everyone() {
+            scene.host_sh(START).run();
+            scene.sh("b", &format!("{in_box}; touch other")).run();
+            scene.host_sh(on_host).run();
+            // A later run must not make the box forget.
+            scene.sh("b", "true").run();
+            let before = tree(&scene.work);
+            assert_eq!(conflicts(&scene), [path], "{in_box} | {on_host}");
+            scene
+                .cordon(["commit", "b"])
+                .status(OWN_ERROR)
+                .run()
+                .says(scene.path(path).to_str().unwrap())
+                .says("--force");
+            assert_eq!(tree(&scene.work), before);
+            scene.cordon(["commit", "b", "--force"]).run();
+            assert!(scene.path("other").exists());
+        }
+    }
+}
+
+#[test]
+fn a_host_change_while_the_box_runs_is_found() {
+    for on_host in ["echo host >f", "rm f"] {
+        for scene in Scene::everyone() {
+            scene.host_sh(START).run();
+            let running = scene.sh("b", "echo box >>f; echo ready; exec sleep 1000").any_status().spawn();
+            until("the box has written", || running.stdout().contains("ready"));
+            scene.host_sh(on_host).run();
+            assert_eq!(conflicts(&scene), ["f"]);
+            scene.cordon(["commit", "b"]).status(OWN_ERROR).run().says("cordon stop b");
+            drop(running);
+            assert_eq!(conflicts(&scene), ["f"]);
+        }
+    }
+}
+
+#[test]
+fn host_changes_that_the_box_saw_or_left_alone_are_no_conflict() {
+    for scene in Scene::everyone() {
+        scene.host_sh(&format!("{START}; echo old >opened")).run();
+        scene.sh("b", "touch d/new; : >>opened; mkdir both; touch both/box").run();
+        scene.host_sh("echo host >f; echo host >opened; chmod 700 d; touch d/host; mkdir both; touch both/host").run();
+        scene.sh("b", "echo box >>f").run();
+        assert_eq!(scene.changes("b").keys().collect::<Vec<_>>(), ["both/box", "d/new", "f"]);
+        scene.cordon(["commit", "b"]).run();
+        let shown = scene.host_sh("cat f opened; stat -c %a d; echo d/* both/*").run().stdout;
+        assert_eq!(shown, "host\nbox\nhost\n700\nd/host d/new d/sub both/box both/host\n");
+    }
+}
+
+#[test]
+fn a_clone_knows_the_conflicts_of_its_parent() {
+    let scene = Scene::user();
+    scene.host_sh(START).run();
+    scene.sh("parent", "echo box >>f; echo box >>d/sub/g").run();
+    scene.cordon(["clone", "parent", "b"]).run();
+    scene.host_sh("rm f").run();
+    assert_eq!(conflicts(&scene), ["f"]);
+}

@@ -1,0 +1,87 @@
+//! What `diff` shows.
+
+use cordon_testkit::{Scene, json};
+
+#[test]
+fn the_summary_says_what_changed_and_folds_big_folders() {
+    let scene = Scene::user();
+    scene.host_sh("echo 1 >edited; touch gone mode opened; mkdir d").run();
+    let script = "echo 2 >edited; rm gone; chmod 700 mode; : >>opened; ln -s edited link; touch d/f
+        mkdir big; cd big; for i in $(seq 40); do echo 12345 >$i; done; chmod u+s 7";
+    scene.sh("b", script).run();
+    let shown =
+        |args: &[&str]| scene.cordon(["diff", "b"]).args(args).run().stdout.replace(scene.work.to_str().unwrap(), "");
+    let expected = "\
++ /big/  (40 entries, 240 B)
++ /big/7
+    ! risk: setuid or setgid: runs with its owner's privileges
++ /d/f
+~ /edited
+- /gone
++ /link  (link to edited)
+~ /mode  (mode 700, was 644)
+43 added, 2 modified, 1 deleted, 1 risky
+";
+    assert_eq!(shown(&[]), expected);
+    assert_eq!(shown(&["d", "gone"]), "+ /d/f\n- /gone\n1 added, 1 deleted\n");
+    assert!(shown(&["big"]).contains("/big/40\n") && shown(&["--all"]).contains("/big/40\n"));
+    assert_eq!(shown(&["opened"]), "no changes\n");
+    scene.cordon(["diff", "b"]).env("CLICOLOR_FORCE", "1").run().shows("\x1b[32m+ ");
+}
+
+#[test]
+fn a_patch_applies() {
+    let scene = Scene::user();
+    scene.host_sh(r"seq 30 >long; echo x >gone; printf 'a\r\nb\r\n' >dos; echo x >'a b'").run();
+    let edit = r"sed -i 's/^2$/two/; /^25$/d' long; rm gone; printf 'c\r\n' >>dos; printf 'no end' >'a b'; mkdir d; printf '\ta\\n\n' >d/new";
+    let show = "tail -n 40 long dos 'a b' d/new; ls";
+    let expected = scene.sh("b", &format!("{edit}; {show}")).run().stdout;
+    let patch = scene.cordon(["diff", "b", "--patch"]).run();
+    patch.shows("@@ -1,5 +1,5 @@\n 1\n-2\n+two\n");
+    scene.host("patch").arg(format!("-p{}", scene.work.components().count())).arg("--binary").stdin(patch.bytes).run();
+    assert_eq!(scene.host_sh(show).run().stdout, expected);
+}
+
+#[test]
+fn names_and_contents_cannot_drive_the_terminal() {
+    let scene = Scene::user();
+    scene
+        .sh(
+            "b",
+            r#"printf 'a\033[2Jb\r' >"$(printf 'x\033[1m\ny\377')"; ln -s "$(printf '\033c')" l; printf '\0' >binary"#,
+        )
+        .run();
+    let patch = scene.cordon(["diff", "b", "--patch"]).run();
+    patch.shows(r"x\x1b[1m\ny\xff").shows(r"+a\x1b[2Jb\r").shows(r"link to \x1bc").shows("a binary file");
+    for output in [patch, scene.cordon(["diff", "b"]).run()] {
+        assert!(output.bytes.iter().all(|byte| byte.is_ascii_graphic() || b" \n".contains(byte)), "{}", output.stdout);
+    }
+}
+
+#[test]
+fn json_lists_every_change() {
+    for scene in Scene::everyone() {
+        scene.write("old/f", "");
+        scene.sh("b", r#"rm -r old; mkfifo p; touch "$(printf '\377')""#).run();
+        let row = |path: &str, kind, change| json!({"path": scene.path(path), "kind": kind, "change": change, "risk": null, "conflict": false});
+        let mut listed = scene.cordon(["diff", "b", "--json"]).json();
+        let encoded = listed[3].as_object_mut().unwrap().remove("path_base64").unwrap();
+        let rows = [
+            row("old", "dir", "deleted"),
+            row("old/f", "file", "deleted"),
+            row("p", "fifo", "added"),
+            row("\u{fffd}", "file", "added"),
+        ];
+        assert_eq!(listed, json!(rows));
+        let decoded = scene.host("base64").arg("-d").stdin(encoded.as_str().unwrap()).run().bytes;
+        assert_eq!(decoded, [scene.work.to_str().unwrap().as_bytes(), b"/\xff"].concat());
+    }
+}
+
+#[test]
+fn a_run_that_changes_nothing_has_no_changes() {
+    for scene in Scene::everyone() {
+        scene.sh("b", "ls / /usr /tmp ~ >/dev/null; touch /tmp/cordon-test-$$; rm /tmp/cordon-test-$$").run();
+        assert_eq!(scene.cordon(["diff", "b", "--json"]).json(), json!([]));
+    }
+}
