@@ -31,7 +31,7 @@ fn until_state(scene: &Scene, name: &str, wanted: &str) {
 fn can_act_as_root(test: &str) -> bool {
     let is_root = rustix::process::getuid().is_root();
     if !is_root {
-        writeln!(std::io::stderr(), "NOT RUN, since it needs root: {test}").unwrap();
+        std::io::stderr().write_all(format!("NOT RUN, since it needs root: {test}\n").as_bytes()).unwrap();
     }
     is_root
 }
