@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use cordon_sandbox::{BoxName, BoxOptions, Client, Ending, Error, Home, Job, Launch, LockedBox, State, StoredBox};
+use cordon_sandbox::{
+    BoxName, BoxOptions, Client, Ending, Error, Home, Job, Launch, LockedBox, Removal, State, StoredBox,
+};
 
 use super::BoxFlags;
 use super::attend::attend;
@@ -32,22 +34,23 @@ pub struct Args {
 
 pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
     let options = args.flags.resolve()?;
-    let job = Job { launch: Launch::here(args.argv)?, remove_box: args.rm, flags: serde_json::to_value(&args.watch)? };
-    let is_named = args.name.is_some();
+    let removal = match args {
+        Args { rm: true, .. } => Removal::Always,
+        // A recording or a log is worth keeping the box for.
+        Args { name: None, detach: false, .. } if args.watch == WatchFlags::default() => Removal::IfUnchanged,
+        _ => Removal::Never,
+    };
+    let job = Job { launch: Launch::here(args.argv)?, removal, flags: serde_json::to_value(&args.watch)? };
+
     let (name, client) = enter(home, args.name, &options, &job.launch, &args.watch)?;
     let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, job)?) };
-    let Some(Ending { status, notes, box_stopped, changes }) = ending else {
+    let Some(ending) = ending else {
         say(format_args!("box \"{name}\" is running; see `cordon logs {name}`, end it with `cordon stop {name}`"));
         return Ok(ExitCode::SUCCESS);
     };
-    notes.iter().for_each(say);
-    if !box_stopped {
-        say(format_args!("box \"{name}\" is still in use; see `cordon diff {name}`"));
-    } else if let Err(error) = close(home, &name, is_named, changes) {
-        // The command has run, and its status is what the caller needs.
-        say(cordon_sandbox::describe(error.as_ref()));
-    }
-    Ok(ExitCode::from(status))
+    ending.notes.iter().for_each(say);
+    closing_line(&name, &ending).inspect(|line| say(line));
+    Ok(ExitCode::from(ending.status))
 }
 
 pub fn shell(home: &Home, name: BoxName) -> Result<ExitCode> {
@@ -144,19 +147,14 @@ fn join(stored: &StoredBox, options: &BoxOptions, watch: &WatchFlags) -> Result<
     Ok(Some(client))
 }
 
-/// Prints the closing line, or removes an unnamed box that has nothing to show.
-fn close(home: &Home, name: &BoxName, is_named: bool, changes: Option<usize>) -> Result<()> {
-    match home.open_box(name) {
-        Err(Error::NoSuchBox(_)) => return Ok(()),
-        stored => stored?,
-    };
+fn closing_line(name: &BoxName, ending: &Ending) -> Option<String> {
     let next = format!("review with `cordon diff {name}`, then `cordon commit {name}` or `cordon rm {name}`");
-    match changes {
-        Some(0) if !is_named => home.remove_box(name)?,
-        Some(0) => say(format_args!("box \"{name}\" has no changes; remove it with `cordon rm {name}`")),
-        Some(1) => say(format_args!("box \"{name}\" has 1 change; {next}")),
-        Some(count) => say(format_args!("box \"{name}\" has {count} changes; {next}")),
-        None => say(format_args!("box \"{name}\": {next}")),
-    }
-    Ok(())
+    Some(match ending.changes {
+        _ if ending.box_removed => return None,
+        _ if !ending.box_stopped => format!("box \"{name}\" is still in use; see `cordon diff {name}`"),
+        Some(0) => format!("box \"{name}\" has no changes; remove it with `cordon rm {name}`"),
+        Some(1) => format!("box \"{name}\" has 1 change; {next}"),
+        Some(count) => format!("box \"{name}\" has {count} changes; {next}"),
+        None => format!("box \"{name}\": {next}"),
+    })
 }

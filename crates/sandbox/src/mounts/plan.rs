@@ -4,8 +4,8 @@
 //! *masks*, a tmpfs of whiteouts; and the host's folder. The first three are each one tree laid out like `/`.
 //!
 //! Root gets one overlay for each host mount. A user namespace may not look beneath a mount, so there the kernel
-//! refuses a host folder that has mounts in it. Such a folder gets an overlay with no host layer, on a skeleton that
-//! imitates it, and each folder in it is planned in turn.
+//! refuses a host folder that has mounts in it. Such a folder is imitated in the skeleton, under an overlay with no
+//! host layer, and each folder in it is planned in turn.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -118,7 +118,7 @@ struct Planner<'a, H> {
 }
 
 impl<H: Host> Planner<'_, H> {
-    /// Gives `folder` an overlay, and plans the mounts beneath it.
+    /// Puts `folder` in an overlay, and plans the mounts beneath it.
     fn cover(&mut self, folder: &Path) {
         let Wishes { mounts, owner, workplaces, .. } = *self.wishes;
         let beneath = |path: &&Path| path.starts_with(folder) && *path != folder;
@@ -126,7 +126,11 @@ impl<H: Host> Planner<'_, H> {
         let pseudo = self.is_pseudo(folder);
         let has_host_layer = !pseudo && (owner.privileged || inner.is_empty());
         let noexec = table::holding(mounts, folder).is_some_and(|mount| mount.noexec);
-        self.plan.overlays.insert(folder.to_owned(), Overlay { has_host_layer, noexec });
+        let overlay = Overlay { has_host_layer, noexec };
+        // An imitated folder can share the overlay of the imitated folder that it is in.
+        if has_host_layer || self.plan.overlays.get(self.plan.overlay_of(folder)) != Some(&overlay) {
+            self.plan.overlays.insert(folder.to_owned(), overlay);
+        }
 
         let parts: BTreeSet<PathBuf> = if has_host_layer {
             let is_outermost = |at: &&&Path| !at.ancestors().skip(1).any(|above| inner.contains(above));

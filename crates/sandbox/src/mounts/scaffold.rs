@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::{Content, MountPlan};
 use super::skeleton::{set_owner, set_time};
 use crate::error::{Context, Result};
-use crate::tree::{Writable, copy_attributes, open_folder};
+use crate::tree::{Writable, copy_attributes, entries, open_folder};
 use crate::{Owner, os_text};
 
 /// A folder of the scaffold as it looks while the box has left it alone.
@@ -26,6 +26,13 @@ pub(crate) struct Pole {
     mode: u32,
     uid: u32,
     gid: u32,
+}
+
+impl Pole {
+    fn is_unchanged(&self, folder: &OwnedFd) -> bool {
+        fstat(folder)
+            .is_ok_and(|found| (found.st_mode & 0o7777, found.st_uid, found.st_gid) == (self.mode, self.uid, self.gid))
+    }
 }
 
 fn paths(plan: &MountPlan) -> BTreeSet<&Path> {
@@ -71,8 +78,31 @@ pub(super) fn raise<'a>(store: BorrowedFd, plan: &'a MountPlan, owner: &Owner) -
     Ok(opened)
 }
 
+/// Whether the upper tree holds nothing but the scaffold, as it was raised.
+pub(crate) fn is_all_there_is(store: BorrowedFd, poles: &[Pole], owner: &Owner) -> bool {
+    let opened = open_all(store, poles, owner);
+    let entries_in = |pole: &Pole| {
+        let folder = opened.get(pole.path.as_path()).filter(|folder| pole.is_unchanged(folder))?;
+        Some(entries(folder).ok()?.len())
+    };
+    // Each pole but the root is one entry of another.
+    poles.iter().map(entries_in).sum::<Option<usize>>().is_some_and(|entries| entries + 1 == poles.len())
+}
+
 /// Removes the poles that are empty and unchanged. What cannot be removed does no harm until the host changes.
 pub(crate) fn prune(store: BorrowedFd, poles: &[Pole], owner: &Owner) {
+    let mut opened = open_all(store, poles, owner);
+    for pole in poles.iter().rev().filter(|pole| pole.path.parent().is_some()) {
+        if opened.remove(pole.path.as_path()).is_some_and(|folder| pole.is_unchanged(&folder))
+            && let Some((parent, name)) = place(&pole.path, store, |parent| opened.get(parent))
+            && let Ok(_writable) = Writable::new(parent)
+        {
+            let _ = unlinkat(parent, name, AtFlags::REMOVEDIR);
+        }
+    }
+}
+
+fn open_all<'a>(store: BorrowedFd, poles: &'a [Pole], owner: &Owner) -> BTreeMap<&'a Path, OwnedFd> {
     let mut opened: BTreeMap<&Path, OwnedFd> = BTreeMap::new();
     for Pole { path, .. } in poles {
         let Some((parent, name)) = place(path, store, |parent| opened.get(parent)) else { continue };
@@ -80,15 +110,7 @@ pub(crate) fn prune(store: BorrowedFd, poles: &[Pole], owner: &Owner) {
             opened.insert(path, folder);
         }
     }
-    for Pole { path, mode, uid, gid } in poles.iter().rev().filter(|pole| pole.path.parent().is_some()) {
-        let found = opened.remove(path.as_path()).and_then(|folder| fstat(folder).ok());
-        if found.is_some_and(|found| (found.st_mode & 0o7777, found.st_uid, found.st_gid) == (*mode, *uid, *gid))
-            && let Some((parent, name)) = place(path, store, |parent| opened.get(parent))
-            && let Ok(_writable) = Writable::new(parent)
-        {
-            let _ = unlinkat(parent, name, AtFlags::REMOVEDIR);
-        }
-    }
+    opened
 }
 
 /// The open folder that holds the upper version of `path`, and its name there.

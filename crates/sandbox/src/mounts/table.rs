@@ -62,7 +62,9 @@ impl Mount {
 /// The mounts that a path can reach.
 pub(crate) fn read() -> Result<Vec<Mount>> {
     let text = std::fs::read("/proc/self/mountinfo").cannot("read the mount table in /proc")?;
-    Ok(text.split(|&byte| byte == b'\n').filter_map(parse).filter(|mount| !mount.is_covered()).collect())
+    // What is mounted in the box's own folders is never shown, so that is not worth a look.
+    let is_reachable = |mount: &Mount| super::is_own_folder(&mount.at) || !mount.is_covered();
+    Ok(text.split(|&byte| byte == b'\n').filter_map(parse).filter(is_reachable).collect())
 }
 
 fn parse(line: &[u8]) -> Option<Mount> {

@@ -79,10 +79,15 @@ impl Home {
         self.boxes_path().join(format!(".{}-{}", std::process::id(), BoxName::fresh()))
     }
 
-    /// Removes a box's folder, whose lock the caller holds. It is renamed first, so that a crash leaves no half box.
-    pub(super) fn discard(&self, folder: &Path) -> Result<()> {
+    /// Takes a box's folder, whose lock the caller holds, out of sight at one stroke, so that a crash while it is being
+    /// removed leaves no half box. Returns where it now is.
+    pub(super) fn retire(&self, folder: &Path) -> Result<PathBuf> {
         let limbo = self.limbo_path();
-        fs::rename(folder, &limbo).cannot_at("remove", folder)?;
+        fs::rename(folder, &limbo).cannot_at("remove", folder).map(|()| limbo)
+    }
+
+    pub(super) fn discard(&self, folder: &Path) -> Result<()> {
+        let limbo = self.retire(folder)?;
         crate::remove_tree(&limbo).cannot_at("remove", &limbo)
     }
 

@@ -231,6 +231,11 @@ impl LockedBox {
         self.folder.as_fd()
     }
 
+    /// The first half of [`Self::remove`]: the box is gone, and its files are at the returned path.
+    pub(crate) fn retire(&self) -> Result<PathBuf> {
+        self.home.retire(&self.path)
+    }
+
     pub fn remove(self) -> Result<()> {
         self.home.discard(&self.path)
     }
@@ -281,7 +286,7 @@ pub(super) fn lock(path: &Path, name: &BoxName) -> Result<File> {
             Err(TryLockError::Error(error)) => return Err(error).cannot_at("lock", path),
             _ if connect(path).is_ok() => return Err(Error::Running(name.clone())),
             _ if Instant::now() > deadline => return Err(Error::Busy(name.clone())),
-            _ => std::thread::sleep(Duration::from_millis(5)),
+            _ => std::thread::sleep(Duration::from_millis(2)),
         }
     }
 }

@@ -91,7 +91,7 @@ impl Client {
             Reply::Paused(signal) => Ok(Event::Paused(Signal::from_named_raw(signal).unwrap_or(Signal::STOP))),
             Reply::Ended(ending) => {
                 // Reaping passes the box's processor time up to `time cordon run`.
-                let _ = self.supervisor.as_ref().filter(|_| ending.box_stopped).map(Child::wait);
+                let _ = self.supervisor.as_ref().filter(|_| ending.box_stopped && !ending.box_removed).map(Child::wait);
                 Ok(Event::Ended(ending))
             }
             Reply::Failed(message) => Err(Error::Relayed(message)),

@@ -14,6 +14,7 @@ use cordon_sys::seccomp::Notifier;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::outfit::{Disconnect, Held, Killer, Namespaces, Outfit, Watcher, held_pid};
+use super::protocol::Removal;
 use crate::channel::Channel;
 use crate::compat::{Helper, Needs};
 use crate::confine::Confinement;
@@ -41,6 +42,12 @@ pub(super) struct LiveBox {
     helper_thread: Option<JoinHandle<()>>,
     network: Option<Disconnect>,
     watcher: Option<Box<dyn Watcher>>,
+}
+
+pub(super) struct Aftermath {
+    /// What to tell the user, with failures as errors.
+    pub notes: Vec<Result<String, String>>,
+    pub is_unwanted: bool,
 }
 
 impl LiveBox {
@@ -82,7 +89,7 @@ impl LiveBox {
             Ok(more) => Ok((live, [notes, more].concat())),
             Err(error) => {
                 live.watcher = None;
-                live.take_down(locked, false);
+                live.take_down(locked, Removal::Never);
                 Err(error)
             }
         }
@@ -165,8 +172,8 @@ impl LiveBox {
         std::mem::forget(self.watcher.take());
     }
 
-    /// Kills what is left of the box and clears up. Returns what to tell the user, with failures as errors.
-    pub fn take_down(self, locked: &LockedBox, will_be_removed: bool) -> Vec<Result<String, String>> {
+    /// Kills what is left of the box and clears up, unless it is to be removed.
+    pub fn take_down(self, locked: &LockedBox, removal: Removal) -> Aftermath {
         self.killer().kill();
         let _ = self.init.wait();
         let mut notes = self.quotas.finish();
@@ -176,12 +183,14 @@ impl LiveBox {
         notes.extend(self.network.into_iter().flat_map(|disconnect| disconnect()).map(Ok));
         // These are the last things that keep the overlays mounted.
         drop((self.helper, self.root));
-        if will_be_removed {
+        let is_untouched = || scaffold::is_all_there_is(locked.folder(), &self.remains.scaffold, locked.owner());
+        let is_unwanted = removal == Removal::Always || removal == Removal::IfUnchanged && is_untouched();
+        if is_unwanted {
             self.remains.release_cgroups();
         } else if let Err(error) = self.remains.settle(locked, self.started) {
             notes.push(Err(describe(&error)));
         }
-        notes
+        Aftermath { notes, is_unwanted }
     }
 }
 

@@ -12,4 +12,4 @@ mod serve;
 pub use client::{Client, Event};
 pub use log::log_paths;
 pub use outfit::{AnyError, Held, Killer, Namespaces, Outfit, Watcher};
-pub use protocol::{Ending, Job};
+pub use protocol::{Ending, Job, Removal};

@@ -13,12 +13,20 @@ pub(super) const SERVICE: &str = "service.json";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub launch: Launch,
-    /// Remove the box when it stops.
     #[serde(default)]
-    pub remove_box: bool,
+    pub removal: Removal,
     /// Whatever else the command line needs to start this job again.
     #[serde(default)]
     pub flags: serde_json::Value,
+}
+
+/// Whether to remove the box when it stops. Of several runs' wishes, the strongest wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Removal {
+    #[default]
+    Never,
+    IfUnchanged,
+    Always,
 }
 
 impl StoredBox {
@@ -67,6 +75,7 @@ pub struct Ending {
     pub notes: Vec<String>,
     /// Whether the box has stopped too, and is no longer locked.
     pub box_stopped: bool,
+    pub box_removed: bool,
     /// How many changes the box has, if it stopped and they could be counted.
     pub changes: Option<usize>,
 }

@@ -10,10 +10,10 @@ use rustix::fs::{Mode, OFlags, open};
 use rustix::stdio::dup2_stderr;
 
 use super::freeze::Frozen;
-use super::live::{Leader, LiveBox};
+use super::live::{Aftermath, Leader, LiveBox};
 use super::log::Log;
 use super::outfit::{AnyError, Outfit, Tally};
-use super::protocol::{Ending, Job, Reply, Request, SERVICE};
+use super::protocol::{Ending, Job, Removal, Reply, Request, SERVICE};
 use crate::channel::{Channel, readable};
 use crate::error::{Context, Error, Result, describe};
 use crate::inside::leader::{Order, Report};
@@ -63,7 +63,7 @@ pub(super) fn main(
         phase: Phase::Running,
         log: None,
         is_kept: false,
-        will_be_removed: false,
+        removal: Removal::Never,
     };
     let failure = supervisor.serve(&signals).cannot("supervise the box").err();
     supervisor.finish(failure, tally);
@@ -93,7 +93,7 @@ struct Supervisor {
     log: Option<Log>,
     /// Started with no service, and so running until it is stopped.
     is_kept: bool,
-    will_be_removed: bool,
+    removal: Removal,
 }
 
 enum Phase {
@@ -309,7 +309,7 @@ impl Supervisor {
         if !self.peers[index].is_founder || !matches!(self.phase, Phase::Running) {
             self.check_joinable()?;
         }
-        self.will_be_removed |= job.remove_box;
+        self.removal = self.removal.max(job.removal);
         let (has_terminal, service) = (stdio.terminal.is_some(), is_service.then(|| job.clone()));
         let leader = self.live.launch(job.launch, stdio)?;
         self.peers[index].role = Role::Running(Run { leader, has_terminal, service });
@@ -417,21 +417,23 @@ impl Supervisor {
 
     /// Takes the box down, unlocks it, and only then tells those who wait, so that they find it stopped.
     fn finish(self, failure: Option<Error>, tally: Option<Tally>) {
-        let Self { locked, live, log, peers, will_be_removed, listener, .. } = self;
+        let Self { locked, live, log, peers, removal, listener, .. } = self;
         drop(listener);
-        let mut outcomes = live.take_down(&locked, will_be_removed);
+        let Aftermath { notes: mut outcomes, is_unwanted } = live.take_down(&locked, removal);
         outcomes.extend(failure.map(|error| Err(describe(&error))));
-        let tallied = tally.filter(|_| !will_be_removed).map(|tally| tally(&locked));
+        let tallied = tally.filter(|_| !is_unwanted).map(|tally| tally(&locked));
         let changes = tallied.and_then(|count| count.inspect_err(|error| outcomes.push(Ok(describe(&**error)))).ok());
         if let Some(log) = log {
             outcomes.iter().for_each(|(Ok(note) | Err(note))| log.note(note));
             log.close();
         }
-        if will_be_removed {
-            outcomes.extend(locked.remove().err().map(|error| Err(describe(&error))));
-        } else {
-            drop(locked);
-        }
+        let is_unwanted = is_unwanted || removal == Removal::IfUnchanged && changes == Some(0);
+        let retired = is_unwanted.then(|| locked.retire()).transpose().unwrap_or_else(|error| {
+            outcomes.push(Err(describe(&error)));
+            None
+        });
+        // A retired box stays locked, so that nobody else sweeps it.
+        let _locked = retired.is_some().then_some(locked);
         let has_failed = outcomes.iter().any(Result::is_err);
         let notes: Vec<String> = outcomes.into_iter().map(|(Ok(note) | Err(note))| note).collect();
         for mut peer in peers {
@@ -440,6 +442,7 @@ impl Supervisor {
                     status: if has_failed { OWN_ERROR } else { ending.status },
                     notes: [ending.notes, notes.clone()].concat(),
                     box_stopped: true,
+                    box_removed: retired.is_some(),
                     changes,
                 }),
                 Role::AwaitingStop if !has_failed => Reply::Done(notes.clone()),
@@ -448,5 +451,7 @@ impl Supervisor {
             };
             peer.dismiss(&reply);
         }
+        // Nobody need wait for this. Should it fail, `Home::sweep` tries again.
+        let _ = retired.map(|folder| crate::remove_tree(&folder));
     }
 }
