@@ -38,7 +38,9 @@ fn copy_box(from: &Path, to: &Path) -> io::Result<()> {
     let mut copier = Copier { top: to.as_fd(), linked: HashMap::new() };
     for (name, _) in entries(&from)? {
         let text = name.to_bytes();
-        if [&b"upper"[..], b"work", b"ledger"].contains(&text) || text.ends_with(b".json") && text != b"box.json" {
+        if [&b"upper"[..], b"work", b"history", b"ledger"].contains(&text)
+            || text.ends_with(b".json") && text != b"box.json"
+        {
             copier.copy(from.as_fd(), to.as_fd(), &name, Path::new(""))?;
         }
     }

@@ -50,12 +50,12 @@ impl Layers {
     }
 }
 
-/// The part of [`Layers`] that grows with each run.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct History {
-    pub runs: Vec<SystemTime>,
-    #[serde(with = "os_text::list")]
+/// One line of a box's history.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Run {
+    pub started: SystemTime,
+    /// What was hidden for the first time.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty", with = "os_text::list")]
     pub hidden: BTreeSet<PathBuf>,
 }
 

@@ -3,7 +3,7 @@
 //! ```text
 //! $CORDON_HOME/boxes/NAME/    locked with flock(2) by whoever runs or changes the box
 //!     box.json                format version, owner, remembered options
-//!     history.json            when the box was started, and what has been hidden from it
+//!     history                 a line of JSON for each start: when, and what was newly hidden
 //!     upper/                  the box's changes, laid out like `/`; see `Layers`
 //!     work/                   overlayfs's own scratch space, one folder for each overlay
 //!     service.json            the command that `start` runs

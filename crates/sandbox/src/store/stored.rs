@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -15,14 +15,14 @@ use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::layers::History;
+use super::layers::Run;
 use super::{BoxName, BoxOptions, Home, Layers, Owner};
 use crate::error::{Context, Error, Result};
 
 /// Raised only when an older cordon would misread a box.
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "box.json";
-const HISTORY: &str = "history.json";
+const HISTORY: &str = "history";
 const CONTROL: &str = "control";
 const SUSPENDED: &str = "suspended";
 
@@ -98,7 +98,13 @@ impl StoredBox {
     }
 
     pub fn layers(&self) -> Result<Layers> {
-        let History { runs, hidden } = self.read(HISTORY)?.unwrap_or_default();
+        let path = self.path.join(HISTORY);
+        let lines = read_if_there(&path)?.unwrap_or_default();
+        // A crash may leave a line torn, but then the run that it was for never began.
+        let history: Vec<Run> =
+            lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect();
+        let runs = history.iter().map(|run| run.started).collect();
+        let hidden = history.into_iter().flat_map(|run| run.hidden).collect();
         let owner = self.owner().clone();
         let owner_is_root_inside = self.options().root && !owner.privileged;
         Ok(Layers { upper: self.path.join("upper"), owner, owner_is_root_inside, hidden, runs })
@@ -198,12 +204,14 @@ impl LockedBox {
         fs::write(&draft, json).and_then(|()| fs::rename(&draft, &path)).cannot_at("write", &path)
     }
 
-    /// Notes that a run begins now, with these paths hidden.
-    pub(crate) fn begin_run(&self, started: SystemTime, hidden: &BTreeSet<PathBuf>) -> Result<()> {
-        let mut history: History = self.read(HISTORY)?.unwrap_or_default();
-        history.runs.push(started);
-        history.hidden.extend(hidden.iter().cloned());
-        self.write(HISTORY, &history)
+    /// Notes that a run begins, and what is hidden from it that was not before.
+    pub(crate) fn begin_run(&self, started: SystemTime, hidden: BTreeSet<PathBuf>) -> Result<()> {
+        let (path, run) = (self.path.join(HISTORY), Run { started, hidden });
+        let append = || {
+            let mut file = File::options().append(true).create(true).open(&path)?;
+            file.write_all(&[&b"\n"[..], &serde_json::to_vec(&run)?].concat())
+        };
+        append().cannot_at("write", &path)
     }
 
     /// Opens the supervisor's socket. The box counts as running until that is closed.
@@ -236,6 +244,12 @@ impl LockedBox {
         self.home.retire(&self.path)
     }
 
+    /// Takes away the overlays' scratch space, which the next start would otherwise spend time emptying, and returns
+    /// where it now is. Root's stays, since it holds the index of hard links.
+    pub(crate) fn retire_scratch(&self) -> Option<PathBuf> {
+        (!self.owner().privileged).then(|| self.home.retire(&self.path.join("work")).ok())?
+    }
+
     pub fn remove(self) -> Result<()> {
         self.home.discard(&self.path)
     }
@@ -259,11 +273,15 @@ fn make_private_folder(path: &Path, owner: &Owner) -> io::Result<File> {
     Ok(folder)
 }
 
+fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).cannot_at("read", path),
+    }
+}
+
 fn read_json<T: DeserializeOwned>(path: &Path, name: &BoxName) -> Result<Option<T>> {
-    let json = match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        read => read.cannot_at("read", path)?,
-    };
+    let Some(json) = read_if_there(path)? else { return Ok(None) };
     serde_json::from_slice(&json).map(Some).map_err(|error| {
         Error::refused(
             format_args!("box \"{name}\" is damaged: {path:?}: {error}"),

@@ -23,7 +23,7 @@ use crate::inside::{Launch, Stdio, init, leader};
 use crate::mounts::{self, MountPlan, RealHost, Wishes, scaffold};
 use crate::quota::Enforcer;
 use crate::store::remains::{self, Identity, Remains};
-use crate::{LockedBox, Owner, userns};
+use crate::{Layers, LockedBox, Owner, userns};
 
 pub(super) type Leader = Channel<leader::Order, leader::Report>;
 
@@ -71,7 +71,7 @@ impl LiveBox {
             files: &outfit.files,
         };
         let plan = MountPlan::new(&RealHost, &wishes);
-        locked.begin_run(started, &hidden)?;
+        locked.begin_run(started, &hidden - &layers.hidden)?;
 
         let quotas = Enforcer::new(locked, &mounts)?;
         notes.extend(quotas.explanation());
@@ -85,7 +85,7 @@ impl LiveBox {
         let (root, helper, helper_thread, network, watcher) = (None, None, None, None, outfit.watcher.take());
         let mut live =
             Self { init, quotas, remains, orders, confinement, started, root, helper, helper_thread, network, watcher };
-        match live.connect(locked, outfit) {
+        match live.connect(locked, &layers, outfit) {
             Ok(more) => Ok((live, [notes, more].concat())),
             Err(error) => {
                 live.watcher = None;
@@ -96,7 +96,7 @@ impl LiveBox {
     }
 
     /// Waits for init to build the box, and attaches to it everything that works from outside.
-    fn connect(&mut self, locked: &LockedBox, outfit: Outfit) -> Result<Vec<String>> {
+    fn connect(&mut self, locked: &LockedBox, layers: &Layers, outfit: Outfit) -> Result<Vec<String>> {
         self.remains.record(locked)?;
         let died = || Error::refused("the box's init died while starting", "see `cordon doctor`");
         let (booted, handles) = self.orders.receive_with().ok_or_else(died)?;
@@ -105,7 +105,7 @@ impl LiveBox {
         let mut next = || handles.next().ok_or_else(died);
         let (root, network, user) = (Arc::new(next()?), next()?, next()?);
         self.quotas.apply(self.init.pid(), root.as_fd())?;
-        self.helper = Helper::new(Arc::clone(&root), &locked.layers()?);
+        self.helper = Helper::new(Arc::clone(&root), layers);
         self.root = Some(root);
         if let Some((helper, notifier)) = self.helper.clone().zip(next().ok().map(Notifier::new)) {
             let serve = thread::Builder::new().name("helper".into()).spawn(move || helper.serve(&notifier));

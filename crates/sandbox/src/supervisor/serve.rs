@@ -432,6 +432,7 @@ impl Supervisor {
             outcomes.push(Err(describe(&error)));
             None
         });
+        let rubbish = retired.clone().or_else(|| locked.retire_scratch());
         // A retired box stays locked, so that nobody else sweeps it.
         let _locked = retired.is_some().then_some(locked);
         let has_failed = outcomes.iter().any(Result::is_err);
@@ -452,6 +453,6 @@ impl Supervisor {
             peer.dismiss(&reply);
         }
         // Nobody need wait for this. Should it fail, `Home::sweep` tries again.
-        let _ = retired.map(|folder| crate::remove_tree(&folder));
+        let _ = rubbish.map(|folder| crate::remove_tree(&folder));
     }
 }
