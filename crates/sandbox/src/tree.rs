@@ -142,6 +142,19 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     std::fs::remove_dir(path)
 }
 
+/// As [`remove_tree`], but in a process of its own if one can be had, so that nobody waits. Should it fail,
+/// `Home::sweep` tries again.
+pub(crate) fn remove_tree_later(path: &Path) {
+    let remove = || {
+        // The lock keeps `sweep` from starting on it too.
+        let folder = std::fs::File::open(path).and_then(|folder| folder.lock().map(|()| folder));
+        u8::from(folder.and_then(|_locked| remove_tree(path)).is_err())
+    };
+    if cordon_sys::process::fork(rustix::thread::UnshareFlags::empty(), &[], remove).is_err() {
+        remove();
+    }
+}
+
 #[derive(PartialEq)]
 enum Emptied {
     Wholly,

@@ -29,6 +29,11 @@ pub(crate) trait Host {
         self.list(folder)
     }
 
+    /// Whether `folder` holds nothing.
+    fn is_empty(&self, folder: &Path) -> bool {
+        self.list(folder).is_empty()
+    }
+
     /// The user's access to `path` as `rwx` bits, which an access list may make wider than the mode says.
     fn access(&self, path: &Path) -> u32;
 }
@@ -59,6 +64,10 @@ impl Host for RealHost {
         }
         let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
         entries(folder).filter(is_folder).map(|entry| entry.file_name()).collect()
+    }
+
+    fn is_empty(&self, folder: &Path) -> bool {
+        rustix::fs::stat(folder).is_ok_and(|found| found.st_nlink <= 2) && entries(folder).next().is_none()
     }
 
     fn access(&self, path: &Path) -> u32 {

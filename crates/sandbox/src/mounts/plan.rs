@@ -178,7 +178,7 @@ impl<H: Host> Planner<'_, H> {
         if self.is_pseudo(folder) {
             return self.wishes.mounts.iter().any(|mount| mount.at.starts_with(folder) && !mount.is_pseudo());
         }
-        let is_closed_and_empty = || self.access(folder, host) == 0o5 && self.host.list(folder).is_empty();
+        let is_closed_and_empty = || self.access(folder, host) == 0o5 && self.host.is_empty(folder);
         self.wishes.owner.privileged || self.may(folder, host, 0o1) && !is_closed_and_empty()
     }
 

@@ -59,7 +59,8 @@ fn make(top: BorrowedFd, path: &Path, Bone { look, content }: &Bone, privileged:
         set_owner(top, name, *look)?;
     }
     // mkdir takes the set-group-ID bit from the parent, and chown and write clear set-ID bits.
-    if look.kind != FileType::Symlink {
+    let is_special = look.kind.is_dir() || look.mode > 0o777;
+    if is_special && !look.kind.is_symlink() {
         chmodat(top, name, mode, AtFlags::empty())?;
     }
     Ok(())

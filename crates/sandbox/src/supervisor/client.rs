@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use cordon_sys::process::fork;
+use cordon_sys::process::{Child, fork};
 use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 
@@ -17,6 +17,8 @@ use crate::{BoxName, Launch, LockedBox, Stdio, StoredBox};
 pub struct Client {
     name: BoxName,
     channel: Channel<Request, Reply>,
+    /// The supervisor, if this client started it.
+    supervisor: Option<Child>,
 }
 
 /// News of a command that runs in the foreground.
@@ -42,16 +44,16 @@ impl Client {
         let name = locked.name().clone();
         let (channel, far) = Channel::pair().cannot("make a socket")?;
         let keep = [far.as_raw_fd(), locked.folder().as_raw_fd()];
-        fork(UnshareFlags::empty(), &keep, || super::serve::main(far, locked, first, outfit))
+        let supervisor = fork(UnshareFlags::empty(), &keep, || super::serve::main(far, locked, first, outfit))
             .cannot("start the supervisor")?;
-        let client = Self { name, channel };
+        let client = Self { name, channel, supervisor: Some(supervisor) };
         let (notes, _) = client.reply().map_err(|error| client.lost_if_silent(error))?;
         Ok((client, notes))
     }
 
     /// Connects to a running box, to control it.
     pub fn connect(stored: &StoredBox) -> Result<Self> {
-        Ok(Self { name: stored.name().clone(), channel: Channel::new(stored.connect()?) })
+        Ok(Self { name: stored.name().clone(), channel: Channel::new(stored.connect()?), supervisor: None })
     }
 
     /// Connects to a running box, to run a command in it. The box keeps running meanwhile.
@@ -88,7 +90,11 @@ impl Client {
         match self.channel.receive().ok_or_else(|| self.lost())? {
             Reply::TookTerminal => Ok(Event::TookTerminal),
             Reply::Paused(signal) => Ok(Event::Paused(Signal::from_named_raw(signal).unwrap_or(Signal::STOP))),
-            Reply::Ended(ending) => Ok(Event::Ended(ending)),
+            Reply::Ended(ending) => {
+                // Reaping passes the box's processor time up to `time cordon run`.
+                let _ = self.supervisor.as_ref().filter(|_| ending.box_stopped).map(Child::wait);
+                Ok(Event::Ended(ending))
+            }
             Reply::Failed(message) => Err(Error::Relayed(message)),
             Reply::Done(_) => Err(self.lost()),
         }

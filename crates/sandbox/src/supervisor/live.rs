@@ -55,7 +55,10 @@ impl LiveBox {
     pub fn boot(locked: &LockedBox, first: Option<&Launch>, mut outfit: Outfit) -> Result<(Self, Vec<String>)> {
         let started = SystemTime::now();
         let mut notes = Vec::from_iter(remains::take_warning(locked)?);
-        let mounts = mounts::table::read()?;
+        let mut mounts = mounts::table::read()?;
+        let quotas = Enforcer::new(locked, &mounts)?;
+        // Most mounts are deep in /sys, /run and the like, and planning need not weigh each path against them.
+        mounts.retain(|mount| !mount.at.parent().is_some_and(mounts::is_own_folder));
         let hidden = mounts::hidden_paths(locked, &mounts);
         let layers = locked.layers()?;
         if layers.owner_is_root_inside {
@@ -72,8 +75,6 @@ impl LiveBox {
         };
         let plan = MountPlan::new(&RealHost, &wishes);
         locked.begin_run(started, &hidden - &layers.hidden)?;
-
-        let quotas = Enforcer::new(locked, &mounts)?;
         notes.extend(quotas.explanation());
         let confinement =
             Confinement { watched: outfit.watcher.is_some(), needs: Needs::of(&layers), pinned: quotas.pins() };

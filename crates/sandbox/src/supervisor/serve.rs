@@ -433,8 +433,7 @@ impl Supervisor {
             None
         });
         let rubbish = retired.clone().or_else(|| locked.retire_scratch());
-        // A retired box stays locked, so that nobody else sweeps it.
-        let _locked = retired.is_some().then_some(locked);
+        drop(locked);
         let has_failed = outcomes.iter().any(Result::is_err);
         let notes: Vec<String> = outcomes.into_iter().map(|(Ok(note) | Err(note))| note).collect();
         for mut peer in peers {
@@ -452,7 +451,6 @@ impl Supervisor {
             };
             peer.dismiss(&reply);
         }
-        // Nobody need wait for this. Should it fail, `Home::sweep` tries again.
-        let _ = rubbish.map(|folder| crate::remove_tree(&folder));
+        rubbish.inspect(|folder| crate::tree::remove_tree_later(folder));
     }
 }
