@@ -101,6 +101,13 @@ fn check(options: &BoxOptions) -> Result<()> {
             !is_root,
             Failure::new("cannot hide /: nothing would be left to run", "hide the folders that hold secrets")
         );
+        ensure!(
+            !["/proc", "/sys"].iter().any(|own| resolve_links(path).starts_with(own)),
+            Failure::new(
+                format_args!("cannot hide {path:?}"),
+                "a box has its own /proc and /sys, which --hide does not alter"
+            )
+        );
         if path.try_exists().is_ok_and(|exists| !exists) {
             say(format_args!("{path:?} does not exist; it will be hidden should it appear"));
         }

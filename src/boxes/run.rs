@@ -42,7 +42,7 @@ pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
     };
     let job = Job { launch: Launch::here(args.argv)?, removal, flags: serde_json::to_value(&args.watch)? };
 
-    let (name, client) = enter(home, args.name, &options, &job.launch, &args.watch)?;
+    let (name, client) = enter(home, args.name, &options, &job, &args.watch)?;
     let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, job)?) };
     let Some(ending) = ending else {
         say(format_args!("box \"{name}\" is running; see `cordon logs {name}`, end it with `cordon stop {name}`"));
@@ -78,7 +78,7 @@ pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {
     };
     let service = locked.service()?;
     let watch = service.as_ref().map(|job| serde_json::from_value(job.flags.clone())).transpose()?.unwrap_or_default();
-    let client = found(locked, service.as_ref().map(|job| &job.launch), &watch)?;
+    let client = found(locked, service.as_ref(), &watch)?;
     let Some(Ending { status, notes, .. }) = client.serve(service)? else { return Ok(ExitCode::SUCCESS) };
     notes.iter().for_each(say);
     Ok(ExitCode::from(status))
@@ -89,7 +89,7 @@ fn enter(
     home: &Home,
     name: Option<BoxName>,
     options: &BoxOptions,
-    launch: &Launch,
+    job: &Job,
     watch: &WatchFlags,
 ) -> Result<(BoxName, Client)> {
     let is_named = name.is_some();
@@ -103,7 +103,7 @@ fn enter(
                 locked.set_options(before.overridden_by(options))?;
                 // Options that the box cannot start with are not worth remembering.
                 let forget = || home.open_box(&name)?.lock()?.set_options(before);
-                found(locked, Some(launch), watch).inspect_err(|_| drop(forget()))?
+                found(locked, Some(job), watch).inspect_err(|_| drop(forget()))?
             }
             Ok((Err(Error::Running(_)), stored)) => match join(&stored, options, watch)? {
                 Some(client) => client,
@@ -112,7 +112,7 @@ fn enter(
             Ok((Err(Error::NoSuchBox(_)), _)) | Err(Error::NoSuchBox(_)) => {
                 match home.create_box(&name, options.clone()) {
                     Err(Error::Exists(_)) if !is_named || home.open_box(&name).is_ok() => continue,
-                    made => found(made?, Some(launch), watch).inspect_err(|_| drop(home.remove_box(&name)))?,
+                    made => found(made?, Some(job), watch).inspect_err(|_| drop(home.remove_box(&name)))?,
                 }
             }
             Ok((Err(error), _)) | Err(error) => return Err(error.into()),
@@ -121,7 +121,7 @@ fn enter(
     }
 }
 
-fn found(locked: LockedBox, first: Option<&Launch>, watch: &WatchFlags) -> Result<Client> {
+fn found(locked: LockedBox, first: Option<&Job>, watch: &WatchFlags) -> Result<Client> {
     let (client, notes) = Client::found(locked, first, |locked| Ok(outfit(locked, watch)?))?;
     notes.iter().for_each(say);
     Ok(client)

@@ -160,7 +160,8 @@ fn root_keeps_only_the_capabilities_that_stay_in_the_box() {
 fn nothing_of_the_kernels_in_proc_or_sys_is_writable() {
     for guest in Guest::all() {
         let script = "find /sys /proc -path '/proc/[0-9]*' -prune -o -type f -writable ! -samefile /dev/null -print 2>/dev/null | head
-                      cat /proc/kcore /proc/kmsg /proc/keys 2>/dev/null | head -c1";
+                      cat /proc/kcore /proc/kmsg /proc/keys 2>/dev/null | head -c1
+                      find /sys -name 'resource[0-9]*' -readable -o -path '/sys/firmware/*' -type f -perm 400 -readable 2>/dev/null || true";
         assert_eq!(guest.sh(script).run().stdout, "");
     }
 }

@@ -89,6 +89,28 @@ fn a_mount_keeps_noexec_and_a_kernel_file_system_looks_empty() {
 }
 
 #[test]
+fn a_mount_point_cannot_be_moved_or_replaced() {
+    for scene in Scene::everyone() {
+        let script = "mkdir -p usb other; mount -t tmpfs t usb; echo kept >usb/f; own
+                      box 'mkdir new; ! mv -T usb moved; ! mv -T new usb; ls | xargs; cat usb/f'";
+        assert_eq!(with_mounts(&scene, script).stdout, "new other usb\nkept\n");
+    }
+}
+
+#[test]
+fn a_mount_among_more_folders_than_open_files_are_allowed() {
+    let script =
+        "mkdir $(seq 100); touch 99/f; mount -t tmpfs t 1; own; ulimit -Sn 64; box 'echo x >7/f; ls 99; ulimit -n'";
+    assert_eq!(with_mounts(&Scene::user(), script).stdout, "f\n64\n");
+}
+
+#[test]
+fn a_state_directory_that_cannot_hold_layers_is_refused() {
+    let script = "mkdir ram; mount -t ramfs r ram; own; CORDON_HOME=$PWD/ram box true || echo $?";
+    assert_eq!(with_mounts(&Scene::user(), script).says("set CORDON_HOME").stdout, "125\n");
+}
+
+#[test]
 fn a_working_directory_that_the_box_lacks_is_a_clear_error() {
     let scene = Scene::user();
     let inner = scene.mkdir("secret/inner");
@@ -126,7 +148,7 @@ fn files_and_folders_of_a_shared_group_can_be_changed() {
     let script = format!(
         "cd team; ln -s $PWD/append by-link; echo new | tee -a by-link theirs sub/inner >/dev/null; chmod 600 chmod; touch touch
          mv rename renamed; ln link linked; {PYTHON} -c 'import os; os.truncate(\\\"truncate\\\", 1); os.rename(\\\"sub\\\", \\\"moved\\\")'
-         ! (: >>guarded); cat append theirs moved/inner renamed linked truncate | xargs; stat -c %a chmod; ls -A | grep -c ."
+         if (: >>guarded); then exit 1; fi; cat append theirs moved/inner renamed linked truncate | xargs; stat -c %a chmod; ls -A | grep -c ."
     );
     let output = with_mounts(&scene, &format!("box \"{}\"", script.replace("$PWD", "\\$PWD")));
     assert_eq!(output.stdout, "old new old new old new old old o\n600\n11\n");

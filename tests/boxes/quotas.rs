@@ -101,5 +101,6 @@ fn a_quota_that_is_senseless_or_cannot_be_enforced_is_refused_and_not_remembered
         scene.sh_with("b", &flags, "true").status(USAGE).run().says(flags[0]);
     }
     scene.sh_with("b", &["--nice", "-20"], "true").status(OWN_ERROR).run().says("only root");
+    scene.sh_with("b", &["--memory", "512"], "true").status(OWN_ERROR).run().says("without a unit");
     assert_eq!(state(&scene, "b"), None);
 }

@@ -108,8 +108,10 @@ fn dpkg_installs_and_purges_a_package_without_privilege() {
         "Package: cordon-test\nVersion: 1\nArchitecture: all\nMaintainer: n <e@example.org>\nDescription: a test\n";
     scene.write("package/DEBIAN/control", control);
     scene.write("package/DEBIAN/conffiles", "/etc/cordon-test.conf\n");
-    scene
-        .write("package/DEBIAN/postinst", "#!/bin/sh -e\ninstall -d -o daemon -g adm /var/lib/cordon-test\nldconfig\n");
+    scene.write(
+        "package/DEBIAN/postinst",
+        "#!/bin/sh -e\nuseradd --system cordon-test\ninstall -d -o cordon-test -g adm /var/lib/cordon-test\nldconfig\n",
+    );
     scene.write("package/etc/cordon-test.conf", "hello\n");
     scene.write("package/usr/bin/cordon-test", "#!/bin/sh\ncat /etc/cordon-test.conf\n");
     scene.write("package/usr/share/doc/dpkg/cordon-test", "in a folder that is already there\n");

@@ -35,6 +35,13 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         UnixStream::pair().map(|(near, far)| (Self::new(near), far.into()))
     }
 
+    /// Gives up on a peer that is stopped halfway through a message, which must not hold up everyone else.
+    pub fn impatient(self) -> Self {
+        let patience = Some(std::time::Duration::from_secs(10));
+        let _ = self.socket.set_read_timeout(patience).and(self.socket.set_write_timeout(patience));
+        self
+    }
+
     pub fn send(&self, message: &Out) -> io::Result<()> {
         self.send_with(message, &[])
     }

@@ -149,13 +149,15 @@ impl Helper {
         let mut folders = Vec::new();
         for place in moved.into_iter().flatten() {
             let (file, status) = self.open(place)?;
-            if FileType::from_raw_mode(status.st_mode).is_dir() {
+            if is_mount_point(&file) {
+                return Ok(Verdict::Proceed);
+            } else if FileType::from_raw_mode(status.st_mode).is_dir() {
                 folders.push(self.locate(&file, status)?);
             } else if self.owner.is_foreign(status.st_uid, status.st_gid) {
                 self.adopt(place, false, |found| self.needs == Needs::Root || can_write(&found.folder, "."))?;
             }
         }
-        if folders.is_empty() {
+        if folders.is_empty() || self.open(to).is_ok_and(|(file, _)| is_mount_point(&file)) {
             return Ok(Verdict::Proceed);
         }
         // Only trying tells whether overlayfs can move a folder.
@@ -234,6 +236,12 @@ impl Helper {
 
 fn can_write(folder: &OwnedFd, name: impl rustix::path::Arg) -> bool {
     rustix::fs::accessat(folder, name, Access::WRITE_OK, AtFlags::empty()).is_ok()
+}
+
+/// The kernel protects a mount point only from its own mount namespace. From outside, renaming one would unmount it.
+fn is_mount_point(file: impl AsFd) -> bool {
+    let status = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
+    status.is_ok_and(|status| status.stx_attributes.contains(rustix::fs::StatxAttributes::MOUNT_ROOT))
 }
 
 fn mount_id(folder: &OwnedFd) -> io::Result<u64> {

@@ -65,6 +65,9 @@ pub(super) fn folder(parent: BorrowedFd, name: &OsStr) -> io::Result<()> {
 
 /// Renames, or where overlayfs will not, moves piece by piece, into a folder that may already exist.
 fn transplant(from: BorrowedFd, name: &CStr, to: BorrowedFd, new_name: &CStr, depth: usize) -> io::Result<()> {
+    if super::is_mount_point(openat(from, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?) {
+        return Err(Errno::BUSY.into());
+    }
     let rename = || renameat_with(from, name, to, new_name, RenameFlags::NOREPLACE);
     let Err(refusal) = rename() else { return Ok(()) };
     let status = statat(from, name, AtFlags::SYMLINK_NOFOLLOW)?;

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use cordon_sys::process::{Child, Exec, fork};
 use cordon_sys::signals::{Signal, SignalSet};
 use rustix::fs::Mode;
-use rustix::process::{DumpableBehavior, chdir, getpid, set_dumpable_behavior, setpgid, umask};
+use rustix::process::{
+    DumpableBehavior, Resource, Rlimit, chdir, getpid, getrlimit, set_dumpable_behavior, setpgid, setrlimit, umask,
+};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,9 @@ pub struct Launch {
     pub umask: u32,
     /// A [`SignalSet`], for the sake of `nohup` and of a shell's background jobs.
     pub ignored_signals: u64,
+    /// The soft limit on open files.
+    #[serde(default)]
+    pub open_files: Option<u64>,
 }
 
 impl Launch {
@@ -44,7 +49,14 @@ impl Launch {
         umask(mask);
         // The Rust runtime ignores SIGPIPE, whatever the caller did.
         let ignored_signals = SignalSet::ignored().0 & !SignalSet::of(&[Signal::PIPE]).0;
-        Ok(Self { argv, env, cwd, umask: mask.bits(), ignored_signals })
+        Ok(Self {
+            argv,
+            env,
+            cwd,
+            umask: mask.bits(),
+            ignored_signals,
+            open_files: getrlimit(Resource::Nofile).current,
+        })
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
@@ -90,7 +102,7 @@ pub(crate) struct Refusal {
 }
 
 impl Refusal {
-    const OWN_ERROR: u8 = 125;
+    pub const OWN_ERROR: u8 = 125;
     const NOT_EXECUTABLE: u8 = 126;
     const NOT_FOUND: u8 = 127;
 
@@ -140,6 +152,9 @@ fn become_command(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>) -> Resul
         )
     })?;
     umask(Mode::from_raw_mode(launch.umask));
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = launch.open_files.into_iter().chain(maximum).min();
+    setrlimit(Resource::Nofile, Rlimit { current, maximum }).cannot("set the limit on open files")?;
     SignalSet(launch.ignored_signals).ignore_only();
     if let Some(hold) = hold {
         wait_for_release(&hold).cannot("wait for the tracer")?;

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cordon_sys::setup::restrict_mount;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, fremovexattr, openat, openat2, statat};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, fgetxattr, fremovexattr, openat, openat2, statat};
 use rustix::io::Errno;
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, fsconfig_create,
@@ -28,6 +28,7 @@ pub(super) const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV.union(
 pub(crate) fn enter(stored: &StoredBox, plan: &MountPlan) -> Result<Vec<String>> {
     umask(Mode::empty());
     let store = open_folder(CWD, stored.path()).cannot_at("open", stored.path())?;
+    check_attributes(store.as_fd(), stored.owner()).map_err(|error| no_overlay(&error))?;
     let stage = Stage::new(store.as_fd(), stored.owner()).cannot("mount a tmpfs")?;
     skeleton::build(stage.skeleton.as_fd(), plan, stored.owner().privileged)?;
     skeleton::build_masks(stage.masks.as_fd(), plan)?;
@@ -150,6 +151,14 @@ impl<'a> Stage<'a> {
             let _ = fremovexattr(index, self.owner.overlay_xattr("upper"));
         }
         Ok(folder)
+    }
+}
+
+/// On a file system without extended attributes overlayfs mounts, and then cannot replace or copy up folders properly.
+fn check_attributes(store: BorrowedFd, owner: &Owner) -> io::Result<()> {
+    match fgetxattr(store, owner.overlay_xattr("opaque"), &mut [0u8; 0]) {
+        Err(Errno::NOTSUP) => Err(io::Error::other("the state directory cannot hold extended attributes")),
+        _ => Ok(()),
     }
 }
 

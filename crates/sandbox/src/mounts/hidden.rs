@@ -38,6 +38,9 @@ const CREDENTIALS: &[&str] = &[
     ".vault-token",
 ];
 
+/// A rootless `--root` cannot read these, and `useradd` fails on that. Where they do not exist, it does without.
+pub(super) const SHADOW_FILES: [&str; 2] = ["/etc/shadow", "/etc/gshadow"];
+
 /// The paths that are hidden unless exposed, with links resolved: those of the user's own homes, whether or not they
 /// exist yet, and for root those that exist in everyone else's.
 pub fn credential_paths(owner: &Owner) -> BTreeSet<PathBuf> {
@@ -94,6 +97,9 @@ pub(crate) fn hidden_paths(stored: &StoredBox, mounts: &[Mount]) -> BTreeSet<Pat
     hidden.retain(|path| !exposed.contains(path));
     hidden.extend(options.hide.iter().map(|path| resolve_links(path)));
     hidden.extend(Home::usual_path().and_then(|path| path.canonicalize().ok()));
+    if options.root && !stored.owner().privileged {
+        hidden.extend(SHADOW_FILES.map(PathBuf::from));
+    }
     hidden.insert(stored.home().path().to_owned());
     hidden.iter().flat_map(|path| table::aliases(mounts, path)).collect()
 }

@@ -52,8 +52,22 @@ pub(super) fn mount_all(root: BorrowedFd, stored: &StoredBox) -> Result<()> {
     })?;
     seal_proc(&proc, &dev, owns_host_files).cannot("set up /proc")?;
     // Refused in a container that covers parts of its own. Few programs miss it.
-    let _ = mount(root, "sys", "sysfs", &[], SEALED);
-    Ok(())
+    match mount(root, "sys", "sysfs", &[], SEALED) {
+        Ok(sys) if owns_host_files => cover_hardware(&sys).cannot("set up /sys"),
+        _ => Ok(()),
+    }
+}
+
+/// Through these folders, uid 0 can read firmware and map the memory of devices.
+fn cover_hardware(sys: &OwnedFd) -> io::Result<()> {
+    let mut folders = vec!["firmware".to_owned()];
+    for entry in fs::read_dir(format!("{}/devices", fd_path(sys)))? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if ["pci", "platform", "LNXSYSTM"].iter().any(|bus| name.starts_with(bus)) {
+            folders.push(format!("devices/{name}"));
+        }
+    }
+    folders.iter().try_for_each(|folder| mount(sys, folder, "tmpfs", &["mode=555"], SEALED).map(drop))
 }
 
 fn mount(parent: impl AsFd, at: &str, kind: &str, options: &[&str], attributes: MountAttrFlags) -> io::Result<OwnedFd> {

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
+use super::hidden::SHADOW_FILES;
 use super::host::{Host, Look};
 use super::own::{OWN_FOLDERS, is_own_folder};
 use super::table::{self, Mount};
@@ -193,7 +194,8 @@ impl<H: Host> Planner<'_, H> {
         }
         self.plan.masks.insert(path.to_owned());
         let is_shown = |look: &Look| matches!(look.kind, FileType::Directory | FileType::RegularFile);
-        if let Some(host) = self.host.look(path).filter(is_shown) {
+        let is_absent = self.wishes.root_inside && SHADOW_FILES.iter().any(|file| path == Path::new(file));
+        if let Some(host) = self.host.look(path).filter(|look| is_shown(look) && !is_absent) {
             let look = self.stand_in(path, host);
             self.plan.skeleton.insert(path.to_owned(), Bone { look, content: Content::Nothing });
         }

@@ -7,6 +7,8 @@ use crate::{Quotas, Size};
 /// Init and the first leader, which do not count against the user.
 pub(super) const OWN_TASKS: u32 = 2;
 
+const LEAST_MEMORY: u64 = 4 << 20;
+
 /// What this user can do on this machine.
 pub(super) struct Means<'a> {
     pub cgroup_for: &'a dyn Fn(&str) -> Option<Parent>,
@@ -30,6 +32,12 @@ pub(super) fn plan(quotas: &Quotas, means: &Means) -> Result<Vec<Rule>> {
     let by_cgroup = |limit: Limit| (means.cgroup_for)(limit.controller()).map(|parent| Rule::Cgroup(limit, parent));
     let mut rules = Vec::new();
     if let Some(bytes) = quotas.memory {
+        if bytes < LEAST_MEMORY {
+            return Err(Error::refused(
+                format_args!("no program can start within --memory {}", Size(bytes)),
+                format_args!("give {} or more; a number without a unit means bytes", Size(LEAST_MEMORY)),
+            ));
+        }
         rules.push(by_cgroup(Limit::Memory(bytes)).unwrap_or(Rule::PollMemory(bytes)));
     }
     if let Some(cpus) = quotas.cpus {
@@ -109,9 +117,9 @@ mod tests {
 
     #[test]
     fn without_a_cgroup_each_quota_has_another_means() {
-        let quotas = Quotas { memory: Some(1), cpus: Some(2.0), nice: Some(3), pids: Some(4), disk: Some(5) };
+        let quotas = Quotas { memory: Some(1 << 30), cpus: Some(2.0), nice: Some(3), pids: Some(4), disk: Some(5) };
         let expected =
-            [Rule::PollMemory(1), Rule::Pin(2), Rule::Nice(3), Rule::TaskLimit(4 + OWN_TASKS), Rule::PollDisk(5)];
+            [Rule::PollMemory(1 << 30), Rule::Pin(2), Rule::Nice(3), Rule::TaskLimit(4 + OWN_TASKS), Rule::PollDisk(5)];
         assert_eq!(plan(&quotas, &NO_CGROUP).unwrap(), expected);
     }
 

@@ -11,7 +11,7 @@ use super::outfit::{AnyError, Outfit};
 use super::protocol::{Ending, Job, Reply, Request};
 use crate::channel::Channel;
 use crate::error::{Context, Error, Result};
-use crate::{BoxName, Launch, LockedBox, Stdio, StoredBox};
+use crate::{BoxName, LockedBox, Stdio, StoredBox};
 
 /// A connection to a running box. Its descriptor is readable when an [`Event`] waits.
 pub struct Client {
@@ -31,13 +31,13 @@ pub enum Event {
 }
 
 impl Client {
-    /// Starts the box, and returns with notes for the user. `first` is the command that it is started for, if any.
+    /// Starts the box, and returns with notes for the user. `first` is the job that it is started for, if any.
     ///
     /// This forks the supervisor, so the caller must have one thread. `outfit` is called over there, where none of
     /// the caller's descriptors is open. The box dies if this client goes away while its command runs.
     pub fn found(
         locked: LockedBox,
-        first: Option<&Launch>,
+        first: Option<&Job>,
         outfit: impl FnOnce(&LockedBox) -> Result<Outfit, AnyError>,
     ) -> Result<(Self, Vec<String>)> {
         locked.check_owner()?;

@@ -138,6 +138,7 @@ impl LiveBox {
         let (leader, far) = Leader::pair().cannot("make a socket")?;
         self.orders.send_with(&init::Order::Lead, &[far.as_fd()]).map_err(no_room)?;
         drop(far);
+        let leader = leader.impatient();
         let (wiring, mut descriptors) = stdio.parts();
         let order = leader::Order::Launch { launch, wiring, held: self.is_watched() };
         let killer = self.killer();

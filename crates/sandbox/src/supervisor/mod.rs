@@ -5,8 +5,10 @@ mod freeze;
 mod live;
 mod log;
 mod outfit;
+mod peer;
 pub(crate) mod processes;
 mod protocol;
+mod requests;
 mod serve;
 
 pub use client::{Client, Event};

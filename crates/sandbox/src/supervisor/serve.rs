@@ -6,42 +6,40 @@ use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use cordon_sys::signals::{Signal, SignalSet, Signals};
-use rustix::fs::{Mode, OFlags, open};
-use rustix::stdio::dup2_stderr;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::freeze::Frozen;
-use super::live::{Aftermath, Leader, LiveBox};
+use super::live::{Aftermath, LiveBox};
 use super::log::Log;
 use super::outfit::{AnyError, Outfit, Tally};
-use super::protocol::{Ending, Job, Removal, Reply, Request, SERVICE};
-use crate::channel::{Channel, readable};
+use super::peer::{Caller, Peer, Role, null};
+use super::protocol::{Ending, Job, Removal, Reply, SERVICE};
+use crate::LockedBox;
+use crate::channel::readable;
 use crate::error::{Context, Error, Result, describe};
-use crate::inside::leader::{Order, Report};
+use crate::inside::leader::Report;
 use crate::inside::{Refusal, set_stdio};
-use crate::{Launch, LockedBox, Stdio};
-
-type Caller = Channel<Reply, Request>;
 
 /// How long what a command left running has to end, once asked.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 /// The same, when the supervisor itself is asked to end, as at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 
-const OWN_ERROR: u8 = 125;
 const KILLED: u8 = 128 + 9;
 
 /// The supervisor's process.
 pub(super) fn main(
     founder: OwnedFd,
     locked: LockedBox,
-    first: Option<&Launch>,
+    first: Option<&Job>,
     outfit: impl FnOnce(&LockedBox) -> Result<Outfit, AnyError>,
 ) -> u8 {
     let founder = Caller::new(founder);
     let booted = leave_the_caller().cannot("start the supervisor").and_then(|signals| {
         let outfit = outfit(&locked).map_err(|error| Error::Relayed(describe(&*error)))?;
         let tally = outfit.tally;
-        let (live, notes) = LiveBox::boot(&locked, first, outfit)?;
+        let (live, notes) = LiveBox::boot(&locked, first.map(|job| &job.launch), outfit)?;
         Ok((signals, locked.listen()?, live, notes, tally))
     });
     let (signals, listener, live, notes, tally) = match booted {
@@ -63,7 +61,7 @@ pub(super) fn main(
         phase: Phase::Running,
         log: None,
         is_kept: false,
-        removal: Removal::Never,
+        removal: first.map_or(Removal::Never, |job| job.removal),
     };
     let failure = supervisor.serve(&signals).cannot("supervise the box").err();
     supervisor.finish(failure, tally);
@@ -74,86 +72,33 @@ pub(super) fn main(
 fn leave_the_caller() -> io::Result<Signals> {
     rustix::process::setsid()?;
     SignalSet::of(&[Signal::PIPE]).ignore_only();
+    // Each overlay takes descriptors while it is mounted. Commands get their callers' limit back.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     let null = null()?;
     set_stdio([&null, &null, &io::stderr().as_fd().try_clone_to_owned()?])?;
     Signals::catch(&[Signal::TERM, Signal::INT, Signal::HUP])
 }
 
-fn null() -> io::Result<OwnedFd> {
-    Ok(open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?)
-}
-
-struct Supervisor {
-    locked: LockedBox,
-    live: LiveBox,
+pub(super) struct Supervisor {
+    pub locked: LockedBox,
+    pub live: LiveBox,
     /// Closed once the box begins to stop.
-    listener: Option<UnixListener>,
-    peers: Vec<Peer>,
-    phase: Phase,
-    log: Option<Log>,
+    pub listener: Option<UnixListener>,
+    pub peers: Vec<Peer>,
+    pub phase: Phase,
+    pub log: Option<Log>,
     /// Started with no service, and so running until it is stopped.
-    is_kept: bool,
-    removal: Removal,
+    pub is_kept: bool,
+    pub removal: Removal,
 }
 
-enum Phase {
+pub(super) enum Phase {
     Running,
     Suspended(Frozen),
     /// Its processes have been asked to end, and are killed at this time.
     Stopping(Instant),
     Killed,
-}
-
-/// A client, a command, or a client and its command.
-struct Peer {
-    caller: Option<Caller>,
-    role: Role,
-    is_founder: bool,
-}
-
-enum Role {
-    /// Has asked for nothing that lasts.
-    Visitor,
-    /// Is about to run a command.
-    Joined,
-    Running(Run),
-    /// Is to be told this when it is known whether the box stops too.
-    Ended(Ending),
-    AwaitingStop,
-}
-
-struct Run {
-    leader: Leader,
-    has_terminal: bool,
-    /// The job, if this is the service.
-    service: Option<Job>,
-}
-
-impl Peer {
-    fn tell(&self, reply: &Reply) {
-        // A caller that is gone shows as a hang-up in the loop.
-        let _ = self.caller.as_ref().map(|caller| caller.send(reply));
-    }
-
-    fn run(&self) -> Option<&Run> {
-        if let Role::Running(run) = &self.role { Some(run) } else { None }
-    }
-
-    /// Ends the conversation. The founder's standard error goes first, or a pipe on it would never close.
-    fn dismiss(&mut self, reply: &Reply) {
-        if std::mem::take(&mut self.is_founder) {
-            let _ = null().map(dup2_stderr);
-        }
-        self.tell(reply);
-        self.caller = None;
-    }
-}
-
-impl Run {
-    fn signal(&self, number: i32, to_group: bool) {
-        // A leader that is gone shows as a hang-up in the loop.
-        let _ = self.leader.send(&Order::Signal { number, to_group });
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -209,114 +154,15 @@ impl Supervisor {
 
     fn accept(&mut self) {
         if let Some(Ok((socket, _))) = self.listener.as_ref().map(UnixListener::accept) {
-            // A client that is stopped halfway through a message must not stop everyone else.
-            let patience = Some(Duration::from_secs(10));
-            let _ = socket.set_read_timeout(patience).and(socket.set_write_timeout(patience));
-            self.peers.push(Peer { caller: Some(Caller::new(socket)), role: Role::Visitor, is_founder: false });
+            self.peers.push(Peer {
+                caller: Some(Caller::new(socket).impatient()),
+                role: Role::Visitor,
+                is_founder: false,
+            });
         }
     }
 
-    fn hear_caller(&mut self, index: usize) {
-        let Some(caller) = &self.peers[index].caller else { return };
-        let Some((request, descriptors)) = caller.receive_with() else { return self.lose_caller(index) };
-        match self.obey(index, request, descriptors) {
-            Ok(None) => {}
-            Ok(Some(reply)) => self.peers[index].tell(&reply),
-            Err(error) if matches!(self.peers[index].role, Role::Joined) => {
-                self.peers[index].role =
-                    Role::Ended(Ending { status: OWN_ERROR, notes: vec![describe(&error)], ..Ending::default() });
-            }
-            Err(error) => self.peers[index].tell(&Reply::Failed(describe(&error))),
-        }
-    }
-
-    fn obey(&mut self, index: usize, request: Request, descriptors: Vec<OwnedFd>) -> Result<Option<Reply>> {
-        let mut notes = Vec::new();
-        match request {
-            Request::Join if self.listener.is_none() => {
-                // To the client this is a box that has stopped, which it will start again.
-                self.peers[index].caller = None;
-            }
-            Request::Join => {
-                self.check_joinable()?;
-                self.peers[index].role = Role::Joined;
-            }
-            Request::OpenTerminal => {
-                let (reply, terminal) = match self.live.open_terminal() {
-                    Ok(terminal) => (Reply::Done(notes), Some(terminal)),
-                    Err(error) => (Reply::Failed(describe(&error)), None),
-                };
-                let descriptors = Vec::from_iter(terminal.as_ref().map(AsFd::as_fd));
-                let _ = self.peers[index].caller.as_ref().map(|caller| caller.send_with(&reply, &descriptors));
-                return Ok(None);
-            }
-            Request::Run(job, wiring) => {
-                let stdio = Stdio::from_parts(wiring, descriptors)
-                    .ok_or(io::ErrorKind::InvalidInput)
-                    .cannot("take the command's streams")?;
-                return self.launch(index, job, stdio, false).map(|()| None);
-            }
-            Request::Serve(Some(job)) => {
-                let stdio = self.open_log()?;
-                return self.launch(index, job, stdio, true).map(|()| None);
-            }
-            Request::Serve(None) => {
-                self.is_kept = true;
-                self.peers[index].dismiss(&Reply::Done(Vec::new()));
-            }
-            Request::Signal { number, to_group } => {
-                self.peers[index].run().inspect(|run| run.signal(number, to_group));
-                return Ok(None);
-            }
-            Request::Stop { grace } => {
-                self.peers[index].role = Role::AwaitingStop;
-                self.stop(grace);
-                return Ok(None);
-            }
-            Request::Suspend => notes.extend(self.suspend()?),
-            Request::Resume => self.resume()?,
-        }
-        Ok(Some(Reply::Done(notes)))
-    }
-
-    fn check_joinable(&self) -> Result<()> {
-        let name = self.locked.name();
-        let (state, remedy) = match self.phase {
-            _ if self.live.is_watched() => {
-                ("being recorded", format!("wait for that run, or end it with `cordon stop {name}`"))
-            }
-            Phase::Suspended(_) => ("suspended", format!("wake it with `cordon resume {name}`")),
-            Phase::Stopping(_) | Phase::Killed => ("stopping", "try again".to_owned()),
-            Phase::Running => return Ok(()),
-        };
-        Err(Error::refused(format_args!("cannot join box \"{name}\" while it is {state}"), remedy))
-    }
-
-    fn open_log(&mut self) -> Result<Stdio> {
-        let name = self.locked.name();
-        if self.peers.iter().filter_map(Peer::run).any(|run| run.service.is_some()) {
-            let remedy = format_args!("stop it with `cordon stop {name}`, or run this command without --detach");
-            return Err(Error::refused(format_args!("box \"{name}\" already has a service"), remedy));
-        }
-        let log = match self.log.take() {
-            Some(log) => log,
-            None => Log::open(&self.locked)?,
-        };
-        self.log.insert(log).stdio().cannot("connect the service to its log")
-    }
-
-    fn launch(&mut self, index: usize, job: Job, stdio: Stdio, is_service: bool) -> Result<()> {
-        if !self.peers[index].is_founder || !matches!(self.phase, Phase::Running) {
-            self.check_joinable()?;
-        }
-        self.removal = self.removal.max(job.removal);
-        let (has_terminal, service) = (stdio.terminal.is_some(), is_service.then(|| job.clone()));
-        let leader = self.live.launch(job.launch, stdio)?;
-        self.peers[index].role = Role::Running(Run { leader, has_terminal, service });
-        Ok(())
-    }
-
-    fn lose_caller(&mut self, index: usize) {
+    pub fn lose_caller(&mut self, index: usize) {
         let peer = &mut self.peers[index];
         let was_founder = peer.is_founder;
         peer.dismiss(&Reply::Done(Vec::new()));
@@ -353,7 +199,10 @@ impl Supervisor {
             notes.iter().for_each(|note| log.note(note));
             log.note(&format!("the service ended with status {status}"));
         }
-        peer.role = Role::Ended(Ending { status, notes, ..Ending::default() });
+        if self.peers.iter().any(|peer| matches!(peer.role, Role::AwaitingStop)) {
+            notes.push("the box was stopped by `cordon stop`".into());
+        }
+        self.peers[index].role = Role::Ended(Ending { status, notes, ..Ending::default() });
     }
 
     /// Stops the box if nobody is using it, and otherwise lets those go whose commands have ended.
@@ -373,7 +222,7 @@ impl Supervisor {
         }
     }
 
-    fn suspend(&mut self) -> Result<Option<String>> {
+    pub fn suspend(&mut self) -> Result<Option<String>> {
         if !matches!(self.phase, Phase::Running) {
             return Ok(None);
         }
@@ -383,7 +232,7 @@ impl Supervisor {
         self.locked.set_suspended(true).map(|()| Some(how))
     }
 
-    fn resume(&mut self) -> Result<()> {
+    pub fn resume(&mut self) -> Result<()> {
         if let Phase::Suspended(frozen) = &self.phase {
             frozen.thaw()?;
             self.phase = Phase::Running;
@@ -391,7 +240,7 @@ impl Supervisor {
         self.locked.set_suspended(false)
     }
 
-    fn stop(&mut self, grace: Duration) {
+    pub fn stop(&mut self, grace: Duration) {
         self.listener = None;
         if self.resume().is_err() {
             return self.kill();
@@ -439,7 +288,7 @@ impl Supervisor {
         for mut peer in peers {
             let reply = match std::mem::replace(&mut peer.role, Role::Visitor) {
                 Role::Ended(ending) => Reply::Ended(Ending {
-                    status: if has_failed { OWN_ERROR } else { ending.status },
+                    status: if has_failed { Refusal::OWN_ERROR } else { ending.status },
                     notes: [ending.notes, notes.clone()].concat(),
                     box_stopped: true,
                     box_removed: retired.is_some(),

@@ -1,0 +1,117 @@
+//! How a supervisor answers its clients.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use super::log::Log;
+use super::peer::{Peer, Role, Run};
+use super::protocol::{Ending, Job, Reply, Request};
+use super::serve::{Phase, Supervisor};
+use crate::Stdio;
+use crate::error::{Context, Error, Result, describe};
+use crate::inside::Refusal;
+
+impl Supervisor {
+    pub fn hear_caller(&mut self, index: usize) {
+        let Some(caller) = &self.peers[index].caller else { return };
+        let Some((request, descriptors)) = caller.receive_with() else { return self.lose_caller(index) };
+        match self.obey(index, request, descriptors) {
+            Ok(None) => {}
+            Ok(Some(reply)) => self.peers[index].tell(&reply),
+            Err(error) if matches!(self.peers[index].role, Role::Joined) => {
+                self.peers[index].role = Role::Ended(Ending {
+                    status: Refusal::OWN_ERROR,
+                    notes: vec![describe(&error)],
+                    ..Ending::default()
+                });
+            }
+            Err(error) => self.peers[index].tell(&Reply::Failed(describe(&error))),
+        }
+    }
+
+    fn obey(&mut self, index: usize, request: Request, descriptors: Vec<OwnedFd>) -> Result<Option<Reply>> {
+        let mut notes = Vec::new();
+        match request {
+            Request::Join if self.listener.is_none() => {
+                // To the client this is a box that has stopped, which it will start again.
+                self.peers[index].caller = None;
+            }
+            Request::Join => {
+                self.check_joinable()?;
+                self.peers[index].role = Role::Joined;
+            }
+            Request::OpenTerminal => {
+                let (reply, terminal) = match self.live.open_terminal() {
+                    Ok(terminal) => (Reply::Done(notes), Some(terminal)),
+                    Err(error) => (Reply::Failed(describe(&error)), None),
+                };
+                let descriptors = Vec::from_iter(terminal.as_ref().map(AsFd::as_fd));
+                let _ = self.peers[index].caller.as_ref().map(|caller| caller.send_with(&reply, &descriptors));
+                return Ok(None);
+            }
+            Request::Run(job, wiring) => {
+                let stdio = Stdio::from_parts(wiring, descriptors)
+                    .ok_or(io::ErrorKind::InvalidInput)
+                    .cannot("take the command's streams")?;
+                return self.launch(index, job, stdio, false).map(|()| None);
+            }
+            Request::Serve(Some(job)) => {
+                let stdio = self.open_log()?;
+                return self.launch(index, job, stdio, true).map(|()| None);
+            }
+            Request::Serve(None) => {
+                self.is_kept = true;
+                self.peers[index].dismiss(&Reply::Done(Vec::new()));
+            }
+            Request::Signal { number, to_group } => {
+                self.peers[index].run().inspect(|run| run.signal(number, to_group));
+                return Ok(None);
+            }
+            Request::Stop { grace } => {
+                self.peers[index].role = Role::AwaitingStop;
+                self.stop(grace);
+                return Ok(None);
+            }
+            Request::Suspend => notes.extend(self.suspend()?),
+            Request::Resume => self.resume()?,
+        }
+        Ok(Some(Reply::Done(notes)))
+    }
+
+    fn check_joinable(&self) -> Result<()> {
+        let name = self.locked.name();
+        let (state, remedy) = match self.phase {
+            _ if self.live.is_watched() => {
+                ("being recorded", format!("wait for that run, or end it with `cordon stop {name}`"))
+            }
+            Phase::Suspended(_) => ("suspended", format!("wake it with `cordon resume {name}`")),
+            Phase::Stopping(_) | Phase::Killed => ("stopping", "try again".to_owned()),
+            Phase::Running => return Ok(()),
+        };
+        Err(Error::refused(format_args!("cannot join box \"{name}\" while it is {state}"), remedy))
+    }
+
+    fn open_log(&mut self) -> Result<Stdio> {
+        let name = self.locked.name();
+        if self.peers.iter().filter_map(Peer::run).any(|run| run.service.is_some()) {
+            let remedy = format_args!("stop it with `cordon stop {name}`, or run this command without --detach");
+            return Err(Error::refused(format_args!("box \"{name}\" already has a service"), remedy));
+        }
+        let log = match self.log.take() {
+            Some(log) => log,
+            None => Log::open(&self.locked)?,
+        };
+        self.log.insert(log).stdio().cannot("connect the service to its log")
+    }
+
+    fn launch(&mut self, index: usize, job: Job, stdio: Stdio, is_service: bool) -> Result<()> {
+        if !self.peers[index].is_founder || !matches!(self.phase, Phase::Running) {
+            self.check_joinable()?;
+        }
+        self.removal = self.removal.max(job.removal);
+        let (has_terminal, service) = (stdio.terminal.is_some(), is_service.then(|| job.clone()));
+        let leader = self.live.launch(job.launch, stdio)?;
+        self.peers[index].role = Role::Running(Run { leader, has_terminal, service });
+        Ok(())
+    }
+}
