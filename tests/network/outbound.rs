@@ -1,6 +1,6 @@
 //! What a box can reach.
 
-use cordon_testkit::{Output, Scene, Signal, USAGE, until};
+use cordon_testkit::{Output, Scene, Signal, USAGE, until, until_some};
 
 use crate::world::in_world;
 
@@ -102,15 +102,24 @@ fn allow_opens_only_what_it_names() {
 }
 
 #[test]
-fn bulk_data_arrives_whole_even_if_the_sender_ends_at_once() {
+fn an_upload_arrives_whole_even_if_the_sender_ends_at_once() {
     in_world(|world| {
         world.echo("203.0.113.10:7");
-        let send = "import os, socket; s = socket.create_connection(('one.test', 7)); data = os.urandom(20 << 20); s.sendall(data)";
-        let python = |script: &str| Scene::user().cordon(["run", "--net", "--", "python3", "-c", script]).run();
-        python(&format!("{send}; s.shutdown(1); assert s.makefile('rb').read() == data"));
-        python(send);
-        until("both have come", || world.visits.lock().unwrap().len() == 2);
-        assert!(world.visits.lock().unwrap().iter().all(|(_, bytes)| *bytes == 20 << 20), "{:?}", world.visits);
+        let send = "import socket; socket.create_connection(('one.test', 7)).sendall(bytes(20 << 20))";
+        Scene::user().cordon(["run", "--net", "--", "python3", "-c", send]).run();
+        assert_eq!(until_some("it has come", || world.visits.lock().unwrap().pop()).1, 20 << 20);
+    });
+}
+
+#[test]
+fn large_downloads_at_once_arrive_whole() {
+    in_world(|_| {
+        let scene = Scene::user();
+        let digest = scene.host_sh("head -c 40M /dev/urandom >big; md5sum <big").run().stdout;
+        let server = scene.host("python3").args(["-um", "http.server", "-b", "203.0.113.10", "8000"]).spawn();
+        until("the server listens", || server.stdout().contains("Serving"));
+        let fetch = "for i in 1 2 3 4 5 6; do curl -sS one.test:8000/big | md5sum & done; wait";
+        assert_eq!(scene.sh_with("b", &["--allow", "one.test"], fetch).run().stdout, digest.repeat(6));
     });
 }
 

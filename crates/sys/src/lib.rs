@@ -5,6 +5,7 @@
 pub mod file_handle;
 pub mod netns;
 pub mod own_files;
+pub mod packet_ring;
 pub mod process;
 pub mod seccomp;
 pub mod setup;

@@ -108,26 +108,6 @@ fn serve(channel: BorrowedFd, entered: rustix::io::Result<()>) {
     }
 }
 
-/// Makes a packet socket receive every frame that comes in at the interface with this index, and send out of it.
-pub fn attach_to_interface(socket: impl AsFd, index: u32) -> io::Result<()> {
-    let address = libc::sockaddr_ll {
-        sll_family: libc::AF_PACKET as u16,
-        sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
-        sll_ifindex: index as i32,
-        sll_hatype: 0,
-        sll_pkttype: 0,
-        sll_halen: 0,
-        sll_addr: [0; 8],
-    };
-    let (socket, on) = (socket.as_fd().as_raw_fd(), 1i32);
-    // SAFETY: the kernel only reads, from two locals, as many bytes as each has.
-    let failed = unsafe {
-        libc::setsockopt(socket, libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, (&raw const on).cast(), 4) != 0
-            || libc::bind(socket, (&raw const address).cast(), size_of_val(&address) as u32) != 0
-    };
-    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
-
 /// Has `command` find its standard input at descriptor 3 as well, and inherit nothing above that.
 pub fn stdin_as_descriptor_3(command: &mut Command) -> &mut Command {
     // SAFETY: the closure makes only system calls. It runs just before exec, so that what it displaces is used no more;

@@ -4,11 +4,14 @@ use std::net::{IpAddr, SocketAddr};
 
 use etherparse::icmpv4::DestUnreachableHeader;
 use etherparse::icmpv6::DestUnreachableCode;
-use etherparse::{Icmpv4Type, Icmpv6Type, IpNumber, NetSlice, PacketBuilder, SlicedPacket, TransportSlice};
+use etherparse::{
+    Icmpv4Type, Icmpv6Type, IpHeaders, IpNumber, NetSlice, PacketBuilder, PacketBuilderStep, SlicedPacket, TcpSlice,
+    TransportSlice,
+};
 
 use super::link::{BOX_MAC, GATE_MAC};
 
-const ETHERNET_HEADER: usize = 14;
+pub(super) const ETHERNET_HEADER: usize = 14;
 const HOP_LIMIT: u8 = 64;
 
 /// A frame of TCP, UDP or ping. A ping's ports are 0.
@@ -44,14 +47,15 @@ impl<'a> Frame<'a> {
         Some(Self { source: (source, from).into(), destination: (destination, to).into(), bytes, transport })
     }
 
+    /// The TCP segment, if that is what the frame holds, and where in the frame it begins.
+    pub fn tcp(&self) -> Option<(&TcpSlice<'a>, usize)> {
+        let TransportSlice::Tcp(tcp) = &self.transport else { return None };
+        Some((tcp, ETHERNET_HEADER + if self.source.is_ipv4() { 20 } else { 40 }))
+    }
+
     /// The answer that makes the sender fail at once rather than time out.
     pub fn rejection(&self) -> Option<Vec<u8>> {
-        let ethernet = PacketBuilder::ethernet2(GATE_MAC, BOX_MAC);
-        let ip = match (self.destination.ip(), self.source.ip()) {
-            (IpAddr::V4(from), IpAddr::V4(to)) => ethernet.ipv4(from.octets(), to.octets(), HOP_LIMIT),
-            (IpAddr::V6(from), IpAddr::V6(to)) => ethernet.ipv6(from.octets(), to.octets(), HOP_LIMIT),
-            _ => return None,
-        };
+        let ip = packet([GATE_MAC, BOX_MAC], self.destination, self.source)?;
         let quoted = &self.bytes[ETHERNET_HEADER..self.bytes.len().min(128)];
         let mut answer = Vec::new();
         let written = match &self.transport {
@@ -66,6 +70,28 @@ impl<'a> Frame<'a> {
             _ => ip.icmpv6(Icmpv6Type::DestinationUnreachable(DestUnreachableCode::Port)).write(&mut answer, quoted),
         };
         written.ok().map(|()| answer)
+    }
+}
+
+/// A bare ACK, as if from the box.
+pub(super) fn acknowledgement(
+    from: SocketAddr,
+    to: SocketAddr,
+    sequence: u32,
+    acknowledged: u32,
+    window: u16,
+) -> Option<Vec<u8>> {
+    let mut frame = Vec::new();
+    let tcp = packet([BOX_MAC, GATE_MAC], from, to)?.tcp(from.port(), to.port(), sequence, window);
+    tcp.ack(acknowledged).write(&mut frame, &[]).ok().map(|()| frame)
+}
+
+fn packet([sender, receiver]: [[u8; 6]; 2], from: SocketAddr, to: SocketAddr) -> Option<PacketBuilderStep<IpHeaders>> {
+    let ethernet = PacketBuilder::ethernet2(sender, receiver);
+    match (from.ip(), to.ip()) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => Some(ethernet.ipv4(from.octets(), to.octets(), HOP_LIMIT)),
+        (IpAddr::V6(from), IpAddr::V6(to)) => Some(ethernet.ipv6(from.octets(), to.octets(), HOP_LIMIT)),
+        _ => None,
     }
 }
 

@@ -6,13 +6,16 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
-use cordon_sys::netns::{SocketMaker, attach_to_interface};
+use cordon_sys::netns::SocketMaker;
+use cordon_sys::packet_ring::PacketRing;
 use libc::{
     IFA_ADDRESS, IFA_F_NODAD, IFA_LOCAL, IFF_NOARP, IFF_UP, IFLA_ADDRESS, IFLA_GSO_MAX_SEGS, IFLA_IFNAME,
     IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_LINKINFO, IFLA_MTU, IFLA_NET_NS_FD, NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST,
     RT_SCOPE_LINK, RT_TABLE_MAIN, RTA_OIF, RTM_NEWADDR, RTM_NEWLINK, RTM_NEWROUTE, RTN_UNICAST, RTPROT_BOOT,
 };
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketType, sockopt};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketType};
+
+use super::frame::ETHERNET_HEADER;
 
 // 192.0.0.0/29 is set aside for links like this one, so it hides no real host. The other is a random unique local prefix.
 pub const BOX_V4: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 2);
@@ -24,14 +27,19 @@ pub const OWN_ADDRESSES: [IpAddr; 4] =
 pub const BOX_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 pub const GATE_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 
-/// The most that passt takes. Large frames make the passage through two processes cheap.
-const MTU: u32 = 65520;
+/// Large frames make the passage through two processes cheap.
+const MTU: u32 = (PacketRing::MAX_FRAME - ETHERNET_HEADER) as u32;
 /// Each end's index. Only loopback and the kernel's fallback tunnels are there before.
 const INDEX: u32 = 100;
 const VETH_INFO_PEER: u16 = 1;
 
-/// Gives the box an `eth0` with a default route. Returns a packet socket at the other end.
-pub fn plug_in(inside: &SocketMaker, user: Option<BorrowedFd>, net: BorrowedFd, ipv6: bool) -> io::Result<OwnedFd> {
+/// Gives the box an `eth0` with a default route. Returns a packet socket at the other end, and what it receives.
+pub fn plug_in(
+    inside: &SocketMaker,
+    user: Option<BorrowedFd>,
+    net: BorrowedFd,
+    ipv6: bool,
+) -> io::Result<(OwnedFd, PacketRing)> {
     let outside = SocketMaker::new(user, None)?;
     let common = |name: &[u8], mac: &[u8]| {
         [attribute(IFLA_IFNAME, name), attribute(IFLA_ADDRESS, mac), attribute(IFLA_MTU, &MTU.to_ne_bytes())].concat()
@@ -60,10 +68,8 @@ pub fn plug_in(inside: &SocketMaker, user: Option<BorrowedFd>, net: BorrowedFd, 
     }
 
     let wire = outside.socket(AddressFamily::PACKET, SocketType::RAW, None)?;
-    // A full buffer drops frames. The kernel grants as much of this as it allows anyone.
-    sockopt::set_socket_recv_buffer_size(&wire, 8 << 20)?;
-    attach_to_interface(&wire, INDEX)?;
-    Ok(wire)
+    let ring = PacketRing::attach(&wire, INDEX)?;
+    Ok((wire, ring))
 }
 
 /// Adds the box's address, and a default route.

@@ -15,6 +15,7 @@ mod error;
 mod filter;
 mod frame;
 mod link;
+mod mend;
 mod passt;
 mod relay;
 mod resolv_conf;

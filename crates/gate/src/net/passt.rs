@@ -13,10 +13,11 @@ use cordon_sys::netns::stdin_as_descriptor_3;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::error::{Context, Error, Result};
+use super::frame::ETHERNET_HEADER;
 use super::link::{BOX_MAC, BOX_V4, BOX_V6, GATE_MAC, GATE_V4, GATE_V6};
 
 /// An Ethernet header, and the longest IP packet.
-pub(super) const MAX_FRAME: usize = 14 + 65535;
+pub(super) const MAX_FRAME: usize = ETHERNET_HEADER + 65535;
 
 /// A running passt. It also ends by itself when this process does, and the socket closes.
 pub(super) struct Passt {
@@ -57,6 +58,8 @@ impl Passt {
 
     fn spawn(mut command: Command, ipv6: bool) -> io::Result<(Self, File)> {
         let (socket, theirs) = UnixStream::pair()?;
+        // passt drops what does not fit. The kernel grants as much of this as it allows anyone.
+        rustix::net::sockopt::set_socket_send_buffer_size(&theirs, 8 << 20)?;
         let complaints = File::from(memfd_create("passt", MemfdFlags::CLOEXEC)?);
         // In a process group of its own, so that Ctrl-C is for the box to handle.
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(complaints.try_clone()?).process_group(0);
@@ -77,7 +80,7 @@ impl Passt {
             frame
         };
         self.socket.set_read_timeout(Some(Duration::from_secs(20)))?;
-        send(&self.socket, &question)?;
+        send(&self.socket, [&question])?;
         receive(&mut self.socket, &mut vec![0; MAX_FRAME])?;
         self.socket.set_read_timeout(None)
     }
@@ -99,10 +102,10 @@ impl Drop for Passt {
 }
 
 /// On passt's socket, each frame follows its length.
-pub(super) fn send(mut socket: &UnixStream, frame: &[u8]) -> io::Result<()> {
-    let length = (frame.len() as u32).to_be_bytes();
-    let mut parts = [IoSlice::new(&length), IoSlice::new(frame)];
-    let mut parts = &mut parts[..];
+pub(super) fn send<const N: usize>(mut socket: &UnixStream, frames: [&[u8]; N]) -> io::Result<()> {
+    let lengths = frames.map(|frame| (frame.len() as u32).to_be_bytes());
+    let mut parts: [_; N] = std::array::from_fn(|index| [IoSlice::new(&lengths[index]), IoSlice::new(frames[index])]);
+    let mut parts = parts.as_flattened_mut();
     while !parts.is_empty() {
         match socket.write_vectored(parts) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

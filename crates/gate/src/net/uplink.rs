@@ -5,17 +5,19 @@ use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use cordon_sys::packet_ring::PacketRing;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::net::{SendFlags, send};
 
 use super::filter::{Filter, Refusal, is_closed};
 use super::frame::Frame;
 use super::link::BOX_MAC;
+use super::mend::{self, Reminders};
 use super::passt::{self, MAX_FRAME, Passt};
 use super::worker::{Reactor, Worker};
 
@@ -30,17 +32,17 @@ pub(super) struct Uplink {
 }
 
 impl Uplink {
-    pub fn start(wire: OwnedFd, passt: Passt, filter: Arc<Filter>) -> io::Result<Self> {
+    pub fn start((wire, ring): (OwnedFd, PacketRing), passt: Passt, filter: Arc<Filter>) -> io::Result<Self> {
         // A passt that has hung must not keep the box from stopping.
         passt.socket().set_write_timeout(Some(Duration::from_secs(20)))?;
-        let ends = Arc::new(Ends { wire, passt: passt.socket().try_clone()?, filter });
+        let ends = Arc::new(Ends { wire, passt: passt.socket().try_clone()?, filter, received: AtomicUsize::new(0) });
         let incoming = Arc::clone(&ends);
         // It ends when passt does.
         thread::Builder::new().name("incoming".into()).spawn(move || incoming.carry_in())?;
         let outgoing = Worker::start("outgoing", |registry| {
             registry.register(&mut SourceFd(&ends.wire.as_raw_fd()), Token(0), Interest::READABLE)?;
             // Half a frame may have been sent, after which passt would read the box's bytes as frames unfiltered.
-            Ok(move |reactor| ends.carry_out(reactor).or_else(|_| ends.passt.shutdown(Shutdown::Both)))
+            Ok(move |reactor| ends.carry_out(ring, reactor).or_else(|_| ends.passt.shutdown(Shutdown::Both)))
         })?;
         Ok(Self { _outgoing: outgoing, _passt: passt })
     }
@@ -50,50 +52,58 @@ struct Ends {
     wire: OwnedFd,
     passt: UnixStream,
     filter: Arc<Filter>,
+    /// Bytes from passt, for the reminders.
+    received: AtomicUsize,
 }
 
 impl Ends {
-    fn carry_out(&self, mut reactor: Reactor) -> io::Result<()> {
-        let mut buffer = vec![0; MAX_FRAME];
+    fn carry_out(&self, mut ring: PacketRing, mut reactor: Reactor) -> io::Result<()> {
+        let mut reminders = Reminders::default();
         let (mut last_sent, mut stopped) = (None, None);
         while stopped.is_none_or(|at: Instant| at.elapsed() < MAX_LINGER) {
             stopped = stopped.or_else(|| reactor.must_stop().then(Instant::now));
-            match recv(&self.wire, &mut buffer[..], RecvFlags::DONTWAIT) {
-                Ok((length, _)) if self.admit(&buffer[..length]) => {
-                    passt::send(&self.passt, &buffer[..length])?;
-                    last_sent = Some(Instant::now());
-                }
-                Ok(_) | Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) if stopped.is_some() && last_sent.is_none_or(|at| at.elapsed() >= QUIET) => break,
-                Err(Errno::AGAIN) => drop(reactor.wait(stopped.map(|_| QUIET))?),
-                Err(error) => return Err(error.into()),
+            for frame in reminders.due(&self.received) {
+                // Twice at once, since passt may have a stale idea of the window, which must be the same.
+                passt::send(&self.passt, [&frame, &frame])?;
+            }
+            match ring.receive(|bytes| self.pass_out(bytes, &mut reminders)).transpose()? {
+                Some(true) => last_sent = Some(Instant::now()),
+                Some(false) => {}
+                None if stopped.is_some() && last_sent.is_none_or(|at| at.elapsed() >= QUIET) => break,
+                None => drop(reactor.wait(stopped.map(|_| QUIET).or(reminders.pause()))?),
             }
         }
         Ok(())
     }
 
-    fn admit(&self, bytes: &[u8]) -> bool {
-        let Some(frame) = Frame::parse(bytes) else { return false };
+    /// Says whether the frame was let through.
+    fn pass_out(&self, bytes: &mut [u8], reminders: &mut Reminders) -> io::Result<bool> {
+        let Some(frame) = Frame::parse(bytes) else { return Ok(false) };
         let peer = frame.destination;
-        if self.filter.permits(peer) {
-            return true;
+        if !self.filter.permits(peer) {
+            self.filter.note(if is_closed(peer.ip()) { Refusal::Closed(peer) } else { Refusal::NotAllowed(peer) });
+            frame.rejection().inspect(|rejection| self.deliver(rejection));
+            return Ok(false);
         }
-        self.filter.note(if is_closed(peer.ip()) { Refusal::Closed(peer) } else { Refusal::NotAllowed(peer) });
-        if let Some(rejection) = frame.rejection() {
-            self.deliver(&rejection);
+        if let Some((tcp, offset)) = frame.tcp() {
+            reminders.note(&frame, tcp);
+            mend::understate_window(&mut bytes[offset..]);
         }
-        false
+        passt::send(&self.passt, [bytes]).map(|()| true)
     }
 
     fn carry_in(&self) -> io::Result<()> {
         let (mut passt, mut buffer) = (BufReader::new(&self.passt), vec![0; MAX_FRAME]);
         loop {
             let bytes = passt::receive(&mut passt, &mut buffer)?;
+            self.received.fetch_add(bytes.len(), Ordering::Relaxed);
             // Anyone may write to a UDP socket that passt has opened.
-            if Frame::parse(bytes).is_some_and(|frame| self.filter.permits(frame.source)) {
-                bytes[..BOX_MAC.len()].copy_from_slice(&BOX_MAC);
-                self.deliver(bytes);
+            let Some(frame) = Frame::parse(bytes).filter(|frame| self.filter.permits(frame.source)) else { continue };
+            if let Some((_, offset)) = frame.tcp() {
+                mend::acknowledge_in_reset(&mut bytes[offset..]);
             }
+            bytes[..BOX_MAC.len()].copy_from_slice(&BOX_MAC);
+            self.deliver(bytes);
         }
     }
 
