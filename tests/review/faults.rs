@@ -12,7 +12,7 @@ const EDIT: &str =
     "echo more >>f; rm -r gone; mkdir new; echo n >new/n; ln new/n new/m; echo more >>linked; chmod 700 d";
 
 /// Every call by which a commit changes something. A crash between two others leaves the same state as one of these.
-const WRITES: &str = "mkdir,mkdirat,rename,renameat,renameat2,unlink,unlinkat,linkat,copy_file_range,lsetxattr,chmod,utimensat,syncfs,fsync";
+const WRITES: &str = "mkdir,mkdirat,rename,renameat,renameat2,unlink,unlinkat,linkat,copy_file_range,lsetxattr,fchmodat,utimensat,syncfs,fsync";
 
 struct Trial {
     scene: Scene,
@@ -58,20 +58,26 @@ impl Trial {
     }
 }
 
+/// Trials mostly wait for the disk, so each kind of call has a thread.
+fn for_each_call(counts: &BTreeMap<String, usize>, trial: impl Fn(&str, usize) -> bool + Sync) -> Vec<bool> {
+    std::thread::scope(|scope| {
+        let all = |call, count| (1..=count).map(|nth| trial(call, nth)).collect::<Vec<_>>();
+        let threads: Vec<_> = counts.iter().map(|(call, &count)| scope.spawn(move || all(call, count))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
 fn at_every_step(fault: &str) {
     for scene in Scene::everyone() {
         let reference = Trial::new(scene);
         let (status, counts) = reference.commit(&[]);
         assert_eq!(status, 0);
         let after = tree(&reference.scene.work);
-        let mut endings = Vec::new();
-        for (call, count) in counts {
-            for nth in 1..=count {
-                let (trial, fault) = (reference.again(), format!("{call}:{fault}:when={nth}"));
-                trial.commit(&[&fault]);
-                endings.push(trial.ends_well(&after, &fault));
-            }
-        }
+        let endings = for_each_call(&counts, |call, nth| {
+            let (trial, fault) = (reference.again(), format!("{call}:{fault}:when={nth}"));
+            trial.commit(&[&fault]);
+            trial.ends_well(&after, &fault)
+        });
         assert!(endings.contains(&true) && endings.contains(&false), "{endings:?}");
     }
 }
@@ -92,16 +98,15 @@ fn killed_at_every_step_of_undoing() {
         let reference = Trial::new(scene);
         let (_, forward) = reference.commit(&[]);
         let after = tree(&reference.scene.work);
-        let last_step_fails = format!("chmod:error=EIO:when={}", forward["chmod"]);
-        let (status, undoing) = reference.again().commit(&[&last_step_fails]);
+        let last_step_fails = format!("fchmodat:error=EIO:when={}", forward["fchmodat"]);
+        let (status, mut undoing) = reference.again().commit(&[&last_step_fails]);
         assert_eq!(status, OWN_ERROR);
-        for call in ["renameat2", "unlinkat", "utimensat"] {
-            for nth in 1..=undoing[call] {
-                let (trial, kill) = (reference.again(), format!("{call}:signal=KILL:when={nth}"));
-                assert_ne!(trial.commit(&[&last_step_fails, &kill]).0, 0);
-                trial.ends_well(&after, &kill);
-            }
-        }
+        undoing.retain(|call, _| ["renameat2", "copy_file_range", "unlinkat"].contains(&call.as_str()));
+        for_each_call(&undoing, |call, nth| {
+            let (trial, kill) = (reference.again(), format!("{call}:signal=KILL:when={nth}"));
+            assert_ne!(trial.commit(&[&last_step_fails, &kill]).0, 0);
+            trial.ends_well(&after, &kill)
+        });
     }
 }
 
@@ -132,10 +137,10 @@ fn edits_made_between_a_crash_and_its_recovery_survive() {
 #[test]
 fn a_disk_that_really_is_full() {
     let scene = Scene::user();
-    let script = r#"mkdir small; mount -t tmpfs -o size=1m small small; echo old >small/a
+    let script = r#"mkdir small; mount -t tmpfs -o size=3m small small; head -c 2M /dev/zero >small/.ballast; echo old >small/a
         "$0" run --box b -- sh -ec 'echo new >small/a; head -c 2M /dev/urandom >small/big'
         ! "$0" commit b; ls -A small; cat small/a
-        mount -o remount,size=3m small; "$0" commit b; ls -A small; cat small/a"#;
+        rm small/.ballast; "$0" commit b; ls -A small; cat small/a"#;
     let done = scene.host("unshare").args(["-Urm", "sh", "-ec", script]).arg(&scene.binary).run();
-    assert_eq!(done.says("No space left on device").says("undone").stdout, "a\nold\na\nbig\nnew\n");
+    assert_eq!(done.says("No space left on device").says("undone").stdout, ".ballast\na\nold\na\nbig\nnew\n");
 }

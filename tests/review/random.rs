@@ -33,7 +33,12 @@ fn edit() -> impl Strategy<Value = String> {
         "touch -c -h -d 200N-01-01 P",
         "setfattr -h -n user.N -v N P",
     ];
-    (prop::sample::select(templates.to_vec()), path(), path(), 0..8u8).prop_map(|(template, p, q, n)| {
+    let parts = (prop::sample::select(templates.to_vec()), path(), path(), 0..8u8);
+    // How far such a copy gets depends on the order in which a folder is listed.
+    let is_certain = |(template, p, q, _): &(&str, String, String, u8)| {
+        !(template.starts_with("cp") && (q.starts_with(p) || p.starts_with(q)))
+    };
+    parts.prop_filter("a copy into itself", is_certain).prop_map(|(template, p, q, n)| {
         let words = template.split(' ').map(|word| match word.trim_start_matches('>').trim_end_matches(';') {
             "P" => word.replace('P', &p),
             "Q" => word.replace('Q', &q),

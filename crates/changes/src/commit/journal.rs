@@ -13,17 +13,15 @@ use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::XattrFlags;
 use serde::{Deserialize, Serialize};
 
-use super::selection::Tidy;
 use super::stage::Stage;
 use super::step::{Action, Scratch, Step};
+use super::tidy::Tidy;
 use super::{Committer, Plan, attrs};
 use crate::change::Sharing;
 use crate::dir::{self, Dir, Place, found};
@@ -236,16 +234,7 @@ impl Journal {
     /// Brings a box that stays up to date with what became of the commit.
     pub fn update_box(&self, layers: &Layers) -> Result<()> {
         for tidy in self.contents.tidying.iter().filter(|_| self.phase == Phase::Swapped) {
-            let (Tidy::Remove(path) | Tidy::Redirect { folder: path, .. }) = tidy;
-            let upper = layers.in_upper(Path::new(path));
-            let tidied = Place::of(&upper).and_then(|place| match tidy {
-                Tidy::Remove(_) => place.entry().remove_tree(),
-                Tidy::Redirect { to, .. } => {
-                    let folder = place.entry().short_path();
-                    Ok(rustix::fs::lsetxattr(folder, "trusted.overlay.redirect", to.as_bytes(), XattrFlags::empty())?)
-                }
-            });
-            found(tidied).doing("update", &upper)?;
+            tidy.apply(layers)?;
         }
         let mut ledger = Ledger::load(&layers.ledger)?;
         ledger.excuse(&self.contents.disturbed);

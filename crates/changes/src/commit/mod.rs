@@ -9,6 +9,7 @@ mod plan;
 mod selection;
 mod stage;
 mod step;
+mod tidy;
 
 pub use journal::{Journal, Outcome, Report};
 pub use plan::{Committer, Plan};

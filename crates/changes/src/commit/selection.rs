@@ -1,12 +1,12 @@
 //! Choosing some of a box's changes, so that both they and the rest still make sense.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+use super::tidy::Tidy;
 use crate::change::{Change, Changes, Rename, Sharing, Upper, Version, Visibility};
 use crate::dir;
 use crate::error::{Doing, Error, Result};
@@ -16,17 +16,10 @@ use crate::meta::{CAPABILITIES, Time};
 pub struct Selection {
     pub(super) chosen: Vec<Change>,
     /// The text of each launcher, by the path that it takes over.
-    pub(super) launchers: std::collections::HashMap<PathBuf, Vec<u8>>,
+    pub(super) launchers: HashMap<PathBuf, Vec<u8>>,
     /// How to make the box see the host's version of what was chosen.
     pub(super) tidying: Vec<Tidy>,
     pub(super) scanned_at: Time,
-}
-
-/// A change to the upper layer, at the box's version of a host path.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Tidy {
-    Remove(OsString),
-    Redirect { folder: OsString, to: OsString },
 }
 
 impl Changes {

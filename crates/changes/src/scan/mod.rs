@@ -130,7 +130,10 @@ impl<'a> Scan<'a> {
             Lower::Host => Upper::Removable,
             Lower::Nothing | Lower::Moved(..) => Upper::Dependent,
         };
-        if let Some(visibility) = visibility.or(linked.then_some(Visibility::Undecided))
+        // Adding a name moves a folder's time on the host, even where the box has left that time as the host has it.
+        let is_child = |it: &Change| it.visibility == Visibility::Listed && it.path.parent() == Some(&path);
+        let to_date = || self.changes[first_within..].iter().any(is_child).then_some(Visibility::Unlisted);
+        if let Some(visibility) = visibility.or(linked.then_some(Visibility::Undecided)).or_else(to_date)
             && !(passed_through || shelters && sides.boxed.is_none())
         {
             let (host, boxed) = (sides.host, sides.boxed.map(|boxed| boxed.version));
