@@ -62,8 +62,6 @@ impl Scene {
         scene.mkdir(&scene.home);
         scene.mkdir(&scene.work);
         install(&scene.binary);
-        // Shown only when the test fails.
-        println!("as uid {uid} in {}", scene.top.display());
         scene
     }
 
@@ -163,6 +161,9 @@ impl Scene {
 
 impl Drop for Scene {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("as uid {} in {}", self.uid, self.top.display());
+        }
         if self.state.exists() {
             self.stop_boxes();
         }

@@ -1,0 +1,136 @@
+//! What a plain box costs.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cordon_testkit::{Cmd, Scene, until};
+
+use crate::figure::{Figure, Series, alternate, seconds};
+use crate::{Row, c_project};
+
+pub const ROWS: &[Row] = &[
+    Row {
+        name: "startup",
+        about: "`true` in a new box, against bubblewrap with like overlays",
+        runs: 50,
+        measure: startup,
+    },
+    Row { name: "build", about: "`make -j2` of zstd in a box, against native", runs: 5, measure: build },
+    Row { name: "idle", about: "the memory of 200 idle boxes at once", runs: 1, measure: idle },
+    Row { name: "review", about: "diff and commit of 100,000 new files, against 10,000", runs: 5, measure: review },
+];
+
+fn startup(runs: usize) -> Vec<Figure> {
+    let scene = Scene::user();
+    let has_overlays = scene.host_sh("bwrap --help || true").run().stdout.contains("--overlay");
+    assert!(has_overlays, "this row needs bubblewrap 0.11 or later, which can mount overlays");
+    let overlays =
+        mount_points(&scene.cordon(["run", "--", "grep", " - overlay ", "/proc/self/mountinfo"]).run().stdout);
+    let milliseconds = |command| 1000.0 * seconds(command);
+    let series = alternate(
+        runs,
+        &[
+            ("cordon", &|| milliseconds(scene.cordon(["run", "--", "true"]))),
+            ("bwrap", &|| milliseconds(bubblewrap(&scene, &overlays, true))),
+            ("bwrap with layers in memory", &|| milliseconds(bubblewrap(&scene, &overlays, false))),
+        ],
+    );
+    vec![Figure { name: format!("start-up, {} overlays", overlays.len()), unit: "ms", series, limit: Some(1.5) }]
+}
+
+fn mount_points(mountinfo: &str) -> BTreeSet<PathBuf> {
+    mountinfo.lines().filter_map(|line| line.split(' ').nth(4)).map(PathBuf::from).collect()
+}
+
+/// `true` under bubblewrap, with an overlay wherever a box has one. The upper layers' folders are made beforehand, and
+/// not timed. Rootless, a folder with mounts beneath it cannot be a lower layer, so an empty one stands in for it.
+fn bubblewrap(scene: &Scene, overlays: &BTreeSet<PathBuf>, on_disk: bool) -> Cmd {
+    let mounts = mount_points(&fs::read_to_string("/proc/self/mountinfo").expect("the mount table"));
+    scene.host_sh("test ! -e layers || { chmod -R u+rwx layers; rm -r layers; }").run();
+    let mut command = scene.host("bwrap").args(["--unshare-all", "--die-with-parent", "--chdir", "/"]);
+    for (number, at) in overlays.iter().enumerate() {
+        let [empty, upper, work] =
+            ["empty", "upper", "work"].map(|name| scene.mkdir(format!("layers/{number}/{name}")));
+        let holds_mounts = mounts.iter().any(|mount| mount != at && mount.starts_with(at));
+        command = command.arg("--overlay-src").arg(if holds_mounts { &empty } else { at });
+        command = if on_disk {
+            command.arg("--overlay").args([&upper, &work, at])
+        } else {
+            command.arg("--tmp-overlay").arg(at)
+        };
+    }
+    for link in ["/bin", "/lib", "/lib64"] {
+        if let Ok(target) = fs::read_link(link) {
+            command = command.arg("--symlink").arg(target).arg(link);
+        }
+    }
+    command.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/run", "true"])
+}
+
+fn build(runs: usize) -> Vec<Figure> {
+    let scene = Scene::user();
+    c_project::unpack(&scene);
+    let then = |time: f64, tidy: Cmd| {
+        tidy.run();
+        time
+    };
+    let boxed = || then(seconds(scene.cordon(["run", "--box", "b", "--", "make", "-j2"])), scene.cordon(["rm", "b"]));
+    let native = || then(seconds(scene.host("make").arg("-j2")), scene.host("make").arg("clean"));
+    let series = alternate(runs, &[("box", &boxed), ("native", &native)]);
+    vec![Figure { name: "C build".into(), unit: "s", series, limit: Some(1.15) }]
+}
+
+fn idle(runs: usize) -> Vec<Figure> {
+    const BOXES: usize = 200;
+    let sample = |_| {
+        let scene = Scene::user();
+        for number in 0..BOXES {
+            scene.cordon(["run", "--box", &format!("idle-{number}"), "--detach", "--", "sleep", "infinity"]).run();
+        }
+        let sleepers =
+            || processes_of(&scene).filter(|it| fs::read(it.join("comm")).is_ok_and(|name| name == b"sleep\n"));
+        until("every box is idle", || sleepers().count() == BOXES);
+        processes_of(&scene).map(|process| pss(&process)).sum::<f64>() / BOXES as f64 / 1e6
+    };
+    let series = vec![Series { name: "PSS", samples: (0..runs).map(sample).collect() }];
+    vec![Figure { name: format!("memory of each of {BOXES} idle boxes"), unit: "MB", series, limit: Some(2.0) }]
+}
+
+/// The `/proc` folder of every process that descends from one of the scene's commands: each inherits its state directory.
+fn processes_of(scene: &Scene) -> impl Iterator<Item = PathBuf> {
+    let variable = format!("CORDON_HOME={}\0", scene.state.display());
+    let all = fs::read_dir("/proc").expect("/proc").flatten().map(|entry| entry.path());
+    all.filter(move |process| {
+        fs::read(process.join("environ")).is_ok_and(|it| String::from_utf8_lossy(&it).contains(&variable))
+    })
+}
+
+fn pss(process: &Path) -> f64 {
+    let rollup = fs::read_to_string(process.join("smaps_rollup")).expect("a process's memory");
+    let kibibytes =
+        rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    1024.0 * kibibytes.expect("a line for PSS")
+}
+
+fn review(runs: usize) -> Vec<Figure> {
+    let boxed = |folders: usize| {
+        let scene = Scene::user();
+        let script =
+            format!("for d in $(seq {folders}); do mkdir $d; for f in $(seq 100); do echo $d $f >$d/$f; done; done");
+        scene.sh("b", &script).run();
+        scene
+    };
+    let (large, small) = (boxed(1000), boxed(100));
+    let diff = |scene: &Scene| seconds(scene.cordon(["diff", "b"]));
+    let diffs = alternate(runs, &[("100,000", &|| diff(&large)), ("10,000", &|| diff(&small))]);
+    let commit = |folders| {
+        let scene = boxed(folders);
+        // A commit waits for the disk, so it must not find others' writes waiting.
+        scene.host("sync").run();
+        seconds(scene.cordon(["commit", "b"]))
+    };
+    let commits = alternate(runs, &[("100,000", &|| commit(1000)), ("10,000", &|| commit(100))]);
+    let figure = |name: &str, series| Figure { name: name.into(), unit: "s", series, limit: Some(12.0) };
+    vec![figure("diff, by number of files", diffs), figure("commit, by number of files", commits)]
+}

@@ -1,0 +1,60 @@
+//! cordon's benchmarks. A file of workloads gives a list of [`Row`]s, and is named in [`WORKLOADS`].
+
+mod boxes;
+mod c_project;
+mod figure;
+mod report;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::figure::Figure;
+
+const WORKLOADS: &[&[Row]] = &[boxes::ROWS];
+
+pub struct Row {
+    pub name: &'static str,
+    pub about: &'static str,
+    /// How many runs give a steady median.
+    pub runs: usize,
+    pub measure: fn(runs: usize) -> Vec<Figure>,
+}
+
+/// Measures cordon, as an ordinary user. Exits with 1 if a figure misses its target
+#[derive(Parser)]
+#[command(name = "scripts/bench")]
+struct Args {
+    /// Only these rows
+    #[arg(value_name = "ROW", value_parser = rows().map(|row| row.name).collect::<Vec<_>>())]
+    rows: Vec<String>,
+    /// How many times to run each workload [default: its own]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: Option<u16>,
+    /// Print JSON, with every sample, in place of the table
+    #[arg(long)]
+    json: bool,
+    /// Say what each row measures
+    #[arg(long)]
+    list: bool,
+}
+
+fn rows() -> impl Iterator<Item = &'static Row> {
+    WORKLOADS.iter().copied().flatten()
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    let chosen = rows().filter(|row| args.rows.is_empty() || args.rows.iter().any(|name| name == row.name));
+    if args.list {
+        chosen.for_each(|row| println!("{:12}{}", row.name, row.about));
+        return ExitCode::SUCCESS;
+    }
+    let mut figures = Vec::new();
+    for row in chosen {
+        eprintln!("{}: {}", row.name, row.about);
+        figures.extend((row.measure)(args.runs.map_or(row.runs, usize::from)));
+    }
+    println!("{}", if args.json { report::json(&figures) } else { report::table(&figures) });
+    if figures.iter().any(|figure| figure.holds() == Some(false)) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
