@@ -6,6 +6,8 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
+/// A recording is damaged, or its replay diverged.
+pub const UNFAITHFUL: u8 = 121;
 /// cordon could not do what was asked.
 pub const OWN_ERROR: u8 = 125;
 
@@ -24,7 +26,6 @@ impl Failure {
     }
 
     #[must_use]
-    #[allow(dead_code)]
     pub fn with_status(self, status: u8) -> Self {
         Self { status, ..self }
     }
@@ -44,7 +45,9 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::from(128 + 13);
     }
     say(cordon_sandbox::describe(error.as_ref()));
-    ExitCode::from(error.downcast_ref::<Failure>().map_or(OWN_ERROR, |failure| failure.status))
+    let is_damaged = matches!(error.downcast_ref(), Some(cordon_log::Error::Damaged(_)));
+    let usual = if is_damaged || error.is::<cordon_monitor::Divergence>() { UNFAITHFUL } else { OWN_ERROR };
+    ExitCode::from(error.downcast_ref::<Failure>().map_or(usual, |failure| failure.status))
 }
 
 /// Makes a panic on any thread end the process, and with it any box that it supervises, with a plain message.

@@ -5,6 +5,7 @@ mod doctor;
 mod failure;
 mod network;
 mod policy;
+mod recordings;
 mod review;
 
 use std::path::PathBuf;
@@ -30,6 +31,8 @@ enum Command {
     Boxes(boxes::Command),
     #[command(flatten)]
     Review(review::Command),
+    #[command(flatten)]
+    Recordings(recordings::Command),
     /// Check that this machine has what cordon needs
     Doctor,
     /// Print a completion script for a shell
@@ -46,6 +49,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Boxes(command) => command.execute(&home()?),
         Command::Review(command) => command.execute(cli.home.as_deref()),
+        Command::Recordings(command) => command.execute(&home()?),
         Command::Doctor => doctor::run(cli.home.as_deref()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -48,6 +48,9 @@ pub fn remove(home: &Home, names: &[String], force: bool) -> Result<ExitCode> {
 }
 
 fn remove_one(home: &Home, name: &str, force: bool) -> Result<()> {
+    if let Some(recording) = cordon_log::RecordingName::parse(name) {
+        return Ok(crate::recordings::shelf(home).remove(&recording)?);
+    }
     let name: BoxName = name.parse().map_err(|why| Failure::new(format_args!("there is no box {name:?}"), why))?;
     match home.remove_box(&name) {
         Err(Error::Running(_)) if force => {

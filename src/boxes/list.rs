@@ -20,9 +20,10 @@ struct Row {
 
 pub fn print(home: &Home, json: bool) -> Result<()> {
     let boxes: Vec<Row> = home.box_names()?.into_iter().filter_map(|name| row(home, name)).collect();
+    let recordings = crate::recordings::rows(home)?;
     let mut out = std::io::stdout().lock();
     if json {
-        return Ok(writeln!(out, "{:#}", serde_json::json!({ "boxes": boxes, "recordings": [] }))?);
+        return Ok(writeln!(out, "{:#}", serde_json::json!({ "boxes": boxes, "recordings": recordings }))?);
     }
     let width = boxes.iter().map(|row| row.name.as_str().len()).fold("BOX".len(), usize::max);
     writeln!(out, "{:width$}  {:19}  SERVICE", "BOX", "STATE")?;
@@ -37,7 +38,7 @@ pub fn print(home: &Home, json: bool) -> Result<()> {
             .collect();
         writeln!(out, "{}", format!("{name:width$}  {state:19}  {service}").trim_end())?;
     }
-    Ok(())
+    Ok(crate::recordings::print_table(&mut out, &recordings)?)
 }
 
 /// One damaged box must not keep the others from being listed.

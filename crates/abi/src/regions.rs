@@ -54,6 +54,10 @@ impl Room {
         };
         Self(shape.roles.iter().enumerate().find_map(room).unwrap_or(0))
     }
+
+    pub const fn bytes(self) -> u64 {
+        self.0
+    }
 }
 
 /// The length of the file name at `address`, without its final zero.

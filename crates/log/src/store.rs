@@ -73,12 +73,7 @@ impl Store {
         {
             return Ok(content);
         }
-        // A file in /proc may have no end, and one that is being written may outgrow the disk.
-        let bytes = || Positioned { file, at: 0 }.take(metadata.len());
-        let mut content = digest(bytes(), |_| Ok(())).doing("store a file in", &self.top)?;
-        if !self.holds(content) {
-            content = self.put_stream(bytes())?;
-        }
+        let content = self.put_range(file, 0, metadata.len())?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
         if now - metadata.ctime() > SETTLED_AFTER
             && file.metadata().is_ok_and(|it| identity(&it) == identity(&metadata))
@@ -87,6 +82,14 @@ impl Store {
             let _ = with_folder(&memo, || symlink(content.hash.to_string(), &memo));
         }
         Ok(content)
+    }
+
+    /// Stores part of a regular file, without moving its position or trusting its times.
+    pub fn put_range(&self, file: &File, offset: u64, length: u64) -> Result<Content> {
+        let bytes = || Positioned { file, at: offset }.take(length);
+        let content = digest(bytes(), |_| Ok(())).doing("store a file in", &self.top)?;
+        // The file may be changing, so the copy gets the hash of what was copied.
+        if self.holds(content) { Ok(content) } else { self.put_stream(bytes()) }
     }
 
     /// Stores all that `input` gives, with holes where it is zero.
@@ -128,11 +131,17 @@ impl Store {
     }
 
     /// Something computed from a content, from the cache if it is there. `kind` names it, and its version.
-    pub fn derived(&self, hash: Hash, kind: &str, compute: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    pub fn derived<E: From<Error>>(
+        &self,
+        hash: Hash,
+        kind: &str,
+        compute: impl FnOnce() -> std::result::Result<Vec<u8>, E>,
+    ) -> std::result::Result<Vec<u8>, E> {
         let path = self.top.join("derived").join(format!("{hash}.{kind}"));
         fs::read(&path).or_else(|_| {
             let bytes = compute()?;
-            self.put_at(&path, &bytes).map(|()| bytes)
+            self.put_at(&path, &bytes)?;
+            Ok(bytes)
         })
     }
 

@@ -9,6 +9,7 @@
 mod channel;
 mod compat;
 mod confine;
+mod empty;
 mod error;
 mod inside;
 mod mounts;
@@ -22,6 +23,7 @@ mod userns;
 
 pub use compat::{Helper, Verdict};
 pub use confine::check_landlock;
+pub use empty::EmptyBox;
 pub use error::{Error, Result, describe};
 pub use inside::{Launch, Stdio};
 pub use mounts::{credential_paths, is_own_folder, resolve_links};

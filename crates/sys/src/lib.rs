@@ -10,6 +10,7 @@ pub mod process;
 pub mod seccomp;
 pub mod setup;
 pub mod signals;
+pub mod trace;
 
 /// Turns a C library call's -1 into its error.
 fn check(result: libc::c_long) -> std::io::Result<usize> {

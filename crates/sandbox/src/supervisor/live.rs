@@ -140,6 +140,7 @@ impl LiveBox {
         drop(far);
         let leader = leader.impatient();
         let (wiring, mut descriptors) = stdio.parts();
+        let argv = launch.argv.clone();
         let order = leader::Order::Launch { launch, wiring, held: self.is_watched() };
         let killer = self.killer();
         let Some(watcher) = &mut self.watcher else {
@@ -152,7 +153,7 @@ impl LiveBox {
         drop(far);
         let hold = OwnedFd::from(hold);
         if let Some(pid) = held_pid(&hold) {
-            let held = Held { pid, wall: self.confinement.filter(), helper: self.helper.clone(), killer, hold };
+            let held = Held { pid, argv, wall: self.confinement.filter(), helper: self.helper.clone(), killer, hold };
             watcher.watch(held).map_err(|error| Error::Relayed(describe(&*error)))?;
         }
         Ok(leader)

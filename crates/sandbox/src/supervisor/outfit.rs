@@ -56,6 +56,7 @@ pub trait Watcher {
 pub struct Held {
     /// On the host.
     pub pid: Pid,
+    pub argv: Vec<std::ffi::OsString>,
     /// The seccomp wall, which is **not installed** in a watched box: the watcher must apply it to every call.
     pub wall: Vec<Instruction>,
     /// To be shown each call of a rootless box before it runs.

@@ -1,0 +1,223 @@
+//! Making a call and logging it to the ring.
+
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use cordon_abi::agent::{Descriptor, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, mode, piece};
+use cordon_abi::errno::{self, EEXIST, EFAULT, EOVERFLOW, EXDEV};
+use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits, failed, input_checksum, inputs, nr, outputs};
+
+use crate::machine::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store};
+use crate::{Frame, shapes};
+
+const O_WRITE: u64 = 0o3;
+const O_CREAT: u64 = 0o100;
+const O_EXCL: u64 = 0o200;
+const O_TRUNC: u64 = 0o1000;
+const O_DIRECTORY: u64 = 0o200000;
+const MSG_DONTWAIT: u64 = 0x40;
+const SEEK_CUR: u64 = 1;
+const AT_EMPTY_PATH: u64 = 0x1000;
+/// The type, inode, size and time of birth.
+const STATX_WANTED: u64 = 0xb01;
+const STATX_BYTES: u64 = 256;
+
+/// Room for a record's own words, its file names and its pieces' headings.
+const OVERHEAD: u64 = 0x8000;
+/// The most that one in-kernel copy moves. The calls may return a short count.
+const MOST_COPIED: u64 = 1 << 20;
+/// A larger write to a descriptor that blocks could be cut short if the turn is taken away.
+const PIPE_BUF: u64 = 4096;
+
+pub fn call(frame: &Frame) -> Option<i64> {
+    let start = u64::from(control().head.load(Relaxed));
+    if start > RING_SOFT_LIMIT {
+        return None;
+    }
+    let record = Record {
+        number: frame.number(),
+        registers: frame.checksum(),
+        args: frame.args,
+        offset: NO_OFFSET,
+        ..Record::default()
+    };
+    let mut entry = Entry { record, end: start + size_of::<Record>() as u64 };
+    match shapes::lookup(record.number, &record.args)? {
+        Ok(shape) => entry.make(shape)?,
+        Err(refusal) => entry.record.result = errno::result(*refusal),
+    }
+    entry.record.size = (entry.end - start) as u32;
+    store(start, entry.record);
+    control().head.store(entry.end as u32, Release);
+    Some(entry.record.result)
+}
+
+/// A record that is being written.
+struct Entry {
+    record: Record,
+    /// Where its next piece goes.
+    end: u64,
+}
+
+/// A descriptor that a call takes data from or sends it to.
+#[derive(Clone, Copy)]
+struct End {
+    fd: u64,
+    known: Descriptor,
+}
+
+impl Entry {
+    fn make(&mut self, shape: &Shape) -> Option<()> {
+        let Record { number, args, .. } = self.record;
+        let end = |role| shape.arg(role, &args).map(|fd| End { fd, known: descriptor(fd) });
+        let (source, sink) = (end(Role::Source), end(Role::Sink));
+        if source.is_some_and(|it| !it.known.has(Descriptor::READ))
+            || sink.is_some_and(|it| !it.known.has(Descriptor::WRITE))
+        {
+            return None;
+        }
+
+        let room = Room::before(shape, &args, &Program);
+        let mut capacity = 0u64;
+        outputs(shape, &args, room, None, &Program, &mut |_, region| capacity = capacity.saturating_add(region.length));
+        let mut actual = args;
+        if let (Some(source), Some(_)) = (source, sink) {
+            let count = &mut actual[if number == nr::sendfile { 3 } else { 4 }];
+            *count = MOST_COPIED.min(*count);
+            capacity = source.known.has(Descriptor::REGULAR).then_some(*count)?;
+        }
+        if capacity > RING_SIZE - RING_SOFT_LIMIT - OVERHEAD || source.is_some_and(|it| capacity < it.known.unread()) {
+            return None;
+        }
+        let writes = match number {
+            nr::open => exclusive(&mut actual[1])?,
+            nr::openat => exclusive(&mut actual[2])?,
+            // The monitor must know the signal mask.
+            nr::epoll_pwait if args[4] != 0 => return None,
+            _ => false,
+        };
+
+        let timed = source.is_some() || sink.is_some() || shape.position(Role::Path).is_some();
+        let leads = shape.class == Class::Effect && (writes || !shape.is(Traits::OPENS));
+        if timed && leads {
+            self.record.time = now();
+        }
+        let result = if may_wait(number, shape, &args, sink.or(source)) {
+            wait_in(number, shape, &actual, sink.is_some())?
+        } else {
+            kernel(number, &actual)
+        };
+        // The monitor mends a failed copy-up, opens a file that exists, and copes with memory that is half there.
+        let errors = [EOVERFLOW, EXDEV, EFAULT].map(errno::result);
+        if errors.contains(&result) || result == errno::result(EEXIST) && actual != args {
+            return None;
+        }
+        if timed && !leads && !failed(result) {
+            self.record.time = now();
+        }
+        self.record.result = result;
+
+        outputs(shape, &args, room, Some(result), &Program, &mut |_, it| {
+            copy(self.piece(piece::MEMORY, it.address, it.length), it.address, it.length);
+        });
+        self.record.checksum = input_checksum(shape, &args, result, &Program);
+        if number == nr::close {
+            set_descriptor(args[0], Descriptor(0));
+        }
+        if !failed(result) {
+            self.describe(shape, source, sink, writes);
+        }
+        Some(())
+    }
+
+    /// Adds what an investigator needs to know of a call that succeeded.
+    fn describe(&mut self, shape: &Shape, source: Option<End>, sink: Option<End>, writes: bool) {
+        let Record { number, args, result, .. } = self.record;
+        if shape.class == Class::Effect && shape.position(Role::Path).is_some() {
+            inputs(shape, &args, result, &Program, &mut |role, it| {
+                if role == Role::Path {
+                    copy(self.piece(piece::PATH, 0, it.length), it.address, it.length);
+                }
+            });
+        }
+        if shape.is(Traits::OPENS) {
+            self.opened(result as u64, writes, args[if number == nr::open { 1 } else { 2 }] & O_DIRECTORY != 0);
+        }
+        if result == 0 {
+            return;
+        }
+        // Where the data began, given where a position now stands.
+        let began = |end: End, position: Option<u64>| {
+            let after = position.unwrap_or_else(|| kernel(nr::lseek, &[end.fd, 0, SEEK_CUR, 0, 0, 0]) as u64);
+            after.wrapping_sub(result as u64)
+        };
+        let pointed = |address: u64| (address != 0).then(|| Program.number(address, 8));
+        let mut position = shape.arg(Role::Offset, &args).filter(|it| *it != !0).map(|it| it + result as u64);
+        if let (Some(source), Some(_)) = (source, sink) {
+            let (from, to) = if number == nr::sendfile { (args[2], 0) } else { (args[1], args[3]) };
+            let (offset, length) = (began(source, pointed(from)), result as u64);
+            kernel(nr::pread64, &[source.fd, self.piece(piece::COPIED, offset, length), length, offset, 0, 0]);
+            position = pointed(to);
+        }
+        if let Some(end) = sink.or(source).filter(|it| it.known.has(Descriptor::REGULAR)) {
+            self.record.offset = began(end, position);
+        }
+        if let Some(source) = source.filter(|it| it.known.unread() != 0) {
+            set_descriptor(source.fd, source.known.after_reading());
+        }
+    }
+
+    /// Logs what a new descriptor names, and learns it if it is a regular file.
+    fn opened(&mut self, fd: u64, writes: bool, is_folder: bool) {
+        if is_folder && !writes {
+            return;
+        }
+        let status = self.piece(piece::OPENED, 0, STATX_BYTES);
+        let found = kernel(nr::statx, &[fd, c"".as_ptr() as u64, AT_EMPTY_PATH, STATX_WANTED, status, 0]) == 0;
+        if found && Program.number(status + 28, 2) & 0o170000 == 0o100000 {
+            let rights = Descriptor::READ | if writes { Descriptor::WRITE } else { 0 };
+            set_descriptor(fd, Descriptor::unread_file(rights, Program.number(status + 40, 8)));
+        }
+    }
+
+    /// Adds a piece, and returns the address for its bytes.
+    fn piece(&mut self, kind: u32, at: u64, length: u64) -> u64 {
+        store(self.end, Piece { kind, length: length as u32, at });
+        let bytes = in_ring(self.end + size_of::<Piece>() as u64, length);
+        self.end += size_of::<Piece>() as u64 + length.next_multiple_of(8);
+        bytes
+    }
+}
+
+/// Whether an open is for writing. That is the agent's only if the file is new, since the monitor must first store an
+/// old one, and see whether it is mapped.
+fn exclusive(flags: &mut u64) -> Option<bool> {
+    let writes = *flags & (O_WRITE | O_CREAT | O_TRUNC) != 0;
+    if writes {
+        *flags = (*flags & O_CREAT != 0).then_some(*flags | O_EXCL)?;
+    }
+    Some(writes)
+}
+
+/// An open or a sync rarely waits for another task; if one does, the monitor takes the turn away when the slice ends.
+fn may_wait(number: u32, shape: &Shape, args: &Args, end: Option<End>) -> bool {
+    let flags = match number {
+        nr::sendto | nr::recvfrom => args[3],
+        nr::sendmsg | nr::recvmsg => args[2],
+        _ => 0,
+    };
+    let by_descriptor = end.is_some_and(|it| !it.known.has(Descriptor::NEVER_BLOCKS) && flags & MSG_DONTWAIT == 0);
+    by_descriptor || shape.arg(Role::Millis, args).is_some_and(|limit| limit as i32 != 0)
+}
+
+fn wait_in(number: u32, shape: &Shape, args: &Args, sends: bool) -> Option<i64> {
+    let limited = shape.arg(Role::Millis, args).is_some_and(|limit| limit as i32 > 0);
+    control().begin_waiting(if limited { now() } else { 1 });
+    let allowed = match control().mode() {
+        mode::ALONE => true,
+        mode::OTHERS_BLOCKED => !sends || matches!(number, nr::write | nr::sendto) && args[2] <= PIPE_BUF,
+        _ => false,
+    };
+    let result = allowed.then(|| kernel(number, args));
+    control().end_waiting();
+    result
+}

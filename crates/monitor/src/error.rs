@@ -1,0 +1,41 @@
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The first line of each message is the cause; a second is the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Tracee(#[from] cordon_tracee::Error),
+    #[error(transparent)]
+    Log(#[from] cordon_log::Error),
+    #[error(transparent)]
+    Sandbox(#[from] cordon_sandbox::Error),
+    #[error("{0}, which cannot be recorded\nrun it without --record")]
+    Unrecordable(&'static str),
+    #[error(
+        "this processor lacks what the recorded program was shown: {0}\n\
+         replay it on a processor like the one that made it, or record with --cpu baseline"
+    )]
+    Processor(String),
+    #[error("the recording has no process {0}\ngive an id as the program saw it, inside its box")]
+    NoSuchProcess(u32),
+    #[error(transparent)]
+    Diverged(#[from] Divergence),
+    #[error(transparent)]
+    Output(std::io::Error),
+}
+
+/// Replay did not go as the recording says.
+#[derive(Debug, thiserror::Error)]
+#[error("replay diverged at event {event}, in process {pid} ({program}): {what}")]
+pub struct Divergence {
+    pub event: u64,
+    pub pid: u32,
+    pub program: String,
+    pub what: String,
+}
+
+impl Error {
+    pub(crate) fn is_gone(&self) -> bool {
+        matches!(self, Self::Tracee(cordon_tracee::Error::Gone))
+    }
+}

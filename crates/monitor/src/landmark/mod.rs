@@ -1,0 +1,97 @@
+//! Landmarks: finding an instruction again without counting the instructions before it.
+//!
+//! When the recorder must stop a task that makes no system call, it logs the task's state: all registers, and a checksum
+//! of each page that the task may have written since its last event. Two moments with the same whole state have the same
+//! future, so in replay the first moment that matches is the right one, or as good.
+//!
+//! Replay finds it by replacing the instruction with a jump to a [`trampoline`], which compares a few telling words at
+//! full speed. Only [`difference`] accepts a match.
+
+pub mod survey;
+pub mod trampoline;
+
+use cordon_abi::PAGE;
+use cordon_log::schema::Landmark;
+use cordon_tracee::{Extended, Memory, Register, Registers, Stopped};
+use iced_x86::{FlowControl, Instruction};
+
+use crate::Result;
+use crate::code::{JUMP, LONGEST, instructions};
+
+/// Enough code for any [`window`].
+pub const CODE_BYTES: usize = JUMP - 1 + LONGEST;
+
+/// The instructions at the start of `code` that a jump would overwrite, if they can all be moved.
+pub fn window(code: &[u8], address: u64) -> Option<Vec<Instruction>> {
+    let covered: Vec<_> = instructions(code, address).take_while(|it| it.ip() - address < JUMP as u64).collect();
+    let movable = |it: &Instruction| {
+        use FlowControl::{ConditionalBranch, IndirectBranch, Next, Return, UnconditionalBranch};
+        // A moved call would push another address, and `loop` has no long form.
+        matches!(it.flow_control(), Next | ConditionalBranch | UnconditionalBranch | IndirectBranch | Return)
+            && !(it.is_loop() || it.is_loopcc() || it.is_jcx_short())
+    };
+    (covered.last()?.next_ip() - address >= JUMP as u64 && covered.iter().all(movable)).then_some(covered)
+}
+
+/// The address and checksum of each page in a landmark.
+pub fn pages(landmark: &Landmark) -> impl Iterator<Item = (u64, u32)> {
+    let addresses = landmark.pages.iter().scan(0u64, |page, distance| {
+        *page = page.wrapping_add(*distance);
+        Some(page.wrapping_mul(PAGE))
+    });
+    addresses.zip(landmark.checksums.iter().copied())
+}
+
+pub fn registers(landmark: &Landmark) -> Registers {
+    let mut registers = Registers::default();
+    registers.update(!0, &landmark.general);
+    registers
+}
+
+/// Shows `visit` each of the pages, or `None` for one that cannot be read, until it returns false.
+pub fn read_pages(memory: &Memory, pages: &[u64], mut visit: impl FnMut(u64, Option<&[u8]>) -> bool) {
+    const AT_ONCE: usize = 64;
+    let mut buffer = vec![0; pages.len().min(AT_ONCE) * PAGE as usize];
+    for mut run in pages.chunk_by(|one, next| one.wrapping_add(PAGE) == *next) {
+        while let Some(&first) = run.first() {
+            let count = memory.read_into(first, &mut buffer[..run.len().min(AT_ONCE) * PAGE as usize]);
+            let mut contents = buffer[..count].chunks_exact(PAGE as usize);
+            let done = run.split_off(..contents.len().max(1)).unwrap_or_default();
+            if !done.iter().all(|page| visit(*page, contents.next())) {
+                return;
+            }
+        }
+    }
+}
+
+/// Why a task is not at a landmark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Difference {
+    Registers,
+    VectorRegisters,
+    Page { address: u64, checksum: u32 },
+}
+
+pub fn difference(landmark: &Landmark, task: &Stopped, memory: &Memory) -> Result<Option<Difference>> {
+    /// Carry, zero, sign, direction and overflow. The others are the tracer's, or often undefined.
+    const FLAGS: u64 = 0xcc1;
+    let (wanted, found) = (registers(landmark), &task.registers);
+    let compared = Register::INTEGER.into_iter().chain([Register::Rip, Register::FsBase, Register::GsBase]);
+    if compared.into_iter().any(|it| wanted[it] != found[it])
+        || (wanted[Register::Flags] ^ found[Register::Flags]) & FLAGS != 0
+    {
+        return Ok(Some(Difference::Registers));
+    }
+    if !task.extended()?.same_values(&Extended(landmark.extended.clone())) {
+        return Ok(Some(Difference::VectorRegisters));
+    }
+    let (addresses, checksums): (Vec<u64>, Vec<u32>) = pages(landmark).unzip();
+    let (mut checksums, mut difference) = (checksums.into_iter(), None);
+    read_pages(memory, &addresses, |address, content| {
+        // A page that is not there is one that the stack has yet to grow into.
+        let found = crc32c::crc32c(content.unwrap_or(&[0; PAGE as usize]));
+        difference = checksums.next().filter(|it| *it != found).map(|checksum| Difference::Page { address, checksum });
+        difference.is_none()
+    });
+    Ok(difference)
+}

@@ -1,0 +1,229 @@
+//! What an address space has mapped, as the log's actions tell it. The recorder and replay each keep one.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use cordon_abi::PAGE;
+use cordon_abi::agent::{ZONE, ZONE_END};
+use cordon_log::Hash;
+use cordon_log::schema::{Act, Map, Remap, Span};
+
+/// cordon's own part of every address space, which is never in a layout.
+pub const OWN: Range<u64> = ZONE..ZONE_END;
+/// Where the recorder keeps the buffers of calls that block.
+pub const SCRATCH: Range<u64> = 0x6800_0000_0000..0x6900_0000_0000;
+
+pub fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start < other.end && other.start < one.end
+}
+
+/// The whole pages from `address` that hold `length` bytes.
+pub fn pages(address: u64, length: u64) -> Range<u64> {
+    address..address.saturating_add(length.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX))
+}
+
+pub fn span(range: &Range<u64>, value: u64) -> Span {
+    Span { address: range.start, length: range.end - range.start, value: value as u32 }
+}
+
+/// Tells files apart, even one that reuses the inode of another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+    /// Nanoseconds since 1970, or 0 where the file system does not say.
+    pub born: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Backing {
+    Zeros,
+    /// A file that does not change while it is mapped.
+    Content(Hash),
+    /// Memory that others may change.
+    Object(u32),
+}
+
+impl Backing {
+    pub fn of(map: &Map) -> Self {
+        match Hash::from_field(&map.content) {
+            Ok(hash) => Self::Content(hash),
+            Err(_) if map.object != 0 => Self::Object(map.object),
+            Err(_) => Self::Zeros,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub protection: i32,
+    pub grows_down: bool,
+    pub shared: bool,
+    pub backing: Backing,
+    pub offset: u64,
+    /// Which file the content came from. Only the recorder knows.
+    pub file: Option<FileId>,
+}
+
+impl Mapping {
+    fn part(&self, wanted: &Range<u64>) -> Self {
+        let range = self.range.start.max(wanted.start)..self.range.end.min(wanted.end);
+        Self { offset: self.offset.wrapping_add(range.start - self.range.start), range, ..*self }
+    }
+
+    pub fn allows(&self, right: i32) -> bool {
+        self.protection & right != 0
+    }
+
+    /// Whether it holds a file's code that nothing but the monitor will change.
+    pub fn is_fixed(&self) -> bool {
+        matches!(self.backing, Backing::Content(_)) && !self.shared && !self.allows(libc::PROT_WRITE)
+    }
+
+    pub fn object(&self) -> Option<u32> {
+        match self.backing {
+            Backing::Object(object) => Some(object),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Layout(BTreeMap<u64, Mapping>);
+
+impl Layout {
+    /// Follows an action, and returns the addresses whose mappings it changed.
+    pub fn apply(&mut self, act: &Act) -> Option<Range<u64>> {
+        match act {
+            Act::Map(map) => {
+                let range = pages(map.address, map.length);
+                self.insert(Mapping {
+                    range: range.clone(),
+                    protection: map.protection as i32,
+                    grows_down: map.grows_down,
+                    shared: map.shared,
+                    backing: Backing::of(map),
+                    offset: map.offset,
+                    file: None,
+                });
+                Some(range)
+            }
+            Act::Unmap(span) => Some(pages(span.address, span.length)).inspect(|range| drop(self.cut(range))),
+            Act::Protect(span) => {
+                let range = pages(span.address, span.length);
+                for mapping in self.cut(&range) {
+                    self.insert(Mapping { protection: span.value as i32, ..mapping });
+                }
+                Some(range)
+            }
+            Act::Remap(remap) => self.remap(remap),
+            _ => None,
+        }
+    }
+
+    fn remap(&mut self, remap: &Remap) -> Option<Range<u64>> {
+        let (old, new) = (pages(remap.address, remap.length), pages(remap.new_address, remap.new_length));
+        let moved = self.at(old.start)?.part(&(old.start..u64::MAX));
+        if !remap.keeps_old {
+            self.cut(&old);
+        }
+        self.insert(Mapping { range: new, ..moved });
+        Some(old)
+    }
+
+    pub fn name_file(&mut self, address: u64, file: FileId) {
+        self.0.entry(address).and_modify(|mapping| mapping.file = Some(file));
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Mapping> {
+        self.0.range(..=address).next_back().map(|(_, mapping)| mapping).filter(|it| it.range.contains(&address))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.values()
+    }
+
+    /// The parts of mappings that lie in a range.
+    pub fn within(&self, range: &Range<u64>) -> Vec<Mapping> {
+        let before_end = self.0.range(..range.end).rev().map(|(_, mapping)| mapping);
+        let touched = before_end.take_while(|mapping| !range.is_empty() && mapping.range.end > range.start);
+        touched.map(|mapping| mapping.part(range)).collect()
+    }
+
+    /// Free places for `length` bytes that a 32-bit jump reaches from `address`, those that a program is least likely
+    /// to want first.
+    pub fn room_near(&self, address: u64, length: u64) -> impl Iterator<Item = u64> {
+        const FAR: u64 = 1 << 30;
+        let base = address - address % PAGE;
+        let distant = [base.wrapping_sub(FAR), base.wrapping_sub(FAR / 2), base.wrapping_add(FAR)];
+        let below = self.0.range(..=address).rev().map(|(_, it)| it).take_while(|it| !it.grows_down);
+        let below = below.map(move |mapping| mapping.range.start.wrapping_sub(length + PAGE));
+        let above = self.0.range(address..).map(|(_, mapping)| mapping.range.end.wrapping_add(PAGE));
+        let near = move |place: &u64| place.abs_diff(base) <= FAR + FAR / 2;
+        let places = distant.into_iter().filter(near).chain(below.take_while(near)).chain(above.take_while(near));
+        places.filter(move |place| {
+            let range = pages(*place, length);
+            range.start >= 1 << 16 && range.end < 1 << 47 && !overlap(&range, &OWN) && self.within(&range).is_empty()
+        })
+    }
+
+    fn insert(&mut self, mapping: Mapping) {
+        if !mapping.range.is_empty() {
+            self.cut(&mapping.range);
+            self.0.insert(mapping.range.start, mapping);
+        }
+    }
+
+    /// Removes a range, and returns what was in it.
+    fn cut(&mut self, range: &Range<u64>) -> Vec<Mapping> {
+        let parts = self.within(range);
+        for part in &parts {
+            let Some(whole) = self.at(part.range.start).cloned() else { continue };
+            self.0.remove(&whole.range.start);
+            for rest in [whole.range.start..part.range.start, part.range.end..whole.range.end] {
+                if !rest.is_empty() {
+                    self.0.insert(rest.start, whole.part(&rest));
+                }
+            }
+        }
+        parts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn it_agrees_with_a_table_of_pages(steps in prop::collection::vec((0..3, 0..40u64, 1..12u64, 1..8u32), 0..30)) {
+            let (mut layout, mut table) = (Layout::default(), [None; 64]);
+            for (kind, first, count, value) in steps {
+                let span = Span { address: first * PAGE, length: count * PAGE, value };
+                let Span { address, length, .. } = span;
+                layout.apply(&match kind {
+                    0 => Act::Map(Map { address, length, protection: value, object: value, ..Map::default() }),
+                    1 => Act::Unmap(span),
+                    _ => Act::Protect(span),
+                });
+                for (index, page) in table[first as usize..][..count as usize].iter_mut().enumerate() {
+                    *page = match kind {
+                        0 => Some((value, index as u64 * PAGE, value)),
+                        1 => None,
+                        _ => page.map(|(object, offset, _)| (object, offset, value)),
+                    };
+                }
+            }
+            for (address, page) in (0..).step_by(PAGE as usize).zip(table) {
+                let found = layout.within(&pages(address, 1)).pop();
+                prop_assert_eq!(found.map(|it| (it.object().unwrap(), it.offset, it.protection as u32)), page);
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Turns, signals and landmarks, and on top of them the recorder and replay.
+//!
+//! [`record`] runs a process tree's real calls and logs all that it learns from outside. [`replay`] runs the same
+//! instructions again with no kernel to speak of: it builds each address space from the log and answers every call.
+
+mod bpf;
+mod code;
+mod error;
+mod landmark;
+mod layout;
+mod processor;
+pub mod record;
+pub mod replay;
+
+pub use error::{Divergence, Error, Result};
+pub use processor::Processor;
+
+/// Microseconds of `CLOCK_MONOTONIC`.
+fn now() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
+}
+
+/// A tracer holds a few descriptors for each process, and the usual soft limit is 1024.
+fn allow_many_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let most = getrlimit(Resource::Nofile).maximum;
+    // With fewer, only a very wide process tree fails, and says why.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}

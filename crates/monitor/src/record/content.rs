@@ -1,0 +1,156 @@
+//! Putting the content of the program's files in the store, once.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::Read;
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use cordon_log::schema::Data;
+use cordon_log::{Content, Hash, Store};
+use cordon_tracee::Doing;
+
+use super::descriptors::{Open, Status, read_at};
+use crate::Result;
+use crate::code::functions;
+use crate::layout::FileId;
+
+/// A larger file is not stored whole just because part of it is read.
+pub const LARGEST_READ_WHOLE: u64 = 256 << 20;
+/// Of such a file, a piece at least this long is stored by itself.
+const SHARED_PIECE: usize = 16 << 10;
+/// A reference to stored content takes about this much of the log.
+const REFERENCE: usize = 64;
+/// A file's times move in steps that can be this long, in nanoseconds.
+const CLOCK_STEP: i64 = 20_000_000;
+const MOST_REMEMBERED: usize = 512;
+
+#[derive(Debug)]
+struct Snapshot {
+    content: Content,
+    /// The file's status then, if any later change must have changed that.
+    status: Option<Status>,
+    stored: Option<File>,
+}
+
+#[derive(Debug)]
+pub struct Contents {
+    store: Store,
+    /// Nanoseconds since 1970.
+    started: i64,
+    snapshots: HashMap<FileId, Snapshot>,
+    sites: HashMap<Hash, Rc<[u64]>>,
+    /// Files that were mapped shared, which changes them without changing their times.
+    distrusted: HashSet<FileId>,
+    /// The host's files that the run has opened for writing, renamed or the like.
+    originals: HashSet<FileId>,
+}
+
+fn wall_clock() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
+}
+
+impl Contents {
+    pub fn new(store: Store) -> Self {
+        Self {
+            store,
+            started: wall_clock() - CLOCK_STEP,
+            snapshots: HashMap::new(),
+            sites: HashMap::new(),
+            distrusted: HashSet::new(),
+            originals: HashSet::new(),
+        }
+    }
+
+    pub fn put(&self, bytes: &[u8]) -> Result<Data> {
+        Ok(self.store.put_bytes(bytes)?.whole())
+    }
+
+    /// Stores all of a regular file as it is now.
+    pub fn snapshot(&mut self, open: &Open) -> Result<Content> {
+        let status = open.status;
+        if let Some(known) = self.snapshots.get(&status.id).filter(|known| known.status == Some(status)) {
+            return Ok(known.content);
+        }
+        let trusted = !self.distrusted.contains(&status.id);
+        let settled = trusted && wall_clock() - status.changed > CLOCK_STEP;
+        let file = open.reopen()?;
+        let content =
+            if trusted { self.store.put_file(&file)? } else { self.store.put_range(&file, 0, status.size)? };
+        if self.snapshots.len() >= MOST_REMEMBERED {
+            self.snapshots.clear();
+        }
+        self.snapshots.insert(status.id, Snapshot { content, status: settled.then_some(status), stored: None });
+        Ok(content)
+    }
+
+    pub fn has_snapshot(&self, file: FileId) -> bool {
+        self.snapshots.contains_key(&file)
+    }
+
+    pub fn distrust(&mut self, file: FileId) {
+        self.distrusted.insert(file);
+        self.snapshots.remove(&file);
+    }
+
+    /// Whether the run may have a descriptor that writes to this file.
+    pub fn may_be_written(&self, file: &Status) -> bool {
+        file.changed >= self.started || self.originals.contains(&file.id)
+    }
+
+    /// The content of a file that the run did not make, the first time that it is about to be changed.
+    pub fn original(&mut self, open: &Open) -> Result<Option<Data>> {
+        // A copy-up is born in the run, but keeps the time at which the host's file was modified.
+        let Status { id, modified, changed, .. } = open.status;
+        let made_here = modified >= self.started && if id.born == 0 { changed } else { id.born } >= self.started;
+        if made_here || !self.originals.insert(id) || open.reopen().is_ok_and(|it| read_at(&it, 0, 1).is_empty()) {
+            return Ok(None);
+        }
+        Ok(Some(self.snapshot(open)?.whole()))
+    }
+
+    /// How to log bytes that were read from `offset` of a regular file.
+    pub fn read_from(&mut self, file: &Status, offset: u64, bytes: Vec<u8>) -> Data {
+        let length = bytes.len() as u64;
+        if let Some(snapshot) = self.snapshots.get_mut(&file.id).filter(|_| bytes.len() > REFERENCE) {
+            if snapshot.stored.is_none() {
+                snapshot.stored = self.store.open(snapshot.content.hash).ok();
+            }
+            if snapshot.stored.as_ref().is_some_and(|stored| read_at(stored, offset, length) == bytes) {
+                return snapshot.content.part(offset, length);
+            }
+        }
+        let shareable =
+            offset == 0 && length == file.size || file.size > LARGEST_READ_WHOLE && bytes.len() >= SHARED_PIECE;
+        Data { shareable, ..bytes.into() }
+    }
+
+    /// How to log a range of a regular file that the kernel has just copied.
+    pub fn copied_from(&mut self, open: &Open, offset: u64, length: u64) -> Result<Data> {
+        let (status, file) = (&open.status, open.reopen()?);
+        if length <= 1 << 20 {
+            return Ok(self.read_from(status, offset, read_at(&file, offset, length)));
+        }
+        if status.size <= LARGEST_READ_WHOLE && offset + length <= status.size {
+            return Ok(self.snapshot(open)?.part(offset, length));
+        }
+        Ok(self.store.put_range(&file, offset, length)?.whole())
+    }
+
+    /// The offsets of the instructions to disarm in an executable file.
+    pub fn sites(&mut self, hash: Hash) -> Result<Rc<[u64]>> {
+        if let Some(sites) = self.sites.get(&hash) {
+            return Ok(sites.clone());
+        }
+        let bytes = self.store.derived(hash, "sites1", || {
+            let mut file = Vec::new();
+            self.store.open(hash)?.read_to_end(&mut file).doing("read stored code")?;
+            Ok::<_, crate::Error>(functions::sites(&file).into_iter().flat_map(u64::to_le_bytes).collect())
+        })?;
+        if self.sites.len() >= MOST_REMEMBERED {
+            self.sites.clear();
+        }
+        let sites = bytes.as_chunks().0.iter().map(|site| u64::from_le_bytes(*site)).collect();
+        Ok(self.sites.entry(hash).or_insert(sites).clone())
+    }
+}

@@ -1,0 +1,123 @@
+//! Seccomp: the filter that sends calls to the monitor, and the filters that the monitor applies in the kernel's stead.
+
+use cordon_abi::agent::UNTRACED_CALL;
+use cordon_abi::{Args, COMMANDS, Memory, ROWS, Support, Traits, nr};
+use cordon_sys::seccomp::Instruction;
+use cordon_tracee::Register::{Rax, Rip};
+use cordon_tracee::Signal;
+use libc::*;
+
+use super::calls::Verdict;
+use super::step::{Next, Step};
+use crate::Result;
+use crate::bpf::{self, X86_64, finish, if_equal, load, statement, unless_equal};
+
+/// Sends every call to the tracer, except, with the agent, the fast ones that come from its own instruction.
+pub fn program(agent: bool) -> Vec<Instruction> {
+    let (trace, allow) = (finish(SECCOMP_RET_TRACE), [finish(SECCOMP_RET_ALLOW)]);
+    let mut program = bpf::only_native_calls();
+    if agent {
+        program.extend(unless_equal(0, SECCOMP_RET_TRACE));
+        program.push(load(8));
+        program.extend(unless_equal(UNTRACED_CALL as u32 + 2, SECCOMP_RET_TRACE));
+        program.push(load(0));
+        // The agent reads the clock for most calls, so that comes first.
+        let mut rows = Vec::from_iter(ROWS);
+        rows.sort_by_key(|row| row.number != nr::clock_gettime);
+        for row in rows {
+            let fast =
+                COMMANDS.iter().filter(|it| it.call == row.number && it.support.is_ok_and(|it| it.is(Traits::FAST)));
+            let commands: Vec<_> = fast.flat_map(|command| if_equal(command.code, &allow)).collect();
+            match row.support {
+                Support::Recorded(shape) if shape.is(Traits::FAST) => program.extend(if_equal(row.number, &allow)),
+                Support::ByCommand { arg, mask, .. } if !commands.is_empty() => {
+                    let command = [load(16 + 8 * u32::from(arg)), statement(BPF_ALU | BPF_AND, mask)];
+                    program.extend(if_equal(row.number, &[&command[..], &commands, &[trace]].concat()));
+                }
+                _ => {}
+            }
+        }
+    }
+    program.push(trace);
+    program
+}
+
+impl Step<'_, '_> {
+    pub fn apply_filters(&mut self, number: u32, args: &Args) -> Result<Verdict> {
+        let after = self.stopped.registers[Rip];
+        let verdict = self.task.filters.verdict(number, after, args);
+        let signal = Signal::from_seccomp(verdict as u16, number, after, X86_64);
+        Ok(match verdict & SECCOMP_RET_ACTION_FULL {
+            SECCOMP_RET_ALLOW | SECCOMP_RET_LOG => Verdict::Go,
+            SECCOMP_RET_ERRNO => Verdict::fail((verdict & SECCOMP_RET_DATA).min(4095) as i32),
+            SECCOMP_RET_TRACE | SECCOMP_RET_USER_NOTIF => Verdict::fail(ENOSYS),
+            action => {
+                self.stopped.registers[Rax] = number.into();
+                self.settle_here();
+                self.log_registers();
+                if action == SECCOMP_RET_TRAP && self.task.signal_mask & cordon_tracee::signal_bit(SIGSYS) == 0 {
+                    self.defer(signal);
+                } else {
+                    self.condemn(signal)?;
+                }
+                Verdict::Later(Next::Proceed)
+            }
+        })
+    }
+
+    /// Does the work of `seccomp`, given a mode as `prctl` numbers them.
+    pub fn install_filter(&mut self, mode: u32, flags: u64, at: u64) -> Verdict {
+        let harmless = SECCOMP_FILTER_FLAG_LOG | SECCOMP_FILTER_FLAG_SPEC_ALLOW | SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
+        let memory = &self.space.memory;
+        let program = match mode {
+            SECCOMP_MODE_STRICT if flags == 0 && at == 0 => {
+                let allowed = [nr::read, nr::write, nr::exit, nr::rt_sigreturn];
+                let allowed = allowed.into_iter().flat_map(|number| if_equal(number, &[finish(SECCOMP_RET_ALLOW)]));
+                [load(0)].into_iter().chain(allowed).chain([finish(SECCOMP_RET_KILL_PROCESS)]).collect()
+            }
+            SECCOMP_MODE_FILTER if flags & !(harmless | SECCOMP_FILTER_FLAG_TSYNC) == 0 => {
+                let Some(start) = memory.word(at.wrapping_add(8)) else { return Verdict::fail(EFAULT) };
+                bpf::from_bytes(&memory.bytes(start, 8 * memory.number(at, 2)))
+            }
+            _ => return Verdict::fail(EINVAL),
+        };
+        if program.is_empty() || program.len() > BPF_MAXINSNS as usize {
+            return Verdict::fail(EINVAL);
+        }
+        if !self.task.filters.add(program) {
+            return Verdict::fail(ENOMEM);
+        }
+        self.task.uses_agent = false;
+        let threads = self.run.tasks.values_mut().filter(|other| other.process == self.task.process);
+        for thread in threads.filter(|_| flags & SECCOMP_FILTER_FLAG_TSYNC != 0) {
+            (thread.filters, thread.uses_agent) = (self.task.filters.clone(), false);
+        }
+        Verdict::Answer(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cordon_abi::{Class, command};
+
+    use super::*;
+    use crate::bpf::Filters;
+
+    #[test]
+    fn only_the_agents_instruction_makes_fast_calls_unseen() {
+        let (with_agent, strict) = (Filters::new(program(true)), Filters::new(program(false)));
+        for row in ROWS {
+            let codes = COMMANDS.iter().filter(|it| it.call == row.number).map(|it| u64::from(it.code));
+            for args in codes.chain([0xdead]).map(|code| [code; 6]) {
+                let shape = row.shape(&args).ok().filter(|shape| shape.is(Traits::FAST));
+                let unseen = with_agent.verdict(row.number, UNTRACED_CALL + 2, &args) == SECCOMP_RET_ALLOW;
+                assert_eq!(unseen, shape.is_some(), "{}", row.name);
+                assert!(shape.is_none_or(|it| matches!(it.class, Class::Input | Class::Effect)), "{}", row.name);
+                assert_eq!(with_agent.verdict(row.number, UNTRACED_CALL + 2 + (1 << 32), &args), SECCOMP_RET_TRACE);
+                assert_eq!(strict.verdict(row.number, UNTRACED_CALL + 2, &args), SECCOMP_RET_TRACE);
+            }
+        }
+        let push_key = [0, command::ioctl::TIOCSTI.into(), 0, 0, 0, 0];
+        assert_eq!(with_agent.verdict(nr::ioctl, UNTRACED_CALL + 2, &push_key), SECCOMP_RET_TRACE);
+    }
+}

@@ -1,0 +1,127 @@
+//! Disarming generated code.
+//!
+//! No table says where such code starts, so its memory is kept from being executable until the program jumps there. Memory
+//! that is writable too is then flipped between the two rights for its first faults: the code that asks the processor
+//! what it can do is among the first that a compiler generates. Replay meets the same faults.
+
+use std::ops::Range;
+
+use cordon_abi::{Class, nr};
+use cordon_log::schema::Act;
+use cordon_tracee::Register::{Flags, Rip};
+use cordon_tracee::{Registers, Signal};
+use libc::{PROT_EXEC, PROT_WRITE};
+
+use super::calls::{Pending, Verdict};
+use super::step::{Next, Step};
+use crate::Result;
+use crate::code::{LONGEST, chance};
+use crate::layout::{Backing, overlap, pages, span};
+
+const FAULTS_FOR_A_RANGE: u32 = 50;
+const FAULTS_FOR_A_SPACE: u32 = 400;
+/// How much code on each side of the entry is followed.
+const REACH: u64 = 1 << 15;
+/// More than this is watched without being searched first.
+const MOST_SEARCHED: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Watches {
+    ranges: Vec<Watch>,
+    faults: u32,
+}
+
+#[derive(Clone, Debug)]
+struct Watch {
+    range: Range<u64>,
+    /// The protection that the program asked for.
+    wanted: i32,
+    /// The right that it does not have for now.
+    withheld: i32,
+    faults: u32,
+}
+
+impl Step<'_, '_> {
+    /// Starts to watch the anonymous memory in a range that has just become executable.
+    pub fn watch_generated_code(&mut self, range: &Range<u64>) -> Result<()> {
+        for mapping in self.space.layout.within(range) {
+            let length = mapping.range.end - mapping.range.start;
+            let suspect = || {
+                let code = self.space.memory.code(mapping.range.start, length.min(MOST_SEARCHED) as usize);
+                length > MOST_SEARCHED || chance::candidates(&code).next().is_some()
+            };
+            let generated = mapping.backing == Backing::Zeros && !mapping.grows_down && mapping.allows(PROT_EXEC);
+            if generated
+                && if mapping.allows(PROT_WRITE) { self.space.watches.faults < FAULTS_FOR_A_SPACE } else { suspect() }
+            {
+                self.withhold(Watch {
+                    range: mapping.range,
+                    wanted: mapping.protection,
+                    withheld: PROT_EXEC,
+                    faults: 0,
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Handles a fault that a watch caused.
+    pub fn flip_generated_code(&mut self, signal: &Signal) -> Result<bool> {
+        const SEGV_ACCERR: i32 = 2;
+        let (address, here) = (signal.address(), self.stopped.registers[Rip]);
+        let watches = &mut self.space.watches;
+        let found = watches.ranges.iter().position(|watch| watch.range.contains(&address));
+        let Some(index) = found.filter(|_| signal.code() == SEGV_ACCERR) else { return Ok(false) };
+        let fetching = address.wrapping_sub(here) < LONGEST as u64;
+        if watches.ranges[index].withheld == PROT_EXEC && !fetching {
+            return Ok(false);
+        }
+        let mut watch = watches.ranges.swap_remove(index);
+        watch.faults += 1;
+        watches.faults += 1;
+        let spent = watch.faults >= FAULTS_FOR_A_RANGE || watches.faults >= FAULTS_FOR_A_SPACE;
+        if watch.withheld == PROT_EXEC {
+            let start = watch.range.start.max(here.saturating_sub(REACH));
+            let code = self.space.memory.code(start, (watch.range.end.min(here + REACH) - start) as usize);
+            for site in chance::reachable(&code, start, vec![here.max(start)], true) {
+                self.patch(site, vec![chance::DISARMED])?;
+            }
+        }
+        watch.withheld = if spent { 0 } else { (PROT_EXEC | PROT_WRITE) & !watch.withheld & watch.wanted };
+        self.stopped.registers[Flags] &= !Registers::RESUME_FLAG;
+        self.log_registers();
+        self.withhold(watch).map(|()| true)
+    }
+
+    /// Ends each watch that a call could notice.
+    pub fn prepare_generated_code(&mut self, call: &mut Pending) -> Result<Verdict> {
+        let remaps = call.shape.class == Class::Mapping
+            && (call.number != nr::mmap || call.args[3] as i32 & libc::MAP_FIXED != 0);
+        let noticed = |watch: &mut Watch| match remaps {
+            true => overlap(&watch.range, &pages(call.args[0], call.args[1])),
+            false => {
+                let buffers =
+                    call.shape.roles.iter().zip(call.args).filter(|(role, _)| **role != cordon_abi::Role::Value);
+                watch.withheld == PROT_WRITE && buffers.into_iter().any(|(_, arg)| watch.range.contains(&arg))
+            }
+        };
+        let ended: Vec<Watch> = self.space.watches.ranges.extract_if(.., noticed).collect();
+        if ended.is_empty() {
+            return Ok(Verdict::Go);
+        }
+        self.back_off();
+        for watch in ended {
+            self.space.watches.faults += 1;
+            self.withhold(Watch { withheld: 0, ..watch })?;
+        }
+        Ok(Verdict::Later(Next::Proceed))
+    }
+
+    fn withhold(&mut self, watch: Watch) -> Result<()> {
+        let span = span(&watch.range, (watch.wanted & !watch.withheld) as u64);
+        self.inject("protect generated code", nr::mprotect, &[span.address, span.length, span.value.into()])?;
+        self.act(Act::Protect(span));
+        self.space.watches.ranges.extend(Some(watch).filter(|watch| watch.withheld != 0));
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! Events on their way to the log's writer.
+
+use std::io;
+use std::sync::mpsc::Receiver;
+
+use cordon_log::schema::{Event, Fact, Seal, Terminal};
+use cordon_log::{Sealed, Writer};
+use cordon_tracee::Doing;
+
+use crate::{Result, now};
+
+/// The writer hears from the recorder at least this often, in microseconds, so that it flushes on time.
+const HEARTBEAT: u64 = 100_000;
+/// The most bytes of data that wait here.
+const MOST_WAITING: u64 = 4 << 20;
+
+pub struct Journal {
+    writer: Writer,
+    terminal: Option<Receiver<Terminal>>,
+    started: u64,
+    waiting: Vec<Event>,
+    waiting_bytes: u64,
+    sent: u64,
+    broken: bool,
+}
+
+impl Journal {
+    pub fn new(writer: Writer, terminal: Option<Receiver<Terminal>>) -> Self {
+        let started = now();
+        Self { writer, terminal, started, waiting: Vec::new(), waiting_bytes: 0, sent: started, broken: false }
+    }
+
+    /// Adds an event whose time is by [`now`].
+    pub fn push(&mut self, mut event: Event) {
+        event.time = event.time.saturating_sub(self.started);
+        self.waiting_bytes += size_of::<Event>() as u64 + event.data_mut().map(|it| it.bytes.len() as u64).sum::<u64>();
+        self.waiting.push(event);
+        if self.waiting_bytes > MOST_WAITING {
+            self.send();
+        }
+    }
+
+    /// Fails once the log can no longer be written.
+    pub fn tick(&mut self) -> Result<()> {
+        self.take_terminal();
+        if !self.waiting.is_empty() || now() - self.sent > HEARTBEAT {
+            self.send();
+        }
+        let state = if self.broken { Err(io::ErrorKind::BrokenPipe) } else { Ok(()) };
+        Ok(state.doing("write the log")?)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.writer.is_full()
+    }
+
+    pub fn finish(mut self, seal: Option<Seal>) -> Result<Option<Sealed>> {
+        self.take_terminal();
+        self.send();
+        Ok(self.writer.finish(seal)?)
+    }
+
+    fn take_terminal(&mut self) {
+        let shown: Vec<Terminal> = self.terminal.iter().flat_map(Receiver::try_iter).collect();
+        for terminal in shown {
+            self.push(Event { time: now(), notes: vec![Fact::Terminal(terminal).into()], ..Event::default() });
+        }
+    }
+
+    fn send(&mut self) {
+        self.sent = now();
+        self.waiting_bytes = 0;
+        let next = Vec::with_capacity(self.waiting.len());
+        self.broken |= !self.writer.append(std::mem::replace(&mut self.waiting, next), self.sent - self.started);
+    }
+}

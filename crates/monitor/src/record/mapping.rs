@@ -1,0 +1,187 @@
+//! Calls that change the address space. Replay is told the result, in the log's own few actions.
+
+use std::ops::Range;
+
+use cordon_abi::command::madvise;
+use cordon_abi::{PAGE, nr};
+use cordon_log::schema::{Act, Map, Remap};
+use cordon_tracee::Register::Rdx;
+use cordon_tracee::procfs;
+use libc::*;
+
+use super::calls::{Pending, Verdict};
+use super::descriptors::Open;
+use super::objects::Key;
+use super::step::Step;
+use crate::Result;
+use crate::layout::{OWN, overlap, pages, span};
+
+const RIGHTS: i32 = PROT_READ | PROT_WRITE | PROT_EXEC;
+
+impl Step<'_, '_> {
+    pub fn prepare_mapping(&mut self, call: &mut Pending) -> Result<Verdict> {
+        let [address, length, third, flags, fifth, _] = call.args;
+        let replaced = match call.number {
+            nr::mmap if flags as i32 & MAP_FIXED == 0 => [0..0, 0..0],
+            nr::mmap | nr::munmap | nr::mprotect | nr::madvise => [pages(address, length), 0..0],
+            nr::mremap => {
+                [pages(address, length), pages(fifth, if flags as i32 & MREMAP_FIXED == 0 { 0 } else { third })]
+            }
+            nr::shmat if third as i32 & SHM_REMAP != 0 => return Ok(Verdict::fail(EINVAL)),
+            nr::shmat => return Ok(self.join_sharers(Key::Segment(address as u32))),
+            _ => return Ok(Verdict::Go),
+        };
+        if replaced.iter().any(|range| overlap(range, &OWN) || self.space.agent.has_stubs_in(range)) {
+            return Ok(Verdict::fail(ENOMEM));
+        }
+        match call.number {
+            nr::mmap if flags as i32 & MAP_ANONYMOUS == 0 => return self.prepare_file_mapping(call),
+            // The kernel would free the pages when it pleases. Freeing them now is one of the things that it may do.
+            nr::madvise if third as u32 == madvise::MADV_FREE => self.stopped.registers[Rdx] = MADV_DONTNEED as u64,
+            // These fail at a hole, but only after changing what comes before it.
+            nr::mprotect if address % PAGE == 0 && self.has_hole(&replaced[0]) => return Ok(Verdict::fail(ENOMEM)),
+            nr::madvise if address % PAGE == 0 && self.has_hole(&replaced[0]) => return Ok(Verdict::fail(ENOMEM)),
+            _ => {}
+        }
+        Ok(Verdict::Go)
+    }
+
+    fn has_hole(&self, range: &Range<u64>) -> bool {
+        let mapped = self.space.layout.within(range).iter().map(|it| it.range.end - it.range.start).sum::<u64>();
+        // The layout does not know how far the stack has grown.
+        let below_stack =
+            self.space.layout.iter().find(|it| it.range.end > range.start).is_some_and(|it| it.grows_down);
+        mapped < range.end - range.start && !below_stack
+    }
+
+    fn prepare_file_mapping(&mut self, call: &mut Pending) -> Result<Verdict> {
+        let Some(file) = self.look_at(call.args[4] as u32)? else { return Ok(Verdict::Go) };
+        if file.status.is_zero_device() {
+            return Ok(Verdict::Go);
+        }
+        if !file.status.is_regular() {
+            return Ok(Verdict::fail(ENODEV));
+        }
+        self.watch_writers(&file.status);
+        let key = Key::File(file.status.id);
+        let is_shared = call.args[3] as i32 & MAP_SHARED != 0 && file.access() == O_RDWR;
+        if is_shared || self.run.objects.find(key).is_some() {
+            match self.join_sharers(key) {
+                Verdict::Go => call.traffic.shares = true,
+                later => return Ok(later),
+            }
+        }
+        call.traffic.source = Some(file);
+        Ok(Verdict::Go)
+    }
+
+    /// After a call that succeeded.
+    pub fn conclude_mapping(&mut self, call: &mut Pending, result: u64) -> Result<()> {
+        let [address, length, third, flags, _, offset] = call.args;
+        let range = pages(if call.number == nr::mmap { result } else { address }, length);
+        let unshares = match call.number {
+            nr::mmap | nr::munmap => self.space.maps_objects_in(&range),
+            nr::mremap | nr::shmdt => !self.space.objects.is_empty(),
+            _ => false,
+        };
+        match call.number {
+            nr::mmap => {
+                let map = Map {
+                    address: result,
+                    length: range.end - range.start,
+                    protection: (third as i32 & RIGHTS) as u32,
+                    shared: flags as i32 & MAP_SHARED != 0,
+                    grows_down: flags as i32 & MAP_GROWSDOWN != 0,
+                    ..Map::default()
+                };
+                match call.traffic.source.take() {
+                    Some(file) if call.traffic.shares => {
+                        let object = self.share_file(&file)?;
+                        self.map_object(Map { offset, path: file.path(), ..map }, object);
+                    }
+                    Some(file) => self.map_content(Map { offset, ..map }, &file)?,
+                    None if map.shared => {
+                        let object = self.share_zeros(None, map.length);
+                        self.map_object(map, object);
+                    }
+                    None => self.act(Act::Map(map)),
+                }
+                self.disarm(&range, third)?;
+            }
+            nr::munmap => self.act(Act::Unmap(span(&range, 0))),
+            nr::mprotect => {
+                self.act(Act::Protect(span(&range, third)));
+                self.disarm(&range, third)?;
+            }
+            nr::mremap => {
+                let keeps_old = flags as i32 & MREMAP_DONTUNMAP != 0;
+                self.act(Act::Remap(Remap { address, length, new_address: result, new_length: third, keeps_old }));
+            }
+            nr::madvise => match third as i32 {
+                MADV_DONTNEED | MADV_FREE | MADV_DONTNEED_LOCKED => {
+                    self.act(Act::Advise(span(&range, MADV_DONTNEED as u64)))
+                }
+                MADV_REMOVE | MADV_DONTFORK | MADV_DOFORK | MADV_WIPEONFORK | MADV_KEEPONFORK => {
+                    self.act(Act::Advise(span(&range, third)));
+                }
+                _ => {}
+            },
+            nr::brk => self.move_heap_end(result.next_multiple_of(PAGE)),
+            nr::shmat => self.attach_segment(address as u32, result)?,
+            nr::shmdt => {
+                let object = self.space.layout.at(address).and_then(|mapping| mapping.object());
+                let attached = |it: &&crate::layout::Mapping| {
+                    it.object() == object && it.range.start.wrapping_sub(it.offset) == address
+                };
+                let parts: Vec<_> = self.space.layout.iter().filter(attached).map(|it| span(&it.range, 0)).collect();
+                parts.into_iter().for_each(|part| self.act(Act::Unmap(part)));
+            }
+            _ => {}
+        }
+        if unshares {
+            self.leave_unmapped_objects();
+        }
+        Ok(())
+    }
+
+    fn disarm(&mut self, range: &Range<u64>, protection: u64) -> Result<()> {
+        if protection as i32 & PROT_EXEC != 0 {
+            self.disarm_files(range)?;
+            self.watch_generated_code(range)?;
+        }
+        Ok(())
+    }
+
+    /// Logs a mapping of a file that nobody is changing.
+    pub fn map_content(&mut self, map: Map, file: &Open) -> Result<()> {
+        let (address, content) = (map.address, self.run.contents.snapshot(file)?);
+        self.act(Act::Map(Map { content: content.hash.0.to_vec(), path: file.path(), ..map }));
+        self.space.name_file(address, file.status.id);
+        Ok(())
+    }
+
+    fn move_heap_end(&mut self, new: u64) {
+        let old = std::mem::replace(&mut self.space.heap_end, new);
+        if new > old {
+            let protection = (PROT_READ | PROT_WRITE) as u32;
+            self.act(Act::Map(Map { address: old, length: new - old, protection, ..Map::default() }));
+        } else if new < old {
+            self.act(Act::Unmap(span(&(new..old), 0)));
+        }
+    }
+
+    fn attach_segment(&mut self, id: u32, address: u64) -> Result<()> {
+        let areas = procfs::areas(self.task.tid)?;
+        let area = areas.iter().find(|area| area.range.start == address).ok_or(cordon_tracee::Error::Gone)?;
+        let length = area.range.end - address;
+        let object = match self.run.objects.find(Key::Segment(id)) {
+            Some(object) => object,
+            None => self.share_segment(id, area.range.clone()),
+        };
+        self.map_object(
+            Map { address, length, protection: area.protection as u32, shared: true, ..Map::default() },
+            object,
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! The recorder.
+//!
+//! One thread traces the whole process tree. Each stop of a task is one [`Step`], which may log an event and ends by
+//! saying what the task does next. Tasks that share memory take [`turns`]; a task that stops without the turn is parked
+//! until it gets it. The turn changes hands, and signals are delivered, only where replay can find the task again: at a
+//! system call, a fault or a landmark.
+
+mod agent;
+mod calls;
+mod content;
+mod descriptors;
+mod exec;
+mod files;
+mod filter;
+mod generated;
+mod journal;
+mod mapping;
+mod objects;
+mod preempt;
+mod process;
+mod ring;
+mod schedule;
+mod scratch;
+mod signals;
+mod space;
+mod step;
+mod task;
+mod traps;
+mod turns;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::mpsc::Receiver;
+use std::time::SystemTime;
+
+use cordon_abi::Args;
+use cordon_log::schema::{Header, Seal, Terminal};
+use cordon_log::{Content, Sealed, Store, Writer};
+use cordon_sys::seccomp::Instruction;
+use cordon_tracee::{Report, Stop, Stopped, Tid, Until};
+
+use self::space::Space;
+#[cfg(doc)]
+use self::step::Step;
+use self::task::Task;
+use crate::{Error, Processor, Result};
+
+/// The number of a stream, and so of an address space.
+type Stream = u32;
+
+/// The box around a recorded program.
+pub trait Surroundings {
+    /// Lets the first process go on to its exec.
+    fn release(&self);
+    /// The seccomp program that the box would have installed. The recorder applies it instead, since a call that a
+    /// filter refuses never reaches a tracer.
+    fn wall(&self) -> Vec<Instruction>;
+    /// Prepares for a call that `thread` is about to make. A result means that the call is already done.
+    fn assist(&self, thread: Tid, number: u32, args: &Args) -> Option<i64>;
+    fn warn(&self, message: &str);
+    /// Kills every process.
+    fn kill(&self);
+}
+
+#[derive(Debug)]
+pub struct Options {
+    /// Log common calls inside the process, which is faster but within a hostile program's reach.
+    pub agent: bool,
+    pub processor: Processor,
+    /// What the user's terminal is sent, if the program has one.
+    pub terminal: Option<Receiver<Terminal>>,
+}
+
+impl Options {
+    /// The header for a recording with these options.
+    pub fn header(&mut self, command: Vec<Vec<u8>>) -> Header {
+        let mut header = Header {
+            recorder: env!("CARGO_PKG_VERSION").into(),
+            started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64),
+            command,
+            agent: if self.agent { cordon_abi::agent::VERSION } else { 0 },
+            ..Header::default()
+        };
+        self.processor.describe(&mut header);
+        header
+    }
+}
+
+/// A recording that was finished and sealed.
+#[derive(Debug)]
+pub struct Recorded {
+    pub sealed: Sealed,
+    /// The run was stopped because the log reached its limit.
+    pub full: bool,
+}
+
+/// Records the process `first`, which is about to exec, and all that it starts, until they have all ended.
+///
+/// If they can no longer be recorded they are killed. The calling thread becomes their tracer, so it should end next.
+pub fn record(
+    first: Tid,
+    options: Options,
+    writer: Writer,
+    store: Store,
+    surroundings: &dyn Surroundings,
+) -> Result<Recorded> {
+    crate::allow_many_descriptors();
+    let mut journal = journal::Journal::new(writer, options.terminal);
+    let outcome = first_exec(first, surroundings).and_then(|stopped| {
+        let Some(stopped) = stopped else { return Ok(()) };
+        let agent = options.agent.then(|| store.put_bytes(agent::IMAGE)).transpose()?;
+        let mut recorder = Recorder {
+            surroundings,
+            journal: &mut journal,
+            tasks: HashMap::new(),
+            spaces: HashMap::new(),
+            last_stream: 0,
+            turns: turns::Turns::default(),
+            agenda: schedule::Agenda::default(),
+            contents: content::Contents::new(store),
+            objects: objects::Objects::default(),
+            outputs: files::Outputs::default(),
+            processor: options.processor,
+            agent,
+            warned: HashSet::new(),
+        };
+        recorder.adopt_first(stopped)?;
+        recorder.run()
+    });
+    let full = journal.is_full();
+    if outcome.is_err() || full {
+        surroundings.kill();
+    }
+    let stopped = match &outcome {
+        Ok(()) if full => Some("its log reached the size limit".into()),
+        Ok(()) => Some(String::new()),
+        Err(Error::Unrecordable(what)) => Some(what.to_string()),
+        Err(_) => None,
+    };
+    // If the log failed, the reason is the writer's.
+    let sealed = journal.finish(stopped.map(|stopped| Seal { stopped }))?;
+    outcome?;
+    Ok(Recorded { sealed: sealed.expect("a seal was given"), full })
+}
+
+/// Lets the process search for its program unrecorded. `None` if it finds none.
+fn first_exec(first: Tid, surroundings: &dyn Surroundings) -> Result<Option<Stopped>> {
+    first.seize(libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_TRACEEXIT)?;
+    surroundings.release();
+    loop {
+        let resumed = match cordon_tracee::wait()? {
+            Some(Report::Ended(..)) => return Ok(None),
+            Some(Report::Stopped(stopped, Stop::Executed(_))) => return Ok(Some(stopped)),
+            Some(Report::Stopped(stopped, Stop::Signal(signal))) => stopped.deliver(&signal, Until::Event),
+            Some(Report::Stopped(stopped, _)) => stopped.resume(Until::Event),
+            None => Ok(()),
+        };
+        unless_gone(resumed.map_err(Error::from))?;
+    }
+}
+
+/// A task that was killed reports its end next, so what was being done to it no longer matters.
+fn unless_gone(result: Result<()>) -> Result<()> {
+    result.or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
+}
+
+struct Recorder<'a> {
+    surroundings: &'a dyn Surroundings,
+    journal: &'a mut journal::Journal,
+    /// During a step, its task and its space are not in here.
+    tasks: HashMap<Tid, Box<Task>>,
+    spaces: HashMap<Stream, Box<Space>>,
+    last_stream: Stream,
+    turns: turns::Turns,
+    agenda: schedule::Agenda,
+    contents: content::Contents,
+    objects: objects::Objects,
+    outputs: files::Outputs,
+    processor: Processor,
+    /// The agent's image, unless the recording is strict.
+    agent: Option<Content>,
+    warned: HashSet<String>,
+}
+
+impl Recorder<'_> {
+    fn new_stream(&mut self) -> Stream {
+        self.last_stream += 1;
+        self.last_stream
+    }
+
+    fn warn_once(&mut self, message: String) {
+        // A program can make up any number of unknown calls.
+        if self.warned.len() < 64 && self.warned.insert(message.clone()) {
+            self.surroundings.warn(&message);
+        }
+    }
+}

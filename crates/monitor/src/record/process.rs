@@ -1,0 +1,216 @@
+//! Making and ending tasks, and the calls that change one.
+
+use std::cell::Cell;
+use std::os::unix::ffi::OsStringExt;
+use std::rc::Rc;
+
+use cordon_abi::command::{arch_prctl, prctl, seccomp};
+use cordon_abi::nr;
+use cordon_log::schema::{self, Act, End, Event, Fact, Spawn};
+use cordon_tracee::Register::{FsBase, GsBase};
+use cordon_tracee::{Memory, Stop, Tid, Until, procfs};
+use libc::*;
+
+use super::Recorder;
+use super::calls::{Pending, Verdict};
+use super::step::{Next, Step};
+use super::task::{State, Task};
+use crate::{Result, now};
+
+impl Step<'_, '_> {
+    pub fn prepare_process(&mut self, call: &mut Pending) -> Result<Verdict> {
+        let [first, second, third, ..] = call.args;
+        Ok(match (call.number, first as u32) {
+            (nr::clone, flags) if flags as i32 & CLONE_UNTRACED != 0 => Verdict::fail(EINVAL),
+            // For real, this would shut the recorder out of the process's files in /proc.
+            (nr::prctl, prctl::PR_SET_DUMPABLE) if second <= 1 => {
+                self.space.dumpable = second == 1;
+                Verdict::Answer(0)
+            }
+            (nr::prctl, prctl::PR_GET_DUMPABLE) => Verdict::Answer(self.space.dumpable.into()),
+            (nr::prctl, prctl::PR_SET_SECCOMP) => {
+                self.install_filter(second as u32, 0, if second as u32 == SECCOMP_MODE_STRICT { 0 } else { third })
+            }
+            (nr::seccomp, seccomp::SECCOMP_SET_MODE_STRICT) => self.install_filter(SECCOMP_MODE_STRICT, second, third),
+            (nr::seccomp, seccomp::SECCOMP_SET_MODE_FILTER) => self.install_filter(SECCOMP_MODE_FILTER, second, third),
+            (nr::execve | nr::execveat, _) => {
+                call.parting_writes = self.parting_writes();
+                Verdict::Go
+            }
+            _ => Verdict::Go,
+        })
+    }
+
+    /// After a call that succeeded.
+    pub fn conclude_process(&mut self, call: &Pending) -> Result<()> {
+        let [first, second, third, ..] = call.args;
+        match call.number {
+            nr::set_tid_address => self.task.clear_tid = first,
+            nr::set_robust_list => self.task.robust_list = first,
+            nr::chdir | nr::fchdir => self.note_directory(),
+            nr::arch_prctl if matches!(first as u32, arch_prctl::ARCH_SET_FS | arch_prctl::ARCH_SET_GS) => {
+                self.log_some_registers(1 << FsBase as u32 | 1 << GsBase as u32, Vec::new());
+            }
+            nr::setrlimit if first as u32 == RLIMIT_STACK => self.log_stack_limit()?,
+            nr::prlimit64 if second as u32 == RLIMIT_STACK && third != 0 => self.log_stack_limit()?,
+            nr::unshare if first as i32 & CLONE_FILES != 0 => self.task.uses_agent = false,
+            nr::close_range if third as u32 & CLOSE_RANGE_UNSHARE != 0 => self.task.uses_agent = false,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn note_directory(&mut self) {
+        if let Ok(path) = std::fs::read_link(procfs::path(self.task.tid, "cwd")) {
+            self.note(Fact::Directory(path.into_os_string().into_vec()));
+        }
+    }
+
+    pub fn log_stack_limit(&mut self) -> Result<()> {
+        self.event.act(Act::StackLimit(procfs::stack_limit(self.task.tid)?));
+        Ok(())
+    }
+
+    /// The task is in a call that has just made `tid`.
+    pub fn spawned(&mut self, tid: Tid) -> Result<Next> {
+        let Some(call) = self.task.call.as_mut() else { return Ok(Next::Enter(Until::CallEdge)) };
+        let [flags, _, parent_tid, child_tid, ..] = match call.number {
+            nr::clone => call.args,
+            nr::vfork => [(CLONE_VM | CLONE_VFORK) as u64, 0, 0, 0, 0, 0],
+            _ => [0; 6],
+        };
+        let has = |flag: i32| flags as i32 & flag != 0;
+        call.blocks = has(CLONE_VFORK);
+        if let Some(first_half) = call.first_half.take() {
+            self.event = first_half;
+        }
+
+        let mut child = None;
+        if let Some((stopped, stop)) = self.run.agenda.first_stop(tid)? {
+            let stream = if has(CLONE_VM) { self.task.stream } else { self.run.new_stream() };
+            let task = Task::new(tid, stream, self.task.filters.clone())?;
+            let which = stopped.registers.differences(&self.stopped.registers);
+            let registers = schema::Registers { which, general: stopped.registers.select(which), extended: Vec::new() };
+            self.event.act(Act::Spawn(Spawn { task: task.id, pid: task.pid, stream, registers }));
+            child = Some((task, stopped, stop));
+        }
+        if has(CLONE_PARENT_SETTID | CLONE_PIDFD) {
+            self.log_memory(parent_tid, 4);
+        }
+        self.commit();
+        let Some((mut task, stopped, stop)) = child else { return Ok(Next::Enter(Until::CallEdge)) };
+
+        // One agent knows one descriptor table.
+        self.task.uses_agent &= has(CLONE_VM) || !has(CLONE_FILES);
+        task.uses_agent = self.task.uses_agent && has(CLONE_VM) == has(CLONE_FILES);
+        task.signal_mask = self.task.signal_mask;
+        let actions = &self.task.trap_actions;
+        task.trap_actions = if has(CLONE_SIGHAND) { actions.clone() } else { Rc::new(Cell::new(actions.get())) };
+        task.clear_tid = if has(CLONE_CHILD_CLEARTID) { child_tid } else { 0 };
+
+        let shares_memory = has(CLONE_VM) || !self.space.objects.is_empty();
+        self.run.turns.add(task.member(), shares_memory.then_some(self.task.stream), now());
+        if !has(CLONE_VM) {
+            self.run.objects.share(&self.space.objects, task.stream);
+            self.run.spaces.insert(task.stream, self.space.forked(task.stream, tid));
+        }
+        if has(CLONE_CHILD_SETTID) {
+            let actions = vec![Act::write(child_tid, Memory::of(tid).bytes(child_tid, 4)).into()];
+            self.run.log(Event { stream: task.stream, task: task.id, actions, ..Event::default() });
+        }
+        self.run.tasks.insert(tid, task);
+        self.run.enqueue(stopped, Some(stop).filter(|stop| *stop != Stop::Interrupted));
+        Ok(Next::Enter(Until::CallEdge))
+    }
+
+    pub fn exiting(&mut self, status: i32) -> Result<Next> {
+        let process = self.task.process;
+        if let Some(mut call) = self.task.call.take() {
+            if let Some(first_half) = call.first_half.take() {
+                self.event = first_half;
+            }
+            let result = self.stopped.registers.result();
+            if call.traffic.channel.is_some() && result > 0 {
+                self.conclude(&mut call, result)?;
+            }
+            self.commit();
+        } else if !self.is_unmoved() && !self.is_in_agent() && self.group().has_others_than(process) {
+            // Killed in mid-stride, having perhaps written what others will read.
+            self.space.track_without_calls(self.task.tid)?;
+            self.land_here()?;
+        }
+        for write in self.parting_writes() {
+            self.event.act(write);
+        }
+        self.event.act(Act::End(End { status: Some(status) }));
+        Ok(Next::End)
+    }
+
+    /// What the kernel will write as the task leaves its address space: it marks the robust locks that the task holds,
+    /// and clears its id.
+    fn parting_writes(&mut self) -> Vec<Act> {
+        const MOST_LOCKS: usize = 2048;
+        const OWNER: u32 = 0x3fff_ffff;
+        const OWNER_DIED: u32 = 1 << 30;
+        const WAITERS: u32 = 1 << 31;
+        if !self.group().is_shared() {
+            return Vec::new();
+        }
+        let (memory, head) = (&self.space.memory, self.task.robust_list);
+        // The lowest bit of a link says what kind of lock it leads to.
+        let link = |at: u64| memory.word(at).map(|next| next & !1).filter(|next| *next != head && *next != 0);
+        let listed = std::iter::successors(link(head), |entry| link(*entry)).take(MOST_LOCKS);
+        let offset = memory.word(head.wrapping_add(8)).unwrap_or(0);
+        let locks = listed.chain(link(head.wrapping_add(16))).map(|entry| entry.wrapping_add(offset));
+        let marked = locks.filter_map(|lock| {
+            let word = u32::from_le_bytes(memory.bytes(lock, 4).try_into().ok()?);
+            (word & OWNER == self.task.id).then_some((lock, word & WAITERS | OWNER_DIED))
+        });
+        let cleared = Some((self.task.clear_tid, 0)).filter(|(address, _)| {
+            let is_last =
+                self.run.turns.of(self.task.stream).members.iter().filter(|it| it.stream == self.task.stream).count()
+                    == 1;
+            !is_last && self.space.layout.at(*address).is_some_and(|mapping| mapping.allows(PROT_WRITE))
+        });
+        marked.chain(cleared).map(|(address, word)| Act::write(address, word.to_le_bytes().to_vec())).collect()
+    }
+}
+
+impl Recorder<'_> {
+    /// Forgets a task that has left its address space: by ending, or without a status, by exec.
+    pub fn retire(&mut self, tid: Tid, status: Option<i32>) -> Option<Box<Task>> {
+        let mut task = self.tasks.remove(&tid)?;
+        let stream = task.stream;
+        let space = self.spaces.get_mut(&stream).expect("a space lasts as long as its tasks");
+        space.scratch.free.extend(Some(task.scratch.clone()).filter(|block| !block.is_empty()));
+        let blank = || Event { stream, task: task.id, ..Event::default() };
+        let (mut event, begun) = (blank(), space.begun);
+
+        let group = self.turns.of(stream);
+        if group.members.iter().all(|member| member.stream != stream || member.tid == tid) {
+            let space = self.spaces.remove(&stream).expect("it was there just now");
+            let unmapped = space.objects.iter().filter(|object| self.objects.leave(**object, stream));
+            event.actions.extend(unmapped.map(|object| Act::Release(*object).into()));
+        }
+        if !matches!(task.state, State::Ending) {
+            if let Some(call) = &mut task.call {
+                let first_half = call.first_half.take().unwrap_or_else(blank);
+                event.actions.splice(..0, call.parting_writes.drain(..).filter(|_| status.is_none()).map(Into::into));
+                event = Event { actions: event.actions, ..first_half };
+            }
+            event.act(Act::End(End { status }));
+        }
+        if begun && !event.actions.is_empty() {
+            self.log(event);
+        }
+
+        for waiter in self.outputs.end(tid) {
+            self.wake(waiter);
+        }
+        self.agenda.cancel(tid);
+        if let Some(stream) = self.turns.remove(tid, stream) {
+            self.agenda.unsettle(stream);
+        }
+        Some(task)
+    }
+}

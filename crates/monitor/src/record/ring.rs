@@ -1,0 +1,151 @@
+//! Taking the agent's records into the log.
+//!
+//! The program can write anything to the ring. Whatever is there becomes at worst events marked `fast`, of calls that
+//! seccomp would have let through anyway, in its own stream.
+
+use std::mem::offset_of;
+
+use cordon_abi::agent::{CONTROL, Control, Descriptor, NO_OFFSET, Piece, RING, RING_SIZE, Record, piece};
+use cordon_abi::{Role, Shape, Traits, nr, row};
+use cordon_log::schema::{Act, Call, Copied, Data, Event, Fact, Outcome, Point};
+
+use super::Recorder;
+use super::calls::{logged_args, stirs};
+use super::descriptors::{Known, Status};
+use super::space::Space;
+use super::task::State;
+use crate::now;
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (first, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*first)
+}
+
+fn half(bytes: &mut &[u8]) -> Option<u32> {
+    take(bytes).map(u32::from_le_bytes)
+}
+
+fn word(bytes: &mut &[u8]) -> Option<u64> {
+    take(bytes).map(u64::from_le_bytes)
+}
+
+/// The record at the front of `ring`, and the bytes of its pieces.
+fn next_record<'a>(ring: &mut &'a [u8]) -> Option<(Record, &'a [u8])> {
+    let record = Record {
+        size: half(ring)?,
+        number: half(ring)?,
+        registers: half(ring)?,
+        checksum: half(ring)?,
+        args: [word(ring)?, word(ring)?, word(ring)?, word(ring)?, word(ring)?, word(ring)?],
+        result: word(ring)? as i64,
+        time: word(ring)?,
+        offset: word(ring)?,
+    };
+    Some((record, ring.split_off(..(record.size as usize).checked_sub(size_of::<Record>())?)?))
+}
+
+fn next_piece<'a>(pieces: &mut &'a [u8]) -> Option<(Piece, &'a [u8])> {
+    let piece = Piece { kind: half(pieces)?, length: half(pieces)?, at: word(pieces)? };
+    Some((piece, &pieces.split_off(..(piece.length as usize).next_multiple_of(8))?[..piece.length as usize]))
+}
+
+impl Recorder<'_> {
+    /// Drains the ring of every task that is running.
+    pub fn drain_running(&mut self) {
+        let running = self.tasks.values().filter(|task| matches!(task.state, State::Running) && task.uses_agent);
+        for (tid, id, stream) in Vec::from_iter(running.map(|task| (task.tid, task.id, task.stream))) {
+            if let Some(mut space) = self.spaces.remove(&stream) {
+                space.memory.through = tid;
+                self.drain(id, &mut space);
+                self.spaces.insert(stream, space);
+            }
+        }
+    }
+
+    /// Logs the calls that `task` has made in the agent since the last time.
+    pub fn drain(&mut self, task: u32, space: &mut Space) {
+        let mut head = [0; 4];
+        if !space.agent.present || space.memory.read_into(CONTROL + offset_of!(Control, head) as u64, &mut head) < 4 {
+            return;
+        }
+        let now = now();
+        let earliest = std::mem::replace(&mut space.agent.drained, now).max(1);
+        let (taken, head) = (space.agent.taken, u32::from_le_bytes(head));
+        let Some(length) = head.checked_sub(taken).filter(|_| u64::from(head) <= RING_SIZE) else {
+            return self.distrust_agent(space);
+        };
+        let bytes = space.memory.bytes(RING + u64::from(taken), length.into());
+        if bytes.len() < length as usize {
+            // The process has just been killed.
+            return;
+        }
+        space.agent.taken = head;
+        let mut ring = &bytes[..];
+        while !ring.is_empty() {
+            let Some(mut event) = self.transcribe(&mut ring, space) else { return self.distrust_agent(space) };
+            let time = if event.time == 0 { earliest } else { event.time };
+            (event.stream, event.task, event.time) = (space.stream, task, time.min(now));
+            self.log(event);
+        }
+    }
+
+    fn distrust_agent(&mut self, space: &mut Space) {
+        space.agent.switch_off(&space.memory);
+        space.agent.present = false;
+        self.warn_once(
+            "a program has overwritten its own fast-path log, and may not replay\nuse --strict for it".into(),
+        );
+    }
+
+    fn transcribe(&mut self, ring: &mut &[u8], space: &mut Space) -> Option<Event> {
+        let (record, mut pieces) = next_record(ring)?;
+        let Record { number, args, result, registers, checksum, .. } = record;
+        let shape = match row(number)?.shape(&args) {
+            Ok(shape) => shape.is(Traits::FAST).then_some(shape)?,
+            Err(refusal) => (result == cordon_abi::errno::result(refusal.errno)).then_some(Shape::PLAIN)?,
+        };
+        let offset = Some(record.offset).filter(|offset| *offset != NO_OFFSET);
+        let mut event = Event {
+            time: record.time / 1000,
+            point: Some(Point::Call(Call { number, args: logged_args(number, &args), registers, fast: true })),
+            outcome: Some(Outcome { result, checksum, offset }),
+            ..Event::default()
+        };
+        let source = shape.arg(Role::Source, &args).and_then(|fd| space.descriptors.get(&(fd as u32)));
+        let source = source.map(|known| known.status).filter(Status::is_regular);
+        let mut position = offset.filter(|_| shape.position(Role::Sink).is_none());
+        while !pieces.is_empty() {
+            let (Piece { kind, at, .. }, bytes) = next_piece(&mut pieces)?;
+            let mut from_source = |offset: Option<u64>| match source.zip(offset) {
+                Some((file, offset)) => self.contents.read_from(&file, offset, bytes.to_vec()),
+                None => Data::from(bytes.to_vec()),
+            };
+            match kind {
+                piece::MEMORY => {
+                    event.act(Act::write(at, from_source(position)));
+                    position = position.map(|position| position.wrapping_add(bytes.len() as u64));
+                }
+                piece::PATH => event.note(Fact::Path(bytes.to_vec())),
+                piece::COPIED => event.note(Fact::Copied(Copied { offset: at, data: from_source(Some(at)) })),
+                piece::OPENED => {
+                    let (fd, status) = (u32::try_from(result).ok()?, Status::from_statx(bytes.try_into().ok()?));
+                    event.note(status.note(fd, Vec::new()));
+                    // The agent has taught itself, at most this much.
+                    let taught = Descriptor(!0);
+                    if u64::from(fd) < cordon_abi::agent::MOST_DESCRIPTORS {
+                        space.descriptors.insert(fd, Known { status, taught, ..Known::default() });
+                    }
+                }
+                _ => return None,
+            }
+        }
+        if number == nr::close {
+            space.descriptors.remove(&(args[0] as u32));
+        }
+        if stirs(number, &shape, result) {
+            self.turns.of(space.stream).stir();
+        }
+        Some(event)
+    }
+}

@@ -1,0 +1,125 @@
+//! What the recorder knows of one thread.
+
+use std::cell::{Cell, OnceCell};
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+
+use cordon_tracee::procfs::Status;
+use cordon_tracee::{Doing, Signal, Stop, Stopped, Tid};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::Stream;
+use super::calls::Pending;
+use super::preempt::Seek;
+use super::signals::TrapActions;
+use super::turns::Member;
+use crate::Result;
+use crate::bpf::Filters;
+
+#[derive(Debug)]
+pub enum State {
+    /// It may be running the program's instructions, or the agent's.
+    Running,
+    /// In a call, in a job-control stop, or on its way into a signal handler.
+    InKernel,
+    /// Waiting for the turn: with a stop that is yet to be handled, or else where its latest event left it.
+    Parked(Box<Stopped>, Option<Stop>),
+    /// Its end is logged. It keeps the turn until the kernel has done with its memory.
+    Ending,
+}
+
+#[derive(Debug)]
+pub struct Task {
+    pub tid: Tid,
+    pub process: Tid,
+    /// Its id, and its process's, inside the box.
+    pub id: u32,
+    pub pid: u32,
+    pub stream: Stream,
+    pub state: State,
+    pidfd: OnceCell<OwnedFd>,
+
+    pub call: Option<Box<Pending>>,
+    /// The call that `restart_syscall` would go on with.
+    pub interrupted: Option<Box<Pending>>,
+    /// When the wait began that its next call only repeats.
+    pub waiting_since: Option<u64>,
+    pub scratch: std::ops::Range<u64>,
+    pub filters: Filters,
+    /// Whether it has the descriptor table that its space's agent knows.
+    pub uses_agent: bool,
+
+    /// Signals that arrived where replay could not find the task.
+    pub deferred: Vec<Signal>,
+    /// Those of them that have been sent again, and whose details the kernel no longer has.
+    pub raised: Vec<Signal>,
+    /// The signal whose handler it is entering.
+    pub entering: Option<Signal>,
+    /// It has just left a signal handler.
+    pub returned: bool,
+    pub signal_mask: u64,
+    pub trap_actions: Rc<Cell<TrapActions>>,
+
+    /// It has been asked to come to a point that can be logged.
+    pub summoned: bool,
+    pub seek: Option<Box<Seek>>,
+
+    /// What the kernel writes when the task ends.
+    pub clear_tid: u64,
+    pub robust_list: u64,
+}
+
+impl Task {
+    pub fn new(tid: Tid, stream: Stream, filters: Filters) -> Result<Box<Self>> {
+        let status = Status::of(tid)?;
+        Ok(Box::new(Self {
+            tid,
+            process: Tid(status.process),
+            id: status.inner_tid,
+            pid: status.inner_pid,
+            stream,
+            state: State::InKernel,
+            pidfd: OnceCell::new(),
+            call: None,
+            interrupted: None,
+            waiting_since: None,
+            scratch: 0..0,
+            uses_agent: !filters.has_programs_own(),
+            filters,
+            deferred: Vec::new(),
+            raised: Vec::new(),
+            entering: None,
+            returned: false,
+            signal_mask: 0,
+            trap_actions: Rc::default(),
+            summoned: false,
+            seek: None,
+            clear_tid: 0,
+            robust_list: 0,
+        }))
+    }
+
+    pub fn member(&self) -> Member {
+        Member { tid: self.tid, process: self.process, stream: self.stream }
+    }
+
+    pub fn pidfd(&self) -> Result<BorrowedFd<'_>> {
+        const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+        if let Some(pidfd) = self.pidfd.get() {
+            return Ok(pidfd.as_fd());
+        }
+        // Before Linux 6.9 only a whole process has one.
+        let opened = pidfd_open(self.tid.as_pid(), PIDFD_THREAD);
+        let opened = opened.or_else(|_| pidfd_open(self.process.as_pid(), PidfdFlags::empty())).doing("open a task")?;
+        Ok(self.pidfd.get_or_init(|| opened).as_fd())
+    }
+
+    /// A copy of one of its descriptors, or `None` if that is not open.
+    pub fn descriptor(&self, fd: u32) -> Result<Option<File>> {
+        match pidfd_getfd(self.pidfd()?, fd as i32, PidfdGetfdFlags::empty()) {
+            Err(rustix::io::Errno::BADF) => Ok(None),
+            other => Ok(Some(other.doing("look at a descriptor")?.into())),
+        }
+    }
+}

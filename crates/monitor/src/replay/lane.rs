@@ -1,0 +1,316 @@
+//! The replay of one stream: runs its process to each event's point, compares, and takes the event's actions.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use cordon_abi::errno::{self, ERESTART_RESTARTBLOCK};
+use cordon_abi::{Args, Memory as _, Shape, input_checksum, inputs, nr, row};
+use cordon_log::schema::{Act, Call, Event, Fault, Outcome, Output, Point};
+use cordon_tracee::Register::{Flags, OrigRax, Rax, Rip};
+use cordon_tracee::{Memory, Registers, Stop, Stopped, Tid, Until, procfs};
+
+use super::process::{Paused, Process};
+use super::ring::Batch;
+use super::search::{Finding, Search};
+use super::{Numbered, Shared, damaged};
+use crate::layout::Layout;
+use crate::{Divergence, Error, Result};
+
+/// A stretch may take this much processor time in replay, and this many times as long as it took in the recording.
+const BUDGET: Duration = Duration::from_secs(10);
+const BUDGET_FACTOR: u32 = 500;
+
+#[derive(Debug, Default)]
+pub struct Lane {
+    /// The first is the event that is being replayed.
+    pub queue: VecDeque<Numbered>,
+    state: State,
+    /// The time of the latest event that is over.
+    time: u64,
+}
+
+#[derive(Debug, Default)]
+enum State {
+    /// Before its process is made, or after it has ended.
+    #[default]
+    Vacant,
+    /// Where the latest event left it.
+    Ready(Paused),
+    Running(Process, Stretch),
+    /// At the first event's point.
+    Arrived(Paused),
+}
+
+/// A run from one stop to an event's point.
+#[derive(Debug)]
+struct Stretch {
+    /// The events before that one, which the agent answers on the way.
+    batch: Batch,
+    search: Option<Box<Search>>,
+    /// The process's processor time when the stretch was first seen to take long.
+    clock: Option<Duration>,
+}
+
+pub enum Progress {
+    Running(Tid),
+    /// This many events are over, and have made these processes.
+    Done {
+        events: usize,
+        forked: Vec<(u32, Paused)>,
+    },
+}
+
+impl Lane {
+    pub fn is_vacant(&self) -> bool {
+        matches!(self.state, State::Vacant)
+    }
+
+    pub fn adopt(&mut self, child: Paused, time: u64) -> Result<()> {
+        if !self.is_vacant() {
+            return Err(damaged("two processes have one stream"));
+        }
+        (self.state, self.time) = (State::Ready(child), time);
+        Ok(())
+    }
+
+    /// Whether [`Lane::go_on`] would get anywhere. `may_show` says that all earlier output has been shown.
+    pub fn can_go_on(&self, may_show: bool) -> bool {
+        let Some(Numbered { event, .. }) = self.queue.front() else { return false };
+        match self.state {
+            State::Vacant => matches!(event.acts().next(), Some(Act::Begin(_) | Act::Release(_))),
+            State::Ready(_) if event.point.is_some() => true,
+            _ => may_show || !event.acts().any(|act| matches!(act, Act::Output(_))),
+        }
+    }
+
+    pub fn go_on(&mut self, shared: &mut Shared) -> Result<Progress> {
+        let event = &self.queue[0].event;
+        let mut paused = match std::mem::take(&mut self.state) {
+            State::Ready(mut paused) => {
+                paused.switch_to(event.task)?;
+                if event.point.is_some() {
+                    return self.run(paused, shared);
+                }
+                paused
+            }
+            State::Arrived(paused) => paused,
+            State::Vacant => {
+                let Some(Act::Begin(begin)) = event.acts().next() else {
+                    // An address space lets go of its objects only after its last task has ended.
+                    for act in event.acts() {
+                        if let Act::Release(object) = act {
+                            shared.supplies.release(*object);
+                        }
+                    }
+                    return Ok(Progress::Done { events: 1, forked: Vec::new() });
+                };
+                let name = begin.program.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+                let name = format!("{:.64}", name.escape_ascii().to_string());
+                Paused::new(shared.zygote.fork()?, event.stream, (event.task, event.task), Layout::default(), name)
+            }
+            State::Running(..) => unreachable!("a running lane is not idle"),
+        };
+        let forked = self.complete(&mut paused, shared)?;
+        self.time = self.queue[0].event.time;
+        if !paused.process.has_ended() {
+            self.state = State::Ready(paused);
+        }
+        Ok(Progress::Done { events: 1, forked })
+    }
+
+    fn run(&mut self, mut paused: Paused, shared: &mut Shared) -> Result<Progress> {
+        // The agent gives no sign when it has answered its last call, so the batch must be followed by a point to run to.
+        let mut batch = Batch::default();
+        for (this, next) in self.queue.iter().zip(self.queue.iter().skip(1)) {
+            let follows =
+                next.event.task == this.event.task && next.event.after.is_empty() && next.event.point.is_some();
+            if !follows || !batch.add(&this.event, &mut shared.supplies)? {
+                break;
+            }
+        }
+        batch.load(&paused.process.memory)?;
+        paused.stopped.registers[Flags] &= !Registers::RESUME_FLAG;
+        let search = match &self.queue[batch.len()].event.point {
+            Some(Point::Landmark(landmark)) => Some(Box::new(Search::begin(landmark, batch.end(), &mut paused)?)),
+            _ => None,
+        };
+        self.resume(paused, Stretch { batch, search, clock: None })
+    }
+
+    fn resume(&mut self, Paused { process, mut stopped }: Paused, stretch: Stretch) -> Result<Progress> {
+        let tid = process.tid;
+        // Or the kernel would take the result for one of its own, and restart the call.
+        stopped.registers[OrigRax] = !0;
+        stopped.resume(Until::SkippedCall).map_err(|error| match error {
+            cordon_tracee::Error::Io(..) => damaged("an event has impossible registers"),
+            gone => gone.into(),
+        })?;
+        self.state = State::Running(process, stretch);
+        Ok(Progress::Running(tid))
+    }
+
+    pub fn stopped(&mut self, stopped: Stopped, stop: Stop) -> Result<Progress> {
+        let State::Running(process, mut stretch) = std::mem::take(&mut self.state) else {
+            unreachable!("it was running")
+        };
+        let mut paused = Paused { process, stopped };
+        if !matches!(stop, Stop::CallEdge) && !matches!(stop, Stop::Signal(signal) if signal.is_fault()) {
+            // Someone outside has sent it a signal, which it never had.
+            return self.resume(paused, stretch);
+        }
+        let target = stretch.batch.len();
+        if let (Some(search), Some(Point::Landmark(landmark))) = (&mut stretch.search, &self.queue[target].event.point)
+        {
+            match search.stopped(landmark, &mut paused, stop)? {
+                Finding::NotYet => return self.resume(paused, stretch),
+                Finding::Found => return Ok(self.arrive(paused, target)),
+                Finding::Elsewhere => search.end(landmark, &mut paused)?,
+            }
+        }
+
+        // If the agent has declined a call, it is either not the recorded one, or one whose buffer is in memory that the
+        // stack has yet to grow into. Treating it as any other call finds out which.
+        let index = stretch.batch.answered(&paused.process.memory);
+        if index < target {
+            Batch::withdraw(&paused.process.memory);
+        }
+        let registers = paused.stopped.registers;
+        if let Some(what) = mismatch(&self.queue[index].event, &registers, stop) {
+            let nearest = stretch.search.filter(|_| index == target).map(|search| search.nearest_miss());
+            return Err(self.diverged(&paused.process, index, what + &nearest.unwrap_or_default()));
+        }
+        if stop == Stop::CallEdge {
+            paused.process.thread()?.call = Some((registers.call_number(), registers.args()));
+        }
+        Ok(self.arrive(paused, index))
+    }
+
+    fn arrive(&mut self, paused: Paused, passed: usize) -> Progress {
+        self.state = State::Arrived(paused);
+        Progress::Done { events: passed, forked: Vec::new() }
+    }
+
+    /// Gives up on a stretch that takes far longer than it did.
+    pub fn check_budget(&mut self) -> Result<()> {
+        let State::Running(process, stretch) = &mut self.state else { return Ok(()) };
+        let (index, clock) = (stretch.batch.len(), procfs::processor_time(process.tid));
+        let recorded = Duration::from_micros(self.queue[index].event.time.saturating_sub(self.time));
+        let spent = clock.saturating_sub(*stretch.clock.get_or_insert(clock));
+        if spent <= BUDGET.saturating_add(recorded.saturating_mul(BUDGET_FACTOR)) {
+            return Ok(());
+        }
+        let nearest = stretch.search.as_ref().map(|search| search.nearest_miss()).unwrap_or_default();
+        let what = format!("it has not got there after {spent:.0?}, where the recording took {recorded:.0?}{nearest}");
+        let State::Running(process, _) = &self.state else { return Ok(()) };
+        Err(self.diverged(process, index, what))
+    }
+
+    /// Takes the first event's outcome and actions, and returns the processes that they made.
+    fn complete(&self, paused: &mut Paused, shared: &mut Shared) -> Result<Vec<(u32, Paused)>> {
+        let event = &self.queue[0].event;
+        let (call, pid) = paused.process.thread().map(|thread| (thread.call, thread.pid))?;
+        let (number, args) = call.unwrap_or_default();
+        if let Some(Outcome { result, .. }) = event.outcome {
+            let registers = &mut paused.stopped.registers;
+            registers[Rax] = result as u64;
+            if errno::restarts(result) {
+                // As the kernel does unless a handler runs, in which case the next event sets every register.
+                registers[Rip] = registers[Rip].wrapping_sub(2);
+                registers[Rax] =
+                    if result == errno::result(ERESTART_RESTARTBLOCK) { nr::restart_syscall } else { number }.into();
+            }
+        }
+        let mut forked = Vec::new();
+        for act in event.acts() {
+            forked.extend(paused.apply(act, &mut shared.supplies)?);
+        }
+
+        let Some(Outcome { result, checksum, .. }) = event.outcome else { return Ok(forked) };
+        let shape = row(number).and_then(|row| row.shape(&args).ok()).unwrap_or(Shape::PLAIN);
+        let memory = &paused.process.memory;
+        if input_checksum(&shape, &args, result, memory) != checksum {
+            return Err(self.diverged(
+                &paused.process,
+                0,
+                format!("it gave {} other data than it did when recorded", name(number)),
+            ));
+        }
+        for act in event.acts().filter(|_| shared.shown.is_none_or(|shown| shown == pid)) {
+            let Act::Output(Output { channel, copied }) = act else { continue };
+            let mut show = |bytes: &[u8]| shared.audience.output(*channel, bytes).map_err(Error::Output);
+            match copied {
+                Some(data) => shared.supplies.read(data, |_, bytes| show(bytes))?,
+                None => each_sent_piece(&shape, &args, result, memory, show)?,
+            }
+        }
+        Ok(forked)
+    }
+
+    fn diverged(&self, process: &Process, index: usize, what: String) -> Error {
+        let Numbered { number, event, .. } = &self.queue[index];
+        Divergence { event: *number, pid: process.pid_of(event.task), program: process.program.clone(), what }.into()
+    }
+}
+
+/// Shows `visit` the data that a call sent.
+fn each_sent_piece(
+    shape: &Shape,
+    args: &Args,
+    result: i64,
+    memory: &Memory,
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut outcome = Ok(());
+    inputs(shape, args, result, memory, &mut |_, region| {
+        memory.scan(region, &mut |piece| {
+            if outcome.is_ok() {
+                outcome = visit(piece);
+            }
+            outcome.is_ok()
+        });
+    });
+    outcome
+}
+
+fn name(number: u32) -> String {
+    row(number).map_or_else(|| format!("system call {number}"), |row| row.name.into())
+}
+
+/// How a stop differs from an event's point, if it does.
+fn mismatch(event: &Event, registers: &Registers, stop: Stop) -> Option<String> {
+    let here = registers[Rip];
+    let found = || match stop {
+        Stop::Signal(signal) => format!("signal {} at {here:#x}", signal.number()),
+        _ => format!("a call of {}", name(registers.call_number())),
+    };
+    let checksum = match (event.point.as_ref()?, stop) {
+        (Point::Call(Call { number, args, registers: checksum, .. }), Stop::CallEdge)
+            if *number == registers.call_number() =>
+        {
+            let params = row(*number).map_or(&[][..], |row| row.params);
+            let mut compared = params.iter().zip(args.iter().zip(registers.args()));
+            if let Some((param, (recorded, found))) = compared.find(|(_, (recorded, found))| *recorded != found) {
+                return Some(format!(
+                    "the argument `{param}` of {} is {found:#x}, and was {recorded:#x}",
+                    name(*number)
+                ));
+            }
+            *checksum
+        }
+        (Point::Fault(Fault { signal, address, registers: checksum }), Stop::Signal(it))
+            if (*signal, *address) == (it.number() as u32, here) =>
+        {
+            *checksum
+        }
+        (Point::Call(call), _) => {
+            return Some(format!("it came to {} instead of a call of {}", found(), name(call.number)));
+        }
+        (Point::Fault(Fault { signal, address, .. }), _) => {
+            return Some(format!("it came to {} instead of signal {signal} at {address:#x}", found()));
+        }
+        (Point::Landmark(_), _) => {
+            return Some(format!("it came to {} without passing the point where it was interrupted", found()));
+        }
+    };
+    (registers.checksum() != checksum).then(|| format!("its registers differ at {}", found()))
+}

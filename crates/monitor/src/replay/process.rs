@@ -1,0 +1,218 @@
+//! The real process that plays one stream, and the log's actions upon it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use cordon_abi::agent::{CODE, DATA};
+use cordon_abi::{Args, failed, nr};
+use cordon_log::schema::{Act, Map, Registers as LoggedRegisters, Remap, Span, Spawn};
+use cordon_tracee::{Doing, Extended, Memory, Registers, Stopped, Tid};
+use libc::*;
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+
+use super::damaged;
+use super::supplies::Supplies;
+use super::zygote::{FORK_FLAGS, GATE};
+use crate::Result;
+use crate::layout::{Backing, Layout, OWN, overlap, pages};
+
+/// The most tasks that a recording may have in one address space.
+const MOST_TASKS: usize = 1 << 16;
+
+/// A task of the recording.
+#[derive(Debug, Default)]
+pub struct Thread {
+    pub pid: u32,
+    /// Its registers, while another task has the real thread.
+    saved: Option<Box<(Registers, Extended)>>,
+    /// Its latest call.
+    pub call: Option<(u32, Args)>,
+}
+
+/// The process is killed when this is dropped.
+#[derive(Debug)]
+pub struct Process {
+    pub tid: Tid,
+    stream: u32,
+    pub memory: Memory,
+    pub layout: Layout,
+    pub program: String,
+    threads: HashMap<u32, Thread>,
+    /// The task whose registers the real thread has.
+    pub current: u32,
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.tid.signal(SIGKILL);
+    }
+}
+
+/// A process, and its real thread, stopped.
+#[derive(Debug)]
+pub struct Paused {
+    pub process: Process,
+    pub stopped: Stopped,
+}
+
+impl Process {
+    pub fn thread(&mut self) -> Result<&mut Thread> {
+        self.threads.get_mut(&self.current).ok_or_else(no_such_task)
+    }
+
+    pub fn pid_of(&self, task: u32) -> u32 {
+        self.threads.get(&task).map_or(task, |thread| thread.pid)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.threads.is_empty()
+    }
+}
+
+impl Paused {
+    /// A process with one task, in the address space that `stopped` has.
+    pub fn new(stopped: Stopped, stream: u32, (task, pid): (u32, u32), layout: Layout, program: String) -> Self {
+        let (tid, threads) = (stopped.tid(), [(task, Thread { pid, ..Thread::default() })].into());
+        Self {
+            process: Process { tid, stream, memory: Memory::of(tid), layout, program, threads, current: task },
+            stopped,
+        }
+    }
+
+    pub fn switch_to(&mut self, task: u32) -> Result<()> {
+        let Self { process, stopped } = self;
+        if process.current == task {
+            return process.thread().map(drop);
+        }
+        let next = process.threads.get_mut(&task).and_then(|thread| thread.saved.take()).ok_or_else(no_such_task)?;
+        if let Ok(thread) = process.thread() {
+            thread.saved = Some(Box::new((stopped.registers, stopped.extended()?)));
+        }
+        (process.current, stopped.registers) = (task, next.0);
+        Ok(stopped.set_extended(&next.1)?)
+    }
+
+    /// Takes an action. A fork returns the child's stream and process.
+    pub fn apply(&mut self, act: &Act, supplies: &mut Supplies) -> Result<Option<(u32, Self)>> {
+        match act {
+            Act::Write(write) => {
+                let range = write.address..write.address.saturating_add(write.data.len());
+                if range.start < CODE || range.end > DATA {
+                    outside_zone(&range)?;
+                }
+                supplies.read(&write.data, |done, bytes| self.write(write.address.wrapping_add(done), bytes))?;
+            }
+            Act::Registers(registers) => self.set_registers(registers)?,
+            Act::Map(map) => self.map(map, supplies)?,
+            Act::Unmap(span) => self.on_span(nr::munmap, span)?,
+            Act::Protect(span) => self.on_span(nr::mprotect, span)?,
+            Act::Advise(span) => match span.value as i32 {
+                MADV_DONTNEED | MADV_REMOVE | MADV_DONTFORK | MADV_DOFORK | MADV_WIPEONFORK | MADV_KEEPONFORK => {
+                    self.on_span(nr::madvise, span)?;
+                }
+                _ => return Err(damaged("an event gives unknown advice on memory")),
+            },
+            Act::Remap(remap) => self.remap(remap)?,
+            Act::StackLimit(limit) => {
+                let maximum = getrlimit(Resource::Stack).maximum;
+                let limit = Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(*limit)), maximum };
+                prlimit(Some(self.process.tid.as_pid()), Resource::Stack, limit).doing("limit a stack")?;
+            }
+            Act::Spawn(spawn) => return self.spawn(spawn),
+            Act::End(_) => drop(self.process.threads.remove(&self.process.current)),
+            Act::Resize(resize) => supplies.resize(resize.object, resize.size)?,
+            Act::Amend(amend) => supplies.amend(amend.object, amend.offset, &amend.data)?,
+            Act::Release(object) => supplies.release(*object),
+            Act::Begin(_) | Act::Output(_) => {}
+        }
+        self.process.layout.apply(act);
+        Ok(None)
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let memory = &self.process.memory;
+        // A logged region may run on into read-only shared memory, which the kernel did not write either.
+        let written = memory.write(address, bytes) || memory.force(address, bytes).is_ok();
+        if written || memory.bytes(address, bytes.len() as u64) == bytes {
+            return Ok(());
+        }
+        Err(damaged(format!("an event writes to {address:#x}, where nothing is mapped")))
+    }
+
+    fn set_registers(&mut self, logged: &LoggedRegisters) -> Result<()> {
+        self.stopped.registers.update(logged.which, &logged.general);
+        if !logged.extended.is_empty() {
+            let set = self.stopped.set_extended(&Extended(logged.extended.clone()));
+            set.map_err(|_| damaged("an event has impossible vector registers"))?;
+        }
+        Ok(())
+    }
+
+    fn map(&mut self, map: &Map, supplies: &mut Supplies) -> Result<()> {
+        outside_zone(&pages(map.address, map.length))?;
+        let backing = Backing::of(map);
+        let fd = supplies.descriptor(backing, &mut self.stopped, &self.process.memory)?;
+        let flags = match backing {
+            Backing::Zeros => MAP_PRIVATE | MAP_ANONYMOUS | if map.grows_down { MAP_GROWSDOWN } else { 0 },
+            Backing::Object(_) if map.shared => MAP_SHARED,
+            _ => MAP_PRIVATE,
+        };
+        let flags = (flags | MAP_FIXED | MAP_NORESERVE) as u64;
+        self.call(nr::mmap, &[map.address, map.length, map.protection.into(), flags, fd, map.offset])
+    }
+
+    fn remap(&mut self, remap: &Remap) -> Result<()> {
+        outside_zone(&pages(remap.address, remap.length))
+            .and(outside_zone(&pages(remap.new_address, remap.new_length)))?;
+        let moves = if remap.new_address == remap.address { 0 } else { MREMAP_MAYMOVE | MREMAP_FIXED };
+        let flags = (moves | if remap.keeps_old { MREMAP_DONTUNMAP } else { 0 }) as u64;
+        self.call(nr::mremap, &[remap.address, remap.length, remap.new_length, flags, remap.new_address])
+    }
+
+    fn on_span(&mut self, number: u32, span: &Span) -> Result<()> {
+        outside_zone(&pages(span.address, span.length))?;
+        self.call(number, &[span.address, span.length, span.value.into()])
+    }
+
+    fn call(&mut self, number: u32, args: &[u64]) -> Result<()> {
+        let result = self.stopped.call(GATE, number, args)?;
+        if failed(result) {
+            let (name, cause) = (
+                cordon_abi::row(number).map_or("?", |row| row.name),
+                std::io::Error::from_raw_os_error(-result as i32),
+            );
+            return Err(damaged(format!("an event asks for {name} at {:#x}, which fails here: {cause}", args[0])));
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, spawn: &Spawn) -> Result<Option<(u32, Self)>> {
+        let mut registers = self.stopped.registers;
+        registers.update(spawn.registers.which, &spawn.registers.general);
+        if spawn.stream == self.process.stream {
+            let saved = Some(Box::new((registers, self.stopped.extended()?)));
+            let threads = &mut self.process.threads;
+            if threads.len() >= MOST_TASKS
+                || threads.insert(spawn.task, Thread { pid: spawn.pid, saved, call: None }).is_some()
+            {
+                return Err(damaged("it has too many tasks, or two with one id"));
+            }
+            return Ok(None);
+        }
+        let mut child = self.stopped.fork(GATE, FORK_FLAGS)?;
+        child.registers = registers;
+        let Process { layout, program, .. } = &self.process;
+        Ok(Some((
+            spawn.stream,
+            Self::new(child, spawn.stream, (spawn.task, spawn.pid), layout.clone(), program.clone()),
+        )))
+    }
+}
+
+fn outside_zone(range: &Range<u64>) -> Result<()> {
+    if overlap(range, &OWN) { Err(damaged("an event changes cordon's own memory")) } else { Ok(()) }
+}
+
+fn no_such_task() -> crate::Error {
+    damaged("an event belongs to a task that does not exist")
+}

@@ -1,0 +1,135 @@
+//! The files that replayed processes map: stored content, and shared objects.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+
+use cordon_abi::agent::MONITOR_ARGS;
+use cordon_abi::{Memory as _, nr};
+use cordon_log::schema::Data;
+use cordon_log::{Hash, Store};
+use cordon_tracee::{Doing, Memory, Stopped};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+use super::damaged;
+use super::zygote::GATE;
+use crate::Result;
+use crate::layout::Backing;
+
+/// How many files are kept open, here and in the box.
+const MOST_OPEN: usize = 256;
+const MOST_CHECKED: usize = 1 << 18;
+/// Stored data is copied in pieces of this size.
+const PIECE: u64 = 1 << 20;
+
+pub struct Supplies {
+    store: Store,
+    /// Contents that have been checked against their hashes, and those of them that are open.
+    checked: HashSet<Hash>,
+    open: HashMap<Hash, File>,
+    objects: HashMap<u32, File>,
+    socket: OwnedFd,
+    /// The descriptors that the box has.
+    passed: HashMap<Backing, u64>,
+}
+
+impl Supplies {
+    pub fn new(store: Store, socket: OwnedFd) -> Self {
+        let (checked, open, objects, passed) = Default::default();
+        Self { store, checked, open, objects, socket, passed }
+    }
+
+    fn content(&mut self, hash: Hash) -> Result<&File> {
+        if !self.open.contains_key(&hash) {
+            if self.open.len() >= MOST_OPEN {
+                self.open.clear();
+            }
+            if self.checked.len() >= MOST_CHECKED {
+                self.checked.clear();
+            }
+            let file = if self.checked.insert(hash) { self.store.open_checked(hash) } else { self.store.open(hash) }?;
+            self.open.insert(hash, file);
+        }
+        Ok(&self.open[&hash])
+    }
+
+    /// Shows `visit` each piece of the data, with its offset in the data.
+    pub fn read(&mut self, data: &Data, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+        if data.content.is_empty() {
+            return visit(0, &data.bytes);
+        }
+        let file = self.content(Hash::from_field(&data.content)?)?;
+        let mut buffer = vec![0; data.length.min(PIECE) as usize];
+        for done in (0..data.length).step_by(PIECE as usize) {
+            let piece = &mut buffer[..(data.length - done).min(PIECE) as usize];
+            let read = file.read_exact_at(piece, data.offset.saturating_add(done));
+            read.map_err(|_| damaged("an event reaches past the end of stored content"))?;
+            visit(done, piece)?;
+        }
+        Ok(())
+    }
+
+    pub fn resize(&mut self, object: u32, size: u64) -> Result<()> {
+        let file = match self.objects.entry(object) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                new.insert(memfd_create("object", MemfdFlags::CLOEXEC).doing("make shared memory")?.into())
+            }
+        };
+        file.set_len(size).map_err(|_| damaged("a shared object has an impossible size"))
+    }
+
+    pub fn amend(&mut self, object: u32, offset: u64, data: &Data) -> Result<()> {
+        let file = self.objects.remove(&object).ok_or_else(no_such_object)?;
+        let write = |done: u64, piece: &[u8]| {
+            Ok(file.write_all_at(piece, offset.saturating_add(done)).doing("fill shared memory")?)
+        };
+        let written = self.read(data, write);
+        self.objects.insert(object, file);
+        written
+    }
+
+    pub fn release(&mut self, object: u32) {
+        // The box may keep its descriptor for a while, but not the memory.
+        self.objects.remove(&object).map(|file| file.set_len(0));
+    }
+
+    /// The box's descriptor for what backs a mapping, passed through `task` if it has none yet.
+    pub fn descriptor(&mut self, backing: Backing, task: &mut Stopped, memory: &Memory) -> Result<u64> {
+        if let Some(fd) = self.passed.get(&backing) {
+            return Ok(*fd);
+        }
+        if self.passed.len() >= MOST_OPEN {
+            self.passed.clear();
+            task.must_call(GATE, "close descriptors", nr::close_range, &[3, u32::MAX.into(), 0])?;
+        }
+        let file = match backing {
+            Backing::Zeros => return Ok(!0),
+            Backing::Content(hash) => self.content(hash).map(drop).map(|()| &self.open[&hash])?,
+            Backing::Object(object) => self.objects.get(&object).ok_or_else(no_such_object)?,
+        };
+        let (files, mut space) = ([file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
+            .doing("pass a file to replay")?;
+
+        // A msghdr, its iovec, its byte, and room for one descriptor.
+        let at = |word: u64| MONITOR_ARGS + 8 * word;
+        memory.force(
+            MONITOR_ARGS,
+            &[0, 0, at(7), 1, at(10), 24, 0, at(9), 1, 0, 0, 0, !0].map(u64::to_le_bytes).concat(),
+        )?;
+        task.must_call(GATE, "pass a file to replay", nr::recvmsg, &[0, MONITOR_ARGS, 0])?;
+        Ok(*self.passed.entry(backing).or_insert(memory.number(at(12), 4)))
+    }
+}
+
+fn no_such_object() -> crate::Error {
+    damaged("an event uses a shared object that does not exist")
+}

@@ -1,0 +1,90 @@
+//! The process that every replayed address space is forked from. It has nothing mapped but cordon's own zone.
+
+use std::os::fd::OwnedFd;
+
+use cordon_abi::agent::{DATA, MONITOR_CALL, ZONE, ZONE_END};
+use cordon_abi::{PAGE, nr};
+use cordon_sandbox::EmptyBox;
+use cordon_tracee::{CALL_THEN_TRAP, Gate, Memory, Stop, Stopped, Tid, Until, wait_for};
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS};
+
+use crate::Result;
+use crate::bpf::{self, finish, if_equal, load, unless_equal};
+
+pub const GATE: Gate = Gate::Trapping(MONITOR_CALL);
+/// All replayed processes share one descriptor table, so that each file is passed to the box once.
+pub const FORK_FLAGS: u64 = (libc::CLONE_FILES | libc::SIGCHLD) as u64;
+
+pub struct Zygote(Stopped);
+
+impl Zygote {
+    /// Also returns the socket by which descriptors reach the box.
+    pub fn start() -> Result<(Self, OwnedFd)> {
+        let empty = EmptyBox::new(&program())?;
+        let tid = Tid(empty.pid().as_raw_pid());
+        tid.seize(0)?;
+        let socket = empty.release()?;
+        let mut stopped = loop {
+            match wait_for(tid)? {
+                (stopped, Stop::Signal(signal)) if signal.is_fault() => break stopped,
+                (stopped, _) => stopped.resume(Until::Event)?,
+            }
+        };
+        let memory = Memory::of(tid);
+        memory.force(MONITOR_CALL, &CALL_THEN_TRAP)?;
+        // The stack and the vDSO. A kernel that has sealed the vDSO keeps it, and then the rest goes piece by piece.
+        if stopped.call(GATE, nr::munmap, &[ZONE_END, (1 << 47) - PAGE - ZONE_END])? != 0 {
+            for area in cordon_tracee::procfs::areas(tid)?.into_iter().filter(|area| area.range.start >= ZONE_END) {
+                stopped.call(GATE, nr::munmap, &[area.range.start, area.range.end - area.range.start])?;
+            }
+        }
+        crate::bpf::install(&mut stopped, &memory, GATE, &filter())?;
+        Ok((Self(stopped), socket))
+    }
+
+    pub fn fork(&mut self) -> Result<Stopped> {
+        Ok(self.0.fork(GATE, FORK_FLAGS)?)
+    }
+}
+
+impl Drop for Zygote {
+    fn drop(&mut self) {
+        // It is the box's init, so everything else goes with it.
+        let _ = self.0.tid().signal(libc::SIGKILL);
+    }
+}
+
+/// A second wall: no call of the program's should get this far, and the monitor's own need little.
+fn filter() -> Vec<cordon_sys::seccomp::Instruction> {
+    let needed = [nr::mmap, nr::munmap, nr::mprotect, nr::mremap, nr::madvise, nr::recvmsg, nr::close_range, nr::clone];
+    let mut program = bpf::only_native_calls();
+    program.extend(unless_equal(0, SECCOMP_RET_KILL_PROCESS));
+    program.push(load(8));
+    program.extend(unless_equal(MONITOR_CALL as u32 + 2, SECCOMP_RET_KILL_PROCESS));
+    program.push(load(0));
+    program.extend(needed.into_iter().flat_map(|number| if_equal(number, &[finish(SECCOMP_RET_ALLOW)])));
+    program.push(finish(SECCOMP_RET_KILL_PROCESS));
+    program
+}
+
+/// An executable that maps the zone and traps at once.
+fn program() -> Vec<u8> {
+    const HEADER: u64 = 64;
+    const SEGMENT: u64 = 56;
+    const CODE: u64 = HEADER + 3 * SEGMENT;
+    let segment = |kind: u32, rights: u32, address: u64, in_file: u64, in_memory: u64| {
+        [u64::from(kind) | u64::from(rights) << 32, 0, address, address, in_file, in_memory, PAGE]
+    };
+    // A 64-bit, little-endian executable for x86-64, with three segments.
+    let header =
+        [0x0001_0102_464c_457f, 0, 0x0000_0001_003e_0002, ZONE + CODE, HEADER, 0, SEGMENT << 48 | HEADER << 32, 3];
+    let segments = [
+        segment(libc::PT_LOAD, libc::PF_R | libc::PF_X, ZONE, DATA - ZONE, DATA - ZONE),
+        segment(libc::PT_LOAD, libc::PF_R | libc::PF_W, DATA, 0, ZONE_END - DATA),
+        // Without this, all that is readable would be executable.
+        segment(libc::PT_GNU_STACK, libc::PF_R | libc::PF_W, 0, 0, 0),
+    ];
+    let mut bytes: Vec<u8> = header.iter().chain(segments.as_flattened()).flat_map(|word| word.to_le_bytes()).collect();
+    bytes.resize((DATA - ZONE) as usize, 0xcc);
+    bytes
+}

@@ -1,0 +1,24 @@
+//! Instructions that ask the processor about itself.
+
+use std::arch::x86_64::{__cpuid_count, _rdtsc};
+use std::sync::OnceLock;
+
+/// eax, ebx, ecx and edx.
+pub fn cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
+    #[allow(unused_unsafe, reason = "it is unsafe in older compilers")]
+    // SAFETY: every x86-64 processor has cpuid.
+    let answer = unsafe { __cpuid_count(leaf, subleaf) };
+    [answer.eax, answer.ebx, answer.ecx, answer.edx]
+}
+
+pub fn time_stamp() -> u64 {
+    // SAFETY: every x86-64 processor has rdtsc.
+    unsafe { _rdtsc() }
+}
+
+/// The size of an XSAVE area with every component that the kernel has enabled.
+pub fn xsave_bytes() -> usize {
+    // In a virtual machine cpuid takes tens of microseconds.
+    static BYTES: OnceLock<usize> = OnceLock::new();
+    *BYTES.get_or_init(|| (cpuid(0xd, 0)[1] as usize).max(576).next_multiple_of(8))
+}

@@ -1,0 +1,85 @@
+//! Traced processes: states, memory, injected calls and dirty pages.
+//!
+//! A task can be looked at only through its [`Stopped`], which resuming consumes. A tracee can be killed at any moment,
+//! so anything here may fail with [`Error::Gone`]; its end is then reported by [`wait`] as usual. The result of a call
+//! made in a tracee is the tracee's business, and never an error of this crate.
+
+mod breakpoints;
+mod dirty;
+mod extended;
+mod inject;
+mod memory;
+pub mod procfs;
+mod registers;
+mod signal;
+mod stopped;
+mod waiting;
+
+use std::{fmt, io};
+
+pub use breakpoints::Breakpoint;
+pub use cordon_sys::trace::ptrace::Until;
+pub use dirty::DirtyPages;
+pub use extended::{Extended, xsave_offsets};
+pub use inject::{CALL_THEN_TRAP, Gate};
+pub use memory::Memory;
+pub use registers::{Register, Registers};
+pub use signal::{Signal, signal_bit};
+pub use stopped::{Stop, Stopped};
+pub use waiting::{Report, collect_all, wait, wait_for};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the task was killed")]
+    Gone,
+    #[error("cannot {0}: {1}")]
+    Io(&'static str, io::Error),
+}
+
+/// Names the action in an I/O error, and recognises the errors that mean that the task has gone.
+pub trait Doing<T> {
+    fn doing(self, action: &'static str) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for std::result::Result<T, E> {
+    fn doing(self, action: &'static str) -> Result<T> {
+        self.map_err(|cause| match cause.into() {
+            cause if matches!(cause.raw_os_error(), Some(libc::ESRCH | libc::ECHILD)) => Error::Gone,
+            cause => Error::Io(action, cause),
+        })
+    }
+}
+
+/// A thread's id, as the tracer sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tid(pub i32);
+
+impl Tid {
+    /// Makes this thread the tracer of a task and of all that it goes on to start. They die if this thread ends.
+    pub fn seize(self, more_options: i32) -> Result<()> {
+        let children = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
+        let options = children | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_EXITKILL;
+        cordon_sys::trace::ptrace::seize(self.0, options | more_options).doing("trace the program")
+    }
+
+    /// Makes a task report soon. If it has just stopped for another reason, it reports again when it is resumed.
+    pub fn interrupt(self) -> Result<()> {
+        cordon_sys::trace::ptrace::interrupt(self.0).doing("interrupt a task")
+    }
+
+    pub fn signal(self, signal: i32) -> Result<()> {
+        cordon_sys::trace::ptrace::signal_thread(self.0, signal).doing("signal a task")
+    }
+
+    pub fn as_pid(self) -> rustix::process::Pid {
+        rustix::process::Pid::from_raw(self.0).expect("the id of a task is positive")
+    }
+}
+
+impl fmt::Display for Tid {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}

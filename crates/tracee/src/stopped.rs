@@ -1,0 +1,98 @@
+//! A task in a ptrace stop.
+
+use cordon_sys::trace::ptrace;
+
+use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until};
+
+/// Why a task stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// A seccomp filter sent its call to the tracer.
+    Seccomp,
+    /// At the start or the end of a call.
+    CallEdge,
+    /// About to take a signal, which it gets only if it is resumed with it.
+    Signal(Signal),
+    /// By [`Tid::interrupt`], because it is new, or because a job-control stop has ended.
+    Interrupted,
+    JobControl,
+    /// In a call that has made this task.
+    Spawned(Tid),
+    /// In an exec that has succeeded. Before, it had this id.
+    Executed(Tid),
+    /// About to end, with this status, and with its memory still there.
+    Exiting(i32),
+}
+
+#[derive(Debug)]
+pub struct Stopped {
+    tid: Tid,
+    /// Changes reach the task when it is resumed.
+    pub registers: Registers,
+    in_kernel: Registers,
+    /// Signals that arrived during an injected call. They are lost unless the owner delivers them.
+    pub intercepted: Vec<Signal>,
+}
+
+impl Stopped {
+    /// Decodes a status that says that `tid` has stopped.
+    pub(crate) fn from_status(tid: Tid, status: i32) -> Result<(Self, Stop)> {
+        let message = || ptrace::event_message(tid.0).map(|it| it as i32).doing("read a ptrace event");
+        let stop = match (status >> 16, libc::WSTOPSIG(status)) {
+            (0, signal) if signal == libc::SIGTRAP | 0x80 => Stop::CallEdge,
+            (0, _) => Stop::Signal(Signal(ptrace::signal_info(tid.0).doing("read a signal")?)),
+            (libc::PTRACE_EVENT_SECCOMP, _) => Stop::Seccomp,
+            (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupted,
+            (libc::PTRACE_EVENT_STOP, _) => Stop::JobControl,
+            (libc::PTRACE_EVENT_EXEC, _) => Stop::Executed(Tid(message()?)),
+            (libc::PTRACE_EVENT_EXIT, _) => Stop::Exiting(message()?),
+            _ => Stop::Spawned(Tid(message()?)),
+        };
+        let registers = Registers(ptrace::general(tid.0).doing("read registers")?);
+        Ok((Self { tid, registers, in_kernel: registers, intercepted: Vec::new() }, stop))
+    }
+
+    pub fn tid(&self) -> Tid {
+        self.tid
+    }
+
+    pub fn resume(mut self, until: Until) -> Result<()> {
+        self.run(until, 0)
+    }
+
+    /// Resumes from [`Stop::Signal`] with a signal, which need not be the one that stopped the task.
+    pub fn deliver(mut self, signal: &Signal, until: Until) -> Result<()> {
+        ptrace::set_signal_info(self.tid.0, &signal.0).doing("deliver a signal")?;
+        self.run(until, signal.number())
+    }
+
+    pub(crate) fn run(&mut self, until: Until, signal: i32) -> Result<()> {
+        if self.registers != self.in_kernel {
+            ptrace::set_general(self.tid.0, &self.registers.0).doing("set registers")?;
+        }
+        ptrace::resume(self.tid.0, until, signal).doing("resume a task")
+    }
+
+    /// Takes over from a later stop of the same task.
+    pub(crate) fn follow(&mut self, later: &Self) {
+        (self.registers, self.in_kernel) = (later.registers, later.registers);
+    }
+
+    pub fn extended(&self) -> Result<Extended> {
+        ptrace::xsave(self.tid.0).map(|area| Extended::from_xsave(&area)).doing("read vector registers")
+    }
+
+    pub fn set_extended(&mut self, extended: &Extended) -> Result<()> {
+        let mut area = ptrace::xsave(self.tid.0).doing("read vector registers")?;
+        extended.store_in(&mut area);
+        ptrace::set_xsave(self.tid.0, &area).doing("set vector registers")
+    }
+
+    pub fn signal_mask(&self) -> Result<u64> {
+        ptrace::signal_mask(self.tid.0).doing("read a signal mask")
+    }
+
+    pub fn set_signal_mask(&mut self, mask: u64) -> Result<()> {
+        ptrace::set_signal_mask(self.tid.0, mask).doing("set a signal mask")
+    }
+}

@@ -1,0 +1,66 @@
+//! Waiting for this thread's tracees.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
+use cordon_sys::trace::ptrace;
+
+use crate::{Doing, Error, Result, Stop, Stopped, Tid, procfs};
+
+thread_local! {
+    /// Statuses taken from the kernel and not yet reported. Like the tracees themselves, they belong to a thread.
+    static UNREPORTED: RefCell<VecDeque<(Tid, i32)>> = const { RefCell::new(VecDeque::new()) };
+}
+
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "nearly every report is a stop")]
+pub enum Report {
+    Stopped(Stopped, Stop),
+    /// The task has gone, with this status.
+    Ended(Tid, i32),
+}
+
+/// The next report of any tracee, or `None` if a signal to this thread came first. [`Error::Gone`] if none is left.
+pub fn wait() -> Result<Option<Report>> {
+    let next = match UNREPORTED.with_borrow_mut(VecDeque::pop_front) {
+        None => ptrace::wait(None, true).doing("wait")?.map(|(tid, status)| (Tid(tid), status)),
+        queued => queued,
+    };
+    match next {
+        Some((tid, status)) if !libc::WIFSTOPPED(status) => Ok(Some(Report::Ended(tid, status))),
+        Some((tid, status)) => match Stopped::from_status(tid, status) {
+            Err(Error::Gone) => Ok(None),
+            other => other.map(|(stopped, stop)| Some(Report::Stopped(stopped, stop))),
+        },
+        None => Ok(None),
+    }
+}
+
+/// Queues every report that is ready. The kernel always offers the same tasks first, which could starve the others.
+pub fn collect_all() {
+    while let Ok(Some((tid, status))) = ptrace::wait(None, false) {
+        UNREPORTED.with_borrow_mut(|queue| queue.push_back((Tid(tid), status)));
+    }
+}
+
+/// The next stop of one task. If it ends instead, that is left for [`wait`] to report.
+pub fn wait_for(tid: Tid) -> Result<(Stopped, Stop)> {
+    let queued = UNREPORTED.with_borrow_mut(|queue| queue.remove(queue.iter().position(|(it, _)| *it == tid)?));
+    let mut status = queued.map(|(_, status)| status);
+    loop {
+        match status {
+            Some(status) if libc::WIFSTOPPED(status) && status >> 16 != libc::PTRACE_EVENT_EXIT => {
+                return Stopped::from_status(tid, status);
+            }
+            Some(status) => {
+                UNREPORTED.with_borrow_mut(|queue| queue.push_back((tid, status)));
+                return Err(Error::Gone);
+            }
+            None => status = ptrace::wait(Some(tid.0), true).doing("wait")?.map(|(_, status)| status),
+        }
+        // The end of a process's first thread is not reported while it has others.
+        if status.is_none() && procfs::has_ended(tid) {
+            return Err(Error::Gone);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! `run --record`: attaching the recorder to a box's supervisor.
+
+use std::cell::RefCell;
+use std::os::unix::ffi::OsStrExt;
+use std::thread::JoinHandle;
+
+use cordon_abi::Args;
+use cordon_log::{RecordingName, Shelf};
+use cordon_monitor::Processor;
+use cordon_monitor::record::{Options, Recorded, Surroundings, record};
+use cordon_sandbox::{AnyError, BoxName, Held, Size, Verdict, Watcher, describe};
+use cordon_tracee::Tid;
+use serde::{Deserialize, Serialize};
+
+#[derive(clap::Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RecordFlags {
+    /// Record the run, so that it can be replayed
+    #[arg(long)]
+    pub record: bool,
+    /// Log every call from outside the process: slower, and out of a hostile program's reach
+    #[arg(long, requires = "record")]
+    strict: bool,
+    /// The processor that the program is shown [default: native]
+    #[arg(long, requires = "record", value_name = "KIND")]
+    cpu: Option<Cpu>,
+    /// Stop the run once its log is this large
+    #[arg(long, requires = "record", value_name = "SIZE", value_parser = |text: &str| text.parse().map(|Size(bytes)| bytes))]
+    max_log: Option<u64>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Cpu {
+    /// This machine's, less the instructions that cannot be recorded
+    Native,
+    /// Plain x86-64, so that the recording replays on any processor
+    Baseline,
+}
+
+/// The recorder for a run with these flags, if it has one.
+pub fn watcher(shelf: Shelf, of_box: &BoxName, flags: &RecordFlags) -> Option<Box<dyn Watcher>> {
+    flags.record.then(|| Box::new(Recorder { shelf, of_box: of_box.clone(), flags: flags.clone(), running: None }) as _)
+}
+
+struct Recorder {
+    shelf: Shelf,
+    of_box: BoxName,
+    flags: RecordFlags,
+    running: Option<(RecordingName, JoinHandle<Report>)>,
+}
+
+struct Report {
+    outcome: cordon_monitor::Result<Recorded>,
+    warnings: Vec<String>,
+}
+
+impl Watcher for Recorder {
+    fn watch(&mut self, held: Held) -> Result<(), AnyError> {
+        let processor = if self.flags.cpu == Some(Cpu::Baseline) { Processor::baseline() } else { Processor::native() };
+        let mut options = Options { agent: !self.flags.strict, processor, terminal: None };
+        let header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
+        let (name, writer) = self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)?;
+        let store = self.shelf.store().clone();
+        let work = move || {
+            let first = Tid(held.pid.as_raw_pid());
+            let surroundings = InBox { held, warnings: RefCell::default() };
+            let outcome = record(first, options, writer, store, &surroundings);
+            Report { outcome, warnings: surroundings.warnings.take() }
+        };
+        self.running = Some((name, std::thread::Builder::new().name("monitor".into()).spawn(work)?));
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<Option<String>, AnyError> {
+        let Some((name, thread)) = self.running else { return Ok(None) };
+        let Report { outcome, warnings } = thread.join().map_err(|_| "the recorder failed")?;
+        let warnings: String = warnings.iter().map(|warning| format!("\n{warning}")).collect();
+        match outcome {
+            // The command was not found, and has been reported.
+            Ok(Recorded { sealed, .. }) if sealed.events == 0 => Ok(self.shelf.remove(&name).map(|()| None)?),
+            Ok(Recorded { sealed, full }) => {
+                let sealed =
+                    format!("recording {name} is sealed: {} events, head {}{warnings}", sealed.events, sealed.head);
+                if full {
+                    Err(format!("the run was stopped at its --max-log limit\n{sealed}").into())
+                } else {
+                    Ok(Some(sealed))
+                }
+            }
+            Err(error) => {
+                let kept = format!("`cordon replay {name}` shows it up to there");
+                Err(format!("the run was stopped: {}\n{kept}{warnings}", describe(&error)).into())
+            }
+        }
+    }
+}
+
+struct InBox {
+    held: Held,
+    /// For the end of the run: until then the terminal is the program's.
+    warnings: RefCell<Vec<String>>,
+}
+
+impl Surroundings for InBox {
+    fn release(&self) {
+        // If the process has gone, the recorder hears of it next.
+        let _ = self.held.release();
+    }
+
+    fn wall(&self) -> Vec<cordon_sys::seccomp::Instruction> {
+        self.held.wall.clone()
+    }
+
+    fn assist(&self, thread: Tid, number: u32, args: &Args) -> Option<i64> {
+        match self.held.helper.as_ref()?.assist(thread.as_pid(), number.into(), *args) {
+            Verdict::Proceed => None,
+            Verdict::Finish(result) => Some(result),
+        }
+    }
+
+    fn warn(&self, message: &str) {
+        self.warnings.borrow_mut().push(message.to_owned());
+    }
+
+    fn kill(&self) {
+        self.held.killer.kill();
+    }
+}

@@ -1,0 +1,86 @@
+//! `replay` and `verify`.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use anyhow::{Context, Result, ensure};
+use cordon_log::Hash;
+use cordon_monitor::replay::{Audience, Options, Replayed};
+
+use super::Opened;
+use crate::failure::{Failure, UNFAITHFUL, say};
+
+/// Passes the program's output on, unbuffered, so that its two channels keep their order.
+struct OwnOutput;
+
+impl Audience for OwnOutput {
+    fn output(&mut self, channel: u32, mut bytes: &[u8]) -> io::Result<()> {
+        let fd = if channel == 2 { rustix::stdio::stderr() } else { rustix::stdio::stdout() };
+        while !bytes.is_empty() {
+            bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::write(fd, bytes))?..];
+        }
+        Ok(())
+    }
+}
+
+struct Silence;
+
+impl Audience for Silence {
+    fn output(&mut self, _: u32, _: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn replay(opened: &Opened, pid: Option<u32>) -> Result<()> {
+    let Replayed { events, seal, .. } = play(opened, Options { pid }, &mut OwnOutput)?;
+    match seal.map(|seal| seal.stopped) {
+        None => say(format_args!(
+            "{} is unsealed: its run is still going on, or was cut short; replayed {events} events, as far as it goes",
+            opened.name
+        )),
+        Some(why) if !why.is_empty() => {
+            say(format_args!("cordon stopped the run here: {:.200}", why.escape_default().to_string()))
+        }
+        Some(_) => {}
+    }
+    Ok(())
+}
+
+pub fn verify(opened: &Opened, expected: Option<Hash>) -> Result<()> {
+    let name = &opened.name;
+    let (head, is_sealed) = check_hashes(opened).with_context(|| format!("cannot verify {name}"))?;
+    let unfaithful = |cause: String, remedy: &str| Failure::new(cause, remedy).with_status(UNFAITHFUL);
+    if let Some(expected) = expected.filter(|expected| *expected != head) {
+        let cause = format!("{name} has the head {head}, not {expected}");
+        return Err(unfaithful(cause, "it is another recording, or has been cut short or rewritten").into());
+    }
+    let Replayed { events, .. } = play(opened, Options::default(), &mut Silence)?;
+    let cause = format!("{name} is unsealed, though its {events} events replay faithfully");
+    ensure!(is_sealed, unfaithful(cause, "its run is still going on, or was cut short, or its end has been removed"));
+    Ok(writeln!(io::stdout(), "{name} is whole and replays faithfully: {events} events, head {head}")?)
+}
+
+/// Returns the head, and whether the recording is sealed.
+fn check_hashes(opened: &Opened) -> cordon_log::Result<(Hash, bool)> {
+    let (mut reader, mut checked) = (opened.recording.read()?, HashSet::new());
+    while let Some(event) = reader.next_event()? {
+        for hash in event.contents().map(Hash::from_field) {
+            let hash = hash?;
+            if checked.insert(hash) {
+                opened.recording.store.open_checked(hash)?;
+            }
+        }
+    }
+    Ok((reader.head(), reader.seal().is_some()))
+}
+
+fn play(opened: &Opened, options: Options, audience: &mut dyn Audience) -> Result<Replayed> {
+    cordon_monitor::replay::replay(&opened.recording, options, audience).map_err(|error| match error {
+        cordon_monitor::Error::Output(error) => anyhow::Error::new(error).context("cannot write the program's output"),
+        cordon_monitor::Error::Log(error) => {
+            anyhow::Error::new(error).context(format!("cannot replay {}", opened.name))
+        }
+        cordon_monitor::Error::Diverged(error) => anyhow::Error::new(error).context(opened.name.clone()),
+        other => anyhow::Error::new(other).context(format!("cannot replay {}", opened.name)),
+    })
+}
