@@ -1,10 +1,11 @@
 //! Standing in for a command that runs in the foreground: its streams, its signals and its job control.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use cordon_gate::stdio::{BoxEnds, Relay, has_terminal};
-use cordon_sandbox::{Client, Ending, Event, Job, Stdio};
+use cordon_gate::stdio::{BoxEnds, Pty, Relay, Tap, has_terminal};
+use cordon_sandbox::{Client, Ending, Event, Job, Stdio, TerminalNews, TerminalTap};
 use cordon_sys::signals::{Arrival, Signal, SignalSet, Signals};
 use rustix::process::{getpid, kill_current_process_group, kill_process};
 
@@ -26,6 +27,7 @@ const FORWARDED: &[Signal] = &[
 /// Runs `job` and returns when it has ended and its output has been passed on.
 pub fn attend(client: &Client, job: Job) -> Result<Ending> {
     let pty = has_terminal().then(|| client.open_terminal()).transpose()?;
+    let pty = pty.map(|(master, tap)| Pty { master, tap: tap.map(|tap| Arc::new(ToWatcher(tap)) as _) });
     let signals = Signals::catch(FORWARDED)?;
     let (mut relay, ends) = Relay::start(pty).context("cannot relay standard input and output")?;
     let BoxEnds { streams, terminal, in_foreground } = ends;
@@ -81,4 +83,16 @@ fn pause(relay: &mut Relay, alone: bool) {
     // A Ctrl-Z that went to the box's pty would otherwise have stopped the whole job.
     let _ = if alone { kill_process(getpid(), Signal::TSTP) } else { kill_current_process_group(Signal::TSTP) };
     stop.block();
+}
+
+struct ToWatcher(TerminalTap);
+
+impl Tap for ToWatcher {
+    fn shown(&self, bytes: &[u8]) {
+        self.0.send(&TerminalNews::Shown(bytes.to_vec()));
+    }
+
+    fn resized(&self, columns: u16, rows: u16) {
+        self.0.send(&TerminalNews::Resized { columns, rows });
+    }
 }

@@ -31,7 +31,8 @@ pub use quota::explain_quotas;
 pub use size::Size;
 pub use store::{BoxName, BoxOptions, Home, Layers, LockedBox, Owner, Quotas, State, StoredBox};
 pub use supervisor::{
-    AnyError, Client, Ending, Event, Held, Job, Killer, Namespaces, Outfit, Removal, Watcher, log_paths,
+    AnyError, Client, Ending, Event, Held, Job, Killer, Namespaces, Outfit, Removal, TerminalFeed, TerminalNews,
+    TerminalTap, Watcher, log_paths,
 };
 pub use tree::remove_tree;
 pub use userns::check_namespaces;

@@ -11,6 +11,7 @@ mod terminal;
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -26,6 +27,18 @@ use self::terminal::Terminal;
 
 /// A shell sends no signal when it brings a running job to the foreground, so a background job has to look.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
+
+/// A pty from inside the box.
+pub struct Pty {
+    pub master: OwnedFd,
+    pub tap: Option<Arc<dyn Tap>>,
+}
+
+/// Hears what the caller's terminal is sent. It is dropped after the last of that.
+pub trait Tap: Send + Sync {
+    fn shown(&self, bytes: &[u8]);
+    fn resized(&self, columns: u16, rows: u16);
+}
 
 /// What the command gets.
 pub struct BoxEnds {
@@ -51,18 +64,19 @@ pub fn has_terminal() -> bool {
 }
 
 impl Relay {
-    /// Starts relaying this process's streams. `pty` is a master from inside the box.
-    pub fn start(pty: Option<OwnedFd>) -> io::Result<(Self, BoxEnds)> {
+    /// Starts relaying this process's streams.
+    pub fn start(pty: Option<Pty>) -> io::Result<(Self, BoxEnds)> {
         let in_pipeline =
             matches!(FileType::from_raw_mode(fstat(stdout())?.st_mode), FileType::Fifo | FileType::Socket);
         let in_foreground = isatty(stdin()) && !in_pipeline;
-        let (terminal, slave) = pty.map(|master| Terminal::new(master, in_pipeline)).transpose()?.unzip();
+        let tap = pty.as_ref().and_then(|pty| pty.tap.clone());
+        let (terminal, slave) = pty.map(|pty| Terminal::new(pty, in_pipeline)).transpose()?.unzip();
         let (stop, running) = io::pipe()?;
         let mut relay = Self { terminal, stdin: None, pumps: Vec::new(), running };
         let mut pump =
             |from: OwnedFd, to: Outlet| output::pump(from, to, stop.try_clone()?).map(|pump| relay.pumps.push(pump));
         if let Some(terminal) = &relay.terminal {
-            pump(terminal.master().try_clone_to_owned()?, Outlet::Screen(terminal.screen()?))?;
+            pump(terminal.master().try_clone_to_owned()?, Outlet::Screen(terminal.screen()?, tap))?;
         }
         let through_pty = |stream: BorrowedFd| slave.as_ref().filter(|_| isatty(stream)).map(OwnedFd::try_clone);
         let mut outward = |stream: BorrowedFd| {

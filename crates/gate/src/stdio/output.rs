@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, Write};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr};
+
+use super::Tap;
 
 const CHUNK: usize = 64 << 10;
 
@@ -15,7 +18,7 @@ const LARGEST_BACKLOG: usize = 1 << 20;
 
 pub(super) enum Outlet {
     /// The caller's terminal.
-    Screen(File),
+    Screen(File, Option<Arc<dyn Tap>>),
     /// Any other standard output or error.
     Stream(File),
 }
@@ -23,8 +26,11 @@ pub(super) enum Outlet {
 impl Outlet {
     fn deliver(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
-            // A terminal that has hung up sends SIGHUP. A command that ignores that must not block on its output.
-            Self::Screen(screen) => write_patiently(screen, bytes).or(Ok(())),
+            Self::Screen(screen, tap) => {
+                tap.iter().for_each(|tap| tap.shown(bytes));
+                // A terminal that has hung up sends SIGHUP. A command that ignores that must not block on its output.
+                write_patiently(screen, bytes).or(Ok(()))
+            }
             Self::Stream(stream) => write_patiently(stream, bytes),
         }
     }

@@ -3,17 +3,20 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Weak};
 
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize};
 
 use super::input::Feed;
+use super::{Pty, Tap};
 
 pub(super) struct Terminal {
     outer: BorrowedFd<'static>,
     master: OwnedFd,
     keys: Feed,
+    tap: Option<Weak<dyn Tap>>,
     /// Whether the command wants the keyboard.
     is_claimed: bool,
     /// The caller's settings, for as long as the terminal is raw.
@@ -24,7 +27,7 @@ pub(super) struct Terminal {
 
 impl Terminal {
     /// Makes the pty like the caller's terminal, and returns its slave too.
-    pub fn new(master: OwnedFd, is_shared: bool) -> io::Result<(Self, OwnedFd)> {
+    pub fn new(Pty { master, tap }: Pty, is_shared: bool) -> io::Result<(Self, OwnedFd)> {
         let outer =
             [stdin(), stdout(), stderr()].into_iter().find(|stream| isatty(stream)).ok_or(rustix::io::Errno::NOTTY)?;
         unlockpt(&master)?;
@@ -36,7 +39,8 @@ impl Terminal {
         let keyboard = if isatty(stdin()) { None } else { File::open("/dev/tty").ok() };
         let keyboard = keyboard.map_or_else(|| outer.try_clone_to_owned(), |keyboard| Ok(keyboard.into()))?;
         let keys = Feed::new(keyboard, master.try_clone()?);
-        let terminal = Self { outer, master, keys, is_claimed: false, saved: None, is_shared };
+        let tap = tap.as_ref().map(Arc::downgrade);
+        let terminal = Self { outer, master, keys, tap, is_claimed: false, saved: None, is_shared };
         terminal.resize();
         Ok((terminal, slave))
     }
@@ -94,7 +98,11 @@ impl Terminal {
     }
 
     pub fn resize(&self) {
-        let _ = tcgetwinsize(self.outer).and_then(|size| tcsetwinsize(&self.master, size));
+        let Ok(size) = tcgetwinsize(self.outer) else { return };
+        if let Some(tap) = self.tap.as_ref().and_then(Weak::upgrade) {
+            tap.resized(size.ws_col, size.ws_row);
+        }
+        let _ = tcsetwinsize(&self.master, size);
     }
 }
 

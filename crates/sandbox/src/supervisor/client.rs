@@ -64,9 +64,11 @@ impl Client {
         Ok(client)
     }
 
-    /// The master of a new terminal that belongs to the box.
-    pub fn open_terminal(&self) -> Result<OwnedFd> {
-        self.ask(&Request::OpenTerminal)?.1.pop().ok_or_else(|| self.lost())
+    /// The master of a new terminal that belongs to the box and, if the box is watched, where to report what it shows.
+    pub fn open_terminal(&self) -> Result<(OwnedFd, Option<super::TerminalTap>)> {
+        let mut opened = self.ask(&Request::OpenTerminal)?.1.into_iter();
+        let master = opened.next().ok_or_else(|| self.lost())?;
+        Ok((master, opened.next().map(|socket| super::TerminalTap(Channel::new(socket).into()))))
     }
 
     /// Runs a command in the foreground. Follow it with [`Self::next_event`].

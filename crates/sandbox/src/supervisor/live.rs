@@ -15,6 +15,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::outfit::{Disconnect, Held, Killer, Namespaces, Outfit, Watcher, held_pid};
 use super::protocol::Removal;
+use super::tap::TerminalFeed;
 use crate::channel::Channel;
 use crate::compat::{Helper, Needs};
 use crate::confine::Confinement;
@@ -42,6 +43,7 @@ pub(super) struct LiveBox {
     helper_thread: Option<JoinHandle<()>>,
     network: Option<Disconnect>,
     watcher: Option<Box<dyn Watcher>>,
+    terminal_feed: Option<TerminalFeed>,
 }
 
 pub(super) struct Aftermath {
@@ -84,8 +86,20 @@ impl LiveBox {
         let init = Arc::new(init.inspect_err(|_| remains.release_cgroups())?);
         remains.init = Identity::of(init.pid());
         let (root, helper, helper_thread, network, watcher) = (None, None, None, None, outfit.watcher.take());
-        let mut live =
-            Self { init, quotas, remains, orders, confinement, started, root, helper, helper_thread, network, watcher };
+        let mut live = Self {
+            init,
+            quotas,
+            remains,
+            orders,
+            confinement,
+            started,
+            root,
+            helper,
+            helper_thread,
+            network,
+            watcher,
+            terminal_feed: None,
+        };
         match live.connect(locked, &layers, outfit) {
             Ok(more) => Ok((live, [notes, more].concat())),
             Err(error) => {
@@ -123,11 +137,16 @@ impl LiveBox {
         self.confinement.watched
     }
 
-    pub fn open_terminal(&self) -> Result<OwnedFd> {
+    /// The master of a new pty and, in a watched box, a socket on which to tell the watcher what it shows.
+    pub fn open_terminal(&mut self) -> Result<Vec<OwnedFd>> {
         let root = self.root.as_deref().ok_or(io::ErrorKind::NotFound).cannot("open a terminal")?;
         let (flags, resolve) =
             (OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
-        openat2(root, "dev/pts/ptmx", flags, Mode::empty(), resolve).cannot("open a terminal in the box")
+        let master =
+            openat2(root, "dev/pts/ptmx", flags, Mode::empty(), resolve).cannot("open a terminal in the box")?;
+        let (feed, tap) = self.is_watched().then(Channel::pair).transpose().cannot("make a socket")?.unzip();
+        self.terminal_feed = feed.map(TerminalFeed);
+        Ok([master].into_iter().chain(tap).collect())
     }
 
     /// Starts a command, under the watcher if there is one. Its leader reports on it from here on.
@@ -153,7 +172,9 @@ impl LiveBox {
         drop(far);
         let hold = OwnedFd::from(hold);
         if let Some(pid) = held_pid(&hold) {
-            let held = Held { pid, argv, wall: self.confinement.filter(), helper: self.helper.clone(), killer, hold };
+            let terminal = self.terminal_feed.take();
+            let held =
+                Held { pid, argv, wall: self.confinement.filter(), helper: self.helper.clone(), killer, terminal, hold };
             watcher.watch(held).map_err(|error| Error::Relayed(describe(&*error)))?;
         }
         Ok(leader)

@@ -10,8 +10,10 @@ pub(crate) mod processes;
 mod protocol;
 mod requests;
 mod serve;
+mod tap;
 
 pub use client::{Client, Event};
 pub use log::log_paths;
 pub use outfit::{AnyError, Held, Killer, Namespaces, Outfit, Watcher};
 pub use protocol::{Ending, Job, Removal};
+pub use tap::{TerminalFeed, TerminalNews, TerminalTap};

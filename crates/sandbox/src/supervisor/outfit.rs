@@ -62,6 +62,8 @@ pub struct Held {
     /// To be shown each call of a rootless box before it runs.
     pub helper: Option<Helper>,
     pub killer: Killer,
+    /// If the command has a terminal. Read it or drop it: the command's output waits for it.
+    pub terminal: Option<super::TerminalFeed>,
     pub(super) hold: OwnedFd,
 }
 

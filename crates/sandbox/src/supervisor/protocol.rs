@@ -58,7 +58,7 @@ pub(super) enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    /// With things to tell the user and, for `OpenTerminal`, a descriptor.
+    /// With things to tell the user and, for `OpenTerminal`, descriptors.
     Done(Vec<String>),
     Failed(String),
     TookTerminal,

@@ -41,11 +41,11 @@ impl Supervisor {
                 self.peers[index].role = Role::Joined;
             }
             Request::OpenTerminal => {
-                let (reply, terminal) = match self.live.open_terminal() {
-                    Ok(terminal) => (Reply::Done(notes), Some(terminal)),
-                    Err(error) => (Reply::Failed(describe(&error)), None),
+                let (reply, opened) = match self.live.open_terminal() {
+                    Ok(opened) => (Reply::Done(notes), opened),
+                    Err(error) => (Reply::Failed(describe(&error)), Vec::new()),
                 };
-                let descriptors = Vec::from_iter(terminal.as_ref().map(AsFd::as_fd));
+                let descriptors = Vec::from_iter(opened.iter().map(AsFd::as_fd));
                 let _ = self.peers[index].caller.as_ref().map(|caller| caller.send_with(&reply, &descriptors));
                 return Ok(None);
             }
