@@ -1,6 +1,6 @@
 //! Paths and arguments in JSON: a string when they are UTF-8, an array of bytes when they are not.
 //!
-//! For use as `#[serde(with = "os_text")]`, or `os_text::list` for a collection.
+//! For use as `#[serde(with = "os_text")]`, `os_text::list` for a collection, or `os_text::keys` for a map.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -50,5 +50,22 @@ pub mod list {
         T: From<OsString>,
     {
         Ok(Vec::<Text>::deserialize(from)?.into_iter().map(Text::into_os).collect())
+    }
+}
+
+pub mod keys {
+    use std::collections::BTreeMap;
+    use std::path::PathBuf;
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(map: &BTreeMap<PathBuf, impl Serialize>, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(map.iter().map(|(path, value)| (Text::new(path), value)))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, V: Deserialize<'de>>(
+        from: D,
+    ) -> Result<BTreeMap<PathBuf, V>, D::Error> {
+        Ok(Vec::<(Text, V)>::deserialize(from)?.into_iter().map(|(path, value)| (path.into_os(), value)).collect())
     }
 }

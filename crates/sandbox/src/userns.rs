@@ -16,7 +16,6 @@ const BOX: UnshareFlags = UnshareFlags::NEWNS
     .union(UnshareFlags::NEWPID)
     .union(UnshareFlags::NEWIPC)
     .union(UnshareFlags::NEWUTS)
-    .union(UnshareFlags::NEWNET)
     .union(UnshareFlags::NEWCGROUP);
 
 /// Forks the first process of a box's namespaces. It must call [`settle_in`] before all else.
@@ -28,9 +27,11 @@ fn user_namespace(owner: &Owner) -> UnshareFlags {
     if owner.privileged { UnshareFlags::empty() } else { UnshareFlags::NEWUSER }
 }
 
-/// Gives the owner a name in the new namespaces, and cuts their mounts loose from the host's.
+/// Gives the owner a name in the new namespaces, and cuts them loose from the host's network and mounts.
 pub(crate) fn settle_in(owner: &Owner, as_root: bool) -> Result<()> {
     map_ids(owner, as_root)?;
+    // This is the slowest to make, and made here it does not hold up the parent.
+    cordon_sys::setup::unshare_network().map_err(refusal)?;
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .map_err(|error| refusal(error.into()))
 }

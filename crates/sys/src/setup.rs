@@ -25,3 +25,9 @@ pub fn raise_loopback() -> io::Result<()> {
     // SAFETY: SIOCSIFFLAGS takes an ifreq, and uses only its name and flags.
     crate::check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &mut request) }.into()).map(drop)
 }
+
+/// Moves this thread to a new, empty network namespace.
+pub fn unshare_network() -> io::Result<()> {
+    // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and this keeps it.
+    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
+}

@@ -1,10 +1,11 @@
 //! Process 1 of a box. It builds the box, confines itself, and then only starts leaders and reaps orphans.
 //! When it ends, the kernel kills everything else in the box.
 
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use cordon_sys::process::{fork, trim_heap};
-use cordon_sys::signals::{Signal, SignalSet, Signals};
+use cordon_sys::signals::{Signal, Signals};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, kill_process_group, set_parent_process_death_signal, setsid, wait};
@@ -15,11 +16,13 @@ use super::leader;
 use crate::channel::{Channel, readable};
 use crate::confine::Confinement;
 use crate::error::{Context, Result, describe};
-use crate::mounts::{self, MountPlan};
+use crate::mounts::{MountPlan, Stage};
 use crate::{StoredBox, userns};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
+    /// The first order.
+    Build(MountPlan),
     /// Start a leader. With it comes the leader's end of its channel.
     Lead,
     /// Ask every process to end, and end when they have.
@@ -27,27 +30,35 @@ pub(crate) enum Order {
 }
 
 /// Init's only message: notes for the user, or why there is no box. With the notes come descriptors of the root, the
-/// network namespace, the user namespace and, if there is one, the seccomp notifier.
+/// mount, network and user namespaces and, if there is one, the seccomp notifier.
 pub(crate) type Booted = Result<Vec<String>, String>;
 
-pub(crate) fn main(channel: OwnedFd, stored: &StoredBox, plan: MountPlan, confinement: Confinement) -> u8 {
+pub(crate) fn main(channel: OwnedFd, stored: &StoredBox, confinement: Confinement) -> u8 {
     let channel = Channel::<Booted, Order>::new(channel);
-    let told = match build(stored, plan, confinement) {
+    let told = match build(&channel, stored, confinement) {
         Ok((notes, handles)) => channel.send_with(&Ok(notes), &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>()),
         Err(error) => return channel.send(&Err(describe(&error))).map_or(2, |()| 1),
     };
     told.and_then(|()| serve(&channel)).map_or(1, |()| 0)
 }
 
-fn build(stored: &StoredBox, plan: MountPlan, confinement: Confinement) -> Result<(Vec<String>, Vec<OwnedFd>)> {
+fn build(
+    channel: &Channel<Booted, Order>,
+    stored: &StoredBox,
+    confinement: Confinement,
+) -> Result<(Vec<String>, Vec<OwnedFd>)> {
     // Had the supervisor died before this line, its channel would be closed, and that ends init too.
     set_parent_process_death_signal(Some(Signal::KILL)).cannot("tie the box to its supervisor")?;
-    SignalSet::of(&[Signal::PIPE]).ignore_only();
+
     setsid().cannot("start a session")?;
     rustix::thread::set_name(c"cordon-init").cannot("name init")?;
     userns::settle_in(stored.owner(), stored.options().root)?;
     cordon_sys::setup::raise_loopback().cannot("bring up the box's loopback")?;
-    let notes = mounts::enter(stored, &plan)?;
+    let stage = Stage::new(stored)?;
+    let Some(Order::Build(plan)) = channel.receive() else {
+        return Err(ErrorKind::UnexpectedEof).cannot("hear the supervisor");
+    };
+    let notes = stage.enter(&plan)?;
     drop(plan);
     trim_heap();
 
@@ -55,7 +66,8 @@ fn build(stored: &StoredBox, plan: MountPlan, confinement: Confinement) -> Resul
     super::command::set_stdio([&null; 3]).cannot("close the host's descriptors")?;
     let handle = |path| open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).cannot(format_args!("open {path}"));
     let root = open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).cannot("open the box's root")?;
-    let mut handles = vec![root, handle("/proc/self/ns/net")?, handle("/proc/self/ns/user")?];
+    let mut handles =
+        vec![root, handle("/proc/self/ns/mnt")?, handle("/proc/self/ns/net")?, handle("/proc/self/ns/user")?];
     handles.extend(confinement.apply()?);
     Ok((notes, handles))
 }
@@ -78,7 +90,7 @@ fn serve(channel: &Channel<Booted, Order>) -> std::io::Result<()> {
             continue;
         }
         match channel.receive_with() {
-            None => return Ok(()),
+            None | Some((Order::Build(_), _)) => return Ok(()),
             Some((Order::Lead, mut descriptors)) => {
                 let Some(socket) = descriptors.pop() else { continue };
                 // If the fork fails the socket closes, which tells the supervisor.

@@ -24,56 +24,62 @@ use crate::{Owner, StoredBox, remove_tree};
 
 pub(super) const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
 
-/// Builds the box's file system and makes it this process's root. Returns what the user should know about it.
-pub(crate) fn enter(stored: &StoredBox, plan: &MountPlan) -> Result<Vec<String>> {
-    umask(Mode::empty());
-    let store = open_folder(CWD, stored.path()).cannot_at("open", stored.path())?;
-    check_attributes(store.as_fd(), stored.owner()).map_err(|error| no_overlay(&error))?;
-    let stage = Stage::new(store.as_fd(), stored.owner()).cannot("mount a tmpfs")?;
-    skeleton::build(stage.skeleton.as_fd(), plan, stored.owner().privileged)?;
-    skeleton::build_masks(stage.masks.as_fd(), plan)?;
-    let uppers = scaffold::raise(store.as_fd(), plan, stored.owner())?;
-
-    let mut notes = Vec::new();
-    let mut overlays = stage.mount_overlays(plan, &uppers, &mut notes)?;
-    let root = overlays.remove(Path::new("/")).ok_or(Errno::NOENT).cannot("mount the box's root")?;
-    attach(&root, &stage.top, Path::new("root")).cannot("mount the box's root")?;
-    for (at, overlay) in overlays {
-        match attach(&overlay, &root, relative(at)) {
-            // It lies in a mount that could not be shown.
-            Err(Errno::NOENT) => {}
-            attached => attached.cannot_at("mount", at)?,
-        }
-    }
-    bind_large_files(plan, &root, &uppers[Path::new("/")], &mut notes)?;
-    own::mount_all(root.as_fd(), stored)?;
-
-    // Stacking the old root on the new one needs no folder to put it in.
-    let pivot = fchdir(&root).and_then(|()| pivot_root(".", ".")).and_then(|()| unmount(".", UnmountFlags::DETACH));
-    pivot.and_then(|()| chdir("/")).cannot("change to the box's root")?;
-    Ok(notes)
-}
-
-/// The scratch tmpfs that holds skeleton and masks, and the rest of what all overlays share.
-struct Stage<'a> {
+/// Where the box's file system is put together: a tmpfs that holds skeleton, masks and the box's own folders.
+pub(crate) struct Stage<'a> {
+    owner: &'a Owner,
+    store: OwnedFd,
+    work: OwnedFd,
     top: OwnedFd,
     skeleton: OwnedFd,
     masks: OwnedFd,
-    work: OwnedFd,
-    owner: &'a Owner,
+    own: Vec<(&'static str, OwnedFd)>,
 }
 
 impl<'a> Stage<'a> {
-    fn new(store: BorrowedFd, owner: &'a Owner) -> io::Result<Self> {
-        let folder = |parent: BorrowedFd, name: &str| {
-            make_folder(parent, Path::new(name), Mode::RWXU).and_then(|()| open_folder(parent, name))
+    /// Does all that needs no plan, so that it can be done while the plan is being made.
+    pub fn new(stored: &'a StoredBox) -> Result<Self> {
+        umask(Mode::empty());
+        let folder = |parent: &OwnedFd, name: &str| {
+            let made = make_folder(parent, Path::new(name), Mode::RWXU).and_then(|()| open_folder(parent, name));
+            made.cannot(format_args!("make the box's folder {name:?}"))
         };
-        let work = folder(store, "work")?;
+        let (owner, store) = (stored.owner(), open_folder(CWD, stored.path()).cannot_at("open", stored.path())?);
+        check_attributes(store.as_fd(), owner).map_err(|error| no_overlay(&error))?;
+        let work = folder(&store, "work")?;
         // A layer must be mounted somewhere. Over `work` will do, since that is already open.
-        let top = new_mount("tmpfs", &["mode=700"], INERT)?;
-        attach(&top, store, Path::new("work"))?;
-        folder(top.as_fd(), "root")?;
-        Ok(Self { skeleton: folder(top.as_fd(), "skeleton")?, masks: folder(top.as_fd(), "masks")?, top, work, owner })
+        let top = new_mount("tmpfs", &["mode=700"], INERT).cannot("make a tmpfs")?;
+        attach(&top, &store, Path::new("work")).cannot("mount a tmpfs")?;
+        folder(&top, "root")?;
+        let own = own::mount_all(folder(&top, "own")?.as_fd(), stored)?;
+        Ok(Self { owner, store, work, skeleton: folder(&top, "skeleton")?, masks: folder(&top, "masks")?, own, top })
+    }
+
+    /// Builds the box's file system and makes it this process's root. Returns what the user should know about it.
+    pub fn enter(self, plan: &MountPlan) -> Result<Vec<String>> {
+        skeleton::build(self.skeleton.as_fd(), plan, self.owner.privileged)?;
+        skeleton::build_masks(self.masks.as_fd(), plan)?;
+        let uppers = scaffold::raise(self.store.as_fd(), plan, self.owner)?;
+
+        let mut notes = Vec::new();
+        let mut overlays = self.mount_overlays(plan, &uppers, &mut notes)?;
+        let root = overlays.remove(Path::new("/")).ok_or(Errno::NOENT).cannot("mount the box's root")?;
+        attach(&root, &self.top, Path::new("root")).cannot("mount the box's root")?;
+        for (at, overlay) in overlays {
+            match attach(&overlay, &root, relative(at)) {
+                // It lies in a mount that could not be shown.
+                Err(Errno::NOENT) => {}
+                attached => attached.cannot_at("mount", at)?,
+            }
+        }
+        bind_large_files(plan, &root, &uppers[Path::new("/")], &mut notes)?;
+        for (name, mount) in &self.own {
+            attach(mount, &root, Path::new(name)).cannot(format_args!("mount /{name}"))?;
+        }
+
+        // Stacking the old root on the new one needs no folder to put it in.
+        let pivot = fchdir(&root).and_then(|()| pivot_root(".", ".")).and_then(|()| unmount(".", UnmountFlags::DETACH));
+        pivot.and_then(|()| chdir("/")).cannot("change to the box's root")?;
+        Ok(notes)
     }
 
     fn mount_overlays<'p>(

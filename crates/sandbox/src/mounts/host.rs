@@ -5,10 +5,20 @@ use std::fs;
 use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, CWD, FileType, access, statat};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Folder,
+    File,
+    Link,
+    /// A socket, pipe or device.
+    Special,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Look {
-    pub kind: FileType,
+    pub kind: Kind,
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
@@ -44,7 +54,12 @@ impl Host for RealHost {
     fn look(&self, path: &Path) -> Option<Look> {
         let found = statat(CWD, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT).ok()?;
         Some(Look {
-            kind: FileType::from_raw_mode(found.st_mode),
+            kind: match FileType::from_raw_mode(found.st_mode) {
+                FileType::Directory => Kind::Folder,
+                FileType::RegularFile => Kind::File,
+                FileType::Symlink => Kind::Link,
+                _ => Kind::Special,
+            },
             mode: found.st_mode & 0o7777,
             uid: found.st_uid,
             gid: found.st_gid,

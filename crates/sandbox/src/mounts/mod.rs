@@ -13,7 +13,7 @@ pub(crate) mod table;
 
 use std::path::Path;
 
-pub(crate) use apply::enter;
+pub(crate) use apply::Stage;
 pub(crate) use hidden::hidden_paths;
 pub use hidden::{credential_paths, resolve_links};
 pub(crate) use host::{Look, RealHost};

@@ -38,11 +38,15 @@ pub fn is_own_folder(path: &Path) -> bool {
     OWN_FOLDERS.iter().any(|own| path.starts_with(own))
 }
 
-pub(super) fn mount_all(root: BorrowedFd, stored: &StoredBox) -> Result<()> {
+/// Mounts them all in the empty folder `root`, and returns each with its name, to be moved into the box.
+pub(super) fn mount_all(root: BorrowedFd, stored: &StoredBox) -> Result<Vec<(&'static str, OwnedFd)>> {
+    for own in OWN_FOLDERS {
+        mkdirat(root, super::relative(Path::new(own)), Mode::RWXU).cannot(format_args!("set up {own}"))?;
+    }
     // To the kernel, uid 0 owns the host's devices and `/proc` files even when it has no capability.
     let owns_host_files = stored.owner().uid == 0;
     let dev = mount_dev(root, owns_host_files).cannot("set up /dev")?;
-    mount_run(root, stored).cannot("set up /run")?;
+    let run = mount_run(root, stored).cannot("set up /run")?;
     let proc = mount(root, "proc", "proc", &[], INERT | MountAttrFlags::MOUNT_ATTR_NOEXEC).map_err(|error| {
         Error::refused(
             format_args!("cannot mount /proc: {error}"),
@@ -52,10 +56,9 @@ pub(super) fn mount_all(root: BorrowedFd, stored: &StoredBox) -> Result<()> {
     })?;
     seal_proc(&proc, &dev, owns_host_files).cannot("set up /proc")?;
     // Refused in a container that covers parts of its own. Few programs miss it.
-    match mount(root, "sys", "sysfs", &[], SEALED) {
-        Ok(sys) if owns_host_files => cover_hardware(&sys).cannot("set up /sys"),
-        _ => Ok(()),
-    }
+    let sys = mount(root, "sys", "sysfs", &[], SEALED).ok();
+    sys.iter().filter(|_| owns_host_files).try_for_each(cover_hardware).cannot("set up /sys")?;
+    Ok([("dev", dev), ("run", run), ("proc", proc)].into_iter().chain(sys.map(|sys| ("sys", sys))).collect())
 }
 
 /// Through these folders, uid 0 can read firmware and map the memory of devices.
@@ -104,14 +107,15 @@ fn mount_dev(root: BorrowedFd, owns_host_files: bool) -> io::Result<OwnedFd> {
     Ok(dev)
 }
 
-fn mount_run(root: BorrowedFd, stored: &StoredBox) -> io::Result<()> {
+fn mount_run(root: BorrowedFd, stored: &StoredBox) -> io::Result<OwnedFd> {
     let run = mount(root, "run", "tmpfs", &["mode=755"], INERT)?;
     let runtime = format!("user/{}", stored.owner().uid);
     for (name, mode) in [("cordon", 0o755), ("lock", 0o1777), ("user", 0o755), (&runtime, 0o700)] {
         mkdirat(&run, name, Mode::from_raw_mode(mode))?;
     }
     symlinkat("/dev/shm", &run, "shm")?;
-    writeln!(create(&run, "cordon/box")?, "{}", stored.name())
+    writeln!(create(&run, "cordon/box")?, "{}", stored.name())?;
+    Ok(run)
 }
 
 fn seal_proc(proc: &OwnedFd, dev: &OwnedFd, owns_host_files: bool) -> io::Result<()> {

@@ -10,13 +10,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
 
 use super::hidden::SHADOW_FILES;
-use super::host::{Host, Look};
+use super::host::{Host, Kind, Look};
 use super::own::{OWN_FOLDERS, is_own_folder};
 use super::table::{self, Mount};
-use crate::Owner;
+use crate::{Owner, os_text};
 
 /// A file beside a mount is copied at every start, so only a small one, and only so much in all.
 const LARGEST_COPY: u64 = 1 << 20;
@@ -41,30 +41,33 @@ pub(crate) struct Wishes<'a> {
     pub files: &'a [(PathBuf, Vec<u8>)],
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct MountPlan {
     /// By mount point, so that each comes after the one that it is mounted in.
+    #[serde(with = "os_text::keys")]
     pub overlays: BTreeMap<PathBuf, Overlay>,
     /// Every entry's parent is an entry too.
+    #[serde(with = "os_text::keys")]
     pub skeleton: BTreeMap<PathBuf, Bone>,
     /// Nothing of the host's shows at or beneath these. Unlike a mount, a mask stays with a folder that is renamed.
+    #[serde(with = "os_text::list")]
     pub masks: BTreeSet<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Overlay {
     pub has_host_layer: bool,
     pub noexec: bool,
 }
 
 /// One entry of the skeleton.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Bone {
     pub look: Look,
     pub content: Content,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Content {
     /// An empty folder or file.
     Nothing,
@@ -84,7 +87,7 @@ impl MountPlan {
         planner.add_folder(root);
         planner.cover(root);
         for own in OWN_FOLDERS {
-            planner.plan.skeleton.insert(own.into(), planner.invented(FileType::Directory, 0o755, Content::Nothing));
+            planner.plan.skeleton.insert(own.into(), planner.invented(Kind::Folder, 0o755, Content::Nothing));
         }
         wishes.hidden.iter().for_each(|path| planner.hide(path));
         if !wishes.owner.privileged {
@@ -92,7 +95,7 @@ impl MountPlan {
         }
         for (path, bytes) in wishes.files {
             if planner.shows(path) && path.parent().is_some_and(|parent| planner.add_folder(parent)) {
-                let bone = planner.invented(FileType::RegularFile, 0o644, Content::Given(bytes.clone()));
+                let bone = planner.invented(Kind::File, 0o644, Content::Given(bytes.clone()));
                 planner.plan.skeleton.insert(path.clone(), bone);
             }
         }
@@ -154,22 +157,22 @@ impl<H: Host> Planner<'_, H> {
         let Some(host) = self.host.look(path) else { return };
         let look = self.stand_in(path, host);
         let content = match look.kind {
-            FileType::Directory => {
+            Kind::Folder => {
                 self.add_folder(path);
                 if self.is_worth_an_overlay(path, host) {
                     self.cover(path);
                 }
                 return;
             }
-            FileType::Symlink => Content::Copy,
-            FileType::RegularFile if self.is_pseudo(path) || !self.may(path, host, 0o4) => Content::Nothing,
-            FileType::RegularFile if look.size > LARGEST_COPY.min(self.budget) => Content::Bound,
-            FileType::RegularFile => {
+            Kind::Link => Content::Copy,
+            Kind::File if self.is_pseudo(path) || !self.may(path, host, 0o4) => Content::Nothing,
+            Kind::File if look.size > LARGEST_COPY.min(self.budget) => Content::Bound,
+            Kind::File => {
                 self.budget -= look.size;
                 Content::Copy
             }
-            // A socket, pipe or device would be dead in the box anyway.
-            _ => return,
+            // It would be dead in the box anyway.
+            Kind::Special => return,
         };
         self.plan.skeleton.insert(path.to_owned(), Bone { look, content });
     }
@@ -193,7 +196,7 @@ impl<H: Host> Planner<'_, H> {
             return;
         }
         self.plan.masks.insert(path.to_owned());
-        let is_shown = |look: &Look| matches!(look.kind, FileType::Directory | FileType::RegularFile);
+        let is_shown = |look: &Look| matches!(look.kind, Kind::Folder | Kind::File);
         let is_absent = self.wishes.root_inside && SHADOW_FILES.iter().any(|file| path == Path::new(file));
         if let Some(host) = self.host.look(path).filter(|look| is_shown(look) && !is_absent) {
             let look = self.stand_in(path, host);
@@ -217,7 +220,7 @@ impl<H: Host> Planner<'_, H> {
         let mut pending = Vec::from_iter((self.shows(top) && self.add_folder(top)).then(|| top.to_owned()));
         while let Some(folder) = pending.pop() {
             for path in self.host.list_folders(&folder).into_iter().map(|name| folder.join(name)) {
-                let Some(host) = self.host.look(&path).filter(|look| look.kind == FileType::Directory) else {
+                let Some(host) = self.host.look(&path).filter(|look| look.kind == Kind::Folder) else {
                     continue;
                 };
                 let is_foreign = self.wishes.owner.is_foreign(host.uid, host.gid);
@@ -240,12 +243,12 @@ impl<H: Host> Planner<'_, H> {
     /// Puts `folder` and those above it in the skeleton. False if the host has no such folder.
     fn add_folder(&mut self, folder: &Path) -> bool {
         if let Some(bone) = self.plan.skeleton.get(folder) {
-            return bone.look.kind == FileType::Directory;
+            return bone.look.kind == Kind::Folder;
         }
         if folder.parent().is_some_and(|parent| !self.add_folder(parent)) {
             return false;
         }
-        let Some(host) = self.host.look(folder).filter(|look| look.kind == FileType::Directory) else { return false };
+        let Some(host) = self.host.look(folder).filter(|look| look.kind == Kind::Folder) else { return false };
         let is_foreign = self.wishes.owner.is_foreign(host.uid, host.gid);
         let content = if is_foreign { Content::Nothing } else { Content::Attributes };
         self.plan.skeleton.insert(folder.to_owned(), Bone { look: self.stand_in(folder, host), content });
@@ -273,7 +276,7 @@ impl<H: Host> Planner<'_, H> {
         self.wishes.owner.privileged || self.access(path, host) & bit != 0
     }
 
-    fn invented(&self, kind: FileType, mode: u32, content: Content) -> Bone {
+    fn invented(&self, kind: Kind, mode: u32, content: Content) -> Bone {
         let Owner { uid, gid, .. } = *self.wishes.owner;
         Bone { look: Look { kind, mode, uid, gid, size: 0, modified: (0, 0) }, content }
     }

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use rustix::fs::FileType;
 
-use super::host::{Host, Look};
+use super::host::{Host, Kind, Look};
 use super::plan::{Content, MountPlan, Wishes};
 use super::table::Mount;
 use crate::Owner;
@@ -45,7 +44,7 @@ impl Host for World {
 #[derive(Debug, PartialEq)]
 enum Seen {
     Nothing,
-    Empty(FileType),
+    Empty(Kind),
     TheHosts,
 }
 
@@ -68,7 +67,7 @@ impl World {
             plan.overlays[at].has_host_layer && !is_masked && !is_under_mount && self.files.contains_key(path);
         match plan.skeleton.get(path) {
             Some(bone) if matches!(bone.content, Content::Copy | Content::Bound) => Seen::TheHosts,
-            Some(bone) if !(bone.look.kind.is_dir() && host_shows) => Seen::Empty(bone.look.kind),
+            Some(bone) if !(bone.look.kind == Kind::Folder && host_shows) => Seen::Empty(bone.look.kind),
             _ if host_shows => Seen::TheHosts,
             _ => Seen::Nothing,
         }
@@ -77,22 +76,22 @@ impl World {
 
 fn world() -> impl Strategy<Value = World> {
     let path = || prop::collection::vec("[abc]", 1..5).prop_map(|names| Path::new("/").join(names.join("/")));
-    let kinds = prop::sample::select(vec![FileType::Directory, FileType::RegularFile, FileType::Symlink]);
+    let kinds = prop::sample::select(vec![Kind::Folder, Kind::File, Kind::Link]);
     let entry = (path(), kinds, prop::sample::select(vec![0, USER]), prop::sample::select(vec![1, 5 << 20]));
     let paths = |most| prop::collection::vec(path(), 0..most);
     (prop::collection::vec(entry, 0..40), paths(6), paths(4), paths(3), any::<bool>()).prop_map(
         |(entries, mounted, hidden, workplaces, privileged)| {
             let look = |kind, uid, size| Look { kind, mode: 0o755, uid, gid: uid, size, modified: (0, 0) };
-            let mut files = BTreeMap::from([(PathBuf::from("/"), look(FileType::Directory, 0, 0))]);
+            let mut files = BTreeMap::from([(PathBuf::from("/"), look(Kind::Folder, 0, 0))]);
             for (path, kind, uid, size) in entries {
-                files.extend(path.ancestors().skip(1).map(|above| (above.into(), look(FileType::Directory, uid, 0))));
+                files.extend(path.ancestors().skip(1).map(|above| (above.into(), look(Kind::Folder, uid, 0))));
                 files.entry(path).or_insert(look(kind, uid, size));
             }
             let kind = |path: &PathBuf| files.get(path).map(|look| look.kind);
-            let mounted = mounted.into_iter().filter(|at| kind(at).is_some_and(|kind| !kind.is_symlink()));
+            let mounted = mounted.into_iter().filter(|at| kind(at).is_some_and(|kind| kind != Kind::Link));
             let mounts = mounted.chain(["/".into()]).map(|at| Mount { at, ..Mount::default() }).collect();
-            let hidden = hidden.into_iter().filter(|path| kind(path) != Some(FileType::Symlink)).collect();
-            let workplaces = workplaces.into_iter().filter(|path| kind(path) == Some(FileType::Directory)).collect();
+            let hidden = hidden.into_iter().filter(|path| kind(path) != Some(Kind::Link)).collect();
+            let workplaces = workplaces.into_iter().filter(|path| kind(path) == Some(Kind::Folder)).collect();
             let id = if privileged { 0 } else { USER };
             World {
                 files,
@@ -118,7 +117,7 @@ proptest! {
             } else if world.is_hidden(path) {
                 prop_assert_eq!(seen, Seen::Empty(look.kind), "{:?}", path);
             } else {
-                prop_assert!(seen == Seen::TheHosts || seen == Seen::Empty(FileType::Directory) && look.kind.is_dir(), "{:?}", path);
+                prop_assert!(seen == Seen::TheHosts || seen == Seen::Empty(Kind::Folder) && look.kind == Kind::Folder, "{:?}", path);
             }
         }
     }
@@ -127,12 +126,12 @@ proptest! {
     fn the_kernel_would_accept_every_mount(world in world()) {
         let plan = world.plan();
         for (at, overlay) in &plan.overlays {
-            prop_assert!(plan.skeleton[at].look.kind.is_dir());
+            prop_assert!(plan.skeleton[at].look.kind == Kind::Folder);
             let has_mounts_beneath = world.mounts.iter().any(|mount| mount.at.starts_with(at) && mount.at != *at);
             prop_assert!(world.owner.privileged || !(overlay.has_host_layer && has_mounts_beneath), "{:?}", at);
         }
         for parent in plan.skeleton.keys().chain(&plan.masks).filter_map(|path| path.parent()) {
-            prop_assert!(plan.skeleton[parent].look.kind.is_dir() && !plan.masks.contains(parent));
+            prop_assert!(plan.skeleton[parent].look.kind == Kind::Folder && !plan.masks.contains(parent));
         }
     }
 

@@ -11,6 +11,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
+use super::host::Kind;
 use super::plan::{Bone, Content, MountPlan};
 use super::{Look, relative};
 use crate::error::{Context, Result};
@@ -30,14 +31,14 @@ pub(super) fn build(top: BorrowedFd, plan: &MountPlan, privileged: bool) -> Resu
 fn make(top: BorrowedFd, path: &Path, Bone { look, content }: &Bone, privileged: bool) -> io::Result<()> {
     let (name, mode) = (relative(path), Mode::from_raw_mode(look.mode));
     match look.kind {
-        FileType::Directory => {
+        Kind::Folder => {
             make_folder(top, name, mode)?;
             if let (Content::Attributes, Ok(host)) = (content, open_folder(CWD, path)) {
                 copy_attributes(host, open_folder(top, name)?);
             }
         }
         // Here and below: what has left the host since planning is no reason to fail.
-        FileType::Symlink => match readlink(path, Vec::new()) {
+        Kind::Link => match readlink(path, Vec::new()) {
             Ok(target) => symlinkat(target, top, name)?,
             Err(_) => return Ok(()),
         },
@@ -59,8 +60,8 @@ fn make(top: BorrowedFd, path: &Path, Bone { look, content }: &Bone, privileged:
         set_owner(top, name, *look)?;
     }
     // mkdir takes the set-group-ID bit from the parent, and chown and write clear set-ID bits.
-    let is_special = look.kind.is_dir() || look.mode > 0o777;
-    if is_special && !look.kind.is_symlink() {
+    let is_special = look.kind == Kind::Folder || look.mode > 0o777;
+    if is_special && look.kind != Kind::Link {
         chmodat(top, name, mode, AtFlags::empty())?;
     }
     Ok(())

@@ -21,6 +21,7 @@ use crate::compat::{Helper, Needs};
 use crate::confine::Confinement;
 use crate::error::{Context, Error, Result, describe};
 use crate::inside::{Launch, Stdio, init, leader};
+use crate::mounts::table::Mount;
 use crate::mounts::{self, MountPlan, RealHost, Wishes, scaffold};
 use crate::quota::Enforcer;
 use crate::store::remains::{self, Identity, Remains};
@@ -38,7 +39,17 @@ pub(super) struct LiveBox {
     orders: Channel<init::Order, init::Booted>,
     confinement: Confinement,
     started: SystemTime,
+    attached: Attached,
+}
+
+/// What works on the box from outside, once it is built.
+#[derive(Default)]
+struct Attached {
     root: Option<Arc<OwnedFd>>,
+    /// The mount namespace. Whoever lets go of it last waits for the unmounting.
+    mounts: Option<OwnedFd>,
+    /// Started while the first client was still getting ready.
+    spare_leader: Option<Leader>,
     helper: Option<Helper>,
     helper_thread: Option<JoinHandle<()>>,
     network: Option<Disconnect>,
@@ -50,87 +61,92 @@ pub(super) struct Aftermath {
     /// What to tell the user, with failures as errors.
     pub notes: Vec<Result<String, String>>,
     pub is_unwanted: bool,
+    /// The mounts of an unwanted box, which nobody need wait to see unmounted.
+    pub mounts: Option<OwnedFd>,
 }
 
 impl LiveBox {
     /// Brings the box up, with no command yet. Returns notes for the user too.
     pub fn boot(locked: &LockedBox, first: Option<&Launch>, mut outfit: Outfit) -> Result<(Self, Vec<String>)> {
         let started = SystemTime::now();
-        let mut notes = Vec::from_iter(remains::take_warning(locked)?);
-        let mut mounts = mounts::table::read()?;
+        let (mounts, layers) = (mounts::table::read()?, locked.layers()?);
         let quotas = Enforcer::new(locked, &mounts)?;
-        // Most mounts are deep in /sys, /run and the like, and planning need not weigh each path against them.
-        mounts.retain(|mount| !mount.at.parent().is_some_and(mounts::is_own_folder));
-        let hidden = mounts::hidden_paths(locked, &mounts);
-        let layers = locked.layers()?;
-        if layers.owner_is_root_inside {
-            outfit.files.push((APT_SETTINGS.0.into(), APT_SETTINGS.1.into()));
-        }
-        let wishes = Wishes {
-            // The owner's groups may have changed since the box was made.
-            owner: &Owner::current(),
-            root_inside: layers.owner_is_root_inside,
-            mounts: &mounts,
-            hidden: &hidden,
-            workplaces: &workplaces(first),
-            files: &outfit.files,
-        };
-        let plan = MountPlan::new(&RealHost, &wishes);
-        locked.begin_run(started, &hidden - &layers.hidden)?;
-        notes.extend(quotas.explanation());
+        let notes = Vec::from_iter(remains::take_warning(locked)?.into_iter().chain(quotas.explanation()));
         let confinement =
             Confinement { watched: outfit.watcher.is_some(), needs: Needs::of(&layers), pinned: quotas.pins() };
-        let mut remains = Remains { init: None, scaffold: scaffold::poles(&plan), cgroups: quotas.cgroups() };
+        let mut remains = Remains { cgroups: quotas.cgroups(), ..Remains::default() };
         let (orders, far) = Channel::pair().cannot("make a socket")?;
-        let init = userns::fork_init(locked.owner(), &[far.as_raw_fd()], || init::main(far, locked, plan, confinement));
+        let init = userns::fork_init(locked.owner(), &[far.as_raw_fd()], || init::main(far, locked, confinement));
         let init = Arc::new(init.inspect_err(|_| remains.release_cgroups())?);
         remains.init = Identity::of(init.pid());
-        let (root, helper, helper_thread, network, watcher) = (None, None, None, None, outfit.watcher.take());
-        let mut live = Self {
-            init,
-            quotas,
-            remains,
-            orders,
-            confinement,
-            started,
-            root,
-            helper,
-            helper_thread,
-            network,
-            watcher,
-            terminal_feed: None,
-        };
-        match live.connect(locked, &layers, outfit) {
-            Ok(more) => Ok((live, [notes, more].concat())),
+
+        let mut live = Self { init, quotas, remains, orders, confinement, started, attached: Attached::default() };
+        let watcher = outfit.watcher.take();
+        let built = live.order_build(locked, &layers, mounts, first, std::mem::take(&mut outfit.files));
+        match built.and_then(|()| live.attach(locked, &layers, outfit)) {
+            Ok(more) => {
+                live.attached.watcher = watcher;
+                Ok((live, [notes, more].concat()))
+            }
             Err(error) => {
-                live.watcher = None;
                 live.take_down(locked, Removal::Never);
                 Err(error)
             }
         }
     }
 
-    /// Waits for init to build the box, and attaches to it everything that works from outside.
-    fn connect(&mut self, locked: &LockedBox, layers: &Layers, outfit: Outfit) -> Result<Vec<String>> {
+    /// Plans the box's mounts, which only a process that still sees the host's users can do, and has init make them.
+    fn order_build(
+        &mut self,
+        locked: &LockedBox,
+        layers: &Layers,
+        mut mounts: Vec<Mount>,
+        first: Option<&Launch>,
+        mut files: Vec<(PathBuf, Vec<u8>)>,
+    ) -> Result<()> {
+        // Most mounts are deep in /sys, /run and the like, and planning need not weigh each path against them.
+        mounts.retain(|mount| !mount.at.parent().is_some_and(mounts::is_own_folder));
+        let hidden = mounts::hidden_paths(locked, &mounts);
+        let root_inside = layers.owner_is_root_inside;
+        files.extend(root_inside.then(|| (APT_SETTINGS.0.into(), APT_SETTINGS.1.into())));
+        // The owner's groups may have changed since the box was made.
+        let (owner, workplaces) = (&Owner::current(), &workplaces(first));
+        let wishes = Wishes { owner, root_inside, mounts: &mounts, hidden: &hidden, workplaces, files: &files };
+        let plan = MountPlan::new(&RealHost, &wishes);
+        self.remains.scaffold = scaffold::poles(&plan);
+        // If init has failed already, its answer says why.
+        let _ = self.orders.send(&init::Order::Build(plan));
+        cordon_sys::process::trim_heap();
         self.remains.record(locked)?;
+        locked.begin_run(self.started, &hidden - &layers.hidden)
+    }
+
+    /// Waits for init to build the box, and attaches to it everything that works from outside.
+    fn attach(&mut self, locked: &LockedBox, layers: &Layers, outfit: Outfit) -> Result<Vec<String>> {
         let died = || Error::refused("the box's init died while starting", "see `cordon doctor`");
         let (booted, handles) = self.orders.receive_with().ok_or_else(died)?;
         let notes = booted.map_err(Error::Relayed)?;
         let mut handles = handles.into_iter();
         let mut next = || handles.next().ok_or_else(died);
-        let (root, network, user) = (Arc::new(next()?), next()?, next()?);
+        let (root, mounts, network, user) = (Arc::new(next()?), next()?, next()?, next()?);
         self.quotas.apply(self.init.pid(), root.as_fd())?;
-        self.helper = Helper::new(Arc::clone(&root), layers);
-        self.root = Some(root);
-        if let Some((helper, notifier)) = self.helper.clone().zip(next().ok().map(Notifier::new)) {
+        self.attached.spare_leader = self.new_leader().ok();
+        self.attached.helper = Helper::new(Arc::clone(&root), layers);
+        (self.attached.root, self.attached.mounts) = (Some(root), Some(mounts));
+        if let Some((helper, notifier)) = self.attached.helper.clone().zip(next().ok().map(Notifier::new)) {
             let serve = thread::Builder::new().name("helper".into()).spawn(move || helper.serve(&notifier));
-            self.helper_thread = Some(serve.cannot("start a thread")?);
+            self.attached.helper_thread = Some(serve.cannot("start a thread")?);
         }
         if let Some(connect) = outfit.network {
             let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };
-            self.network = Some(connect(namespaces).map_err(|error| Error::Relayed(describe(&*error)))?);
+            self.attached.network = Some(connect(namespaces).map_err(|error| Error::Relayed(describe(&*error)))?);
         }
         Ok(notes)
+    }
+
+    fn new_leader(&self) -> io::Result<Leader> {
+        let (leader, far) = Leader::pair()?;
+        self.orders.send_with(&init::Order::Lead, &[far.as_fd()]).map(|()| leader.impatient())
     }
 
     pub fn is_watched(&self) -> bool {
@@ -139,13 +155,13 @@ impl LiveBox {
 
     /// The master of a new pty and, in a watched box, a socket on which to tell the watcher what it shows.
     pub fn open_terminal(&mut self) -> Result<Vec<OwnedFd>> {
-        let root = self.root.as_deref().ok_or(io::ErrorKind::NotFound).cannot("open a terminal")?;
+        let root = self.attached.root.as_deref().ok_or(io::ErrorKind::NotFound).cannot("open a terminal")?;
         let (flags, resolve) =
             (OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
         let master =
             openat2(root, "dev/pts/ptmx", flags, Mode::empty(), resolve).cannot("open a terminal in the box")?;
         let (feed, tap) = self.is_watched().then(Channel::pair).transpose().cannot("make a socket")?.unzip();
-        self.terminal_feed = feed.map(TerminalFeed);
+        self.attached.terminal_feed = feed.map(TerminalFeed);
         Ok([master].into_iter().chain(tap).collect())
     }
 
@@ -154,15 +170,12 @@ impl LiveBox {
         let no_room = |error| {
             Error::refused(format_args!("cannot start the command: {error}"), "the box may be at its --pids quota")
         };
-        let (leader, far) = Leader::pair().cannot("make a socket")?;
-        self.orders.send_with(&init::Order::Lead, &[far.as_fd()]).map_err(no_room)?;
-        drop(far);
-        let leader = leader.impatient();
+        let leader = self.attached.spare_leader.take().map_or_else(|| self.new_leader(), Ok).map_err(no_room)?;
         let (wiring, mut descriptors) = stdio.parts();
         let argv = launch.argv.clone();
         let order = leader::Order::Launch { launch, wiring, held: self.is_watched() };
         let killer = self.killer();
-        let Some(watcher) = &mut self.watcher else {
+        let Some(watcher) = &mut self.attached.watcher else {
             return leader.send_with(&order, &descriptors).map(|()| leader).map_err(no_room);
         };
         let (hold, far) = UnixStream::pair().cannot("make a socket")?;
@@ -172,16 +185,24 @@ impl LiveBox {
         drop(far);
         let hold = OwnedFd::from(hold);
         if let Some(pid) = held_pid(&hold) {
-            let terminal = self.terminal_feed.take();
-            let held =
-                Held { pid, argv, wall: self.confinement.filter(), helper: self.helper.clone(), killer, terminal, hold };
+            let terminal = self.attached.terminal_feed.take();
+            let held = Held {
+                pid,
+                argv,
+                wall: self.confinement.filter(),
+                helper: self.attached.helper.clone(),
+                killer,
+                terminal,
+                hold,
+            };
             watcher.watch(held).map_err(|error| Error::Relayed(describe(&*error)))?;
         }
         Ok(leader)
     }
 
     /// Asks every process in the box to end.
-    pub fn terminate(&self) {
+    pub fn terminate(&mut self) {
+        self.attached.spare_leader = None;
         if self.orders.send(&init::Order::Terminate).is_err() {
             self.killer().kill();
         }
@@ -193,7 +214,7 @@ impl LiveBox {
 
     /// Gives up on the watcher's last word, so that what it has written stays as a killed run leaves it.
     pub fn abandon_watcher(&mut self) {
-        std::mem::forget(self.watcher.take());
+        std::mem::forget(self.attached.watcher.take());
     }
 
     /// Kills what is left of the box and clears up, unless it is to be removed.
@@ -201,20 +222,21 @@ impl LiveBox {
         self.killer().kill();
         let _ = self.init.wait();
         let mut notes = self.quotas.finish();
-        let last_word = self.watcher.map(|watcher| watcher.finish().map_err(|error| describe(&*error)));
+        let last_word = self.attached.watcher.map(|watcher| watcher.finish().map_err(|error| describe(&*error)));
         notes.extend(last_word.and_then(Result::transpose));
-        let _ = self.helper_thread.map(JoinHandle::join);
-        notes.extend(self.network.into_iter().flat_map(|disconnect| disconnect()).map(Ok));
-        // These are the last things that keep the overlays mounted.
-        drop((self.helper, self.root));
+        let _ = self.attached.helper_thread.map(JoinHandle::join);
+        notes.extend(self.attached.network.into_iter().flat_map(|disconnect| disconnect()).map(Ok));
+
+        drop((self.attached.helper, self.attached.root));
         let is_untouched = || scaffold::is_all_there_is(locked.folder(), &self.remains.scaffold, locked.owner());
         let is_unwanted = removal == Removal::Always || removal == Removal::IfUnchanged && is_untouched();
+        let mounts = self.attached.mounts.filter(|_| is_unwanted);
         if is_unwanted {
             self.remains.release_cgroups();
         } else if let Err(error) = self.remains.settle(locked, self.started) {
             notes.push(Err(describe(&error)));
         }
-        Aftermath { notes, is_unwanted }
+        Aftermath { notes, is_unwanted, mounts }
     }
 }
 

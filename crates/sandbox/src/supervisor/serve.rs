@@ -268,7 +268,7 @@ impl Supervisor {
     fn finish(self, failure: Option<Error>, tally: Option<Tally>) {
         let Self { locked, live, log, peers, removal, listener, .. } = self;
         drop(listener);
-        let Aftermath { notes: mut outcomes, is_unwanted } = live.take_down(&locked, removal);
+        let Aftermath { notes: mut outcomes, is_unwanted, mounts } = live.take_down(&locked, removal);
         outcomes.extend(failure.map(|error| Err(describe(&error))));
         let tallied = tally.filter(|_| !is_unwanted).map(|tally| tally(&locked));
         let changes = tallied.and_then(|count| count.inspect_err(|error| outcomes.push(Ok(describe(&**error)))).ok());
@@ -300,6 +300,8 @@ impl Supervisor {
             };
             peer.dismiss(&reply);
         }
-        rubbish.inspect(|folder| crate::tree::remove_tree_later(folder));
+        if let Some(folder) = rubbish {
+            crate::tree::remove_tree_later(&folder, mounts);
+        }
     }
 }
