@@ -15,7 +15,6 @@ use cordon_sandbox::{BoxName, Home};
 pub use self::flags::BoxFlags;
 
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 pub enum Command {
     /// Run a command in a box, which is made if there is none and joined if it is running
     Run(run::Args),

@@ -2,13 +2,15 @@
 
 use std::cell::RefCell;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::JoinHandle;
 
 use cordon_abi::Args;
+use cordon_log::schema::Terminal;
 use cordon_log::{RecordingName, Shelf};
 use cordon_monitor::Processor;
 use cordon_monitor::record::{Options, Recorded, Surroundings, record};
-use cordon_sandbox::{AnyError, BoxName, Held, Size, Verdict, Watcher, describe};
+use cordon_sandbox::{AnyError, BoxName, Held, Size, TerminalFeed, TerminalNews, Verdict, Watcher, describe};
 use cordon_tracee::Tid;
 use serde::{Deserialize, Serialize};
 
@@ -56,9 +58,10 @@ struct Report {
 }
 
 impl Watcher for Recorder {
-    fn watch(&mut self, held: Held) -> Result<(), AnyError> {
+    fn watch(&mut self, mut held: Held) -> Result<(), AnyError> {
+        let terminal = held.terminal.take().map(forward).transpose()?;
         let processor = if self.flags.cpu == Some(Cpu::Baseline) { Processor::baseline() } else { Processor::native() };
-        let mut options = Options { agent: !self.flags.strict, processor, terminal: None };
+        let mut options = Options { agent: !self.flags.strict, processor, terminal };
         let header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
         let (name, writer) = self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)?;
         let store = self.shelf.store().clone();
@@ -96,6 +99,21 @@ impl Watcher for Recorder {
     }
 }
 
+/// The recorder cannot wait for the terminal, so a thread does.
+fn forward(feed: TerminalFeed) -> std::io::Result<Receiver<Terminal>> {
+    let (sender, receiver) = sync_channel(256);
+    let mut records = feed.map(|news| match news {
+        TerminalNews::Shown(shown) => Terminal { shown, ..Terminal::default() },
+        TerminalNews::Resized { columns, rows } => {
+            Terminal { shown: Vec::new(), columns: columns.into(), rows: rows.into() }
+        }
+    });
+    std::thread::Builder::new()
+        .name("terminal".into())
+        .spawn(move || records.try_for_each(|record| sender.send(record)))?;
+    Ok(receiver)
+}
+
 struct InBox {
     held: Held,
     /// For the end of the run: until then the terminal is the program's.
@@ -125,5 +143,9 @@ impl Surroundings for InBox {
 
     fn kill(&self) {
         self.held.killer.kill();
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.held.killer.is_abandoned()
     }
 }

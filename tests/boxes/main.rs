@@ -7,6 +7,7 @@ mod quotas;
 mod run;
 mod terminal;
 mod tools;
+mod watched;
 
 use std::io::Write;
 use std::path::PathBuf;

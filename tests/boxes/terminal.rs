@@ -12,7 +12,7 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use crate::{PYTHON, Sleeper};
 
 /// An interactive bash on a pty of the test's, with cordon on its `PATH`.
-struct Terminal {
+pub struct Terminal {
     master: File,
     shell: Child,
     unseen: Arc<Mutex<String>>,
@@ -21,7 +21,7 @@ struct Terminal {
 impl Terminal {
     const PROMPT: &str = "host> ";
 
-    fn open(scene: &Scene) -> Self {
+    pub fn open(scene: &Scene) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = File::from(openpt(flags).unwrap());
         unlockpt(&master).unwrap();
@@ -44,20 +44,20 @@ impl Terminal {
         terminal
     }
 
-    fn press(&self, keys: &str) -> &Self {
+    pub fn press(&self, keys: &str) -> &Self {
         (&self.master).write_all(keys.as_bytes()).unwrap();
         self
     }
 
     /// Types a command at the host's shell, and passes over its echo.
-    fn enter(&self, line: &str) -> &Self {
+    pub fn enter(&self, line: &str) -> &Self {
         self.press(line).press("\n").expect("\n");
         self
     }
 
     /// Waits for `text`, and returns what came before it.
     #[track_caller]
-    fn expect(&self, text: &str) -> String {
+    pub fn expect(&self, text: &str) -> String {
         until_some(&format!("the screen shows {text:?}"), || {
             let mut unseen = self.unseen.lock().unwrap();
             let (before, after) =
@@ -68,7 +68,7 @@ impl Terminal {
     }
 
     #[track_caller]
-    fn expect_status(&self, status: i32) {
+    pub fn expect_status(&self, status: i32) {
         self.expect(Self::PROMPT);
         assert!(!self.is_raw());
         assert_eq!(self.enter("echo $?").expect(Self::PROMPT).trim(), status.to_string());
@@ -78,7 +78,7 @@ impl Terminal {
         tcsetwinsize(&self.master, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
     }
 
-    fn is_raw(&self) -> bool {
+    pub fn is_raw(&self) -> bool {
         !tcgetattr(&self.master).unwrap().local_modes.contains(LocalModes::ICANON)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
 use cordon_log::schema::{Event, Fact, Seal, Terminal};
 use cordon_log::{Sealed, Writer};
@@ -16,7 +17,7 @@ const MOST_WAITING: u64 = 4 << 20;
 
 pub struct Journal {
     writer: Writer,
-    terminal: Option<Receiver<Terminal>>,
+    pub terminal: Option<Receiver<Terminal>>,
     started: u64,
     waiting: Vec<Event>,
     waiting_bytes: u64,
@@ -25,9 +26,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn new(writer: Writer, terminal: Option<Receiver<Terminal>>) -> Self {
+    pub fn new(writer: Writer) -> Self {
         let started = now();
-        Self { writer, terminal, started, waiting: Vec::new(), waiting_bytes: 0, sent: started, broken: false }
+        Self { writer, terminal: None, started, waiting: Vec::new(), waiting_bytes: 0, sent: started, broken: false }
     }
 
     /// Adds an event whose time is by [`now`].
@@ -42,7 +43,7 @@ impl Journal {
 
     /// Fails once the log can no longer be written.
     pub fn tick(&mut self) -> Result<()> {
-        self.take_terminal();
+        self.take_terminal(Duration::ZERO);
         if !self.waiting.is_empty() || now() - self.sent > HEARTBEAT {
             self.send();
         }
@@ -55,14 +56,14 @@ impl Journal {
     }
 
     pub fn finish(mut self, seal: Option<Seal>) -> Result<Option<Sealed>> {
-        self.take_terminal();
+        // The last of the output is still on its way through the pty.
+        self.take_terminal(Duration::from_secs(1));
         self.send();
         Ok(self.writer.finish(seal)?)
     }
 
-    fn take_terminal(&mut self) {
-        let shown: Vec<Terminal> = self.terminal.iter().flat_map(Receiver::try_iter).collect();
-        for terminal in shown {
+    fn take_terminal(&mut self, patience: Duration) {
+        while let Some(terminal) = self.terminal.as_ref().and_then(|news| news.recv_timeout(patience).ok()) {
             self.push(Event { time: now(), notes: vec![Fact::Terminal(terminal).into()], ..Event::default() });
         }
     }

@@ -59,6 +59,8 @@ pub trait Surroundings {
     fn warn(&self, message: &str);
     /// Kills every process.
     fn kill(&self);
+    /// Whether the run was cut off because cordon itself was killed. Its recording is then left unsealed.
+    fn is_abandoned(&self) -> bool;
 }
 
 #[derive(Debug)]
@@ -104,9 +106,10 @@ pub fn record(
     surroundings: &dyn Surroundings,
 ) -> Result<Recorded> {
     crate::allow_many_descriptors();
-    let mut journal = journal::Journal::new(writer, options.terminal);
+    let mut journal = journal::Journal::new(writer);
     let outcome = first_exec(first, surroundings).and_then(|stopped| {
         let Some(stopped) = stopped else { return Ok(()) };
+        journal.terminal = options.terminal;
         let agent = options.agent.then(|| store.put_bytes(agent::IMAGE)).transpose()?;
         let mut recorder = Recorder {
             surroundings,
@@ -130,6 +133,10 @@ pub fn record(
     if outcome.is_err() || full {
         surroundings.kill();
     }
+    let outcome = outcome.and_then(|()| match surroundings.is_abandoned() {
+        true => Ok(cordon_tracee::Doing::doing(Err(std::io::ErrorKind::Interrupted), "finish the run")?),
+        false => Ok(()),
+    });
     let stopped = match &outcome {
         Ok(()) if full => Some("its log reached the size limit".into()),
         Ok(()) => Some(String::new()),

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
@@ -39,6 +40,7 @@ pub(super) struct LiveBox {
     orders: Channel<init::Order, init::Booted>,
     confinement: Confinement,
     started: SystemTime,
+    abandoned: Arc<AtomicBool>,
     attached: Attached,
 }
 
@@ -80,7 +82,16 @@ impl LiveBox {
         let init = Arc::new(init.inspect_err(|_| remains.release_cgroups())?);
         remains.init = Identity::of(init.pid());
 
-        let mut live = Self { init, quotas, remains, orders, confinement, started, attached: Attached::default() };
+        let mut live = Self {
+            init,
+            quotas,
+            remains,
+            orders,
+            confinement,
+            started,
+            abandoned: Arc::default(),
+            attached: Attached::default(),
+        };
         let watcher = outfit.watcher.take();
         let built = live.order_build(locked, &layers, mounts, first, std::mem::take(&mut outfit.files));
         match built.and_then(|()| live.attach(locked, &layers, outfit)) {
@@ -209,12 +220,12 @@ impl LiveBox {
     }
 
     pub fn killer(&self) -> Killer {
-        Killer(Arc::clone(&self.init))
+        Killer { init: Arc::clone(&self.init), abandoned: Arc::clone(&self.abandoned) }
     }
 
-    /// Gives up on the watcher's last word, so that what it has written stays as a killed run leaves it.
-    pub fn abandon_watcher(&mut self) {
-        std::mem::forget(self.attached.watcher.take());
+    /// Lets a watcher know that the kill which follows is no end of the command's own.
+    pub fn abandon(&self) {
+        self.abandoned.store(true, Ordering::SeqCst);
     }
 
     /// Kills what is left of the box and clears up, unless it is to be removed.

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cordon_sys::process::Child;
 use cordon_sys::seccomp::Instruction;
@@ -47,7 +48,7 @@ pub trait Watcher {
     /// Takes charge of the command. It must return promptly, and do its work on a thread of its own.
     fn watch(&mut self, held: Held) -> Result<(), AnyError>;
 
-    /// Called when the box's processes are gone, but not if `cordon run` was killed. Returns a line for the user.
+    /// Called when the box's processes are gone. Returns a line for the user.
     fn finish(self: Box<Self>) -> Result<Option<String>, AnyError>;
 }
 
@@ -89,11 +90,19 @@ pub(super) fn held_pid(hold: &OwnedFd) -> Option<Pid> {
 
 /// Kills every process in a box, from any thread.
 #[derive(Clone, Debug)]
-pub struct Killer(pub(super) Arc<Child>);
+pub struct Killer {
+    pub(super) init: Arc<Child>,
+    pub(super) abandoned: Arc<AtomicBool>,
+}
 
 impl Killer {
     pub fn kill(&self) {
         // Fails only if init has already ended.
-        let _ = pidfd_send_signal(&*self.0, Signal::KILL);
+        let _ = pidfd_send_signal(&*self.init, Signal::KILL);
+    }
+
+    /// Whether the box was killed because the `cordon run` that started it was.
+    pub fn is_abandoned(&self) -> bool {
+        self.abandoned.load(Ordering::SeqCst)
     }
 }

@@ -168,7 +168,7 @@ impl Supervisor {
         peer.dismiss(&Reply::Done(Vec::new()));
         match peer.run() {
             Some(_) if was_founder => {
-                self.live.abandon_watcher();
+                self.live.abandon();
                 self.kill();
             }
             Some(run) => run.signal(libc::SIGKILL, true),
