@@ -71,8 +71,9 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
     }
 
     let mut journal = Journal::begin(&layers, &mut plan, whole)?;
-    let report = journal.carry_out(&plan, &Bar::new());
-    let outcome = report.map_err(Into::into).and_then(|report| recover::conclude(journal, report, Some(locked)));
+    let bar = Bar::new();
+    let report = journal.carry_out(&plan, &bar);
+    let outcome = report.map_err(Into::into).and_then(|report| recover::conclude(journal, report, Some(locked), bar));
     match outcome.map_err(|error| recover::unfinished(&error))? {
         Outcome::Committed => {}
         Outcome::Undone(cause) => {

@@ -1,45 +1,55 @@
-//! A progress bar on standard error, if that is a terminal and the work takes long enough to wonder.
-
-use std::cell::Cell;
-use std::time::{Duration, Instant};
+//! A progress bar on standard error, if that is a terminal and there is enough work to wonder.
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-const NOTICEABLE: Duration = Duration::from_millis(150);
+/// The bar appears at this many items of one activity, and then stays.
+const NOTICEABLE: u64 = 2000;
 
 /// Dropping it takes it off the screen.
-pub struct Bar {
-    bar: ProgressBar,
-    hidden_until: Cell<Option<Instant>>,
-}
+pub struct Bar(ProgressBar);
 
 impl Bar {
     pub fn new() -> Self {
-        Self { bar: ProgressBar::hidden(), hidden_until: Cell::new(Some(Instant::now() + NOTICEABLE)) }
+        Self(ProgressBar::hidden())
+    }
+
+    pub fn say(&self, message: impl std::fmt::Display) {
+        self.0.suspend(|| crate::failure::say(message));
+    }
+
+    /// Names work that cannot be counted.
+    pub fn busy(&self, activity: &'static str) {
+        self.show("{msg}", activity, 0);
+    }
+
+    fn show(&self, template: &str, activity: &'static str, total: usize) {
+        self.0.set_style(ProgressStyle::with_template(template).expect("a valid template"));
+        self.0.set_length(total as u64);
+        self.0.set_position(0);
+        self.0.set_message(activity);
+        self.0.force_draw();
     }
 }
 
 impl cordon_changes::Progress for Bar {
     fn begin(&self, activity: &'static str, total: Option<usize>) {
-        let template =
-            if total.is_some() { "{msg} {wide_bar} {human_pos}/{human_len}" } else { "{msg} {spinner} {human_pos}" };
-        self.bar.set_style(ProgressStyle::with_template(template).expect("a valid template"));
-        self.bar.set_length(total.unwrap_or(0) as u64);
-        self.bar.set_position(0);
-        self.bar.set_message(activity);
+        match total {
+            Some(total) => self.show("{msg} {wide_bar} {human_pos}/{human_len}", activity, total),
+            None => self.show("{msg} {spinner} {human_pos}", activity, 0),
+        }
     }
 
     fn advance(&self) {
-        if self.hidden_until.get().is_some_and(|time| Instant::now() > time) {
-            self.hidden_until.set(None);
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        self.0.inc(1);
+        if self.0.position() == NOTICEABLE && self.0.is_hidden() {
+            self.0.set_draw_target(ProgressDrawTarget::stderr());
+            self.0.force_draw();
         }
-        self.bar.inc(1);
     }
 }
 
 impl Drop for Bar {
     fn drop(&mut self) {
-        self.bar.finish_and_clear();
+        self.0.finish_and_clear();
     }
 }

@@ -45,16 +45,18 @@ fn recover(home: &Home, name: &str, me: &Owner) -> Result<Option<Outcome>> {
         Err(Error::NoSuchBox(_) | Error::Running(_)) => None,
         locked => Some(locked?),
     };
-    let report = journal.recover(&Bar::new())?;
-    conclude(journal, report, locked).map(Some)
+    let bar = Bar::new();
+    let report = journal.recover(&bar)?;
+    conclude(journal, report, locked, bar).map(Some)
 }
 
 /// Removes the box or brings it up to date, and only then lets the journal go.
-pub fn conclude(journal: Journal, report: Report, locked: Option<LockedBox>) -> Result<Outcome> {
+pub fn conclude(journal: Journal, report: Report, locked: Option<LockedBox>, bar: Bar) -> Result<Outcome> {
     for path in &report.kept {
-        say(format_args!("kept what was in the way as {}", escape(path)));
+        bar.say(format_args!("kept what was in the way as {}", escape(path)));
     }
-    report.leftovers.iter().for_each(say);
+    report.leftovers.iter().for_each(|leftover| bar.say(leftover));
+    bar.busy("clearing the box");
     if let Some(locked) = locked {
         let layers = subject::layers(&locked)?;
         match report.outcome {

@@ -41,6 +41,8 @@ fn a_confined_program_keeps_its_name_and_can_be_upgraded() {
         scene.sh("b", &format!("rm -f tool; cp {program} tool")).run();
         scene.cordon(["commit", "b", "--confined"]).run();
     }
+    scene.sh("b", "touch tool").run();
+    scene.cordon(["commit", "b", "--confined"]).run();
     assert_eq!(scene.host("./tool").stdin("echo $0").run().stdout, format!("{}\n", scene.path("tool").display()));
 }
 

@@ -1,6 +1,6 @@
 //! What `diff` shows.
 
-use cordon_testkit::{Scene, json};
+use cordon_testkit::{Scene, json, until};
 
 #[test]
 fn the_summary_says_what_changed_and_folds_big_folders() {
@@ -84,4 +84,26 @@ fn a_run_that_changes_nothing_has_no_changes() {
         scene.sh("b", "ls / /usr /tmp ~ >/dev/null; touch /tmp/cordon-test-$$; rm /tmp/cordon-test-$$").run();
         assert_eq!(scene.cordon(["diff", "b", "--json"]).json(), json!([]));
     }
+}
+
+#[test]
+fn a_running_box_shows_only_what_it_changed() {
+    for scene in Scene::everyone() {
+        let running = scene.sh_with("b", &["--root"], "touch f; echo ready; exec sleep 1000").spawn();
+        until("the box has written", || running.stdout().contains("ready"));
+        assert_eq!(scene.cordon(["diff", "b"]).run().stdout, format!("+ {}\n1 added\n", scene.path("f").display()));
+    }
+}
+
+#[test]
+fn much_work_shows_its_progress_on_a_terminal_only() {
+    let scene = Scene::user();
+    scene.sh("b", "mkdir d; cd d; seq 2100 | xargs touch").run();
+    assert_eq!(scene.cordon(["diff", "b"]).run().stderr, "");
+    let on_terminal = |verb| {
+        let command = format!("{} {verb} b", scene.binary.display());
+        scene.host("script").args(["-qec", &command, "/dev/null"]).env("TERM", "xterm").run()
+    };
+    on_terminal("diff").shows("comparing");
+    on_terminal("commit").shows("copying").shows("/2,101");
 }

@@ -118,6 +118,13 @@ fn owners() {
 }
 
 #[test]
+fn an_edited_file_keeps_the_attributes_that_a_box_cannot_see() {
+    let scene = Scene::caller();
+    let name = if scene.is_root() { "trusted.note" } else { "user.note" };
+    commits_exactly(&scene, &format!("touch f; setfattr -n {name} -v kept f"), "echo more >>f");
+}
+
+#[test]
 fn a_planted_link_is_never_followed() {
     for scene in Scene::everyone() {
         scene.write("victim/f", "safe\n");

@@ -41,6 +41,7 @@ fn each_place_is_flagged_with_its_reason() {
         ("/etc/ld.so.preload", "loader"),
         ("~/.gitconfig", "git config"),
         ("./repo/.git/hooks/pre-commit", "git hook"),
+        ("./decoy.git/refs/repo/.git/hooks/pre-push", "git hook"),
         ("./repo/.git/modules/m/hooks/post-merge", "git hook"),
     ];
     let scene = Scene::user();

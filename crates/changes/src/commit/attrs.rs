@@ -46,6 +46,20 @@ pub(super) fn set(entry: Entry, wanted: &Attrs, committer: Committer) -> io::Res
     Ok(())
 }
 
+/// Gives a file what a write in place would have kept and no box can set: its security label, and root's own attributes.
+pub(super) fn inherit(entry: Entry, replaced: Entry) -> io::Result<()> {
+    let is_kept =
+        |name: &[u8]| name.starts_with(b"trusted.") || name == b"security.selinux" || name == b"security.SMACK64";
+    for (name, value) in replaced.xattrs()?.iter().filter(|(name, _)| is_kept(name)) {
+        match fs::lsetxattr(entry.short_path(), &name[..], value, XattrFlags::empty()) {
+            // The security policy has the last word on labels.
+            Err(Errno::PERM | Errno::ACCESS | Errno::NOTSUP) => {}
+            set => set?,
+        }
+    }
+    Ok(())
+}
+
 /// Only its owner may date a file. What belongs to another keeps the time of the commit, as it would that of a write.
 pub(super) fn set_times(entry: Entry, atime: Option<Time>, mtime: Time) -> io::Result<()> {
     let last_access = atime.map_or(Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT }, Into::into);

@@ -111,7 +111,8 @@ impl Selection {
         let mut programs = Vec::new();
         for change in &mut self.chosen {
             let Some(boxed) = change.boxed.as_mut().filter(|boxed| boxed.meta.is_executable()) else { continue };
-            (change.sharing, change.same_content) = (Sharing::Alone, false);
+            let same_content = change.same_content;
+            change.sharing = Sharing::Alone;
             boxed.meta.attrs.mode &= 0o777;
             boxed.meta.attrs.xattrs.remove(CAPABILITIES);
             if is_library(&change.path, boxed)? {
@@ -121,6 +122,10 @@ impl Selection {
             }
             let path = confined_path(&change.path);
             let host = dir::stat(&path).doing("read", &path)?.filter(|meta| !meta.is_dir());
+            if host.is_some() && same_content {
+                // The box only touched a launcher, which must not take the place of its own program.
+                continue;
+            }
             let host = host.map(|meta| Version { meta, source: path.clone() });
             programs.push(Change { path, host, conflict: None, shelters: false, ..change.clone() });
             self.launchers.insert(change.path.clone(), launcher(&change.path));

@@ -102,6 +102,9 @@ impl<'a> Stage<'a> {
             // A box can make no device. It can only have renamed a folder with one, which is linked above.
             Kind::Device => return Err(Errno::PERM.into()),
         }
+        if change.host.as_ref().is_some_and(|host| host.meta.kind == boxed.meta.kind) {
+            attrs::inherit(entry, Place::of(&change.path)?.entry())?;
+        }
         self.finish(entry, boxed)
     }
 

@@ -17,7 +17,7 @@ const INERT_KEYS: &str = "core.repositoryformatversion core.filemode core.bare c
 
 pub(super) fn risk(change: &Change, boxed: &Version) -> Option<&'static str> {
     let names: Vec<&[u8]> = change.path.iter().map(OsStrExt::as_bytes).collect();
-    let repository = names.iter().position(|name| name.ends_with(b".git"))?;
+    let repository = names.iter().rposition(|name| name.ends_with(b".git"))?;
     let within = &names[repository + 1..];
     // A branch may have any name, `hooks` and `config` too.
     if matches!(within, [b"refs" | b"logs" | b"objects", ..]) {
