@@ -36,7 +36,7 @@ fn host_processes_cannot_be_seen_or_signalled() {
         let sleeper = Sleeper::new();
         let mut outsider = guest.scene.host_sh(&format!("exec {sleeper}")).spawn();
         sleeper.until_running();
-        let seen = guest.sh(&format!("! kill {}; exec ps -eo comm=", outsider.id())).run();
+        let seen = guest.sh(&format!("kill {} && exit 1; exec ps -eo comm=", outsider.id())).run();
         assert_eq!(seen.stdout, "cordon-init\ncordon-leader\nps\n");
         assert!(outsider.is_running());
     }

@@ -67,7 +67,7 @@ fn a_large_file_beside_a_mount_is_read_only_and_the_user_is_told() {
     let script = "mkdir usb; mount -t tmpfs t usb; head -c 2M /dev/zero >large; own
                   box 'wc -c <large; echo x >>large || echo refused'; wc -c <large";
     let output = with_mounts(&Scene::user(), script);
-    assert_eq!(output.says("large\" is read-only").stdout, "2097152\nrefused\n2097152\n");
+    assert_eq!(output.says("is read-only in the box").stdout, "2097152\nrefused\n2097152\n");
 }
 
 #[test]

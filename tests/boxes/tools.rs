@@ -131,6 +131,7 @@ fn an_installer_writes_system_folders_without_privilege() {
         echo /usr/local/bin/cordon-test >>/etc/shells
         sed -i '1i # edited' /etc/profile
         cp -a /etc/skel /etc/cordon-test
+        touch /var/cache/ldconfig/cordon-test
         chmod 700 /usr/bin/yes; mv /usr/bin/tac /usr/bin/tac.old; rm /usr/bin/nl";
     let scene = Scene::user();
     scene.sh_with("b", &["--root"], installer).run();

@@ -52,6 +52,9 @@ pub(crate) struct MountPlan {
     /// Nothing of the host's shows at or beneath these. Unlike a mount, a mask stays with a folder that is renamed.
     #[serde(with = "os_text::list")]
     pub masks: BTreeSet<PathBuf>,
+    /// The masks that nobody asked for: system folders that the user may not enter, which `--root` gets empty instead.
+    #[serde(skip)]
+    pub closed: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,7 +231,14 @@ impl<H: Host> Planner<'_, H> {
                 if is_foreign && (all || is_writable) && self.may_descend_to(&path) {
                     let bone = Bone { look: self.stand_in(&path, host), content: Content::Nothing };
                     self.plan.skeleton.entry(path.clone()).or_insert(bone);
-                    pending.push(path);
+                    if all && !self.may(&path, host, 0o1) {
+                        // Every lookup would fail in the host's layer, even that of a file about to be made.
+                        self.plan.masks.retain(|mask| !mask.starts_with(&path));
+                        self.plan.masks.insert(path.clone());
+                        self.plan.closed.insert(path);
+                    } else {
+                        pending.push(path);
+                    }
                 }
             }
         }

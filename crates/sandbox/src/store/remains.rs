@@ -8,7 +8,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, fsync, openat, syncfs};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 
-use super::stored::PATIENCE;
+use super::stored::{HISTORY, MANIFEST, PATIENCE};
 use super::{LockedBox, StoredBox};
 use crate::channel::readable;
 use crate::error::{Context, Error, Result};
@@ -87,7 +87,15 @@ fn sync(locked: &LockedBox, since: SystemTime) -> std::io::Result<()> {
         }
         if changed.len() > SYNCED_SINGLY { Err(std::io::ErrorKind::QuotaExceeded.into()) } else { Ok(()) }
     });
-    Ok(if listed.is_ok() { changed.iter().rev().try_for_each(fsync) } else { syncfs(upper) }?)
+    if listed.is_err() {
+        return Ok(syncfs(upper)?);
+    }
+    if !changed.is_empty() {
+        // The changes are of no use without the files that describe them.
+        let records = [MANIFEST, HISTORY, "upper", ".", ".."].map(|name| std::fs::File::open(locked.path().join(name)));
+        changed.extend(records.into_iter().flatten().map(Into::into));
+    }
+    Ok(changed.iter().try_for_each(fsync)?)
 }
 
 /// Finishes the work of a supervisor that was killed.

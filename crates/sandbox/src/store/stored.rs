@@ -21,8 +21,8 @@ use crate::error::{Context, Error, Result};
 
 /// Raised only when an older cordon would misread a box.
 const FORMAT: u32 = 1;
-const MANIFEST: &str = "box.json";
-const HISTORY: &str = "history";
+pub(super) const MANIFEST: &str = "box.json";
+pub(super) const HISTORY: &str = "history";
 const CONTROL: &str = "control";
 const SUSPENDED: &str = "suspended";
 

@@ -125,11 +125,12 @@ impl LiveBox {
         let wishes = Wishes { owner, root_inside, mounts: &mounts, hidden: &hidden, workplaces, files: &files };
         let plan = MountPlan::new(&RealHost, &wishes);
         self.remains.scaffold = scaffold::poles(&plan);
+        let newly_hidden = &(&hidden | &plan.closed) - &layers.hidden;
         // If init has failed already, its answer says why.
         let _ = self.orders.send(&init::Order::Build(plan));
         cordon_sys::process::trim_heap();
         self.remains.record(locked)?;
-        locked.begin_run(self.started, &hidden - &layers.hidden)
+        locked.begin_run(self.started, newly_hidden)
     }
 
     /// Waits for init to build the box, and attaches to it everything that works from outside.

@@ -79,7 +79,7 @@ impl Held {
 pub(super) fn held_pid(hold: &OwnedFd) -> Option<Pid> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    // A process that is gone is credited with pid 0, which `Pid` cannot hold: look before asking who it was.
+    // The end of the stream comes with pid 0, which `Pid` cannot hold: look before asking who sent it.
     rustix::net::recv(hold, &mut [0], RecvFlags::PEEK).ok().filter(|&(_, length)| length == 1)?;
     recvmsg(hold, &mut [io::IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty()).ok()?;
     control.drain().find_map(|message| match message {
