@@ -74,6 +74,16 @@ impl Terminal {
         assert_eq!(self.enter("echo $?").expect(Self::PROMPT).trim(), status.to_string());
     }
 
+    /// For a running command that reads a line and answers "got LINE".
+    pub fn stop_and_continue_a_reader(&self) {
+        self.press("\x1a").expect("Stopped");
+        self.expect_status(148);
+        self.enter("fg");
+        until("cordon has the keyboard again", || self.is_raw());
+        self.press("it\r").expect("got it");
+        self.expect_status(0);
+    }
+
     fn resize(&self, ws_row: u16, ws_col: u16) {
         tcsetwinsize(&self.master, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
     }
@@ -118,12 +128,7 @@ fn ctrl_z_returns_to_the_callers_shell_and_fg_goes_on() {
     for scene in Scene::everyone() {
         let terminal = Terminal::open(&scene);
         terminal.enter("cordon run -- sh -c 'echo ready; read line; echo got $line'").expect("ready");
-        terminal.press("\x1a").expect("Stopped");
-        terminal.expect_status(148);
-        terminal.enter("fg");
-        until("cordon has the keyboard again", || terminal.is_raw());
-        terminal.press("it\r").expect("got it");
-        terminal.expect_status(0);
+        terminal.stop_and_continue_a_reader();
     }
 }
 

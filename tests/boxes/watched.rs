@@ -93,10 +93,5 @@ fn job_control_works() {
     let terminal = Terminal::open(&scene);
     terminal.enter("cordon run --record -- sh -c 'echo ready; read line; echo got $line' | cat").expect("ready");
     until("cordon has the keyboard", || terminal.is_raw());
-    terminal.press("\x1a").expect("Stopped");
-    terminal.expect_status(148);
-    terminal.enter("fg");
-    until("cordon has the keyboard again", || terminal.is_raw());
-    terminal.press("it\r").expect("got it");
-    terminal.expect_status(0);
+    terminal.stop_and_continue_a_reader();
 }
