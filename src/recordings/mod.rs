@@ -1,16 +1,20 @@
 //! Recordings: making them, replaying them and looking after them.
 
 mod list;
+mod open;
 mod record;
 mod replay;
+mod transfer;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use cordon_log::{Hash, Recording, Shelf};
+use cordon_log::{Hash, Shelf};
 use cordon_sandbox::Home;
 
 pub use self::list::{print_table, rows};
+use self::open::Found;
 pub use self::record::{RecordFlags, watcher};
 
 #[derive(clap::Subcommand)]
@@ -19,7 +23,7 @@ pub enum Command {
     ///
     /// The program runs in an empty box and changes nothing. Time that it spent waiting is skipped.
     Replay {
-        /// A recording as BOX.N, or a box for its latest recording
+        /// A recording as BOX.N, a box for its latest recording, or an exported file with a / in its name
         #[arg(value_name = "REC")]
         recording: String,
         /// Replay only this process, by its id inside the box
@@ -28,20 +32,41 @@ pub enum Command {
     },
     /// Check every hash of a recording, then replay it silently
     Verify {
-        /// A recording as BOX.N, or a box for its latest recording
+        /// A recording as BOX.N, a box for its latest recording, or an exported file with a / in its name
         #[arg(value_name = "REC")]
         recording: String,
         /// The head that was printed when the recording was sealed
         #[arg(long, value_name = "HASH")]
         head: Option<Hash>,
     },
+    /// Write recordings to one self-contained file, which holds their secrets too
+    Export {
+        /// Recordings as BOX.N, or boxes for their latest recordings
+        #[arg(value_name = "REC", required = true)]
+        recordings: Vec<String>,
+        file: PathBuf,
+        /// Print the heads and sizes as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add the recordings in an exported file to this state directory, and print their names
+    Import { file: PathBuf },
+    /// Free the stored files that no recording uses
+    Gc,
 }
 
 impl Command {
     pub fn execute(self, home: &Home) -> Result<ExitCode> {
+        let shelf = shelf(home);
         match self {
-            Self::Replay { recording, pid } => replay::replay(&open(home, &recording)?, pid),
-            Self::Verify { recording, head } => replay::verify(&open(home, &recording)?, head),
+            Self::Replay { recording, pid } => replay::replay(Found::new(&shelf, &recording)?.one()?, pid),
+            Self::Verify { recording, head: None } => {
+                Found::new(&shelf, &recording)?.all.iter().try_for_each(|opened| replay::verify(opened, None))
+            }
+            Self::Verify { recording, head } => replay::verify(Found::new(&shelf, &recording)?.one()?, head),
+            Self::Export { recordings, file, json } => transfer::export(&shelf, &recordings, &file, json),
+            Self::Import { file } => transfer::import(&shelf, &file),
+            Self::Gc => transfer::gc(&shelf),
         }
         .map(|()| ExitCode::SUCCESS)
     }
@@ -49,17 +74,4 @@ impl Command {
 
 pub fn shelf(home: &Home) -> Shelf {
     Shelf::in_state_directory(home.path())
-}
-
-/// A recording that the user has named.
-struct Opened {
-    /// What to call it.
-    name: String,
-    recording: Recording,
-}
-
-fn open(home: &Home, word: &str) -> Result<Opened> {
-    let shelf = shelf(home);
-    let name = shelf.find(word)?;
-    Ok(Opened { name: name.to_string(), recording: shelf.get(&name) })
 }

@@ -1,13 +1,12 @@
 //! `replay` and `verify`.
 
-use std::collections::HashSet;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 use cordon_log::Hash;
 use cordon_monitor::replay::{Audience, Options, Replayed};
 
-use super::Opened;
+use super::open::Opened;
 use crate::failure::{Failure, UNFAITHFUL, say};
 
 /// Passes the program's output on, unbuffered, so that its two channels keep their order.
@@ -62,16 +61,9 @@ pub fn verify(opened: &Opened, expected: Option<Hash>) -> Result<()> {
 
 /// Returns the head, and whether the recording is sealed.
 fn check_hashes(opened: &Opened) -> cordon_log::Result<(Hash, bool)> {
-    let (mut reader, mut checked) = (opened.recording.read()?, HashSet::new());
-    while let Some(event) = reader.next_event()? {
-        for hash in event.contents().map(Hash::from_field) {
-            let hash = hash?;
-            if checked.insert(hash) {
-                opened.recording.store.open_checked(hash)?;
-            }
-        }
-    }
-    Ok((reader.head(), reader.seal().is_some()))
+    let inventory = opened.recording.inventory()?;
+    inventory.contents.iter().try_for_each(|hash| opened.recording.store.open_checked(*hash).map(drop))?;
+    Ok((inventory.head, inventory.sealed))
 }
 
 fn play(opened: &Opened, options: Options, audience: &mut dyn Audience) -> Result<Replayed> {

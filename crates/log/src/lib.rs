@@ -3,17 +3,26 @@
 //! A recording is one file of [`schema`] records, and the file content that they name in a [`Store`] which recordings
 //! share. Whatever is read here may have been made by an enemy: every length is bounded before it is believed.
 
+mod claims;
 mod error;
+pub mod export;
+mod gc;
 mod hash;
+mod inventory;
 mod reader;
+mod record;
 pub mod schema;
+mod scratch;
 mod segment;
 mod shelf;
 mod store;
 mod writer;
 
+pub use claims::Claims;
 pub use error::{Error, Result};
+pub use gc::Freed;
 pub use hash::Hash;
+pub use inventory::Inventory;
 pub use reader::{Reader, Summary};
 pub use segment::FORMAT_VERSION;
 pub use shelf::{Recording, RecordingName, Shelf};

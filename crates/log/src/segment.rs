@@ -1,7 +1,12 @@
 //! The container: a preamble, then segments, each chained to the one before by its hash.
 
 use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
+use zstd::stream::raw::{CParameter, DParameter, Decoder, InBuffer, Operation, OutBuffer};
+use zstd::stream::write::Encoder;
+
+use crate::error::Doing;
 use crate::{Error, Hash, Result};
 
 /// The version of the format that this code writes, and the newest that it reads.
@@ -25,15 +30,28 @@ pub fn preamble() -> [u8; PREAMBLE_BYTES] {
     bytes
 }
 
-/// Checks a preamble, and returns the hash that starts the chain.
-pub fn check_preamble(bytes: &[u8; PREAMBLE_BYTES]) -> Result<Hash> {
-    if bytes[..8] != MAGIC {
+/// Reads and checks a preamble. Its hash starts the chain.
+pub fn read_preamble(input: &mut impl Read, path: &Path) -> Result<[u8; PREAMBLE_BYTES]> {
+    let mut bytes = [0; PREAMBLE_BYTES];
+    if !fill(input, &mut bytes).doing("read", path)? || bytes[..8] != MAGIC {
         return Err(Error::damaged("it does not start as a cordon recording does"));
     }
-    match u32::from_le_bytes(field(bytes, 12)) {
+    check_version(&bytes).map(|()| bytes)
+}
+
+pub fn check_version(preamble: &[u8; PREAMBLE_BYTES]) -> Result<()> {
+    match u32::from_le_bytes(field(preamble, 12)) {
         needed if needed > FORMAT_VERSION => Err(Error::TooNew(needed)),
-        _ => Ok(Hash::of(bytes)),
+        _ => Ok(()),
     }
+}
+
+/// Starts a zstd frame. A compact export gives back the same head only if it is unpacked with the same settings.
+#[allow(dead_code)]
+pub fn encoder() -> io::Result<Encoder<'static, Vec<u8>>> {
+    let mut encoder = Encoder::new(Vec::new(), 1)?;
+    encoder.set_parameter(CParameter::WindowLog(WINDOW_LOG))?;
+    Ok(encoder)
 }
 
 /// What precedes each segment's compressed records.
@@ -67,7 +85,12 @@ impl Heading {
         bytes
     }
 
-    pub fn from_bytes(bytes: &[u8; HEADING_BYTES]) -> Result<Self> {
+    /// `None` if the input ends first.
+    pub fn read(input: &mut impl Read, path: &Path) -> Result<Option<Self>> {
+        let bytes = &mut [0; HEADING_BYTES];
+        if !fill(input, bytes).doing("read", path)? {
+            return Ok(None);
+        }
         let heading = Self {
             compressed: u32::from_le_bytes(field(bytes, 0)),
             events: u32::from_le_bytes(field(bytes, 4)),
@@ -78,12 +101,84 @@ impl Heading {
         if heading.compressed as usize > MOST_BYTES {
             return Err(Error::damaged("a segment is larger than the format allows"));
         }
-        Ok(heading)
+        Ok(Some(heading))
     }
 
     /// The hash that this segment must have, after one with the hash `previous`.
     pub fn chain(&self, previous: Hash, payload: &[u8]) -> Hash {
         blake3::Hasher::new().update(&previous.0).update(&self.to_bytes()[..20]).update(payload).finalize().into()
+    }
+}
+
+/// Reads a log's segments in order, checking the chain. A log that stops short, even within a segment, simply ends.
+pub struct Segments<R> {
+    input: R,
+    path: PathBuf,
+    decoder: Decoder<'static>,
+    pub preamble: [u8; PREAMBLE_BYTES],
+    /// The hash, the length and the number of the whole segments so far.
+    pub head: Hash,
+    pub bytes: u64,
+    pub count: u64,
+    pub was_last: bool,
+    /// What the latest segment holds.
+    pub records: Vec<u8>,
+}
+
+impl<R: Read> Segments<R> {
+    /// `path` names the input in errors.
+    pub fn new(mut input: R, path: &Path) -> Result<Self> {
+        let preamble = read_preamble(&mut input, path)?;
+        let mut decoder = Decoder::new().doing("read", path)?;
+        decoder.set_parameter(DParameter::WindowLogMax(WINDOW_LOG)).doing("read", path)?;
+        let (head, bytes) = (Hash::of(&preamble), PREAMBLE_BYTES as u64);
+        let path = path.to_owned();
+        Ok(Self { input, path, decoder, preamble, head, bytes, count: 0, was_last: false, records: Vec::new() })
+    }
+
+    pub fn advance(&mut self) -> Result<Option<Heading>> {
+        if self.was_last {
+            let more = fill(&mut self.input, &mut [0]).doing("read", &self.path)?;
+            return if more { Err(Error::damaged("bytes follow its seal")) } else { Ok(None) };
+        }
+        let Some(heading) = Heading::read(&mut self.input, &self.path)? else { return Ok(None) };
+        let mut payload = Vec::new();
+        (&mut self.input).take(heading.compressed.into()).read_to_end(&mut payload).doing("read", &self.path)?;
+        if payload.len() < heading.compressed as usize {
+            return Ok(None);
+        }
+        self.count += 1;
+        if heading.chain(self.head, &payload) != heading.hash {
+            return Err(Error::damaged(format!("segment {} does not match its hash", self.count)));
+        }
+        self.head = heading.hash;
+        self.bytes += (HEADING_BYTES + payload.len()) as u64;
+        self.was_last = heading.has(Heading::LAST);
+        self.decompress(&payload, heading.has(Heading::FRESH))
+            .ok_or_else(|| Error::damaged(format!("segment {} does not decompress within bounds", self.count)))?;
+        Ok(Some(heading))
+    }
+
+    /// False if a later release wrote the log, which may then hold notes that this one skips.
+    pub fn is_fully_known(&self) -> bool {
+        u32::from_le_bytes(field(&self.preamble, 8)) <= FORMAT_VERSION
+    }
+
+    fn decompress(&mut self, payload: &[u8], fresh: bool) -> Option<()> {
+        if fresh {
+            self.decoder.reinit().ok()?;
+        }
+        self.records.clear();
+        let mut input = InBuffer::around(payload);
+        while input.pos() < payload.len() || self.records.len() == self.records.capacity() {
+            let filled = self.records.len();
+            self.records.reserve(1 << 16);
+            self.decoder.run(&mut input, &mut OutBuffer::around_pos(&mut self.records, filled)).ok()?;
+            if self.records.len() > MOST_BYTES {
+                return None;
+            }
+        }
+        Some(())
     }
 }
 

@@ -10,6 +10,8 @@ use crate::error::Doing;
 use crate::schema::Header;
 use crate::{Error, Reader, Result, Store, Summary, Writer};
 
+const CONTENT: &str = "content";
+
 /// `BOX.N`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordingName {
@@ -51,13 +53,22 @@ impl Recording {
 
 #[derive(Clone, Debug)]
 pub struct Shelf {
+    top: PathBuf,
     logs: PathBuf,
     store: Store,
 }
 
 impl Shelf {
     pub fn in_state_directory(top: &Path) -> Self {
-        Self { logs: top.join("recordings"), store: Store::at(top.join("content")) }
+        Self { top: top.to_owned(), logs: top.join("recordings"), store: Store::at(top.join(CONTENT)) }
+    }
+
+    pub(crate) fn content_folder(&self) -> PathBuf {
+        self.top.join(CONTENT)
+    }
+
+    pub(crate) fn scratch_folder(&self) -> PathBuf {
+        self.top.join("unpacked")
     }
 
     pub fn store(&self) -> &Store {
@@ -110,15 +121,19 @@ impl Shelf {
     }
 
     /// An empty log under a number that was never used, locked for as long as it is open.
-    pub(crate) fn create(&self, of_box: &str) -> Result<(RecordingName, File)> {
-        let counter = self.logs.join(format!("{of_box}.last"));
-        let last = self.find(of_box).map_or(0, |name| name.number);
-        let number = fs::create_dir_all(&self.logs).and_then(|()| count(&counter, last)).doing("write", &counter)?;
-        let name = RecordingName { of_box: of_box.to_owned(), number };
+    fn create(&self, of_box: &str) -> Result<(RecordingName, File)> {
+        let name = self.next_name(of_box)?;
         let path = self.get(&name).log;
         let file = File::create_new(&path).doing("make", &path)?;
         file.lock().doing("lock", &path)?;
         Ok((name, file))
+    }
+
+    pub(crate) fn next_name(&self, of_box: &str) -> Result<RecordingName> {
+        let counter = self.logs.join(format!("{of_box}.last"));
+        let last = self.find(of_box).map_or(0, |name| name.number);
+        let number = fs::create_dir_all(&self.logs).and_then(|()| count(&counter, last)).doing("write", &counter)?;
+        Ok(RecordingName { of_box: of_box.to_owned(), number })
     }
 }
 

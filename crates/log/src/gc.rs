@@ -1,0 +1,109 @@
+//! Frees the content, caches and leftovers that no recording uses. [`crate::claims`] says why that is safe at any time.
+
+use std::collections::HashSet;
+use std::fs;
+use std::iter::Sum;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::claims::Register;
+use crate::scratch::{self, is_held, list, lock_folder};
+use crate::{Error, Hash, RecordingName, Result, Shelf};
+
+/// Recorders wait while this many files are removed.
+const BATCH: usize = 64;
+/// A file that is being stored is written to more often than this.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Freed {
+    pub files: u64,
+    pub bytes: u64,
+}
+
+impl Sum for Freed {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self { files: sum.files + part.files, bytes: sum.bytes + part.bytes })
+    }
+}
+
+impl Shelf {
+    pub fn collect_garbage(&self) -> Result<Freed> {
+        let (store, unpacked) = (self.content_folder(), self.scratch_folder());
+        let (mut register, claims) = Register::open(&store)?;
+        let mut freed = vec![claims, lock_folder(&unpacked).and_then(|_alone| scratch::remove_abandoned(&unpacked))?];
+
+        // Files are listed before logs, so whoever made one of them is among those logs or claims.
+        let (named, unfinished) = survey(&store)?;
+        let names = self.names()?;
+        let is_recording = names.iter().any(|name| is_held(&self.get(name).log));
+        let is_busy = is_recording || !register.is_empty()?;
+        let mut used = HashSet::new();
+        for name in &names {
+            self.add_uses(name, &mut used)?;
+        }
+        if is_recording {
+            return Err(Error::refused("a recording is being made", "try again when it has ended"));
+        }
+
+        for path in unfinished.iter().filter(|path| !is_busy || is_older(path, ABANDONED_AFTER)) {
+            freed.push(scratch::remove(path)?);
+        }
+        let unused = Vec::from_iter(named.into_iter().filter(|(hash, _)| !used.contains(hash)));
+        for batch in unused.chunks(BATCH) {
+            let _still = register.freeze(&mut used)?;
+            let batch = batch.iter().filter(|(hash, _)| !used.contains(hash));
+            freed.push(batch.map(|(_, path)| scratch::remove(path)).sum::<Result<_>>()?);
+        }
+        Ok(freed.into_iter().sum())
+    }
+
+    fn add_uses(&self, name: &RecordingName, used: &mut HashSet<Hash>) -> Result<()> {
+        let recording = self.get(name);
+        let cannot_tell = |why: &str, remedy: &str| {
+            let cause = format!("cannot tell what {name} uses, so no content was freed: {why}");
+            Err(Error::refused(cause, format!("{remedy}, or remove it with `cordon rm {name}`")))
+        };
+        // A recorder claims all that it uses, and its log may have no header yet.
+        if is_held(&recording.log) || fs::metadata(&recording.log).is_ok_and(|it| it.len() == 0) {
+            return Ok(());
+        }
+        match recording.inventory() {
+            Ok(inventory) if inventory.is_fully_known => used.extend(inventory.contents),
+            Ok(_) | Err(Error::TooNew(_)) => return cannot_tell("a later cordon made it", "upgrade cordon"),
+            Err(Error::Damaged(what)) => return cannot_tell(&what, "restore it from a copy"),
+            Err(error) if error.is_not_found() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
+/// A file in the store, and the content that it is, or is a cache for.
+type Named = (Hash, PathBuf);
+
+/// Also returns the files that were being written. Whatever else is there is not this release's to remove.
+fn survey(store: &Path) -> Result<(Vec<Named>, Vec<PathBuf>)> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let (mut named, mut unfinished) = (Vec::new(), Vec::new());
+    for entry in list(store)? {
+        let folder = name(&entry);
+        if folder.starts_with(".tmp") {
+            unfinished.push(entry);
+        } else if entry.is_dir() {
+            named.extend(list(&entry)?.into_iter().filter_map(|path| {
+                let hash = match folder.as_str() {
+                    "known" => name(&fs::read_link(&path).ok()?),
+                    "derived" => name(&path).split_once('.')?.0.to_owned(),
+                    prefix => format!("{prefix}{}", name(&path)),
+                };
+                Some((hash.parse().ok()?, path))
+            }));
+        }
+    }
+    Ok((named, unfinished))
+}
+
+fn is_older(path: &Path, age: Duration) -> bool {
+    fs::metadata(path).and_then(|it| it.modified()).is_ok_and(|time| time.elapsed().is_ok_and(|it| it > age))
+}

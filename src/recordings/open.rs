@@ -1,0 +1,81 @@
+//! Finding the recordings that a word on the command line means.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use cordon_log::export::Unpacked;
+use cordon_log::{Recording, Shelf};
+
+use crate::failure::Failure;
+
+/// A recording that the user has named.
+pub struct Opened {
+    /// What to call it.
+    pub name: String,
+    pub recording: Recording,
+}
+
+/// One recording on the shelf, or those in an export.
+pub struct Found {
+    word: String,
+    pub all: Vec<Opened>,
+    _unpacked: Option<Unpacked>,
+}
+
+impl Found {
+    /// `word` is `BOX.N`, `BOX`, a path with a `/`, or such a path and `:BOX.N` or `:BOX`.
+    pub fn new(shelf: &Shelf, word: &str) -> Result<Self> {
+        if !word.contains('/') {
+            let name = on_shelf(shelf, word)?;
+            let all = vec![Opened { name: name.to_string(), recording: shelf.get(&name) }];
+            return Ok(Self { word: word.into(), all, _unpacked: None });
+        }
+        let split = word.rsplit_once(':').filter(|(path, _)| !Path::new(word).exists() && Path::new(path).exists());
+        let (path, wanted) = split.map_or((word, None), |(path, name)| (path, Some(name)));
+        let unpacked = unpack(shelf, path.as_ref())?;
+        let mut chosen = Vec::from_iter(&unpacked.recordings);
+        if let Some(wanted) = wanted {
+            let matching = chosen.iter().filter(|(name, ..)| name.of_box == wanted || name.to_string() == wanted);
+            let Some(latest) = matching.max_by_key(|(name, ..)| name) else {
+                let names = Vec::from_iter(chosen.iter().map(|(name, ..)| name.to_string())).join(", ");
+                return Err(
+                    Failure::new(format!("{path} has no recording {wanted:?}"), format!("it has {names}")).into()
+                );
+            };
+            chosen = vec![latest];
+        }
+        let is_alone = unpacked.recordings.len() == 1;
+        let all = chosen.into_iter().map(|(name, recording, _)| Opened {
+            name: if is_alone { path.into() } else { format!("{path}:{name}") },
+            recording: recording.clone(),
+        });
+        Ok(Self { word: word.into(), all: all.collect(), _unpacked: Some(unpacked) })
+    }
+
+    /// The recording, for a command that takes only one.
+    pub fn one(&self) -> Result<&Opened> {
+        let [only] = &self.all[..] else {
+            let names = Vec::from_iter(self.all.iter().map(|it| it.name.as_str())).join(", ");
+            let cause = format!("{} holds {} recordings", self.word, self.all.len());
+            return Err(Failure::new(cause, format!("name one of them: {names}")).into());
+        };
+        Ok(only)
+    }
+}
+
+pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<cordon_log::RecordingName> {
+    match shelf.find(word) {
+        Err(cordon_log::Error::NoSuchRecording(_)) if Path::new(word).is_file() => {
+            let remedy = match word.contains('/') {
+                true => format!("it is a file: `cordon import {word}` makes a recording of it"),
+                false => format!("for the file of that name, write ./{word}"),
+            };
+            Err(Failure::new(format!("there is no recording {word:?}"), remedy).into())
+        }
+        found => Ok(found?),
+    }
+}
+
+pub fn unpack(shelf: &Shelf, path: &Path) -> Result<Unpacked> {
+    Unpacked::open(shelf, path).with_context(|| format!("cannot use {}", path.display()))
+}
