@@ -1,6 +1,11 @@
 //! What a box can reach.
 
-use cordon_testkit::{Output, Scene, Signal, USAGE, until, until_some};
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::thread;
+use std::time::Duration;
+
+use cordon_testkit::{Output, Scene, Signal, USAGE, until};
 
 use crate::world::in_world;
 
@@ -93,7 +98,7 @@ fn allow_opens_only_what_it_names() {
             reaches(&scene, &["--net", "--allow", "one.test:7"], &targets).says("203.0.113.11:7").says("two.test");
         }
         assert!(world.questions.lock().unwrap().iter().all(|name| name == "one.test"));
-        assert!(world.visits.lock().unwrap().iter().all(|(address, _)| address.to_string() == "203.0.113.10:7"));
+        assert!(world.visits.lock().unwrap().iter().all(|address| address.to_string() == "203.0.113.10:7"));
 
         let options = ["--allow", "*.one.test", "--allow", "[2001:db8::10]:7", "--allow", "static.test"];
         let open = ["tcp/www.one.test/9", "tcp/2001:db8::10/7", "tcp/static.test/7"];
@@ -103,11 +108,37 @@ fn allow_opens_only_what_it_names() {
 
 #[test]
 fn an_upload_arrives_whole_even_if_the_sender_ends_at_once() {
-    in_world(|world| {
-        world.echo("203.0.113.10:7");
-        let send = "import socket; socket.create_connection(('one.test', 7)).sendall(bytes(20 << 20))";
+    in_world(|_| {
+        let listener = TcpListener::bind("203.0.113.10:7").unwrap();
+        // A reader that pauses leaves the last of the data in the box's kernel when the sender ends.
+        let reader = thread::spawn(move || {
+            let stream = listener.accept().unwrap().0;
+            let read = |_| {
+                thread::sleep(Duration::from_millis(100));
+                std::io::copy(&mut (&stream).take(1 << 20), &mut std::io::sink()).unwrap()
+            };
+            (0..17).map(read).sum::<u64>()
+        });
+        let send = "import socket; socket.create_connection(('one.test', 7)).sendall(bytes(16 << 20))";
         Scene::user().cordon(["run", "--net", "--", "python3", "-c", send]).run();
-        assert_eq!(until_some("it has come", || world.visits.lock().unwrap().pop()).1, 20 << 20);
+        assert_eq!(reader.join().unwrap(), 16 << 20);
+    });
+}
+
+#[test]
+fn a_reply_to_a_half_closed_connection_is_never_repeated() {
+    in_world(|_| {
+        let listener = TcpListener::bind("203.0.113.10:7").unwrap();
+        thread::spawn(move || {
+            let mut stream = listener.accept().unwrap().0;
+            stream.read_to_end(&mut Vec::new()).unwrap();
+            for word in ["one ", "two ", "three"] {
+                stream.write_all(word.as_bytes()).unwrap();
+                thread::sleep(Duration::from_millis(100));
+            }
+        });
+        let ask = "import socket; s = socket.create_connection(('one.test', 7)); s.send(b'?'); s.shutdown(1); print(s.makefile().read(13))";
+        assert_eq!(Scene::user().cordon(["run", "--net", "--", "python3", "-c", ask]).run().stdout, "one two three\n");
     });
 }
 

@@ -34,8 +34,8 @@ const ZONE: [(&str, &str); 5] = [
 pub struct World {
     /// The names asked of the name server.
     pub questions: Arc<Mutex<Vec<String>>>,
-    /// For each connection or datagram, the address that it came to and how many bytes it had.
-    pub visits: Arc<Mutex<Vec<(SocketAddr, usize)>>>,
+    /// For each connection or datagram, the address that it came to.
+    pub visits: Arc<Mutex<Vec<SocketAddr>>>,
 }
 
 /// Runs the calling test again in new namespaces, and there runs `body`.
@@ -66,13 +66,13 @@ impl World {
             for mut stream in tcp.incoming().flatten() {
                 let mut all = Vec::new();
                 let _ = stream.read_to_end(&mut all);
-                visits.lock().unwrap().push((address, all.len()));
+                visits.lock().unwrap().push(address);
                 let _ = stream.write_all(&all);
             }
         });
         let visits = Arc::clone(&self.visits);
         serve_datagrams(udp, move |datagram| {
-            visits.lock().unwrap().push((address, datagram.len()));
+            visits.lock().unwrap().push(address);
             datagram.to_vec()
         });
     }

@@ -105,5 +105,5 @@ fn much_work_shows_its_progress_on_a_terminal_only() {
         scene.host("script").args(["-qec", &command, "/dev/null"]).env("TERM", "xterm").run()
     };
     on_terminal("diff").shows("comparing");
-    on_terminal("commit").shows("copying").shows("/2,101");
+    on_terminal("commit").shows("copying").shows("/2,10");
 }

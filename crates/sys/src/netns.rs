@@ -41,6 +41,11 @@ impl SocketMaker {
         Ok(Self { channel: Mutex::new(ours), child })
     }
 
+    /// One of the namespace's tables in `/proc/net`, such as `tcp`.
+    pub fn table(&self, name: &str) -> io::Result<String> {
+        std::fs::read_to_string(format!("/proc/{}/net/{name}", self.child.as_raw_pid()))
+    }
+
     /// A new socket, which blocks.
     pub fn socket(&self, family: AddressFamily, kind: SocketType, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
         let request = [family.as_raw().into(), kind.as_raw(), protocol.map_or(0, |it| it.as_raw().get())];

@@ -1,4 +1,4 @@
-//! Faults of the passt in Debian 12, mended on the wire. A passt without them does not mind.
+//! Faults of the passt in Debian 12, mended on the wire. But for [`HalfClosed`], a passt without them does not mind.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -10,9 +10,11 @@ use etherparse::TcpSlice;
 
 use super::frame::{self, Frame};
 
+const ACKNOWLEDGED: Range<usize> = 8..12;
 const FLAGS: Range<usize> = 12..14;
 const WINDOW: Range<usize> = 14..16;
 const CHECKSUM: Range<usize> = 16..18;
+const MAX_CONNECTIONS: usize = 1 << 12;
 const RST: u16 = 0x04;
 const ACK: u16 = 0x10;
 
@@ -60,7 +62,6 @@ impl Reminders {
     const INTERVAL: Duration = Duration::from_millis(100);
     /// Fewer bytes than this in an interval cannot have filled a socket.
     const HEAVY: usize = 64 << 10;
-    const MAX_CONNECTIONS: usize = 1 << 12;
 
     /// Notes a segment that the box has sent.
     pub fn note(&mut self, frame: &Frame, tcp: &TcpSlice) {
@@ -69,7 +70,7 @@ impl Reminders {
             self.connections.remove(&key);
         } else if tcp.syn() {
             // Connections that the peer reset are never heard of again.
-            if self.connections.len() >= Self::MAX_CONNECTIONS {
+            if self.connections.len() >= MAX_CONNECTIONS {
                 self.connections.retain(|_, connection| connection.spoke && connection.last.is_some());
             }
             self.connections.insert(key, Connection::default());
@@ -111,6 +112,39 @@ impl Reminders {
         }
         frames
     }
+}
+
+/// Once the box has sent its FIN, passt takes note of acknowledgements but keeps the bytes, and so sends them again as
+/// if they were new. Kept from those acknowledgements, it stalls after one window, which is better than corrupting.
+#[derive(Default)]
+pub(super) struct HalfClosed(HashMap<(SocketAddr, SocketAddr), (u32, Instant)>);
+
+impl HalfClosed {
+    /// Notes a segment that the box has sent. Returns the acknowledgement that passt is to see in it.
+    pub fn outgoing(&mut self, frame: &Frame, tcp: &TcpSlice) -> u32 {
+        let key = (frame.source, frame.destination);
+        if tcp.syn() || tcp.rst() {
+            self.0.remove(&key);
+        } else if tcp.fin() {
+            // Connections that the peer closed first are never heard of again.
+            if self.0.len() >= MAX_CONNECTIONS {
+                let oldest = self.0.iter().min_by_key(|(_, (_, since))| *since).map(|(key, _)| *key);
+                oldest.map(|key| self.0.remove(&key));
+            }
+            self.0.entry(key).or_insert((tcp.acknowledgment_number(), Instant::now()));
+        }
+        self.0.get(&key).map_or(tcp.acknowledgment_number(), |(acknowledged, _)| *acknowledged)
+    }
+
+    pub fn incoming(&mut self, frame: &Frame, tcp: &TcpSlice) {
+        if tcp.fin() || tcp.rst() {
+            self.0.remove(&(frame.destination, frame.source));
+        }
+    }
+}
+
+pub(super) fn set_acknowledged(segment: &mut [u8], number: u32) {
+    segment[ACKNOWLEDGED].copy_from_slice(&number.to_be_bytes());
 }
 
 fn get(segment: &[u8], field: Range<usize>) -> u16 {

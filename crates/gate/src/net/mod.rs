@@ -93,7 +93,8 @@ impl Prepared {
             let wire =
                 link::plug_in(&inside, user, net, passt.has_ipv6()).cannot("give the box a network interface")?;
             let dns = Dns::start(&inside, Arc::clone(&filter)).cannot("serve DNS to the box")?;
-            let uplink = Uplink::start(wire, passt, Arc::clone(&filter)).cannot("connect the box to passt")?;
+            let uplink = Uplink::start(wire, passt, Arc::clone(&filter), Arc::clone(&inside))
+                .cannot("connect the box to passt")?;
             Ok((filter, dns, uplink))
         });
         let outbound = outbound.transpose()?;

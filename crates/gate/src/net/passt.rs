@@ -21,6 +21,7 @@ pub(super) const MAX_FRAME: usize = ETHERNET_HEADER + 65535;
 
 /// A running passt. It also ends by itself when this process does, and the socket closes.
 pub(super) struct Passt {
+    program: PathBuf,
     child: Child,
     socket: UnixStream,
     ipv6: bool,
@@ -63,7 +64,15 @@ impl Passt {
         let complaints = File::from(memfd_create("passt", MemfdFlags::CLOEXEC)?);
         // In a process group of its own, so that Ctrl-C is for the box to handle.
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(complaints.try_clone()?).process_group(0);
-        Ok((Self { child: stdin_as_descriptor_3(&mut command).spawn()?, socket, ipv6 }, complaints))
+        Ok((
+            Self {
+                program: command.get_program().into(),
+                child: stdin_as_descriptor_3(&mut command).spawn()?,
+                socket,
+                ipv6,
+            },
+            complaints,
+        ))
     }
 
     /// Waits until passt is serving, by asking it where the gateway is.
@@ -87,6 +96,12 @@ impl Passt {
 
     pub fn has_ipv6(&self) -> bool {
         self.ipv6
+    }
+
+    /// That build does not know its own version.
+    pub fn is_from_debian_12(&self) -> bool {
+        let said = Command::new(&self.program).arg("--version").output();
+        said.is_ok_and(|said| String::from_utf8_lossy(&[said.stdout, said.stderr].concat()).contains("unknown version"))
     }
 
     pub fn socket(&self) -> &UnixStream {

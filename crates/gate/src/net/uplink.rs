@@ -4,11 +4,12 @@ use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use cordon_sys::netns::SocketMaker;
 use cordon_sys::packet_ring::PacketRing;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
@@ -17,13 +18,14 @@ use rustix::net::{SendFlags, send};
 use super::filter::{Filter, Refusal, is_closed};
 use super::frame::Frame;
 use super::link::BOX_MAC;
-use super::mend::{self, Reminders};
+use super::mend::{self, HalfClosed, Reminders};
 use super::passt::{self, MAX_FRAME, Passt};
 use super::worker::{Reactor, Worker};
 
-/// The box's kernel goes on sending what its programs wrote before they ended. It is done once it has been this quiet.
+/// How long passt is given to pass on the last frame of a box that has stopped.
 const QUIET: Duration = Duration::from_millis(50);
-const MAX_LINGER: Duration = Duration::from_secs(2);
+/// How long the box's kernel may go on sending what its programs wrote before they ended.
+const MAX_LINGER: Duration = Duration::from_secs(10);
 
 pub(super) struct Uplink {
     // In this order: passt must outlast the lingering.
@@ -32,10 +34,23 @@ pub(super) struct Uplink {
 }
 
 impl Uplink {
-    pub fn start((wire, ring): (OwnedFd, PacketRing), passt: Passt, filter: Arc<Filter>) -> io::Result<Self> {
+    pub fn start(
+        (wire, ring): (OwnedFd, PacketRing),
+        passt: Passt,
+        filter: Arc<Filter>,
+        inside: Arc<SocketMaker>,
+    ) -> io::Result<Self> {
         // A passt that has hung must not keep the box from stopping.
         passt.socket().set_write_timeout(Some(Duration::from_secs(20)))?;
-        let ends = Arc::new(Ends { wire, passt: passt.socket().try_clone()?, filter, received: AtomicUsize::new(0) });
+        let half_closed = passt.is_from_debian_12().then(Mutex::default);
+        let ends = Arc::new(Ends {
+            wire,
+            passt: passt.socket().try_clone()?,
+            filter,
+            inside,
+            half_closed,
+            received: AtomicUsize::new(0),
+        });
         let incoming = Arc::clone(&ends);
         // It ends when passt does.
         thread::Builder::new().name("incoming".into()).spawn(move || incoming.carry_in())?;
@@ -52,6 +67,8 @@ struct Ends {
     wire: OwnedFd,
     passt: UnixStream,
     filter: Arc<Filter>,
+    inside: Arc<SocketMaker>,
+    half_closed: Option<Mutex<HalfClosed>>,
     /// Bytes from passt, for the reminders.
     received: AtomicUsize,
 }
@@ -69,11 +86,23 @@ impl Ends {
             match ring.receive(|bytes| self.pass_out(bytes, &mut reminders)).transpose()? {
                 Some(true) => last_sent = Some(Instant::now()),
                 Some(false) => {}
-                None if stopped.is_some() && last_sent.is_none_or(|at| at.elapsed() >= QUIET) => break,
+                None if stopped.is_some()
+                    && last_sent.is_none_or(|at| at.elapsed() >= QUIET)
+                    && !self.has_unsent_data() =>
+                {
+                    break;
+                }
                 None => drop(reactor.wait(stopped.map(|_| QUIET).or(reminders.pause()))?),
             }
         }
         Ok(())
+    }
+
+    /// Whether any of the box's connections has bytes that its peer has yet to take. A FIN counts as one.
+    fn has_unsent_data(&self) -> bool {
+        let send_queue = |row: &str| u32::from_str_radix(row.split_whitespace().nth(4)?.split(':').next()?, 16).ok();
+        let mut tables = ["tcp", "tcp6"].into_iter().filter_map(|name| self.inside.table(name).ok());
+        tables.any(|table| table.lines().filter_map(send_queue).any(|bytes| bytes > 1))
     }
 
     /// Says whether the frame was let through.
@@ -87,6 +116,9 @@ impl Ends {
         }
         if let Some((tcp, offset)) = frame.tcp() {
             reminders.note(&frame, tcp);
+            if let Some(number) = self.half_closed(|connections| connections.outgoing(&frame, tcp)) {
+                mend::set_acknowledged(&mut bytes[offset..], number);
+            }
             mend::understate_window(&mut bytes[offset..]);
         }
         passt::send(&self.passt, [bytes]).map(|()| true)
@@ -99,12 +131,17 @@ impl Ends {
             self.received.fetch_add(bytes.len(), Ordering::Relaxed);
             // Anyone may write to a UDP socket that passt has opened.
             let Some(frame) = Frame::parse(bytes).filter(|frame| self.filter.permits(frame.source)) else { continue };
-            if let Some((_, offset)) = frame.tcp() {
+            if let Some((tcp, offset)) = frame.tcp() {
+                self.half_closed(|connections| connections.incoming(&frame, tcp));
                 mend::acknowledge_in_reset(&mut bytes[offset..]);
             }
             bytes[..BOX_MAC.len()].copy_from_slice(&BOX_MAC);
             self.deliver(bytes);
         }
+    }
+
+    fn half_closed<T>(&self, note: impl FnOnce(&mut HalfClosed) -> T) -> Option<T> {
+        Some(note(&mut *self.half_closed.as_ref()?.lock().ok()?))
     }
 
     /// Like any wire, this one may lose a frame.
