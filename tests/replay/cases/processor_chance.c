@@ -1,0 +1,19 @@
+/* Instructions that ask the processor give the same answers again, even those that a program was not offered. */
+#include "case.h"
+#include <cpuid.h>
+#include <setjmp.h>
+#include <sys/auxv.h>
+#include <x86intrin.h>
+
+static sigjmp_buf out;
+static void lacking(int signal) { siglongjmp(out, 1); }
+
+int main(void) {
+    unsigned a, b, c, d, core;
+    unsigned long wide = 0, seed = 0, id = 0, narrow = -1;
+    __cpuid(1, a, b, c, d);
+    say("%x %llu %llu %d %lx\n", b, __rdtsc(), __rdtscp(&core), sched_getcpu(), *(long *)getauxval(AT_RANDOM));
+    signal(SIGILL, lacking);
+    if (!sigsetjmp(out, 1)) asm volatile("rdrand %0; rdrand %w1; rdseed %k2; rdpid %3" : "=r"(wide), "+r"(narrow), "=r"(seed), "=r"(id));
+    say("%lx %lx %lx %lx\n= %lx %lx\n", wide, narrow, seed, id, narrow >> 16, seed >> 32);
+}

@@ -1,0 +1,32 @@
+/* The kernel marks the locks of a thread that ends, and of a process that is killed in mid-stride. */
+#include "case.h"
+
+static struct { pthread_mutex_t lock; volatile long count; } *both;
+
+static void *hold(void *unused) { return (void *)(long)pthread_mutex_lock(&both->lock); }
+
+static void inherit(void) {
+    say("= %d\n", pthread_mutex_lock(&both->lock) == EOWNERDEAD);
+    check(!pthread_mutex_consistent(&both->lock) && !pthread_mutex_unlock(&both->lock));
+}
+
+int main(void) {
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutex_init(&(both = shared(4096, -1))->lock, &kind);
+    pthread_join(start(hold, 0), 0);
+    inherit();
+    pid_t child = fork();
+    if (!child) {
+        timer_t timer;
+        hold(0);
+        timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL}, &timer);
+        timer_settime(timer, 0, &(struct itimerspec){.it_value = {0, 40000000}}, 0);
+        for (both->count = 1;;) both->count++;
+    }
+    while (!both->count) usleep(1000);
+    inherit();
+    say("%ld\n= %d\n", both->count, status_of(child));
+}

@@ -1,0 +1,240 @@
+//! What the recorder promises beyond a faithful replay.
+
+use cordon_log::Reader;
+use cordon_log::schema::{Act, Event, Fact, Point};
+use cordon_testkit::{OWN_ERROR, Output, Scene, UNFAITHFUL};
+use libtest_mimic::Trial;
+
+use crate::{compile, folder, trial};
+
+macro_rules! trials {
+    ($($test:ident),* $(,)?) => {
+        pub fn trials() -> Vec<Trial> {
+            vec![$(trial(concat!("recorder::", stringify!($test)), $test)),*]
+        }
+    };
+}
+
+trials![
+    races_and_timers_are_interrupted_between_calls,
+    output_is_regenerated_not_stored,
+    a_file_is_stored_once_however_it_is_read,
+    replay_needs_neither_the_box_nor_the_host,
+    the_log_can_rebuild_what_was_done_to_files,
+    no_read_comes_before_its_write,
+    what_the_table_lacks_is_refused_with_one_warning,
+    what_cannot_be_recorded_is_said_plainly,
+    the_baseline_processor_has_no_extensions,
+    the_agent_takes_the_common_calls_of_static_programs_too,
+    bypassing_the_agent_harms_only_the_programs_own_replay,
+    scribbling_on_the_ring_harms_only_the_programs_own_replay,
+];
+
+fn build(main: &str, flags: &[&str]) -> Scene {
+    let scene = Scene::user();
+    compile(&scene, &scene.write("program.c", format!("#include \"case.h\"\nint main(void) {{ {main} }}")), flags);
+    scene
+}
+
+fn record(scene: &Scene, options: &[&str], script: &str) -> Output {
+    scene.sh_with("b", &[&["--record"], options].concat(), script).run()
+}
+
+fn events(scene: &Scene, name: &str) -> Vec<Event> {
+    Reader::open(&scene.state.join("recordings").join(name)).unwrap().map(Result::unwrap).collect()
+}
+
+/// For each logged call of one kind, whether the agent logged it.
+fn calls(events: &[Event], number: u32) -> Vec<bool> {
+    let fast = |event: &Event| match &event.point {
+        Some(Point::Call(call)) if call.number == number => Some(call.fast),
+        _ => None,
+    };
+    events.iter().filter_map(fast).collect()
+}
+
+fn state_bytes(scene: &Scene) -> u64 {
+    let sizes = scene.host("du").args(["-sbc", "recordings", "content"]).current_dir(&scene.state).run().stdout;
+    sizes.lines().last().unwrap().split('\t').next().unwrap().parse().unwrap()
+}
+
+fn races_and_timers_are_interrupted_between_calls() {
+    for case in ["racing_threads", "spinning_processes", "timer_in_register_loop", "rewritten_code"] {
+        let scene = Scene::user();
+        compile(&scene, &folder().join(format!("cases/{case}.c")), &["-O1"]);
+        assert_ne!(record(&scene, &[], "./program").stdout, record(&scene, &[], "./program").stdout);
+        assert!(events(&scene, "b.1").iter().any(|event| matches!(event.point, Some(Point::Landmark(_)))), "{case}");
+    }
+}
+
+fn output_is_regenerated_not_stored() {
+    let scene = build("srandom(chance()); for (int i = 0; i < 8 << 20; i++) putchar(random());", &["-O2", "-static"]);
+    let recorded = scene.cordon(["run", "--box", "b", "--record", "--", "./program"]).run();
+    assert!(state_bytes(&scene) < 2 << 20);
+    assert!(scene.cordon(["replay", "b"]).run().bytes == recorded.bytes);
+}
+
+fn a_file_is_stored_once_however_it_is_read() {
+    let scene = Scene::user();
+    let script = "md5sum <data; cat data | cksum; dd if=data of=/dev/null bs=5000; cp data copy; tail -c +77 data | wc -c";
+    scene.write("data", "x");
+    record(&scene, &["--rm"], script);
+    let before = state_bytes(&scene);
+    scene.host_sh("head -c 6M /dev/urandom >data").run();
+    for options in [&["--rm"][..], &["--rm", "--strict"], &["--rm"]] {
+        let recorded = record(&scene, options, script);
+        assert_eq!(scene.cordon(["replay", "b"]).run().stdout, recorded.stdout);
+    }
+    assert!((6 << 20..7 << 20).contains(&(state_bytes(&scene) - before)), "{}", state_bytes(&scene) - before);
+}
+
+fn replay_needs_neither_the_box_nor_the_host() {
+    for scene in Scene::everyone() {
+        scene.host_sh("cp /bin/cat reader; echo kept >input").run();
+        let run = scene.sh_with("b", &["--record"], "./reader input -; echo once >>log; echo aside >&2").stdin("typed\n");
+        assert_eq!(run.run().stdout, "kept\ntyped\n");
+        scene.host_sh("cat /bin/false >reader; rm input").run();
+        scene.cordon(["rm", "b"]).run();
+        let replayed = scene.cordon(["replay", "b.1"]).run();
+        assert_eq!((&*replayed.stdout, &*replayed.stderr), ("kept\ntyped\n", "aside\n"));
+        assert!(!scene.path("log").exists());
+    }
+}
+
+fn the_log_can_rebuild_what_was_done_to_files() {
+    for options in [&[][..], &["--strict"]] {
+        let scene = Scene::user();
+        scene.host_sh("echo before >old; for n in 1 2 3; do echo source$n >in$n; done; mkdir out").run();
+        record(&scene, options, "echo after >>old; cp in1 in2 in3 out");
+        let events = events(&scene, "b.1");
+        let facts = || events.iter().flat_map(Event::facts);
+        let originals = facts().filter_map(|fact| if let Fact::Original(it) = fact { Some(it) } else { None });
+        let originals: Vec<_> = originals.map(|it| (it.path.clone(), it.data.content.clone())).collect();
+        let old = scene.path("old").into_os_string().into_encoded_bytes();
+        assert_eq!(originals, [(old.clone(), cordon_log::Hash::of(b"before\n").0.to_vec())]);
+        assert!(facts().any(|fact| matches!(fact, Fact::Descriptor(it) if it.path == old)));
+        assert!(events.iter().any(|event| event.outcome.is_some_and(|it| (it.result, it.offset) == (6, Some(7)))));
+        let copied = facts().filter_map(|fact| if let Fact::Copied(it) = fact { Some(&it.data.bytes[..]) } else { None });
+        assert_eq!(copied.collect::<Vec<_>>(), [b"source1\n", b"source2\n", b"source3\n"]);
+    }
+}
+
+fn no_read_comes_before_its_write() {
+    let main = "int there[2], back[2]; char byte; pipe(there), pipe(back); int child = !fork();
+        for (int i = 0; i < 500; i++)
+            if (child) read(there[0], &byte, 1), write(back[1], &byte, 1);
+            else write(there[1], &byte, 1), read(back[0], &byte, 1);";
+    let scene = build(main, &["-static"]);
+    scene.cordon(["run", "--box", "b", "--record", "--", "./program"]).run();
+    let (mut in_flight, mut moves) = (0, 0);
+    for event in events(&scene, "b.1").iter().filter(|event| event.outcome.is_some_and(|it| it.result == 1)) {
+        let Some(Point::Call(call)) = &event.point else { continue };
+        in_flight += i32::from(call.number == cordon_abi::nr::write) - i32::from(call.number == cordon_abi::nr::read);
+        moves += 1;
+        assert!(in_flight >= 0, "move {moves} reads what is not yet written");
+    }
+    assert!(moves >= 2000);
+}
+
+fn what_the_table_lacks_is_refused_with_one_warning() {
+    let main = r#"for (int i = 0; i < 3; i++) check(syscall(999) == -1 && errno == ENOSYS && ioctl(1, 0x7777) == -1 && errno == ENOTTY);
+        check(syscall(SYS_ptrace, 0) == -1 && errno == EPERM);
+        check(pwrite(open("/proc/self/mem", O_RDWR), "x", 1, (off_t)main) == -1);
+        say("went on\n");"#;
+    let scene = build(main, &[]);
+    let recorded = record(&scene, &[], "./program");
+    for warning in ["system call 999", "ioctl with command 0x7777", "ptrace cannot be recorded", "/proc/PID/mem"] {
+        assert_eq!(recorded.stderr.matches(warning).count(), 1, "{}", recorded.stderr);
+    }
+    scene.cordon(["replay", "b"]).run().shows("went on");
+}
+
+fn what_cannot_be_recorded_is_said_plainly() {
+    let scene = build(r#"say("so far\n"); asm volatile("int $0x80" :: "a"(20)); say("further\n");"#, &[]);
+    let stopped = scene.sh_with("b", &["--record"], "./program").status(OWN_ERROR).run();
+    assert_eq!(stopped.says("32-bit system call").stdout, "so far\n");
+    assert_eq!(scene.cordon(["replay", "b"]).run().says("32-bit system call").stdout, "so far\n");
+
+    let source = scene.write("old.c", "void _start(void) { __builtin_trap(); }");
+    compile(&scene, &source, &["-m32", "-nostdlib", "-static", "-fno-pie", "-fno-exceptions"]);
+    scene.sh_with("b", &["--record"], "./program").status(OWN_ERROR).run().says("32-bit program");
+}
+
+fn the_baseline_processor_has_no_extensions() {
+    let scene = build(r#"say("%d %d\n", !!__builtin_cpu_supports("sse2"), !!__builtin_cpu_supports("ssse3"));"#, &[]);
+    assert_eq!(record(&scene, &["--cpu", "baseline"], "./program").stdout, "1 0\n");
+    assert!(Reader::open(&scene.state.join("recordings/b.1")).unwrap().header().features.is_empty());
+    assert_eq!(scene.cordon(["replay", "b"]).run().stdout, "1 0\n");
+}
+
+fn the_agent_takes_the_common_calls_of_static_programs_too() {
+    use cordon_abi::nr::{clock_gettime, close, openat, read, write};
+    let main = r#"for (int i = 0; i < 100; i++) {
+        char name[9], byte; sprintf(name, "f%d", i); chance();
+        int fd = open(name, O_RDWR | O_CREAT, 0600); write(fd, "x", 1), read(fd, &byte, 1), close(fd); }"#;
+    for flags in [&[][..], &["-static"]] {
+        let scene = build(main, flags);
+        record(&scene, &["--rm"], "exec ./program");
+        record(&scene, &["--rm", "--strict"], "exec ./program");
+        for number in [clock_gettime, openat, read, write, close] {
+            assert!(calls(&events(&scene, "b.1"), number).iter().filter(|fast| **fast).count() >= 98, "{number}");
+            assert!(!calls(&events(&scene, "b.2"), number).contains(&true));
+        }
+    }
+}
+
+fn bypassing_the_agent_harms_only_the_programs_own_replay() {
+    // Calls from the agent's own instruction, or where there is no agent, from a copy at the same address.
+    let main = format!(
+        r#"void *gate = (void *){:#x}; long result;
+        if (*(short *)gate != 0x050f) {{
+            int self = open("/proc/self/mem", O_RDWR);
+            check(mprotect(gate, 4096, 7) == -1 && pwrite(self, "\x0f\x05\xc3", 3, (off_t)gate) == -1);
+            gate = memcpy(mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), "\x0f\x05\xc3", 3);
+        }}
+        #define SNEAK(number, first) asm volatile("call *%3" : "=a"(result) : "a"(number), "D"(first), "r"(gate) : "rcx", "r11", "memory")
+        SNEAK(SYS_mkdir, "unseen");
+        SNEAK(SYS_fork, 0);"#,
+        cordon_abi::agent::UNTRACED_CALL
+    );
+    let scene = build(&main, &["-mno-red-zone"]);
+    record(&scene, &["--rm"], "date +%N; exec ./program");
+    let logged = events(&scene, "b.1");
+    assert_eq!((calls(&logged, cordon_abi::nr::mkdir), calls(&logged, cordon_abi::nr::fork)), (vec![], vec![false]));
+    scene.cordon(["verify", "b"]).status(UNFAITHFUL).run().says("(program)");
+    scene.cordon(["replay", "b", "--pid", &pid_of(&logged, "date")]).run();
+
+    record(&scene, &["--rm", "--strict"], "exec ./program");
+    assert_eq!(calls(&events(&scene, "b.2"), cordon_abi::nr::mkdir), [false]);
+    scene.cordon(["verify", "b"]).run();
+}
+
+fn scribbling_on_the_ring_harms_only_the_programs_own_replay() {
+    use cordon_abi::agent::{CONTROL, RING};
+    for seed in 1..5 {
+        let main = format!(
+            r#"unsigned *control = (void *){CONTROL:#x}, *ring = (void *){RING:#x}; srandom({seed});
+            for (int round = 0; round < 20; round++) {{
+                for (int i = 0; i < 9; i++) say("%.0ld", chance() & 0), chance(), chance();
+                long lost = chance();
+                for (int i = 0; i < 40; i++) ring[random() % 60] = random() >> random() % 32;
+                if (round > 10) control[1] = random() >> random() % 32;
+                say("%ld\n", lost);
+            }}"#
+        );
+        let scene = build(&main, &[]);
+        let recorded = record(&scene, &[], "./program; date +after%N");
+        recorded.says("is sealed");
+        scene.cordon(["verify", "b"]).status(UNFAITHFUL).run();
+        let after = scene.cordon(["replay", "b", "--pid", &pid_of(&events(&scene, "b.1"), "date")]).run().stdout;
+        assert!(after.starts_with("after") && recorded.stdout.ends_with(&after));
+
+        record(&scene, &["--strict"], "./program");
+        scene.cordon(["verify", "b"]).run();
+    }
+}
+
+fn pid_of(events: &[Event], program: &str) -> String {
+    let begins = |event: &&Event| event.acts().any(|act| matches!(act, Act::Begin(it) if it.argv[0] == program.as_bytes()));
+    events.iter().find(begins).unwrap().task.to_string()
+}
