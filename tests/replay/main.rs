@@ -75,7 +75,8 @@ fn program(script: &Path) {
 
 /// Returns the status that every run ended with.
 fn compare(scene: &Scene, argv: &[&str], equip: impl Fn(Cmd) -> Cmd) -> i32 {
-    let settled = |output: &Output| Vec::from_iter(output.stdout.lines().filter(|it| it.starts_with("= ")).map(String::from));
+    let settled =
+        |output: &Output| Vec::from_iter(output.stdout.lines().filter(|it| it.starts_with("= ")).map(String::from));
     let native = equip(scene.host(argv[0])).args(&argv[1..]).any_status().run();
     assert!(!native.stdout.is_empty() && native.status != 99, "the case fails natively: {}", native.stderr);
     for mode in [&[][..], &["--strict"]] {

@@ -76,7 +76,8 @@ fn output_is_regenerated_not_stored() {
 
 fn a_file_is_stored_once_however_it_is_read() {
     let scene = Scene::user();
-    let script = "md5sum <data; cat data | cksum; dd if=data of=/dev/null bs=5000; cp data copy; tail -c +77 data | wc -c";
+    let script =
+        "md5sum <data; cat data >/dev/null; dd if=data of=/dev/null bs=5000; cp data copy; cmp data data 7 7";
     scene.write("data", "x");
     record(&scene, &["--rm"], script);
     let before = state_bytes(&scene);
@@ -91,7 +92,8 @@ fn a_file_is_stored_once_however_it_is_read() {
 fn replay_needs_neither_the_box_nor_the_host() {
     for scene in Scene::everyone() {
         scene.host_sh("cp /bin/cat reader; echo kept >input").run();
-        let run = scene.sh_with("b", &["--record"], "./reader input -; echo once >>log; echo aside >&2").stdin("typed\n");
+        let run =
+            scene.sh_with("b", &["--record"], "./reader input -; echo once >>log; echo aside >&2").stdin("typed\n");
         assert_eq!(run.run().stdout, "kept\ntyped\n");
         scene.host_sh("cat /bin/false >reader; rm input").run();
         scene.cordon(["rm", "b"]).run();
@@ -114,7 +116,8 @@ fn the_log_can_rebuild_what_was_done_to_files() {
         assert_eq!(originals, [(old.clone(), cordon_log::Hash::of(b"before\n").0.to_vec())]);
         assert!(facts().any(|fact| matches!(fact, Fact::Descriptor(it) if it.path == old)));
         assert!(events.iter().any(|event| event.outcome.is_some_and(|it| (it.result, it.offset) == (6, Some(7)))));
-        let copied = facts().filter_map(|fact| if let Fact::Copied(it) = fact { Some(&it.data.bytes[..]) } else { None });
+        let copied =
+            facts().filter_map(|fact| if let Fact::Copied(it) = fact { Some(&it.data.bytes[..]) } else { None });
         assert_eq!(copied.collect::<Vec<_>>(), [b"source1\n", b"source2\n", b"source3\n"]);
     }
 }
@@ -235,6 +238,7 @@ fn scribbling_on_the_ring_harms_only_the_programs_own_replay() {
 }
 
 fn pid_of(events: &[Event], program: &str) -> String {
-    let begins = |event: &&Event| event.acts().any(|act| matches!(act, Act::Begin(it) if it.argv[0] == program.as_bytes()));
+    let begins =
+        |event: &&Event| event.acts().any(|act| matches!(act, Act::Begin(it) if it.argv[0] == program.as_bytes()));
     events.iter().find(begins).unwrap().task.to_string()
 }

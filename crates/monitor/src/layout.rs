@@ -144,6 +144,15 @@ impl Layout {
         self.0.values()
     }
 
+    /// The mappings of objects that are mapped in more than one place.
+    pub fn aliased(&self) -> impl Iterator<Item = Range<u64>> {
+        let mut places: BTreeMap<u32, Vec<Range<u64>>> = BTreeMap::new();
+        for mapping in self.iter() {
+            mapping.object().into_iter().for_each(|it| places.entry(it).or_default().push(mapping.range.clone()));
+        }
+        places.into_values().filter(|ranges| ranges.len() > 1).flatten()
+    }
+
     /// The parts of mappings that lie in a range.
     pub fn within(&self, range: &Range<u64>) -> Vec<Mapping> {
         let before_end = self.0.range(..range.end).rev().map(|(_, mapping)| mapping);

@@ -8,6 +8,7 @@ use cordon_tracee::{DirtyPages, Memory, Register, Registers, Stopped};
 
 use super::{CODE_BYTES, read_pages};
 use crate::Result;
+use crate::layout::Layout;
 
 /// How many pages are copied during a survey, and kept after it, to see which of their words change.
 const MOST_COPIES: usize = 2048;
@@ -32,13 +33,21 @@ pub struct Survey {
 
 impl Survey {
     /// Takes in the pages written since the last look. Returns whether it could tell which of their words changed.
-    pub fn look(&mut self, dirty: &mut DirtyPages, memory: &Memory, copies: &mut Copies) -> Result<bool> {
+    pub fn look(
+        &mut self,
+        dirty: &mut DirtyPages,
+        layout: &Layout,
+        memory: &Memory,
+        copies: &mut Copies,
+    ) -> Result<bool> {
         let again = !self.checksums.is_empty();
         if !again && copies.0.len() > MOST_COPIES {
             // Left by surveys that a system call cut short.
             copies.0.clear();
         }
         self.latest = dirty.take()?.into_iter().flat_map(|range| range.step_by(PAGE as usize)).collect();
+        // A page that is mapped twice is marked only at the address by which it was written.
+        self.latest.extend(layout.aliased().flat_map(|range| self.checksums.range(range)).map(|(page, _)| page));
         self.slow.splice(..0, self.quick.drain(..));
         let (mut sure, mut added) = (true, 0);
         read_pages(memory, &self.latest, |page, content| {

@@ -90,7 +90,7 @@ pub fn logged_args(number: u32, args: &Args) -> Vec<u64> {
 
 impl Step<'_, '_> {
     pub fn enter_call(&mut self) -> Result<Next> {
-        let registers = self.stopped.registers;
+        let (registers, was_muted) = (self.stopped.registers, self.task.muted);
         let (number, args) = (registers.call_number(), registers.args());
         self.arrive(Point::Call(Call {
             number,
@@ -101,8 +101,10 @@ impl Step<'_, '_> {
 
         let row = row(number);
         let shape = row.map_or(Err(Refusal::UNKNOWN), |row| row.shape(&args));
-        // A signal that came just before a call that waits must end the wait, as it would have a moment later.
-        if !self.task.deferred.is_empty() && !shape.is_ok_and(|shape| shape.is(Traits::BLOCKS)) {
+        // A deferred signal is pending during the call, and so ends a wait, as it would have a moment later. It comes
+        // first if the call could block it or lose it, unless the task has only just left that signal's handler.
+        let could_lose_it = |it: Shape| matches!(it.class, Class::Signal | Class::Process) && !it.is(Traits::BLOCKS);
+        if !self.task.deferred.is_empty() && !was_muted && shape.is_ok_and(could_lose_it) {
             self.back_off();
             return Ok(Next::Proceed);
         }
@@ -243,8 +245,8 @@ impl Step<'_, '_> {
         };
         let offset = self.conclude_files(call, result, &mut written)?;
         self.event.actions.splice(..0, written.into_iter().map(Into::into));
+        self.conclude_mapping(call, result)?;
         if !failed(result) {
-            self.conclude_mapping(call, result as u64)?;
             self.conclude_process(call)?;
         }
         self.conclude_signals(call, result)?;

@@ -11,7 +11,6 @@ use rustix::fs::{OFlags, makedev};
 use super::calls::{Pending, Verdict};
 use super::content::LARGEST_READ_WHOLE;
 use super::descriptors::{Open, Status};
-use super::objects::Key;
 use super::step::{Next, Step};
 use crate::Result;
 
@@ -28,8 +27,6 @@ pub struct Traffic {
     pub channel: Option<u32>,
     /// The shared object whose file the call changes.
     object: Option<u32>,
-    /// The call maps its source as a shared object.
-    pub shares: bool,
 }
 
 /// Standard output and error. They take one write at a time, so that the log has the order that the user saw.
@@ -155,7 +152,7 @@ impl Step<'_, '_> {
         if !file.status.is_regular() || !self.is_mapped(file.status.id) {
             return Ok(Verdict::Go);
         }
-        if let later @ Verdict::Later(_) = self.join_sharers(Key::File(file.status.id)) {
+        if let later @ Verdict::Later(_) = self.join_sharers(file.status.id) {
             return Ok(later);
         }
         call.traffic.object = Some(self.share_file(file)?);

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use cordon_abi::{Class, nr};
+use cordon_abi::{PAGE, Role, nr};
 use cordon_log::schema::Act;
 use cordon_tracee::Register::{Flags, Rip};
 use cordon_tracee::{Registers, Signal};
@@ -45,21 +45,22 @@ impl Step<'_, '_> {
     /// Starts to watch the anonymous memory in a range that has just become executable.
     pub fn watch_generated_code(&mut self, range: &Range<u64>) -> Result<()> {
         for mapping in self.space.layout.within(range) {
-            let length = mapping.range.end - mapping.range.start;
-            let suspect = || {
-                let code = self.space.memory.code(mapping.range.start, length.min(MOST_SEARCHED) as usize);
-                length > MOST_SEARCHED || chance::candidates(&code).next().is_some()
+            if mapping.backing != Backing::Zeros || mapping.grows_down || !mapping.allows(PROT_EXEC) {
+                continue;
+            }
+            let Range { start, end } = mapping.range;
+            let suspects = match mapping.allows(PROT_WRITE) {
+                _ if self.space.watches.faults >= FAULTS_FOR_A_SPACE => Vec::new(),
+                false if end - start <= MOST_SEARCHED => {
+                    let code = self.space.memory.code(start, (end - start) as usize);
+                    let mut found = Vec::from_iter(chance::candidates(&code).map(|at| at as u64 / PAGE));
+                    found.dedup();
+                    found.into_iter().map(|page| pages(start + page * PAGE, PAGE)).collect()
+                }
+                _ => vec![mapping.range],
             };
-            let generated = mapping.backing == Backing::Zeros && !mapping.grows_down && mapping.allows(PROT_EXEC);
-            if generated
-                && if mapping.allows(PROT_WRITE) { self.space.watches.faults < FAULTS_FOR_A_SPACE } else { suspect() }
-            {
-                self.withhold(Watch {
-                    range: mapping.range,
-                    wanted: mapping.protection,
-                    withheld: PROT_EXEC,
-                    faults: 0,
-                })?;
+            for range in suspects {
+                self.withhold(Watch { range, wanted: mapping.protection, withheld: PROT_EXEC, faults: 0 })?;
             }
         }
         Ok(())
@@ -81,9 +82,11 @@ impl Step<'_, '_> {
         watches.faults += 1;
         let spent = watch.faults >= FAULTS_FOR_A_RANGE || watches.faults >= FAULTS_FOR_A_SPACE;
         if watch.withheld == PROT_EXEC {
-            let start = watch.range.start.max(here.saturating_sub(REACH));
-            let code = self.space.memory.code(start, (watch.range.end.min(here + REACH) - start) as usize);
-            for site in chance::reachable(&code, start, vec![here.max(start)], true) {
+            // An instruction may straddle either end of the range.
+            let start = watch.range.start.max(here.saturating_sub(REACH)).min(here);
+            let end = watch.range.end.min(here + REACH) + LONGEST as u64;
+            let code = self.space.memory.code(start, (end - start) as usize);
+            for site in chance::reachable(&code, start, vec![here], true) {
                 self.patch(site, vec![chance::DISARMED])?;
             }
         }
@@ -95,13 +98,14 @@ impl Step<'_, '_> {
 
     /// Ends each watch that a call could notice.
     pub fn prepare_generated_code(&mut self, call: &mut Pending) -> Result<Verdict> {
-        let remaps = call.shape.class == Class::Mapping
-            && (call.number != nr::mmap || call.args[3] as i32 & libc::MAP_FIXED != 0);
+        let remaps = match call.number {
+            nr::mmap => call.args[3] as i32 & libc::MAP_FIXED != 0,
+            other => matches!(other, nr::munmap | nr::mprotect | nr::mremap),
+        };
         let noticed = |watch: &mut Watch| match remaps {
             true => overlap(&watch.range, &pages(call.args[0], call.args[1])),
             false => {
-                let buffers =
-                    call.shape.roles.iter().zip(call.args).filter(|(role, _)| **role != cordon_abi::Role::Value);
+                let buffers = call.shape.roles.iter().zip(call.args).filter(|(role, _)| **role != Role::Value);
                 watch.withheld == PROT_WRITE && buffers.into_iter().any(|(_, arg)| watch.range.contains(&arg))
             }
         };

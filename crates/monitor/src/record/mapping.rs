@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cordon_abi::command::madvise;
-use cordon_abi::{PAGE, nr};
+use cordon_abi::{PAGE, failed, nr};
 use cordon_log::schema::{Act, Map, Remap};
 use cordon_tracee::Register::Rdx;
 use cordon_tracee::procfs;
@@ -28,7 +28,6 @@ impl Step<'_, '_> {
                 [pages(address, length), pages(fifth, if flags as i32 & MREMAP_FIXED == 0 { 0 } else { third })]
             }
             nr::shmat if third as i32 & SHM_REMAP != 0 => return Ok(Verdict::fail(EINVAL)),
-            nr::shmat => return Ok(self.join_sharers(Key::Segment(address as u32))),
             _ => return Ok(Verdict::Go),
         };
         if replaced.iter().any(|range| overlap(range, &OWN) || self.space.agent.has_stubs_in(range)) {
@@ -63,20 +62,29 @@ impl Step<'_, '_> {
             return Ok(Verdict::fail(ENODEV));
         }
         self.watch_writers(&file.status);
-        let key = Key::File(file.status.id);
-        let is_shared = call.args[3] as i32 & MAP_SHARED != 0 && file.access() == O_RDWR;
-        if is_shared || self.run.objects.find(key).is_some() {
-            match self.join_sharers(key) {
-                Verdict::Go => call.traffic.shares = true,
-                later => return Ok(later),
+        let can_write = call.args[3] as i32 & MAP_SHARED != 0 && file.access() == O_RDWR;
+        if can_write && self.run.objects.find(Key::File(file.status.id)).is_none() {
+            if let later @ Verdict::Later(_) = self.join_sharers(file.status.id) {
+                return Ok(later);
             }
+            // Made now, so that anyone who maps the file before this call ends finds it.
+            self.share_file(&file)?;
+        }
+        if let Some(object) = self.run.objects.find(Key::File(file.status.id)) {
+            self.hold_object(object);
         }
         call.traffic.source = Some(file);
         Ok(Verdict::Go)
     }
 
-    /// After a call that succeeded.
-    pub fn conclude_mapping(&mut self, call: &mut Pending, result: u64) -> Result<()> {
+    pub fn conclude_mapping(&mut self, call: &mut Pending, result: i64) -> Result<()> {
+        if failed(result) {
+            if call.number == nr::mmap && !self.space.objects.is_empty() {
+                self.leave_unmapped_objects();
+            }
+            return Ok(());
+        }
+        let result = result as u64;
         let [address, length, third, flags, _, offset] = call.args;
         let range = pages(if call.number == nr::mmap { result } else { address }, length);
         let unshares = match call.number {
@@ -95,11 +103,10 @@ impl Step<'_, '_> {
                     ..Map::default()
                 };
                 match call.traffic.source.take() {
-                    Some(file) if call.traffic.shares => {
-                        let object = self.share_file(&file)?;
-                        self.map_object(Map { offset, path: file.path(), ..map }, object);
-                    }
-                    Some(file) => self.map_content(Map { offset, ..map }, &file)?,
+                    Some(file) => match self.run.objects.find(Key::File(file.status.id)) {
+                        Some(object) => self.map_object(Map { offset, path: file.path(), ..map }, object),
+                        None => self.map_content(Map { offset, ..map }, &file)?,
+                    },
                     None if map.shared => {
                         let object = self.share_zeros(None, map.length);
                         self.map_object(map, object);

@@ -53,6 +53,10 @@ impl Objects {
         self.named.get(&key).copied()
     }
 
+    fn mappers(&self, object: u32) -> Vec<Stream> {
+        self.all.get(&object).into_iter().flat_map(|object| object.mappers.iter().copied()).collect()
+    }
+
     pub fn share(&mut self, objects: &BTreeSet<u32>, with: Stream) {
         for object in objects {
             self.all.entry(*object).or_default().mappers.insert(with);
@@ -74,36 +78,47 @@ impl Objects {
 impl Step<'_, '_> {
     /// Whether changing a file would change anyone's memory.
     pub fn is_mapped(&self, file: FileId) -> bool {
-        self.run.objects.find(Key::File(file)).is_some()
-            || self.spaces().any(|space| !space.mappings_of(file).is_empty())
+        self.run.objects.find(Key::File(file)).is_some() || !self.frozen_mappers(file).is_empty()
     }
 
     fn spaces(&self) -> impl Iterator<Item = &Space> {
         self.run.spaces.values().map(AsRef::as_ref).chain([&*self.space])
     }
 
-    /// At the start of a call: brings all who map something into the task's group. If any was outside it, the task backs
+    /// The address spaces that map a file as stored content.
+    fn frozen_mappers(&self, file: FileId) -> Vec<Stream> {
+        self.spaces().filter(|space| !space.mappings_of(file).is_empty()).map(|space| space.stream).collect()
+    }
+
+    fn join(&mut self, streams: impl IntoIterator<Item = Stream>) -> bool {
+        streams.into_iter().filter(|stream| self.run.turns.merge(self.task.stream, *stream)).count() > 0
+    }
+
+    /// At the start of a call: brings all who map a file into the task's group. If any was outside it, the task backs
     /// off until they have stopped.
-    pub fn join_sharers(&mut self, key: Key) -> Verdict {
-        let sharers: Vec<Stream> = match (self.run.objects.find(key), key) {
-            (Some(object), _) => self.run.objects.all[&object].mappers.iter().copied().collect(),
-            (None, Key::File(file)) => {
-                self.spaces().filter(|it| !it.mappings_of(file).is_empty()).map(|it| it.stream).collect()
-            }
-            (None, Key::Segment(_)) => Vec::new(),
+    pub fn join_sharers(&mut self, file: FileId) -> Verdict {
+        let sharers = match self.run.objects.find(Key::File(file)) {
+            Some(object) => self.run.objects.mappers(object),
+            None => self.frozen_mappers(file),
         };
-        let merged = sharers.into_iter().filter(|sharer| self.run.turns.merge(self.task.stream, *sharer)).count();
-        if merged == 0 && self.group().holders.len() == 1 {
+        if !self.join(sharers) && self.group().holders.len() == 1 {
             return Verdict::Go;
         }
         self.back_off();
         Verdict::Later(Next::Yield)
     }
 
-    pub fn map_object(&mut self, map: Map, object: u32) {
-        self.act(Act::Map(Map { object, ..map }));
+    /// Counts the address space among an object's mappers, and joins the others. If one of them is running, the task
+    /// gives way before it runs again.
+    pub fn hold_object(&mut self, object: u32) {
+        self.join(self.run.objects.mappers(object));
         self.space.objects.insert(object);
         self.run.objects.share(&[object].into(), self.task.stream);
+    }
+
+    pub fn map_object(&mut self, map: Map, object: u32) {
+        self.hold_object(object);
+        self.act(Act::Map(Map { object, ..map }));
     }
 
     pub fn share_zeros(&mut self, key: Option<Key>, size: u64) -> u32 {
@@ -139,13 +154,9 @@ impl Step<'_, '_> {
         self.run.objects.all.entry(object).or_default().file = Some(file);
         self.log_object(object, 0..u64::MAX)?;
 
-        let frozen: Vec<Stream> =
-            self.spaces().filter(|it| !it.mappings_of(id).is_empty()).map(|it| it.stream).collect();
-        if !frozen.is_empty() {
-            // The others' events must follow the one that makes the object.
-            self.commit();
-        }
-        for stream in frozen {
+        // The others' events must follow the one that makes the object.
+        self.commit();
+        for stream in self.frozen_mappers(id) {
             let tid = self.run.turns.of(stream).members.iter().find(|it| it.stream == stream).map(|it| it.tid);
             let task = tid.and_then(|tid| self.run.tasks.get(&tid)).map_or(&*self.task, AsRef::as_ref);
             let mut event = Event { stream, task: task.id, ..Event::default() };

@@ -191,7 +191,7 @@ impl Step<'_, '_> {
         if std::mem::take(&mut self.space.remapped) || !dirty.is_exact() {
             dirty.watch(self.task.tid, &[OWN, SCRATCH])?;
         }
-        seek.survey.look(dirty, &self.space.memory, &mut self.space.copies)
+        seek.survey.look(dirty, &self.space.layout, &self.space.memory, &mut self.space.copies)
     }
 
     /// Logs a landmark for wherever the task stands, when it cannot be run any further.

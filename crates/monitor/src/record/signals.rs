@@ -70,7 +70,19 @@ impl Step<'_, '_> {
             return self.deliver(signal, &status);
         }
         self.defer(signal);
+        if too_soon {
+            let mask = self.stopped.signal_mask()? | signal_bit(signal.number());
+            self.stopped.set_signal_mask(mask)?;
+            self.task.muted = true;
+        }
         if self.is_unmoved() { Ok(Next::Run(Until::Event)) } else { self.go_on() }
+    }
+
+    pub fn unmute(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.task.muted) {
+            self.stopped.set_signal_mask(self.task.signal_mask)?;
+        }
+        Ok(())
     }
 
     fn faulted(&mut self, signal: Signal) -> Result<Next> {
@@ -94,6 +106,7 @@ impl Step<'_, '_> {
     }
 
     fn deliver(&mut self, signal: Signal, status: &Status) -> Result<Next> {
+        self.unmute()?;
         if !status.catches(signal.number()) {
             if !matches!(signal.number(), libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) {
                 self.note(Fact::Signal(signal.0.to_vec()));
@@ -151,6 +164,7 @@ impl Step<'_, '_> {
 
     /// Makes the deferred signals pending again.
     pub fn raise_deferred(&mut self) -> Result<()> {
+        self.unmute()?;
         for signal in std::mem::take(&mut self.task.deferred) {
             // One that was merged with another, or taken by sigwait, never came back for its details.
             if self.task.raised.len() >= 256 {

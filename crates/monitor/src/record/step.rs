@@ -82,7 +82,7 @@ impl<'a, 'b> Step<'a, 'b> {
             self.run.agenda.unsettle(left);
         }
         let next = match next {
-            Next::Proceed if !self.group().queue.is_empty() && now() >= self.group().yield_time() => Next::Yield,
+            Next::Proceed if self.group().must_yield(now()) => Next::Yield,
             Next::Proceed => self.raise_deferred().map(|()| Next::Run(Until::Event))?,
             other => other,
         };
@@ -92,7 +92,7 @@ impl<'a, 'b> Step<'a, 'b> {
         }
         match next {
             Next::Run(until) => {
-                self.task.state = State::Running;
+                (self.task.state, self.task.ran) = (State::Running, true);
                 if !self.task.deferred.is_empty() && !std::mem::replace(&mut self.task.summoned, true) {
                     self.run.agenda.remind(tid, now() + GRACE);
                 }
@@ -103,6 +103,7 @@ impl<'a, 'b> Step<'a, 'b> {
             Next::Deliver(signal, until) => self.stopped.deliver(&signal, until)?,
             Next::Listen => self.stopped.resume(Until::Continued)?,
             Next::Yield | Next::Sleep | Next::Proceed => {
+                self.task.ran = false;
                 if matches!(next, Next::Yield) {
                     self.group().queue.push_back(tid);
                 }
@@ -143,7 +144,8 @@ impl<'a, 'b> Step<'a, 'b> {
     pub fn arrive(&mut self, point: Point) -> Result<()> {
         self.event.point = Some(point);
         self.logged = self.stopped.registers;
-        self.task.returned = false;
+        (self.task.ran, self.task.returned) = (false, false);
+        self.unmute()?;
         if std::mem::take(&mut self.task.summoned) || !self.group().queue.is_empty() {
             self.run.agenda.cancel(self.task.tid);
         }

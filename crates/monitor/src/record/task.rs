@@ -38,6 +38,8 @@ pub struct Task {
     pub pid: u32,
     pub stream: Stream,
     pub state: State,
+    /// It has been let run since its latest point.
+    pub ran: bool,
     pidfd: OnceCell<OwnedFd>,
 
     pub call: Option<Box<Pending>>,
@@ -58,6 +60,8 @@ pub struct Task {
     pub entering: Option<Signal>,
     /// It has just left a signal handler.
     pub returned: bool,
+    /// A signal is blocked besides those in `signal_mask`, until its next event.
+    pub muted: bool,
     pub signal_mask: u64,
     pub trap_actions: Rc<Cell<TrapActions>>,
 
@@ -80,6 +84,7 @@ impl Task {
             pid: status.inner_pid,
             stream,
             state: State::InKernel,
+            ran: false,
             pidfd: OnceCell::new(),
             call: None,
             interrupted: None,
@@ -91,6 +96,7 @@ impl Task {
             raised: Vec::new(),
             entering: None,
             returned: false,
+            muted: false,
             signal_mask: 0,
             trap_actions: Rc::default(),
             summoned: false,
@@ -117,7 +123,8 @@ impl Task {
 
     /// A copy of one of its descriptors, or `None` if that is not open.
     pub fn descriptor(&self, fd: u32) -> Result<Option<File>> {
-        match pidfd_getfd(self.pidfd()?, fd as i32, PidfdGetfdFlags::empty()) {
+        let Ok(fd) = fd.try_into() else { return Ok(None) };
+        match pidfd_getfd(self.pidfd()?, fd, PidfdGetfdFlags::empty()) {
             Err(rustix::io::Errno::BADF) => Ok(None),
             other => Ok(Some(other.doing("look at a descriptor")?.into())),
         }

@@ -82,6 +82,11 @@ impl Group {
         self.granted + self.slice / 2
     }
 
+    /// Whether a holder that could go on should give way instead.
+    pub fn must_yield(&self, now: u64) -> bool {
+        self.holders.len() > 1 || !self.queue.is_empty() && now >= self.yield_time()
+    }
+
     /// When the holder is stopped wherever it is.
     pub fn slice_end(&self) -> u64 {
         self.granted + self.slice
