@@ -91,3 +91,23 @@ fn a_clone_knows_the_conflicts_of_its_parent() {
     scene.host_sh("rm f").run();
     assert_eq!(conflicts(&scene), ["f"]);
 }
+
+#[test]
+fn a_host_change_while_the_user_decides_is_found() {
+    for scene in Scene::everyone() {
+        for path in ["f", "linked", "d/sub/g"] {
+            scene.host_sh(&format!("{START}; echo old >linked; ln -f linked twin")).run();
+            scene.sh("b", "echo box >>f; echo box >>linked; rm -r d").run();
+            let script = format!(
+                r#": >../asked; (until grep -q Commit ../asked; do sleep 0.05; done; echo host >{path}; echo a) |
+                "$0" commit b -i 2>../asked"#
+            );
+            scene.host_sh(&script).arg(&scene.binary).status(OWN_ERROR).run();
+            assert!(scene.read("../asked").contains("changed on the host during the commit"));
+            let contents =
+                ["f", "linked", "d/sub/g"].map(|it| (scene.read(it), if it == path { "host\n" } else { "old\n" }));
+            assert!(contents.iter().all(|(found, expected)| found == expected), "{contents:?}");
+            scene.cordon(["rm", "b"]).run();
+        }
+    }
+}

@@ -90,8 +90,8 @@ impl Plan {
             let changes = &self.selection.chosen[range.clone()];
             let forbidden = match step.action {
                 Action::Swap { .. } => {
-                    let on_host = changes[..1].iter().chain(changes[1..].iter().filter(|it| it.host.is_some()));
-                    on_host.into_iter().find(|change| !may_replace(change))
+                    let removed = changes[1..].iter().filter(|it| it.host.is_some());
+                    changes[..1].iter().chain(removed).find(|change| !may_replace(change))
                 }
                 Action::Adjust { essential: true, .. } => changes.iter().find(|change| !is_mine(change)),
                 Action::Adjust { .. } | Action::Rewrite { .. } => None,

@@ -1,7 +1,6 @@
 //! Building the new entries beside their places, without touching anything that the host has.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -9,11 +8,11 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::plan::kept_inode;
-use super::step::{Action, Scratch, Spare};
+use super::step::{Action, Identity, Scratch, Spare};
 use super::{Plan, attrs};
 use crate::change::{Change, LinkGroup, Sharing, Version};
-use crate::dir::{Entry, Place};
-use crate::error::{Doing, Result};
+use crate::dir::{self, Entry, Place};
+use crate::error::{Doing, Error, Result};
 use crate::meta::Kind;
 use crate::{Progress, content};
 
@@ -33,16 +32,17 @@ impl<'a> Stage<'a> {
             let spare = |spare| scratch.name(number, spare);
             match step.action {
                 Action::Swap { .. } => stage.tree(changes, &step.path().with_file_name(spare(Spare::New)))?,
-                Action::Rewrite { .. } => {
-                    let sides = [
-                        (kept_inode(&changes[0], plan.committer), Spare::Old),
-                        (changes[0].boxed.as_ref(), Spare::New),
-                    ];
-                    for (version, name) in sides.into_iter().filter_map(|(version, it)| Some((version?, spare(it)))) {
-                        let copy = |to: File| {
-                            content::copy(&Place::of(&version.source)?.entry().open_file(OFlags::RDONLY)?, &to)
-                        };
-                        scratch.dir.entry(&name).create_file().and_then(copy).doing("keep a copy of", step.path())?;
+                Action::Rewrite { file, .. } => {
+                    let sides = kept_inode(&changes[0], plan.committer).zip(changes[0].boxed.as_ref());
+                    let (old, new) = sides.expect("a rewrite has both sides");
+                    for (version, name) in [(old, spare(Spare::Old)), (new, spare(Spare::New))] {
+                        let source = version.open()?;
+                        let copied = scratch.dir.entry(&name).create_file().and_then(|to| content::copy(&source, &to));
+                        copied.doing("keep a copy of", step.path())?;
+                    }
+                    // From here on, an edit on the host is known by differing from the copy.
+                    if dir::stat(&old.source).doing("read", &old.source)?.as_ref().map(Identity::of) != Some(file) {
+                        return Err(Error::Overtaken(old.source.clone()));
                     }
                 }
                 Action::Adjust { .. } => {}
