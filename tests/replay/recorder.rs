@@ -76,8 +76,7 @@ fn output_is_regenerated_not_stored() {
 
 fn a_file_is_stored_once_however_it_is_read() {
     let scene = Scene::user();
-    let script =
-        "md5sum <data; cat data >/dev/null; dd if=data of=/dev/null bs=5000; cp data copy; cmp data data 7 7";
+    let script = "md5sum <data; cat data >/dev/null; dd if=data of=/dev/null bs=5000; cp data copy; cmp data data 7 7";
     scene.write("data", "x");
     record(&scene, &["--rm"], script);
     let before = state_bytes(&scene);

@@ -42,10 +42,7 @@ pub fn recognise(code: &[u8], address: u64) -> Option<Instruction> {
 }
 
 /// Follows the flow of `code`, which is at `start`, from `entries`, and returns the bytes to replace.
-///
-/// With `beyond_ends` it goes on past each return or jump while there seems to be more code. That suits a buffer of
-/// generated code, whose other entry points are unknown, but not a file, where tables lie between functions.
-pub fn reachable(code: &[u8], start: u64, mut entries: Vec<u64>, beyond_ends: bool) -> BTreeSet<u64> {
+pub fn reachable(code: &[u8], start: u64, mut entries: Vec<u64>) -> BTreeSet<u64> {
     let mut seen = vec![false; code.len()];
     let mut found = BTreeSet::new();
     while let Some(entry) = entries.pop() {
@@ -59,12 +56,32 @@ pub fn reachable(code: &[u8], start: u64, mut entries: Vec<u64>, beyond_ends: bo
             entries.extend(Some(instruction.near_branch_target()).filter(|target| *target != 0));
             use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
             let ends = matches!(instruction.flow_control(), Exception | IndirectBranch | Return | UnconditionalBranch);
-            if !beyond_ends && (ends || matches!(instruction.code(), Code::Hlt | Code::Int3)) {
+            if ends || matches!(instruction.code(), Code::Hlt | Code::Int3) {
                 break;
             }
         }
     }
     found
+}
+
+/// Instructions to disarm in a buffer of generated code, whose entry points are unknown.
+///
+/// Decoding falls into step within a few instructions wherever it starts. So a candidate counts if most runs of ordinary
+/// instructions from the bytes before it come to it, and more follow. A file's tables are too large for such odds.
+pub fn plausible(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
+    const BEFORE: std::ops::Range<usize> = 32..48;
+    const AFTER: u64 = 12;
+    candidates(code).filter_map(move |offset| {
+        let site = start + offset as u64;
+        let vote = |distance: usize| {
+            let run = instructions(&code[offset.checked_sub(distance)?..], site - distance as u64);
+            let mut run = run.take_while(|it| !it.is_privileged()).skip_while(|it| it.next_ip() <= site);
+            let holder = run.next()?;
+            Some(to_disarm(&holder, code, start) == Some(site) && run.any(|it| it.next_ip() > site + AFTER))
+        };
+        let votes: Vec<bool> = BEFORE.filter_map(vote).collect();
+        (votes.iter().filter(|vote| **vote).count() >= (3 * votes.len() / 4).max(BEFORE.len() / 2)).then_some(site)
+    })
 }
 
 #[cfg(test)]
@@ -75,7 +92,7 @@ mod tests {
     fn a_disarmed_instruction_says_what_it_was() {
         let cpuid: &[u8] = &[0x0f, 0xa2];
         for armed in [cpuid, &[0x49, 0x0f, 0xc7, 0xf3], &[0x66, 0x0f, 0xc7, 0xf8], &[0xf3, 0x0f, 0xc7, 0xf9]] {
-            let site = reachable(armed, 0x1000, vec![0x1000], false).pop_first().unwrap() as usize - 0x1000;
+            let site = reachable(armed, 0x1000, vec![0x1000]).pop_first().unwrap() as usize - 0x1000;
             assert_eq!(candidates(armed).collect::<Vec<_>>(), [site]);
             let mut code = armed.to_vec();
             code[site] = DISARMED;
@@ -85,8 +102,17 @@ mod tests {
     }
 
     #[test]
+    fn generated_code_is_told_from_an_operand() {
+        // xor eax, eax
+        let padding = [0x31, 0xc0].repeat(30);
+        let around = |middle: &[u8]| plausible(&[&padding, middle, &padding].concat(), 0).collect::<Vec<_>>();
+        assert_eq!(around(&[0x0f, 0xa2]), [60]);
+        assert_eq!(around(&[0xb8, 0x0f, 0xa2, 0, 0]), []);
+    }
+
+    #[test]
     fn data_that_looks_like_cpuid_is_left_alone() {
         // mov eax, 0xa20f; ret; then a table.
-        assert!(reachable(&[0xb8, 0x0f, 0xa2, 0, 0, 0xc3, 0x0f, 0xa2], 0x1000, vec![0x1000], false).is_empty());
+        assert!(reachable(&[0xb8, 0x0f, 0xa2, 0, 0, 0xc3, 0x0f, 0xa2], 0x1000, vec![0x1000]).is_empty());
     }
 }

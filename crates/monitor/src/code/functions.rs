@@ -65,7 +65,7 @@ fn confirm(elf: &Elf, text: &Segment, functions: &[Range<u64>], candidates: &[u6
         let called = functions.iter().flat_map(body).map(|instruction| instruction.near_branch_target());
         let mut entries: Vec<u64> = named.chain(called).filter(|entry| function_at(*entry).is_none()).collect();
         entries.extend(handed_over(text, elf.entry()));
-        found.extend(chance::reachable(text.bytes, text.address, entries, false));
+        found.extend(chance::reachable(text.bytes, text.address, entries));
     }
     found
 }

@@ -112,6 +112,11 @@ impl Step<'_, '_> {
             self.explain_refusal(number, row, &args, refusal);
         }
         let mut call = Pending::new(number, args, shape.unwrap_or(Shape::PLAIN));
+        if self.task.waiting_since.is_some() {
+            // The agent began this wait, and the kernel wrote to the call's arguments as it gave up.
+            let written = self.collect_outputs(&mut call, &mut errno::result(EINTR));
+            self.event.actions.extend(written.into_iter().map(Into::into));
+        }
         let verdict = match (self.apply_filters(number, &args)?, shape) {
             (Verdict::Go, Ok(_)) => self.prepare(&mut call)?,
             (Verdict::Go, Err(refusal)) => Verdict::fail(refusal.errno),

@@ -86,7 +86,8 @@ impl Step<'_, '_> {
             let start = watch.range.start.max(here.saturating_sub(REACH)).min(here);
             let end = watch.range.end.min(here + REACH) + LONGEST as u64;
             let code = self.space.memory.code(start, (end - start) as usize);
-            for site in chance::reachable(&code, start, vec![here], true) {
+            let entries = chance::plausible(&code, start).chain([here]).collect();
+            for site in chance::reachable(&code, start, entries) {
                 self.patch(site, vec![chance::DISARMED])?;
             }
         }
