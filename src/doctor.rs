@@ -23,6 +23,8 @@ const CHECKS: &[Check] = &[
     Check { name: "landlock", only_for: None, probe: |_| available(cordon_sandbox::check_landlock()) },
     Check { name: "state directory", only_for: None, probe: state_directory },
     Check { name: "boxes", only_for: None, probe: trial_box },
+    Check { name: "recording", only_for: Some("--record and replay"), probe: crate::demo::trial_recording },
+    Check { name: "dirty pages", only_for: Some("recording large busy programs quickly"), probe: |_| dirty_pages() },
     Check { name: "quotas", only_for: Some("some quotas"), probe: |_| quotas() },
     Check { name: "passt", only_for: Some("--net and --allow"), probe: |_| crate::network::check_passt() },
 ];
@@ -70,6 +72,13 @@ fn trial_box(home: Option<&Path>) -> Result<String> {
     let notes = started.and_then(|(client, notes)| client.stop(std::time::Duration::ZERO).map(|_| notes));
     home.remove_box(&name)?;
     Ok([vec!["a trial box started, with overlayfs and seccomp".into()], notes?].concat().join("\n"))
+}
+
+fn dirty_pages() -> Result<String> {
+    let remedy = "use Linux 6.7 or later, with CONFIG_USERFAULTFD";
+    cordon_sys::trace::memory::check_marking()
+        .map_err(|error| Failure::new(format_args!("userfaultfd: {error}"), remedy))?;
+    Ok("tracked by userfaultfd".into())
 }
 
 fn quotas() -> Result<String> {

@@ -1,6 +1,7 @@
 //! The command line: parses, wires the crates together, prints.
 
 mod boxes;
+mod demo;
 mod doctor;
 mod failure;
 mod network;
@@ -33,6 +34,8 @@ enum Command {
     Review(review::Command),
     #[command(flatten)]
     Recordings(recordings::Command),
+    /// Try a built-in installer in a box, review it and replay it
+    Demo,
     /// Check that this machine has what cordon needs
     Doctor,
     /// Print a completion script for a shell
@@ -50,6 +53,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Boxes(command) => command.execute(&home()?),
         Command::Review(command) => command.execute(cli.home.as_deref()),
         Command::Recordings(command) => command.execute(&home()?),
+        Command::Demo => demo::run(&home()?).map(|()| ExitCode::SUCCESS),
         Command::Doctor => doctor::run(cli.home.as_deref()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

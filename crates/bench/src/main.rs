@@ -3,7 +3,9 @@
 mod boxes;
 mod c_project;
 mod figure;
+mod recording;
 mod report;
+mod servers;
 
 use std::process::ExitCode;
 
@@ -11,7 +13,7 @@ use clap::Parser;
 
 use crate::figure::Figure;
 
-const WORKLOADS: &[&[Row]] = &[boxes::ROWS];
+const WORKLOADS: &[&[Row]] = &[boxes::ROWS, recording::ROWS, servers::ROWS];
 
 pub struct Row {
     pub name: &'static str,

@@ -22,7 +22,8 @@ impl Breakpoint {
 impl Stopped {
     /// Replaces the task's hardware breakpoints.
     pub fn set_breakpoints(&mut self, breakpoints: &[Breakpoint]) -> Result<()> {
-        let set = |index, value| ptrace::set_debug_register(self.tid().0, index, value).doing("set a breakpoint");
+        let set =
+            |index, value| ptrace::set_debug_register(self.tid().0, index, value).doing("set a hardware breakpoint");
         set(CONTROL, 0)?;
         let mut control = 0;
         for (index, breakpoint) in breakpoints.iter().enumerate() {

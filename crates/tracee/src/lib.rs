@@ -34,6 +34,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("the task was killed")]
     Gone,
+    #[error(
+        "cannot trace the program: {0}\n\
+         cordon needs ptrace: kernel.yama.ptrace_scope must not be 3, and no debugger or container policy may be in the way"
+    )]
+    Forbidden(io::Error),
     #[error("cannot {0}: {1}")]
     Io(&'static str, io::Error),
 }
@@ -61,7 +66,7 @@ impl Tid {
     pub fn seize(self, more_options: i32) -> Result<()> {
         let children = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
         let options = children | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_EXITKILL;
-        cordon_sys::trace::ptrace::seize(self.0, options | more_options).doing("trace the program")
+        cordon_sys::trace::ptrace::seize(self.0, options | more_options).map_err(Error::Forbidden)
     }
 
     /// Makes a task report soon. If it has just stopped for another reason, it reports again when it is resumed.

@@ -107,7 +107,7 @@ mod tests {
         let padding = [0x31, 0xc0].repeat(30);
         let around = |middle: &[u8]| plausible(&[&padding, middle, &padding].concat(), 0).collect::<Vec<_>>();
         assert_eq!(around(&[0x0f, 0xa2]), [60]);
-        assert_eq!(around(&[0xb8, 0x0f, 0xa2, 0, 0]), []);
+        assert!(around(&[0xb8, 0x0f, 0xa2, 0, 0]).is_empty());
     }
 
     #[test]

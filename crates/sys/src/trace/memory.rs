@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libc::{iovec, pid_t};
 
@@ -88,4 +88,14 @@ pub fn take_marked(pagemap: BorrowedFd, mut range: Range<u64>) -> io::Result<Vec
         range.start = scan.walk_end;
     }
     Ok(marked)
+}
+
+/// Fails if this kernel cannot mark writes for an ordinary user.
+pub fn check_marking() -> io::Result<()> {
+    const USER_MODE_ONLY: i32 = 1;
+    // SAFETY: takes no pointer, and returns a new descriptor.
+    let userfaultfd = unsafe {
+        OwnedFd::from_raw_fd(check(libc::syscall(libc::SYS_userfaultfd, USER_MODE_ONLY | libc::O_CLOEXEC))? as i32)
+    };
+    mark_writes_with(userfaultfd.as_fd())
 }
