@@ -1,5 +1,6 @@
 //! Recordings: making them, replaying them and looking after them.
 
+mod limits;
 mod list;
 mod open;
 mod record;
@@ -13,6 +14,7 @@ use anyhow::Result;
 use cordon_log::{Hash, Shelf};
 use cordon_sandbox::Home;
 
+use self::limits::LimitFlags;
 pub use self::list::{print_table, rows};
 use self::open::Found;
 pub use self::record::{RecordFlags, watcher};
@@ -29,6 +31,8 @@ pub enum Command {
         /// Replay only this process, by its id inside the box
         #[arg(long)]
         pid: Option<u32>,
+        #[command(flatten)]
+        limits: LimitFlags,
     },
     /// Check every hash of a recording, then replay it silently
     Verify {
@@ -38,19 +42,18 @@ pub enum Command {
         /// The head that was printed when the recording was sealed
         #[arg(long, value_name = "HASH")]
         head: Option<Hash>,
+        #[command(flatten)]
+        limits: LimitFlags,
     },
     /// Write recordings to one self-contained file, which holds their secrets too
-    Export {
-        /// Recordings as BOX.N, or boxes for their latest recordings
-        #[arg(value_name = "REC", required = true)]
-        recordings: Vec<String>,
-        file: PathBuf,
-        /// Print the heads and sizes as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Export(transfer::Export),
     /// Add the recordings in an exported file to this state directory, and print their names
-    Import { file: PathBuf },
+    Import {
+        /// A file that `cordon export` wrote
+        file: PathBuf,
+        #[command(flatten)]
+        limits: LimitFlags,
+    },
     /// Free the stored files that no recording uses
     Gc,
 }
@@ -58,14 +61,15 @@ pub enum Command {
 impl Command {
     pub fn execute(self, home: &Home) -> Result<ExitCode> {
         let shelf = shelf(home);
+        let find = |word: &str, limits| Found::new(&shelf, word, limits);
         match self {
-            Self::Replay { recording, pid } => replay::replay(Found::new(&shelf, &recording)?.one()?, pid),
-            Self::Verify { recording, head: None } => {
-                Found::new(&shelf, &recording)?.all.iter().try_for_each(|opened| replay::verify(opened, None))
+            Self::Replay { recording, pid, limits } => replay::replay(find(&recording, limits)?.one()?, pid, limits),
+            Self::Verify { recording, head: None, limits } => {
+                find(&recording, limits)?.all.iter().try_for_each(|opened| replay::verify(opened, None, limits))
             }
-            Self::Verify { recording, head } => replay::verify(Found::new(&shelf, &recording)?.one()?, head),
-            Self::Export { recordings, file, json } => transfer::export(&shelf, &recordings, &file, json),
-            Self::Import { file } => transfer::import(&shelf, &file),
+            Self::Verify { recording, head, limits } => replay::verify(find(&recording, limits)?.one()?, head, limits),
+            Self::Export(export) => transfer::export(&shelf, export),
+            Self::Import { file, limits } => transfer::import(&shelf, &file, limits),
             Self::Gc => transfer::gc(&shelf),
         }
         .map(|()| ExitCode::SUCCESS)

@@ -1,12 +1,14 @@
 //! Finding the recordings that a word on the command line means.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cordon_log::export::Unpacked;
+use cordon_log::export::{Held, Unpacked};
 use cordon_log::{Recording, Shelf};
 
-use crate::failure::Failure;
+use super::limits::{LimitFlags, Within};
+use crate::failure::{Failure, say};
 
 /// A recording that the user has named.
 pub struct Opened {
@@ -24,7 +26,7 @@ pub struct Found {
 
 impl Found {
     /// `word` is `BOX.N`, `BOX`, a path with a `/`, or such a path and `:BOX.N` or `:BOX`.
-    pub fn new(shelf: &Shelf, word: &str) -> Result<Self> {
+    pub fn new(shelf: &Shelf, word: &str, limits: LimitFlags) -> Result<Self> {
         if !word.contains('/') {
             let name = on_shelf(shelf, word)?;
             let all = vec![Opened { name: name.to_string(), recording: shelf.get(&name) }];
@@ -32,12 +34,13 @@ impl Found {
         }
         let split = word.rsplit_once(':').filter(|(path, _)| !Path::new(word).exists() && Path::new(path).exists());
         let (path, wanted) = split.map_or((word, None), |(path, name)| (path, Some(name)));
-        let unpacked = unpack(shelf, path.as_ref())?;
+        let unpacked = unpack(shelf, path.as_ref(), limits)?;
         let mut chosen = Vec::from_iter(&unpacked.recordings);
         if let Some(wanted) = wanted {
-            let matching = chosen.iter().filter(|(name, ..)| name.of_box == wanted || name.to_string() == wanted);
-            let Some(latest) = matching.max_by_key(|(name, ..)| name) else {
-                let names = Vec::from_iter(chosen.iter().map(|(name, ..)| name.to_string())).join(", ");
+            let matching =
+                chosen.iter().filter(|Held { name, .. }| name.of_box == wanted || name.to_string() == wanted);
+            let Some(latest) = matching.max_by_key(|Held { name, .. }| name) else {
+                let names = Vec::from_iter(chosen.iter().map(|Held { name, .. }| name.to_string())).join(", ");
                 return Err(
                     Failure::new(format!("{path} has no recording {wanted:?}"), format!("it has {names}")).into()
                 );
@@ -45,7 +48,7 @@ impl Found {
             chosen = vec![latest];
         }
         let is_alone = unpacked.recordings.len() == 1;
-        let all = chosen.into_iter().map(|(name, recording, _)| Opened {
+        let all = chosen.into_iter().map(|Held { name, recording, .. }| Opened {
             name: if is_alone { path.into() } else { format!("{path}:{name}") },
             recording: recording.clone(),
         });
@@ -76,6 +79,14 @@ pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<cordon_log::RecordingName> 
     }
 }
 
-pub fn unpack(shelf: &Shelf, path: &Path) -> Result<Unpacked> {
-    Unpacked::open(shelf, path).with_context(|| format!("cannot use {}", path.display()))
+pub fn unpack(shelf: &Shelf, path: &Path, limits: LimitFlags) -> Result<Unpacked> {
+    let unpacked = Unpacked::open(shelf, path, &Within(limits.resolve(Duration::ZERO)));
+    let unpacked = unpacked.with_context(|| format!("cannot use {}", path.display()))?;
+    for Held { name, .. } in unpacked.recordings.iter().filter(|held| held.is_repacked) {
+        say(format_args!(
+            "{name} has another head than the file gives: this cordon compresses logs differently from its recorder\n\
+             to check it against a head that you kept, use the cordon that recorded it"
+        ));
+    }
+    Ok(unpacked)
 }

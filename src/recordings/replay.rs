@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 use cordon_log::Hash;
-use cordon_monitor::replay::{Audience, Options, Replayed};
+use cordon_monitor::replay::{Audience, Options, Replayed, Silence};
 
+use super::limits::LimitFlags;
 use super::open::Opened;
 use crate::failure::{Failure, UNFAITHFUL, say};
 
@@ -22,16 +23,8 @@ impl Audience for OwnOutput {
     }
 }
 
-struct Silence;
-
-impl Audience for Silence {
-    fn output(&mut self, _: u32, _: &[u8]) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-pub fn replay(opened: &Opened, pid: Option<u32>) -> Result<()> {
-    let Replayed { events, seal, .. } = play(opened, Options { pid }, &mut OwnOutput)?;
+pub fn replay(opened: &Opened, pid: Option<u32>, limits: LimitFlags) -> Result<()> {
+    let Replayed { events, seal, .. } = play(opened, pid, limits, &mut OwnOutput)?;
     match seal.map(|seal| seal.stopped) {
         None => say(format_args!(
             "{} is unsealed: its run is still going on, or was cut short; replayed {events} events, as far as it goes",
@@ -45,7 +38,7 @@ pub fn replay(opened: &Opened, pid: Option<u32>) -> Result<()> {
     Ok(())
 }
 
-pub fn verify(opened: &Opened, expected: Option<Hash>) -> Result<()> {
+pub fn verify(opened: &Opened, expected: Option<Hash>, limits: LimitFlags) -> Result<()> {
     let name = &opened.name;
     let (head, is_sealed) = check_hashes(opened).with_context(|| format!("cannot verify {name}"))?;
     let unfaithful = |cause: String, remedy: &str| Failure::new(cause, remedy).with_status(UNFAITHFUL);
@@ -53,7 +46,7 @@ pub fn verify(opened: &Opened, expected: Option<Hash>) -> Result<()> {
         let cause = format!("{name} has the head {head}, not {expected}");
         return Err(unfaithful(cause, "it is another recording, or has been cut short or rewritten").into());
     }
-    let Replayed { events, .. } = play(opened, Options::default(), &mut Silence)?;
+    let Replayed { events, .. } = play(opened, None, limits, &mut Silence)?;
     let cause = format!("{name} is unsealed, though its {events} events replay faithfully");
     ensure!(is_sealed, unfaithful(cause, "its run is still going on, or was cut short, or its end has been removed"));
     Ok(writeln!(io::stdout(), "{name} is whole and replays faithfully: {events} events, head {head}")?)
@@ -66,13 +59,24 @@ fn check_hashes(opened: &Opened) -> cordon_log::Result<(Hash, bool)> {
     Ok((inventory.head, inventory.sealed))
 }
 
-fn play(opened: &Opened, options: Options, audience: &mut dyn Audience) -> Result<Replayed> {
-    cordon_monitor::replay::replay(&opened.recording, options, audience).map_err(|error| match error {
-        cordon_monitor::Error::Output(error) => anyhow::Error::new(error).context("cannot write the program's output"),
-        cordon_monitor::Error::Log(error) => {
-            anyhow::Error::new(error).context(format!("cannot replay {}", opened.name))
-        }
-        cordon_monitor::Error::Diverged(error) => anyhow::Error::new(error).context(opened.name.clone()),
-        other => anyhow::Error::new(other).context(format!("cannot replay {}", opened.name)),
+fn play(opened: &Opened, pid: Option<u32>, limits: LimitFlags, audience: &mut dyn Audience) -> Result<Replayed> {
+    let options = Options { pid, limits: limits.resolve(opened.recording.time_taken()) };
+    cordon_monitor::replay::replay(&opened.recording, options, audience).map_err(|error| {
+        let context = match error {
+            cordon_monitor::Error::Output(_) => "cannot write the program's output".into(),
+            cordon_monitor::Error::Diverged(_) => opened.name.clone(),
+            _ => format!("cannot replay {}", opened.name),
+        };
+        by_kind(error).context(context)
     })
+}
+
+/// Unwraps the errors that have an exit status of their own.
+pub fn by_kind(error: cordon_monitor::Error) -> anyhow::Error {
+    match error {
+        cordon_monitor::Error::Output(error) => error.into(),
+        cordon_monitor::Error::Log(error) => error.into(),
+        cordon_monitor::Error::Diverged(error) => error.into(),
+        other => other.into(),
+    }
 }

@@ -42,9 +42,6 @@ impl Shelf {
         for name in &names {
             self.add_uses(name, &mut used)?;
         }
-        if is_recording {
-            return Err(Error::refused("a recording is being made", "try again when it has ended"));
-        }
 
         for path in unfinished.iter().filter(|path| !is_busy || is_older(path, ABANDONED_AFTER)) {
             freed.push(scratch::remove(path)?);

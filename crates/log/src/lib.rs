@@ -16,9 +16,10 @@ mod scratch;
 mod segment;
 mod shelf;
 mod store;
+#[cfg(test)]
+mod tests;
 mod writer;
 
-pub use claims::Claims;
 pub use error::{Error, Result};
 pub use gc::Freed;
 pub use hash::Hash;

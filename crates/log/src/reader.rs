@@ -19,6 +19,8 @@ pub struct Reader<R = BufReader<File>> {
     at: usize,
     records: u32,
     promised: i64,
+    /// How many records there have been in all, and where the latest starts.
+    latest: (u64, usize),
     time: u64,
     header: Header,
     seal: Option<Seal>,
@@ -34,7 +36,7 @@ impl<R: Read> Reader<R> {
     /// `path` names the input in errors.
     pub fn new(input: R, path: &Path) -> Result<Self> {
         let (segments, header) = (Segments::new(input, path)?, Header::default());
-        let mut reader = Self { segments, at: 0, records: 0, promised: 0, time: 0, header, seal: None };
+        let mut reader = Self { segments, at: 0, records: 0, promised: 0, latest: (0, 0), time: 0, header, seal: None };
         match reader.next_record()? {
             Some(Record { body: Some(Body::Header(header)) }) => Ok(Self { header, ..reader }),
             _ => Err(Error::damaged("it has no header")),
@@ -76,6 +78,12 @@ impl<R: Read> Reader<R> {
         Ok(None)
     }
 
+    /// The place among all records, from 1, and the bytes, of the event that has just been read.
+    pub(crate) fn latest_record(&self) -> (u64, &[u8]) {
+        let (index, start) = self.latest;
+        (index, record::delimited(&mut &self.segments.records[start..]).unwrap_or_default())
+    }
+
     fn next_record(&mut self) -> Result<Option<Record>> {
         while self.at == self.segments.records.len() {
             if self.promised != 0 {
@@ -90,6 +98,7 @@ impl<R: Read> Reader<R> {
         }
         let mut rest = &self.segments.records[self.at..];
         let record = record::take(&mut rest).map_err(|what| self.fault(what))?;
+        self.latest = (self.latest.0 + 1, self.at);
         self.at = self.segments.records.len() - rest.len();
         Ok(Some(record))
     }

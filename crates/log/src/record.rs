@@ -32,7 +32,7 @@ pub fn take(rest: &mut &[u8]) -> Result<Record, &'static str> {
 }
 
 /// Takes a length, and that many bytes, from the front of `rest`.
-fn delimited<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub fn delimited<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = decode_varint(rest).ok()?;
     rest.split_off(..usize::try_from(length).ok()?)
 }

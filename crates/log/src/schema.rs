@@ -521,6 +521,6 @@ impl Event {
         };
         let actions = self.actions.iter().map(|it| size_of::<Action>() + it.encoded_len());
         let notes = self.notes.iter().map(|it| size_of::<Note>() + it.encoded_len());
-        size_of::<Self>() + landmark + actions.chain(notes).sum::<usize>()
+        size_of::<Self>() + size_of_val(&self.after[..]) + landmark + actions.chain(notes).sum::<usize>()
     }
 }

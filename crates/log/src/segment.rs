@@ -47,7 +47,6 @@ pub fn check_version(preamble: &[u8; PREAMBLE_BYTES]) -> Result<()> {
 }
 
 /// Starts a zstd frame. A compact export gives back the same head only if it is unpacked with the same settings.
-#[allow(dead_code)]
 pub fn encoder() -> io::Result<Encoder<'static, Vec<u8>>> {
     let mut encoder = Encoder::new(Vec::new(), 1)?;
     encoder.set_parameter(CParameter::WindowLog(WINDOW_LOG))?;

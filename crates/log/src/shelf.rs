@@ -5,6 +5,7 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::error::Doing;
 use crate::schema::Header;
@@ -48,6 +49,12 @@ impl Recording {
 
     pub fn summary(&self) -> Result<Summary> {
         Summary::of(&self.log)
+    }
+
+    /// How long this machine saw the log being written. Unlike the times in it, that cannot be forged from elsewhere.
+    pub fn time_taken(&self) -> Duration {
+        let span = |log: fs::Metadata| log.modified().ok()?.duration_since(log.created().ok()?).ok();
+        fs::metadata(&self.log).ok().and_then(span).unwrap_or_default()
     }
 }
 

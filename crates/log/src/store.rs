@@ -7,10 +7,12 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use tempfile::NamedTempFile;
 
+use crate::claims::Claims;
 use crate::error::Doing;
 use crate::schema::Data;
 use crate::{Error, Hash, Result};
@@ -21,6 +23,7 @@ const SETTLED_AFTER: i64 = 2;
 #[derive(Clone, Debug)]
 pub struct Store {
     top: PathBuf,
+    claims: Arc<Claims>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +45,7 @@ impl Content {
 impl Store {
     /// The store in the folder `top`, which is made on first use.
     pub fn at(top: PathBuf) -> Self {
-        Self { top }
+        Self { claims: Arc::new(Claims::in_store(&top)), top }
     }
 
     pub fn path(&self, hash: Hash) -> PathBuf {
@@ -57,7 +60,7 @@ impl Store {
 
     pub fn put_bytes(&self, bytes: &[u8]) -> Result<Content> {
         let content = Content { hash: Hash::of(bytes), size: bytes.len() as u64 };
-        if !self.holds(content) {
+        if !self.holds(content)? {
             self.put_at(&self.path(content.hash), bytes)?;
         }
         Ok(content)
@@ -68,8 +71,8 @@ impl Store {
         let metadata = file.metadata().doing("store a file in", &self.top)?;
         let memo = self.top.join("known").join(identity(&metadata));
         let remembered = fs::read_link(&memo).ok().and_then(|hash| hash.to_str()?.parse().ok());
-        if let Some(content) =
-            remembered.map(|hash| Content { hash, size: metadata.len() }).filter(|it| self.holds(*it))
+        if let Some(content) = remembered.map(|hash| Content { hash, size: metadata.len() })
+            && self.holds(content)?
         {
             return Ok(content);
         }
@@ -89,7 +92,7 @@ impl Store {
         let bytes = || Positioned { file, at: offset }.take(length);
         let content = digest(bytes(), |_| Ok(())).doing("store a file in", &self.top)?;
         // The file may be changing, so the copy gets the hash of what was copied.
-        if self.holds(content) { Ok(content) } else { self.put_stream(bytes()) }
+        if self.holds(content)? { Ok(content) } else { self.put_stream(bytes()) }
     }
 
     /// Stores all that `input` gives, with holes where it is zero.
@@ -105,8 +108,16 @@ impl Store {
         });
         let content = content.and_then(|it| copy.as_file().set_len(it.size).map(|()| it));
         let content = content.doing("store a file in", &self.top)?;
+        self.claims.claim(content.hash)?;
         publish(copy, &self.path(content.hash))?;
         Ok(content)
+    }
+
+    /// Moves a content here from another store on the same file system.
+    pub(crate) fn take_from(&self, other: &Self, hash: Hash) -> Result<()> {
+        self.claims.claim(hash)?;
+        let path = self.path(hash);
+        with_folder(&path, || fs::rename(other.path(hash), &path)).doing("store", &path)
     }
 
     /// Opens a content that this run has stored.
@@ -145,9 +156,11 @@ impl Store {
         })
     }
 
-    /// The size is checked because a crash of the host can leave a file short.
-    fn holds(&self, content: Content) -> bool {
-        self.size(content.hash).is_ok_and(|size| size == content.size)
+    /// Whether a content is here, and if so, keeps it here. The size is checked because a crash of the host can leave a
+    /// file short.
+    fn holds(&self, content: Content) -> Result<bool> {
+        self.claims.claim(content.hash)?;
+        Ok(self.size(content.hash).is_ok_and(|size| size == content.size))
     }
 
     fn put_at(&self, path: &Path, bytes: &[u8]) -> Result<()> {

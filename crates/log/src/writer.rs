@@ -11,11 +11,10 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use prost::Message;
-use zstd::stream::raw::CParameter;
 
 use crate::error::Doing;
 use crate::schema::{Body, Data, Event, Header, Record, Seal};
-use crate::segment::{self, Heading, MOST_BYTES};
+use crate::segment::{self, Heading, MOST_BYTES, encoder};
 use crate::{Error, Hash, Result, Store};
 
 /// Events reach the writer out of order, since the agent logs them inside each process. This is how long, in
@@ -219,10 +218,4 @@ impl Log {
         self.written += segment.len() as u64;
         self.file.write_all(&segment)
     }
-}
-
-fn encoder() -> io::Result<zstd::stream::write::Encoder<'static, Vec<u8>>> {
-    let mut encoder = zstd::stream::write::Encoder::new(Vec::new(), 1)?;
-    encoder.set_parameter(CParameter::WindowLog(segment::WINDOW_LOG))?;
-    Ok(encoder)
 }

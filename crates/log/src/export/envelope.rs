@@ -68,6 +68,11 @@ impl Draft {
         Ok(size + HASH_BYTES)
     }
 
+    /// Where it can be read until it is published.
+    pub fn place(&self) -> &Path {
+        self.file.path()
+    }
+
     pub fn publish(self) -> Result<()> {
         self.file.as_file().sync_all().doing("write", &self.path)?;
         self.file.persist(&self.path).map_err(|failure| failure.error).doing("write", &self.path)?;

@@ -9,7 +9,7 @@ use crate::{Error, Result};
 pub const MOST_RECORDINGS: usize = 64;
 const MOST_BYTES: u64 = 1 << 16;
 /// What a file takes on disk, however small.
-const FILE_COST: u64 = 4096;
+pub const FILE_COST: u64 = 4096;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Manifest {
@@ -20,6 +20,17 @@ pub struct Manifest {
     pub contents: u64,
     #[prost(uint64, tag = "3")]
     pub content_bytes: u64,
+    #[prost(message, optional, tag = "4")]
+    pub compact: Option<Compact>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Compact {
+    /// How many sends the table has, and their total size.
+    #[prost(uint64, tag = "1")]
+    pub sends: u64,
+    #[prost(uint64, tag = "2")]
+    pub tape_bytes: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -32,6 +43,13 @@ pub struct Entry {
     /// The length of its log here.
     #[prost(uint64, tag = "3")]
     pub bytes: u64,
+    /// In a compact export: how the log starts, a hash of its records, and how much restoring it makes.
+    #[prost(bytes = "vec", tag = "4")]
+    pub preamble: Vec<u8>,
+    #[prost(bytes = "vec", tag = "5")]
+    pub digest: Vec<u8>,
+    #[prost(uint64, tag = "6")]
+    pub restored_bytes: u64,
 }
 
 impl Manifest {
@@ -48,10 +66,16 @@ impl Manifest {
         output.write_all(&self.encode_length_delimited_to_vec())
     }
 
-    /// The most that unpacking writes.
-    pub fn unpacked_bytes(&self) -> u64 {
+    /// What unpacking puts on disk for certain.
+    pub fn stored_bytes(&self) -> u64 {
+        let (files, tape) = (self.contents.saturating_mul(FILE_COST), self.compact.map_or(0, |it| it.tape_bytes));
         let logs = self.recordings.iter().map(|entry| entry.bytes);
-        logs.chain([self.content_bytes, self.contents.saturating_mul(FILE_COST)]).fold(0, u64::saturating_add)
+        logs.chain([self.content_bytes, files, tape]).fold(0, u64::saturating_add)
+    }
+
+    /// All that unpacking makes, some of which it compresses again.
+    pub fn unpacked_bytes(&self) -> u64 {
+        self.recordings.iter().map(|entry| entry.restored_bytes).fold(self.stored_bytes(), u64::saturating_add)
     }
 }
 
@@ -69,9 +93,19 @@ pub fn read_number(input: &mut impl Read) -> Result<u64> {
 }
 
 pub fn write_number(output: &mut dyn Write, number: u64) -> io::Result<()> {
-    let mut bytes = Vec::new();
-    prost::encoding::encode_varint(number, &mut bytes);
-    output.write_all(&bytes)
+    let mut bytes = [0; 10];
+    prost::encoding::encode_varint(number, &mut &mut bytes[..]);
+    output.write_all(&bytes[..prost::encoding::encoded_len_varint(number)])
+}
+
+/// Reads a number that is given by its distance from `base`, in zigzag form.
+pub fn read_difference(input: &mut impl Read, base: u64) -> Result<u64> {
+    read_number(input).map(|zigzag| base.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg()))
+}
+
+pub fn write_difference(output: &mut dyn Write, number: u64, base: u64) -> io::Result<()> {
+    let difference = number.wrapping_sub(base) as i64;
+    write_number(output, (difference << 1 ^ difference >> 63) as u64)
 }
 
 pub fn garbled(cause: io::Error) -> Error {

@@ -1,11 +1,16 @@
 //! Recordings as one self-contained file.
 //!
 //! Inside the [`envelope`] come the [`manifest`], each recording's log, and then each content, as its length and bytes.
+//! A [`compact`] export has its table of sends before the logs, and steps in place of each.
 
+mod compact;
 mod envelope;
 mod manifest;
 mod pack;
+#[cfg(test)]
+mod tests;
 mod unpack;
 
-pub use pack::{Exported, export};
-pub use unpack::Unpacked;
+pub use compact::{Cue, Line, Script, Stage, Wanted};
+pub use pack::{Exported, export, export_compact};
+pub use unpack::{Held, Unpacked};

@@ -2,15 +2,27 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
+use super::Unpacked;
+use super::compact::plan::Plan;
+use super::compact::tape::{Rehearsal, Tape};
+use super::compact::{Source, Stage, steps};
 use super::envelope::Draft;
-use super::manifest::{Entry, MOST_RECORDINGS, Manifest, write_number};
+use super::manifest::{Compact, Entry, MOST_RECORDINGS, Manifest, write_number};
 use crate::error::Doing;
-use crate::{Error, Hash, Inventory, RecordingName, Result, Shelf, Store};
+use crate::scratch::Scratch;
+use crate::{Error, Hash, Inventory, RecordingName, Result, Shelf};
 
-const LEVEL: i32 = 3;
+/// zstd's levels: for contents and for logs that are compressed already, and for steps. The slowest does a few megabytes a
+/// second, so it is kept for short ones.
+const QUICK: i32 = 3;
+const THOROUGH: i32 = 9;
+const SLOWEST: i32 = 19;
+const SHORT_STEPS: u64 = 32 << 20;
+/// What was sent beyond this is not looked for.
+const LONGEST_TAPE: u64 = 16 << 30;
 
 #[derive(Clone, Debug)]
 pub struct Exported {
@@ -19,54 +31,135 @@ pub struct Exported {
     pub bytes: u64,
     pub log_bytes: u64,
     pub file_bytes: u64,
+    /// How much data was left out, to be regenerated.
+    pub omitted_bytes: u64,
 }
 
 /// Writes recordings, as far as they go now, to the file `path`. It appears whole or not at all.
 pub fn export(shelf: &Shelf, names: &[RecordingName], path: &Path) -> Result<Exported> {
-    if !(1..=MOST_RECORDINGS).contains(&names.len()) {
-        let cause = format!("one export holds from 1 to {MOST_RECORDINGS} recordings");
-        return Err(Error::refused(cause, "export them to several files"));
-    }
-    let mut draft = Draft::new(path)?;
-    let recordings = names.iter().map(|name| Ok((name.clone(), shelf.get(name).inventory()?)));
-    let recordings: Vec<_> = recordings.collect::<Result<_>>()?;
-    if let Some((name, _)) = recordings.iter().find(|(_, inventory)| !inventory.is_fully_known) {
-        return Err(Error::refused(
-            format!("a later cordon made {name}, and only it knows all that it uses"),
-            "upgrade cordon",
-        ));
-    }
-
-    let mut seen = HashSet::new();
-    let contents = recordings.iter().flat_map(|(_, inventory)| &inventory.contents);
-    let contents = Vec::from_iter(contents.copied().filter(|hash| seen.insert(*hash)));
-    let entry = |(name, inventory): &(RecordingName, Inventory)| Entry {
-        name: name.to_string(),
-        head: inventory.head.0.to_vec(),
-        bytes: inventory.log_bytes,
-    };
-    let manifest = Manifest {
-        recordings: recordings.iter().map(entry).collect(),
-        contents: contents.len() as u64,
-        content_bytes: contents.iter().map(|hash| shelf.store().size(*hash)).sum::<Result<_>>()?,
-    };
-
-    let log_bytes = draft.frame(LEVEL, |output| {
-        manifest.write(output).doing("write", path)?;
-        recordings.iter().try_for_each(|(name, inventory)| {
-            let log = shelf.get(name).log;
-            let log = File::open(&log).doing("open", &log)?;
-            io::copy(&mut log.take(inventory.log_bytes), output).map(drop).doing("write", path)
-        })
+    let (mut draft, packing) = (Draft::new(path)?, Packing::new(shelf, names, path)?);
+    let contents = packing.contents(&HashSet::new());
+    let exported = packing.write(&mut draft, &packing.manifest(&contents)?, &contents, |output| {
+        packing
+            .sources()
+            .iter()
+            .try_for_each(|source| io::copy(&mut source.log()?, output).map(drop).doing("write", path))
     })?;
-    let file_bytes =
-        draft.frame(LEVEL, |output| contents.iter().try_for_each(|hash| put(shelf.store(), *hash, output, path)))?;
-    let bytes = draft.seal(manifest.unpacked_bytes())?;
-    draft.publish()?;
-    Ok(Exported { recordings, bytes, log_bytes, file_bytes })
+    draft.publish().map(|()| exported)
 }
 
-fn put(store: &Store, hash: Hash, output: &mut dyn Write, path: &Path) -> Result<()> {
-    let (mut file, size) = (store.open_checked(hash)?, store.size(hash)?);
-    write_number(output, size).and_then(|()| io::copy(&mut file, output)).map(drop).doing("write", path)
+/// As [`export`], without the data that replay can regenerate. The file is opened once before it appears, so that one
+/// which cannot be restored never takes the place of its recordings.
+pub fn export_compact<S: Stage>(
+    shelf: &Shelf,
+    names: &[RecordingName],
+    path: &Path,
+    stage: &S,
+) -> std::result::Result<Exported, S::Error> {
+    let (mut draft, packing) = (Draft::new(path)?, Packing::new(shelf, names, path)?);
+    let (sources, scratch) = (packing.sources(), Scratch::new(shelf)?);
+    let mut tape = Tape::for_all(&sources, LONGEST_TAPE.min(scratch.room()? / 2), scratch.path())?;
+    stage.play(&mut Rehearsal::new(&mut tape, &sources), shelf.store())?;
+    let plan = Plan::new(&sources, &tape, scratch.path())?;
+    drop(tape);
+    let exported = packing.write_compact(&mut draft, &plan, scratch.path())?;
+    Unpacked::open(shelf, draft.place(), stage)?;
+    draft.publish()?;
+    Ok(exported)
+}
+
+struct Packing<'a> {
+    shelf: &'a Shelf,
+    recordings: Vec<(RecordingName, Inventory)>,
+    path: &'a Path,
+}
+
+impl<'a> Packing<'a> {
+    fn new(shelf: &'a Shelf, names: &[RecordingName], path: &'a Path) -> Result<Self> {
+        if !(1..=MOST_RECORDINGS).contains(&names.len()) {
+            let cause = format!("one export holds from 1 to {MOST_RECORDINGS} recordings");
+            return Err(Error::refused(cause, "export them to several files"));
+        }
+        let recordings = names.iter().map(|name| match shelf.get(name).inventory()? {
+            inventory if inventory.is_fully_known => Ok((name.clone(), inventory)),
+            _ => Err(Error::refused(format!("cannot tell what {name} uses: a later cordon made it"), "upgrade cordon")),
+        });
+        Ok(Self { shelf, recordings: recordings.collect::<Result<_>>()?, path })
+    }
+
+    fn sources(&self) -> Vec<Source<'_>> {
+        self.recordings.iter().map(|(name, inventory)| Source { recording: self.shelf.get(name), inventory }).collect()
+    }
+
+    fn contents(&self, except: &HashSet<Hash>) -> Vec<Hash> {
+        let mut seen = except.clone();
+        let named = self.recordings.iter().flat_map(|(_, inventory)| &inventory.contents);
+        named.copied().filter(|hash| seen.insert(*hash)).collect()
+    }
+
+    fn manifest(&self, contents: &[Hash]) -> Result<Manifest> {
+        let entry = |(name, inventory): &(RecordingName, Inventory)| Entry {
+            name: name.to_string(),
+            head: inventory.head.0.to_vec(),
+            bytes: inventory.log_bytes,
+            ..Entry::default()
+        };
+        Ok(Manifest {
+            recordings: self.recordings.iter().map(entry).collect(),
+            contents: contents.len() as u64,
+            content_bytes: contents.iter().map(|hash| self.shelf.store().size(*hash)).sum::<Result<_>>()?,
+            compact: None,
+        })
+    }
+
+    fn write_compact(&self, draft: &mut Draft, plan: &Plan, folder: &Path) -> Result<Exported> {
+        let contents = self.contents(&plan.generated());
+        let compact = Some(Compact { sends: plan.tape.sends.len() as u64, tape_bytes: plan.tape.len() });
+        let mut manifest = Manifest { compact, ..self.manifest(&contents)? };
+
+        // The manifest comes first, and gives the steps' length.
+        let mut file: File = tempfile::tempfile_in(folder).doing("make a file in", folder)?;
+        let (mut output, mut end) = (BufWriter::new(&file), 0);
+        for ((source, omissions), entry) in self.sources().iter().zip(&plan.omissions).zip(&mut manifest.recordings) {
+            let written = steps::write(source, omissions, &mut output, folder)?;
+            let start = std::mem::replace(&mut end, output.stream_position().doing("write", folder)?);
+            (entry.bytes, entry.restored_bytes) = (end - start, written.restored_bytes);
+            (entry.preamble, entry.digest) = (written.preamble.to_vec(), written.digest.0.to_vec());
+        }
+        drop(output);
+        let exported = self.write(draft, &manifest, &contents, |output| {
+            let table = plan.tape.write_table(output).and_then(|()| file.rewind());
+            table.and_then(|()| io::copy(&mut (&file).take(end), output)).map(drop).doing("write", self.path)
+        })?;
+        let gaps = plan.omissions.iter().flatten().flat_map(|omission| &omission.gaps);
+        Ok(Exported { omitted_bytes: gaps.map(|gap| gap.length).sum(), ..exported })
+    }
+
+    /// Logs and contents have a frame each, so that their sizes can be told apart.
+    fn write(
+        &self,
+        draft: &mut Draft,
+        manifest: &Manifest,
+        contents: &[Hash],
+        logs: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<Exported> {
+        let level = match manifest.recordings.iter().map(|entry| entry.bytes).sum::<u64>() {
+            _ if manifest.compact.is_none() => QUICK,
+            ..SHORT_STEPS => SLOWEST,
+            _ => THOROUGH,
+        };
+        let log_bytes = draft
+            .frame(level, |output| manifest.write(output).doing("write", self.path).and_then(|()| logs(output)))?;
+        let file_bytes = draft.frame(QUICK, |output| {
+            contents.iter().try_for_each(|hash| {
+                let (mut file, size) = (self.shelf.store().open_checked(*hash)?, self.shelf.store().size(*hash)?);
+                write_number(output, size)
+                    .and_then(|()| io::copy(&mut file, output))
+                    .map(drop)
+                    .doing("write", self.path)
+            })
+        })?;
+        let bytes = draft.seal(manifest.unpacked_bytes())?;
+        Ok(Exported { recordings: self.recordings.clone(), bytes, log_bytes, file_bytes, omitted_bytes: 0 })
+    }
 }

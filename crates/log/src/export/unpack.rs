@@ -3,13 +3,16 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::compact::Stage;
+use super::compact::restore::Restoration;
+use super::compact::tape::Tape;
 use super::envelope;
 use super::manifest::{Manifest, garbled, read_number};
 use crate::error::Doing;
 use crate::scratch::Scratch;
-use crate::{Claims, Error, Inventory, Recording, RecordingName, Result, Shelf, Store};
+use crate::{Error, Inventory, Recording, RecordingName, Result, Shelf, Store};
 
 /// Longer than any box's name.
 const LONGEST_NAME: usize = 200;
@@ -17,61 +20,63 @@ const LONGEST_NAME: usize = 200;
 /// The recordings of an export, in a folder that lasts as long as this does.
 #[derive(Debug)]
 pub struct Unpacked {
-    pub recordings: Vec<(RecordingName, Recording, Inventory)>,
+    pub recordings: Vec<Held>,
     scratch: Scratch,
 }
 
+#[derive(Debug)]
+pub struct Held {
+    /// Its name where it was made.
+    pub name: RecordingName,
+    pub recording: Recording,
+    pub inventory: Inventory,
+    /// It has the same events as when it was exported, but another head: it is from a compact export, and this release
+    /// compresses them differently.
+    pub is_repacked: bool,
+}
+
 impl Unpacked {
-    /// Checks and unpacks the file `path`, in the state directory of `shelf`.
-    pub fn open(shelf: &Shelf, path: &Path) -> Result<Self> {
+    /// Checks and unpacks the file `path`, in the state directory of `shelf`. A compact one is replayed on `stage`.
+    pub fn open<S: Stage>(shelf: &Shelf, path: &Path, stage: &S) -> std::result::Result<Self, S::Error> {
         let (size, input) = envelope::open(path)?;
         let mut input = Inside { input, failure: None };
         let manifest = Manifest::read(&mut input)?;
         let scratch = Scratch::new(shelf)?;
         admit(&manifest, size, &scratch)?;
 
-        let store = Store::at(scratch.path().join("content"));
-        let recording = |index| Recording { log: scratch.path().join(format!("{index}.log")), store: store.clone() };
-        for (index, entry) in manifest.recordings.iter().enumerate() {
-            let log = recording(index).log;
-            input.part(entry.bytes, |part| {
-                File::create(&log).and_then(|mut it| io::copy(part, &mut it)).doing("write", &log)
-            })?;
+        let (folder, store) = (scratch.path(), Store::at(scratch.path().join("content")));
+        let started = fs::metadata(folder).and_then(|it| it.modified()).doing("look at", folder)?;
+        if let Some(mut restoration) = extract(&manifest, &mut input, folder, &store)? {
+            stage.play(&mut restoration, &store)?;
+            restoration.finish()?;
         }
-        let mut left = manifest.content_bytes;
-        for _ in 0..manifest.contents {
-            let size = read_number(&mut input)?;
-            left = left.checked_sub(size).ok_or_else(|| Error::damaged("it holds more than it says"))?;
-            input.part(size, |part| store.put_stream(part))?;
-        }
-
         let recordings = manifest.recordings.iter().enumerate().map(|(index, entry)| {
             let name = RecordingName::parse(&entry.name).filter(|_| entry.name.len() <= LONGEST_NAME);
             let name = name.ok_or_else(|| Error::damaged("a recording in it has an impossible name"))?;
-            let inventory = recording(index).inventory()?;
-            if inventory.head.0[..] != entry.head {
+            let recording = Recording { log: log_in(folder, index), store: store.clone() };
+            // Time spent unpacking is no time taken by the run.
+            File::open(&recording.log).and_then(|log| log.set_modified(started)).doing("write", &recording.log)?;
+            let inventory = recording.inventory()?;
+            let is_repacked = inventory.head.0[..] != entry.head;
+            if is_repacked && manifest.compact.is_none() {
                 return Err(Error::damaged(format!("{name} does not have the head that the file gives")));
             }
-            Ok((name, recording(index), inventory))
+            Ok(Held { name, recording, inventory, is_repacked })
         });
         Ok(Self { recordings: recordings.collect::<Result<_>>()?, scratch })
     }
 
     /// Moves the recordings to the shelf, each under its box's next number, and returns their new names.
     pub fn import(&self, shelf: &Shelf) -> Result<Vec<RecordingName>> {
-        let (claims, mut moved) = (Claims::in_store(&shelf.content_folder()), HashSet::new());
-        for (_, recording, inventory) in &self.recordings {
-            for &hash in inventory.contents.iter().filter(|hash| moved.insert(**hash)) {
-                claims.claim(hash)?;
-                let place = shelf.store().path(hash);
-                let made = place.parent().map_or(Ok(()), fs::create_dir_all);
-                made.and_then(|()| fs::rename(recording.store.path(hash), &place)).doing("store", &place)?;
-            }
+        let mut moved = HashSet::new();
+        for Held { recording, inventory, .. } in &self.recordings {
+            let mut fresh = inventory.contents.iter().filter(|hash| moved.insert(**hash));
+            fresh.try_for_each(|hash| shelf.store().take_from(&recording.store, *hash))?;
         }
         // The user may remove the file next, so no log may reach the disk without its content.
         let folder = self.scratch.path();
         File::open(folder).and_then(|it| Ok(rustix::fs::syncfs(it)?)).doing("write", folder)?;
-        let names = self.recordings.iter().map(|(name, recording, _)| {
+        let names = self.recordings.iter().map(|Held { name, recording, .. }| {
             let name = shelf.next_name(&name.of_box)?;
             let place = shelf.get(&name).log;
             fs::rename(&recording.log, &place).doing("make", &place).map(|()| name)
@@ -80,11 +85,49 @@ impl Unpacked {
     }
 }
 
+fn log_in(folder: &Path, index: usize) -> PathBuf {
+    folder.join(format!("{index}.log"))
+}
+
+/// Writes out all that follows the manifest. Returns what is left to do, if the export is compact.
+fn extract(
+    manifest: &Manifest,
+    input: &mut Inside<impl Read>,
+    folder: &Path,
+    store: &Store,
+) -> Result<Option<Restoration>> {
+    let too_much = || Error::damaged("it holds more than it says");
+    let mut restoration = None;
+    if let Some(compact) = manifest.compact {
+        let tape = Tape::read_table(input, compact.sends, folder)?;
+        if tape.len() > compact.tape_bytes {
+            return Err(too_much());
+        }
+        restoration = Some(Restoration::new(tape, store.clone()));
+    }
+    for (index, entry) in manifest.recordings.iter().enumerate() {
+        let log = log_in(folder, index);
+        let path = if restoration.is_some() { log.with_extension("steps") } else { log.clone() };
+        let copy = |part: &mut dyn Read| File::create(&path).and_then(|mut it| io::copy(part, &mut it));
+        input.part(entry.bytes, |part| copy(part).doing("write", &path))?;
+        restoration.iter_mut().try_for_each(|restoration| restoration.add(entry, &path, &log))?;
+    }
+    let mut left = manifest.content_bytes;
+    for _ in 0..manifest.contents {
+        let size = read_number(input)?;
+        left = left.checked_sub(size).ok_or_else(too_much)?;
+        input.part(size, |part| store.put_stream(part))?;
+    }
+    Ok(restoration)
+}
+
 /// Refuses a bomb, and what would fill the disk.
 fn admit(manifest: &Manifest, size: u64, scratch: &Scratch) -> Result<()> {
-    let (needed, room) = (manifest.unpacked_bytes(), scratch.room()?);
-    if size < envelope::least_size(needed) {
-        return Err(Error::damaged(format!("its {size} bytes would unpack to {needed}, more than the format allows")));
+    let (unpacked, needed, room) = (manifest.unpacked_bytes(), manifest.stored_bytes(), scratch.room()?);
+    if size < envelope::least_size(unpacked) {
+        return Err(Error::damaged(format!(
+            "its {size} bytes would unpack to {unpacked}, more than the format allows"
+        )));
     }
     if needed > room {
         let cause = format!("it unpacks to {needed} bytes, and the state directory has room for {room}");

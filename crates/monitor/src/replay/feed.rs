@@ -13,7 +13,24 @@ use super::selection::Selection;
 use crate::Result;
 
 /// Events are handed over in lots of about this many bytes of memory.
-const LOT: usize = 1 << 19;
+pub const LOT: usize = 1 << 19;
+
+/// Where replay gets its events.
+pub trait Source {
+    /// The next events if there are any: at all, or without `wait`, yet.
+    fn take(&mut self, wait: bool) -> Result<Option<Vec<Numbered>>>;
+
+    fn has_ended(&self) -> bool;
+
+    fn is_wanted(&self, _stream: u32) -> bool {
+        true
+    }
+
+    /// Takes a piece of what an event with a [`Numbered::send`] sent.
+    fn sent(&mut self, _send: usize, _bytes: &[u8]) -> Result<()> {
+        Ok(())
+    }
+}
 
 pub struct Feed {
     lots: Receiver<Vec<Numbered>>,
@@ -34,7 +51,7 @@ impl Feed {
                 if event.stream != 0 && chosen.as_ref().is_none_or(|it| it.includes(event.stream, number)) {
                     let weight = event.weight();
                     lot_weight += weight;
-                    lot.push(Numbered { number, weight, event });
+                    lot.push(Numbered { order: number, number, weight, event, send: None });
                 }
                 if lot_weight >= LOT {
                     lot_weight = 0;
@@ -51,23 +68,24 @@ impl Feed {
         Ok(Self { lots, thread, selection, ended: false })
     }
 
-    /// The next events if there are any: at all, or without `wait`, yet.
-    pub fn take(&mut self, wait: bool) -> Option<Vec<Numbered>> {
-        let lot = if wait { self.lots.recv().map_err(TryRecvError::from) } else { self.lots.try_recv() };
-        self.ended = matches!(lot, Err(TryRecvError::Disconnected));
-        lot.ok()
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.ended
-    }
-
-    pub fn is_wanted(&self, stream: u32) -> bool {
-        self.selection.as_ref().is_none_or(|selection| selection.includes(stream, 0))
-    }
-
     /// The seal and the head, or the damage that ended the events.
     pub fn finish(self) -> Result<(Option<Seal>, Hash)> {
         Ok(self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+    }
+}
+
+impl Source for Feed {
+    fn take(&mut self, wait: bool) -> Result<Option<Vec<Numbered>>> {
+        let lot = if wait { self.lots.recv().map_err(TryRecvError::from) } else { self.lots.try_recv() };
+        self.ended = matches!(lot, Err(TryRecvError::Disconnected));
+        Ok(lot.ok())
+    }
+
+    fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    fn is_wanted(&self, stream: u32) -> bool {
+        self.selection.as_ref().is_none_or(|selection| selection.includes(stream, 0))
     }
 }

@@ -4,21 +4,23 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use cordon_abi::errno::{self, ERESTART_RESTARTBLOCK};
-use cordon_abi::{Args, Memory as _, Shape, input_checksum, inputs, nr, row};
-use cordon_log::schema::{Act, Call, Event, Fault, Outcome, Output, Point};
+use cordon_abi::{Args, Memory as _, PAGE, Shape, input_checksum, inputs, nr, row};
+use cordon_log::export::Wanted;
+use cordon_log::schema::{Act, Data, Fact, Outcome, Output, Point};
 use cordon_tracee::Register::{Flags, OrigRax, Rax, Rip};
 use cordon_tracee::{Memory, Registers, Stop, Stopped, Tid, Until, procfs};
 
-use super::process::{Paused, Process};
+use super::limits::{Meter, budget};
+use super::mismatch::{mismatch, name};
+use super::player::{Shared, Venue};
+use super::process::{Paused, Process, outside_zone};
 use super::ring::Batch;
 use super::search::{Finding, Search};
-use super::{Numbered, Shared, damaged};
-use crate::layout::Layout;
-use crate::{Divergence, Error, Result};
+use super::{Numbered, damaged};
+use crate::{Divergence, Error, Result, landmark};
 
-/// A stretch may take this much processor time in replay, and this many times as long as it took in the recording.
-const BUDGET: Duration = Duration::from_secs(10);
-const BUDGET_FACTOR: u32 = 500;
+/// No call takes more than 2 GiB from a program, and a checksum of all that can be mapped would take days.
+const MOST_SENT: u64 = 1 << 32;
 
 #[derive(Debug, Default)]
 pub struct Lane {
@@ -84,6 +86,7 @@ impl Lane {
     }
 
     pub fn go_on(&mut self, shared: &mut Shared) -> Result<Progress> {
+        shared.venue.supplies.meter.progress();
         let event = &self.queue[0].event;
         let mut paused = match std::mem::take(&mut self.state) {
             State::Ready(mut paused) => {
@@ -99,14 +102,15 @@ impl Lane {
                     // An address space lets go of its objects only after its last task has ended.
                     for act in event.acts() {
                         if let Act::Release(object) = act {
-                            shared.supplies.release(*object);
+                            shared.venue.supplies.release(*object);
                         }
                     }
                     return Ok(Progress::Done { events: 1, forked: Vec::new() });
                 };
                 let name = begin.program.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
                 let name = format!("{:.64}", name.escape_ascii().to_string());
-                Paused::new(shared.zygote.fork()?, event.stream, (event.task, event.task), Layout::default(), name)
+                let Venue { zygote, supplies } = &mut shared.venue;
+                Paused::new(zygote.fork()?, event.stream, (event.task, event.task), name, &mut supplies.meter)?
             }
             State::Running(..) => unreachable!("a running lane is not idle"),
         };
@@ -124,14 +128,20 @@ impl Lane {
         for (this, next) in self.queue.iter().zip(self.queue.iter().skip(1)) {
             let follows =
                 next.event.task == this.event.task && next.event.after.is_empty() && next.event.point.is_some();
-            if !follows || !batch.add(&this.event, &mut shared.supplies)? {
+            if !follows || this.send.is_some() || !batch.add(&this.event, &mut shared.venue.supplies)? {
                 break;
             }
         }
         batch.load(&paused.process.memory)?;
         paused.stopped.registers[Flags] &= !Registers::RESUME_FLAG;
         let search = match &self.queue[batch.len()].event.point {
-            Some(Point::Landmark(landmark)) => Some(Box::new(Search::begin(landmark, batch.end(), &mut paused)?)),
+            Some(Point::Landmark(landmark)) => {
+                // The search writes to the code there, and may keep a copy of every page.
+                let address = landmark::registers(landmark)[Rip];
+                outside_zone(&(address..address.saturating_add(landmark::CODE_BYTES as u64)))?;
+                shared.venue.supplies.meter.allow(landmark.pages.len() as u64 * PAGE)?;
+                Some(Box::new(Search::begin(landmark, batch.end(), &mut paused)?))
+            }
             _ => None,
         };
         self.resume(paused, Stretch { batch, search, clock: None })
@@ -191,13 +201,15 @@ impl Lane {
     }
 
     /// Gives up on a stretch that takes far longer than it did.
-    pub fn check_budget(&mut self) -> Result<()> {
+    pub fn check_budget(&mut self, meter: &Meter) -> Result<()> {
         let State::Running(process, stretch) = &mut self.state else { return Ok(()) };
         let (index, clock) = (stretch.batch.len(), procfs::processor_time(process.tid));
         let recorded = Duration::from_micros(self.queue[index].event.time.saturating_sub(self.time));
         let spent = clock.saturating_sub(*stretch.clock.get_or_insert(clock));
-        if spent <= BUDGET.saturating_add(recorded.saturating_mul(BUDGET_FACTOR)) {
-            return Ok(());
+        if spent <= budget(recorded) {
+            let Numbered { number, event, .. } = &self.queue[index];
+            let what = || format!("process {} has run towards event {number}", process.pid_of(event.task));
+            return if spent <= meter.limits.patience { Ok(()) } else { Err(meter.out_of_patience(what())) };
         }
         let nearest = stretch.search.as_ref().map(|search| search.nearest_miss()).unwrap_or_default();
         let what = format!("it has not got there after {spent:.0?}, where the recording took {recorded:.0?}{nearest}");
@@ -207,7 +219,7 @@ impl Lane {
 
     /// Takes the first event's outcome and actions, and returns the processes that they made.
     fn complete(&self, paused: &mut Paused, shared: &mut Shared) -> Result<Vec<(u32, Paused)>> {
-        let event = &self.queue[0].event;
+        let Numbered { event, send, .. } = &self.queue[0];
         let (call, pid) = paused.process.thread().map(|thread| (thread.call, thread.pid))?;
         let (number, args) = call.unwrap_or_default();
         if let Some(Outcome { result, .. }) = event.outcome {
@@ -222,26 +234,34 @@ impl Lane {
         }
         let mut forked = Vec::new();
         for act in event.acts() {
-            forked.extend(paused.apply(act, &mut shared.supplies)?);
+            forked.extend(paused.apply(act, &mut shared.venue.supplies)?);
+        }
+
+        let shape = row(number).and_then(|row| row.shape(&args).ok()).unwrap_or(Shape::PLAIN);
+        let (memory, supplies) = (&paused.process.memory, &mut shared.venue.supplies);
+        let mut pass_on = |copied: Option<&Data>, result: i64, visit: &mut dyn FnMut(&[u8]) -> Result<()>| {
+            supplies.check_limits()?;
+            match copied {
+                Some(data) => supplies.read(data, |_, bytes| visit(bytes)),
+                None => each_sent_piece(&shape, &args, result, memory, visit),
+            }
+        };
+        if let Some(Wanted { send, length }) = *send {
+            check_amount(&shape, &args, length.into(), memory)?;
+            let copied = event.facts().find_map(|fact| if let Fact::Copied(it) = fact { Some(&it.data) } else { None });
+            pass_on(copied, length.into(), &mut |bytes| shared.source.sent(send, bytes))?;
         }
 
         let Some(Outcome { result, checksum, .. }) = event.outcome else { return Ok(forked) };
-        let shape = row(number).and_then(|row| row.shape(&args).ok()).unwrap_or(Shape::PLAIN);
-        let memory = &paused.process.memory;
+        check_amount(&shape, &args, result, memory)?;
         if input_checksum(&shape, &args, result, memory) != checksum {
-            return Err(self.diverged(
-                &paused.process,
-                0,
-                format!("it gave {} other data than it did when recorded", name(number)),
-            ));
+            let what = format!("it gave {} other data than it did when recorded", name(number));
+            return Err(self.diverged(&paused.process, 0, what));
         }
         for act in event.acts().filter(|_| shared.shown.is_none_or(|shown| shown == pid)) {
             let Act::Output(Output { channel, copied }) = act else { continue };
             let mut show = |bytes: &[u8]| shared.audience.output(*channel, bytes).map_err(Error::Output);
-            match copied {
-                Some(data) => shared.supplies.read(data, |_, bytes| show(bytes))?,
-                None => each_sent_piece(&shape, &args, result, memory, show)?,
-            }
+            pass_on(copied.as_ref(), result, &mut show)?;
         }
         Ok(forked)
     }
@@ -250,6 +270,12 @@ impl Lane {
         let Numbered { number, event, .. } = &self.queue[index];
         Divergence { event: *number, pid: process.pid_of(event.task), program: process.program.clone(), what }.into()
     }
+}
+
+fn check_amount(shape: &Shape, args: &Args, result: i64, memory: &Memory) -> Result<()> {
+    let mut sent = 0u64;
+    inputs(shape, args, result, memory, &mut |_, region| sent = sent.saturating_add(region.length));
+    if sent > MOST_SENT { Err(damaged("an event sends more than any call can")) } else { Ok(()) }
 }
 
 /// Shows `visit` the data that a call sent.
@@ -270,47 +296,4 @@ fn each_sent_piece(
         });
     });
     outcome
-}
-
-fn name(number: u32) -> String {
-    row(number).map_or_else(|| format!("system call {number}"), |row| row.name.into())
-}
-
-/// How a stop differs from an event's point, if it does.
-fn mismatch(event: &Event, registers: &Registers, stop: Stop) -> Option<String> {
-    let here = registers[Rip];
-    let found = || match stop {
-        Stop::Signal(signal) => format!("signal {} at {here:#x}", signal.number()),
-        _ => format!("a call of {}", name(registers.call_number())),
-    };
-    let checksum = match (event.point.as_ref()?, stop) {
-        (Point::Call(Call { number, args, registers: checksum, .. }), Stop::CallEdge)
-            if *number == registers.call_number() =>
-        {
-            let params = row(*number).map_or(&[][..], |row| row.params);
-            let mut compared = params.iter().zip(args.iter().zip(registers.args()));
-            if let Some((param, (recorded, found))) = compared.find(|(_, (recorded, found))| *recorded != found) {
-                return Some(format!(
-                    "the argument `{param}` of {} is {found:#x}, and was {recorded:#x}",
-                    name(*number)
-                ));
-            }
-            *checksum
-        }
-        (Point::Fault(Fault { signal, address, registers: checksum }), Stop::Signal(it))
-            if (*signal, *address) == (it.number() as u32, here) =>
-        {
-            *checksum
-        }
-        (Point::Call(call), _) => {
-            return Some(format!("it came to {} instead of a call of {}", found(), name(call.number)));
-        }
-        (Point::Fault(Fault { signal, address, .. }), _) => {
-            return Some(format!("it came to {} instead of signal {signal} at {address:#x}", found()));
-        }
-        (Point::Landmark(_), _) => {
-            return Some(format!("it came to {} without passing the point where it was interrupted", found()));
-        }
-    };
-    (registers.checksum() != checksum).then(|| format!("its registers differ at {}", found()))
 }

@@ -11,6 +11,7 @@ use libc::*;
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use super::damaged;
+use super::limits::{Meter, Ticket};
 use super::supplies::Supplies;
 use super::zygote::{FORK_FLAGS, GATE};
 use crate::Result;
@@ -40,6 +41,7 @@ pub struct Process {
     threads: HashMap<u32, Thread>,
     /// The task whose registers the real thread has.
     pub current: u32,
+    _ticket: Ticket,
 }
 
 impl Drop for Process {
@@ -71,12 +73,16 @@ impl Process {
 
 impl Paused {
     /// A process with one task, in the address space that `stopped` has.
-    pub fn new(stopped: Stopped, stream: u32, (task, pid): (u32, u32), layout: Layout, program: String) -> Self {
+    pub fn new(
+        stopped: Stopped,
+        stream: u32,
+        (task, pid): (u32, u32),
+        program: String,
+        meter: &mut Meter,
+    ) -> Result<Self> {
         let (tid, threads) = (stopped.tid(), [(task, Thread { pid, ..Thread::default() })].into());
-        Self {
-            process: Process { tid, stream, memory: Memory::of(tid), layout, program, threads, current: task },
-            stopped,
-        }
+        let (memory, layout, _ticket) = (Memory::of(tid), Layout::default(), meter.admit(tid)?);
+        Ok(Self { process: Process { tid, stream, memory, layout, program, threads, current: task, _ticket }, stopped })
     }
 
     pub fn switch_to(&mut self, task: u32) -> Result<()> {
@@ -94,6 +100,7 @@ impl Paused {
 
     /// Takes an action. A fork returns the child's stream and process.
     pub fn apply(&mut self, act: &Act, supplies: &mut Supplies) -> Result<Option<(u32, Self)>> {
+        supplies.check_limits()?;
         match act {
             Act::Write(write) => {
                 let range = write.address..write.address.saturating_add(write.data.len());
@@ -118,7 +125,7 @@ impl Paused {
                 let limit = Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(*limit)), maximum };
                 prlimit(Some(self.process.tid.as_pid()), Resource::Stack, limit).doing("limit a stack")?;
             }
-            Act::Spawn(spawn) => return self.spawn(spawn),
+            Act::Spawn(spawn) => return self.spawn(spawn, &mut supplies.meter),
             Act::End(_) => drop(self.process.threads.remove(&self.process.current)),
             Act::Resize(resize) => supplies.resize(resize.object, resize.size)?,
             Act::Amend(amend) => supplies.amend(amend.object, amend.offset, &amend.data)?,
@@ -186,7 +193,7 @@ impl Paused {
         Ok(())
     }
 
-    fn spawn(&mut self, spawn: &Spawn) -> Result<Option<(u32, Self)>> {
+    fn spawn(&mut self, spawn: &Spawn, meter: &mut Meter) -> Result<Option<(u32, Self)>> {
         let mut registers = self.stopped.registers;
         registers.update(spawn.registers.which, &spawn.registers.general);
         if spawn.stream == self.process.stream {
@@ -201,15 +208,13 @@ impl Paused {
         }
         let mut child = self.stopped.fork(GATE, FORK_FLAGS)?;
         child.registers = registers;
-        let Process { layout, program, .. } = &self.process;
-        Ok(Some((
-            spawn.stream,
-            Self::new(child, spawn.stream, (spawn.task, spawn.pid), layout.clone(), program.clone()),
-        )))
+        let mut child = Self::new(child, spawn.stream, (spawn.task, spawn.pid), self.process.program.clone(), meter)?;
+        child.process.layout = self.process.layout.clone();
+        Ok(Some((spawn.stream, child)))
     }
 }
 
-fn outside_zone(range: &Range<u64>) -> Result<()> {
+pub fn outside_zone(range: &Range<u64>) -> Result<()> {
     if overlap(range, &OWN) { Err(damaged("an event changes cordon's own memory")) } else { Ok(()) }
 }
 

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use cordon_abi::agent::MONITOR_ARGS;
 use cordon_abi::{Memory as _, nr};
@@ -17,17 +17,20 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use super::damaged;
+use super::limits::{Limits, Meter};
 use super::zygote::GATE;
 use crate::Result;
 use crate::layout::Backing;
 
 /// How many files are kept open, here and in the box.
 const MOST_OPEN: usize = 256;
+const MOST_OBJECTS: usize = 1 << 16;
 const MOST_CHECKED: usize = 1 << 18;
 /// Stored data is copied in pieces of this size.
 const PIECE: u64 = 1 << 20;
 
 pub struct Supplies {
+    pub meter: Meter,
     store: Store,
     /// Contents that have been checked against their hashes, and those of them that are open.
     checked: HashSet<Hash>,
@@ -39,9 +42,17 @@ pub struct Supplies {
 }
 
 impl Supplies {
-    pub fn new(store: Store, socket: OwnedFd) -> Self {
+    pub fn new(store: Store, socket: OwnedFd, limits: Limits) -> Self {
         let (checked, open, objects, passed) = Default::default();
-        Self { store, checked, open, objects, socket, passed }
+        Self { meter: Meter::new(limits), store, checked, open, objects, socket, passed }
+    }
+
+    /// Cheap enough to call at each step of any work whose length a recording chooses.
+    pub fn check_limits(&mut self) -> Result<()> {
+        if !self.meter.is_due() {
+            return Ok(());
+        }
+        self.meter.check(self.objects.values().filter_map(|it| it.metadata().ok()).map(|it| it.blocks() * 512).sum())
     }
 
     fn content(&mut self, hash: Hash) -> Result<&File> {
@@ -63,11 +74,12 @@ impl Supplies {
         if data.content.is_empty() {
             return visit(0, &data.bytes);
         }
-        let file = self.content(Hash::from_field(&data.content)?)?;
+        let hash = Hash::from_field(&data.content)?;
         let mut buffer = vec![0; data.length.min(PIECE) as usize];
         for done in (0..data.length).step_by(PIECE as usize) {
             let piece = &mut buffer[..(data.length - done).min(PIECE) as usize];
-            let read = file.read_exact_at(piece, data.offset.saturating_add(done));
+            self.check_limits()?;
+            let read = self.content(hash)?.read_exact_at(piece, data.offset.saturating_add(done));
             read.map_err(|_| damaged("an event reaches past the end of stored content"))?;
             visit(done, piece)?;
         }
@@ -75,6 +87,9 @@ impl Supplies {
     }
 
     pub fn resize(&mut self, object: u32, size: u64) -> Result<()> {
+        if self.objects.len() > MOST_OBJECTS {
+            return Err(damaged(format!("it has more than {MOST_OBJECTS} shared objects at once")));
+        }
         let file = match self.objects.entry(object) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
@@ -85,13 +100,10 @@ impl Supplies {
     }
 
     pub fn amend(&mut self, object: u32, offset: u64, data: &Data) -> Result<()> {
-        let file = self.objects.remove(&object).ok_or_else(no_such_object)?;
-        let write = |done: u64, piece: &[u8]| {
+        let file = self.objects.get(&object).ok_or_else(no_such_object)?.try_clone().doing("fill shared memory")?;
+        self.read(data, |done, piece| {
             Ok(file.write_all_at(piece, offset.saturating_add(done)).doing("fill shared memory")?)
-        };
-        let written = self.read(data, write);
-        self.objects.insert(object, file);
-        written
+        })
     }
 
     pub fn release(&mut self, object: u32) {

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use cordon_abi::agent::{DATA, MONITOR_CALL, ZONE, ZONE_END};
 use cordon_abi::{PAGE, nr};
 use cordon_sandbox::EmptyBox;
-use cordon_tracee::{CALL_THEN_TRAP, Gate, Memory, Stop, Stopped, Tid, Until, wait_for};
+use cordon_tracee::{CALL_THEN_TRAP, Gate, Memory, Report, Stop, Stopped, Tid, Until, wait_for};
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS};
 
 use crate::Result;
@@ -23,6 +23,8 @@ impl Zygote {
         let empty = EmptyBox::new(&program())?;
         let tid = Tid(empty.pid().as_raw_pid());
         tid.seize(0)?;
+        // Should memory run out between two checks of the limit, the kernel is to end the replay and nothing else.
+        let _ = std::fs::write(cordon_tracee::procfs::path(tid, "oom_score_adj"), "1000");
         let socket = empty.release()?;
         let mut stopped = loop {
             match wait_for(tid)? {
@@ -51,6 +53,9 @@ impl Drop for Zygote {
     fn drop(&mut self) {
         // It is the box's init, so everything else goes with it.
         let _ = self.0.tid().signal(libc::SIGKILL);
+        // It ends last, once the others have been waited for. A later replay must not hear of them.
+        let is_over = |report| matches!(report, Some(Report::Ended(tid, _)) if tid == self.0.tid());
+        while cordon_tracee::wait().is_ok_and(|report| !is_over(report)) {}
     }
 }
 

@@ -1,0 +1,40 @@
+//! Opens an export whose outer hash is in order. In place of replay, every send is answered with zeros.
+#![no_main]
+
+use cordon_log::export::{Cue, Line, Script, Stage, Unpacked};
+use cordon_log::{Error, Result, Shelf, Store};
+
+struct Zeros;
+
+impl Stage for Zeros {
+    type Error = Error;
+
+    fn play(&self, script: &mut dyn Script, _: &Store) -> Result<()> {
+        loop {
+            match script.next_cue()? {
+                Cue::Line(Line { send: Some(wanted), .. }) => script.sent(wanted.send, &[0; 4096])?,
+                Cue::Line(_) | Cue::Header(_) => {}
+                Cue::Wait | Cue::End => return Ok(()),
+            }
+        }
+    }
+}
+
+/// The manifest of a compact export with one recording and one send, the table, and an event that makes that send.
+fn before_steps(steps: &[u8]) -> Vec<u8> {
+    let event = [0, 2, 0x12, 0];
+    let length = event.len() + steps.len();
+    let entry = [0x0a, 3, b'b', b'.', b'1', 0x18, length as u8 | 0x80, (length >> 7) as u8, 0x30, 0xff, 0xff, 0x7f];
+    let manifest = [&[0x0a, entry.len() as u8][..], &entry, &[0x22, 4, 0x08, 1, 0x10, 127]].concat();
+    [&[manifest.len() as u8][..], &manifest, &[0, 2, 127], &event].concat()
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let top = tempfile::tempdir().unwrap();
+    let path = top.path().join("export");
+    for inside in [input.to_vec(), [&before_steps(input), input].concat()] {
+        std::fs::write(&path, cordon_fuzz::export(&inside)).unwrap();
+        let outcome = Unpacked::open(&Shelf::in_state_directory(top.path()), &path, &Zeros).map(drop);
+        assert!(!matches!(outcome, Err(Error::Io { .. })), "{outcome:?}");
+    }
+});

@@ -1,0 +1,41 @@
+//! The options that bound a replay, for every command that may need one.
+
+use std::time::Duration;
+
+use cordon_log::Store;
+use cordon_log::export::{Script, Stage};
+use cordon_monitor::replay::{Limits, perform};
+use cordon_sandbox::Size;
+
+#[derive(clap::Args, Clone, Copy, Debug)]
+pub struct LimitFlags {
+    /// Give up if replay needs more memory than this [default: half of the machine's]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// Give up if a process computes for longer than this between two events [default: 60, or for a recording made
+    /// here, whatever it may need]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    patience: Option<u64>,
+}
+
+impl LimitFlags {
+    /// For a run that is known to have lasted `time_taken`.
+    pub fn resolve(self, time_taken: Duration) -> Limits {
+        let usual = Limits::usual(time_taken);
+        Limits {
+            memory: self.memory.map_or(usual.memory, |Size(bytes)| bytes),
+            patience: self.patience.map_or(usual.patience, Duration::from_secs),
+        }
+    }
+}
+
+/// Replays what a compact export needs replayed.
+pub struct Within(pub Limits);
+
+impl Stage for Within {
+    type Error = anyhow::Error;
+
+    fn play(&self, script: &mut dyn Script, store: &Store) -> anyhow::Result<()> {
+        perform(script, store, self.0).map_err(super::replay::by_kind)
+    }
+}
