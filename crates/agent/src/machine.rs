@@ -40,6 +40,8 @@ impl Shared {
 }
 
 fn descriptor_slot(fd: u64) -> Option<&'static AtomicU32> {
+    // The kernel ignores the high half.
+    let fd = u64::from(fd as u32);
     // SAFETY: the table is mapped with the control block, and this is within it.
     (fd < MOST_DESCRIPTORS).then(|| unsafe { &*(DESCRIPTORS as *const AtomicU32).add(fd as usize) })
 }

@@ -165,7 +165,7 @@ impl Step<'_, '_> {
         if known.status.id != open.status.id {
             let path = open.path();
             let in_proc = || rustix::fs::fstatfs(&open.file).is_ok_and(|it| it.f_type == libc::PROC_SUPER_MAGIC);
-            *known = Known { is_memory: path.ends_with(b"/mem") && in_proc(), ..Known::default() };
+            *known = Known { is_memory: path.ends_with(b"/mem") && in_proc(), asked: 0, ..*known };
             self.event.note(open.status.note(fd, path));
         }
         known.status = open.status;

@@ -48,9 +48,8 @@ impl Step<'_, '_> {
     fn has_hole(&self, range: &Range<u64>) -> bool {
         let mapped = self.space.layout.within(range).iter().map(|it| it.range.end - it.range.start).sum::<u64>();
         // The layout does not know how far the stack has grown.
-        let below_stack =
-            self.space.layout.iter().find(|it| it.range.end > range.start).is_some_and(|it| it.grows_down);
-        mapped < range.end - range.start && !below_stack
+        let next = || self.space.layout.iter().find(|it| it.range.end > range.start);
+        mapped < range.end - range.start && !next().is_some_and(|it| it.grows_down)
     }
 
     fn prepare_file_mapping(&mut self, call: &mut Pending) -> Result<Verdict> {
