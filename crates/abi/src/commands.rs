@@ -74,6 +74,9 @@ commands! {
         0x5418 TIOCMSET() Effect;
         0x541b FIONREAD(fd, request, count: INT) Input, FAST;
         0x541c TIOCLINUX() Refused(EPERM, "a box cannot type on a terminal");
+        0x5419 TIOCGSOFTCAR(fd, request, local: INT) Input;
+        0x541a TIOCSSOFTCAR() Effect;
+        0x541e TIOCGSERIAL(fd, request, port: Out(Bytes(72))) Input;
         0x5420 TIOCPKT() Effect;
         0x5421 FIONBIO() Effect;
         0x5422 TIOCNOTTY() Effect;
@@ -87,6 +90,7 @@ commands! {
         0x5450 FIONCLEX() Effect, FAST;
         0x5451 FIOCLEX() Effect, FAST;
         0x5452 FIOASYNC() Signal;
+        0x5456 TIOCGLCKTRMIOS(fd, request, settings: Out(Bytes(36))) Input;
         0x5460 FIOQSIZE(fd, request, size: LONG) Input;
         0x802c542a TCGETS2(fd, request, settings: Out(Bytes(44))) Input, FAST;
         0x402c542b TCSETS2() Effect;

@@ -61,8 +61,11 @@ impl Confinement {
         // cordon's own processes in the box hold channels to the supervisor. This bars ptrace and /proc/PID/fd.
         set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("protect init")?;
         let root = crate::tree::open_folder(rustix::fs::CWD, "/").cannot("open the box's root")?;
+        // `mq_open` reaches the box's queues by a mount of the kernel's own, which is beneath nothing.
+        let queues = crate::tree::open_folder(&root, "dev/mqueue").ok();
+        let allow = |folder| Ok(PathBeneath::new(folder, AccessFs::from_all(ABI::V3) & !MAKE_DEVICE));
         landlock_rules()
-            .and_then(|rules| rules.add_rule(PathBeneath::new(root, AccessFs::from_all(ABI::V3) & !MAKE_DEVICE)))
+            .and_then(|rules| rules.add_rules([root].into_iter().chain(queues).map(allow)))
             .and_then(RulesetCreated::restrict_self)
             .map_err(no_landlock)?;
         drop_capabilities().cannot("drop capabilities")?;
