@@ -12,6 +12,8 @@ pub struct Inventory {
     pub events: u64,
     /// The length of its whole segments.
     pub log_bytes: u64,
+    /// What its records come to, decompressed.
+    pub(crate) record_bytes: u64,
     /// The stored content that it names, in the order of first use.
     pub contents: Vec<Hash>,
     /// Otherwise a later release wrote it, and it may name more content in notes that this one skips.
@@ -20,7 +22,12 @@ pub struct Inventory {
 
 impl Recording {
     pub fn inventory(&self) -> Result<Inventory> {
+        self.inventory_within(u64::MAX)
+    }
+
+    pub(crate) fn inventory_within(&self, most_record_bytes: u64) -> Result<Inventory> {
         let (mut reader, mut seen, mut contents, mut events) = (self.read()?, HashSet::new(), Vec::new(), 0);
+        reader.segments.most_record_bytes = most_record_bytes;
         while let Some(event) = reader.next_event()? {
             events += 1;
             for hash in event.contents() {
@@ -38,6 +45,7 @@ impl Recording {
             sealed: reader.seal().is_some(),
             events,
             log_bytes,
+            record_bytes: reader.segments.record_bytes,
             contents,
             is_fully_known,
         })

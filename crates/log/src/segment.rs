@@ -1,6 +1,6 @@
 //! The container: a preamble, then segments, each chained to the one before by its hash.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use zstd::stream::raw::{CParameter, DParameter, Decoder, InBuffer, Operation, OutBuffer};
@@ -20,6 +20,12 @@ pub const HEADING_BYTES: usize = 52;
 pub const MOST_BYTES: usize = 32 << 20;
 /// The base-2 logarithm of the zstd window.
 pub const WINDOW_LOG: u32 = 21;
+
+/// A log's records may come to this many bytes, and this many times its size. That bounds the work of reading it.
+const FREE_BYTES: u64 = 256 << 20;
+const MOST_RATIO: u64 = 1000;
+/// A zstd block with nothing in it.
+const EMPTY_BLOCK: [u8; 3] = [0; 3];
 
 /// The magic, the writer's version, and the oldest version that can read the file.
 pub fn preamble() -> [u8; PREAMBLE_BYTES] {
@@ -44,13 +50,6 @@ pub fn check_version(preamble: &[u8; PREAMBLE_BYTES]) -> Result<()> {
         needed if needed > FORMAT_VERSION => Err(Error::TooNew(needed)),
         _ => Ok(()),
     }
-}
-
-/// Starts a zstd frame. A compact export gives back the same head only if it is unpacked with the same settings.
-pub fn encoder() -> io::Result<Encoder<'static, Vec<u8>>> {
-    let mut encoder = Encoder::new(Vec::new(), 1)?;
-    encoder.set_parameter(CParameter::WindowLog(WINDOW_LOG))?;
-    Ok(encoder)
 }
 
 /// What precedes each segment's compressed records.
@@ -109,6 +108,39 @@ impl Heading {
     }
 }
 
+/// Makes segments. A compact export gives back the same head only if it is opened by code that makes the same bytes.
+pub struct Chain {
+    pub head: Hash,
+    encoder: Option<Encoder<'static, Vec<u8>>>,
+}
+
+impl Chain {
+    pub fn new(preamble: &[u8]) -> Self {
+        Self { head: Hash::of(preamble), encoder: None }
+    }
+
+    /// The next segment, with the length and the hash in its heading filled in.
+    pub fn segment(&mut self, mut heading: Heading, records: &[u8]) -> io::Result<Vec<u8>> {
+        let encoder = match &mut self.encoder {
+            Some(encoder) if !heading.has(Heading::FRESH) => encoder,
+            other => {
+                let encoder = other.insert(Encoder::new(Vec::new(), 1)?);
+                encoder.set_parameter(CParameter::WindowLog(WINDOW_LOG)).map(|()| encoder)?
+            }
+        };
+        encoder.write_all(records)?;
+        encoder.flush()?;
+        let mut payload = std::mem::take(encoder.get_mut());
+        // Or a program that really reads nothing but zeros would leave a bomb.
+        while ((HEADING_BYTES + payload.len()) as u64) * MOST_RATIO < records.len() as u64 {
+            payload.extend(EMPTY_BLOCK);
+        }
+        heading.compressed = payload.len() as u32;
+        self.head = heading.chain(self.head, &payload);
+        Ok([&Heading { hash: self.head, ..heading }.to_bytes()[..], &payload].concat())
+    }
+}
+
 /// Reads a log's segments in order, checking the chain. A log that stops short, even within a segment, simply ends.
 pub struct Segments<R> {
     input: R,
@@ -120,6 +152,9 @@ pub struct Segments<R> {
     pub bytes: u64,
     pub count: u64,
     pub was_last: bool,
+    /// What their records come to, and a limit on that besides the format's.
+    pub record_bytes: u64,
+    pub most_record_bytes: u64,
     /// What the latest segment holds.
     pub records: Vec<u8>,
 }
@@ -132,7 +167,19 @@ impl<R: Read> Segments<R> {
         decoder.set_parameter(DParameter::WindowLogMax(WINDOW_LOG)).doing("read", path)?;
         let (head, bytes) = (Hash::of(&preamble), PREAMBLE_BYTES as u64);
         let path = path.to_owned();
-        Ok(Self { input, path, decoder, preamble, head, bytes, count: 0, was_last: false, records: Vec::new() })
+        Ok(Self {
+            input,
+            path,
+            decoder,
+            preamble,
+            head,
+            bytes,
+            count: 0,
+            was_last: false,
+            record_bytes: 0,
+            most_record_bytes: u64::MAX,
+            records: Vec::new(),
+        })
     }
 
     pub fn advance(&mut self) -> Result<Option<Heading>> {
@@ -155,6 +202,10 @@ impl<R: Read> Segments<R> {
         self.was_last = heading.has(Heading::LAST);
         self.decompress(&payload, heading.has(Heading::FRESH))
             .ok_or_else(|| Error::damaged(format!("segment {} does not decompress within bounds", self.count)))?;
+        self.record_bytes += self.records.len() as u64;
+        if self.record_bytes > self.most_record_bytes.min(FREE_BYTES + MOST_RATIO * self.bytes) {
+            return Err(Error::damaged("its log decompresses to more than its size allows"));
+        }
         Ok(Some(heading))
     }
 

@@ -1,6 +1,5 @@
 //! The reader, against logs that are whole, cut, changed, or made by hand with every hash in order.
 
-use std::io::Write;
 use std::path::Path;
 
 use proptest::prelude::*;
@@ -8,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use prost::Message;
 
 use crate::schema::*;
-use crate::segment::{self, Heading, MOST_BYTES};
+use crate::segment::{self, Chain, Heading, MOST_BYTES};
 use crate::{Error, Hash, Reader, Result};
 
 pub fn seeded() -> ProptestConfig {
@@ -21,16 +20,12 @@ pub fn encode(bodies: impl IntoIterator<Item = Body>) -> Vec<u8> {
 
 /// A sealed log with these segments, each as the number of its events and its records, between a header and a seal.
 pub fn log_of(segments: impl IntoIterator<Item = (u32, Vec<u8>)>) -> Vec<u8> {
-    let (mut log, mut encoder) = (segment::preamble().to_vec(), segment::encoder().unwrap());
-    let mut hash = Hash::of(&log);
+    let (mut log, mut chain) = (segment::preamble().to_vec(), Chain::new(&segment::preamble()));
     let first = (Heading::FRESH, (0, encode([Body::Header(Header::default())])));
     let last = (Heading::LAST, (0, encode([Body::Seal(Seal::default())])));
     for (flags, (events, records)) in [first].into_iter().chain(segments.into_iter().map(|it| (0, it))).chain([last]) {
-        encoder.write_all(&records).and_then(|()| encoder.flush()).unwrap();
-        let payload = std::mem::take(encoder.get_mut());
-        let heading = Heading { compressed: payload.len() as u32, events, content_bytes: 0, flags, hash };
-        hash = heading.chain(hash, &payload);
-        log.extend(Heading { hash, ..heading }.to_bytes().into_iter().chain(payload));
+        let heading = Heading { compressed: 0, events, content_bytes: 0, flags, hash: chain.head };
+        log.extend(chain.segment(heading, &records).unwrap());
     }
     log
 }
@@ -112,4 +107,24 @@ fn large_data_is_not_mistaken_for_many_fields() {
     let shown = Terminal { shown: vec![8; 4 << 20], ..Terminal::default() };
     let events = vec![event, Event { notes: vec![Fact::Terminal(shown).into()], ..Event::default() }];
     assert!(read(&log_of_events(std::slice::from_ref(&events))).unwrap() == (events, true));
+}
+
+#[test]
+fn a_log_of_zeros_is_a_bomb_only_without_its_padding() {
+    let event = Event { actions: vec![Act::write(0, vec![0; 30 << 20]).into()], ..Event::default() };
+    let records = encode([Body::Event(event)]);
+    let count = |log: &[u8]| Reader::new(log, Path::new("log"))?.try_fold(0, |count, event| event.map(|_| count + 1));
+    assert_eq!(count(&log_of((0..12).map(|_| (1, records.clone())))).unwrap(), 12);
+
+    let (mut bomb, payload) = (segment::preamble().to_vec(), zstd::encode_all(&records[..], 1).unwrap());
+    let mut chain = Chain::new(&bomb);
+    let mut heading =
+        Heading { compressed: 0, events: 0, content_bytes: 0, flags: Heading::FRESH, hash: Hash::of(&[]) };
+    bomb.extend(chain.segment(heading, &encode([Body::Header(Header::default())])).unwrap());
+    (heading.compressed, heading.events, heading.hash) = (payload.len() as u32, 1, chain.head);
+    for _ in 0..12 {
+        heading.hash = heading.chain(heading.hash, &payload);
+        bomb.extend([&heading.to_bytes()[..], &payload].concat());
+    }
+    assert!(count(&bomb).unwrap_err().to_string().contains("more than its size allows"));
 }

@@ -14,7 +14,7 @@ use prost::Message;
 
 use crate::error::Doing;
 use crate::schema::{Body, Data, Event, Header, Record, Seal};
-use crate::segment::{self, Heading, MOST_BYTES, encoder};
+use crate::segment::{self, Chain, Heading, MOST_BYTES};
 use crate::{Error, Hash, Result, Store};
 
 /// Events reach the writer out of order, since the agent logs them inside each process. This is how long, in
@@ -89,8 +89,7 @@ struct Log {
     file: File,
     path: PathBuf,
     store: Store,
-    encoder: zstd::stream::write::Encoder<'static, Vec<u8>>,
-    head: Hash,
+    chain: Chain,
     written: u64,
     frame_bytes: usize,
     flushed: Instant,
@@ -106,18 +105,17 @@ impl Log {
     fn new(mut file: File, path: PathBuf, store: Store) -> Result<Self> {
         let preamble = segment::preamble();
         file.write_all(&preamble).doing("write", &path)?;
-        let head = Hash::of(&preamble);
+        let chain = Chain::new(&preamble);
         Ok(Self {
-            encoder: encoder().doing("write", &path)?,
             file,
             path,
             store,
-            head,
             written: preamble.len() as u64,
             frame_bytes: 0,
             flushed: Instant::now(),
             records: Vec::new(),
-            heading: Heading { compressed: 0, events: 0, content_bytes: 0, flags: 0, hash: head },
+            heading: Heading { compressed: 0, events: 0, content_bytes: 0, flags: 0, hash: chain.head },
+            chain,
             events: 0,
             time: 0,
             named: HashSet::new(),
@@ -149,7 +147,7 @@ impl Log {
         let Some(seal) = seal else { return self.flush(0).map(|()| None) };
         self.push(Body::Seal(seal))?;
         self.flush(Heading::LAST)?;
-        Ok(Some(Sealed { head: self.head, events: self.events }))
+        Ok(Some(Sealed { head: self.chain.head, events: self.events }))
     }
 
     fn put_away(&self, data: &mut Data) -> Result<()> {
@@ -203,18 +201,11 @@ impl Log {
     fn write_segment(&mut self, flags: u32) -> io::Result<()> {
         // Segments share a zstd frame, or an idle program's one-second segments would hardly compress.
         if self.frame_bytes >= FRAME_BYTES {
-            self.encoder = encoder()?;
             self.frame_bytes = 0;
         }
         self.heading.flags = flags | if self.frame_bytes == 0 { Heading::FRESH } else { 0 };
         self.frame_bytes += self.records.len();
-        self.encoder.write_all(&self.records)?;
-        self.encoder.flush()?;
-        let payload = std::mem::take(self.encoder.get_mut());
-        self.heading.compressed = payload.len() as u32;
-        self.head = self.heading.chain(self.head, &payload);
-        self.heading.hash = self.head;
-        let segment = [&self.heading.to_bytes()[..], &payload].concat();
+        let segment = self.chain.segment(self.heading, &self.records)?;
         self.written += segment.len() as u64;
         self.file.write_all(&segment)
     }

@@ -18,7 +18,7 @@ const HASH_BYTES: u64 = 32;
 /// The base-2 logarithm of the zstd window.
 const WINDOW_LOG: u32 = 25;
 /// An export may unpack to this many bytes, and this many times its size.
-const FREE_BYTES: u64 = 2 << 30;
+const FREE_BYTES: u64 = 1 << 30;
 const MOST_RATIO: u64 = 1000;
 
 /// The size that an export must have if it is to unpack to `unpacked` bytes.

@@ -43,11 +43,12 @@ pub struct Entry {
     /// The length of its log here.
     #[prost(uint64, tag = "3")]
     pub bytes: u64,
-    /// In a compact export: how the log starts, a hash of its records, and how much restoring it makes.
+    /// In a compact export: how the log starts, and a hash of its records.
     #[prost(bytes = "vec", tag = "4")]
     pub preamble: Vec<u8>,
     #[prost(bytes = "vec", tag = "5")]
     pub digest: Vec<u8>,
+    /// What its records come to, with any contents that are made along with them.
     #[prost(uint64, tag = "6")]
     pub restored_bytes: u64,
 }
@@ -73,7 +74,7 @@ impl Manifest {
         logs.chain([self.content_bytes, files, tape]).fold(0, u64::saturating_add)
     }
 
-    /// All that unpacking makes, some of which it compresses again.
+    /// All that unpacking makes, on disk or on its way through memory.
     pub fn unpacked_bytes(&self) -> u64 {
         self.recordings.iter().map(|entry| entry.restored_bytes).fold(self.stored_bytes(), u64::saturating_add)
     }

@@ -102,6 +102,7 @@ impl<'a> Packing<'a> {
             name: name.to_string(),
             head: inventory.head.0.to_vec(),
             bytes: inventory.log_bytes,
+            restored_bytes: inventory.record_bytes,
             ..Entry::default()
         };
         Ok(Manifest {

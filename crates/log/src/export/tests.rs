@@ -40,14 +40,20 @@ fn plain() -> (Manifest, Vec<u8>) {
     let log = log_of([]);
     let mut reader = crate::Reader::new(&log[..], "log".as_ref()).unwrap();
     assert!(reader.next().is_none());
-    let entry = Entry { name: "b.1".into(), head: reader.head().0.into(), bytes: log.len() as u64, ..Entry::default() };
+    let entry = Entry {
+        name: "b.1".into(),
+        head: reader.head().0.into(),
+        bytes: log.len() as u64,
+        restored_bytes: 6,
+        ..Entry::default()
+    };
     (Manifest { recordings: vec![entry], ..Manifest::default() }, log)
 }
 
 #[test]
 fn lies_and_bombs_are_refused() {
     type Change = fn(&mut Manifest, &mut Vec<u8>);
-    let attempts: [(Change, &str); 10] = [
+    let attempts: [(Change, &str); 11] = [
         (|it, _| it.content_bytes = 1 << 40, "more than the format allows"),
         (|it, _| it.contents = 1 << 30, "more than the format allows"),
         (|it, _| it.recordings[0].restored_bytes = u64::MAX, "more than the format allows"),
@@ -57,6 +63,7 @@ fn lies_and_bombs_are_refused() {
         (|it, _| it.recordings[0].head[0] ^= 1, "does not have the head"),
         (|it, _| it.recordings[0].bytes += 1, "does not unpack"),
         (|it, rest| it.contents = write_number(rest, 1 << 40).map_or(0, |()| 1), "more than it says"),
+        (|it, _| it.recordings[0].restored_bytes -= 1, "decompresses to more"),
         (|it, _| it.recordings.clear(), "list of recordings"),
     ];
     let (manifest, log) = plain();

@@ -56,7 +56,7 @@ impl Unpacked {
             let recording = Recording { log: log_in(folder, index), store: store.clone() };
             // Time spent unpacking is no time taken by the run.
             File::open(&recording.log).and_then(|log| log.set_modified(started)).doing("write", &recording.log)?;
-            let inventory = recording.inventory()?;
+            let inventory = recording.inventory_within(entry.restored_bytes)?;
             let is_repacked = inventory.head.0[..] != entry.head;
             if is_repacked && manifest.compact.is_none() {
                 return Err(Error::damaged(format!("{name} does not have the head that the file gives")));

@@ -1,10 +1,9 @@
 //! The script that turns steps back into logs and contents, as replay fills the tape.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{BufReader, Read, Seek, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-
-use zstd::stream::write::Encoder;
 
 use super::steps::{Digest, Gapped, Step, StepReader, impossible};
 use super::tape::Tape;
@@ -12,8 +11,8 @@ use super::{Cue, Line, Script};
 use crate::error::Doing;
 use crate::export::manifest::{Entry, FILE_COST};
 use crate::schema::Body;
-use crate::segment::{self, Heading, MOST_BYTES};
-use crate::{Error, Hash, Result, Store, record};
+use crate::segment::{Chain, MOST_BYTES};
+use crate::{Error, Result, Store, record};
 
 pub struct Restoration {
     tape: Tape,
@@ -25,8 +24,9 @@ pub struct Restoration {
 
 struct Restoring {
     steps: StepReader<BufReader<File>>,
-    /// A step that waits, and the send that it waits for.
-    held: Option<(Step, usize)>,
+    /// The next step, and the sends that it has yet to see filled.
+    held: Option<Step>,
+    awaited: Vec<Range<usize>>,
     has_ended: bool,
     /// How many more bytes the manifest allows it to come to.
     allowance: u64,
@@ -34,8 +34,7 @@ struct Restoring {
     digest: Digest,
     path: PathBuf,
     log: File,
-    head: Hash,
-    encoder: Encoder<'static, Vec<u8>>,
+    chain: Chain,
     /// The open segment, and the content that is being made.
     records: Vec<u8>,
     content: File,
@@ -54,14 +53,14 @@ impl Restoration {
         self.logs.push(Restoring {
             steps: StepReader::new(BufReader::new(File::open(steps).doing("open", steps)?), self.tape.len()),
             held: None,
+            awaited: Vec::new(),
             has_ended: false,
             allowance: entry.restored_bytes,
             expected: entry.digest.clone(),
             digest: Digest::default(),
             path: path.to_owned(),
             log: log.doing("write", path)?,
-            head: Hash::of(&entry.preamble),
-            encoder: segment::encoder().doing("write", path)?,
+            chain: Chain::new(&entry.preamble),
             records: Vec::new(),
             content: tempfile::tempfile_in(path.parent().unwrap_or(path)).doing("write", path)?,
             events: 0,
@@ -126,7 +125,9 @@ impl Restoring {
                 }
                 Step::SegmentEnd(heading) => {
                     self.spend(FILE_COST)?;
-                    self.end_segment(heading).doing("write", &self.path)?;
+                    self.digest.segment(&heading, &self.records);
+                    let segment = self.chain.segment(heading, &std::mem::take(&mut self.records));
+                    segment.and_then(|segment| self.log.write_all(&segment)).doing("write", &self.path)?;
                 }
             }
         }
@@ -134,28 +135,27 @@ impl Restoring {
     }
 
     fn ready_step(&mut self, tape: &Tape) -> Result<Option<Step>> {
-        if self.has_ended || self.held.as_ref().is_some_and(|(_, send)| !tape.sends[*send].is_filled()) {
-            return Ok(None);
-        }
-        let step = match self.held.take() {
-            Some((step, _)) => Some(step),
-            None => self.steps.next_step()?,
-        };
-        self.has_ended = step.is_none();
-        if let Some(Step::Record(Gapped { gaps, .. }) | Step::Part(Gapped { gaps, .. })) = &step {
-            // The last to be filled is most often the last of them, and waiting for that saves looking again and again.
-            let mut sends = gaps.iter().flat_map(|gap| tape.sends_in(gap.from, gap.length)).rev();
-            if let Some(send) = sends.find(|send| !tape.sends[*send].is_filled()) {
-                self.held = step.map(|step| (step, send));
-                return Ok(None);
+        if self.held.is_none() && !self.has_ended {
+            self.held = self.steps.next_step()?;
+            self.has_ended = self.held.is_none();
+            if let Some(Step::Record(gapped) | Step::Part(gapped)) = &self.held {
+                self.awaited.extend(gapped.gaps.iter().map(|gap| tape.sends_in(gap.from, gap.length)));
             }
         }
-        Ok(step)
+        while let Some(sends) = self.awaited.last_mut() {
+            match sends.clone().next() {
+                Some(send) if tape.sends[send].is_filled() => sends.start += 1,
+                Some(_) => return Ok(None),
+                None => drop(self.awaited.pop()),
+            }
+        }
+        Ok(self.held.take())
     }
 
     fn record(&mut self, gapped: &Gapped, tape: &Tape) -> Result<Option<Body>> {
         let (bytes, start) = (self.filled(gapped, tape)?, self.records.len());
         prost::encoding::encode_varint(bytes.len() as u64, &mut self.records);
+        self.spend((self.records.len() - start) as u64)?;
         self.records.extend(bytes);
         if self.records.len() > MOST_BYTES {
             return Err(impossible());
@@ -179,21 +179,5 @@ impl Restoring {
         self.allowance =
             self.allowance.checked_sub(bytes).ok_or_else(|| Error::damaged("it holds more than it says"))?;
         Ok(())
-    }
-
-    /// Compresses a segment just as the recorder did, so that the chain comes out the same.
-    fn end_segment(&mut self, mut heading: Heading) -> io::Result<()> {
-        self.digest.segment(&heading, &self.records);
-        if heading.has(Heading::FRESH) {
-            self.encoder = segment::encoder()?;
-        }
-        self.encoder.write_all(&self.records)?;
-        self.encoder.flush()?;
-        self.records.clear();
-        let payload = std::mem::take(self.encoder.get_mut());
-        heading.compressed = payload.len() as u32;
-        heading.hash = heading.chain(self.head, &payload);
-        self.head = heading.hash;
-        self.log.write_all(&[&heading.to_bytes()[..], &payload].concat())
     }
 }

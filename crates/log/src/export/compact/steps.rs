@@ -76,6 +76,7 @@ pub fn write(source: &Source, mut omissions: &[Omission], output: &mut dyn Write
                 }
                 omissions = &omissions[1..];
             }
+            steps.restored += prost::length_delimiter_len(record.len()) as u64;
             steps.gapped(RECORD, record, 0, own).doing("write", path)?;
         }
         steps.restored += FILE_COST;
