@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use cordon_testkit::{Cmd, Scene};
+use cordon_testkit::{Cmd, Scene, Value};
 
 use crate::figure::{Figure, Series, alternate, seconds};
 use crate::{Row, c_project};
@@ -58,10 +58,14 @@ impl Way {
     }
 }
 
-/// The size of the latest recording's log.
-pub fn log_bytes(scene: &Scene) -> f64 {
+/// What `ls` says of the latest recording.
+fn latest(scene: &Scene, field: &str) -> Value {
     let listed = scene.cordon(["ls", "--json"]).json();
-    listed["recordings"].as_array().and_then(|all| all.last()?["log_bytes"].as_f64()).expect("a recording")
+    listed["recordings"].as_array().and_then(|all| all.last()).expect("a recording")[field].clone()
+}
+
+pub fn log_bytes(scene: &Scene) -> f64 {
+    latest(scene, "log_bytes").as_f64().expect("a size")
 }
 
 pub fn single(name: String, unit: &'static str, value: f64, limit: f64) -> Figure {
@@ -144,7 +148,16 @@ fn povray(runs: usize) -> Vec<Figure> {
 fn make(runs: usize) -> Vec<Figure> {
     let scene = Scene::user();
     c_project::unpack(&scene);
-    timed(&scene, "make -j2", 1.3, runs, &["make", "-j2"], "cat libzstd.a lib/*/*.o | wc -c >built; make clean")
+    let mut figures =
+        timed(&scene, "make -j2", 1.3, runs, &["make", "-j2"], "cat libzstd.a lib/*/*.o | wc -c >built; make clean");
+    let exported =
+        scene.cordon(["export", "--compact", "--json"]).arg(latest(&scene, "name").as_str().expect("a name"));
+    let compact = exported.arg("./compact").json()["log_bytes"].as_f64().expect("a size");
+    let built = scene.read("built").trim().parse().expect("a size");
+    let sizes = [("compact log", compact), ("the build's output", built), ("log", log_bytes(&scene))];
+    let series = sizes.map(|(name, bytes)| Series { name, samples: vec![bytes / 1e6] }).into();
+    figures.push(Figure { name: "make -j2: log".into(), unit: "MB", series, limit: Some(1.0) });
+    figures
 }
 
 fn python(runs: usize) -> Vec<Figure> {
