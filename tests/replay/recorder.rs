@@ -170,15 +170,16 @@ fn the_baseline_processor_has_no_extensions() {
 }
 
 fn the_agent_takes_the_common_calls_of_static_programs_too() {
-    use cordon_abi::nr::{clock_gettime, close, openat, read, write};
+    use cordon_abi::nr::{clock_gettime, close, ioctl, openat, read, write};
     let main = r#"for (int i = 0; i < 100; i++) {
         char name[9], byte; sprintf(name, "f%d", i); chance();
-        int fd = open(name, O_RDWR | O_CREAT, 0600); write(fd, "x", 1), read(fd, &byte, 1), close(fd); }"#;
+        int fd = open(name, O_RDWR | O_CREAT, 0600); write(fd, "x", 1), read(fd, &byte, 1);
+        ioctl(fd, /* FICLONE */ 0x40049409, fd), close(fd); }"#;
     for flags in [&[][..], &["-static"]] {
         let scene = build(main, flags);
         record(&scene, &["--rm"], "exec ./program");
         record(&scene, &["--rm", "--strict"], "exec ./program");
-        for number in [clock_gettime, openat, read, write, close] {
+        for number in [clock_gettime, openat, read, write, ioctl, close] {
             assert!(calls(&events(&scene, "b.1"), number).iter().filter(|fast| **fast).count() >= 98, "{number}");
             assert!(!calls(&events(&scene, "b.2"), number).contains(&true));
         }

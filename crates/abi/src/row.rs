@@ -46,6 +46,11 @@ pub struct Refusal {
 
 impl Refusal {
     pub const UNKNOWN: Self = Self { errno: ENOSYS, reason: None };
+
+    /// Whether programs try the call for file after file, so that the agent gives the answer too.
+    pub const fn is_fast(self) -> bool {
+        self.errno == crate::errno::EOPNOTSUPP
+    }
 }
 
 impl Row {

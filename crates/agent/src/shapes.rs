@@ -39,7 +39,7 @@ const fn gather<const N: usize>() -> ([Entry; N], usize) {
                 _ if command.call != row.number => None,
                 Ok(shape) if !shape.is(Traits::FAST) => None,
                 Ok(shape) => Some(Entry { number, arg, mask, code: command.code, answer: Ok(shape) }),
-                Err(refusal) if refusal.errno == cordon_abi::errno::EOPNOTSUPP => {
+                Err(refusal) if refusal.is_fast() => {
                     Some(Entry { number, arg, mask, code: command.code, answer: Err(refusal.errno) })
                 }
                 Err(_) => None,

@@ -42,13 +42,13 @@ impl Claims {
         Self { store: store.to_owned(), made: Mutex::default() }
     }
 
-    pub fn claim(&self, hash: Hash) -> Result<()> {
+    pub fn claim(&self, hashes: &[Hash]) -> Result<()> {
         let mut made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
         let made = match &mut *made {
             Some(made) => made,
             none => none.insert(Made::new(&self.store.join(FOLDER))?),
         };
-        made.append(hash).doing("write", &made.path)
+        made.append(hashes).doing("write", &made.path)
     }
 }
 
@@ -63,13 +63,14 @@ impl Made {
         Ok(Self { folder, file, path, recent: HashSet::new() })
     }
 
-    fn append(&mut self, hash: Hash) -> io::Result<()> {
-        if !self.recent.contains(&hash) {
-            while_shared(&self.folder, || (&self.file).write_all(&hash.0))?;
+    fn append(&mut self, hashes: &[Hash]) -> io::Result<()> {
+        let new = Vec::from_iter(hashes.iter().filter(|hash| !self.recent.contains(hash)).flat_map(|hash| hash.0));
+        if !new.is_empty() {
+            while_shared(&self.folder, || (&self.file).write_all(&new))?;
             if self.recent.len() >= MOST_REMEMBERED {
                 self.recent.clear();
             }
-            self.recent.insert(hash);
+            self.recent.extend(hashes);
         }
         Ok(())
     }

@@ -59,11 +59,21 @@ impl Store {
     }
 
     pub fn put_bytes(&self, bytes: &[u8]) -> Result<Content> {
-        let content = Content { hash: Hash::of(bytes), size: bytes.len() as u64 };
-        if !self.holds(content)? {
-            self.put_at(&self.path(content.hash), bytes)?;
-        }
-        Ok(content)
+        Ok(self.put_all(&[bytes])?[0])
+    }
+
+    /// Cheaper than storing each by itself.
+    pub fn put_all(&self, all: &[&[u8]]) -> Result<Vec<Content>> {
+        let hashes = Vec::from_iter(all.iter().map(|bytes| Hash::of(bytes)));
+        self.claims.claim(&hashes)?;
+        let put = |(hash, bytes): (Hash, &&[u8])| {
+            let content = Content { hash, size: bytes.len() as u64 };
+            if !self.holds(content)? {
+                self.put_at(&self.path(hash), bytes)?;
+            }
+            Ok(content)
+        };
+        hashes.into_iter().zip(all).map(put).collect()
     }
 
     /// Stores all of a regular file, without moving its position.
@@ -108,14 +118,14 @@ impl Store {
         });
         let content = content.and_then(|it| copy.as_file().set_len(it.size).map(|()| it));
         let content = content.doing("store a file in", &self.top)?;
-        self.claims.claim(content.hash)?;
+        self.claims.claim(&[content.hash])?;
         publish(copy, &self.path(content.hash))?;
         Ok(content)
     }
 
     /// Moves a content here from another store on the same file system.
     pub(crate) fn take_from(&self, other: &Self, hash: Hash) -> Result<()> {
-        self.claims.claim(hash)?;
+        self.claims.claim(&[hash])?;
         let path = self.path(hash);
         with_folder(&path, || fs::rename(other.path(hash), &path)).doing("store", &path)
     }
@@ -159,7 +169,7 @@ impl Store {
     /// Whether a content is here, and if so, keeps it here. The size is checked because a crash of the host can leave a
     /// file short.
     fn holds(&self, content: Content) -> Result<bool> {
-        self.claims.claim(content.hash)?;
+        self.claims.claim(&[content.hash])?;
         Ok(self.size(content.hash).is_ok_and(|size| size == content.size))
     }
 

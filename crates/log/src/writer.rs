@@ -1,6 +1,6 @@
 //! Writes a log on a thread of its own, so that ordering, hashing and compression stay off the program's path.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -98,7 +98,14 @@ struct Log {
     heading: Heading,
     events: u64,
     time: u64,
+    /// The contents that the log has named.
     named: HashSet<u128>,
+    /// The sizes of some that it is about to.
+    sizes: HashMap<Hash, u64>,
+}
+
+fn short(hash: Hash) -> u128 {
+    u128::from_le_bytes(std::array::from_fn(|index| hash.0[index]))
 }
 
 impl Log {
@@ -119,6 +126,7 @@ impl Log {
             events: 0,
             time: 0,
             named: HashSet::new(),
+            sizes: HashMap::new(),
         })
     }
 
@@ -128,9 +136,7 @@ impl Log {
         for order in inbox {
             match order {
                 Order::Append { mut events, now } => {
-                    for data in events.iter_mut().flat_map(Event::data_mut) {
-                        self.put_away(data)?;
-                    }
+                    self.put_away(&mut events)?;
                     waiting.append(&mut events);
                     self.release(&mut waiting, now.saturating_sub(PATIENCE))?;
                 }
@@ -150,9 +156,19 @@ impl Log {
         Ok(Some(Sealed { head: self.chain.head, events: self.events }))
     }
 
-    fn put_away(&self, data: &mut Data) -> Result<()> {
-        if data.bytes.len() > INLINE_UP_TO || data.shareable && data.bytes.len() >= SHARED_FROM {
-            *data = self.store.put_bytes(&data.bytes)?.whole();
+    /// Moves to the store what belongs there.
+    fn put_away(&mut self, events: &mut [Event]) -> Result<()> {
+        let belongs = |it: &&mut Data| it.bytes.len() > INLINE_UP_TO || it.shareable && it.bytes.len() >= SHARED_FROM;
+        let all = Vec::from_iter(events.iter_mut().flat_map(Event::data_mut).filter(belongs));
+        if all.is_empty() {
+            return Ok(());
+        }
+        let contents = self.store.put_all(&Vec::from_iter(all.iter().map(|data| &data.bytes[..])))?;
+        for (data, content) in all.into_iter().zip(contents) {
+            *data = content.whole();
+            if !self.named.contains(&short(content.hash)) {
+                self.sizes.insert(content.hash, content.size);
+            }
         }
         Ok(())
     }
@@ -166,8 +182,8 @@ impl Log {
             self.time += event.time;
             for hash in event.contents() {
                 let hash = Hash::from_field(hash)?;
-                if self.named.insert(u128::from_le_bytes(std::array::from_fn(|index| hash.0[index]))) {
-                    self.heading.content_bytes += self.store.size(hash)?;
+                if self.named.insert(short(hash)) {
+                    self.heading.content_bytes += self.sizes.remove(&hash).map_or_else(|| self.store.size(hash), Ok)?;
                 }
             }
             self.heading.events += 1;

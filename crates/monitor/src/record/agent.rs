@@ -139,13 +139,19 @@ impl Step<'_, '_> {
         }
     }
 
+    /// Whether the task's call comes from a place that is yet to be considered for the agent.
+    pub fn is_at_new_site(&self) -> bool {
+        let agent = &self.space.agent;
+        agent.present && self.task.uses_agent && !agent.sites.contains_key(&self.stopped.registers[Rip])
+    }
+
     /// At the end of a call: sends later ones from the same place to the agent.
     pub fn patch_call_site(&mut self, number: u32, shape: &Shape) -> Result<()> {
-        let after = self.stopped.registers[Rip];
-        let Space { agent, layout, memory, .. } = &mut *self.space;
-        if !agent.present || !self.task.uses_agent || !shape.is(Traits::FAST) || agent.sites.contains_key(&after) {
+        if !shape.is(Traits::FAST) || !self.is_at_new_site() {
             return Ok(());
         }
+        let after = self.stopped.registers[Rip];
+        let Space { layout, memory, .. } = &mut *self.space;
         let Some(text) = layout.at(after - 2).filter(|it| it.is_fixed()) else { return Ok(()) };
         let start = text.range.start.max(after.saturating_sub(SURROUNDINGS));
         let code = memory.code(start, (text.range.end.min(after + SURROUNDINGS) - start) as usize);

@@ -119,6 +119,13 @@ impl Step<'_, '_> {
         }
         let verdict = match (self.apply_filters(number, &args)?, shape) {
             (Verdict::Go, Ok(_)) => self.prepare(&mut call)?,
+            (Verdict::Go, Err(refusal)) if refusal.is_fast() && self.is_at_new_site() => {
+                // A site is patched at the end of a call, so this one goes through the kernel, which skips it.
+                self.stopped.registers[Rax] = errno::result(refusal.errno) as u64;
+                self.settle_here();
+                call.shape = Shape::new(&[], Class::Input, &[Traits::FAST]);
+                Verdict::Go
+            }
             (Verdict::Go, Err(refusal)) => Verdict::fail(refusal.errno),
             (verdict, _) => verdict,
         };
