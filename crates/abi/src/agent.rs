@@ -29,9 +29,9 @@ pub const CONTROL: u64 = DATA + 0x4800;
 pub const DESCRIPTORS: u64 = CONTROL + 0x40;
 pub const MOST_DESCRIPTORS: u64 = 0x4000;
 pub const RING: u64 = DATA + 0x1_5000;
-pub const RING_SIZE: u64 = 0x20_0000;
+pub const RING_SIZE: u64 = 0x28_0000;
 /// The agent starts no record beyond this, so that the usual working set stays in the cache.
-pub const RING_SOFT_LIMIT: u64 = 0x4_0000;
+pub const RING_SOFT_LIMIT: u64 = 0x10_0000;
 pub const ZONE_END: u64 = RING + RING_SIZE;
 
 /// What the agent does with a call.

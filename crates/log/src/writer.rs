@@ -131,6 +131,7 @@ impl Log {
     }
 
     fn serve(mut self, inbox: &Receiver<Order>, limit: u64, full: &AtomicBool) -> Result<Option<Sealed>> {
+        cordon_sys::process::never_preempt();
         let mut waiting = Vec::new();
         let mut seal = None;
         for order in inbox {

@@ -139,3 +139,10 @@ pub fn page_out(pidfd: BorrowedFd, range: std::ops::Range<usize>) -> io::Result<
         unsafe { libc::syscall(libc::SYS_process_madvise, pidfd.as_raw_fd(), &range, 1, libc::MADV_PAGEOUT, 0) };
     crate::check(advised).map(drop)
 }
+
+/// When the calling thread wakes, it is to wait for a processor and not take one from a thread that is running. It keeps
+/// its fair share.
+pub fn never_preempt() {
+    // SAFETY: the call only reads the parameters. If it fails, the thread is scheduled as before.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &libc::sched_param { sched_priority: 0 }) };
+}

@@ -12,6 +12,8 @@ use crate::{Result, now};
 
 /// The writer hears from the recorder at least this often, in microseconds, so that it flushes on time.
 const HEARTBEAT: u64 = 100_000;
+/// Events are handed over no more often than this.
+const GATHER: u64 = 8_000;
 /// The most bytes of data that wait here.
 const MOST_WAITING: u64 = 4 << 20;
 
@@ -44,7 +46,7 @@ impl Journal {
     /// Fails once the log can no longer be written.
     pub fn tick(&mut self) -> Result<()> {
         self.take_terminal(Duration::ZERO);
-        if !self.waiting.is_empty() || now() - self.sent > HEARTBEAT {
+        if now() - self.sent > if self.waiting.is_empty() { HEARTBEAT } else { GATHER } {
             self.send();
         }
         let state = if self.broken { Err(io::ErrorKind::BrokenPipe) } else { Ok(()) };

@@ -16,6 +16,9 @@ use super::space::Space;
 use super::task::State;
 use crate::now;
 
+/// In bytes a microsecond.
+const FAST_FILLING: u64 = 32;
+
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     let (first, rest) = bytes.split_first_chunk()?;
     *bytes = rest;
@@ -81,6 +84,7 @@ impl Recorder<'_> {
             return;
         }
         space.agent.taken = head;
+        self.agenda.hurried |= u64::from(length) > FAST_FILLING * now.saturating_sub(earliest);
         let mut ring = &bytes[..];
         while !ring.is_empty() {
             let Some(mut event) = self.transcribe(&mut ring, space) else { return self.distrust_agent(space) };

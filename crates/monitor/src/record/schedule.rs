@@ -14,6 +14,8 @@ use crate::{Result, now};
 
 /// How often rings are drained and events handed to the writer. All times are microseconds.
 const TICK: u64 = 10_000;
+/// The same while a ring fills fast. What is drained as the task runs does not hold it up at its next stop.
+const HURRIED_TICK: u64 = 1_000;
 /// How long a summoned task has to make a system call before it is interrupted.
 pub const GRACE: u64 = 300;
 
@@ -26,6 +28,8 @@ pub struct Agenda {
     unsettled: Vec<Stream>,
     /// New tasks that reported before their parents did.
     early: HashMap<Tid, Report>,
+    /// A ring has been filling fast.
+    pub hurried: bool,
 }
 
 impl Agenda {
@@ -63,7 +67,7 @@ impl Recorder<'_> {
             let mut time = now();
             if time >= next_tick {
                 self.tick()?;
-                next_tick = time + TICK;
+                next_tick = time + if std::mem::take(&mut self.agenda.hurried) { HURRIED_TICK } else { TICK };
             }
             let due: Vec<Tid> = self.agenda.due.extract_if(|_, due| *due <= time).map(|(tid, _)| tid).collect();
             for tid in due {
