@@ -96,7 +96,9 @@ impl Entry {
             _ => false,
         };
 
-        let timed = source.is_some() || sink.is_some() || shape.position(Role::Path).is_some();
+        // A mere look at a file's name or status carries none of its data, and has no need of a place in the order.
+        let names = shape.class == Class::Effect && shape.position(Role::Path).is_some();
+        let timed = source.is_some() || sink.is_some() || names;
         let leads = shape.class == Class::Effect && (writes || !shape.is(Traits::OPENS));
         if timed && leads {
             self.record.time = now();
@@ -159,7 +161,8 @@ impl Entry {
             position = pointed(to);
         }
         if let Some(end) = sink.or(source).filter(|it| it.known.has(Descriptor::REGULAR)) {
-            self.record.offset = began(end, position);
+            let is_all_of_it = sink.is_none() && position.is_none() && end.known.unread() == result as u64;
+            self.record.offset = if is_all_of_it { 0 } else { began(end, position) };
         }
         if let Some(source) = source.filter(|it| it.known.unread() != 0) {
             set_descriptor(source.fd, source.known.after_reading());
