@@ -24,6 +24,8 @@ const MOST_STEPS: usize = 128;
 /// How long the task has to come back to an instruction, in microseconds, and how many instructions are tried.
 const VISIT_WAIT: u64 = 1_000;
 const ATTEMPTS: u32 = 2;
+/// What the first write to a tracked page costs the task, in microseconds.
+const WRITE_FAULT: u64 = 2;
 
 /// The search for a landmark.
 #[derive(Debug, Default)]
@@ -209,6 +211,7 @@ impl Step<'_, '_> {
         let before = seek.visit.map_or(self.stopped.registers, |visit| visit.registers);
         let (survey, cost) = (std::mem::take(&mut seek.survey), seek.cost);
         let landmark = survey.finish(&self.stopped, &before, &self.space.memory, &mut self.space.copies)?;
+        let cost = cost + landmark.pages.len() as u64 * WRITE_FAULT;
         self.arrive(Point::Landmark(Box::new(landmark)))?;
         self.settle_here();
         let (tid, now) = (self.task.tid, now());

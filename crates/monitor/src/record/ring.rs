@@ -16,8 +16,8 @@ use super::space::Space;
 use super::task::State;
 use crate::now;
 
-/// In bytes a microsecond.
-const FAST_FILLING: u64 = 32;
+/// At this many bytes a microsecond, a ring is nearly full by the next tick.
+const FAST_FILLING: u64 = 80;
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     let (first, rest) = bytes.split_first_chunk()?;

@@ -8,9 +8,11 @@ use cordon_tracee::Tid;
 use super::Stream;
 
 const SLICE: u64 = 10_000;
-const LONGEST_SLICE: u64 = 100_000;
+const LONGEST_SLICE: u64 = 200_000;
+/// A slice that will end in a landmark is at least this many times as long as the last one took to make.
+const SLICE_PER_COST: u64 = 25;
 /// Tasks that give the turn back sooner than this, having changed nothing, were only polling.
-const POLL: u64 = 2_000;
+const POLL: u64 = 4_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
@@ -28,13 +30,13 @@ pub struct Group {
     pub queue: VecDeque<Tid>,
     granted: u64,
     slice: u64,
-    hog: Option<Hog>,
+    hogs: Vec<Hog>,
     /// The time of the latest event, and the streams that had one since any other did.
     clock: u64,
     recent: Vec<Stream>,
 }
 
-/// The latest task to be stopped by a landmark.
+/// A task that has had to be stopped by a landmark, and the latest time that it was.
 #[derive(Clone, Copy, Debug)]
 struct Hog {
     tid: Tid,
@@ -43,6 +45,15 @@ struct Hog {
     cost: u64,
     /// Another task has done something since.
     stirred: bool,
+}
+
+impl Hog {
+    fn next_slice(&mut self, now: u64) -> u64 {
+        let others_only_polled = !self.stirred && now - self.stopped < POLL;
+        let slice = if others_only_polled { 2 * self.slice } else { self.slice * 3 / 4 };
+        self.slice = slice.max(SLICE_PER_COST * self.cost).clamp(SLICE, LONGEST_SLICE);
+        self.slice
+    }
 }
 
 impl Group {
@@ -64,12 +75,7 @@ impl Group {
         let tid = self.holders.is_empty().then(|| self.queue.pop_front())??;
         self.holders.push(tid);
         self.granted = now;
-        self.slice = match self.hog.take_if(|hog| hog.tid == tid) {
-            Some(hog) if !hog.stirred && now - hog.stopped < POLL => (2 * hog.slice).max(10 * hog.cost),
-            Some(hog) => 10 * hog.cost,
-            None => SLICE,
-        }
-        .clamp(SLICE, LONGEST_SLICE);
+        self.slice = self.hogs.iter_mut().find(|hog| hog.tid == tid).map_or(SLICE, |hog| hog.next_slice(now));
         Some(tid)
     }
 
@@ -79,7 +85,7 @@ impl Group {
 
     /// From when the holder gives way at its next call, which is cheaper than a landmark.
     pub fn yield_time(&self) -> u64 {
-        self.granted + self.slice / 2
+        self.granted + SLICE / 2
     }
 
     /// Whether a holder that could go on should give way instead.
@@ -94,12 +100,13 @@ impl Group {
 
     /// Notes that the holder needed a landmark, which took `cost` to make.
     pub fn preempted(&mut self, tid: Tid, now: u64, cost: u64) {
-        self.hog = Some(Hog { tid, stopped: now, slice: self.slice, cost, stirred: false });
+        self.hogs.retain(|hog| hog.tid != tid);
+        self.hogs.push(Hog { tid, stopped: now, slice: self.slice, cost, stirred: false });
     }
 
     /// Notes that a task did more than poll.
     pub fn stir(&mut self) {
-        self.hog.iter_mut().for_each(|hog| hog.stirred = true);
+        self.hogs.iter_mut().for_each(|hog| hog.stirred = true);
     }
 
     /// Places an event after all the group's others: gives it a time no earlier, and the streams that it must follow.
@@ -146,6 +153,7 @@ impl Turns {
         group.release(tid);
         group.queue.retain(|waiter| *waiter != tid);
         group.members.retain(|member| member.tid != tid);
+        group.hogs.retain(|hog| hog.tid != tid);
         if group.members.iter().all(|member| member.stream != stream) {
             self.group_of.remove(&stream);
         }
@@ -181,7 +189,7 @@ impl Turns {
         let (holders, queue);
         (holders, old.holders) = old.holders.iter().copied().partition(moves);
         (queue, old.queue) = old.queue.iter().copied().partition(moves);
-        let new = Group { members, holders, queue, recent: old.recent.clone(), hog: None, ..*old };
+        let new = Group { members, holders, queue, recent: old.recent.clone(), hogs: Vec::new(), ..*old };
         let id = self.open(new);
         self.group_of.insert(stream, id);
         Some(left)
@@ -242,7 +250,23 @@ mod tests {
         };
         let slices =
             [(50, false), (50, false), (50, true), (50, false), (9_000, false)].map(|(a, b)| slice_after(a, b));
-        assert_eq!(slices, [2 * SLICE, 4 * SLICE, SLICE, 2 * SLICE, SLICE]);
+        assert_eq!(slices, [20_000, 40_000, 30_000, 60_000, 45_000]);
+    }
+
+    #[test]
+    fn each_of_two_busy_tasks_gets_a_slice_that_pays_for_its_landmark() {
+        let mut turns = processes(2);
+        turns.merge(1, 2);
+        let group = turns.of(1);
+        for (tid, cost) in [(Tid(1), 2_000), (Tid(2), 3_000)] {
+            group.preempted(tid, 0, cost);
+            group.release(tid);
+            group.queue.push_back(tid);
+        }
+        for (tid, cost) in [(Tid(1), 2_000), (Tid(2), 3_000)] {
+            assert_eq!((group.grant(SLICE), group.slice), (Some(tid), SLICE_PER_COST * cost));
+            group.release(tid);
+        }
     }
 
     #[test]
