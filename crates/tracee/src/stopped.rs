@@ -2,7 +2,7 @@
 
 use cordon_sys::trace::ptrace;
 
-use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until};
+use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until, signal_bit, wait_for};
 
 /// Why a task stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +76,34 @@ impl Stopped {
     /// Takes over from a later stop of the same task.
     pub(crate) fn follow(&mut self, later: &Self) {
         (self.registers, self.in_kernel) = (later.registers, later.registers);
+    }
+
+    /// The kernel reports an interrupt or a job-control stop ahead of a fault that is already pending. This goes on to
+    /// such a fault, which takes no instruction, and returns it in place of `stop`. Job control is then reported again.
+    pub fn fault_first(&mut self, stop: Stop) -> Result<Stop> {
+        let mut next = stop;
+        while matches!(next, Stop::Interrupted | Stop::JobControl) && self.has_pending_fault()? {
+            self.run(Until::Event, 0)?;
+            let later;
+            (later, next) = wait_for(self.tid)?;
+            self.follow(&later);
+        }
+        if stop == Stop::JobControl && next != stop {
+            self.tid.interrupt()?;
+        }
+        Ok(next)
+    }
+
+    fn has_pending_fault(&self) -> Result<bool> {
+        let mut place = 0;
+        while let Some(signal) = ptrace::pending_signal(self.tid.0, place).doing("read a signal")?.map(Signal) {
+            // A program can send itself what looks like a fault, but a real one is never blocked.
+            if signal.is_fault() && self.signal_mask()? & signal_bit(signal.number()) == 0 {
+                return Ok(true);
+            }
+            place += 1;
+        }
+        Ok(false)
     }
 
     pub fn extended(&self) -> Result<Extended> {

@@ -57,7 +57,7 @@ impl<'a, 'b> Step<'a, 'b> {
         if matches!(std::mem::replace(&mut self.task.state, State::InKernel), State::Running) {
             self.run.drain(self.task.id, self.space);
         }
-        let next = match stop {
+        let next = match stop.map(|stop| self.stopped.fault_first(stop)).transpose()? {
             None => Next::Proceed,
             Some(Stop::Seccomp) => self.enter_call()?,
             Some(Stop::CallEdge) => self.leave_call()?,

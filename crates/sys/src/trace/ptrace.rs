@@ -88,6 +88,16 @@ pub fn signal_info(tid: pid_t) -> io::Result<SignalInfo> {
     unsafe { request(libc::PTRACE_GETSIGINFO, tid, 0, info.as_mut_ptr().cast()) }.map(|()| info)
 }
 
+/// The signal at this place in the thread's own queue.
+pub fn pending_signal(tid: pid_t, place: u64) -> io::Result<Option<SignalInfo>> {
+    let which = libc::ptrace_peeksiginfo_args { off: place, flags: 0, nr: 1 };
+    let mut info = [0; 128];
+    // SAFETY: the kernel reads the arguments, and writes at most the one siginfo_t that they ask for.
+    let count =
+        unsafe { libc::syscall(libc::SYS_ptrace, libc::PTRACE_PEEKSIGINFO, tid, &raw const which, &raw mut info) };
+    check(count).map(|count| (count == 1).then_some(info))
+}
+
 pub fn set_signal_info(tid: pid_t, info: &SignalInfo) -> io::Result<()> {
     // SAFETY: the kernel reads one siginfo_t.
     unsafe { request(libc::PTRACE_SETSIGINFO, tid, 0, info.as_ptr().cast_mut().cast()) }
