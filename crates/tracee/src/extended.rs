@@ -8,7 +8,7 @@ use cordon_sys::trace::processor::cpuid;
 /// The x87 and SSE registers at the start of an XSAVE area.
 const LEGACY: usize = 416;
 /// Where an XSAVE area says which components are in use.
-const IN_USE: usize = 512;
+pub const XSAVE_IN_USE: usize = 512;
 const MXCSR_MASK: Range<usize> = 28..32;
 /// The last x87 opcode and its addresses, which processors keep or drop as they please.
 const X87_HISTORY: Range<usize> = 6..24;
@@ -28,7 +28,7 @@ pub struct Extended(pub Vec<u8>);
 
 impl Extended {
     pub(crate) fn from_xsave(area: &[u8]) -> Self {
-        let in_use = area[IN_USE];
+        let in_use = area[XSAVE_IN_USE];
         let mut bytes = [&[in_use], &area[..LEGACY]].concat();
         bytes[1..][MXCSR_MASK].fill(0);
         for ((number, size), offset) in COMPONENTS.into_iter().zip(xsave_offsets()) {
@@ -53,7 +53,19 @@ impl Extended {
             }
             rest = &rest[size..];
         }
-        area[IN_USE] = in_use;
+        area[XSAVE_IN_USE] = in_use;
+    }
+
+    /// What `xsave` stores for these components, each part with its offset.
+    pub fn xsave_parts(&self, components: u8) -> Vec<(usize, Vec<u8>)> {
+        let mut area = vec![0; xsave_offsets().into_iter().max().unwrap_or(0) as usize + SIZE];
+        area[MXCSR_MASK].copy_from_slice(&0xffff_u32.to_le_bytes());
+        self.store_in(&mut area);
+        let legacy = [(0b001, 0..24), (0b110, 24..32), (0b001, 32..160), (0b010, 160..LEGACY)];
+        let later = COMPONENTS.into_iter().zip(xsave_offsets().map(|offset| offset as usize));
+        let parts =
+            legacy.into_iter().chain(later.map(|((number, size), offset)| (1 << number, offset..offset + size)));
+        parts.filter(|(bits, _)| components & bits != 0).map(|(_, part)| (part.start, area[part].to_vec())).collect()
     }
 
     /// Whether the registers hold the same values, whatever the processor thinks is in use.

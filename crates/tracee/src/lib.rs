@@ -20,7 +20,7 @@ use std::{fmt, io};
 pub use breakpoints::Breakpoint;
 pub use cordon_sys::trace::ptrace::Until;
 pub use dirty::DirtyPages;
-pub use extended::{Extended, xsave_offsets};
+pub use extended::{Extended, XSAVE_IN_USE, xsave_offsets};
 pub use inject::{CALL_THEN_TRAP, Gate};
 pub use memory::Memory;
 pub use registers::{Register, Registers};

@@ -2,6 +2,8 @@
 //!
 //! The instruction is two bytes and a jump is five, so the jump takes the place of a neighbour, which moves to a stub.
 
+use std::ops::Range;
+
 use cordon_abi::agent::ENTRY;
 use iced_x86::{Code, FlowControl, Instruction, OpKind, Register};
 
@@ -9,7 +11,7 @@ use super::{Assembly, JUMP, instructions};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// The most that a stub takes.
-pub const STUB_BYTES: u64 = 48;
+pub const STUB_BYTES: u64 = 64;
 /// How much code on each side of a site is looked at.
 pub const SURROUNDINGS: u64 = 1024;
 
@@ -26,6 +28,14 @@ pub struct Patch {
     pub jump: Assembly,
     /// Where a task goes on that stood just after the `syscall`, if that place has been overwritten.
     pub resume_at: Option<u64>,
+}
+
+impl Patch {
+    pub fn new(replaced: Range<u64>, stub: Assembly, resume_at: Option<u64>) -> Self {
+        let mut jump = Assembly::at(replaced.start);
+        jump.jump(stub.start).bytes.resize((replaced.end - replaced.start) as usize, 0x90);
+        Self { stub, jump, resume_at }
+    }
 }
 
 impl Plan {
@@ -66,9 +76,7 @@ impl Plan {
                 (next.ip() - 2..next.next_ip(), Some(stub + ENTER_BYTES + 2))
             }
         };
-        let mut jump = Assembly::at(replaced.start);
-        jump.jump(stub).bytes.resize((replaced.end - replaced.start) as usize, 0x90);
-        Some(Patch { stub: code, jump, resume_at })
+        Some(Patch::new(replaced, code, resume_at))
     }
 }
 

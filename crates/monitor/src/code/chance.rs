@@ -15,14 +15,17 @@ pub const DISARMED: u8 = 0xcd;
 
 /// The offsets in `code` of bytes that could be the 0F of an instruction to disarm.
 pub fn candidates(code: &[u8]) -> impl Iterator<Item = usize> {
-    memchr::memchr_iter(ESCAPE, code)
-        .filter(|at| matches!(code[at + 1..], [0xa2, ..] | [0xc7, 0xf0..=0xff, ..] | [0x01, 0xd0, ..]))
+    memchr::memchr_iter(ESCAPE, code).filter(|at| match code[at + 1..] {
+        [0xa2, ..] | [0xc7, 0xf0..=0xff, ..] | [0x01, 0xd0, ..] => true,
+        [0xae, operand, ..] => matches!(operand >> 3, 0o04 | 0o14 | 0o24),
+        _ => false,
+    })
 }
 
 /// The address of the byte to replace, if this instruction of `code`, which is at `start`, must be disarmed.
 pub fn to_disarm(instruction: &Instruction, code: &[u8], start: u64) -> Option<u64> {
-    use Mnemonic::{Cpuid, Rdpid, Rdrand, Rdseed, Xgetbv};
-    matches!(instruction.mnemonic(), Cpuid | Rdrand | Rdseed | Rdpid | Xgetbv).then_some(())?;
+    use Mnemonic::{Cpuid, Rdpid, Rdrand, Rdseed, Xgetbv, Xsave, Xsave64};
+    matches!(instruction.mnemonic(), Cpuid | Rdrand | Rdseed | Rdpid | Xgetbv | Xsave | Xsave64).then_some(())?;
     let offset = memchr::memchr(ESCAPE, &code[(instruction.ip() - start) as usize..])?;
     Some(instruction.ip() + offset as u64)
 }
@@ -90,8 +93,8 @@ mod tests {
 
     #[test]
     fn a_disarmed_instruction_says_what_it_was() {
-        let cpuid: &[u8] = &[0x0f, 0xa2];
-        for armed in [cpuid, &[0x49, 0x0f, 0xc7, 0xf3], &[0x66, 0x0f, 0xc7, 0xf8], &[0xf3, 0x0f, 0xc7, 0xf9]] {
+        let (cpuid, xsave): (&[u8], &[u8]) = (&[0x0f, 0xa2], &[0x0f, 0xae, 0x64, 0x24, 0x40]);
+        for armed in [cpuid, &[0x49, 0x0f, 0xc7, 0xf3], &[0x66, 0x0f, 0xc7, 0xf8], &[0xf3, 0x0f, 0xc7, 0xf9], xsave] {
             let site = reachable(armed, 0x1000, vec![0x1000]).pop_first().unwrap() as usize - 0x1000;
             assert_eq!(candidates(armed).collect::<Vec<_>>(), [site]);
             let mut code = armed.to_vec();

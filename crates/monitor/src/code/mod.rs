@@ -3,6 +3,7 @@
 pub mod call_site;
 pub mod chance;
 pub mod functions;
+pub mod xsave;
 
 use iced_x86::{Decoder, DecoderOptions, Encoder, Instruction};
 

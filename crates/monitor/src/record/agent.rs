@@ -183,7 +183,7 @@ impl Step<'_, '_> {
         })
     }
 
-    fn room_for_stub(&mut self, site: u64) -> Result<Option<u64>> {
+    pub fn room_for_stub(&mut self, site: u64) -> Result<Option<u64>> {
         let serves = |free: &Range<u64>| free.end - free.start >= STUB_BYTES && free.start.abs_diff(site) < 7 << 28;
         if !self.space.agent.stubs.iter().any(serves) {
             let protection = (PROT_READ | PROT_EXEC) as u32;

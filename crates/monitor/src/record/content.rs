@@ -142,7 +142,7 @@ impl Contents {
         if let Some(sites) = self.sites.get(&hash) {
             return Ok(sites.clone());
         }
-        let bytes = self.store.derived(hash, "sites1", || {
+        let bytes = self.store.derived(hash, "sites2", || {
             let mut file = Vec::new();
             self.store.open(hash)?.read_to_end(&mut file).doing("read stored code")?;
             Ok::<_, crate::Error>(functions::sites(&file).into_iter().flat_map(u64::to_le_bytes).collect())

@@ -98,7 +98,7 @@ impl Step<'_, '_> {
         let fault = Fault { signal: signal.number() as u32, address: registers[Rip], registers: registers.checksum() };
         self.arrive(Point::Fault(fault))?;
         self.settle_here();
-        if signal.number() == SIGSEGV && (self.answer_instruction(&signal) || self.flip_generated_code(&signal)?) {
+        if signal.number() == SIGSEGV && (self.answer_instruction(&signal)? || self.flip_generated_code(&signal)?) {
             self.undo_forced(SIGSEGV)?;
             return Ok(Next::Proceed);
         }

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
+use cordon_abi::Memory as _;
 use cordon_sys::trace::processor::time_stamp;
-use cordon_tracee::Register::{Flags, Rax, Rbx, Rcx, Rdx, Rip};
-use cordon_tracee::{Register, Registers, Signal};
-use iced_x86::Mnemonic;
+use cordon_tracee::Register::{Flags, FsBase, GsBase, Rax, Rbx, Rcx, Rdx, Rip};
+use cordon_tracee::{Register, Registers, Signal, XSAVE_IN_USE};
+use iced_x86::{Instruction, Mnemonic};
 
 use super::step::Step;
 use crate::Result;
-use crate::code::{LONGEST, chance};
-use crate::layout::Backing;
+use crate::code::{LONGEST, chance, xsave};
+use crate::layout::{Backing, Mapping};
 
 /// Carry, parity, adjust, zero, sign and overflow.
 const ARITHMETIC_FLAGS: u64 = 0x8d5;
@@ -34,10 +35,14 @@ impl Step<'_, '_> {
     }
 
     /// Does the work of the instruction that faulted, if it is one of those, and logs the result.
-    pub fn answer_instruction(&mut self, signal: &Signal) -> bool {
+    pub fn answer_instruction(&mut self, signal: &Signal) -> Result<bool> {
         let here = self.stopped.registers[Rip];
         let code = (signal.code() == libc::SI_KERNEL).then(|| self.space.memory.code(here, LONGEST));
-        let Some(instruction) = code.and_then(|code| chance::recognise(&code, here)) else { return false };
+        let Some(instruction) = code.and_then(|code| chance::recognise(&code, here)) else { return Ok(false) };
+        self.stopped.registers[Flags] &= !Registers::RESUME_FLAG;
+        if matches!(instruction.mnemonic(), Mnemonic::Xsave | Mnemonic::Xsave64) {
+            return Ok(self.patch_xsave(&instruction)? || self.answer_xsave(&instruction)?);
+        }
         let registers = &mut self.stopped.registers;
         let halves = |registers: &mut Registers, value: u64| {
             (registers[Rax], registers[Rdx]) = (value & 0xffff_ffff, value >> 32)
@@ -66,8 +71,52 @@ impl Step<'_, '_> {
             }
         }
         registers[Rip] = instruction.next_ip();
-        registers[Flags] &= !Registers::RESUME_FLAG;
         self.log_registers();
-        true
+        Ok(true)
+    }
+
+    /// Sends the instruction to a stub from now on, if that can be done. The task has yet to run it.
+    fn patch_xsave(&mut self, instruction: &Instruction) -> Result<bool> {
+        let site = instruction.ip();
+        if !xsave::can_patch(instruction) || !self.space.layout.at(site).is_some_and(Mapping::is_fixed) {
+            return Ok(false);
+        }
+        let enabled = self.run.processor.enabled_state() as u8;
+        let Some(patch) = self.room_for_stub(site)?.and_then(|stub| xsave::patch(instruction, enabled, stub)) else {
+            return Ok(false);
+        };
+        self.patch(patch.stub.start, patch.stub.bytes)?;
+        self.patch(patch.jump.start, patch.jump.bytes)?;
+        self.log_registers();
+        Ok(true)
+    }
+
+    /// Returns false if the instruction would have faulted anyway.
+    fn answer_xsave(&mut self, instruction: &Instruction) -> Result<bool> {
+        let registers = self.stopped.registers;
+        let value = |register: iced_x86::Register, _, _| match register {
+            iced_x86::Register::FS => Some(registers[FsBase]),
+            iced_x86::Register::GS => Some(registers[GsBase]),
+            _ if register.is_segment_register() => Some(0),
+            _ => Some(registers[Register::INTEGER[register.full_register().number()]]),
+        };
+        let Some(area) = instruction.virtual_address(0, 0, value).filter(|area| area % 64 == 0) else {
+            return Ok(false);
+        };
+        let wanted = (registers[Rax] & self.run.processor.enabled_state()) as u8;
+        let in_use = self.space.memory.number(area.wrapping_add(XSAVE_IN_USE as u64), 1) as u8 | wanted;
+        let mut parts = self.stopped.extended()?.xsave_parts(wanted);
+        parts.push((XSAVE_IN_USE, vec![in_use]));
+        for (offset, bytes) in parts {
+            let address = area.wrapping_add(offset as u64);
+            let written = self.space.memory.write(address, &bytes);
+            self.log_memory(address, bytes.len() as u64);
+            if !written {
+                return Ok(false);
+            }
+        }
+        self.stopped.registers[Rip] = instruction.next_ip();
+        self.log_registers();
+        Ok(true)
     }
 }
