@@ -255,8 +255,10 @@ impl Step<'_, '_> {
             Some(original) => self.collect_outputs(original, &mut result),
             None => self.collect_outputs(call, &mut result),
         };
+        // After what an earlier attempt at the call wrote, and before what follows from this one.
+        let place = self.event.actions.len();
         let offset = self.conclude_files(call, result, &mut written)?;
-        self.event.actions.splice(..0, written.into_iter().map(Into::into));
+        self.event.actions.splice(place..place, written.into_iter().map(Into::into));
         self.conclude_mapping(call, result)?;
         if !failed(result) {
             self.conclude_process(call)?;
