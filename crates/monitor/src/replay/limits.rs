@@ -13,6 +13,9 @@ use crate::{Error, Result, now};
 
 /// The most address spaces that a recording may have at once.
 const MOST_PROCESSES: usize = 8192;
+/// About what the kernel keeps for a process and shows in none of its figures: a stack, and the records of its task,
+/// descriptors and mappings.
+const UPKEEP: u64 = 32 << 10;
 /// A stretch may take this much processor time in replay, and this many times as long as it took in the recording.
 const BUDGET: Duration = Duration::from_secs(10);
 const BUDGET_FACTOR: u32 = 500;
@@ -68,7 +71,13 @@ impl Meter {
         if self.alive() >= MOST_PROCESSES {
             return Err(damaged(format!("it has more than {MOST_PROCESSES} processes at once")));
         }
+        // Forks can come faster than measurements, which take longer the more processes there are.
+        self.allow(self.upkeep())?;
         Ok(Ticket(self.tickets.clone()))
+    }
+
+    fn upkeep(&self) -> u64 {
+        self.processes.len() as u64 * UPKEEP
     }
 
     pub fn forget(&mut self, process: Tid) {
@@ -106,8 +115,9 @@ impl Meter {
         // The quick measure counts a page once for each fork that shares it.
         let quick = |process| amount(process, "status", &["RssAnon", "VmSwap", "VmPTE"]);
         let fair = |it| amount(it, "smaps_rollup", &["Pss_Anon", "SwapPss"]) + amount(it, "status", &["VmPTE"]);
-        if objects + total(&quick) > self.limits.memory {
-            self.allow(objects + total(&fair))?;
+        let unseen = objects + self.upkeep();
+        if unseen + total(&quick) > self.limits.memory {
+            self.allow(unseen + total(&fair))?;
         }
         self.next_check = now() + CHECK_EVERY.max(20 * (now() - start));
         Ok(())
