@@ -68,7 +68,7 @@ impl Store {
         self.claims.claim(&hashes)?;
         let put = |(hash, bytes): (Hash, &&[u8])| {
             let content = Content { hash, size: bytes.len() as u64 };
-            if !self.holds(content)? {
+            if !self.has(content) {
                 self.put_at(&self.path(hash), bytes)?;
             }
             Ok(content)
@@ -166,11 +166,15 @@ impl Store {
         })
     }
 
-    /// Whether a content is here, and if so, keeps it here. The size is checked because a crash of the host can leave a
-    /// file short.
+    /// Whether a content is here, and if so, keeps it here.
     fn holds(&self, content: Content) -> Result<bool> {
         self.claims.claim(&[content.hash])?;
-        Ok(self.size(content.hash).is_ok_and(|size| size == content.size))
+        Ok(self.has(content))
+    }
+
+    /// For a content that has been claimed. The size is checked because a crash of the host can leave a file short.
+    fn has(&self, content: Content) -> bool {
+        self.size(content.hash).is_ok_and(|size| size == content.size)
     }
 
     fn put_at(&self, path: &Path, bytes: &[u8]) -> Result<()> {
