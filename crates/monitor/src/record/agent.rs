@@ -17,7 +17,7 @@ use super::space::Space;
 use super::step::Step;
 use super::task::State;
 use crate::Result;
-use crate::code::call_site::{Plan, STUB_BYTES, SURROUNDINGS};
+use crate::code::call_site::{Patch, Plan, STUB_BYTES, SURROUNDINGS};
 use crate::layout::{overlap, pages};
 
 pub const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.bin"));
@@ -161,10 +161,7 @@ impl Step<'_, '_> {
         }
         self.space.agent.sites.insert(after, None);
         let Some(plan) = plan else { return Ok(()) };
-        let Some(patch) = self.room_for_stub(after)?.and_then(|stub| plan.at(stub)) else { return Ok(()) };
-        self.patch(patch.stub.start, patch.stub.bytes)?;
-        self.patch(patch.jump.start, patch.jump.bytes)?;
-        if let Some(moved) = patch.resume_at {
+        if let Some(moved) = self.divert(after, |stub| plan.at(stub))?.and_then(|patch| patch.resume_at) {
             self.space.agent.sites.insert(after, Some(moved));
             self.space.agent.origins.insert(moved, after);
             self.follow_patches();
@@ -183,7 +180,16 @@ impl Step<'_, '_> {
         })
     }
 
-    pub fn room_for_stub(&mut self, site: u64) -> Result<Option<u64>> {
+    /// Finds room for a stub near `site`, and applies the patch that `make` gives for that address, if any.
+    pub fn divert(&mut self, site: u64, make: impl FnOnce(u64) -> Option<Patch>) -> Result<Option<Patch>> {
+        let Some(patch) = self.room_for_stub(site)?.and_then(make) else { return Ok(None) };
+        for code in [&patch.stub, &patch.jump] {
+            self.patch(code.start, code.bytes.clone())?;
+        }
+        Ok(Some(patch))
+    }
+
+    fn room_for_stub(&mut self, site: u64) -> Result<Option<u64>> {
         let serves = |free: &Range<u64>| free.end - free.start >= STUB_BYTES && free.start.abs_diff(site) < 7 << 28;
         if !self.space.agent.stubs.iter().any(serves) {
             let protection = (PROT_READ | PROT_EXEC) as u32;

@@ -82,11 +82,9 @@ impl Step<'_, '_> {
             return Ok(false);
         }
         let enabled = self.run.processor.enabled_state() as u8;
-        let Some(patch) = self.room_for_stub(site)?.and_then(|stub| xsave::patch(instruction, enabled, stub)) else {
+        if self.divert(site, |stub| xsave::patch(instruction, enabled, stub))?.is_none() {
             return Ok(false);
-        };
-        self.patch(patch.stub.start, patch.stub.bytes)?;
-        self.patch(patch.jump.start, patch.jump.bytes)?;
+        }
         self.log_registers();
         Ok(true)
     }
