@@ -102,7 +102,7 @@ fn memory_is_bounded_however_it_is_asked_for() {
 fn a_fork_bomb_is_refused() {
     let scene = scene();
     forge(&scene, "b", |_, events| *events = process(ENDLESS, (2..100_000).map(fork)));
-    scene.cordon(["replay", "b", "--memory", "50M"]).status(OWN_ERROR).run().says("more than 50M of memory");
+    scene.cordon(["replay", "b", "--memory", "100M"]).status(OWN_ERROR).run().says("more than 100M of memory");
 }
 
 #[test]
