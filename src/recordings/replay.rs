@@ -60,7 +60,7 @@ fn check_hashes(opened: &Opened) -> cordon_log::Result<(Hash, bool)> {
 }
 
 fn play(opened: &Opened, pid: Option<u32>, limits: LimitFlags, audience: &mut dyn Audience) -> Result<Replayed> {
-    let options = Options { pid, limits: limits.resolve(opened.recording.time_taken()) };
+    let options = Options { pid, until: None, limits: limits.resolve(opened.recording.time_taken()) };
     cordon_monitor::replay::replay(&opened.recording, options, audience).map_err(|error| {
         let context = match error {
             cordon_monitor::Error::Output(_) => "cannot write the program's output".into(),

@@ -40,13 +40,13 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn start(mut reader: Reader, selection: Option<Selection>) -> Result<Self> {
+    pub fn start(mut reader: Reader, selection: Option<Selection>, until: u64) -> Result<Self> {
         let (sender, lots) = sync_channel(4);
         let selection = selection.map(Arc::new);
         let chosen = selection.clone();
         let read = move || {
             let (mut lot, mut lot_weight) = (Vec::new(), 0);
-            let outcome = (1..).zip(&mut reader).try_for_each(|(number, event)| {
+            let outcome = (1..=until).zip(&mut reader).try_for_each(|(number, event)| {
                 let event = event?;
                 if event.stream != 0 && chosen.as_ref().is_none_or(|it| it.includes(event.stream, number)) {
                     let weight = event.weight();

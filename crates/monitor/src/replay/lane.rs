@@ -16,7 +16,7 @@ use super::player::{Shared, Venue};
 use super::process::{Paused, Process, outside_zone};
 use super::ring::Batch;
 use super::search::{Finding, Search};
-use super::{Numbered, damaged};
+use super::{Numbered, Sight, damaged};
 use crate::{Divergence, Error, Result, landmark};
 
 /// No call takes more than 2 GiB from a program, and a checksum of all that can be mapped would take days.
@@ -102,6 +102,7 @@ impl Lane {
                     // An address space lets go of its objects only after its last task has ended.
                     for act in event.acts() {
                         if let Act::Release(object) = act {
+                            shared.show_object(*object)?;
                             shared.venue.supplies.release(*object);
                         }
                     }
@@ -128,7 +129,8 @@ impl Lane {
         for (this, next) in self.queue.iter().zip(self.queue.iter().skip(1)) {
             let follows =
                 next.event.task == this.event.task && next.event.after.is_empty() && next.event.point.is_some();
-            if !follows || this.send.is_some() || !batch.add(&this.event, &mut shared.venue.supplies)? {
+            let needs_stop = this.send.is_some() || shared.audience.watches(this.number, &this.event);
+            if !follows || needs_stop || !batch.add(&this.event, &mut shared.venue.supplies)? {
                 break;
             }
         }
@@ -219,7 +221,7 @@ impl Lane {
 
     /// Takes the first event's outcome and actions, and returns the processes that they made.
     fn complete(&self, paused: &mut Paused, shared: &mut Shared) -> Result<Vec<(u32, Paused)>> {
-        let Numbered { event, send, .. } = &self.queue[0];
+        let Numbered { event, send, number: event_number, .. } = &self.queue[0];
         let (call, pid) = paused.process.thread().map(|thread| (thread.call, thread.pid))?;
         let (number, args) = call.unwrap_or_default();
         if let Some(Outcome { result, .. }) = event.outcome {
@@ -234,6 +236,9 @@ impl Lane {
         }
         let mut forked = Vec::new();
         for act in event.acts() {
+            if let Act::Release(object) = act {
+                shared.show_object(*object)?;
+            }
             forked.extend(paused.apply(act, &mut shared.venue.supplies)?);
         }
 
@@ -257,6 +262,10 @@ impl Lane {
         if input_checksum(&shape, &args, result, memory) != checksum {
             let what = format!("it gave {} other data than it did when recorded", name(number));
             return Err(self.diverged(&paused.process, 0, what));
+        }
+        if shared.audience.watches(*event_number, event) {
+            let sight = Sight { event, number: *event_number, call: (number, args), memory };
+            shared.audience.see(sight).map_err(Error::Output)?;
         }
         for act in event.acts().filter(|_| shared.shown.is_none_or(|shown| shown == pid)) {
             let Act::Output(Output { channel, copied }) = act else { continue };

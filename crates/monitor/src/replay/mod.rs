@@ -16,9 +16,13 @@ mod selection;
 mod supplies;
 mod zygote;
 
+use std::fs::File;
+
+use cordon_abi::Args;
 use cordon_log::export::{Script, Wanted};
 use cordon_log::schema::{Event, Header, Seal};
 use cordon_log::{Error as LogError, Hash, Recording, Store};
+use cordon_tracee::Memory;
 
 use self::feed::Feed;
 pub use self::limits::Limits;
@@ -29,6 +33,33 @@ use crate::{Error, Processor, Result};
 pub trait Audience {
     /// `channel` is 1 for standard output and 2 for standard error.
     fn output(&mut self, channel: u32, bytes: &[u8]) -> std::io::Result<()>;
+
+    /// Whether to [`see`](Self::see) the end of a call. That costs a stop, even if the agent could have answered it.
+    fn watches(&self, _number: u64, _event: &Event) -> bool {
+        false
+    }
+
+    /// Comes before the call's output. Calls of different streams are seen in no fixed order.
+    fn see(&mut self, _sight: Sight) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    /// A shared object as it last stood: when it is released, or when replay ends.
+    fn see_object(&mut self, _object: u32, _content: &File) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    /// So many events are over.
+    fn progress(&mut self, _events: u64) {}
+}
+
+/// A process whose call has just ended, having sent what the log says that it did.
+pub struct Sight<'a> {
+    /// The event that holds the call's outcome, and its number.
+    pub event: &'a Event,
+    pub number: u64,
+    pub call: (u32, Args),
+    pub memory: &'a Memory,
 }
 
 /// An audience that is shown nothing.
@@ -45,6 +76,8 @@ pub struct Options {
     pub limits: Limits,
     /// Replay only this process, and whatever it cannot do without. Only its own output is shown.
     pub pid: Option<u32>,
+    /// Stop after the event with this number.
+    pub until: Option<u64>,
 }
 
 /// A replay that was faithful as far as the log goes.
@@ -74,7 +107,7 @@ pub fn replay(recording: &Recording, options: Options, audience: &mut dyn Audien
     check_header(reader.header())?;
     let selection = options.pid.map(|pid| selection::Selection::of(recording, pid)).transpose()?;
     let venue = Venue::new(&recording.store, options.limits)?;
-    let mut feed = Feed::start(reader, selection)?;
+    let mut feed = Feed::start(reader, selection, options.until.unwrap_or(u64::MAX))?;
     let events = play(Shared { venue, source: &mut feed, audience, shown: options.pid })?;
     let (seal, head) = feed.finish()?;
     Ok(Replayed { events, seal, head })

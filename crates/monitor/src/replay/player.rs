@@ -14,7 +14,7 @@ use super::limits::{CHECK_EVERY, Limits, Meter};
 use super::supplies::Supplies;
 use super::zygote::Zygote;
 use super::{Audience, damaged};
-use crate::{Result, now};
+use crate::{Error, Result, now};
 
 /// How much of the log, in bytes of memory, is read ahead of the oldest event that is not over.
 const LOOKAHEAD: usize = 48 << 20;
@@ -47,11 +47,22 @@ pub struct Shared<'a> {
     pub shown: Option<u32>,
 }
 
+impl Shared<'_> {
+    pub fn show_object(&mut self, object: u32) -> Result<()> {
+        let content = self.venue.supplies.objects().get(&object);
+        content.map_or(Ok(()), |content| self.audience.see_object(object, content)).map_err(Error::Output)
+    }
+}
+
 /// Replays all of the source's events, and returns how many there were.
 pub fn play(shared: Shared) -> Result<u64> {
     let (lanes, idle, running, outputs) = Default::default();
     let mut player = Player { shared, lanes, idle, running, outputs, weight: 0, events: 0 };
-    player.play().map(|()| player.events)
+    player.play()?;
+    for object in Vec::from_iter(player.shared.venue.supplies.objects().keys().copied()) {
+        player.shared.show_object(object)?;
+    }
+    Ok(player.events)
 }
 
 struct Player<'a> {
@@ -88,6 +99,7 @@ impl Player<'_> {
             }
             if now() >= next_check {
                 next_check = now() + CHECK_EVERY;
+                self.shared.audience.progress(self.events);
                 self.meter().progress();
                 self.shared.venue.supplies.check_limits()?;
                 for stream in self.running.values() {

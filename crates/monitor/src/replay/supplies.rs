@@ -106,6 +106,10 @@ impl Supplies {
         })
     }
 
+    pub fn objects(&self) -> &HashMap<u32, File> {
+        &self.objects
+    }
+
     pub fn release(&mut self, object: u32) {
         // The box may keep its descriptor for a while, but not the memory.
         self.objects.remove(&object).map(|file| file.set_len(0));
