@@ -16,6 +16,15 @@ pub fn read(tid: pid_t, address: u64, into: &mut [u8]) -> io::Result<usize> {
     check(unsafe { libc::process_vm_readv(tid, &local, 1, &remote, 1, 0) } as _)
 }
 
+/// Copies `ranges`, end to end, up to the first page that cannot be read, and returns how many bytes came.
+pub fn gather(tid: pid_t, ranges: &[Range<u64>], into: &mut [u8]) -> io::Result<usize> {
+    let local = iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let remote = |it: &Range<u64>| iovec { iov_base: it.start as *mut _, iov_len: (it.end - it.start) as usize };
+    let remote = Vec::from_iter(ranges.iter().map(remote));
+    // SAFETY: the kernel writes at most `into.len()` bytes of this process.
+    check(unsafe { libc::process_vm_readv(tid, &local, 1, remote.as_ptr(), remote.len() as _, 0) } as _)
+}
+
 /// Copies to `address` up to the first page that cannot be written, and returns how many bytes went.
 pub fn write(tid: pid_t, address: u64, bytes: &[u8]) -> io::Result<usize> {
     let local = iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
@@ -42,11 +51,23 @@ pub fn mark_writes_in(userfaultfd: BorrowedFd, range: Range<u64>) -> io::Result<
     check(unsafe { libc::ioctl(userfaultfd.as_raw_fd(), UFFDIO_REGISTER, &mut register) }.into()).map(drop)
 }
 
-/// The marked pages in `range`, of the process whose `pagemap` file this is. Clears the marks.
-pub fn take_marked(pagemap: BorrowedFd, mut range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
+/// What to do about marked pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sweep {
+    /// Clear their marks. Mappings in which writes are not marked are passed over.
+    Take,
+    /// Leave them marked. Where writes are not marked, every page in use counts.
+    Peek,
+    /// The same, without pages that still are a file's. This costs more for each page.
+    PeekPrivate,
+}
+
+/// The marked pages in `range`, of the process whose `pagemap` file this is. Needs Linux 6.7.
+pub fn marked(pagemap: BorrowedFd, mut range: Range<u64>, sweep: Sweep) -> io::Result<Vec<Range<u64>>> {
     const PAGEMAP_SCAN: libc::Ioctl = 0xc060_6610;
     const WP_MATCHING: u64 = 1;
     const WRITTEN: u64 = 1 << 1;
+    const FILE: u64 = 1 << 2;
     const PRESENT_OR_SWAPPED: u64 = 1 << 3 | 1 << 4;
 
     #[repr(C)]
@@ -66,17 +87,19 @@ pub fn take_marked(pagemap: BorrowedFd, mut range: Range<u64>) -> io::Result<Vec
         return_mask: u64,
     }
 
+    let unwanted = if sweep == Sweep::PeekPrivate { FILE } else { 0 };
     let mut marked = Vec::new();
     let mut found = [[0u64; 3]; 512];
     while !range.is_empty() {
         let mut scan = Scan {
             size: size_of::<Scan>() as u64,
-            flags: WP_MATCHING,
+            flags: if sweep == Sweep::Take { WP_MATCHING } else { 0 },
             start: range.start,
             end: range.end,
             vec: found.as_mut_ptr() as u64,
             vec_len: found.len() as u64,
-            category_mask: WRITTEN,
+            category_inverted: unwanted,
+            category_mask: WRITTEN | unwanted,
             // Otherwise pages that were never touched count as written, and get page tables.
             category_anyof_mask: PRESENT_OR_SWAPPED,
             return_mask: WRITTEN,
