@@ -4,6 +4,7 @@ use std::ffi::{CString, c_char};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, WaitIdStatus, pidfd_open, waitid};
@@ -39,9 +40,7 @@ impl AsFd for Child {
 /// The copy has only descriptors 0-2 and `keep`, so `body` must use no other that it did not open. In the parent,
 /// `body` is dropped with all that it owns. Fails if this process has more than one thread.
 pub fn fork(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8) -> io::Result<Child> {
-    // SAFETY: unsharing the address space changes nothing; the kernel only checks that nobody shares it.
-    if unsafe { libc::unshare(libc::CLONE_VM) } != 0 && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
-    {
+    if !is_soon_alone() {
         return Err(io::Error::other("a process with several threads cannot fork"));
     }
     let flags = (namespaces & ALL_NAMESPACES).bits() as libc::c_long | libc::SIGCHLD as libc::c_long;
@@ -57,6 +56,21 @@ pub fn fork(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8)
         unsafe { libc::_exit(status.into()) }
     };
     Ok(Child { pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+}
+
+/// Whether this is the only thread. One that has been joined takes a moment more to leave.
+fn is_soon_alone() -> bool {
+    let deadline = Instant::now() + Duration::from_secs(1);
+    // SAFETY: unsharing the address space changes nothing; the kernel only checks that nobody shares it.
+    while unsafe { libc::unshare(libc::CLONE_VM) } != 0
+        && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+    {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(50));
+    }
+    true
 }
 
 const FAILED: u8 = 125;

@@ -1,7 +1,6 @@
 //! Process 1 of a box. It builds the box, confines itself, and then only starts leaders and reaps orphans.
 //! When it ends, the kernel kills everything else in the box.
 
-use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use cordon_sys::process::{fork, trim_heap};
@@ -54,12 +53,10 @@ fn build(
     rustix::thread::set_name(c"cordon-init").cannot("name init")?;
     userns::settle_in(stored.owner(), stored.options().root)?;
     cordon_sys::setup::raise_loopback().cannot("bring up the box's loopback")?;
-    let stage = Stage::new(stored)?;
-    let Some(Order::Build(plan)) = channel.receive() else {
-        return Err(ErrorKind::UnexpectedEof).cannot("hear the supervisor");
-    };
-    let notes = stage.enter(&plan)?;
-    drop(plan);
+    let notes = Stage::new(stored)?.enter(|| match channel.receive() {
+        Some(Order::Build(plan)) => Some(plan),
+        _ => None,
+    })?;
     trim_heap();
 
     let null = open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).cannot("open /dev/null")?;

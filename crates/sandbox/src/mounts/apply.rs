@@ -1,10 +1,14 @@
 //! Carrying out a mount plan, in a new mount namespace.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::ops::Bound;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, iter, thread};
 
 use cordon_sys::setup::restrict_mount;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, fgetxattr, fremovexattr, openat, openat2, statat};
@@ -26,17 +30,19 @@ pub(super) const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV.union(
 
 /// Where the box's file system is put together: a tmpfs that holds skeleton, masks and the box's own folders.
 pub(crate) struct Stage<'a> {
+    stored: &'a StoredBox,
     owner: &'a Owner,
     store: OwnedFd,
     work: OwnedFd,
     top: OwnedFd,
     skeleton: OwnedFd,
     masks: OwnedFd,
-    own: Vec<(&'static str, OwnedFd)>,
+    own: OwnedFd,
 }
 
+type Mounts<'p> = BTreeMap<&'p Path, OwnedFd>;
+
 impl<'a> Stage<'a> {
-    /// Does all that needs no plan, so that it can be done while the plan is being made.
     pub fn new(stored: &'a StoredBox) -> Result<Self> {
         umask(Mode::empty());
         let folder = |parent: &OwnedFd, name: &str| {
@@ -50,15 +56,30 @@ impl<'a> Stage<'a> {
         let top = new_mount("tmpfs", &["mode=700"], INERT).cannot("make a tmpfs")?;
         attach(&top, &store, Path::new("work")).cannot("mount a tmpfs")?;
         folder(&top, "root")?;
-        let own = own::mount_all(folder(&top, "own")?.as_fd(), stored)?;
-        Ok(Self { owner, store, work, skeleton: folder(&top, "skeleton")?, masks: folder(&top, "masks")?, own, top })
+        let (skeleton, masks, own) = (folder(&top, "skeleton")?, folder(&top, "masks")?, folder(&top, "own")?);
+        Ok(Self { stored, owner, store, work, skeleton, masks, own, top })
     }
 
     /// Builds the box's file system and makes it this process's root. Returns what the user should know about it.
-    pub fn enter(self, plan: &MountPlan) -> Result<Vec<String>> {
-        skeleton::build(self.skeleton.as_fd(), plan, self.owner.privileged)?;
-        skeleton::build_masks(self.masks.as_fd(), plan)?;
-        let uppers = scaffold::raise(self.store.as_fd(), plan, self.owner)?;
+    ///
+    /// This is most of the time that a box takes to start, so two threads share it, and one of them awaits the plan.
+    pub fn enter(self, await_plan: impl Fn() -> Option<MountPlan> + Sync) -> Result<Vec<String>> {
+        let plan = OnceLock::new();
+        let plan = || {
+            let received = plan.get_or_init(&await_plan).as_ref();
+            received.ok_or(io::ErrorKind::UnexpectedEof).cannot("hear the supervisor")
+        };
+        let (raised, imitated) = side_by_side(
+            || {
+                let own = own::mount_all(self.own.as_fd(), self.stored)?;
+                Ok::<_, Error>((own, scaffold::raise(self.store.as_fd(), plan()?, self.owner)?))
+            },
+            || {
+                skeleton::build(self.skeleton.as_fd(), plan()?, self.owner.privileged)?;
+                skeleton::build_masks(self.masks.as_fd(), plan()?)
+            },
+        );
+        let ((own, uppers), (), plan) = (raised?, imitated?, plan()?);
 
         let mut notes = Vec::new();
         let mut overlays = self.mount_overlays(plan, &uppers, &mut notes)?;
@@ -72,7 +93,7 @@ impl<'a> Stage<'a> {
             }
         }
         bind_large_files(plan, &root, &uppers[Path::new("/")], &mut notes)?;
-        for (name, mount) in &self.own {
+        for (name, mount) in &own {
             attach(mount, &root, Path::new(name)).cannot(format_args!("mount /{name}"))?;
         }
 
@@ -82,30 +103,30 @@ impl<'a> Stage<'a> {
         Ok(notes)
     }
 
-    fn mount_overlays<'p>(
-        &self,
-        plan: &'p MountPlan,
-        uppers: &BTreeMap<&'p Path, OwnedFd>,
-        notes: &mut Vec<String>,
-    ) -> Result<BTreeMap<&'p Path, OwnedFd>> {
-        let holder = |path: &'p PathBuf| Some(plan.overlay_of(path.parent()?));
-        let with_masks: BTreeSet<&Path> = plan.masks.iter().filter_map(holder).collect();
-        let has_bones = |at: &Path| {
-            let mut from_here = plan.skeleton.range(at.to_owned()..);
-            from_here.nth(1).is_some_and(|(next, _)| next.starts_with(at))
-        };
-        let mut mounted = BTreeMap::new();
-        // Innermost first: the kernel objects to an upper layer inside one that is already in use.
-        for (at, overlay) in plan.overlays.iter().rev() {
-            let Some(upper) = uppers.get(at.as_path()) else { continue };
-            let masked = with_masks.contains(at.as_path());
+    fn mount_overlays<'p>(&self, plan: &MountPlan, uppers: &Mounts<'p>, notes: &mut Vec<String>) -> Result<Mounts<'p>> {
+        let with_masks: BTreeSet<&Path> =
+            plan.masks.iter().filter_map(|path| Some(plan.overlay_of(path.parent()?))).collect();
+        let mount = |&at: &&'p Path| {
+            let (overlay, masked) = (plan.overlays[at], with_masks.contains(at));
             let lowers = [
-                (has_bones(at) || masked || !overlay.has_host_layer).then(|| (self.skeleton.as_fd(), relative(at))),
+                (has_any_beneath(&plan.skeleton, at) || masked || !overlay.has_host_layer)
+                    .then(|| (self.skeleton.as_fd(), relative(at))),
                 masked.then(|| (self.masks.as_fd(), relative(at))),
-                overlay.has_host_layer.then_some((CWD, at.as_path())),
+                overlay.has_host_layer.then_some((CWD, at)),
             ];
-            match self.mount_overlay(at, *overlay, upper, lowers.into_iter().flatten()) {
-                Ok(mount) => drop(mounted.insert(at.as_path(), mount)),
+            (at, self.mount_overlay(at, overlay, &uppers[at], lowers.into_iter().flatten()))
+        };
+        // Innermost first: the kernel objects to an upper layer inside one that is already in use.
+        let wanted = uppers.keys().rev().filter(|at| plan.overlays.contains_key(**at));
+        let (outer, inner): (Vec<&Path>, Vec<&Path>) = wanted.partition(|at| has_any_beneath(&plan.overlays, at));
+        let next = AtomicUsize::new(0);
+        let share = || Vec::from_iter(iter::from_fn(|| inner.get(next.fetch_add(1, Relaxed))).map(mount));
+        let (some, others) = side_by_side(share, share);
+
+        let mut mounted = Mounts::new();
+        for (at, outcome) in some.into_iter().chain(others).chain(outer.iter().map(mount)) {
+            match outcome {
+                Ok(mount) => drop(mounted.insert(at, mount)),
                 Err(error) if at.parent().is_none() => return Err(no_overlay(&error)),
                 // Overlayfs refuses some file systems, such as FAT. Binding one instead would let its sockets through.
                 Err(error) => notes.push(format!("{at:?} looks empty in the box: it cannot be overlaid: {error}")),
@@ -158,6 +179,19 @@ impl<'a> Stage<'a> {
         }
         Ok(folder)
     }
+}
+
+fn has_any_beneath<T>(paths: &BTreeMap<PathBuf, T>, folder: &Path) -> bool {
+    let mut later = paths.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+    later.next().is_some_and(|(next, _)| next.starts_with(folder))
+}
+
+/// Runs `there` on a second thread meanwhile or, if none can be had, afterwards.
+fn side_by_side<A, B: Send>(here: impl FnOnce() -> A, there: impl Fn() -> B + Sync) -> (A, B) {
+    thread::scope(|scope| match thread::Builder::new().spawn_scoped(scope, &there) {
+        Ok(other) => (here(), other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        Err(_) => (here(), there()),
+    })
 }
 
 /// On a file system without extended attributes overlayfs mounts, and then cannot replace or copy up folders properly.
