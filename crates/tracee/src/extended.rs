@@ -56,6 +56,12 @@ impl Extended {
         area[XSAVE_IN_USE] = in_use;
     }
 
+    /// What `fxsave` stores.
+    pub fn fxsave(&self) -> [u8; 512] {
+        let bytes = self.padded();
+        std::array::from_fn(|index| if index < LEGACY { bytes[1 + index] } else { 0 })
+    }
+
     /// What `xsave` stores for these components, each part with its offset.
     pub fn xsave_parts(&self, components: u8) -> Vec<(usize, Vec<u8>)> {
         let mut area = vec![0; xsave_offsets().into_iter().max().unwrap_or(0) as usize + SIZE];

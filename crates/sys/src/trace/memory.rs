@@ -60,6 +60,9 @@ pub enum Sweep {
     Peek,
     /// The same, without pages that still are a file's. This costs more for each page.
     PeekPrivate,
+    /// As `Peek` and `PeekPrivate`, but every page in use counts, marked or not.
+    All,
+    AllPrivate,
 }
 
 /// The marked pages in `range`, of the process whose `pagemap` file this is. Needs Linux 6.7.
@@ -87,7 +90,8 @@ pub fn marked(pagemap: BorrowedFd, mut range: Range<u64>, sweep: Sweep) -> io::R
         return_mask: u64,
     }
 
-    let unwanted = if sweep == Sweep::PeekPrivate { FILE } else { 0 };
+    let unwanted = if matches!(sweep, Sweep::PeekPrivate | Sweep::AllPrivate) { FILE } else { 0 };
+    let wanted = if matches!(sweep, Sweep::All | Sweep::AllPrivate) { 0 } else { WRITTEN };
     let mut marked = Vec::new();
     let mut found = [[0u64; 3]; 512];
     while !range.is_empty() {
@@ -99,10 +103,10 @@ pub fn marked(pagemap: BorrowedFd, mut range: Range<u64>, sweep: Sweep) -> io::R
             vec: found.as_mut_ptr() as u64,
             vec_len: found.len() as u64,
             category_inverted: unwanted,
-            category_mask: WRITTEN | unwanted,
+            category_mask: wanted | unwanted,
             // Otherwise pages that were never touched count as written, and get page tables.
             category_anyof_mask: PRESENT_OR_SWAPPED,
-            return_mask: WRITTEN,
+            return_mask: wanted,
             ..Scan::default()
         };
         // SAFETY: the request's number encodes the size of `scan`, and the kernel writes `vec_len` regions at most.
