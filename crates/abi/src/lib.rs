@@ -9,6 +9,7 @@ pub mod agent;
 mod checksum;
 mod commands;
 pub mod errno;
+pub mod heap;
 mod regions;
 mod row;
 mod table;
