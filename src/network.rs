@@ -17,7 +17,7 @@ pub fn fit(outfit: &mut Outfit, options: &BoxOptions) -> Result<()> {
     let prepared = Prepared::new(&published, outbound)?;
     outfit.files.extend(prepared.resolv_conf().map(|text| ("/etc/resolv.conf".into(), text.into())));
     outfit.network = Some(Box::new(|Namespaces { network, user }| {
-        let network = prepared.connect(user.as_ref().map(AsFd::as_fd), network.as_fd())?;
+        let network = prepared.connect(user.as_ref().map(AsFd::as_fd), network.as_fd(), &None)?;
         Ok(Box::new(move || explain(&network.refusals())))
     }));
     Ok(())

@@ -27,7 +27,7 @@ const FORWARDED: &[Signal] = &[
 /// Runs `job` and returns when it has ended and its output has been passed on.
 pub fn attend(client: &Client, job: Job) -> Result<Ending> {
     let pty = has_terminal().then(|| client.open_terminal()).transpose()?;
-    let pty = pty.map(|(master, tap)| Pty { master, tap: tap.map(|tap| Arc::new(ToWatcher(tap)) as _) });
+    let pty = pty.map(|(master, tap)| Pty { master, screen: None, tap: tap.map(|tap| Arc::new(ToWatcher(tap)) as _) });
     let signals = Signals::catch(FORWARDED)?;
     let (mut relay, ends) = Relay::start(pty).context("cannot relay standard input and output")?;
     let BoxEnds { streams, terminal, in_foreground } = ends;

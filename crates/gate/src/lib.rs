@@ -1,4 +1,5 @@
 //! Terminal and network at the edge of a box.
 
+pub mod hold;
 pub mod net;
 pub mod stdio;

@@ -58,7 +58,9 @@ extern "C" fn allocate_zeroed(count: u64, size: u64, caller: u64) -> u64 {
 }
 
 extern "C" fn allocate_aligned(alignment: u64, size: u64, caller: u64) -> u64 {
-    or_out_of_memory(Heap::get().and_then(|it| it.allocate_aligned(size, alignment.checked_next_power_of_two()?, caller)))
+    or_out_of_memory(
+        Heap::get().and_then(|it| it.allocate_aligned(size, alignment.checked_next_power_of_two()?, caller)),
+    )
 }
 
 extern "C" fn allocate_aligned_into(into: &mut u64, alignment: u64, size: u64, caller: u64) -> c_int {
@@ -204,7 +206,8 @@ unsafe fn leave_the_environment() {
     }
     // SAFETY: `environ` is null or ends in null. The variable is the guard's own copy, on the stack.
     unsafe {
-        let count = if environ.is_null() { return } else { (0..).take_while(|it| !(*environ.add(*it)).is_null()).count() };
+        let count =
+            if environ.is_null() { return } else { (0..).take_while(|it| !(*environ.add(*it)).is_null()).count() };
         let rest = |index: usize| {
             let variable = CStr::from_ptr(*environ.add(index)).to_bytes_with_nul();
             Some((index, variable.strip_prefix(NAME)?.strip_prefix(LIBRARY.as_bytes())?.len()))

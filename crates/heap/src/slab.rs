@@ -104,7 +104,9 @@ impl Slab {
         let fresh = words(start, self.slot(end).header + HEADER);
         // A write that changes nothing, or each page would fault once to be read and again to be written.
         let pages = (start..self.slot(end).header).step_by(PAGE as usize);
-        pages.for_each(|page| _ = core::hint::black_box(at::<AtomicU64>(page).fetch_add(core::hint::black_box(0), Relaxed)));
+        pages.for_each(|page| {
+            _ = core::hint::black_box(at::<AtomicU64>(page).fetch_add(core::hint::black_box(0), Relaxed))
+        });
         if first == end || fresh.iter().fold(0, |any, word| any | word) != 0 {
             return None;
         }

@@ -13,11 +13,14 @@ use rustix::net::{AddressFamily, SocketType};
 use slab::Slab;
 
 use super::worker::{Reactor, Worker};
+use crate::hold::{self, Hold, Parcel, Trail, Way};
 
 /// Beyond this many clients, the one that has been silent longest is forgotten.
 const MAX_CLIENTS: usize = 1024;
 /// How many datagrams one socket moves before the others have a turn.
 const TURN: usize = 64;
+/// How many replies may wait for inspection.
+const BATCH: usize = 256;
 
 pub(super) struct DatagramRelay {
     _worker: Worker,
@@ -30,6 +33,8 @@ struct Relay {
     ports: Vec<(UdpSocket, u16)>,
     sessions: Slab<Session>,
     by_client: HashMap<Client, usize>,
+    hold: Hold,
+    held: Vec<Parcel<Client>>,
 }
 
 /// Which published port, and from where.
@@ -39,11 +44,12 @@ struct Session {
     client: Client,
     socket: UdpSocket,
     last_used: Instant,
+    trail: Trail,
 }
 
 impl DatagramRelay {
     /// Each socket comes with the box's port that it stands for.
-    pub fn start(sockets: Vec<(std::net::UdpSocket, u16)>, inside: Arc<SocketMaker>) -> io::Result<Self> {
+    pub fn start(sockets: Vec<(std::net::UdpSocket, u16)>, inside: Arc<SocketMaker>, hold: Hold) -> io::Result<Self> {
         let worker = Worker::start("published udp", |registry| {
             let mut ports = Vec::new();
             for (socket, port) in sockets {
@@ -53,7 +59,16 @@ impl DatagramRelay {
                 ports.push((socket, port));
             }
             Ok(move |reactor| {
-                Relay { reactor, inside, ports, sessions: Slab::new(), by_client: HashMap::new() }.serve()
+                Relay {
+                    reactor,
+                    inside,
+                    ports,
+                    sessions: Slab::new(),
+                    by_client: HashMap::new(),
+                    hold,
+                    held: Vec::new(),
+                }
+                .serve()
             })
         })?;
         Ok(Self { _worker: worker })
@@ -74,6 +89,7 @@ impl Relay {
             busy.retain(|&token| {
                 (0..TURN).all(|_| !self.carry(token, &mut buffer).is_err_and(|it| it.kind() == ErrorKind::WouldBlock))
             });
+            self.release();
             if stopping {
                 return Ok(());
             }
@@ -86,12 +102,28 @@ impl Relay {
             let session = self.sessions.get_mut(key).ok_or(ErrorKind::WouldBlock)?;
             let (length, (port, address)) = (session.socket.recv(buffer)?, session.client);
             session.last_used = Instant::now();
+            if let Some(inspector) = &self.hold {
+                let (before, bytes) =
+                    (session.trail.advance(&buffer[..length], &**inspector), buffer[..length].to_vec());
+                self.held.push(Parcel { way: Way::Reply(address), before, bytes, label: session.client });
+                if self.held.len() >= BATCH {
+                    self.release();
+                }
+                return Ok(());
+            }
             self.ports[port].0.send_to(&buffer[..length], address)
         } else {
             let (length, address) = self.ports[token].0.recv_from(buffer)?;
             self.session((token, address)).and_then(|session| session.socket.send(&buffer[..length]))
         };
         sent.map(drop).map_err(io::Error::other)
+    }
+
+    fn release(&mut self) {
+        let Some(inspector) = &self.hold else { return };
+        for Parcel { bytes, label: (port, address), .. } in hold::admitted(&mut self.held, &**inspector) {
+            let _ = self.ports[port].0.send_to(&bytes, address);
+        }
     }
 
     fn session(&mut self, client: Client) -> io::Result<&Session> {
@@ -110,6 +142,11 @@ impl Relay {
         let (mut socket, key) = (UdpSocket::from_std(socket), self.sessions.vacant_key());
         self.reactor.registry().register(&mut socket, Token(self.ports.len() + key), Interest::READABLE)?;
         self.by_client.insert(client, key);
-        Ok(self.sessions.vacant_entry().insert(Session { client, socket, last_used: Instant::now() }))
+        Ok(self.sessions.vacant_entry().insert(Session {
+            client,
+            socket,
+            last_used: Instant::now(),
+            trail: Trail::default(),
+        }))
     }
 }

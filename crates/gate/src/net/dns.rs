@@ -19,6 +19,7 @@ use super::Transport;
 use super::filter::{Filter, Refusal};
 use super::resolv_conf::{GATE_DNS, ResolvConf, static_hosts};
 use super::worker::{Reactor, Worker};
+use crate::hold::{Hold, Piece, Way};
 
 /// How many questions may be open at once, each with a thread. Further ones are dropped, and the box asks again.
 const MAX_OPEN: usize = 128;
@@ -32,10 +33,11 @@ struct Server {
     udp: UdpSocket,
     tcp: TcpListener,
     filter: Arc<Filter>,
+    hold: Hold,
 }
 
 impl Dns {
-    pub fn start(inside: &SocketMaker, filter: Arc<Filter>) -> io::Result<Self> {
+    pub fn start(inside: &SocketMaker, filter: Arc<Filter>, hold: Hold) -> io::Result<Self> {
         static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address));
         let worker = Worker::start("dns", |registry| {
             let bind = |kind| {
@@ -51,7 +53,7 @@ impl Dns {
             for socket in [&udp, &tcp] {
                 registry.register(&mut SourceFd(&socket.as_raw_fd()), Token(0), Interest::READABLE)?;
             }
-            let server = Arc::new(Server { udp: udp.into(), tcp: tcp.into(), filter });
+            let server = Arc::new(Server { udp: udp.into(), tcp: tcp.into(), filter, hold });
             Ok(move |reactor| server.serve(reactor))
         })?;
         Ok(Self { _worker: worker })
@@ -98,12 +100,17 @@ impl Server {
         // A dot within a label must not pass for one between labels.
         let labels =
             question.qname.get_labels().iter().map(|label| String::from_utf8_lossy(label.as_ref()).replace('.', "?"));
-        let name = labels.collect::<Vec<_>>().join(".").to_ascii_lowercase();
+        let spelt = labels.collect::<Vec<_>>().join(".");
+        let name = spelt.to_ascii_lowercase();
         let conf = ResolvConf::of_host();
         let readings = conf.readings(&name);
         if !readings.iter().any(|name| self.filter.permits_name(name)) {
             self.filter.note(Refusal::Name(readings[readings.len() - 1].into()));
             return failure(&parsed, RCODE::NameError);
+        }
+        let pieces = [spelt.as_bytes(), query].map(|bytes| Piece { way: Way::NameServer, before: &[], bytes });
+        if self.hold.as_ref().is_some_and(|inspector| !inspector.admit(&pieces)) {
+            return failure(&parsed, RCODE::ServerFailure);
         }
         let Some(answer) = conf.servers().into_iter().find_map(|server| ask(server, query, transport).ok()) else {
             return failure(&parsed, RCODE::ServerFailure);

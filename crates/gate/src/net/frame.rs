@@ -53,6 +53,16 @@ impl<'a> Frame<'a> {
         Some((tcp, ETHERNET_HEADER + if self.source.is_ipv4() { 20 } else { 40 }))
     }
 
+    pub fn payload(&self) -> &'a [u8] {
+        match &self.transport {
+            TransportSlice::Tcp(tcp) => tcp.payload(),
+            TransportSlice::Udp(udp) => udp.payload(),
+            TransportSlice::Icmpv4(icmp) => icmp.payload(),
+            TransportSlice::Icmpv6(icmp) => icmp.payload(),
+            _ => &[],
+        }
+    }
+
     /// The answer that makes the sender fail at once rather than time out.
     pub fn rejection(&self) -> Option<Vec<u8>> {
         let ip = packet([GATE_MAC, BOX_MAC], self.destination, self.source)?;

@@ -10,12 +10,14 @@
 //! Every byte passes through this process, and nothing that the box can configure opens another way.
 
 mod datagrams;
+mod direction;
 mod dns;
 mod error;
 mod filter;
 mod frame;
 mod link;
 mod mend;
+mod outgoing;
 mod passt;
 mod relay;
 mod resolv_conf;
@@ -40,6 +42,7 @@ use self::relay::StreamRelay;
 use self::resolv_conf::ResolvConf;
 pub use self::spec::{Allow, BadSpec, Outbound, Publish, Transport};
 use self::uplink::Uplink;
+use crate::hold::Hold;
 
 /// The host's side of a box's network: all that can be refused before there is a box.
 pub struct Prepared {
@@ -78,7 +81,7 @@ impl Prepared {
     }
 
     /// Connects the box that has these namespaces, and whose loopback is up. Root's boxes have no `user` namespace.
-    pub fn connect(self, user: Option<BorrowedFd>, net: BorrowedFd) -> Result<Network> {
+    pub fn connect(self, user: Option<BorrowedFd>, net: BorrowedFd, hold: &Hold) -> Result<Network> {
         let Self { streams, datagrams, outbound } = self;
         if streams.is_empty() && datagrams.is_empty() && outbound.is_none() {
             return Ok(Network { _streams: None, _datagrams: None, outbound: None });
@@ -92,14 +95,14 @@ impl Prepared {
             let filter = Arc::new(filter);
             let wire =
                 link::plug_in(&inside, user, net, passt.has_ipv6()).cannot("give the box a network interface")?;
-            let dns = Dns::start(&inside, Arc::clone(&filter)).cannot("serve DNS to the box")?;
-            let uplink = Uplink::start(wire, passt, Arc::clone(&filter), Arc::clone(&inside))
+            let dns = Dns::start(&inside, Arc::clone(&filter), hold.clone()).cannot("serve DNS to the box")?;
+            let uplink = Uplink::start(wire, passt, Arc::clone(&filter), Arc::clone(&inside), hold.clone())
                 .cannot("connect the box to passt")?;
             Ok((filter, dns, uplink))
         });
         let outbound = outbound.transpose()?;
-        let streams = (!streams.is_empty()).then(|| StreamRelay::start(streams, Arc::clone(&inside)));
-        let datagrams = (!datagrams.is_empty()).then(|| DatagramRelay::start(datagrams, inside));
+        let streams = (!streams.is_empty()).then(|| StreamRelay::start(streams, Arc::clone(&inside), hold.clone()));
+        let datagrams = (!datagrams.is_empty()).then(|| DatagramRelay::start(datagrams, inside, hold.clone()));
         Ok(Network {
             _streams: streams.transpose().cannot("publish TCP ports")?,
             _datagrams: datagrams.transpose().cannot("publish UDP ports")?,

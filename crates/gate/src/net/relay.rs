@@ -1,7 +1,7 @@
 //! Published TCP ports: each connection to the host is relayed to a new one on the box's loopback.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,11 +12,11 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use slab::Slab;
 
+use super::direction::{Direction, Progress};
 use super::worker::{Reactor, Worker};
+use crate::hold::{Hold, Piece, Way};
 
 const CHUNK: usize = 128 << 10;
-/// How many chunks one connection moves before the others have a turn.
-const TURN: usize = 8;
 /// How long a slow client may go on reading what a box that has stopped sent it.
 const MAX_LINGER: Duration = Duration::from_secs(5);
 /// How soon to accept again after running out of descriptors.
@@ -36,14 +36,14 @@ pub(super) fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
 
 impl StreamRelay {
     /// Each listener comes with the box's port that it stands for.
-    pub fn start(ports: Vec<(std::net::TcpListener, u16)>, inside: Arc<SocketMaker>) -> io::Result<Self> {
+    pub fn start(ports: Vec<(std::net::TcpListener, u16)>, inside: Arc<SocketMaker>, hold: Hold) -> io::Result<Self> {
         let mut ports: Vec<_> =
             ports.into_iter().map(|(listener, port)| (TcpListener::from_std(listener), port)).collect();
         let worker = Worker::start("published tcp", |registry| {
             for (listener, _) in &mut ports {
                 registry.register(listener, Token(0), Interest::READABLE)?;
             }
-            Ok(move |reactor| Relay { reactor, inside, flows: Slab::new(), busy: Vec::new() }.serve(ports))
+            Ok(move |reactor| Relay { reactor, inside, hold, flows: Slab::new(), busy: Vec::new() }.serve(ports))
         })?;
         Ok(Self { _worker: worker })
     }
@@ -53,6 +53,7 @@ impl StreamRelay {
 struct Relay {
     reactor: Reactor,
     inside: Arc<SocketMaker>,
+    hold: Hold,
     flows: Slab<Flow>,
     /// The tokens whose turn ended with more to do.
     busy: Vec<usize>,
@@ -81,30 +82,56 @@ impl Relay {
         ready.append(&mut self.busy);
         ready.sort_unstable();
         ready.dedup();
+        let mut held = Vec::new();
         for &token in ready.iter().filter(|&&token| token > 0) {
             let Some(flow) = self.flows.get_mut(token - 1) else { continue };
-            match flow.advance(&self.inside, self.reactor.registry(), Token(token), chunk) {
-                Ok(Progress::Blocked) => {}
-                Ok(Progress::More) => self.busy.push(token),
-                Ok(Progress::Finished) => drop(self.flows.remove(token - 1)),
-                Err(_) => self.flows.remove(token - 1).reset(),
+            let progress = flow.advance(&self.inside, self.reactor.registry(), Token(token), chunk);
+            if progress.is_ok() && flow.outbound.held().is_some() {
+                held.push(token);
             }
+            self.settle(token, progress);
         }
+        self.release(&held);
         Ok(ready.first() == Some(&0))
+    }
+
+    fn settle(&mut self, token: usize, progress: io::Result<Progress>) {
+        match progress {
+            Ok(Progress::Blocked) => {}
+            Ok(Progress::More) => self.busy.push(token),
+            Ok(Progress::Finished) => drop(self.flows.remove(token - 1)),
+            Err(_) => self.flows.remove(token - 1).reset(),
+        }
+    }
+
+    /// Has the replies of these flows inspected together, and sends them or resets their connections.
+    fn release(&mut self, tokens: &[usize]) {
+        let Some(inspector) = self.hold.as_deref().filter(|_| !tokens.is_empty()) else { return };
+        let before = Vec::from_iter(tokens.iter().map(|token| self.flows[token - 1].outbound.bytes_before(inspector)));
+        let pieces = tokens.iter().map(|token| &self.flows[token - 1]).zip(&before).filter_map(|(flow, before)| {
+            Some(Piece { way: Way::Reply(flow.peer), before, bytes: flow.outbound.held()? })
+        });
+        let is_admitted = inspector.admit(&Vec::from_iter(pieces));
+        for &token in tokens {
+            let Flow { client, inbound, outbound, .. } = &mut self.flows[token - 1];
+            let sent = if is_admitted { outbound.release(client) } else { Err(ErrorKind::PermissionDenied.into()) };
+            let other_way = if inbound.finished { Progress::Finished } else { Progress::Blocked };
+            self.settle(token, sent.map(|progress| progress.max(other_way)));
+        }
     }
 
     fn accept(&mut self, listener: &TcpListener, port: u16) -> io::Result<()> {
         loop {
-            let mut client = match listener.accept() {
+            let (mut client, peer) = match listener.accept() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-                accepted => accepted?.0,
+                accepted => accepted?,
             };
             let (registry, token) = (self.reactor.registry(), Token(self.flows.vacant_key() + 1));
             client.set_nodelay(true)?;
             registry.register(&mut client, token, BOTH_WAYS)?;
             let server = dial(&self.inside, Ipv4Addr::LOCALHOST.into(), port, registry, token)?;
-            let (inbound, outbound) = Default::default();
-            self.flows.insert(Flow { client, server, dialling: Dialling::Ipv4(port), inbound, outbound });
+            let (inbound, outbound) = (Direction::new(false), Direction::new(self.hold.is_some()));
+            self.flows.insert(Flow { client, peer, server, dialling: Dialling::Ipv4(port), inbound, outbound });
         }
     }
 }
@@ -124,6 +151,7 @@ fn dial(inside: &SocketMaker, address: IpAddr, port: u16, registry: &Registry, t
 
 struct Flow {
     client: TcpStream,
+    peer: SocketAddr,
     server: TcpStream,
     dialling: Dialling,
     inbound: Direction,
@@ -136,13 +164,6 @@ enum Dialling {
     Ipv4(u16),
     Ipv6,
     Connected,
-}
-
-#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
-enum Progress {
-    Finished,
-    Blocked,
-    More,
 }
 
 impl Flow {
@@ -181,50 +202,5 @@ impl Flow {
         for socket in [self.client, self.server] {
             let _ = sockopt::set_socket_linger(socket, Some(Duration::ZERO));
         }
-    }
-}
-
-#[derive(Default)]
-struct Direction {
-    /// Read, but not yet written. Nothing more is read meanwhile, so a slow reader slows the writer.
-    waiting: Vec<u8>,
-    finished: bool,
-}
-
-impl Direction {
-    fn pump(&mut self, mut from: &TcpStream, mut to: &TcpStream, chunk: &mut [u8]) -> io::Result<Progress> {
-        for _ in 0..TURN {
-            if self.finished {
-                return Ok(Progress::Finished);
-            }
-            if !self.waiting.is_empty() {
-                let Some(written) = unless_blocked(to.write(&self.waiting))? else { return Ok(Progress::Blocked) };
-                self.waiting = self.waiting.split_off(written);
-                continue;
-            }
-            match unless_blocked(from.read(chunk))? {
-                None => return Ok(Progress::Blocked),
-                Some(0) => return Ok(self.finish(to)),
-                Some(length) => {
-                    let written = unless_blocked(to.write(&chunk[..length]))?.unwrap_or(0);
-                    self.waiting = chunk[written..length].to_vec();
-                }
-            }
-        }
-        Ok(Progress::More)
-    }
-
-    fn finish(&mut self, to: &TcpStream) -> Progress {
-        // It fails only if the peer has gone, which the other direction will find.
-        let _ = to.shutdown(Shutdown::Write);
-        *self = Self { waiting: Vec::new(), finished: true };
-        Progress::Finished
-    }
-}
-
-fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
-        result => result.map(Some),
     }
 }

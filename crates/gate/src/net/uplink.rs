@@ -19,8 +19,10 @@ use super::filter::{Filter, Refusal, is_closed};
 use super::frame::Frame;
 use super::link::BOX_MAC;
 use super::mend::{self, HalfClosed, Reminders};
+use super::outgoing::HeldFrames;
 use super::passt::{self, MAX_FRAME, Passt};
 use super::worker::{Reactor, Worker};
+use crate::hold::Hold;
 
 /// How long passt is given to pass on the last frame of a box that has stopped.
 const QUIET: Duration = Duration::from_millis(50);
@@ -39,6 +41,7 @@ impl Uplink {
         passt: Passt,
         filter: Arc<Filter>,
         inside: Arc<SocketMaker>,
+        hold: Hold,
     ) -> io::Result<Self> {
         // A passt that has hung must not keep the box from stopping.
         passt.socket().set_write_timeout(Some(Duration::from_secs(20)))?;
@@ -57,7 +60,7 @@ impl Uplink {
         let outgoing = Worker::start("outgoing", |registry| {
             registry.register(&mut SourceFd(&ends.wire.as_raw_fd()), Token(0), Interest::READABLE)?;
             // Half a frame may have been sent, after which passt would read the box's bytes as frames unfiltered.
-            Ok(move |reactor| ends.carry_out(ring, reactor).or_else(|_| ends.passt.shutdown(Shutdown::Both)))
+            Ok(move |reactor| ends.carry_out(ring, hold, reactor).or_else(|_| ends.passt.shutdown(Shutdown::Both)))
         })?;
         Ok(Self { _outgoing: outgoing, _passt: passt })
     }
@@ -74,7 +77,8 @@ struct Ends {
 }
 
 impl Ends {
-    fn carry_out(&self, mut ring: PacketRing, mut reactor: Reactor) -> io::Result<()> {
+    fn carry_out(&self, mut ring: PacketRing, hold: Hold, mut reactor: Reactor) -> io::Result<()> {
+        let mut held = hold.map(HeldFrames::new);
         let mut reminders = Reminders::default();
         let (mut last_sent, mut stopped) = (None, None);
         while stopped.is_none_or(|at: Instant| at.elapsed() < MAX_LINGER) {
@@ -83,7 +87,11 @@ impl Ends {
                 // Twice at once, since passt may have a stale idea of the window, which must be the same.
                 passt::send(&self.passt, [&frame, &frame])?;
             }
-            match ring.receive(|bytes| self.pass_out(bytes, &mut reminders)).transpose()? {
+            let passed = match &mut held {
+                Some(held) => self.pass_batch(&mut ring, held, &mut reminders),
+                None => ring.receive(|bytes| self.pass_out(bytes, &mut reminders)),
+            };
+            match passed.transpose()? {
                 Some(true) => last_sent = Some(Instant::now()),
                 Some(false) => {}
                 None if stopped.is_some()
@@ -103,6 +111,20 @@ impl Ends {
         let send_queue = |row: &str| u32::from_str_radix(row.split_whitespace().nth(4)?.split(':').next()?, 16).ok();
         let mut tables = ["tcp", "tcp6"].into_iter().filter_map(|name| self.inside.table(name).ok());
         tables.any(|table| table.lines().filter_map(send_queue).any(|bytes| bytes > 1))
+    }
+
+    /// As [`Self::pass_out`], for all the frames that are ready. `None` if there are none.
+    fn pass_batch(
+        &self,
+        ring: &mut PacketRing,
+        held: &mut HeldFrames,
+        reminders: &mut Reminders,
+    ) -> Option<io::Result<bool>> {
+        let mut has_room = ring.receive(|bytes| held.add(bytes))?;
+        while has_room {
+            has_room = ring.receive(|bytes| held.add(bytes)).unwrap_or(false);
+        }
+        Some(held.release().try_fold(false, |any, mut frame| Ok(self.pass_out(&mut frame, reminders)? || any)))
     }
 
     /// Says whether the frame was let through.

@@ -5,6 +5,7 @@
 //! of the box's own, and the rest become pipes.
 
 mod input;
+mod lock;
 mod output;
 mod terminal;
 
@@ -22,6 +23,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::isatty;
 
 use self::input::Feed;
+pub use self::lock::Lock;
 use self::output::Outlet;
 use self::terminal::Terminal;
 
@@ -31,6 +33,8 @@ const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 /// A pty from inside the box.
 pub struct Pty {
     pub master: OwnedFd,
+    /// Where to read what it shows, if a [`Lock`] is reading the master.
+    pub screen: Option<OwnedFd>,
     pub tap: Option<Arc<dyn Tap>>,
 }
 
@@ -65,18 +69,20 @@ pub fn has_terminal() -> bool {
 
 impl Relay {
     /// Starts relaying this process's streams.
-    pub fn start(pty: Option<Pty>) -> io::Result<(Self, BoxEnds)> {
+    pub fn start(mut pty: Option<Pty>) -> io::Result<(Self, BoxEnds)> {
         let in_pipeline =
             matches!(FileType::from_raw_mode(fstat(stdout())?.st_mode), FileType::Fifo | FileType::Socket);
         let in_foreground = isatty(stdin()) && !in_pipeline;
         let tap = pty.as_ref().and_then(|pty| pty.tap.clone());
+        let held = pty.as_mut().and_then(|pty| pty.screen.take());
         let (terminal, slave) = pty.map(|pty| Terminal::new(pty, in_pipeline)).transpose()?.unzip();
         let (stop, running) = io::pipe()?;
         let mut relay = Self { terminal, stdin: None, pumps: Vec::new(), running };
         let mut pump =
             |from: OwnedFd, to: Outlet| output::pump(from, to, stop.try_clone()?).map(|pump| relay.pumps.push(pump));
         if let Some(terminal) = &relay.terminal {
-            pump(terminal.master().try_clone_to_owned()?, Outlet::Screen(terminal.screen()?, tap))?;
+            let shown = held.map_or_else(|| terminal.master().try_clone_to_owned(), Ok)?;
+            pump(shown, Outlet::Screen(terminal.screen()?, tap))?;
         }
         let through_pty = |stream: BorrowedFd| slave.as_ref().filter(|_| isatty(stream)).map(OwnedFd::try_clone);
         let mut outward = |stream: BorrowedFd| {

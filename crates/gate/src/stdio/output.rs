@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr};
 
 use super::Tap;
+use crate::hold::{Inspector, Piece, Trail, Way};
 
 const CHUNK: usize = 64 << 10;
 
@@ -21,17 +22,27 @@ pub(super) enum Outlet {
     Screen(File, Option<Arc<dyn Tap>>),
     /// Any other standard output or error.
     Stream(File),
+    /// A pipe to one of those, in another process.
+    Held(File, Arc<dyn Inspector>, Way, Trail),
 }
 
 impl Outlet {
-    fn deliver(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn deliver(&mut self, bytes: &[u8], stop: &PipeReader) -> io::Result<()> {
         match self {
             Self::Screen(screen, tap) => {
                 tap.iter().for_each(|tap| tap.shown(bytes));
                 // A terminal that has hung up sends SIGHUP. A command that ignores that must not block on its output.
-                write_patiently(screen, bytes).or(Ok(()))
+                write_patiently(screen, bytes, None).or(Ok(()))
             }
-            Self::Stream(stream) => write_patiently(stream, bytes),
+            Self::Stream(stream) => write_patiently(stream, bytes, None),
+            Self::Held(pipe, inspector, way, trail) => {
+                let before = &trail.advance(bytes, &**inspector);
+                if inspector.admit(&[Piece { way: *way, before, bytes }]) {
+                    write_patiently(pipe, bytes, Some(stop))
+                } else {
+                    Ok(())
+                }
+            }
         }
     }
 }
@@ -39,6 +50,9 @@ impl Outlet {
 /// Copies `from` to `outlet` on a new thread, until the box closes it, or `stop` closes and it has been drained.
 pub(super) fn pump(from: OwnedFd, outlet: Outlet, stop: PipeReader) -> io::Result<JoinHandle<io::Result<()>>> {
     ioctl_fionbio(&from, true)?;
+    if let Outlet::Held(pipe, ..) = &outlet {
+        ioctl_fionbio(pipe, true)?;
+    }
     thread::Builder::new().name("output".into()).spawn(move || match copy(&from, outlet, &stop) {
         // Closing `from` passes this on: the command gets its own SIGPIPE.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -58,7 +72,7 @@ fn copy(from: &OwnedFd, mut outlet: Outlet, stop: &PipeReader) -> io::Result<()>
             Err(Errno::AGAIN) if !is_stopping => {}
             // A pty says EIO where a pipe says end of file.
             Ok(0) | Err(Errno::IO | Errno::AGAIN) => break,
-            Ok(_) => outlet.deliver(&chunk)?,
+            Ok(_) => outlet.deliver(&chunk, stop)?,
             Err(error) => return Err(error.into()),
         }
         since_stop += if is_stopping { chunk.len() } else { 0 };
@@ -67,13 +81,20 @@ fn copy(from: &OwnedFd, mut outlet: Outlet, stop: &PipeReader) -> io::Result<()>
 }
 
 /// Writes it all, even to a descriptor that someone else has made non-blocking.
-fn write_patiently(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+///
+/// Given `stop`, it is a pipe, which is then enlarged to take the rest: a box must stop even if its reader has stalled.
+fn write_patiently(to: &mut File, mut bytes: &[u8], mut stop: Option<&PipeReader>) -> io::Result<()> {
     while !bytes.is_empty() {
         match to.write(bytes) {
             Ok(0) => return Err(ErrorKind::WriteZero.into()),
             Ok(written) => bytes = &bytes[written..],
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                retry_on_intr(|| poll(&mut [PollFd::new(to, PollFlags::OUT)], None))?;
+                let mut waiting = vec![PollFd::new(to, PollFlags::OUT)];
+                waiting.extend(stop.map(|stop| PollFd::new(stop, PollFlags::IN)));
+                retry_on_intr(|| poll(&mut waiting, None))?;
+                if stop.take_if(|_| !waiting[1].revents().is_empty()).is_some() {
+                    let _ = rustix::pipe::fcntl_setpipe_size(&*to, LARGEST_BACKLOG);
+                }
             }
             Err(error) => return Err(error),
         }

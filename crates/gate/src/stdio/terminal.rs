@@ -27,7 +27,7 @@ pub(super) struct Terminal {
 
 impl Terminal {
     /// Makes the pty like the caller's terminal, and returns its slave too.
-    pub fn new(Pty { master, tap }: Pty, is_shared: bool) -> io::Result<(Self, OwnedFd)> {
+    pub fn new(Pty { master, tap, .. }: Pty, is_shared: bool) -> io::Result<(Self, OwnedFd)> {
         let outer =
             [stdin(), stdout(), stderr()].into_iter().find(|stream| isatty(stream)).ok_or(rustix::io::Errno::NOTTY)?;
         unlockpt(&master)?;

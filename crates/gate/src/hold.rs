@@ -1,0 +1,84 @@
+//! Holding output back until something has inspected it.
+//!
+//! Each way out of a box reads what is ready, offers it as one batch, and waits. That is all the queueing there is: while
+//! it waits it reads no more, so a box that writes faster than it can be inspected is slowed by its own full buffers.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+/// Decides whether output may leave. Several threads ask at once.
+pub trait Inspector: Send + Sync {
+    /// How many of a flow's earlier bytes it needs to see with each piece.
+    fn lookbehind(&self) -> usize;
+
+    /// Waits for a verdict on a batch, which the box has already written. A batch that is refused is dropped.
+    fn admit(&self, batch: &[Piece]) -> bool;
+}
+
+/// With no inspector, nothing is held.
+pub type Hold = Option<Arc<dyn Inspector>>;
+
+/// Output of one flow. It has no bytes if it only opens, closes or acknowledges.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece<'a> {
+    pub way: Way,
+    pub before: &'a [u8],
+    pub bytes: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Output,
+    Error,
+    Terminal,
+    /// To this client of a published port.
+    Reply(SocketAddr),
+    Outbound(SocketAddr),
+    NameServer,
+}
+
+impl fmt::Display for Way {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Output => formatter.write_str("standard output"),
+            Self::Error => formatter.write_str("standard error"),
+            Self::Terminal => formatter.write_str("the terminal"),
+            Self::Reply(client) => write!(formatter, "the client {client}"),
+            Self::Outbound(peer) => write!(formatter, "{peer}"),
+            Self::NameServer => formatter.write_str("the name server"),
+        }
+    }
+}
+
+/// The last bytes of a flow.
+#[derive(Debug, Default)]
+pub(crate) struct Trail(Vec<u8>);
+
+impl Trail {
+    /// Returns the trail as it was before `bytes`.
+    pub fn advance(&mut self, bytes: &[u8], inspector: &dyn Inspector) -> Vec<u8> {
+        let wanted = inspector.lookbehind();
+        let new = &bytes[bytes.len().saturating_sub(wanted)..];
+        let old = &self.0[self.0.len().saturating_sub(wanted - new.len())..];
+        let next = [old, new].concat();
+        std::mem::replace(&mut self.0, next)
+    }
+}
+
+/// A [`Piece`] that waits for its batch to be complete, with what is needed to send it.
+pub(crate) struct Parcel<T> {
+    pub way: Way,
+    pub before: Vec<u8>,
+    pub bytes: Vec<u8>,
+    pub label: T,
+}
+
+/// Empties `parcels`, and returns those that may leave.
+pub(crate) fn admitted<T>(parcels: &mut Vec<Parcel<T>>, inspector: &dyn Inspector) -> Vec<Parcel<T>> {
+    let batch = Vec::from_iter(parcels.iter().map(|it| Piece { way: it.way, before: &it.before, bytes: &it.bytes }));
+    if !batch.is_empty() && !inspector.admit(&batch) {
+        parcels.clear();
+    }
+    std::mem::take(parcels)
+}

@@ -1,0 +1,122 @@
+//! One direction of a relayed connection.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
+
+use mio::net::TcpStream;
+
+use crate::hold::{Inspector, Trail};
+
+/// How many chunks one connection moves before the others have a turn.
+const TURN: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
+pub(super) enum Progress {
+    Finished,
+    Blocked,
+    More,
+}
+
+#[derive(Default)]
+pub(super) struct Direction {
+    /// Read, but not yet written. Nothing more is read meanwhile, so a slow reader slows the writer.
+    waiting: Vec<u8>,
+    pub finished: bool,
+    /// Whether what is read, the end included, needs [`Self::release`].
+    holds: bool,
+    /// While that is awaited, what the source had left.
+    held: Option<Progress>,
+    failure: Option<io::Error>,
+    trail: Trail,
+}
+
+impl Direction {
+    pub fn new(holds: bool) -> Self {
+        Self { holds, ..Self::default() }
+    }
+
+    pub fn pump(&mut self, mut from: &TcpStream, mut to: &TcpStream, chunk: &mut [u8]) -> io::Result<Progress> {
+        for _ in 0..TURN {
+            if self.finished {
+                return Ok(Progress::Finished);
+            }
+            if !self.flush(to)? {
+                return Ok(Progress::Blocked);
+            }
+            if self.holds {
+                return self.gather(from, chunk).map(|()| Progress::Blocked);
+            }
+            match unless_blocked(from.read(chunk))? {
+                None => return Ok(Progress::Blocked),
+                Some(0) => return Ok(self.finish(to)),
+                Some(length) => {
+                    let written = unless_blocked(to.write(&chunk[..length]))?.unwrap_or(0);
+                    self.waiting = chunk[written..length].to_vec();
+                }
+            }
+        }
+        Ok(Progress::More)
+    }
+
+    /// Says whether all that waited is written.
+    fn flush(&mut self, mut to: &TcpStream) -> io::Result<bool> {
+        while !self.waiting.is_empty() {
+            let Some(written) = unless_blocked(to.write(&self.waiting))? else { return Ok(false) };
+            self.waiting = self.waiting.split_off(written);
+        }
+        Ok(true)
+    }
+
+    /// Reads what is ready, up to about a chunk, so that one inspection does for all of it.
+    fn gather(&mut self, mut from: &TcpStream, chunk: &mut [u8]) -> io::Result<()> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        let left = loop {
+            match unless_blocked(from.read(chunk)) {
+                Ok(None) => break Progress::Blocked,
+                Ok(Some(0)) => break Progress::Finished,
+                Ok(Some(length)) => self.waiting.extend(&chunk[..length]),
+                // What came before a reset still counts.
+                Err(error) => {
+                    self.failure = Some(error);
+                    break Progress::More;
+                }
+            }
+            if self.waiting.len() >= chunk.len() {
+                break Progress::More;
+            }
+        };
+        self.held = Some(left).filter(|left| *left != Progress::Blocked || !self.waiting.is_empty());
+        Ok(())
+    }
+
+    pub fn held(&self) -> Option<&[u8]> {
+        self.held.map(|_| &self.waiting[..])
+    }
+
+    /// The bytes that came before those held. Call it once for each batch.
+    pub fn bytes_before(&mut self, inspector: &dyn Inspector) -> Vec<u8> {
+        self.trail.advance(&self.waiting, inspector)
+    }
+
+    pub fn release(&mut self, to: &TcpStream) -> io::Result<Progress> {
+        Ok(match (self.held.take(), self.flush(to)?) {
+            (Some(Progress::Finished), true) => self.finish(to),
+            (Some(left), true) => left,
+            _ => Progress::Blocked,
+        })
+    }
+
+    pub fn finish(&mut self, to: &TcpStream) -> Progress {
+        // It fails only if the peer has gone, which the other direction will find.
+        let _ = to.shutdown(Shutdown::Write);
+        *self = Self { finished: true, ..Self::default() };
+        Progress::Finished
+    }
+}
+
+fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,72 @@
+//! Frames that wait for inspection, with the bytes of each flow put back in order for it.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::frame::Frame;
+use crate::hold::{self, Inspector, Parcel, Trail, Way};
+
+/// A batch ends at this many frames.
+const BATCH: usize = 64;
+/// Beyond this many flows, all are forgotten.
+const MAX_FLOWS: usize = 1 << 14;
+
+pub(super) struct HeldFrames {
+    inspector: Arc<dyn Inspector>,
+    waiting: Vec<Parcel<Vec<u8>>>,
+    flows: HashMap<(SocketAddr, SocketAddr), Flow>,
+}
+
+#[derive(Default)]
+struct Flow {
+    /// For TCP, the number of the byte that follows the trail.
+    next: Option<u32>,
+    trail: Trail,
+}
+
+impl HeldFrames {
+    pub fn new(inspector: Arc<dyn Inspector>) -> Self {
+        Self { inspector, waiting: Vec::new(), flows: HashMap::new() }
+    }
+
+    /// Returns whether the batch has room for another.
+    pub fn add(&mut self, bytes: &[u8]) -> bool {
+        if let Some(frame) = Frame::parse(bytes)
+            && let Some(before) = self.bytes_before(&frame)
+        {
+            let way = Way::Outbound(frame.destination);
+            self.waiting.push(Parcel { way, before, bytes: frame.payload().to_vec(), label: bytes.to_vec() });
+        }
+        self.waiting.len() < BATCH
+    }
+
+    /// `None` for a segment that comes after a gap. Its sender will send it again, and text cannot hide at the seam.
+    fn bytes_before(&mut self, frame: &Frame) -> Option<Vec<u8>> {
+        let (payload, ends) = (frame.payload(), (frame.source, frame.destination));
+        if frame.tcp().is_some_and(|(tcp, _)| tcp.syn()) {
+            self.flows.remove(&ends);
+        }
+        if payload.is_empty() || self.inspector.lookbehind() == 0 {
+            return Some(Vec::new());
+        }
+        if self.flows.len() >= MAX_FLOWS {
+            self.flows.clear();
+        }
+        let flow = self.flows.entry(ends).or_default();
+        let Some(start) = frame.tcp().map(|(tcp, _)| tcp.sequence_number().wrapping_add(tcp.syn().into())) else {
+            return Some(flow.trail.advance(payload, &*self.inspector));
+        };
+        let repeated = usize::try_from(flow.next.unwrap_or(start).wrapping_sub(start) as i32).ok()?;
+        let Some(new) = payload.get(repeated..).filter(|new| !new.is_empty()) else { return Some(Vec::new()) };
+        flow.next = Some(start.wrapping_add(payload.len() as u32));
+        let mut before = flow.trail.advance(new, &*self.inspector);
+        before.truncate(before.len().saturating_sub(repeated));
+        Some(before)
+    }
+
+    /// The frames that may leave.
+    pub fn release(&mut self) -> impl Iterator<Item = Vec<u8>> + use<> {
+        hold::admitted(&mut self.waiting, &*self.inspector).into_iter().map(|parcel| parcel.label)
+    }
+}

@@ -1,0 +1,61 @@
+//! A stretch of the way out, between a box and its relay, in which standard output and error are held.
+//!
+//! It lies in the supervisor, so that what has not been admitted never reaches the caller's process at all.
+
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use rustix::termios::isatty;
+
+use super::is_same_file;
+use super::output::{self, Outlet};
+use crate::hold::{Inspector, Trail, Way};
+
+pub struct Lock {
+    inspector: Arc<dyn Inspector>,
+    pumps: Vec<JoinHandle<io::Result<()>>>,
+    stop: PipeReader,
+    running: PipeWriter,
+}
+
+impl Lock {
+    pub fn new(inspector: Arc<dyn Inspector>) -> io::Result<Self> {
+        let (stop, running) = io::pipe()?;
+        Ok(Self { inspector, pumps: Vec::new(), stop, running })
+    }
+
+    /// Takes over reading a pty, and writes what is admitted to the pipe `screen`.
+    pub fn hold_terminal(&mut self, master: OwnedFd, screen: OwnedFd) -> io::Result<()> {
+        self.pump(master, screen, Way::Terminal)
+    }
+
+    /// Returns what the command is to have in place of its standard output and error.
+    pub fn hold_streams(&mut self, [output, error]: [OwnedFd; 2]) -> io::Result<[OwnedFd; 2]> {
+        let are_one = is_same_file(&output, &error)?;
+        let output = self.hold_stream(output, Way::Output)?;
+        let error = if are_one { output.try_clone()? } else { self.hold_stream(error, Way::Error)? };
+        Ok([output, error])
+    }
+
+    fn hold_stream(&mut self, stream: OwnedFd, way: Way) -> io::Result<OwnedFd> {
+        if isatty(&stream) {
+            return Ok(stream);
+        }
+        let (from, into) = io::pipe()?;
+        self.pump(from.into(), stream, way).map(|()| into.into())
+    }
+
+    fn pump(&mut self, from: OwnedFd, to: OwnedFd, way: Way) -> io::Result<()> {
+        let outlet = Outlet::Held(File::from(to), Arc::clone(&self.inspector), way, Trail::default());
+        output::pump(from, outlet, self.stop.try_clone()?).map(|pump| self.pumps.push(pump))
+    }
+
+    /// Waits until all that the box has written is passed on or refused.
+    pub fn finish(self) {
+        drop(self.running);
+        self.pumps.into_iter().for_each(|pump| drop(pump.join()));
+    }
+}
