@@ -3,6 +3,7 @@
 //! A recording is one file of [`schema`] records, and the file content that they name in a [`Store`] which recordings
 //! share. Whatever is read here may have been made by an enemy: every length is bounded before it is believed.
 
+mod checkpoints;
 mod claims;
 mod error;
 pub mod export;
@@ -20,6 +21,7 @@ mod store;
 mod tests;
 mod writer;
 
+pub use checkpoints::Place;
 pub use error::{Error, Result};
 pub use gc::Freed;
 pub use hash::Hash;

@@ -1,4 +1,4 @@
-//! Reads a log's events from the start.
+//! Reads a log's events, from the start or from a checkpoint.
 
 use std::fs::File;
 use std::io::{BufReader, Read, Seek};
@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::error::Doing;
 use crate::schema::{Body, Event, Header, Record, Seal};
 use crate::segment::{Heading, Segments, read_preamble};
-use crate::{Error, Hash, Result, record};
+use crate::{Error, Hash, Place, Result, record};
 
 /// The most records in one segment. Without a limit, a few bytes could stand for millions of empty ones.
 const MOST_RECORDS: u32 = 1 << 19;
@@ -29,6 +29,12 @@ pub struct Reader<R = BufReader<File>> {
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
         Self::new(BufReader::new(File::open(path).doing("open", path)?), path)
+    }
+
+    /// Makes a checkpoint the next event. The chain is checked from there on.
+    pub fn skip_to(&mut self, place: &Place) -> Result<()> {
+        (self.at, self.promised, self.seal) = (0, 0, None);
+        self.segments.skip_to(place)
     }
 }
 
@@ -63,7 +69,7 @@ impl<R: Read> Reader<R> {
                 _ if self.seal.is_some() => return Err(Error::damaged("records follow its seal")),
                 Some(Body::Event(mut event)) => {
                     self.promised -= 1;
-                    self.time = self.time.saturating_add(event.time);
+                    self.time = event.checkpoint_time().unwrap_or(self.time.saturating_add(event.time));
                     event.time = self.time;
                     return Ok(Some(event));
                 }

@@ -3,7 +3,11 @@
 //! The schema only grows: a tag is never reused or given a new meaning. A reader may skip a [`Note`] or a field that it
 //! does not know. Anything that it must not skip raises the minimum reader version of the recordings that hold it.
 
+mod checkpoint;
+
 use prost::{Enumeration, Message, Oneof};
+
+pub use self::checkpoint::{Part, Saved, SavedSpace, SavedTask};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Record {
@@ -351,7 +355,7 @@ pub struct Amend {
 /// A fact for investigators, which replay does not need.
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 13")]
     pub fact: Option<Fact>,
 }
 
@@ -374,6 +378,8 @@ pub enum Fact {
     Signal(Vec<u8>),
     #[prost(message, tag = "7")]
     Terminal(Terminal),
+    #[prost(message, tag = "13")]
+    Saved(Saved),
 }
 
 /// What a descriptor names, in this event and the stream's later ones.
@@ -500,7 +506,7 @@ impl Event {
 
     /// The hash of each stored content that the event names.
     pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
-        let in_actions = self.acts().filter_map(|act| match act {
+        let in_actions = self.acts().chain(self.saved_acts()).filter_map(|act| match act {
             Act::Write(Write { data, .. }) | Act::Amend(Amend { data, .. }) => Some(&data.content),
             Act::Output(output) => output.copied.as_ref().map(|data| &data.content),
             Act::Map(map) => Some(&map.content),

@@ -1,13 +1,13 @@
 //! The container: a preamble, then segments, each chained to the one before by its hash.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use zstd::stream::raw::{CParameter, DParameter, Decoder, InBuffer, Operation, OutBuffer};
 use zstd::stream::write::Encoder;
 
 use crate::error::Doing;
-use crate::{Error, Hash, Result};
+use crate::{Error, Hash, Place, Result};
 
 /// The version of the format that this code writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -68,6 +68,8 @@ impl Heading {
     pub const FRESH: u32 = 1;
     /// The segment ends with the seal.
     pub const LAST: u32 = 2;
+    /// The segment holds a checkpoint and nothing else.
+    pub const CHECKPOINT: u32 = 4;
 
     pub fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
@@ -229,6 +231,16 @@ impl<R: Read> Segments<R> {
             }
         }
         Some(())
+    }
+}
+
+impl<R: Seek> Segments<R> {
+    /// Goes on from a segment that starts a zstd frame.
+    pub fn skip_to(&mut self, place: &Place) -> Result<()> {
+        self.input.seek(SeekFrom::Start(place.offset)).doing("read", &self.path)?;
+        (self.head, self.bytes, self.count, self.was_last) = (place.head, place.offset, place.segments, false);
+        self.records.clear();
+        Ok(())
     }
 }
 

@@ -123,7 +123,11 @@ impl Shelf {
         };
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Err(Error::InUse(name.to_string())),
-            locked => locked.map_err(io::Error::from).and_then(|()| fs::remove_file(&path)).doing("remove", &path),
+            locked => {
+                locked.map_err(io::Error::from).doing("remove", &path)?;
+                crate::checkpoints::forget_list(&path);
+                fs::remove_file(&path).doing("remove", &path)
+            }
         }
     }
 

@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use prost::Message;
 
 use crate::error::Doing;
-use crate::schema::{Body, Data, Event, Header, Record, Seal};
+use crate::schema::{Body, Data, Event, Fact, Header, Part, Record, Seal};
 use crate::segment::{self, Chain, Heading, MOST_BYTES};
-use crate::{Error, Hash, Result, Store};
+use crate::{Error, Hash, Place, Result, Store};
 
 /// Events reach the writer out of order, since the agent logs them inside each process. This is how long, in
 /// microseconds, one waits for earlier ones.
@@ -91,6 +91,7 @@ struct Log {
     store: Store,
     chain: Chain,
     written: u64,
+    segments: u64,
     frame_bytes: usize,
     flushed: Instant,
     /// The open segment.
@@ -110,6 +111,7 @@ fn short(hash: Hash) -> u128 {
 
 impl Log {
     fn new(mut file: File, path: PathBuf, store: Store) -> Result<Self> {
+        crate::checkpoints::forget_list(&path);
         let preamble = segment::preamble();
         file.write_all(&preamble).doing("write", &path)?;
         let chain = Chain::new(&preamble);
@@ -118,6 +120,7 @@ impl Log {
             path,
             store,
             written: preamble.len() as u64,
+            segments: 0,
             frame_bytes: 0,
             flushed: Instant::now(),
             records: Vec::new(),
@@ -181,6 +184,7 @@ impl Log {
         for mut event in waiting.drain(..due) {
             event.time = event.time.saturating_sub(self.time);
             self.time += event.time;
+            let checkpoint = event.checkpoint_time().map(|_| self.begin_checkpoint(&mut event)).transpose()?;
             for hash in event.contents() {
                 let hash = Hash::from_field(hash)?;
                 if self.named.insert(short(hash)) {
@@ -190,11 +194,24 @@ impl Log {
             self.heading.events += 1;
             self.events += 1;
             self.push(Body::Event(event))?;
-            if self.records.len() >= SEGMENT_BYTES {
+            if let Some(place) = checkpoint {
+                self.flush(Heading::CHECKPOINT)?;
+                place.list(&self.path);
+            } else if self.records.len() >= SEGMENT_BYTES {
                 self.flush(0)?;
             }
         }
         Ok(())
+    }
+
+    /// Sees to it that reading can start with this event.
+    fn begin_checkpoint(&mut self, event: &mut Event) -> Result<Place> {
+        if !self.records.is_empty() {
+            self.flush(0)?;
+        }
+        self.frame_bytes = 0;
+        event.notes[0] = Fact::from(Part::Time(self.time)).into();
+        Ok(Place { offset: self.written, segments: self.segments, events: self.events, head: self.chain.head })
     }
 
     fn push(&mut self, body: Body) -> Result<()> {
@@ -223,7 +240,7 @@ impl Log {
         self.heading.flags = flags | if self.frame_bytes == 0 { Heading::FRESH } else { 0 };
         self.frame_bytes += self.records.len();
         let segment = self.chain.segment(self.heading, &self.records)?;
-        self.written += segment.len() as u64;
+        (self.written, self.segments) = (self.written + segment.len() as u64, self.segments + 1);
         self.file.write_all(&segment)
     }
 }

@@ -18,6 +18,8 @@ pub enum Error {
     Processor(String),
     #[error("the recording has no process {0}\ngive an id as the program saw it, inside its box")]
     NoSuchProcess(u32),
+    #[error("the recording has no process at event {0}\n`cordon timeline` shows its events")]
+    NoSuchEvent(u64),
     #[error("{cause}\nif you trust the recording, allow it more with {option}")]
     Limit { cause: String, option: &'static str },
     #[error(transparent)]

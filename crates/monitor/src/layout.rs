@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use cordon_abi::PAGE;
 use cordon_abi::agent::{ZONE, ZONE_END};
 use cordon_log::Hash;
 use cordon_log::schema::{Act, Map, Remap, Span};
+use libc::{MADV_DOFORK, MADV_DONTFORK, MADV_KEEPONFORK, MADV_WIPEONFORK, PROT_EXEC, PROT_READ};
 
 /// cordon's own part of every address space, which is never in a layout.
 pub const OWN: Range<u64> = ZONE..ZONE_END;
@@ -64,12 +66,19 @@ pub struct Mapping {
     pub offset: u64,
     /// Which file the content came from. Only the recorder knows.
     pub file: Option<FileId>,
+    /// That file's name in the box.
+    pub path: Option<Arc<[u8]>>,
+    /// What `madvise` has said that a fork is to do with it.
+    pub is_not_forked: bool,
+    pub is_wiped_on_fork: bool,
+    /// It is a page of the recorder's stubs. A program has no use for a page of zeros that it can only run.
+    pub has_stubs: bool,
 }
 
 impl Mapping {
     fn part(&self, wanted: &Range<u64>) -> Self {
         let range = self.range.start.max(wanted.start)..self.range.end.min(wanted.end);
-        Self { offset: self.offset.wrapping_add(range.start - self.range.start), range, ..*self }
+        Self { offset: self.offset.wrapping_add(range.start - self.range.start), range, ..self.clone() }
     }
 
     pub fn allows(&self, right: i32) -> bool {
@@ -79,6 +88,12 @@ impl Mapping {
     /// Whether it holds a file's code that nothing but the monitor will change.
     pub fn is_fixed(&self) -> bool {
         matches!(self.backing, Backing::Content(_)) && !self.shared && !self.allows(libc::PROT_WRITE)
+    }
+
+    /// The advice on forks that it has had, each with the advice that undoes it.
+    pub fn fork_advice(&self) -> impl Iterator<Item = (i32, i32)> + use<> {
+        let absent = self.is_not_forked.then_some((MADV_DONTFORK, MADV_DOFORK));
+        absent.into_iter().chain(self.is_wiped_on_fork.then_some((MADV_WIPEONFORK, MADV_KEEPONFORK)))
     }
 
     pub fn object(&self) -> Option<u32> {
@@ -106,6 +121,11 @@ impl Layout {
                     backing: Backing::of(map),
                     offset: map.offset,
                     file: None,
+                    path: (!map.path.is_empty()).then(|| map.path[..].into()),
+                    is_not_forked: false,
+                    is_wiped_on_fork: false,
+                    has_stubs: (Backing::of(map), map.length, map.protection as i32)
+                        == (Backing::Zeros, PAGE, PROT_READ | PROT_EXEC),
                 });
                 Some(range)
             }
@@ -113,12 +133,26 @@ impl Layout {
             Act::Protect(span) => {
                 let range = pages(span.address, span.length);
                 for mapping in self.cut(&range) {
-                    self.insert(Mapping { protection: span.value as i32, ..mapping });
+                    self.insert(Mapping { protection: span.value as i32, has_stubs: false, ..mapping });
                 }
                 Some(range)
             }
             Act::Remap(remap) => self.remap(remap),
+            Act::Advise(span) => {
+                self.advise(&pages(span.address, span.length), span.value as i32);
+                None
+            }
             _ => None,
+        }
+    }
+
+    fn advise(&mut self, range: &Range<u64>, advice: i32) {
+        for mapping in self.within(range) {
+            self.insert(match advice {
+                MADV_DONTFORK | MADV_DOFORK => Mapping { is_not_forked: advice == MADV_DONTFORK, ..mapping },
+                MADV_WIPEONFORK | MADV_KEEPONFORK => Mapping { is_wiped_on_fork: advice == MADV_WIPEONFORK, ..mapping },
+                _ => return,
+            });
         }
     }
 

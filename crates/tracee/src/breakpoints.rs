@@ -13,6 +13,27 @@ pub enum Breakpoint {
     Execute(u64),
     /// Fires after an instruction has read or written the aligned word at this address.
     Access(u64),
+    Watch(Watch),
+}
+
+/// Fires after an instruction has written any of these bytes or, with `reads`, has read one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watch {
+    /// A multiple of the length.
+    pub address: u64,
+    /// 1, 2, 4 or 8.
+    pub length: u64,
+    pub reads: bool,
+}
+
+impl Watch {
+    fn kind(self) -> u64 {
+        let length = match self.length {
+            8 => 0b10,
+            other => (other - 1) & 0b11,
+        };
+        length << 2 | u64::from(self.reads) << 1 | 1
+    }
 }
 
 impl Breakpoint {
@@ -30,6 +51,7 @@ impl Stopped {
             let (address, kind) = match *breakpoint {
                 Breakpoint::Execute(address) => (address, 0b0000),
                 Breakpoint::Access(address) => (address, 0b1011),
+                Breakpoint::Watch(watch) => (watch.address, watch.kind()),
             };
             // A disabled slot keeps its length, and so its demand for alignment, until it is enabled as another kind.
             set(index, address & !7)?;
@@ -39,7 +61,7 @@ impl Stopped {
             set(CONTROL, control)?;
         }
         for (index, breakpoint) in breakpoints.iter().enumerate() {
-            if let Breakpoint::Execute(address) = *breakpoint {
+            if let Breakpoint::Execute(address) | Breakpoint::Watch(Watch { address, .. }) = *breakpoint {
                 set(index, address)?;
             }
         }

@@ -18,7 +18,7 @@ mod waiting;
 
 use std::{fmt, io};
 
-pub use breakpoints::Breakpoint;
+pub use breakpoints::{Breakpoint, Watch};
 pub use cordon_sys::trace::ptrace::Until;
 pub use dirty::DirtyPages;
 pub use extended::{Extended, XSAVE_IN_USE, xsave_offsets};

@@ -2,7 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
-use cordon_abi::{Args, register_checksum};
+use cordon_abi::errno::{self, ERESTART_RESTARTBLOCK};
+use cordon_abi::{Args, nr, register_checksum};
 use cordon_sys::trace::ptrace::General;
 
 /// The words of `struct user_regs_struct`, in order.
@@ -46,6 +47,16 @@ impl Registers {
 
     pub fn result(&self) -> i64 {
         self[Rax] as i64
+    }
+
+    /// Ends a call as the kernel does when no handler runs: one that was interrupted is made again.
+    pub fn return_from(&mut self, number: u32, result: i64) {
+        self[Rax] = result as u64;
+        if errno::restarts(result) {
+            self[Rip] = self[Rip].wrapping_sub(2);
+            self[Rax] =
+                if result == errno::result(ERESTART_RESTARTBLOCK) { nr::restart_syscall } else { number }.into();
+        }
     }
 
     pub fn checksum(&self) -> u32 {

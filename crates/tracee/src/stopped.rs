@@ -2,6 +2,7 @@
 
 use cordon_sys::trace::ptrace;
 
+use crate::waiting::wait_for_unless;
 use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until, signal_bit, wait_for};
 
 /// Why a task stopped.
@@ -58,6 +59,15 @@ impl Stopped {
 
     pub fn resume(mut self, until: Until) -> Result<()> {
         self.run(until, 0)
+    }
+
+    /// Resumes the task, and follows it to its next stop. Each signal to this thread meanwhile is a chance for
+    /// `is_overdue` to have it interrupted.
+    pub fn run_to_stop(&mut self, until: Until, is_overdue: impl FnMut() -> bool) -> Result<Stop> {
+        self.run(until, 0)?;
+        let (later, stop) = wait_for_unless(self.tid, is_overdue)?;
+        self.follow(&later);
+        self.fault_first(stop)
     }
 
     /// Resumes from [`Stop::Signal`] with a signal, which need not be the one that stopped the task.

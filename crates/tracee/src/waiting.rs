@@ -45,6 +45,11 @@ pub fn collect_all() {
 
 /// The next stop of one task. If it ends instead, that is left for [`wait`] to report.
 pub fn wait_for(tid: Tid) -> Result<(Stopped, Stop)> {
+    wait_for_unless(tid, || false)
+}
+
+/// As [`wait_for`]. Each signal to this thread is a chance for `is_overdue` to have the task interrupted.
+pub(crate) fn wait_for_unless(tid: Tid, mut is_overdue: impl FnMut() -> bool) -> Result<(Stopped, Stop)> {
     let queued = UNREPORTED.with_borrow_mut(|queue| queue.remove(queue.iter().position(|(it, _)| *it == tid)?));
     let mut status = queued.map(|(_, status)| status);
     loop {
@@ -57,6 +62,9 @@ pub fn wait_for(tid: Tid) -> Result<(Stopped, Stop)> {
                 return Err(Error::Gone);
             }
             None => status = ptrace::wait(Some(tid.0), true).doing("wait")?.map(|(_, status)| status),
+        }
+        if status.is_none() && is_overdue() {
+            tid.interrupt()?;
         }
         // The end of a process's first thread is not reported while it has others.
         if status.is_none() && procfs::has_ended(tid) {

@@ -5,7 +5,7 @@ pub mod chance;
 pub mod functions;
 pub mod xsave;
 
-use iced_x86::{Decoder, DecoderOptions, Encoder, Instruction};
+use iced_x86::{Decoder, DecoderOptions, Encoder, Instruction, Mnemonic};
 
 /// The length of the longest instruction.
 pub const LONGEST: usize = 15;
@@ -15,6 +15,13 @@ pub const JUMP: usize = 5;
 /// The instructions of `code`, which is at `address`, up to the first that is not valid.
 pub fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().take_while(|it| !it.is_invalid())
+}
+
+/// A step would show the trap flag to `pushf`, lose it to `popf`, and take `rep` only one round further.
+pub fn can_step(instruction: &Instruction) -> bool {
+    let repeats =
+        instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
+    !repeats && !matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Popf | Mnemonic::Popfq)
 }
 
 /// Code that is being put together for a known address.

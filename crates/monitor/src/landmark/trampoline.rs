@@ -45,18 +45,31 @@ pub struct Probes {
 impl Trampoline {
     /// At `base`. `None` if an instruction's target is out of reach from there.
     pub fn new(base: u64, landmark: &Landmark, window: &[Instruction], probes: &Probes) -> Option<Self> {
+        let mut moved = Vec::new();
+        let trampoline = Self::leaving_by(base, landmark, probes, |code| {
+            for instruction in window {
+                moved.push((instruction.ip(), code.here()));
+                code.moved(*instruction)?;
+            }
+            Some(code.jump(window.last()?.next_ip()))
+        });
+        Some(Self { moved, ..trampoline? })
+    }
+
+    /// One that overwrites nothing. `way_out` adds the code that runs when something differs.
+    pub fn leaving_by(
+        base: u64,
+        landmark: &Landmark,
+        probes: &Probes,
+        way_out: impl FnOnce(&mut Assembly) -> Option<&mut Assembly>,
+    ) -> Option<Self> {
         let mut builder = Builder { code: Assembly::at(base), data: base + CODE_BYTES, miss: base };
 
         // The way out comes first, so that every jump to it is backward. Only the later comparisons need rax and rdx.
         builder.transfer(LOAD, RAX).transfer(LOAD, RDX);
         let quick_miss = builder.code.here();
         builder.transfer(LOAD, RCX);
-        let mut moved = Vec::new();
-        for instruction in window {
-            moved.push((instruction.ip(), builder.code.here()));
-            builder.code.moved(*instruction)?;
-        }
-        builder.code.jump(window.last()?.next_ip());
+        way_out(&mut builder.code)?;
 
         let entry = builder.code.here();
         let registers = super::registers(landmark);
@@ -88,7 +101,7 @@ impl Trampoline {
             builder.expect_page(*address, *checksum);
         }
         builder.transfer(LOAD, RAX).transfer(LOAD, RCX).transfer(LOAD, RDX).code.emit(&[0xcc]);
-        Some(Self { entry, matched: builder.code.here(), moved, code: builder.code })
+        Some(Self { entry, matched: builder.code.here(), moved: Vec::new(), code: builder.code })
     }
 }
 

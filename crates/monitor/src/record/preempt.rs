@@ -7,10 +7,10 @@ use cordon_abi::agent::MONITOR_CALL;
 use cordon_log::schema::Point;
 use cordon_tracee::Register::{Flags, Rip};
 use cordon_tracee::{Breakpoint, DirtyPages, Gate, Registers, Signal, Until};
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
+use iced_x86::{Code, FlowControl, Instruction};
 
 use super::step::{Next, Step};
-use crate::code::instructions;
+use crate::code::{can_step, instructions};
 use crate::landmark::survey::Survey;
 use crate::landmark::{CODE_BYTES, window};
 use crate::layout::{Mapping, OWN, SCRATCH};
@@ -228,11 +228,4 @@ impl Step<'_, '_> {
 fn enters_kernel(instruction: &Instruction) -> bool {
     matches!(instruction.flow_control(), FlowControl::Interrupt | FlowControl::Exception)
         || matches!(instruction.code(), Code::Syscall | Code::Sysenter | Code::Rdtsc | Code::Rdtscp)
-}
-
-/// A step would show the trap flag to `pushf`, lose it to `popf`, and take `rep` only one round further.
-fn can_step(instruction: &Instruction) -> bool {
-    let repeats =
-        instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
-    !repeats && !matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Popf | Mnemonic::Popfq)
 }

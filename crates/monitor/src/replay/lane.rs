@@ -3,16 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use cordon_abi::errno::{self, ERESTART_RESTARTBLOCK};
-use cordon_abi::{Args, Memory as _, PAGE, Shape, input_checksum, inputs, nr, row};
+use cordon_abi::{Args, Memory as _, PAGE, Shape, input_checksum, inputs, row};
 use cordon_log::export::Wanted;
 use cordon_log::schema::{Act, Data, Fact, Outcome, Output, Point};
-use cordon_tracee::Register::{Flags, OrigRax, Rax, Rip};
+use cordon_tracee::Register::{Flags, OrigRax, Rip};
 use cordon_tracee::{Memory, Registers, Stop, Stopped, Tid, Until, procfs};
 
 use super::limits::{Meter, budget};
 use super::mismatch::{mismatch, name};
-use super::player::{Shared, Venue};
+use super::player::Shared;
 use super::process::{Paused, Process, outside_zone};
 use super::ring::Batch;
 use super::search::{Finding, Search};
@@ -108,10 +107,7 @@ impl Lane {
                     }
                     return Ok(Progress::Done { events: 1, forked: Vec::new() });
                 };
-                let name = begin.program.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-                let name = format!("{:.64}", name.escape_ascii().to_string());
-                let Venue { zygote, supplies } = &mut shared.venue;
-                Paused::new(zygote.fork()?, event.stream, (event.task, event.task), name, &mut supplies.meter)?
+                Paused::empty(&mut shared.venue, event.stream, (event.task, event.task), &begin.program)?
             }
             State::Running(..) => unreachable!("a running lane is not idle"),
         };
@@ -225,14 +221,7 @@ impl Lane {
         let (call, pid) = paused.process.thread().map(|thread| (thread.call, thread.pid))?;
         let (number, args) = call.unwrap_or_default();
         if let Some(Outcome { result, .. }) = event.outcome {
-            let registers = &mut paused.stopped.registers;
-            registers[Rax] = result as u64;
-            if errno::restarts(result) {
-                // As the kernel does unless a handler runs, in which case the next event sets every register.
-                registers[Rip] = registers[Rip].wrapping_sub(2);
-                registers[Rax] =
-                    if result == errno::result(ERESTART_RESTARTBLOCK) { nr::restart_syscall } else { number }.into();
-            }
+            paused.stopped.registers.return_from(number, result);
         }
         let mut forked = Vec::new();
         for act in event.acts() {
@@ -281,7 +270,7 @@ impl Lane {
     }
 }
 
-fn check_amount(shape: &Shape, args: &Args, result: i64, memory: &Memory) -> Result<()> {
+pub fn check_amount(shape: &Shape, args: &Args, result: i64, memory: &Memory) -> Result<()> {
     let mut sent = 0u64;
     inputs(shape, args, result, memory, &mut |_, region| sent = sent.saturating_add(region.length));
     if sent > MOST_SENT { Err(damaged("an event sends more than any call can")) } else { Ok(()) }

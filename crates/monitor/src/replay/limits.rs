@@ -139,7 +139,7 @@ impl Meter {
 }
 
 /// The sum, in bytes, of some lines of a file in /proc. A process that has gone uses nothing.
-fn amount(process: Tid, file: &str, names: &[&str]) -> u64 {
+pub fn amount(process: Tid, file: &str, names: &[&str]) -> u64 {
     let text = std::fs::read_to_string(procfs::path(process, file)).unwrap_or_default();
     let lines = text.lines().filter_map(|line| line.split_once(':')).filter(|(name, _)| names.contains(name));
     lines.filter_map(|(_, value)| value.split_whitespace().next()?.parse::<u64>().ok()).sum::<u64>() * 1024

@@ -13,6 +13,7 @@ mod ring;
 mod script;
 mod search;
 mod selection;
+pub mod steer;
 mod supplies;
 mod zygote;
 

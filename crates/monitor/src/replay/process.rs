@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use cordon_abi::agent::{CODE, DATA};
 use cordon_abi::{Args, failed, nr};
-use cordon_log::schema::{Act, Map, Registers as LoggedRegisters, Remap, Span, Spawn};
+use cordon_log::schema::{Act, Map, Registers as LoggedRegisters, Remap, SavedTask, Span, Spawn};
 use cordon_tracee::{Doing, Extended, Memory, Registers, Stopped, Tid};
 use libc::*;
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use super::damaged;
 use super::limits::{Meter, Ticket};
+use super::player::Venue;
 use super::supplies::Supplies;
 use super::zygote::{FORK_FLAGS, GATE};
 use crate::Result;
@@ -21,7 +22,7 @@ use crate::layout::{Backing, Layout, OWN, overlap, pages};
 const MOST_TASKS: usize = 1 << 16;
 
 /// A task of the recording.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Thread {
     pub pid: u32,
     /// Its registers, while another task has the real thread.
@@ -66,23 +67,73 @@ impl Process {
         self.threads.get(&task).map_or(task, |thread| thread.pid)
     }
 
+    pub fn tasks(&self) -> impl Iterator<Item = (u32, &Thread)> {
+        self.threads.iter().map(|(task, thread)| (*task, thread))
+    }
+
+    /// Adds a task that waits for the real thread.
+    fn admit(&mut self, task: u32, thread: Thread) -> Result<()> {
+        if self.threads.len() >= MOST_TASKS || self.threads.insert(task, thread).is_some() {
+            return Err(damaged("it has too many tasks, or two with one id"));
+        }
+        Ok(())
+    }
+
     pub fn has_ended(&self) -> bool {
         self.threads.is_empty()
     }
 }
 
 impl Paused {
+    /// A process with one task, and nothing mapped. `program` is the path of what it will hold.
+    pub fn empty(venue: &mut Venue, stream: u32, ids: (u32, u32), program: &[u8]) -> Result<Self> {
+        let name = program.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        let name = format!("{:.64}", name.escape_ascii().to_string());
+        Self::new(venue.zygote.fork()?, stream, ids, name, &mut venue.supplies.meter)
+    }
+
     /// A process with one task, in the address space that `stopped` has.
-    pub fn new(
-        stopped: Stopped,
-        stream: u32,
-        (task, pid): (u32, u32),
-        program: String,
-        meter: &mut Meter,
-    ) -> Result<Self> {
+    fn new(stopped: Stopped, stream: u32, (task, pid): (u32, u32), program: String, meter: &mut Meter) -> Result<Self> {
         let (tid, threads) = (stopped.tid(), [(task, Thread { pid, ..Thread::default() })].into());
         let (memory, layout, _ticket) = (Memory::of(tid), Layout::default(), meter.admit(tid)?);
         Ok(Self { process: Process { tid, stream, memory, layout, program, threads, current: task, _ticket }, stopped })
+    }
+
+    /// A copy with all the tasks and all the memory, even what the program would keep from a child.
+    pub fn duplicate(&mut self, meter: &mut Meter) -> Result<Self> {
+        let advised = self.process.layout.iter().flat_map(|it| it.fork_advice().map(|pair| (it.range.clone(), pair)));
+        let advised = Vec::from_iter(advised);
+        // The layout of a child still lists what it did not inherit, so some of this may fail.
+        let advise = |task: &mut Stopped, range: &Range<u64>, advice: i32| {
+            task.call(GATE, nr::madvise, &[range.start, range.end - range.start, advice as u64]).map(drop)
+        };
+        advised.iter().try_for_each(|(range, (_, undoing))| advise(&mut self.stopped, range, *undoing))?;
+        let (forked, Process { stream, program, layout, threads, current, .. }) =
+            (self.stopped.fork(GATE, FORK_FLAGS)?, &self.process);
+        let mut copy = Self::new(forked, *stream, (*current, 0), program.clone(), meter)?;
+        (copy.process.layout, copy.process.threads) = (layout.clone(), threads.clone());
+        for task in [&mut self.stopped, &mut copy.stopped] {
+            advised.iter().try_for_each(|(range, (advice, _))| advise(task, range, *advice))?;
+        }
+        Ok(copy)
+    }
+
+    /// Adds a task of a checkpoint. The first takes the place of the one that the process was made with.
+    pub fn revive(&mut self, saved: &SavedTask) -> Result<()> {
+        self.process.threads.remove(&0);
+        let mut registers = self.stopped.registers;
+        registers.update(saved.registers.which, &saved.registers.general);
+        let args = |args: &[u64]| std::array::from_fn(|index| args.get(index).copied().unwrap_or(0));
+        let call = saved.call.as_ref().map(|call| (call.number, args(&call.args)));
+        let state = Some(Box::new((registers, Extended(saved.registers.extended.clone()))));
+        self.process.admit(saved.task, Thread { pid: saved.pid, saved: state, call })
+    }
+
+    pub fn registers_of(&self, task: u32) -> Result<(Registers, Extended)> {
+        match &self.process.threads.get(&task).ok_or_else(no_such_task)?.saved {
+            Some(saved) => Ok((**saved).clone()),
+            None => Ok((self.stopped.registers, self.stopped.extended()?)),
+        }
     }
 
     pub fn switch_to(&mut self, task: u32) -> Result<()> {
@@ -198,13 +249,7 @@ impl Paused {
         registers.update(spawn.registers.which, &spawn.registers.general);
         if spawn.stream == self.process.stream {
             let saved = Some(Box::new((registers, self.stopped.extended()?)));
-            let threads = &mut self.process.threads;
-            if threads.len() >= MOST_TASKS
-                || threads.insert(spawn.task, Thread { pid: spawn.pid, saved, call: None }).is_some()
-            {
-                return Err(damaged("it has too many tasks, or two with one id"));
-            }
-            return Ok(None);
+            return self.process.admit(spawn.task, Thread { pid: spawn.pid, saved, call: None }).map(|()| None);
         }
         let mut child = self.stopped.fork(GATE, FORK_FLAGS)?;
         child.registers = registers;

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use cordon_log::Recording;
-use cordon_log::schema::Act;
+use cordon_log::schema::{Act, Event};
 
 use super::damaged;
 use crate::{Error, Result};
@@ -17,31 +17,61 @@ const MOST_LINKS: usize = 1 << 22;
 pub struct Selection(HashMap<u32, u64>);
 
 /// For a stream, the streams that it depends on, each with the first and the last event at which it does.
-type Needs = HashMap<u32, HashMap<u32, (u64, u64)>>;
+#[derive(Debug, Default)]
+pub struct Needs {
+    of: HashMap<u32, HashMap<u32, (u64, u64)>>,
+    links: usize,
+}
+
+impl Needs {
+    pub fn note(&mut self, number: u64, event: &Event) {
+        event.after.iter().for_each(|other| self.add(event.stream, *other, number));
+        for act in event.acts() {
+            if let Act::Spawn(spawn) = act {
+                self.add(spawn.stream, event.stream, number);
+            }
+        }
+    }
+
+    pub fn add(&mut self, stream: u32, other: u32, number: u64) {
+        let link = self.of.entry(stream).or_default().entry(other).or_insert_with(|| {
+            self.links += 1;
+            (number, number)
+        });
+        link.1 = number;
+    }
+
+    /// Fails if they take too much memory, together with this many entries that the caller keeps.
+    pub fn check_size(&self, others: usize) -> Result<()> {
+        let fits = self.links + others <= MOST_LINKS;
+        fits.then_some(()).ok_or_else(|| damaged("it has too many processes to replay one alone"))
+    }
+
+    /// All that it takes to replay each of the `wanted` streams up to an event.
+    pub fn select(&self, mut wanted: Vec<(u32, u64)>) -> Selection {
+        let mut selection = Selection::default();
+        while let Some((stream, until)) = wanted.pop() {
+            if selection.0.get(&stream).is_none_or(|known| *known < until) {
+                selection.0.insert(stream, until);
+                let others = self.of.get(&stream).into_iter().flatten().filter(|(_, (first, _))| *first <= until);
+                wanted.extend(others.map(|(other, (_, last))| (*other, until.min(*last))));
+            }
+        }
+        selection
+    }
+}
 
 impl Selection {
     pub fn of(recording: &Recording, pid: u32) -> Result<Self> {
         // The process's live tasks, and its last event in each stream.
-        let (mut needs, mut tasks, mut own) = (Needs::new(), HashSet::new(), HashMap::new());
-        let mut links = 0;
+        let (mut needs, mut tasks, mut own) = (Needs::default(), HashSet::new(), HashMap::new());
         for (number, event) in (1..).zip(recording.read()?) {
             let event = event?;
-            let mut need = |stream: u32, other: u32| {
-                let link = needs.entry(stream).or_default().entry(other);
-                link.or_insert_with(|| {
-                    links += 1;
-                    (number, number)
-                })
-                .1 = number;
-            };
-            event.after.iter().for_each(|other| need(event.stream, *other));
+            needs.note(number, &event);
             for act in event.acts() {
                 match act {
                     Act::Begin(_) if event.task == pid => drop(tasks.insert((event.stream, pid))),
-                    Act::Spawn(spawn) => {
-                        need(spawn.stream, event.stream);
-                        tasks.extend((spawn.pid == pid).then_some((spawn.stream, spawn.task)));
-                    }
+                    Act::Spawn(spawn) if spawn.pid == pid => drop(tasks.insert((spawn.stream, spawn.task))),
                     _ => {}
                 }
             }
@@ -51,23 +81,16 @@ impl Selection {
                     tasks.remove(&(event.stream, event.task));
                 }
             }
-            if links + tasks.len() + own.len() > MOST_LINKS {
-                return Err(damaged("it has too many processes to replay one alone"));
-            }
+            needs.check_size(tasks.len() + own.len())?;
         }
-        let mut wanted = Vec::from_iter(own);
-        if wanted.is_empty() {
+        if own.is_empty() {
             return Err(Error::NoSuchProcess(pid));
         }
-        let mut selection = Self::default();
-        while let Some((stream, until)) = wanted.pop() {
-            if selection.0.get(&stream).is_none_or(|known| *known < until) {
-                selection.0.insert(stream, until);
-                let others = needs.get(&stream).into_iter().flatten().filter(|(_, (first, _))| *first <= until);
-                wanted.extend(others.map(|(other, (_, last))| (*other, until.min(*last))));
-            }
-        }
-        Ok(selection)
+        Ok(needs.select(Vec::from_iter(own)))
+    }
+
+    pub fn streams(&self) -> impl Iterator<Item = u32> {
+        self.0.keys().copied()
     }
 
     pub fn includes(&self, stream: u32, number: u64) -> bool {

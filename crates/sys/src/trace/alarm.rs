@@ -35,8 +35,16 @@ impl Alarm {
 
     /// Rings after `first`, and then every `again`: a ring that comes just before a wait begins is lost.
     pub fn set(&self, first: Duration, again: Duration) {
+        self.arm(first.max(Duration::from_micros(1)), again);
+    }
+
+    pub fn cancel(&self) {
+        self.arm(Duration::ZERO, Duration::ZERO);
+    }
+
+    fn arm(&self, first: Duration, again: Duration) {
         let time = |it: Duration| libc::timespec { tv_sec: it.as_secs() as i64, tv_nsec: it.subsec_nanos().into() };
-        let times = libc::itimerspec { it_value: time(first.max(Duration::from_micros(1))), it_interval: time(again) };
+        let times = libc::itimerspec { it_value: time(first), it_interval: time(again) };
         // SAFETY: the timer lives as long as `self`, and the times are valid, so this cannot fail.
         unsafe { libc::timer_settime(self.0, 0, &times, null_mut()) };
     }

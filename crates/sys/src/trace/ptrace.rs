@@ -25,6 +25,8 @@ pub enum Until {
     /// Also the start of a system call, which the kernel then skips.
     SkippedCall = libc::PTRACE_SYSEMU,
     NextInstruction = libc::PTRACE_SINGLESTEP,
+    /// Whichever of those two comes first.
+    NextInstructionOrSkippedCall = libc::PTRACE_SYSEMU_SINGLESTEP,
     /// The task stays in its job-control stop, and reports when that ends.
     Continued = libc::PTRACE_LISTEN,
 }

@@ -1,0 +1,323 @@
+//! Plays a script's cues in order, with one process running at a time.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use cordon_abi::{Shape, input_checksum, row};
+use cordon_log::Store;
+use cordon_log::schema::{Act, Event, Point};
+use cordon_sys::trace::alarm::Alarm;
+use cordon_tracee::Register::{OrigRax, Rax, Rip};
+use cordon_tracee::{Breakpoint, Doing, Stop};
+
+use super::restore::restore;
+use super::script::{Cue, Script};
+use super::snapshot::{bury, overwrite};
+use super::stretch::{Ending, Hints, Stretch};
+use super::view::{Image, View};
+use super::{Course, Halt, Hit, Touch, Traps, Watch};
+use crate::layout::overlap;
+use crate::replay::lane::check_amount;
+use crate::replay::mismatch::{mismatch, name};
+use crate::replay::player::Venue;
+use crate::replay::process::Paused;
+use crate::replay::ring::Batch;
+use crate::replay::{Limits, damaged};
+use crate::{Divergence, Error, Result};
+
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
+
+pub struct Machine {
+    /// Before the venue, whose end takes all processes with it.
+    pub(super) state: State,
+    pub(super) venue: Venue,
+    pub(super) script: Rc<Script>,
+    pub(super) store: Store,
+    pub(super) image: Image,
+    alarm: Alarm,
+    /// The task that runs in the open stretch. Snapshots from within that stretch go with the one that it had.
+    pub runner: Option<u32>,
+}
+
+/// What a snapshot keeps.
+#[derive(Default)]
+pub(super) struct State {
+    pub actors: HashMap<u32, Actor>,
+    /// The place of the cue whose stretch is next, or under way.
+    pub place: usize,
+    pub has_begun: bool,
+    pub hints: Hints,
+    pub clock: Duration,
+    pub stretch_began: Duration,
+}
+
+pub(super) struct Actor {
+    pub paused: Paused,
+    /// What its debug registers hold.
+    pub armed: Vec<Breakpoint>,
+}
+
+impl Actor {
+    pub fn new(paused: Paused) -> Self {
+        Self { paused, armed: Vec::new() }
+    }
+}
+
+impl Machine {
+    /// Before the first cue. The calling process must have only one thread, which becomes the tracer.
+    pub fn new(script: Rc<Script>, store: &Store, limits: Limits) -> Result<Self> {
+        let (venue, alarm) = (Venue::new(store, limits)?, Alarm::new().doing("set a timer")?);
+        Ok(Self {
+            state: State::default(),
+            venue,
+            script,
+            store: store.clone(),
+            image: Image::default(),
+            alarm,
+            runner: None,
+        })
+    }
+
+    /// The place in the script of the cue whose stretch is next or under way.
+    pub fn place(&self) -> usize {
+        self.state.place
+    }
+
+    /// How long it has taken to get here from the first cue.
+    pub fn clock(&self) -> Duration {
+        self.state.clock
+    }
+
+    /// What the clock showed when the stretch began.
+    pub fn stretch_began(&self) -> Duration {
+        self.state.stretch_began
+    }
+
+    /// The stream and the task that run instructions in the stretch at a place, if any do.
+    fn player(&self, place: usize) -> Option<(u32, u32)> {
+        match self.script.cues.get(place) {
+            Some(Cue { event, restores, .. }) => {
+                (event.point.is_some() && restores.is_empty()).then_some((event.stream, event.task))
+            }
+            None => Some((self.script.focus(place), self.runner.filter(|_| place == self.script.open())?)),
+        }
+    }
+
+    /// The same, if it is a task of the script's own process.
+    pub fn turn(&self, place: usize) -> Option<u32> {
+        self.player(place).filter(|(stream, _)| *stream == self.script.focus(place)).map(|(_, task)| task)
+    }
+
+    /// The address of the next instruction to run, in whichever process.
+    pub fn next_address(&self) -> Option<u64> {
+        let (stream, task) = self.player(self.state.place)?;
+        Some(self.state.actors.get(&stream)?.paused.registers_of(task).ok()?.0[Rip])
+    }
+
+    /// Whether counting the visits to an instruction of the running process is quick, and `Some(true)` if it is so
+    /// wherever jumps lead.
+    pub fn suits_counter(&self, address: u64) -> Option<bool> {
+        let paused = &self.state.actors.get(&self.player(self.state.place)?.0)?.paused;
+        super::detour::window(&paused.process, address).map(|window| window.len() == 1)
+    }
+
+    /// The script's own process. There is one from [`Script::first`] on.
+    pub fn view(&self) -> Result<View<'_>> {
+        let actor = self.state.actors.get(&self.script.focus(self.state.place)).ok_or_else(no_process)?;
+        Ok(View { machine: self, paused: &actor.paused })
+    }
+
+    pub fn run(&mut self, course: &mut Course) -> Result<(Halt, Hit)> {
+        let (started, watches) = (Instant::now(), &course.traps.watches);
+        self.venue.supplies.meter.progress();
+        let old = self.values(watches);
+        let (halt, mut breakpoint, touched) = match self.player(self.state.place) {
+            Some(player) => self.run_stretch(player, course)?,
+            None => (Halt::Event, None, 0),
+        };
+        let new = self.values(watches);
+        let touch = |index: usize, old: &[_], new: &[_], by_instruction| Touch {
+            watch: watches[index],
+            old: old[index],
+            new: new[index],
+            by_instruction,
+        };
+        let fired = (0..watches.len()).filter(|index| touched >> index & 1 == 1);
+        let mut touches = Vec::from_iter(fired.map(|index| touch(index, &old, &new, true)));
+        if halt == Halt::Event {
+            self.conclude()?;
+            let newest = self.values(watches);
+            let before =
+                Vec::from_iter((0..watches.len()).map(|it| if touched >> it & 1 == 1 { new[it] } else { old[it] }));
+            let changed = (0..watches.len()).filter(|index| before[*index] != newest[*index]);
+            touches.extend(changed.map(|index| touch(index, &before, &newest, false)));
+            if !course.traps.breakpoints.is_empty() && self.turn(self.state.place).is_some() {
+                breakpoint = self.next_address().filter(|address| course.traps.breakpoints.contains(address));
+            }
+        }
+        self.state.clock += started.elapsed();
+        if halt == Halt::Event {
+            self.state.stretch_began = self.state.clock;
+        }
+        Ok((halt, Hit { breakpoint, touches }))
+    }
+
+    fn values(&self, watches: &[Watch]) -> Vec<Option<u64>> {
+        watches.iter().map(|watch| self.view().ok()?.value(*watch)).collect()
+    }
+
+    /// Also returns the breakpoint that the task is at, and a bit for each watch that it has just touched.
+    fn run_stretch(&mut self, (stream, task): (u32, u32), course: &mut Course) -> Result<(Halt, Option<u64>, u8)> {
+        let (script, no_traps) = (Rc::clone(&self.script), Traps::default());
+        let traps = if stream == script.focus(self.state.place) { course.traps } else { &no_traps };
+        let may_batch = !self.state.has_begun && !course.step && course.counter.is_none();
+        let batch = if may_batch { self.batch(stream, traps, course.until)? } else { Batch::default() };
+
+        let State { actors, place, has_begun, hints, clock, stretch_began } = &mut self.state;
+        let actor = actors.get_mut(&stream).ok_or_else(no_process)?;
+        actor.paused.switch_to(task)?;
+        let landmark = match script.cues.get(*place).and_then(|cue| cue.event.point.as_ref()) {
+            Some(Point::Landmark(landmark)) => Some(&**landmark),
+            _ => None,
+        };
+        let patience = self.venue.supplies.meter.limits.patience.saturating_sub(clock.saturating_sub(*stretch_began));
+        let mut stretch = Stretch {
+            actor,
+            supplies: &mut self.venue.supplies,
+            alarm: &self.alarm,
+            traps,
+            counter: &mut course.counter,
+            landmark,
+            hints,
+            batch,
+            answered: 0,
+            deadline: Instant::now().checked_add(course.deadline.saturating_sub(*clock)),
+            last_chance: Instant::now().checked_add(patience),
+            touched: 0,
+        };
+        let ending = stretch.run(course.step, !std::mem::replace(has_begun, true))?;
+        let (answered, touched) = (stretch.answered, stretch.touched);
+        if answered > 0 {
+            (*place, *stretch_began) = (*place + answered, *clock);
+        }
+
+        let Paused { process, stopped } = &mut actor.paused;
+        let registers = &mut stopped.registers;
+        match (ending, script.cues.get(*place)) {
+            (Ending::Short(halt), _) => {
+                return Ok((halt, Some(registers[Rip]).filter(|here| traps.breakpoints.contains(here)), touched));
+            }
+            (Ending::Stop(stop), Some(cue)) => {
+                if let Some(what) = mismatch(&cue.event, registers, stop) {
+                    return Err(diverged(cue, &actor.paused, what));
+                }
+                if stop == Stop::CallEdge {
+                    process.thread()?.call = Some((registers.call_number(), registers.args()));
+                }
+            }
+            // The open stretch ends before a call that the log does not have.
+            (Ending::Stop(Stop::CallEdge), None) => {
+                (registers[Rax], registers[Rip]) = (registers[OrigRax], registers[Rip].wrapping_sub(2));
+            }
+            (Ending::Stop(_) | Ending::Landmark, _) => {}
+        }
+        Ok((Halt::Event, None, touched))
+    }
+
+    /// The next calls, as far as the agent can answer them with no trap missed.
+    fn batch(&mut self, stream: u32, traps: &Traps, until: usize) -> Result<Batch> {
+        let mut batch = Batch::default();
+        let cues = self.script.cues.get(self.state.place..until.min(self.script.open())).unwrap_or_default();
+        let is_watched = |act: &Act| {
+            let Act::Write(write) = act else { return false };
+            let written = write.address..write.address.saturating_add(write.data.len());
+            traps.watches.iter().any(|watch| overlap(&written, &(watch.address..watch.address + watch.length)))
+        };
+        // The agent's way round a call goes past its instruction, and nothing tells the stretch after it from the next.
+        let memory = &self.state.actors.get(&stream).ok_or_else(no_process)?.paused.process.memory;
+        let is_at_call = |address: &u64| memory.code(address.wrapping_sub(2), 4).chunks(2).any(|it| it == SYSCALL);
+        for (index, pair) in cues.windows(2).enumerate() {
+            let [this, next] = [&pair[0].event, &pair[1].event];
+            let follows = (next.stream, next.task) == (this.stream, this.task)
+                && matches!(next.point, Some(Point::Call(_) | Point::Fault(_)))
+                && matches!(&this.point, Some(Point::Call(call)) if call.fast);
+            let is_seen = || this.acts().any(is_watched) || index == 0 && traps.breakpoints.iter().any(is_at_call);
+            if !follows || is_seen() || !batch.add(this, &mut self.venue.supplies)? {
+                break;
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Takes the outcome and the actions of the cue whose stretch is over.
+    fn conclude(&mut self) -> Result<()> {
+        let script = Rc::clone(&self.script);
+        if let Some(cue) = script.cues.get(self.state.place) {
+            let made = if cue.restores.is_empty() { self.act(cue)? } else { restore(cue, &mut self.venue)? };
+            for (stream, paused) in made.into_iter().filter(|(stream, _)| script.streams.contains(stream)) {
+                if self.state.actors.insert(stream, Actor::new(paused)).is_some() {
+                    return Err(damaged("two processes have one stream"));
+                }
+            }
+            if self.state.place + 1 == script.first() {
+                let stream = script.focus(script.first());
+                self.image = Image::of(cue, stream, &self.state.actors.get(&stream).ok_or_else(no_process)?.paused);
+            }
+            if cue.is_last {
+                self.state.actors.remove(&cue.event.stream);
+            }
+            bury(&mut self.venue.supplies.meter)?;
+        }
+        (self.state.place, self.state.has_begun, self.state.hints) = (self.state.place + 1, false, Hints::default());
+        Ok(())
+    }
+
+    /// Returns the processes that the event forks.
+    fn act(&mut self, cue: &Cue) -> Result<Vec<(u32, Paused)>> {
+        let Event { stream, task, outcome, .. } = cue.event;
+        if let Some(Act::Begin(begin)) = cue.event.acts().next() {
+            let paused = Paused::empty(&mut self.venue, stream, (task, task), &begin.program)?;
+            self.state.actors.insert(stream, Actor::new(paused));
+        }
+        let supplies = &mut self.venue.supplies;
+        // An earlier snapshot may still need the object, so only its memory goes.
+        for act in cue.event.acts() {
+            if let Some(file) = if let Act::Release(object) = act { supplies.objects().get(object) } else { None } {
+                overwrite(file, None).doing("release shared memory")?;
+            }
+        }
+        let mut acts = cue.event.acts().filter(|act| !matches!(act, Act::Release(_))).peekable();
+        if outcome.is_none() && acts.peek().is_none() {
+            return Ok(Vec::new());
+        }
+
+        let paused = &mut self.state.actors.get_mut(&stream).ok_or_else(no_process)?.paused;
+        paused.switch_to(task)?;
+        let (number, args) = paused.process.thread()?.call.unwrap_or_default();
+        if let Some(outcome) = outcome {
+            paused.stopped.registers.return_from(number, outcome.result);
+        }
+        let forked = acts.filter_map(|act| paused.apply(act, supplies).transpose()).collect::<Result<_>>()?;
+        if let Some(outcome) = outcome {
+            let shape = row(number).and_then(|row| row.shape(&args).ok()).unwrap_or(Shape::PLAIN);
+            check_amount(&shape, &args, outcome.result, &paused.process.memory)?;
+            if input_checksum(&shape, &args, outcome.result, &paused.process.memory) != outcome.checksum {
+                return Err(diverged(
+                    cue,
+                    paused,
+                    format!("it gave {} other data than it did when recorded", name(number)),
+                ));
+            }
+        }
+        Ok(forked)
+    }
+}
+
+fn diverged(cue: &Cue, Paused { process, .. }: &Paused, what: String) -> Error {
+    Divergence { event: cue.number, pid: process.pid_of(cue.event.task), program: process.program.clone(), what }.into()
+}
+
+fn no_process() -> Error {
+    damaged("an event belongs to no process")
+}
