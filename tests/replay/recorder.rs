@@ -4,6 +4,7 @@ use cordon_log::Reader;
 use cordon_log::schema::{Act, Event, Fact, Point};
 use cordon_testkit::{OWN_ERROR, Output, Scene, UNFAITHFUL};
 use libtest_mimic::Trial;
+use rustix::fs::FileType;
 
 use crate::{compile, folder, trial};
 
@@ -110,6 +111,7 @@ fn the_log_can_rebuild_what_was_done_to_files() {
         let events = events(&scene, "b.1");
         let facts = || events.iter().flat_map(Event::facts);
         let originals = facts().filter_map(|fact| if let Fact::Original(it) = fact { Some(it) } else { None });
+        let originals = originals.filter(|it| FileType::from_raw_mode(it.mode).is_file());
         let originals: Vec<_> = originals.map(|it| (it.path.clone(), it.data.content.clone())).collect();
         let old = scene.path("old").into_os_string().into_encoded_bytes();
         assert_eq!(originals, [(old.clone(), cordon_log::Hash::of(b"before\n").0.to_vec())]);

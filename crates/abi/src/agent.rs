@@ -131,6 +131,10 @@ pub mod piece {
     pub const OPENED: u32 = 2;
     /// Bytes that the kernel copied, from offset `at` of the source.
     pub const COPIED: u32 = 3;
+    /// The `sockaddr` that a datagram went to or came from.
+    pub const ADDRESS: u32 = 4;
+    /// Nothing: `at` is the permission bits that an access control list gave a file.
+    pub const PERMISSIONS: u32 = 5;
 }
 
 const _: () = assert!(DESCRIPTORS + 4 * MOST_DESCRIPTORS <= RING && size_of::<Control>() <= 0x40);

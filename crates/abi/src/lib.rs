@@ -5,18 +5,23 @@
 
 #![no_std]
 
+mod acl;
 pub mod agent;
 mod checksum;
 mod commands;
 pub mod errno;
 pub mod heap;
+mod names;
 mod regions;
 mod row;
 mod table;
 
+pub use acl::permissions_set;
 pub use checksum::{Checksum, input_checksum, register_checksum};
 pub use commands::{COMMANDS, command};
-pub use regions::{IOVEC, MMSGHDR, MSGHDR, Memory, Region, Room, inputs, outputs, path_length};
+pub use names::{Name, names};
+pub use regions::{IOVEC, LONGEST_ADDRESS, MMSGHDR, MSGHDR, Memory, Region, Room};
+pub use regions::{inputs, other_end, outputs, path_length};
 pub use row::{Args, Class, Command, Refusal, Role, Row, Shape, Size, Support, Traits};
 pub use table::{ROWS, nr, row};
 

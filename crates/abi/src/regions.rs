@@ -1,11 +1,13 @@
 //! Turns a call's shape and arguments into the memory that it reads and writes.
 
-use crate::{Args, Role, Shape, failed};
+use crate::{Args, Role, Shape, failed, nr};
 
 /// The sizes of `struct iovec`, `msghdr` and `mmsghdr`.
 pub const IOVEC: u64 = 16;
 pub const MSGHDR: u64 = 56;
 pub const MMSGHDR: u64 = 64;
+/// The size of `struct sockaddr_storage`.
+pub const LONGEST_ADDRESS: u64 = 128;
 
 /// The kernel's limit on vectors and on messages in one call.
 const MOST_VECTORS: u64 = 1024;
@@ -132,6 +134,19 @@ pub fn outputs(
             _ => {}
         }
     }
+}
+
+/// The address that a call which returned `result` sent its first datagram to, or received it from, if it gives one.
+pub fn other_end(number: u32, args: &Args, result: i64, memory: &impl Memory) -> Option<Region> {
+    let (address, length) = match number {
+        _ if failed(result) => return None,
+        nr::sendto => (args[4], u64::from(args[5] as u32)),
+        nr::recvfrom if args[4] != 0 => (args[4], memory.number(args[5], 4)),
+        nr::sendmsg | nr::recvmsg => (memory.number(args[1], 8), memory.number(args[1].wrapping_add(8), 4)),
+        nr::sendmmsg | nr::recvmmsg if result > 0 => return other_end(nr::sendmsg, args, result, memory),
+        _ => return None,
+    };
+    (address != 0 && length != 0).then_some(Region { address, length: length.min(LONGEST_ADDRESS) })
 }
 
 fn messages(first: u64, count: u64) -> impl Iterator<Item = u64> {

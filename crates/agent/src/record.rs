@@ -4,7 +4,8 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use cordon_abi::agent::{Descriptor, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, mode, piece};
 use cordon_abi::errno::{self, EEXIST, EFAULT, EOVERFLOW, EXDEV};
-use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits, failed, input_checksum, inputs, nr, outputs};
+use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
+use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, permissions_set};
 
 use crate::machine::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store};
 use crate::{Frame, shapes};
@@ -126,13 +127,13 @@ impl Entry {
             set_descriptor(args[0], Descriptor(0));
         }
         if !failed(result) {
-            self.describe(shape, source, sink, writes);
+            self.describe(shape, room, source, sink, writes);
         }
         Some(())
     }
 
     /// Adds what an investigator needs to know of a call that succeeded.
-    fn describe(&mut self, shape: &Shape, source: Option<End>, sink: Option<End>, writes: bool) {
+    fn describe(&mut self, shape: &Shape, room: Room, source: Option<End>, sink: Option<End>, writes: bool) {
         let Record { number, args, result, .. } = self.record;
         if shape.class == Class::Effect && shape.position(Role::Path).is_some() {
             inputs(shape, &args, result, &Program, &mut |role, it| {
@@ -143,6 +144,14 @@ impl Entry {
         }
         if shape.is(Traits::OPENS) {
             self.opened(result as u64, writes, args[if number == nr::open { 1 } else { 2 }] & O_DIRECTORY != 0);
+        }
+        if let Some(bits) = permissions_set(number, &args, &Program) {
+            self.piece(piece::PERMISSIONS, bits.into(), 0);
+        }
+        if let Some(it) = other_end(number, &args, result, &Program) {
+            // The length is the one that the kernel wanted, which may be more than the program had room for.
+            let length = it.length.min(if sink.is_some() { u64::MAX } else { room.bytes() });
+            copy(self.piece(piece::ADDRESS, 0, length), it.address, length);
         }
         if result == 0 {
             return;

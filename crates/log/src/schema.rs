@@ -308,6 +308,8 @@ pub struct Begin {
     pub program: Vec<u8>,
     #[prost(bytes = "vec", repeated, tag = "3")]
     pub argv: Vec<Vec<u8>>,
+    #[prost(uint32, tag = "4")]
+    pub umask: u32,
 }
 
 /// A new task, with the caller's registers but for `registers`.
@@ -355,7 +357,7 @@ pub struct Amend {
 /// A fact for investigators, which replay does not need.
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 13")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13")]
     pub fact: Option<Fact>,
 }
 
@@ -378,6 +380,16 @@ pub enum Fact {
     Signal(Vec<u8>),
     #[prost(message, tag = "7")]
     Terminal(Terminal),
+    #[prost(message, tag = "9")]
+    Socket(Socket),
+    /// The `sockaddr` that a datagram went to or came from, or that `connect` failed to reach.
+    #[prost(bytes = "vec", tag = "10")]
+    Address(Vec<u8>),
+    #[prost(message, tag = "11")]
+    Visitor(Visitor),
+    /// The permission bits that the call gave a file, by setting its access control list.
+    #[prost(uint32, tag = "12")]
+    Permissions(u32),
     #[prost(message, tag = "13")]
     Saved(Saved),
 }
@@ -396,6 +408,11 @@ pub struct Descriptor {
     /// The file's name as the kernel resolved it. Where it is empty, the event's [`Fact::Path`] gives it.
     #[prost(bytes = "vec", tag = "5")]
     pub path: Vec<u8>,
+    /// What `openat2` was asked for. The other calls have these among their arguments.
+    #[prost(uint32, tag = "6")]
+    pub flags: u32,
+    #[prost(uint32, tag = "7")]
+    pub mode: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -408,15 +425,21 @@ pub enum FileKind {
     Device = 5,
 }
 
-/// A file as it stood before the run first changed it.
+/// A file, folder or symbolic link as it stood before the run first changed or moved it, or a link that it went through.
+///
+/// What a folder holds is noted just before the folder is renamed, in events that have no stream.
 #[derive(Clone, PartialEq, Message)]
 pub struct Original {
     #[prost(bytes = "vec", tag = "1")]
     pub path: Vec<u8>,
     #[prost(uint32, tag = "2")]
     pub mode: u32,
+    /// The content, or the link's target.
     #[prost(message, required, tag = "3")]
     pub data: Data,
+    /// The user may not read the file, so `data` is empty.
+    #[prost(bool, tag = "4")]
+    pub unreadable: bool,
 }
 
 /// Bytes that the kernel copied from one descriptor to another.
@@ -438,6 +461,39 @@ pub struct Terminal {
     pub columns: u32,
     #[prost(uint32, tag = "3")]
     pub rows: u32,
+}
+
+/// The two ends of a socket, each as a `sockaddr` or empty.
+#[derive(Clone, PartialEq, Message)]
+pub struct Socket {
+    /// Its descriptor.
+    #[prost(uint32, tag = "1")]
+    pub number: u32,
+    /// It has connections, and not datagrams.
+    #[prost(bool, tag = "2")]
+    pub is_stream: bool,
+    #[prost(bytes = "vec", tag = "3")]
+    pub local: Vec<u8>,
+    #[prost(bytes = "vec", tag = "4")]
+    pub remote: Vec<u8>,
+    /// For a Unix socket, the process that made the other end, or 0 if that has ended.
+    #[prost(uint32, tag = "5")]
+    pub peer: u32,
+}
+
+/// Who is behind a flow through a published port, which the program sees as local. Its event has no stream.
+#[derive(Clone, PartialEq, Message)]
+pub struct Visitor {
+    #[prost(bool, tag = "1")]
+    pub is_stream: bool,
+    /// The address and port that the flow comes from inside the box, and the port that it goes to.
+    #[prost(string, tag = "2")]
+    pub seen_as: String,
+    #[prost(uint32, tag = "3")]
+    pub port: u32,
+    /// The true address and port.
+    #[prost(string, tag = "4")]
+    pub from: String,
 }
 
 impl From<Act> for Action {

@@ -10,6 +10,7 @@ pub mod process;
 pub mod seccomp;
 pub mod setup;
 pub mod signals;
+pub mod socket;
 pub mod trace;
 
 /// Turns a C library call's -1 into its error.

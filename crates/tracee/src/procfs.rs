@@ -66,6 +66,7 @@ pub struct Status {
     /// The process and the thread, as they see themselves.
     pub inner_pid: u32,
     pub inner_tid: u32,
+    pub umask: u32,
     ignored: u64,
     caught: u64,
 }
@@ -79,6 +80,7 @@ impl Status {
                 "Tgid" => status.process = last().parse().unwrap_or(0),
                 "NStgid" => status.inner_pid = last().parse().unwrap_or(0),
                 "NSpid" => status.inner_tid = last().parse().unwrap_or(0),
+                "Umask" => status.umask = u32::from_str_radix(last(), 8).unwrap_or(0),
                 "SigIgn" => status.ignored = u64::from_str_radix(last(), 16).unwrap_or(0),
                 "SigCgt" => status.caught = u64::from_str_radix(last(), 16).unwrap_or(0),
                 _ => {}

@@ -26,7 +26,7 @@ pub struct Pending {
     /// What is to be logged of its start, unless that had to be logged already.
     pub first_half: Option<Event>,
     pub blocks: bool,
-    began: u64,
+    pub began: u64,
     room: Room,
     relocation: Option<Relocation>,
     pub traffic: Traffic,
@@ -257,6 +257,7 @@ impl Step<'_, '_> {
         };
         // After what an earlier attempt at the call wrote, and before what follows from this one.
         let place = self.event.actions.len();
+        self.conclude_sockets(call, result)?;
         let offset = self.conclude_files(call, result, &mut written)?;
         self.event.actions.splice(place..place, written.into_iter().map(Into::into));
         self.conclude_mapping(call, result)?;

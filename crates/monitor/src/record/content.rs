@@ -6,9 +6,10 @@ use std::io::Read;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use cordon_log::schema::Data;
+use cordon_log::schema::{Data, Original};
 use cordon_log::{Content, Hash, Store};
 use cordon_tracee::Doing;
+use rustix::fs::FileType;
 
 use super::descriptors::{Open, Status, read_at};
 use crate::Result;
@@ -24,6 +25,8 @@ const REFERENCE: usize = 64;
 /// A file's times move in steps that can be this long, in nanoseconds.
 const CLOCK_STEP: i64 = 20_000_000;
 const MOST_REMEMBERED: usize = 512;
+/// A file that has been forgotten is only stored without need.
+const MOST_ACCOUNTED: usize = 1 << 20;
 
 #[derive(Debug)]
 struct Snapshot {
@@ -37,13 +40,15 @@ struct Snapshot {
 pub struct Contents {
     store: Store,
     /// Nanoseconds since 1970.
-    started: i64,
+    pub began: i64,
     snapshots: HashMap<FileId, Snapshot>,
     sites: HashMap<Hash, Rc<[u64]>>,
     /// Files that were mapped shared, which changes them without changing their times.
     distrusted: HashSet<FileId>,
     /// The host's files that the run has opened for writing, renamed or the like.
     originals: HashSet<FileId>,
+    /// Files that the run has made, or copied up by opening them for writing.
+    accounted: HashSet<FileId>,
 }
 
 fn wall_clock() -> i64 {
@@ -54,11 +59,12 @@ impl Contents {
     pub fn new(store: Store) -> Self {
         Self {
             store,
-            started: wall_clock() - CLOCK_STEP,
+            began: wall_clock(),
             snapshots: HashMap::new(),
             sites: HashMap::new(),
             distrusted: HashSet::new(),
             originals: HashSet::new(),
+            accounted: HashSet::new(),
         }
     }
 
@@ -95,18 +101,34 @@ impl Contents {
 
     /// Whether the run may have a descriptor that writes to this file.
     pub fn may_be_written(&self, file: &Status) -> bool {
-        file.changed >= self.started || self.originals.contains(&file.id)
+        file.changed >= self.began - CLOCK_STEP || self.originals.contains(&file.id)
     }
 
-    /// The content of a file that the run did not make, the first time that it is about to be changed.
-    pub fn original(&mut self, open: &Open) -> Result<Option<Data>> {
-        // A copy-up is born in the run, but keeps the time at which the host's file was modified.
-        let Status { id, modified, changed, .. } = open.status;
-        let made_here = modified >= self.started && if id.born == 0 { changed } else { id.born } >= self.started;
-        if made_here || !self.originals.insert(id) || open.reopen().is_ok_and(|it| read_at(&it, 0, 1).is_empty()) {
+    /// From now on the log tells of every change to this file.
+    pub fn account_for(&mut self, file: FileId) {
+        if self.accounted.len() >= MOST_ACCOUNTED {
+            self.accounted.clear();
+        }
+        self.accounted.insert(file);
+    }
+
+    /// A file that is about to be changed or moved, unless the log already says what is in it.
+    pub fn original(&mut self, open: &Open) -> Result<Option<Original>> {
+        let Status { id, mode, size, .. } = open.status;
+        if self.accounted.contains(&id) {
             return Ok(None);
         }
-        Ok(Some(self.snapshot(open)?.whole()))
+        let data = match FileType::from_raw_mode(mode) {
+            FileType::RegularFile if size > 0 && !read_at(&open.reopen()?, 0, 1).is_empty() => {
+                self.originals.insert(id);
+                self.snapshot(open)?.whole()
+            }
+            FileType::RegularFile | FileType::Directory | FileType::Fifo | FileType::Socket => Data::default(),
+            FileType::Symlink => open.target().into(),
+            _ => return Ok(None),
+        };
+        let unreadable = open.status.is_regular() && size > 0 && data.is_empty();
+        Ok(Some(Original { path: open.path(), mode, data, unreadable }))
     }
 
     /// How to log bytes that were read from `offset` of a regular file.

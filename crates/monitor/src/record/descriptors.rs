@@ -1,15 +1,14 @@
 //! Looking at the files that a task has open, or names.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use cordon_abi::agent::Descriptor;
 use cordon_log::schema::{self, Fact, FileKind};
-use cordon_tracee::{Doing, procfs};
+use cordon_tracee::{Doing, Tid, procfs};
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, SeekFrom, StatxFlags, fcntl_getfl, makedev, openat2, statx};
 
 use super::step::Step;
@@ -66,7 +65,15 @@ impl Status {
 
     pub fn note(&self, number: u32, path: Vec<u8>) -> Fact {
         let FileId { device, inode, .. } = self.id;
-        Fact::Descriptor(schema::Descriptor { number, kind: self.kind().into(), device, inode, path })
+        Fact::Descriptor(schema::Descriptor {
+            number,
+            kind: self.kind().into(),
+            device,
+            inode,
+            path,
+            flags: 0,
+            mode: 0,
+        })
     }
 }
 
@@ -84,6 +91,8 @@ pub struct Known {
     pub asked: u64,
     /// It is some process's memory, in /proc.
     pub is_memory: bool,
+    /// It is a socket, and the log has its addresses.
+    pub has_ends: bool,
 }
 
 /// The recorder's own descriptor for a file of the program's.
@@ -122,6 +131,24 @@ impl Open {
     /// Its name in the box.
     pub fn path(&self) -> Vec<u8> {
         std::fs::read_link(self.link()).unwrap_or_default().into_os_string().into_vec()
+    }
+
+    /// What it points to, if it is a symbolic link.
+    pub fn target(&self) -> Vec<u8> {
+        rustix::fs::readlinkat(&self.file, "", Vec::new()).unwrap_or_default().into_bytes()
+    }
+
+    /// The names in it, if it is a folder that can be read.
+    pub fn entries(&self) -> Vec<PathBuf> {
+        let listing = (self.status.kind() == FileKind::Directory).then(|| std::fs::read_dir(self.link()).ok());
+        listing.into_iter().flatten().flatten().flatten().map(|entry| entry.file_name().into()).collect()
+    }
+
+    /// What is at a path in this folder, with no link followed.
+    pub fn beneath(&self, path: &Path) -> Option<Self> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let found = openat2(&self.file, path, flags, Mode::empty(), ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
+        Self::new(!0, found.ok()?.into()).ok()
     }
 
     pub fn flags(&self) -> OFlags {
@@ -165,21 +192,28 @@ impl Step<'_, '_> {
         if known.status.id != open.status.id {
             let path = open.path();
             let in_proc = || rustix::fs::fstatfs(&open.file).is_ok_and(|it| it.f_type == libc::PROC_SUPER_MAGIC);
-            *known = Known { is_memory: path.ends_with(b"/mem") && in_proc(), asked: 0, ..*known };
+            *known = Known { is_memory: path.ends_with(b"/mem") && in_proc(), asked: 0, has_ends: false, ..*known };
             self.event.note(open.status.note(fd, path));
         }
         known.status = open.status;
         Ok(Some(open))
     }
 
-    /// The regular file that the task would reach by a name, from a folder's descriptor or its working directory.
-    pub fn open_named(&self, folder: Option<u32>, name: &[u8], follow: bool) -> Option<Open> {
-        let (tid, name) = (self.task.tid, Path::new(OsStr::from_bytes(name)));
-        let start = || std::fs::read_link(procfs::path(tid, &folder.map_or("cwd".into(), |fd| format!("fd/{fd}"))));
-        let path = if name.is_absolute() { name.to_owned() } else { start().ok()?.join(name) };
-        let root = rustix::fs::open(procfs::path(tid, "root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        let flags = OFlags::PATH | OFlags::CLOEXEC | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
-        let found = openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
-        Open::new(!0, found.into()).ok().filter(|open| open.status.is_regular())
+    /// The file that the task would reach by a name, from a folder's descriptor or its working directory.
+    pub fn open_named(&self, folder: Option<u32>, name: &Path, follow: bool) -> Option<Open> {
+        let path = absolute(self.task.tid, folder, name)?;
+        Open::new(!0, reach(self.task.tid, &path, follow, ResolveFlags::empty()).ok()?).ok()
     }
+}
+
+pub fn absolute(tid: Tid, folder: Option<u32>, name: &Path) -> Option<PathBuf> {
+    let start = || std::fs::read_link(procfs::path(tid, &folder.map_or("cwd".into(), |fd| format!("fd/{fd}"))));
+    Some(if name.is_absolute() { name.to_owned() } else { start().ok()?.join(name) })
+}
+
+/// Opens a path in a task's view of the files, for looking and not for reading.
+pub fn reach(tid: Tid, path: &Path, follow: bool, resolve: ResolveFlags) -> rustix::io::Result<File> {
+    let root = rustix::fs::open(procfs::path(tid, "root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let flags = OFlags::PATH | OFlags::CLOEXEC | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+    openat2(root, path, flags, Mode::empty(), resolve | ResolveFlags::IN_ROOT).map(File::from)
 }

@@ -106,7 +106,8 @@ impl Step<'_, '_> {
         let top = areas.iter().find(|area| area.range.contains(&address)).map_or(address, |area| area.range.end);
         let mut start = Start { bytes: self.space.memory.bytes(address, top - address), address };
 
-        self.event.act(Act::Begin(Begin { from, program: program.path(), argv: start.argv() }));
+        let status = Status::of(tid)?;
+        self.event.act(Act::Begin(Begin { from, program: program.path(), argv: start.argv(), umask: status.umask }));
         self.log_stack_limit()?;
         self.settle_here();
         self.furnish(from == 0)?;
@@ -124,7 +125,7 @@ impl Step<'_, '_> {
         }
         self.space.heap_end = procfs::initial_break(tid)?;
         self.task.signal_mask = self.stopped.signal_mask()?;
-        self.task.trap_actions = Rc::new(Cell::new(TrapActions::after_exec(&Status::of(tid)?)));
+        self.task.trap_actions = Rc::new(Cell::new(TrapActions::after_exec(&status)));
         self.space.begun = true;
         Ok(Next::Proceed)
     }
@@ -165,7 +166,8 @@ impl Step<'_, '_> {
     fn log_areas(&mut self, areas: &[Area], program: Open) -> Result<()> {
         // The only other file that the kernel maps is the program's interpreter.
         let other = areas.iter().find(|area| area.inode != 0 && area.inode != program.status.id.inode);
-        let interpreter = other.and_then(|area| self.open_named(None, area.name.as_bytes(), true));
+        let interpreter = other.and_then(|area| self.open_named(None, area.name.as_ref(), true));
+        let interpreter = interpreter.filter(|file| file.status.is_regular());
         let files = Vec::from_iter([program].into_iter().chain(interpreter));
         for area in areas {
             let Area { range, protection, offset, .. } = area.clone();

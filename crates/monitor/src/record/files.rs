@@ -2,10 +2,10 @@
 
 use cordon_abi::agent::Descriptor;
 use cordon_abi::command::{fcntl, ioctl};
-use cordon_abi::{Memory, PAGE, Role, Traits, failed, nr, outputs};
-use cordon_log::schema::{Act, Copied, Fact, FileKind, Original, Output};
+use cordon_abi::{Memory, PAGE, Role, Traits, failed, nr, outputs, permissions_set};
+use cordon_log::schema::{Act, Copied, Fact, FileKind, Note, Output};
 use cordon_tracee::{Tid, procfs};
-use libc::{AT_FDCWD, EINVAL, EIO, O_ACCMODE, O_RDONLY, O_TRUNC};
+use libc::{EINVAL, EIO, O_ACCMODE, O_RDONLY, O_TRUNC};
 use rustix::fs::{OFlags, makedev};
 
 use super::calls::{Pending, Verdict};
@@ -75,10 +75,7 @@ impl Step<'_, '_> {
     }
 
     pub fn prepare_files(&mut self, call: &mut Pending) -> Result<Verdict> {
-        if let Some(file) = self.named_for_change(call) {
-            if let Some(data) = self.run.contents.original(&file)? {
-                self.note(Fact::Original(Original { path: file.path(), mode: file.status.mode, data }));
-            }
+        if let Some(file) = self.note_names(call)? {
             let truncates = call.number == nr::truncate || self.open_flags(call).is_some_and(|it| it & O_TRUNC != 0);
             return if truncates { self.prepare_change(call, &file) } else { Ok(Verdict::Go) };
         }
@@ -122,31 +119,6 @@ impl Step<'_, '_> {
         Ok(verdict)
     }
 
-    fn open_flags(&self, call: &Pending) -> Option<i32> {
-        match call.number {
-            nr::open => Some(call.args[1] as i32),
-            nr::openat => Some(call.args[2] as i32),
-            nr::openat2 => Some(self.space.memory.number(call.args[2], 4) as i32),
-            nr::creat => Some(libc::O_WRONLY | O_TRUNC),
-            _ => None,
-        }
-    }
-
-    /// The existing file that a call is about to change, or give another name, if it names one.
-    fn named_for_change(&self, call: &Pending) -> Option<Open> {
-        let follow = match call.number {
-            nr::rename | nr::renameat | nr::renameat2 | nr::link | nr::linkat | nr::lchown => false,
-            nr::truncate | nr::chmod | nr::fchmodat | nr::fchmodat2 | nr::chown | nr::fchownat => true,
-            _ => self
-                .open_flags(call)
-                .filter(|flags| flags & O_ACCMODE != O_RDONLY || flags & O_TRUNC != 0)
-                .map(|_| true)?,
-        };
-        let index = call.shape.position(Role::Path)?;
-        let folder = (index == 1 && call.args[0] as i32 != AT_FDCWD).then_some(call.args[0] as u32);
-        self.open_named(folder, &self.space.memory.string(call.args[index], PAGE as usize), follow)
-    }
-
     /// If the file is mapped, makes sure that its change is logged, and seen by no one who is running.
     fn prepare_change(&mut self, call: &mut Pending, file: &Open) -> Result<Verdict> {
         if !file.status.is_regular() || !self.is_mapped(file.status.id) {
@@ -161,7 +133,7 @@ impl Step<'_, '_> {
     }
 
     /// Tells the agent what it may do with a descriptor, of which the program has just asked for `asked` bytes.
-    fn teach(&mut self, open: &Open, asked: u64) -> Result<()> {
+    pub fn teach(&mut self, open: &Open, asked: u64) -> Result<()> {
         let (status, flags) = (open.status, open.flags());
         let access = flags.bits() as i32 & O_ACCMODE;
         let known = self.space.descriptors.entry(open.fd).or_default();
@@ -213,6 +185,9 @@ impl Step<'_, '_> {
         self.follow_descriptors(call, result)?;
         if failed(result) {
             return Ok(None);
+        }
+        if let Some(bits) = permissions_set(call.number, &call.args, &self.space.memory) {
+            self.note(Fact::Permissions(bits));
         }
         let Traffic { source, sink, channel, object, .. } = &call.traffic;
         let moves_data = !matches!(call.number, nr::ftruncate | nr::fallocate | nr::mmap);
@@ -289,7 +264,17 @@ impl Step<'_, '_> {
         if call.shape.is(Traits::OPENS)
             && !failed(result)
             && let Some(open) = self.look_at(result as u32)?
+            // The monitor must see the first use of a new socket.
+            && !self.lacks_ends(&open)
         {
+            if call.number == nr::openat2
+                && let Some(Note { fact: Some(Fact::Descriptor(noted)) }) = self.event.notes.last_mut()
+            {
+                [noted.flags, noted.mode] = [0, 8].map(|at| self.space.memory.number(call.args[2] + at, 4) as u32);
+            }
+            if open.status.is_regular() && (call.number == nr::memfd_create || self.opens_for_change(call)) {
+                self.run.contents.account_for(open.status.id);
+            }
             self.teach(&open, 0)?;
         }
         Ok(())

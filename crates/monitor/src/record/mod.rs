@@ -15,6 +15,7 @@ mod filter;
 mod generated;
 mod journal;
 mod mapping;
+mod names;
 mod objects;
 mod preempt;
 mod process;
@@ -22,6 +23,7 @@ mod ring;
 mod schedule;
 mod scratch;
 mod signals;
+mod sockets;
 mod space;
 mod step;
 mod task;
@@ -121,6 +123,7 @@ pub fn record(
             agenda: schedule::Agenda::default(),
             contents: content::Contents::new(store),
             objects: objects::Objects::default(),
+            ways: names::Ways::default(),
             outputs: files::Outputs::default(),
             processor: options.processor,
             agent,
@@ -181,6 +184,7 @@ struct Recorder<'a> {
     agenda: schedule::Agenda,
     contents: content::Contents,
     objects: objects::Objects,
+    ways: names::Ways,
     outputs: files::Outputs,
     processor: Processor,
     /// The agent's image, unless the recording is strict.

@@ -85,9 +85,12 @@ impl Recorder<'_> {
         }
         space.agent.taken = head;
         self.agenda.hurried |= u64::from(length) > FAST_FILLING * now.saturating_sub(earliest);
+        self.ways.start_draining();
         let mut ring = &bytes[..];
         while !ring.is_empty() {
-            let Some(mut event) = self.transcribe(&mut ring, space) else { return self.distrust_agent(space) };
+            let Some(mut event) = self.transcribe(&mut ring, space) else {
+                return self.distrust_agent(space);
+            };
             let time = if event.time == 0 { earliest } else { event.time };
             (event.stream, event.task, event.time) = (space.stream, task, time.min(now));
             self.log(event);
@@ -131,10 +134,15 @@ impl Recorder<'_> {
                     position = position.map(|position| position.wrapping_add(bytes.len() as u64));
                 }
                 piece::PATH => event.note(Fact::Path(bytes.to_vec())),
+                piece::PERMISSIONS => event.note(Fact::Permissions(at as u32)),
+                piece::ADDRESS => event.note(Fact::Address(bytes.to_vec())),
                 piece::COPIED => event.note(Fact::Copied(Copied { offset: at, data: from_source(Some(at)) })),
                 piece::OPENED => {
                     let (fd, status) = (u32::try_from(result).ok()?, Status::from_statx(bytes.try_into().ok()?));
                     event.note(status.note(fd, Vec::new()));
+                    if args[if number == nr::open { 1 } else { 2 }] as i32 & libc::O_CREAT != 0 {
+                        self.contents.account_for(status.id);
+                    }
                     // The agent has taught itself, at most this much.
                     let taught = Descriptor(!0);
                     if u64::from(fd) < cordon_abi::agent::MOST_DESCRIPTORS {
@@ -144,6 +152,7 @@ impl Recorder<'_> {
                 _ => return None,
             }
         }
+        self.ways.note_links(space.memory.through, self.contents.began, number, &args, &mut event);
         if number == nr::close {
             space.descriptors.remove(&(args[0] as u32));
         }
