@@ -6,6 +6,8 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
+/// The command line makes no sense.
+pub const USAGE: u8 = 2;
 /// A recording is damaged, or its replay diverged.
 pub const UNFAITHFUL: u8 = 121;
 /// cordon could not do what was asked.

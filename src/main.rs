@@ -3,7 +3,9 @@
 mod boxes;
 mod demo;
 mod doctor;
+mod draft;
 mod failure;
+mod investigate;
 mod network;
 mod policy;
 mod recordings;
@@ -34,6 +36,8 @@ enum Command {
     Review(review::Command),
     #[command(flatten)]
     Recordings(recordings::Command),
+    #[command(flatten)]
+    Investigate(investigate::Command),
     /// Try a built-in installer in a box, review it and replay it
     Demo,
     /// Check that this machine has what cordon needs
@@ -53,6 +57,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Boxes(command) => command.execute(&home()?),
         Command::Review(command) => command.execute(cli.home.as_deref()),
         Command::Recordings(command) => command.execute(&home()?),
+        Command::Investigate(command) => command.execute(&home()?),
         Command::Demo => demo::run(&home()?).map(|()| ExitCode::SUCCESS),
         Command::Doctor => doctor::run(cli.home.as_deref()),
         Command::Completions { shell } => {

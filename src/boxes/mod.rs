@@ -18,8 +18,8 @@ pub use self::flags::BoxFlags;
 pub enum Command {
     /// Run a command in a box, which is made if there is none and joined if it is running
     Run(run::Args),
-    /// Open a shell in a box
-    Shell { name: BoxName },
+    /// Open a shell in a box or, with --at, in a fresh one that holds a recording's files
+    Shell(run::ShellArgs),
     /// List boxes and recordings
     Ls {
         /// Print JSON
@@ -68,7 +68,7 @@ impl Command {
     pub fn execute(self, home: &Home) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => return run::run(home, args),
-            Self::Shell { name } => return run::shell(home, name),
+            Self::Shell(args) => return run::shell(home, args),
             Self::Start { name } => return run::start(home, &name),
             Self::Rm { names, force } => return lifecycle::remove(home, &names, force),
             Self::Ls { json } => list::print(home, json)?,

@@ -11,7 +11,9 @@ use cordon_sandbox::{
 use super::BoxFlags;
 use super::attend::attend;
 use super::outfit::{WatchFlags, outfit};
-use crate::failure::{Failure, say};
+use crate::failure::{Failure, USAGE, say};
+use crate::investigate::{Rec, box_at};
+use crate::recordings::LimitFlags;
 
 #[derive(clap::Args, Default)]
 pub struct Args {
@@ -53,10 +55,32 @@ pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
     Ok(ExitCode::from(ending.status))
 }
 
-pub fn shell(home: &Home, name: BoxName) -> Result<ExitCode> {
-    home.open_box(&name)?;
+#[derive(clap::Args)]
+pub struct ShellArgs {
+    /// A box or, with --at, a recording
+    #[arg(value_name = "NAME|REC")]
+    name: String,
+    /// Hold the files that the run had made or changed once this event was over
+    #[arg(long, value_name = "EVENT")]
+    at: Option<u64>,
+    /// Be uid 0 in that box
+    #[arg(long, requires = "at")]
+    root: bool,
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+pub fn shell(home: &Home, ShellArgs { name, at, root, limits }: ShellArgs) -> Result<ExitCode> {
+    let name = match at {
+        Some(at) => box_at(home, &Rec { recording: name, limits }, at, BoxOptions { root, ..BoxOptions::default() })?,
+        None => {
+            let remedy = "to open a recording, give --at EVENT";
+            let name = name.parse().map_err(|error| Failure::new(error, remedy).with_status(USAGE))?;
+            home.open_box(&name).map(|_| name)?
+        }
+    };
     let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
-    run(home, Args { name: Some(name), argv: vec![shell], ..Args::default() })
+    run(home, Args { name: Some(name), rm: at.is_some(), argv: vec![shell], ..Args::default() })
 }
 
 pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {

@@ -10,11 +10,11 @@ use cordon_sandbox::Size;
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct LimitFlags {
     /// Give up if replay needs more memory than this [default: half of the machine's]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, display_order = 800, value_name = "SIZE")]
     memory: Option<Size>,
     /// Give up if a process computes for longer than this between two events [default: 60, or for a recording made
     /// here, whatever it may need]
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, display_order = 801, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     patience: Option<u64>,
 }
 

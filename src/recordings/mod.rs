@@ -5,6 +5,7 @@ mod list;
 mod open;
 mod record;
 mod replay;
+mod screen;
 mod transfer;
 
 use std::path::PathBuf;
@@ -14,10 +15,11 @@ use anyhow::Result;
 use cordon_log::{Hash, Shelf};
 use cordon_sandbox::Home;
 
-use self::limits::LimitFlags;
+pub use self::limits::LimitFlags;
 pub use self::list::{print_table, rows};
-use self::open::Found;
+pub use self::open::{Found, Opened};
 pub use self::record::{RecordFlags, watcher};
+pub use self::replay::by_kind;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,9 +30,8 @@ pub enum Command {
         /// A recording as BOX.N, a box for its latest recording, or an exported file with a / in its name
         #[arg(value_name = "REC")]
         recording: String,
-        /// Replay only this process, by its id inside the box
-        #[arg(long)]
-        pid: Option<u32>,
+        #[command(flatten)]
+        show: replay::ShowFlags,
         #[command(flatten)]
         limits: LimitFlags,
     },
@@ -63,7 +64,7 @@ impl Command {
         let shelf = shelf(home);
         let find = |word: &str, limits| Found::new(&shelf, word, limits);
         match self {
-            Self::Replay { recording, pid, limits } => replay::replay(find(&recording, limits)?.one()?, pid, limits),
+            Self::Replay { recording, show, limits } => replay::replay(find(&recording, limits)?.one()?, show, limits),
             Self::Verify { recording, head: None, limits } => {
                 find(&recording, limits)?.all.iter().try_for_each(|opened| replay::verify(opened, None, limits))
             }

@@ -1,6 +1,8 @@
 //! `replay` and `verify`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use cordon_log::Hash;
@@ -8,6 +10,8 @@ use cordon_monitor::replay::{Audience, Options, Replayed, Silence};
 
 use super::limits::LimitFlags;
 use super::open::Opened;
+use super::screen::{Asciicast, Paced, Projector, Screen};
+use crate::draft::Draft;
 use crate::failure::{Failure, UNFAITHFUL, say};
 
 /// Passes the program's output on, unbuffered, so that its two channels keep their order.
@@ -23,8 +27,31 @@ impl Audience for OwnOutput {
     }
 }
 
-pub fn replay(opened: &Opened, pid: Option<u32>, limits: LimitFlags) -> Result<()> {
-    let Replayed { events, seal, .. } = play(opened, pid, limits, &mut OwnOutput)?;
+#[derive(clap::Args)]
+pub struct ShowFlags {
+    /// Replay only this process, by its id inside the box
+    #[arg(long)]
+    pid: Option<u32>,
+    /// Show the terminal as it was, at the pace of the run
+    #[arg(long)]
+    realtime: bool,
+    /// Write the terminal as it was to a file that asciinema plays, or with -, to standard output
+    #[arg(long, value_name = "FILE", conflicts_with = "realtime")]
+    asciicast: Option<PathBuf>,
+}
+
+pub fn replay(opened: &Opened, ShowFlags { pid, realtime, asciicast }: ShowFlags, limits: LimitFlags) -> Result<()> {
+    let Replayed { events, seal, .. } = match asciicast {
+        Some(path) => {
+            let mut draft = Draft::of(&path)?;
+            let mut cast = Asciicast::new(&mut draft.out, opened.recording.read()?.header().clone());
+            let replayed = project(opened, pid, limits, &mut cast)?;
+            cast.write_header()?;
+            draft.finish().map(|()| replayed)?
+        }
+        None if realtime => project(opened, pid, limits, &mut Paced(OwnOutput, Instant::now()))?,
+        None => play(opened, pid, limits, &mut OwnOutput)?,
+    };
     match seal.map(|seal| seal.stopped) {
         None => say(format_args!(
             "{} is unsealed: its run is still going on, or was cut short; replayed {events} events, as far as it goes",
@@ -36,6 +63,19 @@ pub fn replay(opened: &Opened, pid: Option<u32>, limits: LimitFlags) -> Result<(
         Some(_) => {}
     }
     Ok(())
+}
+
+fn project(opened: &Opened, pid: Option<u32>, limits: LimitFlags, screen: &mut dyn Screen) -> Result<Replayed> {
+    let mut projector = Projector::new(&opened.recording, pid.is_none(), screen)?;
+    let replayed = projector.needs_replay().then(|| play(opened, pid, limits, &mut projector)).transpose()?;
+    projector.catch_up(u64::MAX).context("cannot write the program's output")?;
+    replayed.map_or_else(|| read_through(opened).with_context(|| format!("cannot replay {}", opened.name)), Ok)
+}
+
+fn read_through(opened: &Opened) -> cordon_log::Result<Replayed> {
+    let mut reader = opened.recording.read()?;
+    let events = reader.by_ref().try_fold(0, |count, event| event.map(|_| count + 1))?;
+    Ok(Replayed { events, seal: reader.seal().cloned(), head: reader.head() })
 }
 
 pub fn verify(opened: &Opened, expected: Option<Hash>, limits: LimitFlags) -> Result<()> {

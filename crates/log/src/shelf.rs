@@ -47,6 +47,13 @@ impl Recording {
         Reader::open(&self.log)
     }
 
+    /// Where investigators may keep what they have worked out from the log. It goes when the log does.
+    pub fn index(&self) -> PathBuf {
+        let mut path = self.log.clone().into_os_string();
+        path.push(".index");
+        path.into()
+    }
+
     pub fn summary(&self) -> Result<Summary> {
         Summary::of(&self.log)
     }
@@ -121,6 +128,8 @@ impl Shelf {
             }
             other => other.doing("remove", &path)?,
         };
+        // Most recordings have none.
+        let _ = fs::remove_file(self.get(name).index());
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Err(Error::InUse(name.to_string())),
             locked => {

@@ -1,0 +1,95 @@
+//! A trace as a tree, in which each line goes on from the one above it.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+
+use super::{Link, Trace};
+use crate::history::{How, Node, NodeId};
+use crate::outline::Outline;
+use crate::words::{count, shorten};
+
+const DIM: Style = Style::new().dimmed();
+/// How many ways in or out are named in the last lines.
+const MOST_SUMMED_UP: usize = 5;
+/// How much is repeated of a node that has been shown.
+const REMINDER: usize = 60;
+
+impl Trace<'_> {
+    /// The text has colours, for `out` to strip if it must.
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut outline = Outline::new(self.roots.iter().map(|root| (*root, None)).collect());
+        let mut shown = HashSet::new();
+        while let Some((lines, (node, link))) = outline.next() {
+            let (style, mut text) = (self.style(node), self.history.describe(node));
+            let mut remark = link.map(|link: &Link| format!("  event {}", link.event)).unwrap_or_default();
+            if shown.insert(node) {
+                outline.descend(self.links[&node].iter().map(|link| (link.far, Some(link))).collect());
+            } else {
+                text = shorten(text, REMINDER);
+                remark += if self.links[&node].is_empty() { "" } else { ", see above" };
+            }
+            let verbs = link.map(|link| self.verbs(link) + " ").unwrap_or_default();
+            writeln!(out, "{DIM}{lines}{DIM:#}{verbs}{style}{text}{style:#}{DIM}{remark}{DIM:#}")?;
+        }
+        self.sum_up(out)
+    }
+
+    fn sum_up(&self, out: &mut impl Write) -> io::Result<()> {
+        let edges = self.edges_of_box();
+        if !edges.is_empty() {
+            writeln!(out, "\n{}", if self.is_forward { "Out of the box through:" } else { "Into the box through:" })?;
+        }
+        edges.iter().take(MOST_SUMMED_UP).try_for_each(|edge| writeln!(out, "  {}", self.history.describe(*edge)))?;
+        if edges.len() > MOST_SUMMED_UP {
+            writeln!(out, "  and {} more", edges.len() - MOST_SUMMED_UP)?;
+        }
+        if self.left_out > 0 {
+            let files = count(self.left_out as u64, "unchanged system file");
+            writeln!(out, "\n{DIM}Left out: {files}, which --all shows.{DIM:#}")?;
+        }
+        Ok(())
+    }
+
+    /// As in "created and written by".
+    pub(crate) fn verbs(&self, link: &Link) -> String {
+        let is_lone = |how: How| link.how.len() == 1 || !matches!(how, How::Connect | How::Read);
+        let hows = Vec::from_iter(link.how.iter().copied().filter(|how| is_lone(*how)));
+        let verbs = Vec::from_iter(hows.iter().map(|how| verb(*how)[usize::from(self.is_forward)]));
+        // All but the last of "created by" and "written by" lose their "by".
+        let Some((last, others)) = verbs.split_last() else { return String::new() };
+        let others = Vec::from_iter(
+            others.iter().map(|it| it.strip_suffix(" by").filter(|_| last.ends_with(" by")).unwrap_or(it)),
+        );
+        if others.is_empty() { (*last).into() } else { format!("{} and {last}", others.join(", ")) }
+    }
+
+    fn style(&self, node: NodeId) -> Style {
+        match &self.history[node] {
+            Node::Program(_) => Style::new().bold(),
+            Node::File(_) => AnsiColor::Green.on_default(),
+            edge if edge.is_edge_of_box() => AnsiColor::Red.on_default().bold(),
+            _ => AnsiColor::Cyan.on_default(),
+        }
+    }
+}
+
+/// Going back, and going forward.
+fn verb(how: How) -> [&'static str; 2] {
+    match how {
+        How::Fork => ["started by", "started"],
+        How::Exec => ["had been", "became"],
+        How::Load => ["loaded from", "run as"],
+        How::Read => ["read", "read by"],
+        How::Connect => ["opened by", "opened"],
+        How::Create => ["created by", "created"],
+        How::Truncate => ["truncated by", "truncated"],
+        How::Write => ["written by", "wrote"],
+        How::Chmod => ["given its mode by", "set the mode of"],
+        How::Link => ["linked by", "linked"],
+        How::Rename => ["renamed by", "renamed"],
+        How::Delete => ["deleted by", "deleted"],
+        How::Signal => ["signalled by", "signalled"],
+    }
+}

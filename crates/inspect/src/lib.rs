@@ -1,0 +1,26 @@
+//! What a recording says, with its box gone and no program in it trusted.
+//!
+//! A survey reads the log once and follows processes, names, descriptors and sockets as the kernel did. It gives a
+//! [`History`], which is small enough to keep as an index, and from which come the [`timeline`] and the [`causes`].
+//! The log holds no byte that a program wrote, so [`Files`] and [`pcap`] first decide which bytes they need, and then
+//! have replay make those again.
+
+mod address;
+mod case;
+pub mod causes;
+mod error;
+mod files;
+pub mod history;
+mod index;
+mod outline;
+pub mod pcap;
+mod regenerate;
+mod survey;
+pub mod timeline;
+mod words;
+
+pub use case::{Case, Progress};
+pub use error::{Error, Result};
+pub use files::{Files, Written};
+pub use history::History;
+pub use words::count;

@@ -1,0 +1,72 @@
+//! One object a line, in the order of the events.
+
+use std::io::{self, Write};
+
+use serde_json::{Map, Value, json};
+
+use super::{Kind, Timeline};
+use crate::History;
+use crate::history::{Change, Deed, Entry, Side};
+use crate::words::{argv_json, insert_path};
+
+pub fn write_json(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
+    timeline.entries.iter().try_for_each(|entry| writeln!(out, "{}", Value::from(object(timeline.history, entry))))
+}
+
+fn object(history: &History, entry: &Entry) -> Map<String, Value> {
+    let program = history.program(entry.by);
+    let Value::Object(mut object) = details(history, entry) else { unreachable!("details are objects") };
+    let common = [
+        ("event", entry.at.event.into()),
+        ("time", (entry.at.time as f64 / 1e6).into()),
+        ("pid", program.pid.into()),
+        ("parent", program.parent.map(|parent| history.program(parent).pid).into()),
+        ("kind", Kind::of(&entry.deed).name().into()),
+    ];
+    object.extend(common.map(|(key, value)| (key.to_owned(), value)));
+    for (key, path) in ["path", "from"].into_iter().zip(history.paths_in(entry)) {
+        path.inspect(|path| insert_path(&mut object, key, path));
+    }
+    if let Deed::Write { change: Change::Symlink(target) | Change::HardLink(target), .. } = &entry.deed {
+        insert_path(&mut object, "target", target);
+    }
+    object
+}
+
+fn details(history: &History, entry: &Entry) -> Value {
+    let traffic = |side: Side| {
+        let connection = history.connection(entry.on);
+        json!({
+            "address": connection.address(side.other()).to_string(),
+            "local": connection.addresses[side as usize].to_string(),
+            "protocol": connection.protocol,
+            "sent": connection.sent[side as usize],
+            "received": connection.received[side as usize],
+        })
+    };
+    match &entry.deed {
+        Deed::Exec => json!({"argv": argv_json(&history.image(entry.by).argv)}),
+        Deed::Exit(status) if libc::WIFSIGNALED(*status) => json!({"signal": libc::WTERMSIG(*status)}),
+        Deed::Exit(status) => json!({"status": libc::WEXITSTATUS(*status)}),
+        Deed::Write { change, bytes, since, .. } => json!({"change": name(change), "bytes": bytes, "since": since}),
+        Deed::Delete(_) | Deed::Rename { .. } => json!({}),
+        Deed::Chmod { mode, .. } => json!({"mode": format!("{mode:04o}")}),
+        Deed::Connect => traffic(Side::Client),
+        Deed::Accept => traffic(Side::Server),
+        Deed::FailToConnect { address, errno } => json!({"address": address.to_string(), "errno": errno}),
+        Deed::Signal { number, sender } => json!({"signal": number, "sender": sender}),
+        Deed::Alarm { scanner, summary } => json!({"scanner": scanner, "summary": summary}),
+    }
+}
+
+fn name(change: &Change) -> &'static str {
+    match change {
+        Change::Created => "created",
+        Change::Emptied => "emptied",
+        Change::Written => "written",
+        Change::Mapped => "mapped",
+        Change::Folder => "folder",
+        Change::Symlink(_) => "symlink",
+        Change::HardLink(_) => "link",
+    }
+}

@@ -1,0 +1,78 @@
+//! The process tree, with what each process did beneath it.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+
+use super::{Kind, Timeline};
+use crate::history::{Deed, Entry, Moment, NodeId};
+use crate::outline::Outline;
+use crate::words::seconds;
+
+const DIM: Style = Style::new().dimmed();
+
+enum Line<'a> {
+    /// By its first program.
+    Process(NodeId),
+    Entry(&'a Entry),
+}
+
+/// The text has colours, for `out` to strip if it must.
+pub fn write_tree(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
+    let history = timeline.history;
+    // A process is headed by its first exec, if that came at once.
+    let is_heading = |entry: &Entry| matches!(entry.deed, Deed::Exec) && history.program(entry.by).process == entry.by;
+    let execs = history.entries.iter().filter(|entry| is_heading(entry));
+    let headings: HashMap<NodeId, Moment> = execs.map(|entry| (entry.by, entry.at)).collect();
+    let moment = |line: &Line| match line {
+        Line::Process(first) => headings.get(first).copied().unwrap_or(history.program(*first).began),
+        Line::Entry(entry) => entry.at,
+    };
+
+    let mut beneath: HashMap<Option<NodeId>, Vec<Line>> = HashMap::new();
+    for entry in &timeline.entries {
+        let own = history.program(entry.by).process;
+        let (mut process, mut is_new) = (Some(own), !beneath.contains_key(&Some(own)));
+        let is_dull = is_heading(entry) || matches!(entry.deed, Deed::Exit(0)) && !timeline.is_by_kind;
+        beneath.entry(process).or_default().extend((!is_dull).then_some(Line::Entry(entry)));
+        while let Some(child) = process.filter(|_| is_new) {
+            process = history.program(child).parent.map(|parent| history.program(parent).process);
+            is_new = !beneath.contains_key(&process);
+            beneath.entry(process).or_default().push(Line::Process(child));
+        }
+    }
+    let mut take = |process| {
+        let mut lines = beneath.remove(&process).unwrap_or_default();
+        lines.sort_by_key(moment);
+        lines
+    };
+
+    let (events, times) = (history.end.event.to_string().len().max(5), seconds(history.end.time).len().max(7));
+    writeln!(out, "{DIM}{:>events$}  {:>times$}{DIM:#}", "EVENT", "SECONDS")?;
+    let mut outline = Outline::new(take(None));
+    while let Some((lines, line)) = outline.next() {
+        let (style, text) = match line {
+            Line::Process(first) => {
+                outline.descend(take(Some(first)));
+                (Style::new().bold(), history.describe(first))
+            }
+            Line::Entry(entry) => (style(Kind::of(&entry.deed)), history.tell(entry)),
+        };
+        let Moment { event, time } = moment(&line);
+        writeln!(out, "{DIM}{event:>events$}  {:>times$}  {lines}{DIM:#}{style}{text}{style:#}", seconds(time))?;
+    }
+    Ok(())
+}
+
+fn style(kind: Kind) -> Style {
+    match kind {
+        Kind::Exec => Style::new().bold(),
+        Kind::Exit | Kind::Signal => Style::new(),
+        Kind::Write => AnsiColor::Green.on_default(),
+        Kind::Rename | Kind::Chmod => AnsiColor::Yellow.on_default(),
+        Kind::Delete => AnsiColor::Red.on_default(),
+        Kind::Connect | Kind::Accept => AnsiColor::Cyan.on_default(),
+        Kind::Alarm => AnsiColor::Red.on_default().bold().invert(),
+    }
+}

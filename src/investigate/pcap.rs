@@ -1,0 +1,35 @@
+//! `pcap`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cordon_changes::escape;
+use cordon_inspect::count;
+use cordon_inspect::pcap::Captured;
+use cordon_sandbox::Home;
+
+use super::Rec;
+use crate::draft::Draft;
+use crate::failure::say;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    rec: Rec,
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn write(home: &Home, Args { rec, output }: Args) -> Result<()> {
+    let mut draft = Draft::of(&output)?;
+    let Captured { conversations, packets, unseen } =
+        rec.examine(home, |case, _| cordon_inspect::pcap::write(case, &mut draft.out, &output, home.path()))?;
+    draft.finish()?;
+    let conversations = count(conversations as u64, "conversation");
+    say(format_args!("wrote {} of {conversations} to {}", count(packets, "packet"), escape(&output)));
+    if unseen > 0 {
+        say(format_args!("{} that the kernel spliced through a pipe show as lost segments", count(unseen, "byte")));
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Showing a run's output as the user saw it: at its own pace, or as an asciicast.
+//!
+//! What a terminal was sent is in the log, since its echo is the kernel's work and no replay would make it again.
+//! Output that went anywhere else comes from replay.
+
+use std::io::{self, Write};
+use std::iter::Peekable;
+use std::time::{Duration, Instant};
+
+use cordon_log::Recording;
+use cordon_log::schema::{Act, Event, Fact, FileKind, Header, Terminal};
+use cordon_monitor::replay::{Audience, Sight};
+use serde_json::json;
+
+/// For a run that had no terminal.
+const USUAL_SIZE: (u32, u32) = (80, 24);
+
+/// Times are microseconds since the start.
+pub trait Screen {
+    /// `channel` is that of [`Audience::output`], or `None` for bytes that have been through a terminal.
+    fn show(&mut self, time: u64, channel: Option<u32>, bytes: &[u8]) -> io::Result<()>;
+
+    fn resize(&mut self, _time: u64, _size: (u32, u32)) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What the terminal was sent, with the number and time of its event.
+type Sent = Box<dyn Iterator<Item = (u64, u64, Terminal)>>;
+
+/// Merges replay's output with the terminal's.
+pub struct Projector<'a> {
+    screen: &'a mut dyn Screen,
+    sent: Peekable<Sent>,
+    /// For standard output and error.
+    was_terminal: [bool; 2],
+    /// The time of the output that is about to come.
+    time: u64,
+}
+
+impl<'a> Projector<'a> {
+    /// For one process there is only its own output.
+    pub fn new(recording: &Recording, is_of_all: bool, screen: &'a mut dyn Screen) -> cordon_log::Result<Self> {
+        // Whoever goes on to read the log reports any damage.
+        let events = || recording.read().map(|reader| (1u64..).zip(reader.map_while(Result::ok)));
+        let first = events()?.map(|(_, event)| event).find(|event| event.stream != 0).unwrap_or_default();
+        let is_terminal = |fd: u32| {
+            first
+                .facts()
+                .any(|it| matches!(it, Fact::Descriptor(it) if it.number == fd && it.kind() == FileKind::Device))
+        };
+        let was_terminal = [1, 2].map(|fd| is_of_all && is_terminal(fd));
+        let sent = events()?.take_while(move |_| was_terminal != [false; 2]).flat_map(|(number, event)| {
+            event.notes.into_iter().filter_map(move |note| match note.fact? {
+                Fact::Terminal(terminal) => Some((number, event.time, terminal)),
+                _ => None,
+            })
+        });
+        Ok(Self { screen, sent: (Box::new(sent) as Sent).peekable(), was_terminal, time: 0 })
+    }
+
+    pub fn needs_replay(&self) -> bool {
+        self.was_terminal.contains(&false)
+    }
+
+    /// Shows what the terminal was sent before an event.
+    pub fn catch_up(&mut self, until: u64) -> io::Result<()> {
+        while let Some((_, time, Terminal { shown, columns, rows })) = self.sent.next_if(|(number, ..)| *number < until)
+        {
+            if !shown.is_empty() {
+                self.screen.show(time, None, &shown)?;
+            } else if columns > 0 && rows > 0 {
+                self.screen.resize(time, (columns, rows))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_replayed(&self, channel: u32) -> bool {
+        !self.was_terminal[usize::from(channel == 2)]
+    }
+}
+
+impl Audience for Projector<'_> {
+    fn watches(&self, _: u64, event: &Event) -> bool {
+        event.acts().any(|act| matches!(act, Act::Output(_)))
+    }
+
+    fn see(&mut self, sight: Sight) -> io::Result<()> {
+        self.time = sight.event.time;
+        self.catch_up(sight.number)
+    }
+
+    fn output(&mut self, channel: u32, bytes: &[u8]) -> io::Result<()> {
+        if self.is_replayed(channel) { self.screen.show(self.time, Some(channel), bytes) } else { Ok(()) }
+    }
+}
+
+/// Passes output on no sooner than it first came.
+pub struct Paced<A>(pub A, pub Instant);
+
+impl<A: Audience> Screen for Paced<A> {
+    fn show(&mut self, time: u64, channel: Option<u32>, bytes: &[u8]) -> io::Result<()> {
+        std::thread::sleep(Duration::from_micros(time).saturating_sub(self.1.elapsed()));
+        self.0.output(channel.unwrap_or(1), bytes)
+    }
+}
+
+/// Writes version 2 of asciinema's format.
+pub struct Asciicast<W> {
+    out: W,
+    /// Until the first output, by when the size is known.
+    header: Option<Header>,
+    size: (u32, u32),
+    /// The start of a character whose end is still to come.
+    partial: Vec<u8>,
+}
+
+impl<W: Write> Asciicast<W> {
+    pub fn new(out: W, header: Header) -> Self {
+        Self { out, header: Some(header), size: USUAL_SIZE, partial: Vec::new() }
+    }
+
+    /// Unless it has been written.
+    pub fn write_header(&mut self) -> io::Result<()> {
+        let (Some(header), (width, height)) = (self.header.take(), self.size) else { return Ok(()) };
+        let (timestamp, command) = (header.started / 1_000_000, header.command.join(&b' '));
+        let command = String::from_utf8_lossy(&command);
+        let header =
+            json!({"version": 2, "width": width, "height": height, "timestamp": timestamp, "command": command});
+        writeln!(self.out, "{header}")
+    }
+
+    fn write_event(&mut self, time: u64, code: &str, data: &str) -> io::Result<()> {
+        writeln!(self.out, "{}", json!([time as f64 / 1e6, code, data]))
+    }
+}
+
+impl<W: Write> Screen for Asciicast<W> {
+    fn show(&mut self, time: u64, channel: Option<u32>, bytes: &[u8]) -> io::Result<()> {
+        self.write_header()?;
+        let mut whole = [&self.partial, bytes].concat();
+        let last = whole.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+        let is_cut_short = str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
+        self.partial = whole.split_off(whole.len() - if is_cut_short { last.len() } else { 0 });
+        let text = String::from_utf8_lossy(&whole);
+        // As a terminal's driver would have done.
+        self.write_event(time, "o", &if channel.is_some() { text.replace('\n', "\r\n").into() } else { text })
+    }
+
+    fn resize(&mut self, time: u64, (columns, rows): (u32, u32)) -> io::Result<()> {
+        let is_news = std::mem::replace(&mut self.size, (columns, rows)) != self.size && self.header.is_none();
+        if is_news { self.write_event(time, "r", &format!("{columns}x{rows}")) } else { Ok(()) }
+    }
+}
