@@ -4,7 +4,9 @@ mod boxes;
 mod demo;
 mod doctor;
 mod draft;
+mod duration;
 mod failure;
+mod guard;
 mod investigate;
 mod network;
 mod policy;
@@ -31,13 +33,15 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Boxes(boxes::Command),
+    Boxes(Box<boxes::Command>),
     #[command(flatten)]
     Review(review::Command),
     #[command(flatten)]
     Recordings(recordings::Command),
     #[command(flatten)]
     Investigate(investigate::Command),
+    /// Show a box's alarms: what was found, the guilty instruction and the evidence
+    Report(guard::report::Args),
     /// Try a built-in installer in a box, review it and replay it
     Demo,
     /// Check that this machine has what cordon needs
@@ -58,6 +62,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Review(command) => command.execute(cli.home.as_deref()),
         Command::Recordings(command) => command.execute(&home()?),
         Command::Investigate(command) => command.execute(&home()?),
+        Command::Report(args) => guard::report::execute(&home()?, &args).map(|()| ExitCode::SUCCESS),
         Command::Demo => demo::run(&home()?).map(|()| ExitCode::SUCCESS),
         Command::Doctor => doctor::run(cli.home.as_deref()),
         Command::Completions { shell } => {

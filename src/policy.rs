@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
 use cordon_changes::escape;
+use cordon_guard::scanners::Forbidden;
+use cordon_sandbox::GuardRules;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::boxes::BoxFlags;
-use crate::failure::{Failure, say};
+use crate::failure::Failure;
 
 const MAX_BYTES: u64 = 1 << 20;
 const GUARD_KEYS: [&str; 3] = ["forbid_programs", "forbid_output", "yara"];
@@ -43,12 +45,12 @@ pub fn load(file: &Path) -> Result<BoxFlags> {
     let text = read(file).with_context(|| format!("cannot read the policy {}", escape(file)))?;
     let flags = BoxFlags::augment_args(Command::new("policy").no_binary_name(true));
     let policy = Policy { file, text: &text, flags };
-    let arguments = policy.arguments()?;
-    Ok(BoxFlags::from_arg_matches(&policy.flags.try_get_matches_from(arguments)?)?)
+    let (arguments, rules) = policy.parse()?;
+    Ok(BoxFlags { rules, ..BoxFlags::from_arg_matches(&policy.flags.try_get_matches_from(arguments)?)? })
 }
 
 /// Windows editors begin a file with a byte-order mark, and may write UTF-16.
-fn read(file: &Path) -> Result<String> {
+pub fn read(file: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(file)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     anyhow::ensure!(bytes.len() as u64 <= MAX_BYTES, "it is too large to be one");
@@ -64,22 +66,22 @@ fn read(file: &Path) -> Result<String> {
 }
 
 impl Policy<'_> {
-    fn arguments(&self) -> Result<Vec<OsString>, Failure> {
+    fn parse(&self) -> Result<(Vec<OsString>, GuardRules), Failure> {
         let table = DeTable::parse(self.text).map_err(|error| {
             let remedy = "a line reads `key = value`, with text and sizes in quotes, as in memory = \"512M\"";
             self.mistake(error.span().unwrap_or_default(), error.message().replace('\n', ": "), remedy)
         })?;
         let mut entries: Vec<_> = table.get_ref().iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);
-        let mut arguments = Vec::new();
+        let (mut arguments, mut rules) = (Vec::new(), GuardRules::default());
         for (key, value) in entries {
             match self.options().find(|(name, _)| name == key.get_ref()) {
                 Some((name, flag)) => arguments.extend(self.option(name, flag, value)?),
-                None if key.get_ref() == "guard" => self.guard(value)?,
+                None if key.get_ref() == "guard" => rules = self.guard(value)?,
                 None => return Err(self.unknown(key, self.options().map(|(name, _)| name).chain(["guard"]).collect())),
             }
         }
-        Ok(arguments)
+        Ok((arguments, rules))
     }
 
     fn options(&self) -> impl Iterator<Item = (&str, &Arg)> {
@@ -132,7 +134,8 @@ impl Policy<'_> {
         }
     }
 
-    fn guard(&self, table: &Value) -> Result<(), Failure> {
+    fn guard(&self, table: &Value) -> Result<GuardRules, Failure> {
+        let mut rules = GuardRules::default();
         let entries =
             table.get_ref().as_table().ok_or_else(|| self.bad_value("guard", table, "write it as a table, [guard]"))?;
         for (key, value) in entries {
@@ -147,12 +150,28 @@ impl Policy<'_> {
                 return Err(self.unknown(key, GUARD_KEYS.into()));
             }
             let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |items| items);
-            if let Some(item) = items.iter().find(|item| !item.get_ref().is_str()) {
-                return Err(self.bad_value(key.get_ref(), item, "write a list of texts in quotes"));
+            for item in items {
+                let added = item.get_ref().as_str().ok_or("write a list of texts in quotes");
+                let added = added.and_then(|text| self.add_rule(&mut rules, key.get_ref(), text));
+                added.map_err(|remedy| self.bad_value(key.get_ref(), item, remedy))?;
             }
         }
-        if !entries.is_empty() {
-            say(format_args!("{}: [guard] is not enforced, since this cordon has no guard", escape(self.file)));
+        Ok(rules)
+    }
+
+    fn add_rule(&self, rules: &mut GuardRules, key: &str, text: &str) -> Result<(), &'static str> {
+        match key {
+            "forbid_programs" => {
+                let is_path = text.starts_with(['~', '$']) || text.starts_with("./");
+                let path =
+                    is_path.then(|| self.path(text)).transpose()?.map(|path| PathBuf::from_iter(path.components()));
+                let folder = if text.ends_with('/') { "/" } else { "" };
+                let text = path.map_or(text.trim().into(), |path| format!("{}{folder}", path.display()));
+                rules.forbid_programs.push(text.parse::<Forbidden>().map(|_| text)?);
+            }
+            "forbid_output" if text.is_empty() => return Err("an empty text would forbid all output"),
+            "forbid_output" => rules.forbid_output.push(text.into()),
+            _ => rules.yara.push(self.path(text)?),
         }
         Ok(())
     }

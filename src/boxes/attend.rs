@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cordon_gate::stdio::{BoxEnds, Pty, Relay, Tap, has_terminal};
-use cordon_sandbox::{Client, Ending, Event, Job, Stdio, TerminalNews, TerminalTap};
+use cordon_sandbox::{Client, Ending, Event, Job, OpenedTerminal, Stdio, TerminalNews, TerminalTap};
 use cordon_sys::signals::{Arrival, Signal, SignalSet, Signals};
 use rustix::process::{getpid, kill_current_process_group, kill_process};
 
-use crate::failure::OWN_ERROR;
+use crate::failure::{OWN_ERROR, say};
 
 const FORWARDED: &[Signal] = &[
     Signal::HUP,
@@ -24,10 +24,29 @@ const FORWARDED: &[Signal] = &[
     Signal::CONT,
 ];
 
-/// Runs `job` and returns when it has ended and its output has been passed on.
-pub fn attend(client: &Client, job: Job) -> Result<Ending> {
+/// How one attempt at a command ended.
+enum Attempt {
+    Ended(Ending),
+    Restarting(Vec<String>),
+}
+
+/// Runs `job`, again after each alarm if it asks for that, and returns when it has ended and its output is passed on.
+pub fn attend(client: &Client, job: &Job) -> Result<Ending> {
+    loop {
+        match attempt(client, job.clone())? {
+            Attempt::Ended(ending) => return Ok(ending),
+            Attempt::Restarting(notes) => notes.iter().for_each(say),
+        }
+    }
+}
+
+fn attempt(client: &Client, job: Job) -> Result<Attempt> {
     let pty = has_terminal().then(|| client.open_terminal()).transpose()?;
-    let pty = pty.map(|(master, tap)| Pty { master, screen: None, tap: tap.map(|tap| Arc::new(ToWatcher(tap)) as _) });
+    let pty = pty.map(|OpenedTerminal { master, tap, screen }| Pty {
+        master,
+        screen,
+        tap: tap.map(|tap| Arc::new(ToWatcher(tap)) as _),
+    });
     let signals = Signals::catch(FORWARDED)?;
     let (mut relay, ends) = Relay::start(pty).context("cannot relay standard input and output")?;
     let BoxEnds { streams, terminal, in_foreground } = ends;
@@ -39,14 +58,14 @@ pub fn attend(client: &Client, job: Job) -> Result<Ending> {
     SignalSet::of(FORWARDED).unblock();
     let delivered = relay.finish();
     let mut ending = ending?;
-    if let Err(error) = delivered {
+    if let (Attempt::Ended(ending), Err(error)) = (&mut ending, delivered) {
         ending.notes.push(format!("cannot write the command's output: {error}"));
-        ending.status = OWN_ERROR;
+        ending.status = if ending.is_alarmed { ending.status } else { OWN_ERROR };
     }
     Ok(ending)
 }
 
-fn follow(client: &Client, relay: &mut Relay, signals: &Signals) -> Result<Ending> {
+fn follow(client: &Client, relay: &mut Relay, signals: &Signals) -> Result<Attempt> {
     let mut was_told_to_stop = false;
     loop {
         let [has_news, _] = relay.wait([client.as_fd(), signals.as_fd()])?;
@@ -63,7 +82,8 @@ fn follow(client: &Client, relay: &mut Relay, signals: &Signals) -> Result<Endin
             continue;
         }
         match client.next_event()? {
-            Event::Ended(ending) => return Ok(ending),
+            Event::Ended(ending) => return Ok(Attempt::Ended(ending)),
+            Event::Restarting(notes) => return Ok(Attempt::Restarting(notes)),
             Event::TookTerminal => relay.claim_keyboard(),
             Event::Paused(_) if was_told_to_stop || relay.has_keyboard() => {
                 pause(relay, std::mem::take(&mut was_told_to_stop));

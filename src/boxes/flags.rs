@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use cordon_gate::net::{Allow, Publish};
-use cordon_sandbox::{BoxOptions, Owner, Quotas, Size, credential_paths, resolve_links};
+use cordon_sandbox::{BoxOptions, GuardRules, Owner, Quotas, Size, credential_paths, resolve_links};
 
 use crate::failure::{Failure, say};
 
@@ -48,6 +48,9 @@ pub struct BoxFlags {
     /// Read these options from a TOML file; flags win
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
+    /// Only a policy has these.
+    #[arg(skip)]
+    pub rules: GuardRules,
 }
 
 impl BoxFlags {
@@ -75,6 +78,7 @@ impl BoxFlags {
                 pids: self.pids,
                 disk: bytes(self.disk),
             },
+            guard: self.rules.clone(),
         })
     }
 }

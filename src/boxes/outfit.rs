@@ -4,7 +4,8 @@ use anyhow::Result;
 use cordon_sandbox::{LockedBox, Outfit};
 use serde::{Deserialize, Serialize};
 
-use crate::recordings::{self, RecordFlags};
+use crate::guard::GuardFlags;
+use crate::recordings::{self, RecordFlags, Recorder};
 
 /// The run options that need something of the supervisor. A service remembers them for `start`.
 #[derive(clap::Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,11 +14,15 @@ pub struct WatchFlags {
     #[command(flatten)]
     #[serde(flatten)]
     pub recording: RecordFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub guard: GuardFlags,
 }
 
 pub fn outfit(locked: &LockedBox, flags: &WatchFlags) -> Result<Outfit> {
     let mut outfit = Outfit { tally: Some(|locked| Ok(crate::review::note_changes(locked)?)), ..Outfit::default() };
-    outfit.watcher = recordings::watcher(recordings::shelf(locked.home()), locked.name(), &flags.recording);
-    crate::network::fit(&mut outfit, locked.options())?;
+    let recorder = Recorder::new(recordings::shelf(locked.home()), locked.name(), &flags.recording);
+    let hold = crate::guard::fit(&mut outfit, locked, &flags.guard, recorder)?;
+    crate::network::fit(&mut outfit, locked.options(), hold)?;
     Ok(outfit)
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use cordon_sandbox::{
-    BoxName, BoxOptions, Client, Ending, Error, Home, Job, Launch, LockedBox, Removal, State, StoredBox,
+    BoxName, BoxOptions, Client, Ending, Error, GuardRules, Home, Job, Launch, LockedBox, Removal, State, StoredBox,
 };
 
 use super::BoxFlags;
@@ -39,13 +39,13 @@ pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
     let removal = match args {
         Args { rm: true, .. } => Removal::Always,
         // A recording or a log is worth keeping the box for.
-        Args { name: None, detach: false, .. } if args.watch == WatchFlags::default() => Removal::IfUnchanged,
+        Args { name: None, detach: false, .. } if !args.watch.recording.record => Removal::IfUnchanged,
         _ => Removal::Never,
     };
     let job = Job { launch: Launch::here(args.argv)?, removal, flags: serde_json::to_value(&args.watch)? };
 
     let (name, client) = enter(home, args.name, &options, &job, &args.watch)?;
-    let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, job)?) };
+    let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, &job)?) };
     let Some(ending) = ending else {
         say(format_args!("box \"{name}\" is running; see `cordon logs {name}`, end it with `cordon stop {name}`"));
         return Ok(ExitCode::SUCCESS);
@@ -146,6 +146,9 @@ fn enter(
 }
 
 fn found(locked: LockedBox, first: Option<&Job>, watch: &WatchFlags) -> Result<Client> {
+    if locked.options().guard != GuardRules::default() && !watch.guard.is_on() {
+        say("the policy's [guard] table is not enforced in this run\nadd --guard to enforce it");
+    }
     let (client, notes) = Client::found(locked, first, |locked| Ok(outfit(locked, watch)?))?;
     notes.iter().for_each(say);
     Ok(client)
@@ -167,7 +170,10 @@ fn join(stored: &StoredBox, options: &BoxOptions, watch: &WatchFlags) -> Result<
     // Read again, now that the box cannot stop: it may have been restarted with others.
     let running_with = stored.home().open_box(name)?.options().clone();
     ensure!(running_with.overridden_by(options) == running_with, refusal("change the options of"));
-    ensure!(*watch == WatchFlags::default(), refusal("record a run in"));
+    ensure!(
+        *watch == WatchFlags::default(),
+        refusal(if watch.recording.record { "record a run in" } else { "guard a run in" })
+    );
     Ok(Some(client))
 }
 
@@ -175,6 +181,12 @@ fn closing_line(name: &BoxName, ending: &Ending) -> Option<String> {
     let next = format!("review with `cordon diff {name}`, then `cordon commit {name}` or `cordon rm {name}`");
     Some(match ending.changes {
         _ if ending.box_removed => return None,
+        _ if ending.is_alarmed && !ending.box_stopped => {
+            format!("box \"{name}\" is frozen; end it with `cordon stop {name}`")
+        }
+        _ if ending.is_alarmed => {
+            format!("box \"{name}\" is kept, with the evidence; remove it with `cordon rm {name}`")
+        }
         _ if !ending.box_stopped => format!("box \"{name}\" is still in use; see `cordon diff {name}`"),
         Some(0) => format!("box \"{name}\" has no changes; remove it with `cordon rm {name}`"),
         Some(1) => format!("box \"{name}\" has 1 change; {next}"),

@@ -3,14 +3,18 @@
 use std::cell::RefCell;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use cordon_abi::Args;
-use cordon_log::schema::Terminal;
+use cordon_guard::Guard;
+use cordon_log::schema::{Alarm, Terminal};
 use cordon_log::{RecordingName, Shelf};
 use cordon_monitor::Processor;
 use cordon_monitor::record::{Options, Recorded, Surroundings, record};
-use cordon_sandbox::{AnyError, BoxName, Held, Size, TerminalFeed, TerminalNews, Verdict, Watcher, describe};
+use cordon_sandbox::{
+    AnyError, BoxName, Held, Parting, Size, TerminalFeed, TerminalNews, Tracing, Verdict, Watcher, describe,
+};
 use cordon_tracee::Tid;
 use serde::{Deserialize, Serialize};
 
@@ -40,16 +44,14 @@ enum Cpu {
     Baseline,
 }
 
-/// The recorder for a run with these flags, if it has one.
-pub fn watcher(shelf: Shelf, of_box: &BoxName, flags: &RecordFlags) -> Option<Box<dyn Watcher>> {
-    flags.record.then(|| Box::new(Recorder { shelf, of_box: of_box.clone(), flags: flags.clone(), running: None }) as _)
-}
-
-struct Recorder {
+pub struct Recorder {
+    /// The guard that it is to be the tracer of, and the alarms to log.
+    pub guard: Option<(Arc<Guard>, Receiver<Alarm>)>,
     shelf: Shelf,
     of_box: BoxName,
     flags: RecordFlags,
-    running: Option<(RecordingName, JoinHandle<Report>)>,
+    name: Arc<OnceLock<RecordingName>>,
+    thread: Option<JoinHandle<Report>>,
 }
 
 struct Report {
@@ -58,30 +60,64 @@ struct Report {
 }
 
 impl Watcher for Recorder {
+    fn tracing(&self) -> Tracing {
+        Tracing::EveryCall
+    }
+
+    fn doing(&self) -> &'static str {
+        "recorded"
+    }
+
     fn watch(&mut self, mut held: Held) -> Result<(), AnyError> {
         let terminal = held.terminal.take().map(forward).transpose()?;
         let processor = if self.flags.cpu == Some(Cpu::Baseline) { Processor::baseline() } else { Processor::native() };
-        let mut options = Options { agent: !self.flags.strict, processor, terminal };
+        let guard = self.guard.as_ref().map(|(guard, _)| guard.clone());
+        let observer = self.guard.take().map(|(guard, alarms)| (guard as _, alarms));
+        let mut options = Options { agent: !self.flags.strict, processor, terminal, observer, began: 0 };
         let header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
         let (name, writer) = self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)?;
         let store = self.shelf.store().clone();
         let work = move || {
             let first = Tid(held.pid.as_raw_pid());
             let surroundings = InBox { held, warnings: RefCell::default() };
-            let outcome = record(first, options, writer, store, &surroundings);
+            let (began, run) = (options.began, || record(first, options, writer, store, &surroundings));
+            let outcome = match guard {
+                // The recorder attends to it at each tick, and needs no bell.
+                Some(guard) => guard.during(began, || (), run),
+                None => run(),
+            };
             Report { outcome, warnings: surroundings.warnings.take() }
         };
-        self.running = Some((name, std::thread::Builder::new().name("monitor".into()).spawn(work)?));
+        self.name.get_or_init(|| name);
+        self.thread = Some(std::thread::Builder::new().name("monitor".into()).spawn(work)?);
         Ok(())
     }
 
-    fn finish(self: Box<Self>) -> Result<Option<String>, AnyError> {
-        let Some((name, thread)) = self.running else { return Ok(None) };
+    fn finish(self: Box<Self>) -> Parting {
+        let last_word = self.conclude().map_err(|error| describe(&*error));
+        Parting { notes: last_word.transpose().into_iter().collect(), ..Parting::default() }
+    }
+}
+
+impl Recorder {
+    /// The recorder for a run with these flags, if it has one.
+    pub fn new(shelf: Shelf, of_box: &BoxName, flags: &RecordFlags) -> Option<Self> {
+        let (of_box, flags) = (of_box.clone(), flags.clone());
+        flags.record.then(|| Self { guard: None, shelf, of_box, flags, name: Arc::default(), thread: None })
+    }
+
+    /// The recording has one from before its first event.
+    pub fn name(&self) -> Arc<OnceLock<RecordingName>> {
+        Arc::clone(&self.name)
+    }
+
+    fn conclude(self) -> Result<Option<String>, AnyError> {
+        let Some((name, thread)) = self.name.get().zip(self.thread) else { return Ok(None) };
         let Report { outcome, warnings } = thread.join().map_err(|_| "the recorder failed")?;
         let warnings: String = warnings.iter().map(|warning| format!("\n{warning}")).collect();
         match outcome {
             // The command was not found, and has been reported.
-            Ok(Recorded { sealed, .. }) if sealed.events == 0 => Ok(self.shelf.remove(&name).map(|()| None)?),
+            Ok(Recorded { sealed, .. }) if sealed.events == 0 => Ok(self.shelf.remove(name).map(|()| None)?),
             Ok(Recorded { sealed, full }) => {
                 let sealed =
                     format!("recording {name} is sealed: {} events, head {}{warnings}", sealed.events, sealed.head);

@@ -13,6 +13,7 @@ use super::progress::Bar;
 use super::summary::count;
 use super::{interactive, recover, subject};
 use crate::failure::{Failure, say};
+use crate::guard::Dossier;
 
 /// How many objections are spelt out.
 const MAX_OBJECTIONS: usize = 20;
@@ -26,7 +27,7 @@ pub struct Args {
     /// Ask about each change
     #[arg(long, short)]
     interactive: bool,
-    /// Commit what is risky, and overwrite what changed on the host
+    /// Commit what is risky or comes from a run with an alarm, and overwrite what changed on the host
     #[arg(long, short)]
     force: bool,
     /// Put each executable behind a launcher that runs it in a box
@@ -57,6 +58,10 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
             args.name
         )
     }));
+    if !args.force && Dossier::of(&locked).folders().next().is_some() {
+        objections.insert(0, "a run in it raised an alarm, so any of its changes may be an intruder's".into());
+        remedies.insert(0, format!("see `cordon report {}`; to commit all the same, add --force", args.name));
+    }
     let confined = if args.confined { confine(&mut selection, locked.options())? } else { 0 };
 
     let mut plan = Plan::new(&layers, selection, committer);

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use cordon_changes::{escape, is_marked};
-use cordon_sandbox::{BoxName, BoxOptions};
+use cordon_sandbox::{BoxName, BoxOptions, GuardRules};
 
 use crate::failure::Failure;
 
@@ -105,7 +105,10 @@ fn files_in(argument: &OsStr) -> Vec<PathBuf> {
 }
 
 fn flags(options: &BoxOptions) -> Vec<OsString> {
-    let BoxOptions { net, allow, publish, hide, expose, root, quotas } = options;
+    let BoxOptions { net, allow, publish, hide, expose, root, quotas, guard } = options;
+    if *guard != GuardRules::default() {
+        crate::failure::say("the policy's [guard] table is left out: a launcher runs its program unguarded");
+    }
     let switches =
         [(net, "--net"), (root, "--root")].into_iter().filter(|(on, _)| **on).map(|(_, flag)| flag.to_owned());
     let limits = [

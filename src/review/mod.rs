@@ -26,7 +26,7 @@ pub enum Command {
     /// Apply a box's changes to the host
     Commit(commit::Args),
     /// Make a program always run in a box
-    Wrap(wrap::Args),
+    Wrap(Box<wrap::Args>),
     /// What a launcher runs
     #[command(hide = true)]
     Launch(launcher::Args),
@@ -45,7 +45,7 @@ impl Command {
         match self {
             Self::Diff(args) => diff::execute(&recovered(home()?), &args)?,
             Self::Commit(args) => commit::execute(&recovered(home()?), &args)?,
-            Self::Wrap(args) => wrap::execute(args)?,
+            Self::Wrap(args) => wrap::execute(*args)?,
             Self::Launch(args) => match launcher::execute(&args)? {},
             Self::Recover => recover::execute(&home()?),
             Self::Note { name } => subject::print_noted(&home()?.open_box(&name)?)?,

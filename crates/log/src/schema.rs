@@ -357,7 +357,7 @@ pub struct Amend {
 /// A fact for investigators, which replay does not need.
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
     pub fact: Option<Fact>,
 }
 
@@ -392,6 +392,8 @@ pub enum Fact {
     Permissions(u32),
     #[prost(message, tag = "13")]
     Saved(Saved),
+    #[prost(message, tag = "8")]
+    Alarm(Alarm),
 }
 
 /// What a descriptor names, in this event and the stream's later ones.
@@ -494,6 +496,20 @@ pub struct Visitor {
     /// The true address and port.
     #[prost(string, tag = "4")]
     pub from: String,
+}
+
+/// The box was halted for this. Its event has no stream.
+#[derive(Clone, PartialEq, Message)]
+pub struct Alarm {
+    #[prost(string, tag = "1")]
+    pub scanner: String,
+    #[prost(string, tag = "2")]
+    pub summary: String,
+    #[prost(uint32, tag = "3")]
+    pub pid: u32,
+    /// The alarm as `report --json` prints it, without what is learnt later.
+    #[prost(bytes = "vec", tag = "4")]
+    pub json: Vec<u8>,
 }
 
 impl From<Act> for Action {

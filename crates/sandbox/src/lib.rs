@@ -22,17 +22,18 @@ mod tree;
 mod userns;
 
 pub use compat::{Helper, Verdict};
-pub use confine::check_landlock;
+pub use confine::filter::{Action, Rule, Test};
+pub use confine::{Tracing, check_landlock};
 pub use empty::EmptyBox;
 pub use error::{Error, Result, describe};
 pub use inside::{Launch, Stdio};
 pub use mounts::{credential_paths, is_own_folder, resolve_links};
 pub use quota::explain_quotas;
 pub use size::Size;
-pub use store::{BoxName, BoxOptions, Home, Layers, LockedBox, Owner, Quotas, State, StoredBox};
+pub use store::{BoxName, BoxOptions, GuardRules, Home, Layers, LockedBox, Owner, Quotas, State, StoredBox};
 pub use supervisor::{
-    AnyError, Client, Ending, Event, Held, Job, Killer, Namespaces, Outfit, Removal, TerminalFeed, TerminalNews,
-    TerminalTap, Watcher, log_paths,
+    ALARM, AnyError, Client, Ending, Event, Held, Job, Killer, Namespaces, OpenedTerminal, Outfit, Parting, Removal,
+    Siren, TerminalFeed, TerminalNews, TerminalTap, Watcher, log_paths,
 };
 pub use tree::remove_tree;
 pub use userns::check_namespaces;

@@ -40,7 +40,7 @@ impl AsFd for Child {
 /// The copy has only descriptors 0-2 and `keep`, so `body` must use no other that it did not open. In the parent,
 /// `body` is dropped with all that it owns. Fails if this process has more than one thread.
 pub fn fork(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8) -> io::Result<Child> {
-    if !is_soon_alone() {
+    if !is_alone() {
         return Err(io::Error::other("a process with several threads cannot fork"));
     }
     let flags = (namespaces & ALL_NAMESPACES).bits() as libc::c_long | libc::SIGCHLD as libc::c_long;
@@ -58,19 +58,17 @@ pub fn fork(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8)
     Ok(Child { pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
 }
 
-/// Whether this is the only thread. One that has been joined takes a moment more to leave.
-fn is_soon_alone() -> bool {
-    let deadline = Instant::now() + Duration::from_secs(1);
+fn is_alone() -> bool {
     // SAFETY: unsharing the address space changes nothing; the kernel only checks that nobody shares it.
-    while unsafe { libc::unshare(libc::CLONE_VM) } != 0
-        && io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
-    {
-        if Instant::now() > deadline {
-            return false;
-        }
+    unsafe { libc::unshare(libc::CLONE_VM) == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::EINVAL) }
+}
+
+/// Gives the other threads time to end, before a [`fork`]. Even one that has been joined takes a moment more.
+pub fn wait_until_alone() {
+    let deadline = Instant::now() + Duration::from_secs(15);
+    while !is_alone() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_micros(50));
     }
-    true
 }
 
 const FAILED: u8 = 125;

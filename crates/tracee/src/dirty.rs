@@ -98,6 +98,17 @@ impl DirtyPages {
         Ok(tracker.with_owed(found.doing("find written pages")?, &USER_SPACE, self.index))
     }
 
+    /// As [`DirtyPages::peek`], and clears them where that can be done.
+    pub fn take_in(&mut self, tid: Tid, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        let mut tracker = self.tracker();
+        if !tracker.marks(range.clone()) {
+            drop(tracker);
+            return self.peek(tid, range);
+        }
+        let found = tracker.take(range.clone(), self.index).doing("find written pages")?;
+        Ok(tracker.with_owed(found, &range, self.index))
+    }
+
     /// At least the pages in `range`, watched or not, that were written since they were last cleared.
     ///
     /// A cleared page costs the program a fault at its next write, which looking does not.
@@ -127,7 +138,7 @@ impl DirtyPages {
     /// Where that cannot be done, they go on counting as written.
     pub fn clear(&mut self, within: Range<u64>, pages: impl IntoIterator<Item = Range<u64>>) {
         let mut tracker = self.tracker();
-        if tracker.userfaultfd.as_ref().is_some_and(|fd| memory::mark_writes_in(fd.as_fd(), within).is_ok()) {
+        if tracker.marks(within) {
             for range in pages {
                 if tracker.take(range.clone(), self.index).is_err() {
                     // Some may have been cleared, and nobody knows which.
@@ -143,6 +154,11 @@ impl DirtyPages {
 }
 
 impl Tracker {
+    /// Has writes marked in all the mappings of `range`, if that can be done.
+    fn marks(&self, range: Range<u64>) -> bool {
+        self.userfaultfd.as_ref().is_some_and(|fd| memory::mark_writes_in(fd.as_fd(), range).is_ok())
+    }
+
     fn take(&mut self, range: Range<u64>, taker: usize) -> io::Result<Vec<Range<u64>>> {
         let taken = memory::marked(self.pagemap.as_fd(), range, Sweep::Take)?;
         let others = self.owed.iter_mut().enumerate().filter(|(index, _)| *index != taker);

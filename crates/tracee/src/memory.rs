@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use cordon_abi::{PAGE, Region};
@@ -29,6 +30,15 @@ impl Memory {
     /// Fills the start of `buffer` with what is readable at `address`, and returns how much that is.
     pub fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize {
         memory::read(self.through.0, address, buffer).unwrap_or(0)
+    }
+
+    /// Fills the start of `buffer` with `ranges`, end to end, as far as they are readable, and returns how far that is.
+    /// Unlike the other ways of reading, this tells memory that is not mapped from a process that cannot be read.
+    pub fn gather(&self, ranges: &[Range<u64>], buffer: &mut [u8]) -> Result<usize> {
+        match memory::gather(self.through.0, ranges, buffer) {
+            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Ok(0),
+            other => other.doing("read a process's memory"),
+        }
     }
 
     /// The readable start of a region.

@@ -67,6 +67,7 @@ pub struct Status {
     pub inner_pid: u32,
     pub inner_tid: u32,
     pub umask: u32,
+    pub seccomp_filters: u32,
     ignored: u64,
     caught: u64,
 }
@@ -81,6 +82,7 @@ impl Status {
                 "NStgid" => status.inner_pid = last().parse().unwrap_or(0),
                 "NSpid" => status.inner_tid = last().parse().unwrap_or(0),
                 "Umask" => status.umask = u32::from_str_radix(last(), 8).unwrap_or(0),
+                "Seccomp_filters" => status.seccomp_filters = last().parse().unwrap_or(0),
                 "SigIgn" => status.ignored = u64::from_str_radix(last(), 16).unwrap_or(0),
                 "SigCgt" => status.caught = u64::from_str_radix(last(), 16).unwrap_or(0),
                 _ => {}

@@ -200,6 +200,7 @@ impl Step<'_, '_> {
             self.stopped.registers.set_args(&args);
             call.began = since;
         }
+        self.tell_of_call(call.number);
         self.raise_deferred()?;
         self.run.outputs.begin(call.traffic.channel, self.task.tid);
         // What a call changes is timed before the change, so that no event that saw it comes earlier.
@@ -219,6 +220,7 @@ impl Step<'_, '_> {
         if !self.space.begun {
             return self.begin_image(&call);
         }
+        self.tell_of_return(call.number);
         if let Some(first_half) = call.first_half.take() {
             self.event = first_half;
         }

@@ -102,22 +102,20 @@ impl Step<'_, '_> {
             other => Open::new(0, other.doing("open a program")?)?,
         };
         let areas = procfs::areas(tid)?;
-        let address = self.stopped.registers[Rsp];
-        let top = areas.iter().find(|area| area.range.contains(&address)).map_or(address, |area| area.range.end);
-        let mut start = Start { bytes: self.space.memory.bytes(address, top - address), address };
-
-        let status = Status::of(tid)?;
-        self.event.act(Act::Begin(Begin { from, program: program.path(), argv: start.argv(), umask: status.umask }));
+        let (status, argv) = (Status::of(tid)?, self.start(&areas).argv());
+        self.event.act(Act::Begin(Begin { from, program: program.path(), argv, umask: status.umask }));
         self.log_stack_limit()?;
         self.settle_here();
         self.furnish(from == 0)?;
+        self.tell_of_start()?;
         self.log_areas(&areas, program)?;
 
+        let mut start = self.start(&areas);
         start.hide(libc::AT_SYSINFO_EHDR);
         if self.run.processor.is_baseline() {
             start.hide(libc::AT_HWCAP2);
         }
-        self.patch(address, start.bytes)?;
+        self.patch(start.address, start.bytes)?;
         self.log_all_registers()?;
         self.note_directory();
         if from == 0 {
@@ -128,6 +126,12 @@ impl Step<'_, '_> {
         self.task.trap_actions = Rc::new(Cell::new(TrapActions::after_exec(&status)));
         self.space.begun = true;
         Ok(Next::Proceed)
+    }
+
+    fn start(&self, areas: &[Area]) -> Start {
+        let address = self.stopped.registers[Rsp];
+        let top = areas.iter().find(|area| area.range.contains(&address)).map_or(address, |area| area.range.end);
+        Start { bytes: self.space.memory.bytes(address, top - address), address }
     }
 
     /// Adds cordon's own part of the address space, and in the first process, the traps that all the others inherit.

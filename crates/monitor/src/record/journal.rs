@@ -4,7 +4,7 @@ use std::io;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use cordon_log::schema::{Event, Fact, Seal, Terminal};
+use cordon_log::schema::{Alarm, Event, Fact, Seal, Terminal};
 use cordon_log::{Sealed, Writer};
 use cordon_tracee::Doing;
 
@@ -20,6 +20,7 @@ const MOST_WAITING: u64 = 4 << 20;
 pub struct Journal {
     writer: Writer,
     pub terminal: Option<Receiver<Terminal>>,
+    pub alarms: Option<Receiver<Alarm>>,
     started: u64,
     waiting: Vec<Event>,
     waiting_bytes: u64,
@@ -28,9 +29,17 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn new(writer: Writer) -> Self {
-        let started = now();
-        Self { writer, terminal: None, started, waiting: Vec::new(), waiting_bytes: 0, sent: started, broken: false }
+    pub fn new(writer: Writer, started: u64) -> Self {
+        Self {
+            writer,
+            terminal: None,
+            alarms: None,
+            started,
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            sent: started,
+            broken: false,
+        }
     }
 
     /// Adds an event whose time is by [`now`].
@@ -46,6 +55,7 @@ impl Journal {
     /// Fails once the log can no longer be written.
     pub fn tick(&mut self) -> Result<()> {
         self.take_terminal(Duration::ZERO);
+        self.take_alarm();
         if now() - self.sent > if self.waiting.is_empty() { HEARTBEAT } else { GATHER } {
             self.send();
         }
@@ -60,6 +70,7 @@ impl Journal {
     pub fn finish(mut self, seal: Option<Seal>) -> Result<Option<Sealed>> {
         // The last of the output is still on its way through the pty.
         self.take_terminal(Duration::from_secs(1));
+        self.take_alarm();
         self.send();
         Ok(self.writer.finish(seal)?)
     }
@@ -67,6 +78,12 @@ impl Journal {
     fn take_terminal(&mut self, patience: Duration) {
         while let Some(terminal) = self.terminal.as_ref().and_then(|news| news.recv_timeout(patience).ok()) {
             self.push(Event { time: now(), notes: vec![Fact::Terminal(terminal).into()], ..Event::default() });
+        }
+    }
+
+    fn take_alarm(&mut self) {
+        if let Some(alarm) = self.alarms.as_ref().and_then(|alarms| alarms.try_recv().ok()) {
+            self.push(Event { time: now(), notes: vec![Fact::Alarm(alarm).into()], ..Event::default() });
         }
     }
 

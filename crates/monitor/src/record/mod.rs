@@ -17,6 +17,7 @@ mod journal;
 mod mapping;
 mod names;
 mod objects;
+mod observed;
 mod preempt;
 mod process;
 mod ring;
@@ -31,14 +32,15 @@ mod traps;
 mod turns;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::SystemTime;
 
 use cordon_abi::Args;
-use cordon_log::schema::{Header, Seal, Terminal};
+use cordon_log::schema::{Alarm, Header, Seal, Terminal};
 use cordon_log::{Content, Sealed, Store, Writer};
 use cordon_sys::seccomp::Instruction;
-use cordon_tracee::{Report, Stop, Stopped, Tid, Until};
+use cordon_tracee::{Observer, Report, Stop, Stopped, Tid, Until};
 
 use self::space::Space;
 #[cfg(doc)]
@@ -72,11 +74,16 @@ pub struct Options {
     pub processor: Processor,
     /// What the user's terminal is sent, if the program has one.
     pub terminal: Option<Receiver<Terminal>>,
+    /// The guard, and the alarms that it raises.
+    pub observer: Option<(Arc<dyn Observer>, Receiver<Alarm>)>,
+    /// Events are timed from here, in microseconds of `CLOCK_MONOTONIC`. [`Self::header`] sets it.
+    pub began: u64,
 }
 
 impl Options {
     /// The header for a recording with these options.
     pub fn header(&mut self, command: Vec<Vec<u8>>) -> Header {
+        self.began = crate::now();
         let mut header = Header {
             recorder: env!("CARGO_PKG_VERSION").into(),
             started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64),
@@ -108,13 +115,16 @@ pub fn record(
     surroundings: &dyn Surroundings,
 ) -> Result<Recorded> {
     crate::allow_many_descriptors();
-    let mut journal = journal::Journal::new(writer);
+    let mut journal = journal::Journal::new(writer, options.began);
     let outcome = first_exec(first, surroundings).and_then(|stopped| {
         let Some(stopped) = stopped else { return Ok(()) };
+        let observer;
+        (observer, journal.alarms) = options.observer.unzip();
         journal.terminal = options.terminal;
         let agent = options.agent.then(|| store.put_bytes(agent::IMAGE)).transpose()?;
         let mut recorder = Recorder {
             surroundings,
+            observer,
             journal: &mut journal,
             tasks: HashMap::new(),
             spaces: HashMap::new(),
@@ -175,6 +185,7 @@ fn unless_gone(result: Result<()>) -> Result<()> {
 
 struct Recorder<'a> {
     surroundings: &'a dyn Surroundings,
+    observer: Option<Arc<dyn Observer>>,
     journal: &'a mut journal::Journal,
     /// During a step, its task and its space are not in here.
     tasks: HashMap<Tid, Box<Task>>,

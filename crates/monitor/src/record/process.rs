@@ -98,7 +98,7 @@ impl Step<'_, '_> {
             self.log_memory(parent_tid, 4);
         }
         self.commit();
-        let Some((mut task, stopped, stop)) = child else { return Ok(Next::Enter(Until::CallEdge)) };
+        let Some((mut task, mut stopped, stop)) = child else { return Ok(Next::Enter(Until::CallEdge)) };
 
         // One agent knows one descriptor table.
         self.task.uses_agent &= has(CLONE_VM) || !has(CLONE_FILES);
@@ -110,9 +110,11 @@ impl Step<'_, '_> {
 
         let shares_memory = has(CLONE_VM) || !self.space.objects.is_empty();
         self.run.turns.add(task.member(), shares_memory.then_some(self.task.stream), now());
-        if !has(CLONE_VM) {
+        let mut space = (!has(CLONE_VM)).then(|| self.space.forked(task.stream, tid));
+        self.tell_of_child(&mut task, &mut stopped, space.as_deref_mut())?;
+        if let Some(space) = space {
             self.run.objects.share(&self.space.objects, task.stream);
-            self.run.spaces.insert(task.stream, self.space.forked(task.stream, tid));
+            self.run.spaces.insert(task.stream, space);
         }
         if has(CLONE_CHILD_SETTID) {
             let actions = vec![Act::write(child_tid, Memory::of(tid).bytes(child_tid, 4)).into()];
@@ -124,6 +126,7 @@ impl Step<'_, '_> {
     }
 
     pub fn exiting(&mut self, status: i32) -> Result<Next> {
+        self.tell(|observer, task| observer.exiting(task));
         let process = self.task.process;
         if let Some(mut call) = self.task.call.take() {
             if let Some(first_half) = call.first_half.take() {
@@ -180,6 +183,7 @@ impl Recorder<'_> {
     /// Forgets a task that has left its address space: by ending, or without a status, by exec.
     pub fn retire(&mut self, tid: Tid, status: Option<i32>) -> Option<Box<Task>> {
         let mut task = self.tasks.remove(&tid)?;
+        self.observer.iter().for_each(|observer| observer.left(tid));
         let stream = task.stream;
         let space = self.spaces.get_mut(&stream).expect("a space lasts as long as its tasks");
         space.scratch.free.extend(Some(task.scratch.clone()).filter(|block| !block.is_empty()));

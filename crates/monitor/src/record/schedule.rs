@@ -64,6 +64,7 @@ impl Recorder<'_> {
         let alarm = Alarm::new().doing("set a timer")?;
         let (mut next_tick, mut armed) = (0, 0);
         while !self.journal.is_full() {
+            self.await_observer()?;
             let mut time = now();
             if time >= next_tick {
                 self.tick()?;

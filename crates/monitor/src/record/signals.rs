@@ -102,6 +102,7 @@ impl Step<'_, '_> {
             self.undo_forced(SIGSEGV)?;
             return Ok(Next::Proceed);
         }
+        self.tell(|observer, task| observer.faulted(task.tid(), &signal));
         self.deliver(signal, &Status::of(self.task.tid)?)
     }
 

@@ -171,6 +171,7 @@ impl<'a, 'b> Step<'a, 'b> {
 
     /// Changes the program's memory, whatever its protection, and logs that.
     pub fn patch(&mut self, address: u64, bytes: Vec<u8>) -> Result<()> {
+        self.tell(|observer, task| observer.patching(task.tid(), address, &bytes));
         self.space.memory.force(address, &bytes)?;
         self.event.act(Act::write(address, bytes));
         Ok(())

@@ -18,7 +18,7 @@ const ARGUMENTS: u32 = 16;
 
 /// A test of the low 32 bits of an argument, which are all that the kernel reads of an `int`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Test {
+pub enum Test {
     AnyBit(u32, i32),
     NoBit(u32, i32),
     OneOf(u32, &'static [i32]),
@@ -26,7 +26,7 @@ pub(crate) enum Test {
 }
 
 impl Test {
-    pub fn holds(self, args: &[u64; 6]) -> bool {
+    pub(crate) fn holds(self, args: &[u64; 6]) -> bool {
         let int = |index: u32| args[index as usize] as i32;
         match self {
             Self::AnyBit(index, mask) => int(index) & mask != 0,
@@ -38,14 +38,16 @@ impl Test {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Action {
+pub enum Action {
+    /// With 0, the call is skipped and seems to succeed.
     Fail(i32),
     Notify,
+    Trace,
 }
 
 /// A call gets `action` if all the `tests` hold, and is allowed otherwise. Only a call's first rule counts.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rule {
+pub struct Rule {
     pub number: i64,
     pub tests: &'static [Test],
     pub action: Action,
@@ -101,6 +103,7 @@ fn finish(action: Action) -> Instruction {
     ret(match action {
         Action::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
         Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
+        Action::Trace => libc::SECCOMP_RET_TRACE,
     })
 }
 

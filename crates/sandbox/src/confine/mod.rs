@@ -37,10 +37,19 @@ const ROOT_KEEPS: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::SYS_CHROOT);
 
+/// Which of a command's calls its tracer sees.
+#[derive(Clone, Copy)]
+pub enum Tracing {
+    /// The tracer enforces the wall and calls the helper. A filter's verdict would outrank it, and hide the call from it.
+    EveryCall,
+    /// The box keeps its own filter, and the command gets these rules too.
+    Only { native: &'static [filter::Rule], i386: &'static [filter::Rule] },
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Confinement {
-    /// A tracer enforces the wall and calls the helper. A filter's verdict would outrank it, and hide the call from it.
-    pub watched: bool,
+    /// `None` unless the box has a watcher.
+    pub tracing: Option<Tracing>,
     /// What the box needs of the compatibility helper, if anything.
     pub needs: Option<compat::Needs>,
     /// The processor quota is an affinity mask, which must then be fixed.
@@ -48,11 +57,21 @@ pub(crate) struct Confinement {
 }
 
 impl Confinement {
-    /// The seccomp program, with the helper's traps unless the box is watched.
+    /// The seccomp program, with the helper's traps unless the tracer is to apply it.
     pub fn filter(self) -> Vec<seccomp::Instruction> {
         let (mut native, i386) = wall::rules(self.pinned);
-        native.extend(self.needs.filter(|_| !self.watched).into_iter().flat_map(compat::traps));
+        native.extend(self.needs.filter(|_| !self.leaves_wall_to_tracer()).into_iter().flat_map(compat::traps));
         filter::compile(&native, &i386)
+    }
+
+    fn leaves_wall_to_tracer(self) -> bool {
+        matches!(self.tracing, Some(Tracing::EveryCall))
+    }
+
+    /// In a command's process, once it has its tracer.
+    pub fn set_traps(self) -> std::io::Result<()> {
+        let Some(Tracing::Only { native, i386 }) = self.tracing else { return Ok(()) };
+        seccomp::install(&filter::compile(native, i386))
     }
 
     /// Returns the descriptor of the notifier that the helper must serve, if there is one.
@@ -71,7 +90,7 @@ impl Confinement {
         drop_capabilities().cannot("drop capabilities")?;
 
         let installed = match self.needs {
-            _ if self.watched => Ok(None),
+            _ if self.leaves_wall_to_tracer() => Ok(None),
             Some(_) => seccomp::install_with_notifier(&self.filter()).map(Some),
             None => seccomp::install(&self.filter()).map(|()| None),
         };

@@ -17,6 +17,7 @@ use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
+use crate::confine::Confinement;
 use crate::error::{Context, Error, Result, describe};
 use crate::os_text;
 
@@ -112,12 +113,17 @@ impl Refusal {
 }
 
 /// Forks the command's process and waits until it has executed the command, or cannot.
-pub(super) fn start(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>) -> io::Result<Result<Child, Refusal>> {
+pub(super) fn start(
+    launch: &Launch,
+    stdio: Stdio,
+    hold: Option<OwnedFd>,
+    confinement: Confinement,
+) -> io::Result<Result<Child, Refusal>> {
     let (outcome, far) = Channel::<(), Refusal>::pair()?;
     let keep: Vec<_> =
         stdio.streams.iter().chain(&stdio.terminal).chain(&hold).chain([&far]).map(AsRawFd::as_raw_fd).collect();
     let child = fork(UnshareFlags::empty(), &keep, || {
-        let refusal = match become_command(launch, stdio, hold) {
+        let refusal = match become_command(launch, stdio, hold, confinement) {
             Ok(error) => refusal(launch, &error),
             Err(error) => Refusal { status: Refusal::OWN_ERROR, message: describe(&error) },
         };
@@ -132,7 +138,7 @@ pub(super) fn start(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>) -> io:
 }
 
 /// Returns only on failure: with `Ok` if it was the execution itself that failed.
-fn become_command(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>) -> Result<io::Error> {
+fn become_command(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>, confinement: Confinement) -> Result<io::Error> {
     let c_strings =
         |texts: &[OsString]| texts.iter().map(|text| CString::new(text.as_bytes())).collect::<Result<Vec<_>, _>>();
     let argv = c_strings(&launch.argv).cannot("pass the arguments")?;
@@ -158,6 +164,7 @@ fn become_command(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>) -> Resul
     SignalSet(launch.ignored_signals).ignore_only();
     if let Some(hold) = hold {
         wait_for_release(&hold).cannot("wait for the tracer")?;
+        confinement.set_traps().cannot("install a seccomp filter")?;
     }
     Ok(exec.run())
 }

@@ -3,7 +3,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use cordon_sys::process::{fork, trim_heap};
+use cordon_sys::process::{fork, trim_heap, wait_until_alone};
 use cordon_sys::signals::{Signal, Signals};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
@@ -38,7 +38,8 @@ pub(crate) fn main(channel: OwnedFd, stored: &StoredBox, confinement: Confinemen
         Ok((notes, handles)) => channel.send_with(&Ok(notes), &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>()),
         Err(error) => return channel.send(&Err(describe(&error))).map_or(2, |()| 1),
     };
-    told.and_then(|()| serve(&channel)).map_or(1, |()| 0)
+    wait_until_alone();
+    told.and_then(|()| serve(&channel, confinement)).map_or(1, |()| 0)
 }
 
 fn build(
@@ -69,7 +70,7 @@ fn build(
     Ok((notes, handles))
 }
 
-fn serve(channel: &Channel<Booted, Order>) -> std::io::Result<()> {
+fn serve(channel: &Channel<Booted, Order>, confinement: Confinement) -> std::io::Result<()> {
     let children = Signals::catch(&[Signal::CHILD])?;
     let mut terminating = false;
     loop {
@@ -91,7 +92,7 @@ fn serve(channel: &Channel<Booted, Order>) -> std::io::Result<()> {
             Some((Order::Lead, mut descriptors)) => {
                 let Some(socket) = descriptors.pop() else { continue };
                 // If the fork fails the socket closes, which tells the supervisor.
-                let _ = fork(UnshareFlags::empty(), &[socket.as_raw_fd()], || leader::main(socket));
+                let _ = fork(UnshareFlags::empty(), &[socket.as_raw_fd()], || leader::main(socket, confinement));
             }
             Some((Order::Terminate, _)) => {
                 terminating = true;

@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use super::command::{self, Launch, Refusal, Stdio, Wiring};
 use crate::channel::{Channel, readable};
+use crate::confine::Confinement;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
-    /// The first order. With it come the descriptors of a [`Stdio`] and, if `held`, the socket to wait on.
+    /// The first order. With it come the descriptors of a [`Stdio`] and, in a watched box, the socket to wait on.
     Launch {
         launch: Launch,
         wiring: Wiring,
-        held: bool,
     },
     Signal {
         number: i32,
@@ -40,21 +40,21 @@ pub(crate) enum Report {
     Ended(u8),
 }
 
-pub(super) fn main(socket: OwnedFd) -> u8 {
+pub(super) fn main(socket: OwnedFd, confinement: Confinement) -> u8 {
     let channel = Channel::<Report, Order>::new(socket);
-    let last = lead(&channel).unwrap_or_else(|error| Report::NotStarted(Refusal::own(error)));
+    let last = lead(&channel, confinement).unwrap_or_else(|error| Report::NotStarted(Refusal::own(error)));
     channel.send(&last).map_or(1, |()| 0)
 }
 
-fn lead(channel: &Channel<Report, Order>) -> io::Result<Report> {
+fn lead(channel: &Channel<Report, Order>, confinement: Confinement) -> io::Result<Report> {
     SignalSet::ALL.block();
     let children = Signals::catch(&[Signal::CHILD])?;
     rustix::thread::set_name(c"cordon-leader")?;
     setsid()?;
-    let Some((Order::Launch { launch, wiring, held }, mut descriptors)) = channel.receive_with() else {
+    let Some((Order::Launch { launch, wiring }, mut descriptors)) = channel.receive_with() else {
         return Err(io::ErrorKind::UnexpectedEof.into());
     };
-    let hold = if held { Some(descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)?) } else { None };
+    let hold = confinement.tracing.map(|_| descriptors.pop().ok_or(io::ErrorKind::UnexpectedEof)).transpose()?;
     let stdio = Stdio::from_parts(wiring, descriptors).ok_or(io::ErrorKind::UnexpectedEof)?;
     let terminal = stdio.terminal.as_ref().map(OwnedFd::try_clone).transpose()?;
     terminal.iter().try_for_each(ioctl_tiocsctty)?;
@@ -63,7 +63,7 @@ fn lead(channel: &Channel<Report, Order>) -> io::Result<Report> {
         let _ = std::fs::write("/proc/self/autogroup", nice.to_string());
     }
     let unclaimed = terminal.as_ref().filter(|_| !stdio.in_foreground);
-    match command::start(&launch, stdio, hold)? {
+    match command::start(&launch, stdio, hold, confinement)? {
         Ok(command) => {
             channel.send(&Report::Started)?;
             follow(channel, &children, &command, unclaimed).map(Report::Ended)

@@ -1,50 +1,93 @@
-//! Copying a box.
+//! Copying a box, or its files alone so as to go back to them.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, OsStr};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, CWD, FileType, Gid, Mode, OFlags, SeekFrom, Stat, Uid, XattrFlags, chmodat, chownat, fsetxattr,
-    ioctl_ficlone, linkat, mkdirat, mknodat, openat, readlinkat, seek, statat, symlinkat, utimensat,
+    AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, SeekFrom, Stat, Uid, XattrFlags, chmodat, chownat,
+    fsetxattr, ioctl_ficlone, linkat, mkdirat, mknodat, openat, readlinkat, renameat_with, seek, statat, symlinkat,
+    utimensat,
 };
 use rustix::io::Errno;
 
 use super::{BoxName, LockedBox};
 use crate::error::{Context, Error, Result};
-use crate::tree::{MAX_DEPTH, attributes, entries, open_folder, times_of, too_deep};
+use crate::tree::{MAX_DEPTH, attributes, entries, open_folder, remove_tree, times_of, too_deep};
 use crate::userns::Errand;
 
+/// The entries of a box's folder that hold its changes.
+const STATE: [&str; 3] = ["upper", "work", "ledger"];
+const SAVED: &str = "saved";
+
 impl LockedBox {
-    /// Makes a box with this one's options, history, service and changes. The two share nothing afterwards.
+    /// Makes a box with this one's options, history, service, alarms and changes. The two share nothing afterwards.
     pub fn clone_as(&self, name: &BoxName) -> Result<LockedBox> {
         self.check_owner()?;
         if self.home().open_box(name).is_ok() {
             return Err(Error::Exists(name.clone()));
         }
         LockedBox::create(self.home(), name, self.options().clone(), |new| {
-            let copy = || copy_box(self.path(), new.path()).cannot(format_args!("copy box \"{}\"", self.name()));
-            Errand::start(self.owner(), &[], copy)?.finish()
+            let is_wanted = |it: &str| {
+                is_state(it) || ["history", "alarms"].contains(&it) || it.ends_with(".json") && it != "box.json"
+            };
+            let copy = || copy_entries(self.path(), new.path(), is_wanted);
+            self.as_owner(|| copy().cannot(format_args!("copy box \"{}\"", self.name())))
         })
+    }
+
+    /// Keeps a copy of the box's files for [`Self::roll_back`]. The box must not be mounted.
+    pub(crate) fn save_files(&self) -> Result<()> {
+        let saved = self.path().join(SAVED);
+        let copy = || {
+            remove_tree(&saved)
+                .and_then(|()| fs::create_dir(&saved))
+                .and_then(|()| copy_entries(self.path(), &saved, is_state))
+        };
+        self.as_owner(|| copy().cannot_at("keep the box's files in", &saved))
+    }
+
+    pub(crate) fn roll_back(&self) -> Result<()> {
+        let (saved, draft) = (self.path().join(SAVED), self.path().join(SAVED).join("draft"));
+        let swap = |name: &&str| match (self.path().join(name), draft.join(name)) {
+            (own, old) if own.exists() && old.exists() => Ok(renameat_with(CWD, own, CWD, old, RenameFlags::EXCHANGE)?),
+            (own, old) if own.exists() => fs::rename(own, old),
+            (own, old) if old.exists() => fs::rename(old, own),
+            _ => Ok(()),
+        };
+        self.as_owner(|| {
+            let copied = fs::create_dir(&draft).and_then(|()| copy_entries(&saved, &draft, is_state));
+            let swapped = copied.and_then(|()| STATE.iter().try_for_each(swap));
+            swapped.and_then(|()| remove_tree(&draft)).cannot("roll the box's files back")
+        })
+    }
+
+    /// A copy that cannot be removed now goes with the box.
+    pub(crate) fn forget_saved_files(&self) {
+        let _ = remove_tree(&self.path().join(SAVED));
+    }
+
+    fn as_owner(&self, job: impl FnOnce() -> Result<()>) -> Result<()> {
+        Errand::start(self.owner(), &[], job)?.finish()
     }
 }
 
-fn copy_box(from: &Path, to: &Path) -> io::Result<()> {
+fn is_state(name: &str) -> bool {
+    STATE.contains(&name)
+}
+
+fn copy_entries(from: &Path, to: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<()> {
     let (from, to) = (open_folder(CWD, from)?, open_folder(CWD, to)?);
     let mut copier = Copier { top: to.as_fd(), linked: HashMap::new() };
-    for (name, _) in entries(&from)? {
-        let text = name.to_bytes();
-        if [&b"upper"[..], b"work", b"history", b"ledger"].contains(&text)
-            || text.ends_with(b".json") && text != b"box.json"
-        {
-            copier.copy(from.as_fd(), to.as_fd(), &name, Path::new(""))?;
-        }
+    for (name, _) in entries(&from)?.into_iter().filter(|(name, _)| name.to_str().is_ok_and(&is_wanted)) {
+        copier.copy(from.as_fd(), to.as_fd(), &name, Path::new(""))?;
     }
-    Ok(rustix::fs::syncfs(&to)?)
+    // A sync waits for everyone's writes, and a new box has nothing to lose.
+    if entries(&to)?.is_empty() { Ok(()) } else { Ok(rustix::fs::syncfs(&to)?) }
 }
 
 struct Copier<'a> {

@@ -27,5 +27,5 @@ mod stored;
 pub use home::Home;
 pub use layers::{Layers, Owner};
 pub use name::BoxName;
-pub use options::{BoxOptions, Quotas};
+pub use options::{BoxOptions, GuardRules, Quotas};
 pub use stored::{LockedBox, State, StoredBox};

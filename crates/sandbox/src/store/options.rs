@@ -25,6 +25,18 @@ pub struct BoxOptions {
     /// Be uid 0 inside.
     pub root: bool,
     pub quotas: Quotas,
+    pub guard: GuardRules,
+}
+
+/// The `[guard]` table of a policy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GuardRules {
+    pub forbid_programs: Vec<String>,
+    pub forbid_output: Vec<String>,
+    /// Absolute paths of files of rules.
+    #[serde(with = "os_text::list")]
+    pub yara: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,11 +54,14 @@ pub struct Quotas {
 }
 
 impl BoxOptions {
-    /// These options with `newer` laid over them. What `newer` does not mention stays; its ports and hosts replace
-    /// the old lists, and its `net` lifts the old hosts; hidden and exposed paths add up, and for any one path the newer word wins.
+    /// These options with `newer` laid over them. What `newer` does not mention stays; its ports, hosts and
+    /// guard's rules replace the old lists, and its `net` lifts the old hosts; hidden and exposed paths add up, and for
+    /// any one path the newer word wins.
     #[must_use]
     pub fn overridden_by(&self, newer: &Self) -> Self {
-        let replaced = |old: &[String], new: &[String]| if new.is_empty() { old } else { new }.to_vec();
+        fn replaced<T: Clone>(old: &[T], new: &[T]) -> Vec<T> {
+            if new.is_empty() { old } else { new }.to_vec()
+        }
         let (old, new) = (self.quotas, newer.quotas);
         Self {
             net: self.net || newer.net,
@@ -61,6 +76,11 @@ impl BoxOptions {
                 nice: new.nice.or(old.nice),
                 pids: new.pids.or(old.pids),
                 disk: new.disk.or(old.disk),
+            },
+            guard: GuardRules {
+                forbid_programs: replaced(&self.guard.forbid_programs, &newer.guard.forbid_programs),
+                forbid_output: replaced(&self.guard.forbid_output, &newer.guard.forbid_output),
+                yara: replaced(&self.guard.yara, &newer.guard.yara),
             },
         }
     }

@@ -27,7 +27,18 @@ pub enum Event {
     TookTerminal,
     /// It was stopped by this signal.
     Paused(Signal),
+    /// It was ended over an alarm, of which these notes tell. The box is as it was, and waits for it to be run again.
+    Restarting(Vec<String>),
     Ended(Ending),
+}
+
+/// A new pty that belongs to the box.
+pub struct OpenedTerminal {
+    pub master: OwnedFd,
+    /// If the box is watched, where to report what it shows.
+    pub tap: Option<super::TerminalTap>,
+    /// If its output is held, where to read that. The master is then only for writing.
+    pub screen: Option<OwnedFd>,
 }
 
 impl Client {
@@ -38,13 +49,13 @@ impl Client {
     pub fn found(
         locked: LockedBox,
         first: Option<&Job>,
-        outfit: impl FnOnce(&LockedBox) -> Result<Outfit, AnyError>,
+        outfit: impl Fn(&LockedBox) -> Result<Outfit, AnyError>,
     ) -> Result<(Self, Vec<String>)> {
         locked.check_owner()?;
         let name = locked.name().clone();
         let (channel, far) = Channel::pair().cannot("make a socket")?;
         let keep = [far.as_raw_fd(), locked.folder().as_raw_fd()];
-        let supervisor = fork(UnshareFlags::empty(), &keep, || super::serve::main(far, locked, first, outfit))
+        let supervisor = fork(UnshareFlags::empty(), &keep, || super::life::main(far, locked, first, outfit))
             .cannot("start the supervisor")?;
         let client = Self { name, channel, supervisor: Some(supervisor) };
         let (notes, _) = client.reply().map_err(|error| client.lost_if_silent(error))?;
@@ -64,11 +75,11 @@ impl Client {
         Ok(client)
     }
 
-    /// The master of a new terminal that belongs to the box and, if the box is watched, where to report what it shows.
-    pub fn open_terminal(&self) -> Result<(OwnedFd, Option<super::TerminalTap>)> {
+    pub fn open_terminal(&self) -> Result<OpenedTerminal> {
         let mut opened = self.ask(&Request::OpenTerminal)?.1.into_iter();
         let master = opened.next().ok_or_else(|| self.lost())?;
-        Ok((master, opened.next().map(|socket| super::TerminalTap(Channel::new(socket).into()))))
+        let tap = opened.next().map(|socket| super::TerminalTap(Channel::new(socket).into()));
+        Ok(OpenedTerminal { master, tap, screen: opened.next() })
     }
 
     /// Runs a command in the foreground. Follow it with [`Self::next_event`].
@@ -92,6 +103,7 @@ impl Client {
         match self.channel.receive().ok_or_else(|| self.lost())? {
             Reply::TookTerminal => Ok(Event::TookTerminal),
             Reply::Paused(signal) => Ok(Event::Paused(Signal::from_named_raw(signal).unwrap_or(Signal::STOP))),
+            Reply::Restarting(notes) => Ok(Event::Restarting(notes)),
             Reply::Ended(ending) => {
                 // Reaping passes the box's processor time up to `time cordon run`.
                 let _ = self.supervisor.as_ref().filter(|_| ending.box_stopped).map(Child::wait);

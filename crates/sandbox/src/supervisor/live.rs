@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
@@ -14,7 +14,7 @@ use cordon_sys::process::Child;
 use cordon_sys::seccomp::Notifier;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
-use super::outfit::{Disconnect, Held, Killer, Namespaces, Outfit, Watcher, held_pid};
+use super::outfit::{Disconnect, Held, Killer, Namespaces, Outfit, Siren, Watcher, held_pid};
 use super::protocol::Removal;
 use super::tap::TerminalFeed;
 use crate::channel::Channel;
@@ -35,12 +35,12 @@ const ARGUMENTS_CONSIDERED: usize = 32;
 
 pub(super) struct LiveBox {
     pub init: Arc<Child>,
+    pub killer: Killer,
     pub quotas: Enforcer,
     pub remains: Remains,
     orders: Channel<init::Order, init::Booted>,
     confinement: Confinement,
     started: SystemTime,
-    abandoned: Arc<AtomicBool>,
     attached: Attached,
 }
 
@@ -57,11 +57,16 @@ struct Attached {
     network: Option<Disconnect>,
     watcher: Option<Box<dyn Watcher>>,
     terminal_feed: Option<TerminalFeed>,
+    /// For a watcher that holds output: the pty's master, and a pipe to the caller.
+    held_terminal: Option<[OwnedFd; 2]>,
+    siren: Option<Channel<(), Vec<String>>>,
 }
 
 pub(super) struct Aftermath {
     /// What to tell the user, with failures as errors.
     pub notes: Vec<Result<String, String>>,
+    pub is_alarmed: bool,
+    pub restarts: bool,
     pub is_unwanted: bool,
     /// The mounts of an unwanted box, which nobody need wait to see unmounted.
     pub mounts: Option<OwnedFd>,
@@ -74,8 +79,8 @@ impl LiveBox {
         let (mounts, layers) = (mounts::table::read()?, locked.layers()?);
         let quotas = Enforcer::new(locked, &mounts)?;
         let notes = Vec::from_iter(remains::take_warning(locked)?.into_iter().chain(quotas.explanation()));
-        let confinement =
-            Confinement { watched: outfit.watcher.is_some(), needs: Needs::of(&layers), pinned: quotas.pins() };
+        let tracing = outfit.watcher.as_ref().map(|watcher| watcher.tracing());
+        let confinement = Confinement { tracing, needs: Needs::of(&layers), pinned: quotas.pins() };
         let mut remains = Remains { cgroups: quotas.cgroups(), ..Remains::default() };
         let (orders, far) = Channel::pair().cannot("make a socket")?;
         let init = userns::fork_init(locked.owner(), &[far.as_raw_fd()], || init::main(far, locked, confinement));
@@ -83,13 +88,13 @@ impl LiveBox {
         remains.init = Identity::of(init.pid());
 
         let mut live = Self {
+            killer: Killer { init: Arc::clone(&init), killed: Arc::default(), abandoned: Arc::default() },
             init,
             quotas,
             remains,
             orders,
             confinement,
             started,
-            abandoned: Arc::default(),
             attached: Attached::default(),
         };
         let watcher = outfit.watcher.take();
@@ -100,7 +105,7 @@ impl LiveBox {
                 Ok((live, [notes, more].concat()))
             }
             Err(error) => {
-                live.take_down(locked, Removal::Never);
+                live.take_down(locked, Removal::Never, false);
                 Err(error)
             }
         }
@@ -161,32 +166,54 @@ impl LiveBox {
         self.orders.send_with(&init::Order::Lead, &[far.as_fd()]).map(|()| leader.impatient())
     }
 
-    pub fn is_watched(&self) -> bool {
-        self.confinement.watched
+    /// What the box's watcher is doing, if it has one.
+    pub fn watched(&self) -> Option<&'static str> {
+        self.attached.watcher.as_ref().map(|watcher| watcher.doing())
     }
 
-    /// The master of a new pty and, in a watched box, a socket on which to tell the watcher what it shows.
+    /// Readable when the watcher has halted the box, or let go of its siren.
+    pub fn siren(&self) -> Option<BorrowedFd<'_>> {
+        self.attached.siren.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn hear_siren(&mut self) -> Option<Vec<String>> {
+        self.attached.siren.take()?.receive()
+    }
+
+    /// The master of a new pty. In a watched box, also a socket on which to tell the watcher what it shows, and then
+    /// perhaps a pipe from which to read that.
     pub fn open_terminal(&mut self) -> Result<Vec<OwnedFd>> {
         let root = self.attached.root.as_deref().ok_or(io::ErrorKind::NotFound).cannot("open a terminal")?;
         let (flags, resolve) =
             (OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
         let master =
             openat2(root, "dev/pts/ptmx", flags, Mode::empty(), resolve).cannot("open a terminal in the box")?;
-        let (feed, tap) = self.is_watched().then(Channel::pair).transpose().cannot("make a socket")?.unzip();
-        self.attached.terminal_feed = feed.map(TerminalFeed);
-        Ok([master].into_iter().chain(tap).collect())
+        let Some(watcher) = &self.attached.watcher else { return Ok(vec![master]) };
+        let (feed, tap) = Channel::pair().cannot("make a socket")?;
+        self.attached.terminal_feed = Some(TerminalFeed(feed));
+        if !watcher.holds_output() {
+            return Ok(vec![master, tap]);
+        }
+        let (screen, into) = io::pipe().cannot("make a pipe")?;
+        self.attached.held_terminal = Some([master.try_clone().cannot("open a terminal")?, into.into()]);
+        Ok(vec![master, tap, screen.into()])
     }
 
     /// Starts a command, under the watcher if there is one. Its leader reports on it from here on.
-    pub fn launch(&mut self, launch: Launch, stdio: Stdio) -> Result<Leader> {
+    pub fn launch(&mut self, launch: Launch, mut stdio: Stdio) -> Result<Leader> {
         let no_room = |error| {
             Error::refused(format_args!("cannot start the command: {error}"), "the box may be at its --pids quota")
         };
         let leader = self.attached.spare_leader.take().map_or_else(|| self.new_leader(), Ok).map_err(no_room)?;
+        if let Some(watcher) = &mut self.attached.watcher {
+            let [input, output, error] = stdio.streams;
+            let routed = watcher.route([output, error], self.attached.held_terminal.take());
+            let [output, error] = routed.cannot("hold the command's output")?;
+            stdio.streams = [input, output, error];
+        }
         let (wiring, mut descriptors) = stdio.parts();
         let argv = launch.argv.clone();
-        let order = leader::Order::Launch { launch, wiring, held: self.is_watched() };
-        let killer = self.killer();
+        let order = leader::Order::Launch { launch, wiring };
         let Some(watcher) = &mut self.attached.watcher else {
             return leader.send_with(&order, &descriptors).map(|()| leader).map_err(no_room);
         };
@@ -197,14 +224,16 @@ impl LiveBox {
         drop(far);
         let hold = OwnedFd::from(hold);
         if let Some(pid) = held_pid(&hold) {
-            let terminal = self.attached.terminal_feed.take();
+            let (siren, far) = Channel::pair().cannot("make a socket")?;
+            self.attached.siren = Some(siren);
             let held = Held {
                 pid,
                 argv,
                 wall: self.confinement.filter(),
                 helper: self.attached.helper.clone(),
-                killer,
-                terminal,
+                killer: self.killer.clone(),
+                siren: Some(Siren(Channel::new(far))),
+                terminal: self.attached.terminal_feed.take(),
                 hold,
             };
             watcher.watch(held).map_err(|error| Error::Relayed(describe(&*error)))?;
@@ -216,29 +245,29 @@ impl LiveBox {
     pub fn terminate(&mut self) {
         self.attached.spare_leader = None;
         if self.orders.send(&init::Order::Terminate).is_err() {
-            self.killer().kill();
+            self.killer.kill();
         }
-    }
-
-    pub fn killer(&self) -> Killer {
-        Killer { init: Arc::clone(&self.init), abandoned: Arc::clone(&self.abandoned) }
     }
 
     /// Lets a watcher know that the kill which follows is no end of the command's own.
     pub fn abandon(&self) {
-        self.abandoned.store(true, Ordering::SeqCst);
+        self.killer.abandoned.store(true, Ordering::SeqCst);
     }
 
     /// Kills what is left of the box and clears up, unless it is to be removed.
-    pub fn take_down(self, locked: &LockedBox, removal: Removal) -> Aftermath {
-        self.killer().kill();
+    pub fn take_down(self, locked: &LockedBox, removal: Removal, may_restart: bool) -> Aftermath {
+        self.killer.kill();
         let _ = self.init.wait();
         let mut notes = self.quotas.finish();
-        let last_word = self.attached.watcher.map(|watcher| watcher.finish().map_err(|error| describe(&*error)));
-        notes.extend(last_word.and_then(Result::transpose));
+        // The last of the network's output may yet raise an alarm.
+        let refusals = self.attached.network.map(|disconnect| disconnect());
+        let parting = self.attached.watcher.map(|watcher| watcher.finish()).unwrap_or_default();
+        notes.extend(parting.notes.into_iter().chain(refusals.into_iter().flatten().map(Ok)));
         let _ = self.attached.helper_thread.map(JoinHandle::join);
-        notes.extend(self.attached.network.into_iter().flat_map(|disconnect| disconnect()).map(Ok));
 
+        let restarts = may_restart && parting.wants_restart && notes.iter().all(Result::is_ok);
+        let is_needed = restarts || parting.is_alarmed && removal == Removal::IfUnchanged;
+        let removal = if is_needed { Removal::Never } else { removal };
         drop((self.attached.helper, self.attached.root));
         let is_untouched = || scaffold::is_all_there_is(locked.folder(), &self.remains.scaffold, locked.owner());
         let is_unwanted = removal == Removal::Always || removal == Removal::IfUnchanged && is_untouched();
@@ -248,7 +277,7 @@ impl LiveBox {
         } else if let Err(error) = self.remains.settle(locked, self.started) {
             notes.push(Err(describe(&error)));
         }
-        Aftermath { notes, is_unwanted, mounts }
+        Aftermath { notes, is_alarmed: parting.is_alarmed, restarts, is_unwanted, mounts }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod freeze;
+mod life;
 mod live;
 mod log;
 mod outfit;
@@ -12,8 +13,8 @@ mod requests;
 mod serve;
 mod tap;
 
-pub use client::{Client, Event};
+pub use client::{Client, Event, OpenedTerminal};
 pub use log::log_paths;
-pub use outfit::{AnyError, Held, Killer, Namespaces, Outfit, Watcher};
-pub use protocol::{Ending, Job, Removal};
+pub use outfit::{AnyError, Held, Killer, Namespaces, Outfit, Parting, Siren, Watcher};
+pub use protocol::{ALARM, Ending, Job, Removal};
 pub use tap::{TerminalFeed, TerminalNews, TerminalTap};

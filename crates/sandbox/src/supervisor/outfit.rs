@@ -12,7 +12,8 @@ use cordon_sys::seccomp::Instruction;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, Signal, pidfd_send_signal};
 
-use crate::{Helper, LockedBox};
+use crate::channel::Channel;
+use crate::{Helper, LockedBox, Tracing};
 
 pub type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -43,13 +44,54 @@ pub struct Namespaces {
     pub user: Option<OwnedFd>,
 }
 
-/// Something that follows a command from its first instruction, such as a recorder.
+/// Something that follows a command from its first instruction, such as a recorder or a guard.
 pub trait Watcher {
+    fn tracing(&self) -> Tracing;
+
+    /// What the box is being, for a message: "recorded", say.
+    fn doing(&self) -> &'static str;
+
+    /// Whether its [`Parting`] may ask for a restart, for which the box's files must be kept as they are now.
+    fn may_restart(&self) -> bool {
+        false
+    }
+
+    /// Whether all output is to go by way of [`Self::route`].
+    fn holds_output(&self) -> bool {
+        false
+    }
+
+    /// Returns what the command gets in place of its standard output and error. A `terminal` is the master of its pty,
+    /// and a pipe to the caller for what that shows.
+    fn route(&mut self, streams: [OwnedFd; 2], _terminal: Option<[OwnedFd; 2]>) -> io::Result<[OwnedFd; 2]> {
+        Ok(streams)
+    }
+
     /// Takes charge of the command. It must return promptly, and do its work on a thread of its own.
     fn watch(&mut self, held: Held) -> Result<(), AnyError>;
 
-    /// Called when the box's processes are gone. Returns a line for the user.
-    fn finish(self: Box<Self>) -> Result<Option<String>, AnyError>;
+    /// Called when the box's processes are gone, and its network is closed.
+    fn finish(self: Box<Self>) -> Parting;
+}
+
+/// A watcher's last word.
+#[derive(Debug, Default)]
+pub struct Parting {
+    /// What to tell the user, with failures as errors.
+    pub notes: Vec<Result<String, String>>,
+    pub is_alarmed: bool,
+    /// The command is to run again, on the box's files as they were.
+    pub wants_restart: bool,
+}
+
+/// Tells the supervisor that a watcher has halted the box for good, over an alarm.
+pub struct Siren(pub(super) Channel<Vec<String>, ()>);
+
+impl Siren {
+    pub fn sound(&self, notes: Vec<String>) {
+        // If the supervisor is gone, so is the box.
+        let _ = self.0.send(&notes);
+    }
 }
 
 /// The process that will execute the command: single-threaded, traceable, set up, and waiting in a `read`.
@@ -58,11 +100,12 @@ pub struct Held {
     /// On the host.
     pub pid: Pid,
     pub argv: Vec<std::ffi::OsString>,
-    /// The seccomp wall, which is **not installed** in a watched box: the watcher must apply it to every call.
+    /// The seccomp wall, which is **not installed** under [`Tracing::EveryCall`]: the watcher must then apply it.
     pub wall: Vec<Instruction>,
     /// To be shown each call of a rootless box before it runs.
     pub helper: Option<Helper>,
     pub killer: Killer,
+    pub siren: Option<Siren>,
     /// If the command has a terminal. Read it or drop it: the command's output waits for it.
     pub terminal: Option<super::TerminalFeed>,
     pub(super) hold: OwnedFd,
@@ -92,6 +135,7 @@ pub(super) fn held_pid(hold: &OwnedFd) -> Option<Pid> {
 #[derive(Clone, Debug)]
 pub struct Killer {
     pub(super) init: Arc<Child>,
+    pub(super) killed: Arc<AtomicBool>,
     pub(super) abandoned: Arc<AtomicBool>,
 }
 
@@ -99,6 +143,11 @@ impl Killer {
     pub fn kill(&self) {
         // Fails only if init has already ended.
         let _ = pidfd_send_signal(&*self.init, Signal::KILL);
+        self.killed.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_killed(&self) -> bool {
+        self.killed.load(Ordering::SeqCst)
     }
 
     /// Whether the box was killed because the `cordon run` that started it was.

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::inside::{Launch, Wiring};
 use crate::{Result, StoredBox};
 
+/// The status of a run that raised an alarm.
+pub const ALARM: u8 = 120;
+
 pub(super) const SERVICE: &str = "service.json";
 
 /// A command to run in a box.
@@ -63,6 +66,8 @@ pub(super) enum Reply {
     Failed(String),
     TookTerminal,
     Paused(i32),
+    /// The box is about to start again, and the client is to run its command anew.
+    Restarting(Vec<String>),
     Ended(Ending),
 }
 
@@ -73,6 +78,7 @@ pub struct Ending {
     pub status: u8,
     /// Things to tell the user: why the command did not start, a quota that was breached, a watcher's last word.
     pub notes: Vec<String>,
+    pub is_alarmed: bool,
     /// Whether the box has stopped too, and is no longer locked.
     pub box_stopped: bool,
     pub box_removed: bool,

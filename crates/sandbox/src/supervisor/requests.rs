@@ -69,10 +69,11 @@ impl Supervisor {
             }
             Request::Stop { grace } => {
                 self.peers[index].role = Role::AwaitingStop;
-                self.stop(grace);
+                self.dismiss(grace);
                 return Ok(None);
             }
             Request::Suspend => notes.extend(self.suspend()?),
+            Request::Resume if matches!(self.phase, Phase::Halted) => return Err(self.halted("resume")),
             Request::Resume => self.resume()?,
         }
         Ok(Some(Reply::Done(notes)))
@@ -80,18 +81,27 @@ impl Supervisor {
 
     fn check_joinable(&self) -> Result<()> {
         let name = self.locked.name();
-        let (state, remedy) = match self.phase {
-            _ if self.live.is_watched() => {
-                ("being recorded", format!("wait for that run, or end it with `cordon stop {name}`"))
+        let (state, remedy) = match (&self.phase, self.live.watched()) {
+            (Phase::Halted, _) => return Err(self.halted("join")),
+            (_, Some(doing)) => {
+                (format!("being {doing}"), format!("wait for that run, or end it with `cordon stop {name}`"))
             }
-            Phase::Suspended(_) => ("suspended", format!("wake it with `cordon resume {name}`")),
-            Phase::Stopping(_) | Phase::Killed => ("stopping", "try again".to_owned()),
-            Phase::Running => return Ok(()),
+            (Phase::Suspended(_), _) => ("suspended".into(), format!("wake it with `cordon resume {name}`")),
+            (Phase::Stopping(_) | Phase::Killed, _) => ("stopping".into(), "try again".to_owned()),
+            (Phase::Running, None) => return Ok(()),
         };
         Err(Error::refused(format_args!("cannot join box \"{name}\" while it is {state}"), remedy))
     }
 
-    fn open_log(&mut self) -> Result<Stdio> {
+    fn halted(&self, verb: &str) -> Error {
+        let name = self.locked.name();
+        Error::refused(
+            format_args!("cannot {verb} box \"{name}\": it was frozen by an alarm"),
+            format_args!("see `cordon report {name}`, and end it with `cordon stop {name}`"),
+        )
+    }
+
+    pub fn open_log(&mut self) -> Result<Stdio> {
         let name = self.locked.name();
         if self.peers.iter().filter_map(Peer::run).any(|run| run.service.is_some()) {
             let remedy = format_args!("stop it with `cordon stop {name}`, or run this command without --detach");
@@ -108,8 +118,13 @@ impl Supervisor {
         if !self.peers[index].is_founder || !matches!(self.phase, Phase::Running) {
             self.check_joinable()?;
         }
+        self.start(index, job, stdio, is_service)
+    }
+
+    pub fn start(&mut self, index: usize, job: Job, stdio: Stdio, is_service: bool) -> Result<()> {
         self.removal = self.removal.max(job.removal);
         let (has_terminal, service) = (stdio.terminal.is_some(), is_service.then(|| job.clone()));
+        self.service = service.clone().or(self.service.take());
         let leader = self.live.launch(job.launch, stdio)?;
         self.peers[index].role = Role::Running(Run { leader, has_terminal, service });
         Ok(())

@@ -1,25 +1,22 @@
 //! The supervisor's loop: it answers clients, follows their commands, and stops the box when nobody is using it.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
-use cordon_sys::signals::{Signal, SignalSet, Signals};
-
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use cordon_sys::signals::Signals;
 
 use super::freeze::Frozen;
-use super::live::{Aftermath, LiveBox};
+use super::live::LiveBox;
 use super::log::Log;
-use super::outfit::{AnyError, Outfit, Tally};
-use super::peer::{Caller, Peer, Role, null};
-use super::protocol::{Ending, Job, Removal, Reply, SERVICE};
+use super::peer::{Caller, Peer, Role};
+use super::protocol::{ALARM, Ending, Job, Removal, Reply, SERVICE};
 use crate::LockedBox;
 use crate::channel::readable;
-use crate::error::{Context, Error, Result, describe};
+use crate::error::{Result, describe};
+use crate::inside::Refusal;
 use crate::inside::leader::Report;
-use crate::inside::{Refusal, set_stdio};
 
 /// How long what a command left running has to end, once asked.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
@@ -27,58 +24,6 @@ const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 
 const KILLED: u8 = 128 + 9;
-
-/// The supervisor's process.
-pub(super) fn main(
-    founder: OwnedFd,
-    locked: LockedBox,
-    first: Option<&Job>,
-    outfit: impl FnOnce(&LockedBox) -> Result<Outfit, AnyError>,
-) -> u8 {
-    let founder = Caller::new(founder);
-    let booted = leave_the_caller().cannot("start the supervisor").and_then(|signals| {
-        let outfit = outfit(&locked).map_err(|error| Error::Relayed(describe(&*error)))?;
-        let tally = outfit.tally;
-        let (live, notes) = LiveBox::boot(&locked, first.map(|job| &job.launch), outfit)?;
-        Ok((signals, locked.listen()?, live, notes, tally))
-    });
-    let (signals, listener, live, notes, tally) = match booted {
-        Ok(booted) => booted,
-        Err(error) => {
-            drop(locked);
-            return founder.send(&Reply::Failed(describe(&error))).map_or(2, |()| 1);
-        }
-    };
-    // A failure to send shows as a hang-up in the loop.
-    let _ = founder.send(&Reply::Done(notes));
-    let _ = rustix::process::chdir("/");
-    let founder = Peer { caller: Some(founder), role: Role::Joined, is_founder: true };
-    let mut supervisor = Supervisor {
-        locked,
-        live,
-        listener: Some(listener),
-        peers: vec![founder],
-        phase: Phase::Running,
-        log: None,
-        is_kept: false,
-        removal: first.map_or(Removal::Never, |job| job.removal),
-    };
-    let failure = supervisor.serve(&signals).cannot("supervise the box").err();
-    supervisor.finish(failure, tally);
-    0
-}
-
-/// Lets go of the caller's session and streams. Standard error stays for now, for a watcher's warnings.
-fn leave_the_caller() -> io::Result<Signals> {
-    rustix::process::setsid()?;
-    SignalSet::of(&[Signal::PIPE]).ignore_only();
-    // Each overlay takes descriptors while it is mounted. Commands get their callers' limit back.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
-    let null = null()?;
-    set_stdio([&null, &null, &io::stderr().as_fd().try_clone_to_owned()?])?;
-    Signals::catch(&[Signal::TERM, Signal::INT, Signal::HUP])
-}
 
 pub(super) struct Supervisor {
     pub locked: LockedBox,
@@ -91,11 +36,17 @@ pub(super) struct Supervisor {
     /// Started with no service, and so running until it is stopped.
     pub is_kept: bool,
     pub removal: Removal,
+    /// The job that was last detached.
+    pub service: Option<Job>,
+    /// Someone has asked for the box to stop, or its founder has gone.
+    pub is_dismissed: bool,
 }
 
 pub(super) enum Phase {
     Running,
     Suspended(Frozen),
+    /// By its watcher, over an alarm. It can only be killed.
+    Halted,
     /// Its processes have been asked to end, and are killed at this time.
     Stopping(Instant),
     Killed,
@@ -105,20 +56,38 @@ pub(super) enum Phase {
 enum Source {
     Init,
     Signals,
+    Siren,
     Listener,
     Caller(usize),
     Leader(usize),
 }
 
 impl Supervisor {
+    pub fn new(locked: LockedBox, live: LiveBox, listener: UnixListener, peers: Vec<Peer>, removal: Removal) -> Self {
+        let (listener, phase) = (Some(listener), Phase::Running);
+        Self {
+            locked,
+            live,
+            listener,
+            peers,
+            phase,
+            log: None,
+            is_kept: false,
+            removal,
+            service: None,
+            is_dismissed: false,
+        }
+    }
+
     /// Returns when init and every leader have ended.
-    fn serve(&mut self, signals: &Signals) -> io::Result<()> {
+    pub fn serve(&mut self, signals: &Signals) -> io::Result<()> {
         let mut is_alive = true;
         while is_alive || self.peers.iter().any(|peer| peer.run().is_some()) {
             for source in self.wait(signals, is_alive)? {
                 match source {
                     Source::Init => (is_alive, self.phase, self.listener) = (false, Phase::Killed, None),
-                    Source::Signals => signals.take().into_iter().for_each(|_| self.stop(SHUTDOWN_GRACE)),
+                    Source::Signals => signals.take().into_iter().for_each(|_| self.dismiss(SHUTDOWN_GRACE)),
+                    Source::Siren => self.hear_siren(),
                     Source::Listener => self.accept(),
                     Source::Caller(index) => self.hear_caller(index),
                     Source::Leader(index) => self.hear_leader(index),
@@ -135,6 +104,7 @@ impl Supervisor {
 
     fn wait(&self, signals: &Signals, is_alive: bool) -> io::Result<Vec<Source>> {
         let mut sources = vec![(Source::Signals, signals.as_fd())];
+        sources.extend(self.live.siren().map(|siren| (Source::Siren, siren)));
         sources.extend(self.listener.as_ref().map(|listener| (Source::Listener, listener.as_fd())));
         for (index, peer) in self.peers.iter().enumerate() {
             sources.extend(peer.run().map(|run| (Source::Leader(index), run.leader.as_fd())));
@@ -144,7 +114,7 @@ impl Supervisor {
         let deadline = match self.phase {
             Phase::Running => self.live.quotas.next_check(),
             Phase::Stopping(deadline) => self.live.quotas.next_check().into_iter().chain([deadline]).min(),
-            Phase::Suspended(_) | Phase::Killed => None,
+            Phase::Suspended(_) | Phase::Halted | Phase::Killed => None,
         };
         let (sources, descriptors): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
         let ready =
@@ -168,12 +138,26 @@ impl Supervisor {
         peer.dismiss(&Reply::Done(Vec::new()));
         match peer.run() {
             Some(_) if was_founder => {
+                self.is_dismissed = true;
                 self.live.abandon();
                 self.kill();
             }
             Some(run) => run.signal(libc::SIGKILL, true),
             None => {}
         }
+    }
+
+    /// Lets a foreground run return, and keeps the box as it stands.
+    fn hear_siren(&mut self) {
+        let Some(notes) = self.live.hear_siren() else { return };
+        let is_in_use = self.listener.is_some() && self.peers.iter().any(|peer| peer.run().is_some());
+        if !is_in_use || self.locked.set_suspended(true).is_err() {
+            return self.kill();
+        }
+        (self.phase, self.is_kept) = (Phase::Halted, true);
+        self.log.iter().for_each(|log| notes.iter().for_each(|note| log.note(note)));
+        let ending = Reply::Ended(Ending { status: ALARM, notes, is_alarmed: true, ..Ending::default() });
+        self.peers.iter_mut().filter(|peer| peer.run().is_some()).for_each(|peer| peer.dismiss(&ending));
     }
 
     fn hear_leader(&mut self, index: usize) {
@@ -240,7 +224,13 @@ impl Supervisor {
         self.locked.set_suspended(false)
     }
 
-    pub fn stop(&mut self, grace: Duration) {
+    /// Stops the box because someone has asked.
+    pub fn dismiss(&mut self, grace: Duration) {
+        self.is_dismissed = true;
+        self.stop(grace);
+    }
+
+    fn stop(&mut self, grace: Duration) {
         self.listener = None;
         if self.resume().is_err() {
             return self.kill();
@@ -248,6 +238,7 @@ impl Supervisor {
         let deadline = Instant::now() + grace;
         match &mut self.phase {
             Phase::Stopping(earlier) => *earlier = deadline.min(*earlier),
+            Phase::Halted => self.kill(),
             Phase::Killed => {}
             Phase::Running | Phase::Suspended(_) => {
                 self.phase = Phase::Stopping(deadline);
@@ -261,47 +252,6 @@ impl Supervisor {
 
     fn kill(&mut self) {
         (self.phase, self.listener) = (Phase::Killed, None);
-        self.live.killer().kill();
-    }
-
-    /// Takes the box down, unlocks it, and only then tells those who wait, so that they find it stopped.
-    fn finish(self, failure: Option<Error>, tally: Option<Tally>) {
-        let Self { locked, live, log, peers, removal, listener, .. } = self;
-        drop(listener);
-        let Aftermath { notes: mut outcomes, is_unwanted, mounts } = live.take_down(&locked, removal);
-        outcomes.extend(failure.map(|error| Err(describe(&error))));
-        let tallied = tally.filter(|_| !is_unwanted).map(|tally| tally(&locked));
-        let changes = tallied.and_then(|count| count.inspect_err(|error| outcomes.push(Ok(describe(&**error)))).ok());
-        if let Some(log) = log {
-            outcomes.iter().for_each(|(Ok(note) | Err(note))| log.note(note));
-            log.close();
-        }
-        let is_unwanted = is_unwanted || removal == Removal::IfUnchanged && changes == Some(0);
-        let retired = is_unwanted.then(|| locked.retire()).transpose().unwrap_or_else(|error| {
-            outcomes.push(Err(describe(&error)));
-            None
-        });
-        let rubbish = retired.clone().or_else(|| locked.retire_scratch());
-        drop(locked);
-        let has_failed = outcomes.iter().any(Result::is_err);
-        let notes: Vec<String> = outcomes.into_iter().map(|(Ok(note) | Err(note))| note).collect();
-        for mut peer in peers {
-            let reply = match std::mem::replace(&mut peer.role, Role::Visitor) {
-                Role::Ended(ending) => Reply::Ended(Ending {
-                    status: if has_failed { Refusal::OWN_ERROR } else { ending.status },
-                    notes: [ending.notes, notes.clone()].concat(),
-                    box_stopped: true,
-                    box_removed: retired.is_some(),
-                    changes,
-                }),
-                Role::AwaitingStop if !has_failed => Reply::Done(notes.clone()),
-                Role::AwaitingStop | Role::Running(_) => Reply::Failed(notes.join("\n")),
-                Role::Visitor | Role::Joined => continue,
-            };
-            peer.dismiss(&reply);
-        }
-        if let Some(folder) = rubbish {
-            crate::tree::remove_tree_later(&folder, mounts);
-        }
+        self.live.killer.kill();
     }
 }

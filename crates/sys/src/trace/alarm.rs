@@ -10,6 +10,11 @@ use crate::check;
 #[derive(Debug)]
 pub struct Alarm(libc::timer_t);
 
+// SAFETY: a timer belongs to the process, and the kernel orders the calls on it.
+unsafe impl Send for Alarm {}
+// SAFETY: as above.
+unsafe impl Sync for Alarm {}
+
 impl Alarm {
     pub fn new() -> io::Result<Self> {
         extern "C" fn wake(_: i32) {}
@@ -33,7 +38,7 @@ impl Alarm {
         }
     }
 
-    /// Rings after `first`, and then every `again`: a ring that comes just before a wait begins is lost.
+    /// Rings after `first`, and then every `again`, unless that is zero. A ring that comes just before a wait begins is lost.
     pub fn set(&self, first: Duration, again: Duration) {
         self.arm(first.max(Duration::from_micros(1)), again);
     }

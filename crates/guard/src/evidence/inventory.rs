@@ -1,0 +1,93 @@
+//! A box's processes and their open files, and how those have changed.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::sync::{Arc, Mutex};
+
+use cordon_tracee::{Tid, procfs};
+
+use super::sockets;
+use crate::space::Space;
+use crate::{OpenFile, Presence, Process, locked};
+
+const MOST_PROCESSES: usize = 1024;
+const MOST_FILES: usize = 1024;
+const LONGEST_COMMAND: u64 = 4096;
+
+/// By pid and program, so that an exec shows as one process gone and another new.
+#[derive(Default)]
+pub struct Inventory {
+    processes: BTreeMap<(u32, String), Entry>,
+    /// Any task, through which to ask the box's network about its sockets.
+    through: Option<Tid>,
+}
+
+#[derive(Default)]
+struct Entry {
+    argv: Vec<String>,
+    files: Vec<(u32, String)>,
+}
+
+impl Inventory {
+    pub fn take(spaces: &[Arc<Mutex<Space>>]) -> Self {
+        let mut inventory = Self::default();
+        for space in spaces.iter().take(MOST_PROCESSES) {
+            let (key, tid) = {
+                let space = locked(space);
+                ((space.pid, space.program.to_string_lossy().into()), space.tasks.keys().next().copied())
+            };
+            inventory.processes.extend(tid.map(|tid| (key, Entry::of(tid))));
+            inventory.through = tid.or(inventory.through);
+        }
+        inventory
+    }
+
+    /// Everything in either inventory. The box must be halted still.
+    pub fn since(self, before: Option<Self>) -> Vec<Process> {
+        let sockets = self.through.map(sockets::by_link).unwrap_or_default();
+        let (mut now, mut before) = (self.processes, before.unwrap_or_default().processes);
+        let keys = std::collections::BTreeSet::from_iter(now.keys().chain(before.keys()).cloned());
+        let compare = |key: (u32, String)| {
+            let (new, old) = (now.remove(&key), before.remove(&key));
+            let presence = presence(new.is_some(), old.is_some());
+            let (new, old) = (new.unwrap_or_default(), old.unwrap_or_default());
+            let all = std::collections::BTreeSet::from_iter(new.files.iter().chain(&old.files));
+            let file = |it: &(u32, String)| OpenFile {
+                descriptor: it.0,
+                name: sockets.get(&it.1).unwrap_or(&it.1).clone(),
+                presence: self::presence(new.files.contains(it), old.files.contains(it)),
+            };
+            let files = all.into_iter().map(file).collect();
+            let argv = if presence == Presence::Gone { old.argv } else { new.argv };
+            Process { pid: key.0, program: key.1, argv, presence, files }
+        };
+        keys.into_iter().map(compare).collect()
+    }
+}
+
+fn presence(is_there: bool, was_there: bool) -> Presence {
+    match (is_there, was_there) {
+        (true, true) => Presence::Unchanged,
+        (true, false) => Presence::New,
+        (false, _) => Presence::Gone,
+    }
+}
+
+impl Entry {
+    /// What cannot be read, as the process ends, is left out.
+    fn of(tid: Tid) -> Self {
+        let mut command = Vec::new();
+        let _ =
+            File::open(procfs::path(tid, "cmdline")).and_then(|it| it.take(LONGEST_COMMAND).read_to_end(&mut command));
+        let argv = String::from_utf8_lossy(&command).trim_end_matches('\0').split('\0').map(str::to_owned).collect();
+        let file = |entry: fs::DirEntry| {
+            Some((
+                entry.file_name().to_str()?.parse().ok()?,
+                fs::read_link(entry.path()).ok()?.to_string_lossy().into(),
+            ))
+        };
+        let entries = fs::read_dir(procfs::path(tid, "fd")).into_iter().flatten().flatten();
+        Self { argv, files: entries.take(MOST_FILES).filter_map(file).collect() }
+    }
+}

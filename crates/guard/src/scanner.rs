@@ -1,0 +1,81 @@
+//! What a scanner is. docs/scanners.md shows how to write one.
+
+use std::ops::Range;
+
+use cordon_gate::hold::Piece;
+use cordon_tracee::{Registers, Result};
+
+use crate::{Start, Subject};
+
+/// Looks for one kind of harm, in whichever of these places that shows.
+///
+/// Each program gets a clone of the scanner that the guard was given, and each forked child a clone of its parent's, so
+/// a scanner's fields are what it knows of one address space. An error fails the whole guard.
+pub trait Scanner: dyn_clone::DynClone + Send + Sync {
+    /// The `scanner` of its alarms.
+    fn name(&self) -> &'static str;
+
+    /// A program is about to run its first instruction.
+    fn start(&mut self, _start: &mut Start) -> Result<Option<Finding>> {
+        Ok(None)
+    }
+
+    /// Checks what has been written since it last did. The program may be running.
+    fn audit(&mut self, _subject: &mut Subject) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
+    }
+
+    /// One of the program's threads is stopped at something that may matter.
+    fn witness(&mut self, _subject: &mut Subject, _incident: Incident) -> Result<Option<Finding>> {
+        Ok(None)
+    }
+
+    /// Output is about to leave the box.
+    fn screen(&self, _piece: &Piece) -> Option<Finding> {
+        None
+    }
+
+    /// How many of a flow's earlier bytes [`Self::screen`] needs.
+    fn lookbehind(&self) -> usize {
+        0
+    }
+}
+
+dyn_clone::clone_trait_object!(Scanner);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Incident<'a> {
+    /// The loader is about to map a library.
+    Loading,
+    /// Memory is about to be made read-only, by a call with these registers.
+    Sealing(&'a Registers),
+    /// An instruction has faulted on this address.
+    Fault(u64),
+    /// cordon is about to write these bytes here.
+    Patch(u64, &'a [u8]),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Finding {
+    pub summary: String,
+    /// If not empty, the finding counts only if an audit of these pages finds it again with the program halted.
+    pub pages: Range<u64>,
+    /// The first wrong byte, which is what the search for the culprit watches, and what should be there and after it.
+    pub damage: Option<(u64, Vec<u8>)>,
+    pub object: Option<Allocation>,
+}
+
+/// Call sites are return addresses, or 0 if unknown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Allocation {
+    pub address: u64,
+    pub size: u64,
+    pub allocated_at: u64,
+    pub freed_at: u64,
+}
+
+impl Finding {
+    pub fn new(summary: impl Into<String>) -> Self {
+        Self { summary: summary.into(), ..Self::default() }
+    }
+}

@@ -1,0 +1,149 @@
+//! Programs that must not run. Each is judged before its first instruction, so none is too brief to be seen.
+
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use cordon_tracee::{Result, procfs};
+use sha2::{Digest, Sha256};
+use wildmatch::WildMatch;
+
+use crate::files::{Memo, open_as, own_link};
+use crate::start::reading;
+use crate::{Finding, Occasion, Scanner, Start, Subject};
+
+/// An entry of `forbid_programs`.
+#[derive(Clone, Debug)]
+pub struct Forbidden {
+    text: String,
+    test: Test,
+}
+
+#[derive(Clone, Debug)]
+enum Test {
+    Name(WildMatch),
+    /// As written, and with the host's links resolved, since /bin is often /usr/bin.
+    Path([WildMatch; 2]),
+    /// In lower-case hexadecimal.
+    Sha256(String),
+}
+
+impl FromStr for Forbidden {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let test = match text.split_once(':') {
+            Some((kind, digits)) if kind.eq_ignore_ascii_case("sha256") => {
+                let digits =
+                    Some(digits.trim()).filter(|it| it.len() == 64 && it.bytes().all(|it| it.is_ascii_hexdigit()));
+                Test::Sha256(digits.ok_or("a hash has 64 hexadecimal digits, as sha256sum prints")?.to_lowercase())
+            }
+            Some((kind, _)) if ["md5", "sha1", "sha512"].contains(&&*kind.to_lowercase()) => {
+                return Err("the only kind of hash is sha256");
+            }
+            _ if text.trim().is_empty() => return Err("name a program"),
+            _ if !text.contains('/') => Test::Name(WildMatch::new(text)),
+            _ if !text.starts_with(['/', '*']) => return Err("a path must begin with /, ~/ or *"),
+            _ => {
+                let text = if text.ends_with('/') { format!("{text}*") } else { text.into() };
+                let resolve =
+                    |above: &Path| Some(above.canonicalize().ok()?.join(Path::new(&text).strip_prefix(above).ok()?));
+                let resolved = Path::new(&text).ancestors().skip(1).find_map(resolve).unwrap_or_default();
+                Test::Path([WildMatch::new(&text), WildMatch::new(&resolved.to_string_lossy())])
+            }
+        };
+        Ok(Self { text: text.into(), test })
+    }
+}
+
+#[derive(Clone)]
+pub struct Program {
+    forbidden: Arc<[Forbidden]>,
+    hashes: Memo<String>,
+}
+
+impl Program {
+    pub fn new(forbidden: Vec<Forbidden>) -> Self {
+        Self { forbidden: forbidden.into(), hashes: Memo::default() }
+    }
+
+    fn matches(&self, test: &Test, path: &Path, file: Option<&File>) -> Result<bool> {
+        let path = path.to_string_lossy();
+        let path = path.trim_end_matches(DELETED);
+        Ok(match (test, file) {
+            (Test::Name(pattern), _) => path.rsplit('/').next().is_some_and(|name| pattern.matches(name)),
+            (Test::Path(patterns), _) => patterns.iter().any(|pattern| pattern.matches(path)),
+            (Test::Sha256(digits), Some(file)) => reading(self.hashes.get(file, sha256))? == *digits,
+            (Test::Sha256(_), None) => false,
+        })
+    }
+}
+
+impl Scanner for Program {
+    fn name(&self) -> &'static str {
+        "program"
+    }
+
+    fn start(&mut self, start: &mut Start) -> Result<Option<Finding>> {
+        start.notes.extend(note_if_fileless(&start.path));
+        if self.forbidden.is_empty() {
+            return Ok(None);
+        }
+        let named = named(start);
+        let candidates = named.iter().map(|(path, file)| (path, file.as_ref()));
+        for (path, file) in candidates.chain([(&start.path, Some(&start.file))]) {
+            for Forbidden { text, test } in self.forbidden.iter() {
+                if self.matches(test, path, file)? {
+                    return Ok(Some(Finding::new(format!("{path:?} was started, and {text:?} is forbidden"))));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// A program may delete itself once it runs.
+    fn audit(&mut self, subject: &mut Subject) -> Result<Vec<Finding>> {
+        if matches!(subject.occasion, Occasion::Epoch | Occasion::Last) {
+            subject
+                .notes
+                .extend(fs::read_link(procfs::path(subject.tid(), "exe")).ok().and_then(|it| note_if_fileless(&it)));
+        }
+        Ok(Vec::new())
+    }
+}
+
+/// What the kernel adds to the name of a file that has none.
+const DELETED: &str = " (deleted)";
+
+fn note_if_fileless(program: &Path) -> Option<String> {
+    let program = program.to_string_lossy();
+    let path = program.strip_suffix(DELETED)?;
+    Some(match path.strip_prefix("/memfd:") {
+        Some(name) => format!("a program ran from memory alone (a memfd named {name:?})"),
+        None => format!("{path:?} ran from a deleted file"),
+    })
+}
+
+/// What was asked for, which may be a link or a script, or be named in the loader's arguments: as given and as resolved.
+fn named(start: &Start) -> Vec<(PathBuf, Option<File>)> {
+    let folder = fs::read_link(procfs::path(start.tid(), "cwd")).unwrap_or_default();
+    let open = |name: &Path| {
+        let path = PathBuf::from_iter(folder.join(name).components());
+        (open_as(start.tid(), &path).ok(), path)
+    };
+    let arguments = start.arguments().skip(1).take(if start.is_loader() { 16 } else { 0 });
+    let loaded = arguments.map(|argument| open(argument.as_ref())).find(|(file, _)| file.is_some());
+    let both = |(file, path): (Option<File>, PathBuf)| {
+        let resolved = file.as_ref().and_then(|file| fs::read_link(own_link(file)).ok());
+        [(path, file)].into_iter().chain(resolved.map(|path| (path, None)))
+    };
+    [open(&start.invoked_as())].into_iter().chain(loaded).flat_map(both).collect()
+}
+
+fn sha256(mut file: &File) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    file.rewind().and_then(|()| io::copy(&mut file, &mut hasher))?;
+    Ok(format!("{:x}", hasher.finalize()))
+}

@@ -1,0 +1,208 @@
+//! A process as one scanner sees it: its memory, and the pages that it has written.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use cordon_abi::PAGE;
+use cordon_tracee::{DirtyPages, Memory, Result, Tid};
+use rangemap::RangeSet;
+use zerocopy::IntoBytes;
+
+/// How much is copied at a time, which is little enough to be checked while it is still in the processor's cache.
+pub const BATCH: u64 = 256 << 10;
+const RANGES_IN_BATCH: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// Output is waiting.
+    Output,
+    Epoch,
+    /// The address space is about to end.
+    Last,
+    /// Only the pages of earlier findings count as written.
+    Recheck,
+}
+
+pub struct Subject<'a> {
+    pub memory: &'a Memory,
+    pub occasion: Occasion,
+    /// Things to tell the user. Each is told once a run.
+    pub notes: &'a mut Vec<String>,
+    pub(crate) marks: &'a mut Marks,
+}
+
+/// One scanner's view of which pages are dirty.
+pub(crate) struct Marks {
+    pub dirty: DirtyPages,
+    /// Pages that the scanner was given and has not passed.
+    unverified: Vec<Range<u64>>,
+    given: Vec<Range<u64>>,
+    thrift: Thrift,
+}
+
+impl Marks {
+    pub fn new(dirty: DirtyPages) -> Self {
+        Self { dirty, unverified: Vec::new(), given: Vec::new(), thrift: Thrift::default() }
+    }
+
+    pub fn begin_audit(&mut self, occasion: Occasion) {
+        // What is left in `given` is from an audit that broke off.
+        self.unverified.append(&mut self.given);
+        self.thrift.decide(occasion);
+    }
+
+    pub fn end_audit(&mut self, suspects: Vec<Range<u64>>) {
+        self.given.clear();
+        self.unverified = suspects;
+    }
+}
+
+impl Subject<'_> {
+    pub fn tid(&self) -> Tid {
+        self.memory.through
+    }
+
+    /// At least the pages in `range` that were written since the last audit, in order.
+    pub fn written(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        let (tid, clears) = (self.tid(), self.marks.thrift.clears);
+        let scan = if clears { DirtyPages::take_in } else { DirtyPages::peek };
+        let pages = self.find(range, |dirty, range| scan(dirty, tid, range))?;
+        self.marks.thrift.count(&pages);
+        Ok(pages)
+    }
+
+    /// The same, for a scanner that cares for few of them. They go on counting as written until it clears them.
+    pub fn peek(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        let tid = self.tid();
+        self.find(range, |dirty, range| dirty.peek(tid, range))
+    }
+
+    /// As [`Self::peek`], leaving out the pages that still are a file's.
+    pub fn peek_private(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        let tid = self.tid();
+        self.find(range, |dirty, range| dirty.peek_private(tid, range))
+    }
+
+    /// Call it before reading `pages`, which lie in the mappings of `within`.
+    pub fn clear(&mut self, within: Range<u64>, pages: &[Range<u64>]) {
+        if matches!(self.occasion, Occasion::Output | Occasion::Epoch) && !pages.is_empty() {
+            self.marks.dirty.clear(within, pages.iter().cloned());
+        }
+    }
+
+    fn find(
+        &mut self,
+        range: Range<u64>,
+        scan: impl FnOnce(&mut DirtyPages, Range<u64>) -> Result<Vec<Range<u64>>>,
+    ) -> Result<Vec<Range<u64>>> {
+        let Marks { dirty, unverified, given, .. } = &mut *self.marks;
+        let mut pages = if self.occasion == Occasion::Recheck { Vec::new() } else { scan(dirty, range.clone())? };
+        if !unverified.is_empty() {
+            let owed = unverified.iter().filter_map(|it| common(it, &range));
+            pages = RangeSet::from_iter(owed.chain(pages)).into_iter().collect();
+        }
+        given.extend_from_slice(&pages);
+        Ok(pages)
+    }
+
+    /// Shows `visit` the address and words of each of `ranges`, which are aligned to words, in pieces of at most
+    /// [`BATCH`] bytes. Pages that cannot be read are left out.
+    pub fn read_each(
+        &self,
+        ranges: impl IntoIterator<Item = Range<u64>>,
+        mut visit: impl FnMut(u64, &[u64]),
+    ) -> Result<()> {
+        thread_local!(static BUFFER: std::cell::Cell<Vec<u64>> = const { std::cell::Cell::new(Vec::new()) });
+        let mut buffer = BUFFER.take();
+        buffer.resize(BATCH as usize / 8, 0);
+        let mut left = Vec::from_iter(ranges.into_iter().flat_map(|range| cut(range, BATCH)));
+        let mut left = &mut left[..];
+        while !left.is_empty() {
+            let mut room = BATCH;
+            let fits = |it: &&Range<u64>| room.checked_sub(it.end - it.start).inspect(|rest| room = *rest).is_some();
+            let count = left.iter().take(RANGES_IN_BATCH).take_while(fits).count();
+            let length = self.memory.gather(&left[..count], buffer.as_mut_bytes())?;
+            let (mut words, mut done) = (&buffer[..length / 8], 0);
+            for range in &mut left[..count] {
+                let own;
+                (own, words) = words.split_at(words.len().min((range.end - range.start) as usize / 8));
+                if !own.is_empty() {
+                    visit(range.start, own);
+                }
+                let reached = range.start + 8 * own.len() as u64;
+                if reached < range.end {
+                    range.start = (reached | (PAGE - 1)) + 1;
+                    done += usize::from(range.is_empty());
+                    break;
+                }
+                done += 1;
+            }
+            left = &mut left[done..];
+        }
+        BUFFER.set(buffer);
+        Ok(())
+    }
+
+    /// `count` values at `address`. Those that cannot be read are zero.
+    pub fn read<T: zerocopy::FromBytes + IntoBytes + Clone>(&self, address: u64, count: u64) -> Result<Vec<T>> {
+        let mut values = vec![T::new_zeroed(); count as usize];
+        let range = address..address + count * size_of::<T>() as u64;
+        self.memory.gather(&[range], values.as_mut_bytes()).map(|_| values)
+    }
+}
+
+pub fn common(one: &Range<u64>, other: &Range<u64>) -> Option<Range<u64>> {
+    Some(one.start.max(other.start)..one.end.min(other.end)).filter(|range| !range.is_empty())
+}
+
+/// The parts of `range` between multiples of `size`.
+pub fn cut(range: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {
+    (range.start / size..range.end.div_ceil(size)).filter_map(move |it| common(&range, &(it * size..(it + 1) * size)))
+}
+
+/// Decides when to clear marks. A page that is left marked is read again at each audit; one that is cleared costs the
+/// program a fault if it writes there again.
+#[derive(Default)]
+struct Thrift {
+    clears: bool,
+    /// How many pages the latest audit read, and all audits since marks were cleared.
+    latest: u64,
+    spent: u64,
+    cleared: RangeSet<u64>,
+    cleared_at: Option<Instant>,
+    /// How many of those have been written again.
+    hot: u64,
+}
+
+impl Thrift {
+    /// Between epochs nobody waits for the reading, so faults, at about 1.5 µs, may take 2% of the program's time.
+    const PAUSE_FOR_FAULT: Duration = Duration::from_micros(75);
+    /// What clearing costs, in readings of a page: for each page, and at all.
+    const PRICE: (u64, u64) = (2, 128);
+
+    fn decide(&mut self, occasion: Occasion) {
+        self.clears = match occasion {
+            Occasion::Output => self.spent >= Self::PRICE.0 * self.latest + Self::PRICE.1,
+            Occasion::Epoch => self.cleared_at.is_none_or(|at| at.elapsed() >= Self::PAUSE_FOR_FAULT * self.hot as u32),
+            Occasion::Last | Occasion::Recheck => return self.clears = false,
+        };
+        self.latest = 0;
+        self.hot = 0;
+        if self.clears {
+            (self.spent, self.cleared_at) = (0, Some(Instant::now()));
+        }
+    }
+
+    fn count(&mut self, pages: &[Range<u64>]) {
+        let size = |range: Range<u64>| (range.end - range.start) / PAGE;
+        let again = |range| self.cleared.overlapping(range).filter_map(|it| common(it, range)).map(size).sum::<u64>();
+        let count: u64 = pages.iter().cloned().map(size).sum();
+        self.hot += pages.iter().map(again).sum::<u64>();
+        self.latest += count;
+        if self.clears {
+            self.cleared.extend(pages.iter().cloned());
+        } else {
+            self.spent += count;
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The tracer of a box that is guarded and not recorded. Threads run in parallel, and stop only for what the guard must
+//! see: forks, execs, exits, signals, and the few calls that a seccomp filter sends here.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cordon_abi::{PAGE, nr};
+use cordon_sys::trace::alarm::Alarm;
+use cordon_tracee::Register::{Cs, Rdi, Rip};
+use cordon_tracee::procfs::Status;
+use cordon_tracee::{
+    DirtyPages, Doing, Error, Gate, Memory, Observer, Registers, Report, Result, Stop, Stopped, Tid, Until,
+};
+use rustix::process::{PidfdFlags, pidfd_open};
+
+use crate::Guard;
+
+/// How often a halted box is looked at, to see whether it has been killed.
+const HALTED_POLL: Duration = Duration::from_millis(5);
+
+/// Follows the process `first`, which execs once `release` is called, and all that it starts, until they have all ended.
+///
+/// Its seccomp filter must trace every exec, `mprotect` to read-only, and the loader's first `mmap` of each library. The
+/// calling thread becomes their tracer, so it should end next.
+pub fn trace(guard: &Guard, first: Tid, release: impl FnOnce()) {
+    let follow = || {
+        let bell = Arc::new(Alarm::new().doing("set a timer")?);
+        first.seize(libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_TRACEEXIT)?;
+        let mut tracer = Tracer::new(guard, first);
+        let run = || {
+            release();
+            tracer.run().unwrap_or_else(|error| guard.fail(error));
+        };
+        guard.during(crate::now(), move || bell.set(Duration::ZERO, Duration::ZERO), run);
+        Result::Ok(())
+    };
+    follow().unwrap_or_else(|error| guard.fail(error));
+}
+
+struct Tracer<'a> {
+    guard: &'a Guard,
+    known: HashSet<Tid>,
+    /// New tasks that reported before their parents did.
+    early: HashMap<Tid, (Stopped, Stop)>,
+    /// Tasks whose exec has succeeded, and has yet to return.
+    starting: HashSet<Tid>,
+    /// How many seccomp filters a task has if it has installed none of its own.
+    own_filters: Option<u32>,
+}
+
+impl<'a> Tracer<'a> {
+    fn new(guard: &'a Guard, first: Tid) -> Self {
+        Self { guard, known: [first].into(), early: HashMap::new(), starting: HashSet::new(), own_filters: None }
+    }
+
+    fn run(&mut self) -> Result<()> {
+        loop {
+            self.await_leave();
+            let outcome = match cordon_tracee::wait() {
+                Err(Error::Gone) => return Ok(()),
+                Ok(Some(Report::Stopped(task, stop))) => self.stopped(task, stop),
+                Ok(Some(Report::Ended(tid, _))) => {
+                    self.forget(tid);
+                    Ok(())
+                }
+                other => other.map(drop),
+            };
+            // A task that was killed reports its end next.
+            outcome.or_else(|error| if matches!(error, Error::Gone) { Ok(()) } else { Err(error) })?;
+        }
+    }
+
+    fn await_leave(&self) {
+        while !self.guard.attend() {
+            std::thread::sleep(HALTED_POLL);
+        }
+    }
+
+    fn forget(&mut self, tid: Tid) {
+        self.guard.left(tid);
+        self.known.remove(&tid);
+        self.early.remove(&tid);
+        self.starting.remove(&tid);
+    }
+
+    fn stopped(&mut self, mut task: Stopped, stop: Stop) -> Result<()> {
+        let tid = task.tid();
+        let until = match stop {
+            Stop::Exiting(_) => {
+                self.guard.exiting(&task);
+                Until::Event
+            }
+            Stop::Executed(former) => {
+                [former, tid].into_iter().for_each(|old| self.forget(old));
+                self.known.insert(tid);
+                self.starting.insert(tid);
+                Until::CallEdge
+            }
+            _ if !self.known.contains(&tid) => {
+                self.early.insert(tid, (task, stop));
+                return Ok(());
+            }
+            Stop::Seccomp if matches!(task.registers.call_number(), nr::mmap | nr::mprotect) => {
+                self.guard.mapping(&task);
+                Until::Event
+            }
+            // An exec, perhaps by its 32-bit number.
+            Stop::Seccomp => {
+                self.guard.executing(tid);
+                Until::CallEdge
+            }
+            Stop::CallEdge if self.starting.remove(&tid) => {
+                let gate = find_gate(&task);
+                let dirty = self.tracker(&mut task, gate)?;
+                self.guard.started(&mut task, dirty);
+                Until::Event
+            }
+            Stop::CallEdge => {
+                self.guard.exec_failed(tid);
+                Until::Event
+            }
+            Stop::Spawned(child) => {
+                self.adopt(&task, child).or_else(|it| if matches!(it, Error::Gone) { Ok(()) } else { Err(it) })?;
+                Until::Event
+            }
+            Stop::Signal(signal) => {
+                if signal.is_fault() {
+                    self.guard.faulted(tid, &signal);
+                    self.await_leave();
+                }
+                return task.deliver(&signal, Until::Event);
+            }
+            Stop::JobControl => Until::Continued,
+            Stop::Interrupted => Until::Event,
+        };
+        self.await_leave();
+        task.resume(until)
+    }
+
+    fn adopt(&mut self, parent: &Stopped, tid: Tid) -> Result<()> {
+        const FORK_32: u32 = 2;
+        const CLONE_32: u32 = 120;
+        let registers = &parent.registers;
+        let shares_memory = match registers.call_number() {
+            nr::fork | FORK_32 => false,
+            nr::clone => registers[Rdi] as i32 & libc::CLONE_VM != 0,
+            CLONE_32 => registers[cordon_tracee::Register::Rbx] as i32 & libc::CLONE_VM != 0,
+            _ => true,
+        };
+        self.known.insert(tid);
+        let (mut child, stop) = self.early.remove(&tid).map_or_else(|| cordon_tracee::wait_for(tid), Ok)?;
+        // It stands after the instruction that made it.
+        let gate = Some(child.registers[Rip] - 2).filter(|_| matches!(registers.call_number(), nr::fork | nr::clone));
+        let dirty = (!shares_memory).then(|| self.tracker(&mut child, gate.filter(|_| stop == Stop::Interrupted)));
+        self.guard.spawned(parent.tid(), tid, dirty.transpose()?);
+        self.stopped(child, stop)
+    }
+
+    /// Has the task make a tracker, by the `syscall` instruction at `gate`, unless that could do it harm.
+    fn tracker(&mut self, task: &mut Stopped, gate: Option<u64>) -> Result<DirtyPages> {
+        let (tid, filters) = (task.tid(), Status::of(task.tid())?.seccomp_filters);
+        let is_unfiltered = filters == *self.own_filters.get_or_insert(filters);
+        let Some(gate) = gate.filter(|_| is_unfiltered && task.registers[Cs] == Registers::LONG_MODE) else {
+            return DirtyPages::without_marks(tid);
+        };
+        let pidfd = pidfd_open(tid.as_pid(), PidfdFlags::empty()).doing("name a process")?;
+        // A signal then stays pending, with all that it carries, and does not have to be sent again.
+        let mask = task.signal_mask()?;
+        task.set_signal_mask(!0)?;
+        let dirty = DirtyPages::new(task, Gate::Unfiltered(gate), pidfd)?;
+        task.set_signal_mask(mask)?;
+        std::mem::take(&mut task.intercepted).iter().try_for_each(|unblockable| tid.signal(unblockable.number()))?;
+        Ok(dirty)
+    }
+}
+
+/// The bytes of a `syscall` instruction, near where a new program starts.
+fn find_gate(task: &Stopped) -> Option<u64> {
+    let (memory, entry) = (Memory::of(task.tid()), task.registers[Rip]);
+    let areas = cordon_tracee::procfs::areas(task.tid()).ok()?;
+    let code =
+        areas.iter().filter(|area| area.name == "[vdso]").chain(areas.iter().filter(|it| it.range.contains(&entry)));
+    let pages = code.flat_map(|area| area.range.clone().step_by(PAGE as usize)).take(64);
+    pages
+        .into_iter()
+        .find_map(|page| Some(page + memory.bytes(page, PAGE).windows(2).position(|it| it == [0x0f, 0x05])? as u64))
+}

@@ -1,0 +1,81 @@
+//! The alarms of a box, as they are stored in its folder.
+//!
+//! ```text
+//! alarms/N/alarm.json     N counts from 1. The folder alone marks the box, should nothing else get written
+//! alarms/N/...            cores, and a copy of the program
+//! guard-notes.json        what the latest guarded run noted
+//! ```
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use cordon_guard::Alarm;
+use cordon_sandbox::StoredBox;
+use serde::Serialize;
+
+const ALARM: &str = "alarm.json";
+const NOTES: &str = "guard-notes.json";
+
+/// A service that restarts could fill the disk with cores. Only the first alarm and this many of the latest keep theirs.
+const WITH_EVIDENCE: u32 = 10;
+
+#[derive(Clone)]
+pub struct Dossier {
+    of_box: PathBuf,
+}
+
+impl Dossier {
+    pub fn of(stored: &StoredBox) -> Self {
+        Self { of_box: stored.path().into() }
+    }
+
+    fn folder(&self, number: u32) -> PathBuf {
+        self.of_box.join("alarms").join(number.to_string())
+    }
+
+    /// The folder of each alarm, oldest first.
+    pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        (1..).map(|number| self.folder(number)).take_while(|folder| folder.exists())
+    }
+
+    pub fn add(&self) -> io::Result<PathBuf> {
+        let number = self.folders().count() as u32 + 1;
+        fs::create_dir_all(self.folder(number))?;
+        let stale = number.checked_sub(WITH_EVIDENCE).filter(|old| *old > 1).map(|old| fs::read_dir(self.folder(old)));
+        for entry in stale.into_iter().flatten().flatten().flatten().filter(|entry| entry.file_name() != ALARM) {
+            let _ = fs::remove_file(entry.path());
+        }
+        Ok(self.folder(number))
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        fs::read(self.of_box.join(NOTES)).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+    }
+
+    pub fn set_notes(&self, notes: &[String]) -> io::Result<()> {
+        match notes {
+            [] => fs::remove_file(self.of_box.join(NOTES)),
+            _ => replace(&self.of_box.join(NOTES), &notes),
+        }
+    }
+}
+
+pub fn save(folder: &Path, alarm: &Alarm) -> io::Result<()> {
+    replace(&folder.join(ALARM), alarm)
+}
+
+pub fn load(folder: &Path) -> io::Result<Alarm> {
+    match fs::read(folder.join(ALARM)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            Ok(Alarm { summary: "there was an alarm, whose details could not be stored".into(), ..Alarm::default() })
+        }
+        json => Ok(serde_json::from_slice(&json?)?),
+    }
+}
+
+fn replace(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(&serde_json::to_vec(value)?)?;
+    Ok(draft.persist(path).map(drop)?)
+}

@@ -1,0 +1,127 @@
+//! `cordon report`.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use cordon_guard::Alarm;
+use cordon_log::schema::Fact;
+use cordon_log::{Recording, RecordingName};
+use cordon_sandbox::{Error, Home, State, StoredBox, describe};
+use serde::Serialize;
+
+use super::dossier::{self, Dossier};
+use super::{culprit, text};
+use crate::recordings::{Found, LimitFlags, Opened, shelf};
+
+/// How long the log of a frozen box may take to reach the disk.
+const FLUSH: Duration = Duration::from_millis(1500);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A box, a recording as BOX.N, or an exported file with a / in its name
+    #[arg(value_name = "NAME|REC")]
+    subject: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub alarms: Vec<Alarm>,
+    /// What the guard noted, such as programs that it could not cover.
+    pub notes: Vec<String>,
+}
+
+pub fn execute(home: &Home, args: &Args) -> Result<()> {
+    let report = gather(home, &args.subject, args.limits)?;
+    let mut out = anstream::stdout().lock();
+    if args.json {
+        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?);
+    }
+    let count = report.alarms.len();
+    if count == 0 {
+        writeln!(out, "No alarm was raised.")?;
+    }
+    for (index, alarm) in report.alarms.iter().enumerate() {
+        let heading = if count == 1 { "Alarm".into() } else { format!("Alarm {} of {count}", index + 1) };
+        write!(out, "{}", if index == 0 { "" } else { "\n" })?;
+        text::print(&mut out, &heading, alarm)?;
+    }
+    for note in &report.notes {
+        writeln!(out, "Note: {}", cordon_changes::escape_line(note.as_bytes()))?;
+    }
+    Ok(())
+}
+
+/// A box has the most on its alarms. A recording that has outlived its box, or left this machine, has the essentials.
+pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> {
+    let recording = RecordingName::parse(subject);
+    let name = recording.as_ref().map_or(subject, |recording| &recording.of_box).parse().ok();
+    let stored = match name.map(|name| home.open_box(&name)) {
+        None | Some(Err(Error::NoSuchBox(_))) => None,
+        Some(stored) => Some(stored?),
+    };
+    if let Some(stored) = stored {
+        let (dossier, mut alarms) = (Dossier::of(&stored), Vec::new());
+        for folder in dossier.folders() {
+            let alarm = dossier::load(&folder).with_context(|| format!("cannot read the alarm in {folder:?}"))?;
+            if recording.is_none() || alarm.recording.as_deref() == Some(subject) {
+                alarms.push(complete(alarm, &stored, &folder, limits));
+            }
+        }
+        if recording.is_none() || !alarms.is_empty() {
+            return Ok(Report { alarms, notes: if recording.is_none() { dossier.notes() } else { Vec::new() } });
+        }
+    }
+    let found = Found::new(&shelf(home), subject, limits)?;
+    let Opened { name, recording } = found.one()?;
+    let mut alarms = Vec::from_iter(logged_alarm(recording)?.map(|it| Alarm { recording: Some(name.clone()), ..it }));
+    for alarm in alarms.iter_mut().filter(|alarm| culprit::is_wanted(alarm)) {
+        let scratch = tempfile::tempdir_in(home.path()).context("cannot make a scratch folder")?;
+        let outcome = culprit::add(alarm, recording, scratch.path(), limits);
+        alarm.missing.extend(outcome.err().map(no_culprit));
+        alarm.evidence.clear();
+    }
+    Ok(Report { alarms, notes: Vec::new() })
+}
+
+/// Finds the culprit, the first time that it is asked for, and gives the evidence whole paths.
+fn complete(mut alarm: Alarm, stored: &StoredBox, folder: &Path, limits: LimitFlags) -> Alarm {
+    if let Some(name) = alarm.recording.clone().filter(|_| culprit::is_wanted(&alarm)) {
+        if stored.state() == State::Suspended {
+            let flushed = UNIX_EPOCH + Duration::from_micros(alarm.time) + FLUSH;
+            std::thread::sleep(flushed.duration_since(SystemTime::now()).unwrap_or_default().min(FLUSH));
+        }
+        let found = Found::new(&shelf(stored.home()), &name, limits);
+        match found.and_then(|found| culprit::add(&mut alarm, &found.one()?.recording, folder, limits)) {
+            // If it cannot be saved, it is found again next time.
+            Ok(()) => drop(dossier::save(folder, &alarm)),
+            Err(error) => alarm.missing.push(no_culprit(error)),
+        }
+    }
+    let paths = alarm.evidence.iter().map(|name| folder.join(name)).filter(|path| path.exists());
+    alarm.evidence = paths.map(|path| path.to_string_lossy().into()).collect();
+    alarm
+}
+
+fn no_culprit(error: anyhow::Error) -> String {
+    format!("the culprit: {}", describe(error.as_ref()).replace('\n', "; "))
+}
+
+/// A run ends at its first alarm.
+fn logged_alarm(recording: &Recording) -> Result<Option<Alarm>> {
+    let mut reader = recording.read()?;
+    while let Some(event) = reader.next_event()? {
+        if let Some(Fact::Alarm(logged)) = event.facts().find(|fact| matches!(fact, Fact::Alarm(_))) {
+            let alarm: Alarm = serde_json::from_slice(&logged.json).unwrap_or_default();
+            let (scanner, summary) = (logged.scanner.clone(), logged.summary.clone());
+            return Ok(Some(Alarm { scanner, summary, pid: logged.pid, evidence: Vec::new(), ..alarm }));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,45 @@
+//! The scanners that a box's rules ask for.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use cordon_guard::Scanner;
+use cordon_guard::scanners::{Code, Heap, Output, Program};
+use cordon_sandbox::GuardRules;
+
+pub fn scanners(rules: &GuardRules) -> Result<Vec<Box<dyn Scanner>>> {
+    let forbidden = rules.forbid_programs.iter().map(|text| text.parse().map_err(|why| anyhow!("{text:?}: {why}")));
+    let mut scanners: Vec<Box<dyn Scanner>> = vec![
+        Box::new(Program::new(forbidden.collect::<Result<_>>()?)),
+        Box::new(Heap::default()),
+        Box::new(Code::default()),
+    ];
+    if !rules.forbid_output.is_empty() {
+        scanners.push(Box::new(Output::new(&rules.forbid_output).context("cannot use forbid_output")?));
+    }
+    if !rules.yara.is_empty() {
+        scanners.push(yara(&rules.yara)?);
+    }
+    Ok(scanners)
+}
+
+#[cfg(feature = "yara")]
+fn yara(paths: &[PathBuf]) -> Result<Box<dyn Scanner>> {
+    let read = |path: &PathBuf| {
+        let text = crate::policy::read(path).with_context(|| format!("cannot read the YARA rules {path:?}"))?;
+        Ok((path.to_string_lossy().into_owned(), text))
+    };
+    let files = paths.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let compiled = cordon_guard::scanners::Yara::new(files.iter().map(|(name, text)| (&**name, &**text)));
+    Ok(Box::new(compiled.map_err(|account| anyhow!("cannot use the YARA rules\n{account}"))?))
+}
+
+#[cfg(not(feature = "yara"))]
+fn yara(paths: &[PathBuf]) -> Result<Box<dyn Scanner>> {
+    let cause = format!("cannot apply the YARA rules {:?}: this cordon was built without YARA", paths[0]);
+    Err(crate::failure::Failure::new(
+        cause,
+        "install it again with `--features yara`, or take `yara` out of the policy",
+    )
+    .into())
+}

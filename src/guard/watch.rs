@@ -1,0 +1,231 @@
+//! `run --guard`: attaching the guard to a box's supervisor, with the recorder as its tracer if there is one.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::Result;
+use cordon_gate::hold::Hold;
+use cordon_gate::stdio::Lock;
+use cordon_guard::{Alarm, Guard, Options, Surroundings, Withheld};
+use cordon_log::schema;
+use cordon_sandbox::Test::{AnyBit, NoBit, OneOf};
+use cordon_sandbox::{Action, AnyError, Held, Killer, LockedBox, Outfit, Parting, Rule, Siren, Test, Tracing, Watcher};
+use cordon_tracee::Tid;
+
+use super::dossier::{self, Dossier};
+use super::{GuardFlags, Mode, Response, rules, text};
+use crate::recordings::Recorder;
+
+const EPOCH: Duration = Duration::from_millis(200);
+
+const fn rule(number: i64, tests: &'static [Test], action: Action) -> Rule {
+    Rule { number, tests, action }
+}
+
+const UNTRACED: &[Test] = &[AnyBit(0, libc::CLONE_UNTRACED)];
+/// For real, this would shut the guard out of the process's files in /proc.
+const NOT_DUMPABLE: &[Test] = &[OneOf(0, &[libc::PR_SET_DUMPABLE]), OneOf(1, &[0])];
+
+/// What [`cordon_guard::trace`] must see, and what would get a process out of its sight.
+const TRAPS: Tracing = Tracing::Only {
+    native: &[
+        rule(libc::SYS_execve, &[], Action::Trace),
+        rule(libc::SYS_execveat, &[], Action::Trace),
+        rule(libc::SYS_mprotect, &[OneOf(2, &[libc::PROT_READ])], Action::Trace),
+        rule(libc::SYS_mmap, &[AnyBit(3, libc::MAP_DENYWRITE), NoBit(3, libc::MAP_FIXED)], Action::Trace),
+        rule(libc::SYS_clone, UNTRACED, Action::Fail(libc::EINVAL)),
+        rule(libc::SYS_prctl, NOT_DUMPABLE, Action::Fail(0)),
+    ],
+    i386: &[
+        rule(11, &[], Action::Trace),
+        rule(358, &[], Action::Trace),
+        rule(120, UNTRACED, Action::Fail(libc::EINVAL)),
+        rule(172, NOT_DUMPABLE, Action::Fail(0)),
+    ],
+};
+
+/// Gives the outfit its watcher, and returns what the network is to ask before it lets anything out.
+pub fn fit(
+    outfit: &mut Outfit,
+    locked: &LockedBox,
+    flags: &GuardFlags,
+    mut recorder: Option<Recorder>,
+) -> Result<Hold> {
+    let Some(mode) = flags.guard else {
+        outfit.watcher = recorder.map(|recorder| Box::new(recorder) as _);
+        return Ok(None);
+    };
+    let (to_log, alarms) = channel();
+    let sentry = Arc::new(Sentry {
+        of_box: locked.name().to_string(),
+        dossier: Dossier::of(locked),
+        response: flags.on_alarm.unwrap_or_default(),
+        recording: recorder.as_ref().map(Recorder::name),
+        to_log,
+        levers: OnceLock::new(),
+        seen: Mutex::default(),
+    });
+    let _ = sentry.dossier.set_notes(&[]);
+    let mode = if mode == Mode::Sync { cordon_guard::Mode::Sync } else { cordon_guard::Mode::BestEffort };
+    let options =
+        Options { mode, epoch: flags.epoch.unwrap_or(EPOCH), scanners: rules::scanners(&locked.options().guard)? };
+    let guard = Guard::new(options, sentry.clone());
+    if let Some(recorder) = &mut recorder {
+        recorder.guard = Some((guard.clone(), alarms));
+    }
+    let lock = Lock::new(guard.clone())?;
+    outfit.watcher = Some(Box::new(Guarded { guard: guard.clone(), sentry, lock, recorder, tracer: None }));
+    Ok(Some(guard))
+}
+
+struct Guarded {
+    guard: Arc<Guard>,
+    sentry: Arc<Sentry>,
+    lock: Lock,
+    recorder: Option<Recorder>,
+    /// Without a recorder.
+    tracer: Option<JoinHandle<()>>,
+}
+
+impl Watcher for Guarded {
+    fn tracing(&self) -> Tracing {
+        self.recorder.as_ref().map_or(TRAPS, Watcher::tracing)
+    }
+
+    fn doing(&self) -> &'static str {
+        if self.recorder.is_some() { "recorded and guarded" } else { "guarded" }
+    }
+
+    fn may_restart(&self) -> bool {
+        self.sentry.response == Response::Restart
+    }
+
+    fn holds_output(&self) -> bool {
+        true
+    }
+
+    fn route(&mut self, streams: [OwnedFd; 2], terminal: Option<[OwnedFd; 2]>) -> io::Result<[OwnedFd; 2]> {
+        terminal.map_or(Ok(()), |[master, screen]| self.lock.hold_terminal(master, screen))?;
+        self.lock.hold_streams(streams)
+    }
+
+    fn watch(&mut self, mut held: Held) -> Result<(), AnyError> {
+        self.sentry.levers.get_or_init(|| (held.killer.clone(), held.siren.take()));
+        if let Some(recorder) = &mut self.recorder {
+            return recorder.watch(held);
+        }
+        held.terminal = None;
+        let guard = self.guard.clone();
+        // If the process has gone, the tracer hears of it next.
+        let work = move || cordon_guard::trace(&guard, Tid(held.pid.as_raw_pid()), || drop(held.release()));
+        self.tracer = Some(std::thread::Builder::new().name("tracer".into()).spawn(work)?);
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Parting {
+        let _ = self.tracer.map(JoinHandle::join);
+        self.lock.finish();
+        let recorded = self.recorder.map(|recorder| Box::new(recorder).finish().notes);
+        let notes = [self.sentry.last_words(), recorded.unwrap_or_default()].concat();
+        let is_alarmed = self.sentry.seen().alarm.is_some();
+        Parting { notes, is_alarmed, wants_restart: is_alarmed && self.sentry.response == Response::Restart }
+    }
+}
+
+/// Stores what the guard finds, and does with the box as `--on-alarm` says.
+struct Sentry {
+    of_box: String,
+    dossier: Dossier,
+    response: Response,
+    recording: Option<Arc<OnceLock<cordon_log::RecordingName>>>,
+    to_log: Sender<schema::Alarm>,
+    levers: OnceLock<(Killer, Option<Siren>)>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    notes: Vec<String>,
+    failures: Vec<String>,
+    alarm: Option<Alarm>,
+    folder: Option<PathBuf>,
+}
+
+impl Sentry {
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn store(&self, seen: &mut Seen) {
+        let Seen { alarm: Some(alarm), folder: Some(folder), failures, .. } = seen else { return };
+        alarm.recording = self.recording.as_ref().and_then(|name| name.get()).map(ToString::to_string);
+        if let Err(error) = dossier::save(folder, alarm) {
+            *failures = vec![format!("cannot store the alarm: {error}")];
+        }
+    }
+
+    fn last_words(&self) -> Vec<Result<String, String>> {
+        let seen = self.seen();
+        let notes =
+            seen.notes.iter().cloned().chain(seen.alarm.iter().map(|alarm| text::announcement(alarm, &self.of_box)));
+        notes.map(Ok).chain(seen.failures.iter().cloned().map(Err)).collect()
+    }
+
+    fn kill(&self) {
+        self.levers.get().inspect(|(killer, _)| killer.kill());
+    }
+}
+
+impl Surroundings for Sentry {
+    fn note(&self, note: &str) {
+        let mut seen = self.seen();
+        seen.notes.push(note.into());
+        // They are told at the end of the run too.
+        let _ = self.dossier.set_notes(&seen.notes);
+    }
+
+    fn sound(&self, alarm: &Alarm) -> io::Result<PathBuf> {
+        let (mut seen, folder) = (self.seen(), self.dossier.add());
+        (seen.alarm, seen.folder) = (Some(alarm.clone()), folder.as_ref().ok().cloned());
+        seen.failures.extend(folder.as_ref().err().map(|error| format!("cannot store the alarm: {error}")));
+        self.store(&mut seen);
+        let (scanner, summary, json) = (alarm.scanner.clone(), alarm.summary.clone(), serde_json::to_vec(alarm)?);
+        // Nobody listens unless the run is recorded.
+        let _ = self.to_log.send(schema::Alarm { scanner, summary, pid: alarm.pid, json });
+        folder
+    }
+
+    fn respond(&self, alarm: Alarm) {
+        let mut seen = self.seen();
+        seen.alarm = Some(alarm);
+        self.store(&mut seen);
+        drop(seen);
+        match self.levers.get() {
+            Some((_, Some(siren))) if self.response == Response::Freeze => {
+                siren.sound(self.last_words().into_iter().map(|(Ok(note) | Err(note))| note).collect());
+            }
+            _ => self.kill(),
+        }
+    }
+
+    fn withhold(&self, output: Vec<Withheld>) {
+        let mut seen = self.seen();
+        seen.alarm.iter_mut().for_each(|alarm| alarm.withheld.extend_from_slice(&output));
+        self.store(&mut seen);
+    }
+
+    fn fail(&self, reason: String) {
+        let failure = format!("the guard failed, so the run was stopped and its output withheld: {reason}");
+        self.seen().failures.push(failure);
+        self.kill();
+    }
+
+    fn is_killed(&self) -> bool {
+        self.levers.get().is_some_and(|(killer, _)| killer.is_killed())
+    }
+}
