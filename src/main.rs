@@ -42,7 +42,7 @@ enum Command {
     Investigate(investigate::Command),
     /// Show a box's alarms: what was found, the guilty instruction and the evidence
     Report(guard::report::Args),
-    /// Try a built-in installer in a box, review it and replay it
+    /// Try a built-in installer in a box, and catch a built-in server overflowing its heap
     Demo,
     /// Check that this machine has what cordon needs
     Doctor,

@@ -30,7 +30,9 @@ pub fn add(alarm: &mut Alarm, recording: &Recording, folder: &Path, limits: Limi
     let mut instruction = found.call.map_or(found.instruction, |call| format!("syscall ({call})"));
     // A bad free is traced to where the allocator noted it, but it is the caller that is at fault.
     let inner = found.stack.iter().take_while(|frame| frame.module == cordon_abi::heap::LIBRARY).count();
-    if (1..found.stack.len()).contains(&inner) {
+    if (1..found.stack.len()).contains(&inner) && expected.is_none() {
+        anyhow::bail!("there is no telling which byte was written");
+    } else if (1..found.stack.len()).contains(&inner) {
         found.stack.drain(..inner);
         instruction = "call (to the allocator)".into();
     }

@@ -3,7 +3,7 @@
 //! A case is one small program: a C file in `cases/`, or a shell file in `programs/` that drives real programs from a
 //! function `main`, after an optional `prepare`. Each is run natively, recorded with the agent and with `--strict`, and
 //! replayed. A replay must print exactly what its recording printed. The recorded run must end as the native one did, and
-//! agree with it on the lines that start with `= `; anything else may differ, and should.
+//! agree with it on the lines that start with `= `; anything else may differ, and should. So must a run under the guard.
 
 mod recorder;
 
@@ -79,6 +79,8 @@ fn compare(scene: &Scene, argv: &[&str], equip: impl Fn(Cmd) -> Cmd) -> i32 {
         |output: &Output| Vec::from_iter(output.stdout.lines().filter(|it| it.starts_with("= ")).map(String::from));
     let native = equip(scene.host(argv[0])).args(&argv[1..]).any_status().run();
     assert!(!native.stdout.is_empty() && native.status != 99, "the case fails natively: {}", native.stderr);
+    let guarded = equip(scene.cordon(["run", "--rm", "--guard", "--"])).args(argv).status(native.status).run();
+    assert_eq!(settled(&guarded), settled(&native), "guarded");
     for mode in [&[][..], &["--strict"]] {
         let run = equip(scene.cordon(["run", "--rm", "--box", "b", "--record"])).args(mode).arg("--").args(argv);
         let recorded = run.status(native.status).run();

@@ -1,8 +1,10 @@
 //! cordon's benchmarks. A file of workloads gives a list of [`Row`]s, and is named in [`WORKLOADS`].
 
+mod audits;
 mod boxes;
 mod c_project;
 mod figure;
+mod guarded_programs;
 mod recording;
 mod report;
 mod servers;
@@ -13,7 +15,7 @@ use clap::Parser;
 
 use crate::figure::Figure;
 
-const WORKLOADS: &[&[Row]] = &[boxes::ROWS, recording::ROWS, servers::ROWS];
+const WORKLOADS: &[&[Row]] = &[boxes::ROWS, recording::ROWS, servers::ROWS, guarded_programs::ROWS, audits::ROWS];
 
 pub struct Row {
     pub name: &'static str,
@@ -49,7 +51,7 @@ fn main() -> ExitCode {
     let args = Args::parse();
     let chosen = rows().filter(|row| args.rows.is_empty() || args.rows.iter().any(|name| name == row.name));
     if args.list {
-        chosen.for_each(|row| println!("{:12}{}", row.name, row.about));
+        chosen.for_each(|row| println!("{:14}{}", row.name, row.about));
         return ExitCode::SUCCESS;
     }
     let mut figures = Vec::new();

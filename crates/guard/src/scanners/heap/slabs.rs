@@ -138,12 +138,25 @@ impl<'a> Slab<'a> {
         let wrong = self.view.first_wrong(&[word], header).filter(|address| *address < header + Canary::IN_HEADER);
         let previous = Some(header - u64::from(self.class.slot)).filter(|_| header > self.slots().start);
         let overflow = wrong.zip(previous).and_then(|(address, previous)| self.blame(previous, address));
-        overflow.unwrap_or_else(|| {
-            let (object, room) = (header + HEADER, an_object(self.class.room()).replacen("of", "of at most", 1));
-            // With no telling what the header held, its last byte is the one that an underflow reaches first.
-            let damage =
-                wrong.map_or(Some((object - 1, Vec::new())), |it| self.view.damage(it, header + Canary::IN_HEADER));
-            Finding { damage, ..Finding::new(format!("write just before {room}, at {object:#x}")) }
-        })
+        overflow.unwrap_or_else(|| self.blame_underflow(header, word, wrong))
+    }
+
+    /// `wrong` is the first of the header's bytes of canary that is, if any.
+    fn blame_underflow(&self, header: u64, word: u64, wrong: Option<u64>) -> Finding {
+        let (address, room) = (header + HEADER, self.class.room());
+        // If only one byte was written, the checksum tells which, and what it was.
+        let mut repairs =
+            (0..HEADER).rev().flat_map(|byte| (1..256).map(move |bits| (byte, word ^ bits << (8 * byte))));
+        let repaired = repairs.find_map(|(byte, word)| {
+            let Header { slack, site, .. } = self.view.canary.open(header, word)?;
+            let object = self.view.allocation(self.subject, address, room.checked_sub(slack.into())?, site);
+            Some((object, (header + byte, word.to_le_bytes()[byte as usize..].to_vec())))
+        });
+        let (object, damage) = repaired.unzip();
+        let in_canary = wrong.and_then(|wrong| self.view.damage(wrong, header + Canary::IN_HEADER));
+        // Failing both, the last byte is the one that an underflow reaches first.
+        let damage = damage.or(in_canary).or(Some((address - 1, Vec::new())));
+        let what = object.map_or(format!("the object at {address:#x}"), |object| an_object(object.size));
+        Finding { damage, object, ..Finding::new(format!("write just before {what}")) }
     }
 }
