@@ -67,6 +67,10 @@ pub trait Surroundings: Send + Sync {
     fn is_killed(&self) -> bool;
 }
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/scanners.md")]
+struct TheExampleCompiles;
+
 /// The guard of one run. It is the gate's `Inspector` and the tracer's `Observer`.
 pub struct Guard {
     options: Options,
