@@ -5,10 +5,10 @@ use std::os::fd::AsFd;
 use anyhow::Result;
 use cordon_changes::escape;
 use cordon_gate::hold::Hold;
-use cordon_gate::net::{Outbound, Prepared, Publish, Refusal};
+use cordon_gate::net::{Greeter, Outbound, Prepared, Publish, Refusal};
 use cordon_sandbox::{BoxOptions, Namespaces, Outfit};
 
-pub fn fit(outfit: &mut Outfit, options: &BoxOptions, hold: Hold) -> Result<()> {
+pub fn fit(outfit: &mut Outfit, options: &BoxOptions, hold: Hold, greet: Greeter) -> Result<()> {
     let published: Vec<Publish> = options.publish.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
     let outbound = match &options.allow[..] {
         [] if options.net => Outbound::Anywhere,
@@ -18,7 +18,7 @@ pub fn fit(outfit: &mut Outfit, options: &BoxOptions, hold: Hold) -> Result<()> 
     let prepared = Prepared::new(&published, outbound)?;
     outfit.files.extend(prepared.resolv_conf().map(|text| ("/etc/resolv.conf".into(), text.into())));
     outfit.network = Some(Box::new(move |Namespaces { network, user }| {
-        let network = prepared.connect(user.as_ref().map(AsFd::as_fd), network.as_fd(), &hold)?;
+        let network = prepared.connect(user.as_ref().map(AsFd::as_fd), network.as_fd(), &hold, greet)?;
         Ok(Box::new(move || explain(&network.refusals())))
     }));
     Ok(())

@@ -1,5 +1,7 @@
 //! What a box's supervisor is fitted with. This runs in the supervisor's process.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use cordon_sandbox::{LockedBox, Outfit};
 use serde::{Deserialize, Serialize};
@@ -21,8 +23,9 @@ pub struct WatchFlags {
 
 pub fn outfit(locked: &LockedBox, flags: &WatchFlags) -> Result<Outfit> {
     let mut outfit = Outfit { tally: Some(|locked| Ok(crate::review::note_changes(locked)?)), ..Outfit::default() };
-    let recorder = Recorder::new(recordings::shelf(locked.home()), locked.name(), &flags.recording);
+    let mut recorder = Recorder::new(recordings::shelf(locked.home()), locked.name(), &flags.recording);
+    let greet = recorder.as_mut().map(Recorder::greeter).unwrap_or(Arc::new(drop));
     let hold = crate::guard::fit(&mut outfit, locked, &flags.guard, recorder)?;
-    crate::network::fit(&mut outfit, locked.options(), hold)?;
+    crate::network::fit(&mut outfit, locked.options(), hold, greet)?;
     Ok(outfit)
 }

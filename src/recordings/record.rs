@@ -1,14 +1,16 @@
 //! `run --record`: attaching the recorder to a box's supervisor.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, channel, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use cordon_abi::Args;
+use cordon_gate::net::{self, Greeter, Transport};
 use cordon_guard::Guard;
-use cordon_log::schema::{Alarm, Terminal};
+use cordon_log::schema::{Alarm, Terminal, Visitor};
 use cordon_log::{RecordingName, Shelf};
 use cordon_monitor::Processor;
 use cordon_monitor::record::{Options, Recorded, Surroundings, record};
@@ -47,6 +49,7 @@ enum Cpu {
 pub struct Recorder {
     /// The guard that it is to be the tracer of, and the alarms to log.
     pub guard: Option<(Arc<Guard>, Receiver<Alarm>)>,
+    visitors: Option<Receiver<Visitor>>,
     shelf: Shelf,
     of_box: BoxName,
     flags: RecordFlags,
@@ -73,7 +76,8 @@ impl Watcher for Recorder {
         let processor = if self.flags.cpu == Some(Cpu::Baseline) { Processor::baseline() } else { Processor::native() };
         let guard = self.guard.as_ref().map(|(guard, _)| guard.clone());
         let observer = self.guard.take().map(|(guard, alarms)| (guard as _, alarms));
-        let mut options = Options { agent: !self.flags.strict, processor, terminal, observer, began: 0 };
+        let visitors = self.visitors.take();
+        let mut options = Options { agent: !self.flags.strict, processor, terminal, visitors, observer, began: 0 };
         let header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
         let (name, writer) = self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)?;
         let store = self.shelf.store().clone();
@@ -103,12 +107,32 @@ impl Recorder {
     /// The recorder for a run with these flags, if it has one.
     pub fn new(shelf: Shelf, of_box: &BoxName, flags: &RecordFlags) -> Option<Self> {
         let (of_box, flags) = (of_box.clone(), flags.clone());
-        flags.record.then(|| Self { guard: None, shelf, of_box, flags, name: Arc::default(), thread: None })
+        flags.record.then(|| Self {
+            guard: None,
+            visitors: None,
+            shelf,
+            of_box,
+            flags,
+            name: Arc::default(),
+            thread: None,
+        })
     }
 
     /// The recording has one from before its first event.
     pub fn name(&self) -> Arc<OnceLock<RecordingName>> {
         Arc::clone(&self.name)
+    }
+
+    /// Where the gate is to announce visitors, so that they are logged.
+    pub fn greeter(&mut self) -> Greeter {
+        let (sender, receiver) = channel();
+        self.visitors = Some(receiver);
+        Arc::new(move |net::Visitor { transport, from, seen_as, port }| {
+            let (seen_as, from) =
+                (seen_as.to_string(), SocketAddr::new(from.ip().to_canonical(), from.port()).to_string());
+            // One who comes after the run has ended is no part of it.
+            let _ = sender.send(Visitor { is_stream: transport == Transport::Tcp, seen_as, port: port.into(), from });
+        })
     }
 
     fn conclude(self) -> Result<Option<String>, AnyError> {

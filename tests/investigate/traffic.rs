@@ -1,8 +1,11 @@
 //! Connections in the timeline, and `pcap` as tshark reads it.
 
-use cordon_testkit::{Scene, json};
+use std::io::{Read, Write};
+use std::net::{TcpStream, UdpSocket};
 
-use crate::{entries, record_python};
+use cordon_testkit::{Scene, free_port, json, until};
+
+use crate::{PYTHON, entries, record_python};
 
 const BAD_CHECKSUM: &str = "ip.checksum.status != 1 || tcp.checksum.status != 1 || udp.checksum.status != 1";
 
@@ -72,4 +75,56 @@ assert socket.socket().connect_ex(("127.0.0.1", 9)) != 0
         ["127.0.0.1:9", null, null, 111]
     ]);
     assert_eq!(json!(Vec::from_iter(connects)), expected);
+}
+
+#[test]
+fn a_published_port_names_its_true_visitors() {
+    let scene = Scene::user();
+    let server = r#"
+import os, socket
+listener, datagrams = socket.create_server(("0.0.0.0", 80)), socket.socket(type=socket.SOCK_DGRAM)
+datagrams.bind(("0.0.0.0", 53000))
+print("ready", flush=True)
+for _ in range(2):
+    with listener.accept()[0] as peer:
+        if os.fork() == 0:
+            open(peer.recv(99), "w")
+            peer.send(b"done")
+            os._exit(0)
+        os.wait()
+data, sender = datagrams.recvfrom(99)
+datagrams.sendto(data.upper(), sender)
+"#;
+    let port = free_port();
+    let published = [format!("-p{port}:80"), format!("-p{port}:53000/udp")];
+    let run =
+        scene.cordon(["run", "--box", "b", "--record"]).args(published).args(["--", PYTHON, "-Ic", server]).spawn();
+    until("the server is ready", || run.stdout().contains("ready"));
+    let [first, second] = ["first", "second"].map(|name| {
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.write_all(name.as_bytes()).unwrap();
+        stream.read_to_end(&mut Vec::new()).unwrap();
+        stream.local_addr().unwrap().to_string()
+    });
+    // An address that the relay inside the box never has.
+    let socket = UdpSocket::bind("127.0.0.9:0").unwrap();
+    socket.send_to(b"ping", ("127.0.0.1", port)).unwrap();
+    run.wait();
+
+    let accepted = entries(&scene, &["--kind", "accept"]).into_iter().map(|entry| entry["address"].clone());
+    assert_eq!(Vec::from_iter(accepted), [&*first, &*second, &*socket.local_addr().unwrap().to_string()]);
+    let causes = scene.cordon(["why", "b", "second"]).run();
+    assert!(
+        !causes
+            .shows(&format!("Into the box through:\n  TCP connection from {second} to port 80"))
+            .stdout
+            .contains(&first)
+    );
+    let effects = scene.cordon(["why", "b", "--peer", &first, "--forward"]).run();
+    assert!(!effects.shows("/first").stdout.contains("/second"));
+
+    scene.cordon(["pcap", "b", "-o", "out.pcapng"]).run();
+    assert_eq!(follow(&scene, "tcp", 1), [&b"second"[..], b"done"]);
+    assert_eq!(follow(&scene, "udp", 0), [b"ping", b"PING"]);
+    assert_eq!(tshark(&scene, &["-Y", "udp.dstport == 53000", "-Tfields", "-eip.src"]), "127.0.0.9\n");
 }

@@ -13,6 +13,7 @@ use rustix::net::{AddressFamily, SocketType};
 use slab::Slab;
 
 use super::worker::{Reactor, Worker};
+use super::{Greeter, Transport, Visitor};
 use crate::hold::{self, Hold, Parcel, Trail, Way};
 
 /// Beyond this many clients, the one that has been silent longest is forgotten.
@@ -34,6 +35,7 @@ struct Relay {
     sessions: Slab<Session>,
     by_client: HashMap<Client, usize>,
     hold: Hold,
+    greet: Greeter,
     held: Vec<Parcel<Client>>,
 }
 
@@ -49,7 +51,12 @@ struct Session {
 
 impl DatagramRelay {
     /// Each socket comes with the box's port that it stands for.
-    pub fn start(sockets: Vec<(std::net::UdpSocket, u16)>, inside: Arc<SocketMaker>, hold: Hold) -> io::Result<Self> {
+    pub fn start(
+        sockets: Vec<(std::net::UdpSocket, u16)>,
+        inside: Arc<SocketMaker>,
+        hold: Hold,
+        greet: Greeter,
+    ) -> io::Result<Self> {
         let worker = Worker::start("published udp", |registry| {
             let mut ports = Vec::new();
             for (socket, port) in sockets {
@@ -66,6 +73,7 @@ impl DatagramRelay {
                     sessions: Slab::new(),
                     by_client: HashMap::new(),
                     hold,
+                    greet,
                     held: Vec::new(),
                 }
                 .serve()
@@ -137,7 +145,9 @@ impl Relay {
             self.by_client.remove(&self.sessions.remove(oldest).client);
         }
         let socket = std::net::UdpSocket::from(self.inside.socket(AddressFamily::INET, SocketType::DGRAM, None)?);
-        socket.connect((Ipv4Addr::LOCALHOST, self.ports[client.0].1))?;
+        let port = self.ports[client.0].1;
+        socket.connect((Ipv4Addr::LOCALHOST, port))?;
+        (self.greet)(Visitor { transport: Transport::Udp, from: client.1, seen_as: socket.local_addr()?, port });
         socket.set_nonblocking(true)?;
         let (mut socket, key) = (UdpSocket::from_std(socket), self.sessions.vacant_key());
         self.reactor.registry().register(&mut socket, Token(self.ports.len() + key), Interest::READABLE)?;

@@ -23,6 +23,7 @@ mod relay;
 mod resolv_conf;
 mod spec;
 mod uplink;
+mod visitors;
 mod worker;
 
 use std::os::fd::BorrowedFd;
@@ -42,6 +43,7 @@ use self::relay::StreamRelay;
 use self::resolv_conf::ResolvConf;
 pub use self::spec::{Allow, BadSpec, Outbound, Publish, Transport};
 use self::uplink::Uplink;
+pub use self::visitors::{Greeter, Visitor};
 use crate::hold::Hold;
 
 /// The host's side of a box's network: all that can be refused before there is a box.
@@ -81,7 +83,7 @@ impl Prepared {
     }
 
     /// Connects the box that has these namespaces, and whose loopback is up. Root's boxes have no `user` namespace.
-    pub fn connect(self, user: Option<BorrowedFd>, net: BorrowedFd, hold: &Hold) -> Result<Network> {
+    pub fn connect(self, user: Option<BorrowedFd>, net: BorrowedFd, hold: &Hold, greet: Greeter) -> Result<Network> {
         let Self { streams, datagrams, outbound } = self;
         if streams.is_empty() && datagrams.is_empty() && outbound.is_none() {
             return Ok(Network { _streams: None, _datagrams: None, outbound: None });
@@ -101,8 +103,9 @@ impl Prepared {
             Ok((filter, dns, uplink))
         });
         let outbound = outbound.transpose()?;
-        let streams = (!streams.is_empty()).then(|| StreamRelay::start(streams, Arc::clone(&inside), hold.clone()));
-        let datagrams = (!datagrams.is_empty()).then(|| DatagramRelay::start(datagrams, inside, hold.clone()));
+        let streams = (!streams.is_empty())
+            .then(|| StreamRelay::start(streams, Arc::clone(&inside), hold.clone(), greet.clone()));
+        let datagrams = (!datagrams.is_empty()).then(|| DatagramRelay::start(datagrams, inside, hold.clone(), greet));
         Ok(Network {
             _streams: streams.transpose().cannot("publish TCP ports")?,
             _datagrams: datagrams.transpose().cannot("publish UDP ports")?,

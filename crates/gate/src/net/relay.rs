@@ -14,6 +14,7 @@ use slab::Slab;
 
 use super::direction::{Direction, Progress};
 use super::worker::{Reactor, Worker};
+use super::{Greeter, Transport, Visitor};
 use crate::hold::{Hold, Piece, Way};
 
 const CHUNK: usize = 128 << 10;
@@ -36,14 +37,19 @@ pub(super) fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
 
 impl StreamRelay {
     /// Each listener comes with the box's port that it stands for.
-    pub fn start(ports: Vec<(std::net::TcpListener, u16)>, inside: Arc<SocketMaker>, hold: Hold) -> io::Result<Self> {
+    pub fn start(
+        ports: Vec<(std::net::TcpListener, u16)>,
+        inside: Arc<SocketMaker>,
+        hold: Hold,
+        greet: Greeter,
+    ) -> io::Result<Self> {
         let mut ports: Vec<_> =
             ports.into_iter().map(|(listener, port)| (TcpListener::from_std(listener), port)).collect();
         let worker = Worker::start("published tcp", |registry| {
             for (listener, _) in &mut ports {
                 registry.register(listener, Token(0), Interest::READABLE)?;
             }
-            Ok(move |reactor| Relay { reactor, inside, hold, flows: Slab::new(), busy: Vec::new() }.serve(ports))
+            Ok(move |reactor| Relay { reactor, inside, hold, greet, flows: Slab::new(), busy: Vec::new() }.serve(ports))
         })?;
         Ok(Self { _worker: worker })
     }
@@ -54,6 +60,7 @@ struct Relay {
     reactor: Reactor,
     inside: Arc<SocketMaker>,
     hold: Hold,
+    greet: Greeter,
     flows: Slab<Flow>,
     /// The tokens whose turn ended with more to do.
     busy: Vec<usize>,
@@ -85,7 +92,7 @@ impl Relay {
         let mut held = Vec::new();
         for &token in ready.iter().filter(|&&token| token > 0) {
             let Some(flow) = self.flows.get_mut(token - 1) else { continue };
-            let progress = flow.advance(&self.inside, self.reactor.registry(), Token(token), chunk);
+            let progress = flow.advance(&self.inside, &self.greet, self.reactor.registry(), Token(token), chunk);
             if progress.is_ok() && flow.outbound.held().is_some() {
                 held.push(token);
             }
@@ -131,7 +138,7 @@ impl Relay {
             registry.register(&mut client, token, BOTH_WAYS)?;
             let server = dial(&self.inside, Ipv4Addr::LOCALHOST.into(), port, registry, token)?;
             let (inbound, outbound) = (Direction::new(false), Direction::new(self.hold.is_some()));
-            self.flows.insert(Flow { client, peer, server, dialling: Dialling::Ipv4(port), inbound, outbound });
+            self.flows.insert(Flow { client, peer, server, port, dialling: Dialling::Ipv4, inbound, outbound });
         }
     }
 }
@@ -153,6 +160,7 @@ struct Flow {
     client: TcpStream,
     peer: SocketAddr,
     server: TcpStream,
+    port: u16,
     dialling: Dialling,
     inbound: Direction,
     outbound: Direction,
@@ -161,7 +169,7 @@ struct Flow {
 /// A server that listens on `localhost` may have either of its addresses.
 #[derive(Clone, Copy, PartialEq)]
 enum Dialling {
-    Ipv4(u16),
+    Ipv4,
     Ipv6,
     Connected,
 }
@@ -170,6 +178,7 @@ impl Flow {
     fn advance(
         &mut self,
         inside: &SocketMaker,
+        greet: &Greeter,
         registry: &Registry,
         token: Token,
         chunk: &mut [u8],
@@ -179,8 +188,8 @@ impl Flow {
             if self.server.peer_addr().is_err() {
                 match (self.server.take_error()?, self.dialling) {
                     (None, _) => return Ok(Progress::Blocked),
-                    (Some(error), Dialling::Ipv4(port)) if error.kind() == ErrorKind::ConnectionRefused => {
-                        self.server = dial(inside, Ipv6Addr::LOCALHOST.into(), port, registry, token)?;
+                    (Some(error), Dialling::Ipv4) if error.kind() == ErrorKind::ConnectionRefused => {
+                        self.server = dial(inside, Ipv6Addr::LOCALHOST.into(), self.port, registry, token)?;
                         self.dialling = Dialling::Ipv6;
                         return Ok(Progress::Blocked);
                     }
@@ -190,6 +199,12 @@ impl Flow {
                 }
             }
             self.dialling = Dialling::Connected;
+            greet(Visitor {
+                transport: Transport::Tcp,
+                from: self.peer,
+                seen_as: self.server.local_addr()?,
+                port: self.port,
+            });
         }
         // A server may answer and close without reading all that it is sent. Its answer still counts.
         let inbound =

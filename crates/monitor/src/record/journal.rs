@@ -4,7 +4,7 @@ use std::io;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use cordon_log::schema::{Alarm, Event, Fact, Seal, Terminal};
+use cordon_log::schema::{Alarm, Event, Fact, Seal, Terminal, Visitor};
 use cordon_log::{Sealed, Writer};
 use cordon_tracee::Doing;
 
@@ -21,6 +21,7 @@ pub struct Journal {
     writer: Writer,
     pub terminal: Option<Receiver<Terminal>>,
     pub alarms: Option<Receiver<Alarm>>,
+    pub visitors: Option<Receiver<Visitor>>,
     started: u64,
     waiting: Vec<Event>,
     waiting_bytes: u64,
@@ -34,6 +35,7 @@ impl Journal {
             writer,
             terminal: None,
             alarms: None,
+            visitors: None,
             started,
             waiting: Vec::new(),
             waiting_bytes: 0,
@@ -55,6 +57,7 @@ impl Journal {
     /// Fails once the log can no longer be written.
     pub fn tick(&mut self) -> Result<()> {
         self.take_terminal(Duration::ZERO);
+        self.take_visitors();
         self.take_alarm();
         if now() - self.sent > if self.waiting.is_empty() { HEARTBEAT } else { GATHER } {
             self.send();
@@ -70,6 +73,7 @@ impl Journal {
     pub fn finish(mut self, seal: Option<Seal>) -> Result<Option<Sealed>> {
         // The last of the output is still on its way through the pty.
         self.take_terminal(Duration::from_secs(1));
+        self.take_visitors();
         self.take_alarm();
         self.send();
         Ok(self.writer.finish(seal)?)
@@ -78,6 +82,12 @@ impl Journal {
     fn take_terminal(&mut self, patience: Duration) {
         while let Some(terminal) = self.terminal.as_ref().and_then(|news| news.recv_timeout(patience).ok()) {
             self.push(Event { time: now(), notes: vec![Fact::Terminal(terminal).into()], ..Event::default() });
+        }
+    }
+
+    fn take_visitors(&mut self) {
+        while let Some(visitor) = self.visitors.as_ref().and_then(|visitors| visitors.try_recv().ok()) {
+            self.push(Event { time: now(), notes: vec![Fact::Visitor(visitor).into()], ..Event::default() });
         }
     }
 

@@ -37,7 +37,7 @@ use std::sync::mpsc::Receiver;
 use std::time::SystemTime;
 
 use cordon_abi::Args;
-use cordon_log::schema::{Alarm, Header, Seal, Terminal};
+use cordon_log::schema::{Alarm, Header, Seal, Terminal, Visitor};
 use cordon_log::{Content, Sealed, Store, Writer};
 use cordon_sys::seccomp::Instruction;
 use cordon_tracee::{Observer, Report, Stop, Stopped, Tid, Until};
@@ -74,6 +74,8 @@ pub struct Options {
     pub processor: Processor,
     /// What the user's terminal is sent, if the program has one.
     pub terminal: Option<Receiver<Terminal>>,
+    /// Who comes through the box's published ports.
+    pub visitors: Option<Receiver<Visitor>>,
     /// The guard, and the alarms that it raises.
     pub observer: Option<(Arc<dyn Observer>, Receiver<Alarm>)>,
     /// Events are timed from here, in microseconds of `CLOCK_MONOTONIC`. [`Self::header`] sets it.
@@ -120,7 +122,7 @@ pub fn record(
         let Some(stopped) = stopped else { return Ok(()) };
         let observer;
         (observer, journal.alarms) = options.observer.unzip();
-        journal.terminal = options.terminal;
+        (journal.terminal, journal.visitors) = (options.terminal, options.visitors);
         let agent = options.agent.then(|| store.put_bytes(agent::IMAGE)).transpose()?;
         let mut recorder = Recorder {
             surroundings,
