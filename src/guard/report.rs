@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::dossier::{self, Dossier};
 use super::{culprit, text};
+use crate::investigate::PageFlags;
 use crate::recordings::{Found, LimitFlags, Opened, shelf};
 
 /// How long the log of a frozen box may take to reach the disk.
@@ -27,6 +28,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    page: PageFlags,
+    #[command(flatten)]
     limits: LimitFlags,
 }
 
@@ -39,6 +42,9 @@ pub struct Report {
 
 pub fn execute(home: &Home, args: &Args) -> Result<()> {
     let report = gather(home, &args.subject, args.limits)?;
+    if let Some(written) = args.page.write(home, &args.subject, &report.alarms, args.limits) {
+        return written;
+    }
     let mut out = anstream::stdout().lock();
     if args.json {
         return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?);

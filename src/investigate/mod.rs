@@ -1,6 +1,7 @@
 //! The commands that put questions to a recording.
 
 mod files;
+mod page;
 mod pager;
 mod pcap;
 mod progress;
@@ -15,6 +16,7 @@ use cordon_inspect::{Case, History};
 use cordon_sandbox::Home;
 
 pub use self::files::box_at;
+pub use self::page::PageFlags;
 use self::progress::Bar;
 use crate::failure::say;
 use crate::recordings::{Found, LimitFlags, Opened, by_kind, shelf};

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use cordon_sandbox::{BoxName, Home};
 
 pub use recover::recovered;
-pub use subject::note_changes;
+pub use subject::{note_changes, risks};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

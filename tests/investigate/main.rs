@@ -3,6 +3,7 @@
 mod causes;
 mod files;
 mod hostile;
+mod report;
 mod terminal;
 mod timeline;
 mod traffic;

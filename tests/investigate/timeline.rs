@@ -31,7 +31,7 @@ fn the_tree_puts_each_deed_beneath_its_process() {
 │  │  └─ renamed a to b
 │  └─ chmod 600 b
 │     └─ set the mode of b to 600
-├─ a fork of /bin/sh
+├─ a fork of /bin/sh script
 │  ├─ rm b
 │  │  └─ deleted b
 │  └─ exited with status 3

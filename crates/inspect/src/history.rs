@@ -134,6 +134,8 @@ pub enum How {
     /// From a program's file to the program.
     Load,
     Read,
+    /// From a symbolic link to a program whose name led through it.
+    Follow,
     Connect,
     Create,
     Truncate,
@@ -234,6 +236,16 @@ impl History {
             self.all().filter_map(|(id, node)| if let Node::Connection(it) = node { Some((id, it)) } else { None });
         // A visitor may leave before any program accepts it.
         all.filter(|(_, it)| it.programs != [None; 2])
+    }
+
+    /// The files that had gone by this name by some event, in the order in which they got it.
+    pub fn files_named(&self, path: &Path, until: u64) -> Vec<NodeId> {
+        let mut named = Vec::from_iter(self.all().filter_map(|(id, node)| {
+            let Node::File(file) = node else { return None };
+            Some((file.names.iter().rfind(|(since, name)| name == path && *since <= until)?.0, id))
+        }));
+        named.sort();
+        named.into_iter().map(|(_, id)| id).collect()
     }
 
     pub fn program(&self, id: NodeId) -> &Program {

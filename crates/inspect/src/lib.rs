@@ -15,6 +15,7 @@ mod index;
 mod outline;
 pub mod pcap;
 mod regenerate;
+pub mod report;
 mod survey;
 pub mod timeline;
 mod words;

@@ -175,8 +175,8 @@ impl Audience for Collector<'_, '_> {
 /// Visits the memory that holds the data of a call which has ended. One that receives lays it out as its twin that sends.
 fn each_buffer(call: u32, args: Args, result: i64, memory: &impl Memory, visit: &mut dyn FnMut(Region)) {
     let twin = match call {
-        nr::read | nr::recvfrom => nr::write,
-        nr::readv | nr::preadv2 => nr::writev,
+        nr::read | nr::pread64 | nr::recvfrom => nr::write,
+        nr::readv | nr::preadv | nr::preadv2 => nr::writev,
         nr::recvmsg => nr::sendmsg,
         nr::sendmmsg | nr::recvmmsg => {
             for header in (0..MOST_MESSAGES.min(result as u64)).map(|index| args[1].wrapping_add(index * MMSGHDR)) {

@@ -14,6 +14,7 @@ use crate::history::{Change, Connection, Deed, Entry, Node, NodeId, Protocol, Si
 
 /// A longer command is cut short. JSON has all of it.
 const LONGEST_COMMAND: usize = 240;
+const LONGEST_FORKED: usize = 40;
 
 const SIGNALS: [&str; 31] = [
     "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM",
@@ -93,9 +94,7 @@ impl History {
     pub(crate) fn describe(&self, node: NodeId) -> String {
         match &self[node] {
             Node::Program(program) if program.is_fork => {
-                let image = self.image(node);
-                let called = image.argv.first().map_or(&*image.path, Path::new);
-                format!("[{}] a fork of {}", program.pid, shorten(escape(called).to_string(), LONGEST_COMMAND))
+                format!("[{}] a fork of {}", program.pid, shorten(command(&self.image(node).argv), LONGEST_FORKED))
             }
             Node::Program(program) => format!("[{}] {}", program.pid, self.command_of(node)),
             Node::File(file) => {

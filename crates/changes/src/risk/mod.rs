@@ -68,7 +68,7 @@ impl Risks {
 
     pub fn of(&self, change: &Change) -> Option<Risk> {
         let latest = &change.latest().meta;
-        let place = || change.path.ancestors().find_map(|path| self.places.get(path)).copied().map(Risk::Place);
+        let place = || self.of_place(&change.path);
         if latest.is_dir() && change.host.as_ref().is_none_or(|host| host.meta.is_dir()) {
             // A folder does nothing by itself, but opening one lets other users fill it.
             let opened = change.boxed.is_some() && latest.attrs.mode & 0o002 != 0;
@@ -81,6 +81,11 @@ impl Risks {
             .or_else(|| detour().map(Risk::Detour))
             .or_else(|| git::risk(change, boxed).map(Risk::Place))
             .or_else(|| self.on_search_path(change, boxed))
+    }
+
+    /// The risk of any change at this path.
+    pub fn of_place(&self, path: &Path) -> Option<Risk> {
+        path.ancestors().find_map(|path| self.places.get(path)).copied().map(Risk::Place)
     }
 
     fn on_search_path(&self, change: &Change, boxed: &Version) -> Option<Risk> {

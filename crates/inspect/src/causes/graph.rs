@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::{Link, Trace};
-use crate::history::{Node, NodeId, Side};
+use crate::history::{How, Node, NodeId, Side};
 use crate::words::{argv_json, insert_path, shorten};
 
 const LONGEST_LABEL: usize = 80;
@@ -72,15 +72,16 @@ impl Trace<'_> {
             writeln!(out, "  n{} [shape={shape}, label=\"{label}\"{marks}];", id.0)?;
         }
         for (from, to, link) in self.edges() {
-            writeln!(out, "  n{} -> n{} [label=\"{} ({})\"];", from.0, to.0, link.label(), link.event)?;
+            let how = Vec::from_iter(link.how.iter().map(|how| how.name())).join(", ");
+            writeln!(out, "  n{} -> n{} [label=\"{how} ({})\"];", from.0, to.0, link.event)?;
         }
         writeln!(out, "}}")
     }
 }
 
-impl Link {
-    pub fn label(&self) -> String {
-        Vec::from_iter(self.how.iter().map(|how| format!("{how:?}").to_lowercase())).join(", ")
+impl How {
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
     }
 }
 

@@ -15,8 +15,18 @@ use crate::history::{Flow, How, Node, NodeId, Side};
 use crate::{Error, History, Result};
 
 /// What nearly every program reads. A file here is left out unless the run had changed it.
-const SYSTEM_FOLDERS: [&str; 9] =
-    ["/usr/lib", "/usr/lib64", "/usr/local/lib", "/lib", "/lib64", "/usr/share", "/usr/include", "/proc", "/sys"];
+const SYSTEM_FOLDERS: [&str; 10] = [
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/lib",
+    "/lib",
+    "/lib64",
+    "/usr/share",
+    "/usr/include",
+    "/proc",
+    "/sys",
+    "/run/cordon",
+];
 const SYSTEM_FILES: [&str; 5] =
     ["/etc/ld.so.cache", "/etc/locale.alias", "/etc/localtime", "/etc/nsswitch.conf", "/etc/ssl/openssl.cnf"];
 
@@ -57,6 +67,8 @@ pub(crate) struct Link {
     pub how: BTreeSet<How>,
     /// When the first of them began going forward, or the last going back.
     pub event: u64,
+    /// The link matters to any deadline from the first of these on, and gives the far node the second.
+    deadlines: (u64, u64),
 }
 
 impl<'a> Trace<'a> {
@@ -95,9 +107,15 @@ impl<'a> Trace<'a> {
             for flow in
                 inward.filter(|it| it.first <= deadline && (it.how != How::Delete || is_root || question.is_forward))
             {
-                let link = found.entry(flow.from).or_insert(Link { far: flow.from, how: BTreeSet::new(), event: 0 });
+                let link = found.entry(flow.from).or_insert(Link {
+                    far: flow.from,
+                    how: BTreeSet::new(),
+                    event: 0,
+                    deadlines: (u64::MAX, 0),
+                });
                 link.how.insert(flow.how);
                 link.event = link.event.max(if question.is_forward { flow.last.min(deadline) } else { flow.first });
+                link.deadlines = (link.deadlines.0.min(flow.first), link.deadlines.1.max(flow.last.min(deadline)));
                 ahead.push((flow.last.min(deadline), false, flow.from));
             }
             let mut found = Vec::from_iter(found.into_values());
@@ -149,14 +167,10 @@ fn roots(history: &History, subject: &Subject, Question { is_forward, at, .. }: 
     let by_then = if until == u64::MAX { String::new() } else { format!(" by event {until}") };
     let (found, cause): (Vec<NodeId>, _) = match subject {
         Subject::File(path) => {
-            let mut named = Vec::from_iter(history.all().filter_map(|(id, node)| {
-                let Node::File(file) = node else { return None };
-                Some((file.names.iter().rfind(|(since, name)| name == path && *since <= until)?.0, id))
-            }));
+            let mut named = history.files_named(path, until);
             // Going back, only the latest file of that name is meant.
-            named.sort();
-            let meant = named.into_iter().rev().take(if is_forward { usize::MAX } else { 1 }).rev();
-            (meant.map(|(_, id)| id).collect(), format!("the run had not touched {}{by_then}", escape(path)))
+            let meant = named.split_off(if is_forward { 0 } else { named.len().saturating_sub(1) });
+            (meant, format!("the run had not touched {}{by_then}", escape(path)))
         }
         Subject::Process(pid) => {
             history.check_pid(*pid)?;

@@ -1,6 +1,6 @@
 //! A trace as a tree, in which each line goes on from the one above it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
@@ -13,21 +13,40 @@ use crate::words::{count, shorten};
 const DIM: Style = Style::new().dimmed();
 /// How many ways in or out are named in the last lines.
 const MOST_SUMMED_UP: usize = 5;
-/// How much is repeated of a node that has been shown.
+/// How much is repeated of a program that has been shown.
 const REMINDER: usize = 60;
 
 impl Trace<'_> {
     /// The text has colours, for `out` to strip if it must.
-    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        let mut outline = Outline::new(self.roots.iter().map(|root| (*root, None)).collect());
+    pub fn write_text<'a>(&'a self, out: &mut impl Write) -> io::Result<()> {
+        // A node's links are shown where they first matter, so the same node may go on in several places.
+        let by_deadline = |(node, links): (&NodeId, &'a Vec<Link>)| {
+            (
+                *node,
+                BTreeMap::from_iter(links.iter().enumerate().map(|(place, link)| ((link.deadlines.0, place), link))),
+            )
+        };
+        let mut unshown: HashMap<_, _> = self.links.iter().map(by_deadline).collect();
+        let mut outline =
+            Outline::<(NodeId, Option<(NodeId, &Link)>)>::new(self.roots.iter().map(|root| (*root, None)).collect());
         let mut shown = HashSet::new();
-        while let Some((lines, (node, link))) = outline.next() {
+        while let Some((lines, (node, step))) = outline.next() {
+            let (near, link) = step.unzip();
+            let deadline = link.map_or(u64::MAX, |link| link.deadlines.1);
+            // What a program sends through a socket is not what it gets from it.
+            let is_socket = matches!(self.history[node], Node::Connection(_) | Node::SocketPair);
+            let waiting = unshown.get_mut(&node).expect("every node has links");
+            let due = waiting.range(..=(deadline, usize::MAX)).filter(|(_, it)| !is_socket || near != Some(it.far));
+            let mut due = Vec::from_iter(due.map(|(key, link)| (*key, *link)));
+            due.sort_by_key(|((_, place), _)| *place);
+            due.iter().for_each(|(key, _)| _ = waiting.remove(key));
+            outline.descend(due.iter().map(|(_, link)| (link.far, Some((node, *link)))).collect());
+
             let (style, mut text) = (self.style(node), self.history.describe(node));
-            let mut remark = link.map(|link: &Link| format!("  event {}", link.event)).unwrap_or_default();
-            if shown.insert(node) {
-                outline.descend(self.links[&node].iter().map(|link| (link.far, Some(link))).collect());
-            } else {
-                text = shorten(text, REMINDER);
+            let mut remark = link.map(|link| format!("  event {}", link.event)).unwrap_or_default();
+            if !shown.insert(node) {
+                text =
+                    shorten(text, if matches!(self.history[node], Node::Program(_)) { REMINDER } else { usize::MAX });
                 remark += if self.links[&node].is_empty() { "" } else { ", see above" };
             }
             let verbs = link.map(|link| self.verbs(link) + " ").unwrap_or_default();
@@ -54,7 +73,7 @@ impl Trace<'_> {
 
     /// As in "created and written by".
     pub(crate) fn verbs(&self, link: &Link) -> String {
-        let is_lone = |how: How| link.how.len() == 1 || !matches!(how, How::Connect | How::Read);
+        let is_lone = |how: How| link.how.len() == 1 || how != How::Connect;
         let hows = Vec::from_iter(link.how.iter().copied().filter(|how| is_lone(*how)));
         let verbs = Vec::from_iter(hows.iter().map(|how| verb(*how)[usize::from(self.is_forward)]));
         // All but the last of "created by" and "written by" lose their "by".
@@ -82,6 +101,7 @@ fn verb(how: How) -> [&'static str; 2] {
         How::Exec => ["had been", "became"],
         How::Load => ["loaded from", "run as"],
         How::Read => ["read", "read by"],
+        How::Follow => ["followed the link", "followed by"],
         How::Connect => ["opened by", "opened"],
         How::Create => ["created by", "created"],
         How::Truncate => ["truncated by", "truncated"],

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::regenerate::{Order, Orders, Source};
+use crate::survey::tree::{Inode, Origin};
 
 /// No file system has larger files, and no sum of two such sizes overflows.
 const LARGEST: u64 = 1 << 62;
@@ -44,6 +45,12 @@ struct Extent {
 }
 
 impl Layout {
+    /// `None` if the recording does not say what is in the file.
+    pub fn of_file(inode: &Inode) -> Option<Self> {
+        let was_empty = inode.origin == Origin::Made || inode.edits.first() == Some(&Edit::Resize(0));
+        (was_empty || inode.original.is_some()).then(|| Self::of(inode.original, &inode.edits))?
+    }
+
     /// `None` if the recording does not say what some of the bytes are.
     pub fn of(original: Option<(Source, u64)>, edits: &[Edit]) -> Option<Self> {
         let mut layout = Self::default();

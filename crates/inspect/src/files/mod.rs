@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 pub use self::layout::{Edit, Layout};
 pub use self::unfold::Written;
 use crate::case::Pace;
-use crate::survey::tree::{Inode, InodeId, Kind, Origin, ROOT, Tree};
-use crate::survey::{Findings, Survey};
+use crate::regenerate::Source;
+use crate::survey::tree::{InodeId, Kind, ROOT, Tree};
+use crate::survey::{Survey, Surveyed};
 use crate::{Case, Error, Result};
 
 /// No call takes a longer path.
@@ -25,6 +26,9 @@ pub struct Files {
 pub(crate) struct Item {
     pub path: PathBuf,
     pub now: Version,
+    pub before: Before,
+    /// More than its mode has changed.
+    pub is_rewritten: bool,
     pub mode: Option<u32>,
     /// Microseconds since 1970.
     pub modified: Option<u64>,
@@ -45,15 +49,27 @@ pub(crate) enum Version {
     Unknown,
 }
 
+/// What the host had at an item's path.
+#[derive(Clone, Copy)]
+pub(crate) enum Before {
+    Nothing,
+    Content(Source, u64),
+    SomethingElse,
+}
+
 impl Files {
     /// As they stood once the event `at` was over, or else at the end.
     pub fn at(case: Case, at: Option<u64>) -> Result<Self> {
-        let Findings { history, tree, .. } = Survey::in_detail(case, at.unwrap_or(u64::MAX))?;
-        if let Some(at) = at.filter(|at| *at > history.end.event) {
-            let cause = format!("there is no event {at}: the recording has {}", history.end.event);
+        let survey = Survey::in_detail(case, at.unwrap_or(u64::MAX))?;
+        if let Some(at) = at.filter(|at| *at > survey.history.end.event) {
+            let cause = format!("there is no event {at}: the recording has {}", survey.history.end.event);
             return Err(Error::refused(cause, "`cordon timeline` gives the number of each event"));
         }
-        let mut planner = Planner { tree: &tree, started: history.started, items: Vec::new(), placed: HashMap::new() };
+        Self::found_by(case, &survey)
+    }
+
+    pub(crate) fn found_by(case: Case, Surveyed { history, tree, .. }: &Surveyed) -> Result<Self> {
+        let mut planner = Planner { tree, started: history.started, items: Vec::new(), placed: HashMap::new() };
         let mut pace = Pace::new(case, "listing the files", 0);
         let mut folders = vec![(ROOT, PathBuf::from("/"), false)];
         while let Some((folder, path, is_new)) = folders.pop() {
@@ -96,24 +112,23 @@ impl Planner<'_> {
                 Kind::Link(target) => Version::Link(target.clone()),
                 Kind::Pipe => Version::Pipe,
                 Kind::Socket => return,
-                Kind::File => self.placed.get(&id).map_or_else(|| content_of(inode), |item| Version::SameAs(*item)),
+                Kind::File => self.placed.get(&id).map_or_else(
+                    || Layout::of_file(inode).map_or(Version::Unknown, Version::File),
+                    |item| Version::SameAs(*item),
+                ),
             },
         };
         if let (Version::File(_), Some(id)) = (&version, now) {
             self.placed.insert(id, self.items.len());
         }
+        let original = |id: InodeId| self.tree[id].original.map(|(source, length)| Before::Content(source, length));
         self.items.push(Item {
             path: path.into(),
             now: version,
+            before: host.map_or(Before::Nothing, |id| original(id).unwrap_or(Before::SomethingElse)),
+            is_rewritten: now != host || inode.is_some_and(|inode| inode.edits.iter().any(|edit| *edit != Edit::Seek)),
             mode: inode.and_then(|inode| inode.mode),
             modified: inode.and_then(|inode| inode.changed).map(|time| self.started.saturating_add(time)),
         });
     }
-}
-
-fn content_of(inode: &Inode) -> Version {
-    let has_start = inode.origin == Origin::Made || inode.original.is_some();
-    let layout =
-        (has_start || inode.edits.first() == Some(&Edit::Resize(0))).then(|| Layout::of(inode.original, &inode.edits));
-    layout.flatten().map_or(Version::Unknown, Version::File)
 }

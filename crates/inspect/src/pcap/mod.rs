@@ -15,7 +15,7 @@ use crate::case::Pace;
 use crate::error::Doing;
 use crate::history::{Connection, NodeId, Protocol, Side};
 use crate::regenerate::{Order, Orders};
-use crate::survey::{Findings, Passage, Step, Survey};
+use crate::survey::{Passage, Step, Survey, Surveyed};
 use crate::{Case, Result};
 
 /// No call moves more.
@@ -31,7 +31,7 @@ pub struct Captured {
 
 /// `place` names `out` in errors. `scratch` is a folder for the data, which replay gives in no fixed order.
 pub fn write(case: Case, out: impl Write, place: &Path, scratch: &Path) -> Result<Captured> {
-    let Findings { history, mut passages, .. } = Survey::in_detail(case, u64::MAX)?;
+    let Surveyed { history, mut passages, .. } = Survey::in_detail(case, u64::MAX)?;
     let conversation = |(id, connection): (NodeId, &Connection)| {
         let [client, server] = [Side::Client, Side::Server].map(|side| connection.address(side).internet());
         Some((id, Conversation::new(connection.protocol == Protocol::Tcp, client?, server?)))

@@ -125,6 +125,7 @@ impl Survey<'_> {
         };
         let live = same.filter(|id| !self.tree[*id].is_gone);
         let creator = opened.map(|(call, _)| call).filter(|_| flags & O_CREAT != 0);
+        let given = opened.and_then(|(call, _)| self.spots(call, creator.is_none() || !noted.path.is_empty()).pop());
 
         let id = match (opened, former_name(path)) {
             (Some((call, _)), former) if flags & O_TMPFILE == O_TMPFILE => {
@@ -137,8 +138,8 @@ impl Survey<'_> {
             // The agent gives the name as the program did, which may hide links that the log does not tell of.
             (Some((call, _)), _) if noted.path.is_empty() => match (creator, live) {
                 (None, Some(live)) => live,
-                (None, None) => self.spots(call, true).pop().map(|spot| self.tree.presume(&spot, kind))?,
-                (Some(_), _) => self.spots(call, false).pop().map(|spot| self.create(call.by, &spot, mode))?,
+                (None, None) => self.tree.presume(&given?, kind),
+                (Some(_), _) => self.create(call.by, &given?, mode),
             },
             _ => {
                 let spot = self.tree.exactly(path);

@@ -43,7 +43,7 @@ pub struct Survey<'a> {
 }
 
 /// All that a survey in detail has found.
-pub struct Findings {
+pub struct Surveyed {
     pub history: History,
     pub tree: Tree,
     pub passages: Vec<Passage>,
@@ -87,11 +87,11 @@ impl<'a> Survey<'a> {
     }
 
     /// Up to and including the event `until`.
-    pub fn in_detail(case: Case<'a>, until: u64) -> Result<Findings> {
+    pub fn in_detail(case: Case<'a>, until: u64) -> Result<Surveyed> {
         Self::run(case, until, true)
     }
 
-    fn run(case: Case<'a>, until: u64, in_detail: bool) -> Result<Findings> {
+    fn run(case: Case<'a>, until: u64, in_detail: bool) -> Result<Surveyed> {
         let mut reader = case.recording.read()?;
         let pace = Pace::new(case, "reading the log", case.recording.summary()?.events.min(until));
         let (ledger, processes, descriptors, tree, objects, sockets) = Default::default();
@@ -112,7 +112,7 @@ impl<'a> Survey<'a> {
             has_agent: header.agent != 0,
             ..survey.ledger.close()
         };
-        Ok(Findings { history, tree: survey.tree, passages: survey.sockets.passages })
+        Ok(Surveyed { history, tree: survey.tree, passages: survey.sockets.passages })
     }
 
     fn take(&mut self, event: &Event) -> Result<()> {
@@ -126,6 +126,7 @@ impl<'a> Survey<'a> {
             self.keep_pace()?;
             match (fact, actor) {
                 (Fact::Original(original), _) => self.learn_original(original, index),
+                (Fact::Alarm(alarm), _) => self.alarmed(alarm),
                 (Fact::Visitor(visitor), _) => self.learn_visitor(visitor),
                 (Fact::Directory(path), Some(actor)) => self.change_directory(actor, as_path(path)),
                 (Fact::Signal(details), Some(actor)) => self.signalled(actor, details),

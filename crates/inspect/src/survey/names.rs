@@ -93,6 +93,10 @@ impl Survey<'_> {
         });
         let mut spots: Vec<Spot> = spots.collect::<Option<_>>().unwrap_or_default();
         spots.reverse();
+        // Whoever made or moved a link has had a say in which file this is.
+        for link in std::mem::take(&mut self.tree.followed) {
+            self.tree[link].node.inspect(|node| self.ledger.flow(*node, call.by.program, How::Follow));
+        }
         spots
     }
 

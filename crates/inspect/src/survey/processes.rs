@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use cordon_abi::{Args, nr};
-use cordon_log::schema::{Begin, Event, Spawn};
+use cordon_log::schema::{Alarm, Begin, Event, Spawn};
 
 use super::descriptors::Table;
 use super::memory::Mapping;
@@ -53,6 +53,8 @@ pub struct Space {
 
 /// The most kinds of signal that are remembered for a process.
 const MOST_SIGNALS: usize = 64;
+/// How many of the latest programs may be the one that an alarm names.
+const MOST_SEARCHED: usize = 4096;
 
 impl Process {
     fn new(program: NodeId, view: View, umask: u32) -> Self {
@@ -186,6 +188,16 @@ impl Survey<'_> {
         if number != libc::SIGCHLD && !is_routine {
             signals.extend((signals.len() < MOST_SIGNALS).then_some((number, sender)));
             self.ledger.enter(to.program, to.program, Deed::Signal { number, sender });
+        }
+    }
+
+    pub(super) fn alarmed(&mut self, Alarm { scanner, summary, pid, .. }: &Alarm) {
+        // The process may have ended by now.
+        let programs = || self.ledger.history.programs();
+        let recent = programs().rev().take(MOST_SEARCHED).find(|(_, program)| program.pid == *pid).map(|(id, _)| id);
+        let live = self.processes.live.get(pid).map(|process| process.program);
+        if let Some(program) = live.or(recent).or_else(|| Some(programs().next()?.0)) {
+            self.ledger.enter(program, program, Deed::Alarm { scanner: scanner.clone(), summary: summary.clone() });
         }
     }
 

@@ -11,6 +11,7 @@ use super::{Actor, Call, Survey};
 use crate::files::Edit;
 use crate::history::{Change, How, NodeId};
 use crate::regenerate::Source;
+use crate::report::is_source_code;
 
 impl Call<'_> {
     /// Where the bytes that it moved can be had, if the log or the program's memory ever held them.
@@ -43,7 +44,19 @@ impl Survey<'_> {
     fn read(&mut self, call: &Call, open: Open) {
         self.mark_busy(call.by);
         let node = match open {
-            Open::File(id) => Some(self.node_of(id)),
+            Open::File(id) => {
+                if let Some(offset) = call.offset.filter(|_| self.in_detail && is_source_code(self.tree.name(id)))
+                    && let source @ Some(Source::Call(_)) = call.source(self.ledger.now.event)
+                {
+                    self.tree[id].reads.push(Edit::Put {
+                        offset,
+                        length: call.result as u64,
+                        source,
+                        at_position: false,
+                    });
+                }
+                Some(self.node_of(id))
+            }
             Open::Channel(node) => Some(node),
             Open::Socket(inode) => self.pass(call, inode, false),
         };

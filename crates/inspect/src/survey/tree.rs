@@ -52,6 +52,8 @@ pub struct Inode {
     /// Where the content that the host had is, and its length.
     pub original: Option<(Source, u64)>,
     pub edits: Vec<Edit>,
+    /// What programs read of it, if it is source code, which a report may quote.
+    pub reads: Vec<Edit>,
     /// The time of the latest change to its content or mode.
     pub changed: Option<u64>,
 }
@@ -77,11 +79,15 @@ pub struct View {
     pub directory: InodeId,
 }
 
-pub struct Tree(Vec<Inode>);
+pub struct Tree {
+    inodes: Vec<Inode>,
+    /// The links that names have led through since this was last emptied.
+    pub followed: Vec<InodeId>,
+}
 
 impl Default for Tree {
     fn default() -> Self {
-        let mut tree = Self(Vec::new());
+        let mut tree = Self { inodes: Vec::new(), followed: Vec::new() };
         tree.add(Kind::Folder, Origin::Presumed);
         tree
     }
@@ -91,22 +97,22 @@ impl Index<InodeId> for Tree {
     type Output = Inode;
 
     fn index(&self, id: InodeId) -> &Inode {
-        &self.0[id.0 as usize]
+        &self.inodes[id.0 as usize]
     }
 }
 
 impl IndexMut<InodeId> for Tree {
     fn index_mut(&mut self, id: InodeId) -> &mut Inode {
-        &mut self.0[id.0 as usize]
+        &mut self.inodes[id.0 as usize]
     }
 }
 
 impl Tree {
     /// An inode with no name yet.
     pub fn add(&mut self, kind: Kind, origin: Origin) -> InodeId {
-        let (mode, spots, is_gone, slots, node, original, edits, changed) = Default::default();
-        self.0.push(Inode { kind, origin, mode, spots, is_gone, slots, node, original, edits, changed });
-        InodeId(self.0.len() as u32 - 1)
+        let (mode, spots, is_gone, slots, node, original, edits, reads, changed) = Default::default();
+        self.inodes.push(Inode { kind, origin, mode, spots, is_gone, slots, node, original, edits, reads, changed });
+        InodeId(self.inodes.len() as u32 - 1)
     }
 
     /// Where a name leads. `follows` says whether a link at its end is followed.
@@ -136,17 +142,27 @@ impl Tree {
                     Component::Normal(name) => spot.name.push(name),
                     _ => {}
                 }
-                if let Some(Kind::Link(target)) = self.at(&spot).map(|id| &self[id].kind)
+                if let Some((link, Kind::Link(target))) = self.at(&spot).map(|id| (id, &self[id].kind))
                     && links_left > 0
                     && (follows || parts.as_path() != Path::new(""))
                 {
                     (ahead, links_left) = (target.join(parts.as_path()), links_left - 1);
+                    self.followed.push(link);
                     spot.name.clear();
                     continue 'again;
                 }
             }
             return spot;
         }
+    }
+
+    /// What is known to be at a path that has no links in it.
+    pub fn find(&self, path: &Path) -> Option<InodeId> {
+        path.strip_prefix("/").ok()?.iter().try_fold(ROOT, |folder, name| self[folder].slots.get(name)?.now)
+    }
+
+    pub fn name(&self, id: InodeId) -> &OsStr {
+        self[id].spots.last().map_or(OsStr::new(""), |spot| &spot.name)
     }
 
     pub fn at(&self, spot: &Spot) -> Option<InodeId> {
