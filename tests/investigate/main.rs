@@ -7,6 +7,7 @@ mod report;
 mod terminal;
 mod timeline;
 mod traffic;
+mod walkthrough;
 
 use cordon_testkit::{Output, Scene, Value};
 
