@@ -5,6 +5,7 @@ mod boxes;
 mod c_project;
 mod figure;
 mod guarded_programs;
+mod investigation;
 mod recording;
 mod report;
 mod servers;
@@ -15,7 +16,8 @@ use clap::Parser;
 
 use crate::figure::Figure;
 
-const WORKLOADS: &[&[Row]] = &[boxes::ROWS, recording::ROWS, servers::ROWS, guarded_programs::ROWS, audits::ROWS];
+const WORKLOADS: &[&[Row]] =
+    &[boxes::ROWS, recording::ROWS, servers::ROWS, guarded_programs::ROWS, audits::ROWS, investigation::ROWS];
 
 pub struct Row {
     pub name: &'static str,
