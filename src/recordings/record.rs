@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::mpsc::{Receiver, channel, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use cordon_abi::Args;
 use cordon_gate::net::{self, Greeter, Transport};
@@ -35,6 +36,10 @@ pub struct RecordFlags {
     /// Stop the run once its log is this large
     #[arg(long, requires = "record", value_name = "SIZE", value_parser = |text: &str| text.parse().map(|Size(bytes)| bytes))]
     max_log: Option<u64>,
+    /// Save the programs' memory after each TIME of processor time, so that a search can start there [default: 30s
+    /// with --guard, and otherwise never]
+    #[arg(long, requires = "record", value_name = "TIME", value_parser = checkpoint_interval)]
+    pub checkpoint_every: Option<Duration>,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +49,14 @@ enum Cpu {
     Native,
     /// Plain x86-64, so that the recording replays on any processor
     Baseline,
+}
+
+fn checkpoint_interval(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(text) {
+        // The kernel counts processor time in ticks.
+        Ok(time) if time < Duration::from_millis(10) => Err("it must be at least 10ms"),
+        other => other.map_err(|_| "write a time as 500ms, 30s or 5m"),
+    }
 }
 
 pub struct Recorder {
@@ -76,8 +89,9 @@ impl Watcher for Recorder {
         let processor = if self.flags.cpu == Some(Cpu::Baseline) { Processor::baseline() } else { Processor::native() };
         let guard = self.guard.as_ref().map(|(guard, _)| guard.clone());
         let observer = self.guard.take().map(|(guard, alarms)| (guard as _, alarms));
-        let visitors = self.visitors.take();
-        let mut options = Options { agent: !self.flags.strict, processor, terminal, visitors, observer, began: 0 };
+        let (visitors, RecordFlags { strict, checkpoint_every, .. }) = (self.visitors.take(), self.flags.clone());
+        let mut options =
+            Options { agent: !strict, checkpoint_every, processor, terminal, visitors, observer, began: 0 };
         let header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
         let (name, writer) = self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)?;
         let store = self.shelf.store().clone();

@@ -5,7 +5,7 @@ use cordon_abi::{Args, Class, Refusal, Region, Role, Room, Row, Shape, Traits};
 use cordon_abi::{failed, input_checksum, inputs, nr, outputs, row};
 use cordon_log::schema::{Act, Call, Event, Fact, Outcome, Point};
 use cordon_tracee::Register::Rax;
-use cordon_tracee::Until;
+use cordon_tracee::{Extended, Registers, Until};
 
 use super::files::Traffic;
 use super::scratch::Relocation;
@@ -25,6 +25,8 @@ pub struct Pending {
     pub shape: Shape,
     /// What is to be logged of its start, unless that had to be logged already.
     pub first_half: Option<Event>,
+    /// The registers at its start, for a checkpoint that another task takes meanwhile.
+    pub entered: Option<Box<(Registers, Extended)>>,
     pub blocks: bool,
     pub began: u64,
     room: Room,
@@ -43,6 +45,7 @@ impl Pending {
             args,
             shape,
             first_half: None,
+            entered: None,
             blocks: shape.is(Traits::BLOCKS),
             began: now(),
             room: Room::default(),
@@ -112,6 +115,7 @@ impl Step<'_, '_> {
             self.explain_refusal(number, row, &args, refusal);
         }
         let mut call = Pending::new(number, args, shape.unwrap_or(Shape::PLAIN));
+        call.entered = self.registers_for_checkpoint(&call)?;
         if self.task.waiting_since.is_some() {
             // The agent began this wait, and the kernel wrote to the call's arguments as it gave up.
             let written = self.collect_outputs(&mut call, &mut errno::result(EINTR));

@@ -68,6 +68,10 @@ impl Contents {
         }
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub fn put(&self, bytes: &[u8]) -> Result<Data> {
         Ok(self.store.put_bytes(bytes)?.whole())
     }

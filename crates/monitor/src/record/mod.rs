@@ -7,6 +7,7 @@
 
 mod agent;
 mod calls;
+mod checkpoint;
 mod content;
 mod descriptors;
 mod exec;
@@ -34,7 +35,7 @@ mod turns;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use cordon_abi::Args;
 use cordon_log::schema::{Alarm, Header, Seal, Terminal, Visitor};
@@ -72,6 +73,8 @@ pub struct Options {
     /// Log common calls inside the process, which is faster but within a hostile program's reach.
     pub agent: bool,
     pub processor: Processor,
+    /// How much processor time the box uses between checkpoints, if it has any.
+    pub checkpoint_every: Option<Duration>,
     /// What the user's terminal is sent, if the program has one.
     pub terminal: Option<Receiver<Terminal>>,
     /// Who comes through the box's published ports.
@@ -133,6 +136,7 @@ pub fn record(
             last_stream: 0,
             turns: turns::Turns::default(),
             agenda: schedule::Agenda::default(),
+            clock: options.checkpoint_every.map(checkpoint::clock::Clock::new),
             contents: content::Contents::new(store),
             objects: objects::Objects::default(),
             ways: names::Ways::default(),
@@ -195,6 +199,7 @@ struct Recorder<'a> {
     last_stream: Stream,
     turns: turns::Turns,
     agenda: schedule::Agenda,
+    clock: Option<checkpoint::clock::Clock>,
     contents: content::Contents,
     objects: objects::Objects,
     ways: names::Ways,

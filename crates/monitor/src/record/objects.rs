@@ -53,6 +53,11 @@ impl Objects {
         self.named.get(&key).copied()
     }
 
+    /// Its size, and its file if it has one.
+    pub fn describe(&self, object: u32) -> Option<(u64, Option<&File>)> {
+        self.all.get(&object).map(|object| (object.size, object.file.as_ref()))
+    }
+
     fn mappers(&self, object: u32) -> Vec<Stream> {
         self.all.get(&object).into_iter().flat_map(|object| object.mappers.iter().copied()).collect()
     }

@@ -54,7 +54,8 @@ impl Step<'_, '_> {
         if self.is_unmoved() {
             return Ok(Next::Proceed);
         }
-        if self.task.summoned && self.task.deferred.is_empty() && self.group().queue.is_empty() {
+        let is_wanted = !self.task.deferred.is_empty() || self.is_checkpoint_due() || !self.group().queue.is_empty();
+        if self.task.summoned && !is_wanted {
             self.task.summoned = false;
             self.end_seek()?;
         }

@@ -98,6 +98,7 @@ impl Recorder<'_> {
     fn tick(&mut self) -> Result<()> {
         cordon_tracee::collect_all();
         self.drain_running();
+        self.watch_clock();
         self.journal.tick()
     }
 

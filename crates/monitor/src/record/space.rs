@@ -8,6 +8,7 @@ use cordon_tracee::{DirtyPages, Memory, Tid};
 
 use super::Stream;
 use super::agent::Link;
+use super::checkpoint::Saved;
 use super::descriptors::Known;
 use super::generated::Watches;
 use super::scratch::Pool;
@@ -39,6 +40,7 @@ pub struct Space {
     /// The mappings have changed since the tracker last saw them.
     pub remapped: bool,
     pub copies: Copies,
+    pub saved: Saved,
 }
 
 impl Space {
@@ -60,6 +62,7 @@ impl Space {
             dirty: None,
             remapped: true,
             copies: Copies::default(),
+            saved: Saved::default(),
         })
     }
 

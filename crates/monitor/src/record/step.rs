@@ -72,10 +72,13 @@ impl<'a, 'b> Step<'a, 'b> {
     }
 
     fn finish(mut self, next: Next) -> Result<()> {
+        self.commit();
+        if matches!(next, Next::Proceed) {
+            self.checkpoint_if_due()?;
+        }
         for signal in std::mem::take(&mut self.stopped.intercepted) {
             self.defer(signal);
         }
-        self.commit();
         if std::mem::take(&mut self.space.leaves_group)
             && let Some(left) = self.run.turns.separate(self.task.stream)
         {
