@@ -76,9 +76,10 @@ impl DirtyPages {
             let around = |it: &Range<u64>| [it.start..it.end.min(hole.start), it.start.max(hole.end)..it.end];
             watched = watched.iter().flat_map(around).filter(|range| !range.is_empty()).collect();
         }
-        let marks = |fd: &OwnedFd| watched.iter().all(|it| memory::mark_writes_in(fd.as_fd(), it.clone()).is_ok());
         let mut tracker = self.tracker();
-        tracker.userfaultfd = tracker.userfaultfd.take().filter(marks);
+        if !watched.iter().all(|range| tracker.marks(range.clone())) {
+            tracker.userfaultfd = None;
+        }
         tracker.watched = watched;
         Ok(())
     }
@@ -130,6 +131,10 @@ impl DirtyPages {
             }
             found => found,
         };
+        if sweep == Sweep::Peek && tracker.userfaultfd.is_some() {
+            let stale = tracker.stale(range.clone()).doing("find written pages")?;
+            tracker.owed[self.index].extend(stale);
+        }
         Ok(tracker.with_owed(found.doing("find written pages")?, &range, self.index))
     }
 
@@ -156,7 +161,18 @@ impl DirtyPages {
 impl Tracker {
     /// Has writes marked in all the mappings of `range`, if that can be done.
     fn marks(&self, range: Range<u64>) -> bool {
-        self.userfaultfd.as_ref().is_some_and(|fd| memory::mark_writes_in(fd.as_fd(), range).is_ok())
+        let register = |fd: &OwnedFd| {
+            let stale = self.stale(range.clone())?;
+            memory::mark_writes_in(fd.as_fd(), range.clone())?;
+            stale.into_iter().try_for_each(|pages| memory::mark(fd.as_fd(), pages))
+        };
+        self.userfaultfd.as_ref().is_some_and(|fd| register(fd).is_ok())
+    }
+
+    /// When `mremap` joins a mapping to its neighbour, the kernel stops marking writes in both, but goes on calling the
+    /// neighbour's pages clean. It would do so for good, even once writes are marked there again.
+    fn stale(&self, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
+        memory::marked(self.pagemap.as_fd(), range, Sweep::Stale)
     }
 
     fn take(&mut self, range: Range<u64>, taker: usize) -> io::Result<Vec<Range<u64>>> {

@@ -51,6 +51,14 @@ pub fn mark_writes_in(userfaultfd: BorrowedFd, range: Range<u64>) -> io::Result<
     check(unsafe { libc::ioctl(userfaultfd.as_raw_fd(), UFFDIO_REGISTER, &mut register) }.into()).map(drop)
 }
 
+/// Marks the pages of a range in which writes are marked.
+pub fn mark(userfaultfd: BorrowedFd, range: Range<u64>) -> io::Result<()> {
+    const UFFDIO_WRITEPROTECT: libc::Ioctl = 0xc018_aa06;
+    let mut unprotect: [u64; 3] = [range.start, range.end - range.start, 0];
+    // SAFETY: the request's number encodes the size of `unprotect`.
+    check(unsafe { libc::ioctl(userfaultfd.as_raw_fd(), UFFDIO_WRITEPROTECT, &mut unprotect) }.into()).map(drop)
+}
+
 /// What to do about marked pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sweep {
@@ -63,12 +71,15 @@ pub enum Sweep {
     /// As `Peek` and `PeekPrivate`, but every page in use counts, marked or not.
     All,
     AllPrivate,
+    /// Instead, the pages that count as clean although writes to them are not marked.
+    Stale,
 }
 
 /// The marked pages in `range`, of the process whose `pagemap` file this is. Needs Linux 6.7.
 pub fn marked(pagemap: BorrowedFd, mut range: Range<u64>, sweep: Sweep) -> io::Result<Vec<Range<u64>>> {
     const PAGEMAP_SCAN: libc::Ioctl = 0xc060_6610;
     const WP_MATCHING: u64 = 1;
+    const MARKS_WRITES: u64 = 1 << 0;
     const WRITTEN: u64 = 1 << 1;
     const FILE: u64 = 1 << 2;
     const PRESENT_OR_SWAPPED: u64 = 1 << 3 | 1 << 4;
@@ -90,8 +101,13 @@ pub fn marked(pagemap: BorrowedFd, mut range: Range<u64>, sweep: Sweep) -> io::R
         return_mask: u64,
     }
 
-    let unwanted = if matches!(sweep, Sweep::PeekPrivate | Sweep::AllPrivate) { FILE } else { 0 };
-    let wanted = if matches!(sweep, Sweep::All | Sweep::AllPrivate) { 0 } else { WRITTEN };
+    let (wanted, unwanted) = match sweep {
+        Sweep::Take | Sweep::Peek => (WRITTEN, 0),
+        Sweep::PeekPrivate => (WRITTEN, FILE),
+        Sweep::All => (0, 0),
+        Sweep::AllPrivate => (0, FILE),
+        Sweep::Stale => (0, WRITTEN | MARKS_WRITES),
+    };
     let mut marked = Vec::new();
     let mut found = [[0u64; 3]; 512];
     while !range.is_empty() {
