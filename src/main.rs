@@ -1,6 +1,7 @@
 //! The command line: parses, wires the crates together, prints.
 
 mod boxes;
+mod debug;
 mod demo;
 mod doctor;
 mod draft;
@@ -42,6 +43,8 @@ enum Command {
     Investigate(investigate::Command),
     /// Show a box's alarms: what was found, the guilty instruction and the evidence
     Report(guard::report::Args),
+    /// Run gdb on a recording, forward and backward
+    Debug(debug::Debug),
     /// Try a built-in installer in a box, and catch a built-in server overflowing its heap
     Demo,
     /// Check that this machine has what cordon needs
@@ -63,6 +66,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Recordings(command) => command.execute(&home()?),
         Command::Investigate(command) => command.execute(&home()?),
         Command::Report(args) => guard::report::execute(&home()?, &args).map(|()| ExitCode::SUCCESS),
+        Command::Debug(debug) => debug.execute(&home()?),
         Command::Demo => demo::run(&home()?).map(|()| ExitCode::SUCCESS),
         Command::Doctor => doctor::run(cli.home.as_deref()),
         Command::Completions { shell } => {

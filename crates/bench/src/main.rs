@@ -3,6 +3,7 @@
 mod audits;
 mod boxes;
 mod c_project;
+mod debugging;
 mod figure;
 mod guarded_programs;
 mod investigation;
@@ -16,8 +17,15 @@ use clap::Parser;
 
 use crate::figure::Figure;
 
-const WORKLOADS: &[&[Row]] =
-    &[boxes::ROWS, recording::ROWS, servers::ROWS, guarded_programs::ROWS, audits::ROWS, investigation::ROWS];
+const WORKLOADS: &[&[Row]] = &[
+    boxes::ROWS,
+    recording::ROWS,
+    servers::ROWS,
+    guarded_programs::ROWS,
+    audits::ROWS,
+    investigation::ROWS,
+    debugging::ROWS,
+];
 
 pub struct Row {
     pub name: &'static str,

@@ -4,6 +4,7 @@
 
 pub mod culprit;
 mod evidence;
+pub mod gdb;
 mod timeline;
 
 use std::io;
@@ -25,6 +26,8 @@ pub enum Error {
     Astray(u64),
     #[error("the search was interrupted")]
     Interrupted,
+    #[error("cannot understand the debugger: {0}\nit must be gdb 9 or later, or speak as that does")]
+    Gdb(String),
     #[error("cannot write {}: {cause}", path.display())]
     Core { path: PathBuf, cause: io::Error },
 }

@@ -2,7 +2,7 @@
 
 use cordon_sys::trace::ptrace;
 
-use crate::waiting::wait_for_unless;
+use crate::waiting::{has_report, wait_for_unless};
 use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until, signal_bit, wait_for};
 
 /// Why a task stopped.
@@ -55,6 +55,11 @@ impl Stopped {
 
     pub fn tid(&self) -> Tid {
         self.tid
+    }
+
+    /// Fails if the task has been killed during this stop. It is then in another, which resuming it would skip.
+    pub fn check_alive(&self) -> Result<()> {
+        if has_report(self.tid) { Err(crate::Error::Gone) } else { Ok(()) }
     }
 
     pub fn resume(mut self, until: Until) -> Result<()> {

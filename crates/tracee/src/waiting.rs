@@ -43,6 +43,11 @@ pub fn collect_all() {
     }
 }
 
+pub(crate) fn has_report(tid: Tid) -> bool {
+    collect_all();
+    UNREPORTED.with_borrow(|queue| queue.iter().any(|(it, _)| *it == tid))
+}
+
 /// The next stop of one task. If it ends instead, that is left for [`wait`] to report.
 pub fn wait_for(tid: Tid) -> Result<(Stopped, Stop)> {
     wait_for_unless(tid, || false)

@@ -59,9 +59,10 @@ impl Step<'_, '_> {
         }
         match self.save_group(epoch) {
             // One of the others was killed, which must not keep this task from going on.
-            Err(error) if error.is_gone() => Ok(()),
-            other => other,
+            Err(error) if error.is_gone() => {}
+            other => other?,
         }
+        Ok(self.stopped.check_alive()?)
     }
 
     fn save_group(&mut self, epoch: u64) -> Result<()> {

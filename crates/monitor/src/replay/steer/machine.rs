@@ -4,22 +4,19 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use cordon_abi::{Shape, input_checksum, row};
 use cordon_log::Store;
-use cordon_log::schema::{Act, Event, Point};
+use cordon_log::schema::{Act, Point};
 use cordon_sys::trace::alarm::Alarm;
 use cordon_tracee::Register::{OrigRax, Rax, Rip};
 use cordon_tracee::{Breakpoint, Doing, Stop};
 
-use super::restore::restore;
 use super::script::{Cue, Script};
-use super::snapshot::{bury, overwrite};
 use super::stretch::{Ending, Hints, Stretch};
 use super::view::{Image, View};
 use super::{Course, Halt, Hit, Touch, Traps, Watch};
 use crate::layout::overlap;
-use crate::replay::lane::check_amount;
-use crate::replay::mismatch::{mismatch, name};
+use crate::replay::limits::budget;
+use crate::replay::mismatch::mismatch;
 use crate::replay::player::Venue;
 use crate::replay::process::Paused;
 use crate::replay::ring::Batch;
@@ -50,6 +47,8 @@ pub(super) struct State {
     pub hints: Hints,
     pub clock: Duration,
     pub stretch_began: Duration,
+    /// The part of the stretch's time that traps and steps do not account for.
+    pub spent: Duration,
 }
 
 pub(super) struct Actor {
@@ -156,11 +155,33 @@ impl Machine {
                 breakpoint = self.next_address().filter(|address| course.traps.breakpoints.contains(address));
             }
         }
-        self.state.clock += started.elapsed();
+        let (hit, elapsed) = (Hit { breakpoint, touches }, started.elapsed());
+        self.state.clock += elapsed;
         if halt == Halt::Event {
-            self.state.stretch_began = self.state.clock;
+            (self.state.stretch_began, self.state.spent) = (self.state.clock, Duration::ZERO);
+        } else if hit.is_empty() && !course.step {
+            self.state.spent += elapsed;
+            self.check_budget()?;
         }
-        Ok((halt, Hit { breakpoint, touches }))
+        Ok((halt, hit))
+    }
+
+    /// Gives up on a stretch that takes far longer than it did.
+    fn check_budget(&self) -> Result<()> {
+        let (spent, cues) = (self.state.spent, self.script.cues.get(..=self.state.place).unwrap_or_default());
+        let Some((cue, earlier)) = cues.split_last().filter(|_| spent > budget(Duration::ZERO)) else { return Ok(()) };
+        let began = earlier.iter().rfind(|it| it.event.stream == cue.event.stream).or(earlier.first());
+        let recorded = Duration::from_micros(cue.event.time.saturating_sub(began.map_or(0, |it| it.event.time)));
+        match self.state.actors.get(&cue.event.stream).filter(|_| spent > budget(recorded)) {
+            Some(actor) => {
+                let what = format!(
+                    "it has not got there after {spent:.0?}, where the recording took {recorded:.0?}\n\
+                     if `cordon verify` passes, the program reads or rewrites its running code, which defeats a debugger"
+                );
+                Err(diverged(cue, &actor.paused, what))
+            }
+            None => Ok(()),
+        }
     }
 
     fn values(&self, watches: &[Watch]) -> Vec<Option<u64>> {
@@ -174,14 +195,14 @@ impl Machine {
         let may_batch = !self.state.has_begun && !course.step && course.counter.is_none();
         let batch = if may_batch { self.batch(stream, traps, course.until)? } else { Batch::default() };
 
-        let State { actors, place, has_begun, hints, clock, stretch_began } = &mut self.state;
+        let State { actors, place, has_begun, hints, clock, stretch_began, spent } = &mut self.state;
         let actor = actors.get_mut(&stream).ok_or_else(no_process)?;
         actor.paused.switch_to(task)?;
         let landmark = match script.cues.get(*place).and_then(|cue| cue.event.point.as_ref()) {
             Some(Point::Landmark(landmark)) => Some(&**landmark),
             _ => None,
         };
-        let patience = self.venue.supplies.meter.limits.patience.saturating_sub(clock.saturating_sub(*stretch_began));
+        let patience = self.venue.supplies.meter.limits.patience.saturating_sub(*spent);
         let mut stretch = Stretch {
             actor,
             supplies: &mut self.venue.supplies,
@@ -249,75 +270,12 @@ impl Machine {
         }
         Ok(batch)
     }
-
-    /// Takes the outcome and the actions of the cue whose stretch is over.
-    fn conclude(&mut self) -> Result<()> {
-        let script = Rc::clone(&self.script);
-        if let Some(cue) = script.cues.get(self.state.place) {
-            let made = if cue.restores.is_empty() { self.act(cue)? } else { restore(cue, &mut self.venue)? };
-            for (stream, paused) in made.into_iter().filter(|(stream, _)| script.streams.contains(stream)) {
-                if self.state.actors.insert(stream, Actor::new(paused)).is_some() {
-                    return Err(damaged("two processes have one stream"));
-                }
-            }
-            if self.state.place + 1 == script.first() {
-                let stream = script.focus(script.first());
-                self.image = Image::of(cue, stream, &self.state.actors.get(&stream).ok_or_else(no_process)?.paused);
-            }
-            if cue.is_last {
-                self.state.actors.remove(&cue.event.stream);
-            }
-            bury(&mut self.venue.supplies.meter)?;
-        }
-        (self.state.place, self.state.has_begun, self.state.hints) = (self.state.place + 1, false, Hints::default());
-        Ok(())
-    }
-
-    /// Returns the processes that the event forks.
-    fn act(&mut self, cue: &Cue) -> Result<Vec<(u32, Paused)>> {
-        let Event { stream, task, outcome, .. } = cue.event;
-        if let Some(Act::Begin(begin)) = cue.event.acts().next() {
-            let paused = Paused::empty(&mut self.venue, stream, (task, task), &begin.program)?;
-            self.state.actors.insert(stream, Actor::new(paused));
-        }
-        let supplies = &mut self.venue.supplies;
-        // An earlier snapshot may still need the object, so only its memory goes.
-        for act in cue.event.acts() {
-            if let Some(file) = if let Act::Release(object) = act { supplies.objects().get(object) } else { None } {
-                overwrite(file, None).doing("release shared memory")?;
-            }
-        }
-        let mut acts = cue.event.acts().filter(|act| !matches!(act, Act::Release(_))).peekable();
-        if outcome.is_none() && acts.peek().is_none() {
-            return Ok(Vec::new());
-        }
-
-        let paused = &mut self.state.actors.get_mut(&stream).ok_or_else(no_process)?.paused;
-        paused.switch_to(task)?;
-        let (number, args) = paused.process.thread()?.call.unwrap_or_default();
-        if let Some(outcome) = outcome {
-            paused.stopped.registers.return_from(number, outcome.result);
-        }
-        let forked = acts.filter_map(|act| paused.apply(act, supplies).transpose()).collect::<Result<_>>()?;
-        if let Some(outcome) = outcome {
-            let shape = row(number).and_then(|row| row.shape(&args).ok()).unwrap_or(Shape::PLAIN);
-            check_amount(&shape, &args, outcome.result, &paused.process.memory)?;
-            if input_checksum(&shape, &args, outcome.result, &paused.process.memory) != outcome.checksum {
-                return Err(diverged(
-                    cue,
-                    paused,
-                    format!("it gave {} other data than it did when recorded", name(number)),
-                ));
-            }
-        }
-        Ok(forked)
-    }
 }
 
-fn diverged(cue: &Cue, Paused { process, .. }: &Paused, what: String) -> Error {
+pub(super) fn diverged(cue: &Cue, Paused { process, .. }: &Paused, what: String) -> Error {
     Divergence { event: cue.number, pid: process.pid_of(cue.event.task), program: process.program.clone(), what }.into()
 }
 
-fn no_process() -> Error {
+pub(super) fn no_process() -> Error {
     damaged("an event belongs to no process")
 }

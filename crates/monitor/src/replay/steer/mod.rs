@@ -5,10 +5,10 @@
 //! [`Traps`], and count the visits to an instruction at nearly full speed, which is all the clock that there is. It can
 //! only go forward, but it can go back to a [`Snapshot`].
 
+mod cues;
 mod detour;
 mod machine;
 mod probes;
-mod restore;
 mod script;
 mod snapshot;
 mod stretch;

@@ -100,8 +100,11 @@ impl Script {
         libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status))
     }
 
-    /// For how long the process went on after the last cue, if the log says.
+    /// For how long the process went on after the last cue, if the log says. It has no limit if it came to a call.
     pub fn time_left(&self) -> Option<Duration> {
+        if matches!(self.ending.first()?.point, Some(Point::Call(_))) {
+            return Some(Duration::MAX);
+        }
         Some(Duration::from_micros(self.ending.first()?.time.saturating_sub(self.cues.last()?.event.time)))
     }
 

@@ -115,9 +115,11 @@ impl<'a> View<'a> {
         Ok((registers, extended))
     }
 
-    /// Whether a task's next instruction is in one of the recorder's stubs.
+    /// Whether a task's next instruction is one of the recorder's, and not even a copy of the program's.
     pub fn is_in_stub(self, task: u32) -> bool {
-        self.paused.registers_of(task).is_ok_and(|(registers, _)| self.has_stub_at(registers[Rip]))
+        self.paused
+            .registers_of(task)
+            .is_ok_and(|(registers, _)| self.has_stub_at(registers[Rip]) && self.origin(registers[Rip]).is_none())
     }
 
     fn has_stub_at(self, address: u64) -> bool {
