@@ -17,9 +17,9 @@ const EVENTS: u64 = 1_000_000;
 /// Each round reads the round before's file through a pipe, so that the causes of the last go back through all of them.
 const ROUNDS: &str = "
     mkdir 0; seq 1000 >0/all
-    for round in $(seq 100); do
+    for round in $(seq 105); do
         mkdir $round
-        dd if=$((round - 1))/all bs=2 status=none | split -l 10 - $round/part
+        dd if=$((round - 1))/all bs=1 status=none | split -l 10 - $round/part
         cat $round/part* >$round/all
         rm $round/part*
         cp $round/all latest

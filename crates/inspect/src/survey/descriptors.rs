@@ -1,10 +1,10 @@
 //! What each descriptor leads to.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use cordon_abi::nr;
 use cordon_log::schema::{Act, Descriptor, Event, Fact, FileKind};
+use foldhash::HashMap;
 use libc::{O_CREAT, O_EXCL, O_TMPFILE, O_TRUNC, O_WRONLY};
 
 use super::tree::{InodeId, Kind, Origin, Spot};

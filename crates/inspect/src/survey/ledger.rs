@@ -1,7 +1,8 @@
 //! Writes a history, and keeps it small: a million reads of one file are one flow, and a million writes one entry.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
+
+use foldhash::HashMap;
 
 use crate::history::{Change, Deed, Entry, Flow, History, How, Moment, Node, NodeId};
 

@@ -1,10 +1,10 @@
 //! Mapped files and shared memory, through which information passes with no call to show for it.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use cordon_abi::nr;
 use cordon_log::schema::{Act, Map, Resize, Span};
+use foldhash::HashMap;
 use libc::{MAP_ANONYMOUS, PROT_WRITE};
 
 use super::ledger::Ledger;

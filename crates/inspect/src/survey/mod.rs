@@ -4,6 +4,7 @@
 //! event make sense: one that does not is passed over.
 
 mod descriptors;
+mod feed;
 mod ledger;
 mod memory;
 mod names;
@@ -16,7 +17,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use cordon_abi::{Args, Role, failed, row};
+use cordon_abi::{Args, Role, Shape, failed, row};
 use cordon_log::schema::{Act, Event, Fact, Point};
 
 use self::descriptors::Descriptors;
@@ -63,6 +64,9 @@ struct Call<'a> {
     number: u32,
     args: Args,
     result: i64,
+    /// The descriptors that it takes data from and sends it to.
+    from: Option<u32>,
+    to: Option<u32>,
     /// Where in a regular file the data went or came from.
     offset: Option<u64>,
     /// The task's last event before the call began.
@@ -74,10 +78,6 @@ struct Call<'a> {
 impl Call<'_> {
     fn has_failed(&self) -> bool {
         failed(self.result)
-    }
-
-    fn descriptor(&self, role: Role) -> Option<u32> {
-        Some(row(self.number)?.shape(&self.args).ok()?.arg(role, &self.args)? as u32)
     }
 }
 
@@ -96,11 +96,10 @@ impl<'a> Survey<'a> {
         let pace = Pace::new(case, "reading the log", case.recording.summary()?.events.min(until));
         let (ledger, processes, descriptors, tree, objects, sockets) = Default::default();
         let mut survey = Self { pace, in_detail, ledger, processes, descriptors, tree, objects, sockets };
-        for (number, event) in (1..=until).zip(&mut reader) {
-            let event = event?;
+        feed::each_event(&mut reader, until, |number, event| {
             survey.ledger.now = Moment { event: number, time: event.time };
-            survey.take(&event)?;
-        }
+            survey.take(event)
+        })?;
         survey.release_all_objects();
 
         let header = reader.header();
@@ -169,7 +168,9 @@ impl<'a> Survey<'a> {
         }
         let call = event.outcome.and_then(|outcome| {
             let (number, args, after) = task.call.take()?;
-            Some(Call { by, number, args, result: outcome.result, offset: outcome.offset, after, event })
+            let shape = row(number).and_then(|row| row.shape(&args).ok()).unwrap_or(Shape::PLAIN);
+            let [from, to] = [Role::Source, Role::Sink].map(|role| shape.arg(role, &args).map(|fd| fd as u32));
+            Some(Call { by, number, args, from, to, result: outcome.result, offset: outcome.offset, after, event })
         });
         Some((by, call))
     }

@@ -147,7 +147,7 @@ impl Survey<'_> {
     /// Enters a change to what a file holds.
     pub(super) fn change(&mut self, by: Actor, id: InodeId, how: How, change: Change, bytes: u64) {
         let node = self.node_of(id);
-        self.tree[id].changed = Some(self.ledger.now.time);
+        (self.tree[id].changed, self.tree[id].is_blank) = (Some(self.ledger.now.time), how == How::Create);
         self.ledger.flow(by.program, node, how);
         self.ledger.enter_write(by.program, node, change, bytes, || self.tree.path(id));
     }

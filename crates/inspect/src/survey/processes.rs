@@ -1,10 +1,10 @@
 //! Fork, exec, signals and exit.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use cordon_abi::{Args, nr};
 use cordon_log::schema::{Alarm, Begin, Event, Spawn};
+use foldhash::HashMap;
 
 use super::descriptors::Table;
 use super::memory::Mapping;

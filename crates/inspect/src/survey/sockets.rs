@@ -3,11 +3,12 @@
 //! A client's `connect`, a server's `accept` and the gate's word of a visitor reach the log in any order. Whichever
 //! comes first makes the connection, and the other joins it. No program can use its end before its own call.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 
-use cordon_abi::{MMSGHDR, MSGHDR, Role, nr};
+use cordon_abi::{MMSGHDR, MSGHDR, nr};
 use cordon_log::schema::{Act, Fact, Socket, Visitor};
+use foldhash::HashMap;
 
 use super::descriptors::Open;
 use super::{Actor, Call, Survey};
@@ -129,7 +130,7 @@ impl Survey<'_> {
             _ if !self.in_detail => return,
             (nr::close, 0) => Step::Close,
             (nr::shutdown, 0) if call.args[1] as i32 != libc::SHUT_RD => Step::Shutdown,
-            (_, 0) if call.descriptor(Role::Source) == Some(call.args[0] as u32) => Step::EndOfData,
+            (_, 0) if call.from == Some(call.args[0] as u32) => Step::EndOfData,
             _ => return,
         };
         if let Some(Open::Socket(inode)) = self.open(call.by, call.args[0] as u32)

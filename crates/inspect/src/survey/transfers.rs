@@ -1,6 +1,6 @@
 //! Calls that move data through descriptors, or change the size of a file.
 
-use cordon_abi::{Role, nr};
+use cordon_abi::nr;
 use cordon_log::schema::Fact;
 use libc::{FALLOC_FL_COLLAPSE_RANGE, FALLOC_FL_INSERT_RANGE, FALLOC_FL_KEEP_SIZE};
 use libc::{FALLOC_FL_PUNCH_HOLE, FALLOC_FL_ZERO_RANGE, PIPE_BUF};
@@ -16,7 +16,7 @@ use crate::report::is_source_code;
 impl Call<'_> {
     /// Where the bytes that it moved can be had, if the log or the program's memory ever held them.
     pub(super) fn source(&self, event: u64) -> Option<Source> {
-        let is_copy = self.descriptor(Role::Source).is_some() && self.descriptor(Role::Sink).is_some();
+        let is_copy = self.from.is_some() && self.to.is_some();
         let copied = self.event.notes.iter().position(|note| matches!(note.fact, Some(Fact::Copied(_))));
         if is_copy { copied.map(|index| Source::Note { event, index }) } else { Some(Source::Call(event)) }
     }
@@ -34,8 +34,8 @@ impl Survey<'_> {
                 self.open_file(by, fd as u32).inspect(|id| self.edit(*id, Edit::Seek));
             }
             (_, 1..) => {
-                call.descriptor(Role::Source).and_then(|fd| self.open(by, fd)).inspect(|open| self.read(call, *open));
-                call.descriptor(Role::Sink).and_then(|fd| self.open(by, fd)).inspect(|open| self.write(call, *open));
+                call.from.and_then(|fd| self.open(by, fd)).inspect(|open| self.read(call, *open));
+                call.to.and_then(|fd| self.open(by, fd)).inspect(|open| self.write(call, *open));
             }
             _ => {}
         }
@@ -84,6 +84,9 @@ impl Survey<'_> {
     }
 
     pub(super) fn truncate(&mut self, by: Actor, id: InodeId, size: u64) {
+        if size == 0 && self.tree[id].is_blank {
+            return;
+        }
         self.edit(id, Edit::Resize(size));
         if size > 0 {
             return self.change(by, id, How::Truncate, Change::Written, 0);

@@ -47,6 +47,8 @@ pub struct Inode {
     /// Its names, the latest last. One that has none left keeps the last that it had.
     spots: Vec<Spot>,
     pub is_gone: bool,
+    /// The run has made it, and put nothing in it yet.
+    pub is_blank: bool,
     pub slots: BTreeMap<OsString, Slot>,
     pub node: Option<NodeId>,
     /// Where the content that the host had is, and its length.
@@ -110,8 +112,21 @@ impl IndexMut<InodeId> for Tree {
 impl Tree {
     /// An inode with no name yet.
     pub fn add(&mut self, kind: Kind, origin: Origin) -> InodeId {
-        let (mode, spots, is_gone, slots, node, original, edits, reads, changed) = Default::default();
-        self.inodes.push(Inode { kind, origin, mode, spots, is_gone, slots, node, original, edits, reads, changed });
+        let (mode, spots, is_gone, is_blank, slots, node, original, edits, reads, changed) = Default::default();
+        self.inodes.push(Inode {
+            kind,
+            origin,
+            mode,
+            spots,
+            is_gone,
+            is_blank,
+            slots,
+            node,
+            original,
+            edits,
+            reads,
+            changed,
+        });
         InodeId(self.inodes.len() as u32 - 1)
     }
 
