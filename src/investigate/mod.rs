@@ -4,7 +4,6 @@ mod files;
 mod page;
 mod pager;
 mod pcap;
-mod progress;
 mod timeline;
 mod why;
 
@@ -17,9 +16,8 @@ use cordon_sandbox::Home;
 
 pub use self::files::box_at;
 pub use self::page::PageFlags;
-use self::progress::Bar;
 use crate::failure::say;
-use crate::recordings::{Found, LimitFlags, Opened, by_kind, shelf};
+use crate::recordings::{Bar, Found, LimitFlags, Opened, by_kind, shelf};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,8 +1,9 @@
 //! `pcap`.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cordon_changes::escape;
 use cordon_inspect::count;
 use cordon_inspect::pcap::Captured;
@@ -10,7 +11,7 @@ use cordon_sandbox::Home;
 
 use super::Rec;
 use crate::draft::Draft;
-use crate::failure::say;
+use crate::failure::{Failure, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +24,8 @@ pub struct Args {
 
 pub fn write(home: &Home, Args { rec, output }: Args) -> Result<()> {
     let mut draft = Draft::of(&output)?;
+    let remedy = "give -o a file, or pipe them into `tshark -r -`";
+    ensure!(!draft.out.get_ref().is_terminal(), Failure::new("packets would garble the terminal", remedy));
     let Captured { conversations, packets, unseen } =
         rec.examine(home, |case, _| cordon_inspect::pcap::write(case, &mut draft.out, &output, home.path()))?;
     draft.finish()?;

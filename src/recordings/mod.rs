@@ -3,6 +3,7 @@
 mod limits;
 mod list;
 mod open;
+mod progress;
 mod record;
 mod replay;
 mod screen;
@@ -18,6 +19,7 @@ use cordon_sandbox::Home;
 pub use self::limits::LimitFlags;
 pub use self::list::{print_table, rows};
 pub use self::open::{Found, Opened};
+pub use self::progress::Bar;
 pub use self::record::{RecordFlags, Recorder};
 pub use self::replay::by_kind;
 

@@ -44,9 +44,9 @@ pub fn replay(opened: &Opened, ShowFlags { pid, realtime, asciicast }: ShowFlags
     let Replayed { events, seal, .. } = match asciicast {
         Some(path) => {
             let mut draft = Draft::of(&path)?;
-            let mut cast = Asciicast::new(&mut draft.out, opened.recording.read()?.header().clone());
+            let mut cast = Asciicast::new(&mut draft.out, &opened.recording)?;
             let replayed = project(opened, pid, limits, &mut cast)?;
-            cast.write_header()?;
+            cast.finish()?;
             draft.finish().map(|()| replayed)?
         }
         None if realtime => project(opened, pid, limits, &mut Paced(OwnOutput, Instant::now()))?,

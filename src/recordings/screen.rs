@@ -7,10 +7,13 @@ use std::io::{self, Write};
 use std::iter::Peekable;
 use std::time::{Duration, Instant};
 
+use cordon_inspect::Progress;
 use cordon_log::Recording;
 use cordon_log::schema::{Act, Event, Fact, FileKind, Header, Terminal};
 use cordon_monitor::replay::{Audience, Sight};
 use serde_json::json;
+
+use super::Bar;
 
 /// For a run that had no terminal.
 const USUAL_SIZE: (u32, u32) = (80, 24);
@@ -23,6 +26,9 @@ pub trait Screen {
     fn resize(&mut self, _time: u64, _size: (u32, u32)) -> io::Result<()> {
         Ok(())
     }
+
+    /// So many events have been replayed.
+    fn progress(&mut self, _events: u64) {}
 }
 
 /// What the terminal was sent, with the number and time of its event.
@@ -91,6 +97,10 @@ impl Audience for Projector<'_> {
         self.catch_up(sight.number)
     }
 
+    fn progress(&mut self, events: u64) {
+        self.screen.progress(events);
+    }
+
     fn output(&mut self, channel: u32, bytes: &[u8]) -> io::Result<()> {
         if self.is_replayed(channel) { self.screen.show(self.time, Some(channel), bytes) } else { Ok(()) }
     }
@@ -114,15 +124,23 @@ pub struct Asciicast<W> {
     size: (u32, u32),
     /// The start of a character whose end is still to come.
     partial: Vec<u8>,
+    bar: Bar,
+    events: u64,
 }
 
 impl<W: Write> Asciicast<W> {
-    pub fn new(out: W, header: Header) -> Self {
-        Self { out, header: Some(header), size: USUAL_SIZE, partial: Vec::new() }
+    pub fn new(out: W, recording: &Recording) -> cordon_log::Result<Self> {
+        let (header, events) = (Some(recording.read()?.header().clone()), recording.summary()?.events);
+        Ok(Self { out, header, size: USUAL_SIZE, partial: Vec::new(), bar: Bar::new(), events })
+    }
+
+    /// A run that showed nothing has a header too.
+    pub fn finish(mut self) -> io::Result<()> {
+        self.write_header()
     }
 
     /// Unless it has been written.
-    pub fn write_header(&mut self) -> io::Result<()> {
+    fn write_header(&mut self) -> io::Result<()> {
         let (Some(header), (width, height)) = (self.header.take(), self.size) else { return Ok(()) };
         let (timestamp, command) = (header.started / 1_000_000, header.command.join(&b' '));
         let command = String::from_utf8_lossy(&command);
@@ -146,6 +164,10 @@ impl<W: Write> Screen for Asciicast<W> {
         let text = String::from_utf8_lossy(&whole);
         // As a terminal's driver would have done.
         self.write_event(time, "o", &if channel.is_some() { text.replace('\n', "\r\n").into() } else { text })
+    }
+
+    fn progress(&mut self, events: u64) {
+        self.bar.show("replaying", events, self.events);
     }
 
     fn resize(&mut self, time: u64, (columns, rows): (u32, u32)) -> io::Result<()> {

@@ -82,6 +82,11 @@ with open("mapped", "r+b") as file, mmap.mmap(file.fileno(), 0) as view:
     os.pwrite(file.fileno(), b"call", 20)
 with open("mapped", "ab") as file:
     file.write(b"after")
+for name in "mapped", "appended":
+    appender = os.open(name, os.O_CREAT | os.O_WRONLY | os.O_APPEND)
+    for word in b"one", b"two", b"three":
+        os.pwrite(appender, word, 0)
+os.pwritev(os.open("appended", os.O_WRONLY), [b"four"], 1, os.RWF_APPEND)
 unnamed = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o640)
 os.writev(unnamed, [b"from ", b"nowhere"])
 os.link(f"/proc/self/fd/{unnamed}", "named", src_dir_fd=unnamed, follow_symlinks=True)

@@ -80,6 +80,19 @@ os.mkdir('made', dir_fd=os.open('one', os.O_DIRECTORY))";
 }
 
 #[test]
+fn a_script_goes_by_its_own_name() {
+    let scene = Scene::user();
+    record(
+        &scene,
+        "echo '#!/bin/sh -e' >dropped; chmod +x dropped; ./dropped; rm dropped; /bin/cat /bin/cat >/dev/null",
+    );
+    let life = entries(&scene, &["--path", "dropped"]);
+    assert_eq!(kinds(&life), ["write", "chmod", "exec", "delete"]);
+    assert_eq!(life[2]["interpreter"], json!(fs::canonicalize("/bin/sh").unwrap()));
+    assert_eq!(exec_with(&scene, "/bin/cat")["interpreter"], json!(null));
+}
+
+#[test]
 fn names_stay_text() {
     let scene = Scene::user();
     record(&scene, r#"n=$(printf 'a\033[2J\n\377"\\'); echo x >"$n"; cp "$n" copy"#);

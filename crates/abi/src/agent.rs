@@ -72,6 +72,8 @@ impl Descriptor {
     pub const WRITE: u32 = 2;
     pub const REGULAR: u32 = 4;
     pub const NEVER_BLOCKS: u32 = 8;
+    /// A write goes to the end even if it gives an offset, and only the monitor works out where that was.
+    pub const APPENDS: u32 = 16;
 
     /// A regular file of which nothing has been read. A first read of less than `size` goes to the monitor, which then
     /// stores the whole file.

@@ -14,6 +14,7 @@ const O_WRITE: u64 = 0o3;
 const O_CREAT: u64 = 0o100;
 const O_EXCL: u64 = 0o200;
 const O_TRUNC: u64 = 0o1000;
+const O_APPEND: u64 = 0o2000;
 const O_DIRECTORY: u64 = 0o200000;
 const MSG_DONTWAIT: u64 = 0x40;
 const SEEK_CUR: u64 = 1;
@@ -73,6 +74,7 @@ impl Entry {
         let (source, sink) = (end(Role::Source), end(Role::Sink));
         if source.is_some_and(|it| !it.known.has(Descriptor::READ))
             || sink.is_some_and(|it| !it.known.has(Descriptor::WRITE))
+            || sink.is_some_and(|it| it.known.has(Descriptor::APPENDS)) && shape.position(Role::Offset).is_some()
         {
             return None;
         }
@@ -143,7 +145,7 @@ impl Entry {
             });
         }
         if shape.is(Traits::OPENS) {
-            self.opened(result as u64, writes, args[if number == nr::open { 1 } else { 2 }] & O_DIRECTORY != 0);
+            self.opened(result as u64, writes, args[if number == nr::open { 1 } else { 2 }]);
         }
         if let Some(bits) = permissions_set(number, &args, &Program) {
             self.piece(piece::PERMISSIONS, bits.into(), 0);
@@ -179,14 +181,15 @@ impl Entry {
     }
 
     /// Logs what a new descriptor names, and learns it if it is a regular file.
-    fn opened(&mut self, fd: u64, writes: bool, is_folder: bool) {
-        if is_folder && !writes {
+    fn opened(&mut self, fd: u64, writes: bool, flags: u64) {
+        if flags & O_DIRECTORY != 0 && !writes {
             return;
         }
         let status = self.piece(piece::OPENED, 0, STATX_BYTES);
         let found = kernel(nr::statx, &[fd, c"".as_ptr() as u64, AT_EMPTY_PATH, STATX_WANTED, status, 0]) == 0;
         if found && Program.number(status + 28, 2) & 0o170000 == 0o100000 {
             let rights = Descriptor::READ | if writes { Descriptor::WRITE } else { 0 };
+            let rights = rights | if flags & O_APPEND != 0 { Descriptor::APPENDS } else { 0 };
             set_descriptor(fd, Descriptor::unread_file(rights, Program.number(status + 40, 8)));
         }
     }

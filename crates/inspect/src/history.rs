@@ -39,6 +39,8 @@ pub struct Moment {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Image {
     pub path: PathBuf,
+    /// If `path` is a script.
+    pub interpreter: Option<PathBuf>,
     pub argv: Vec<OsString>,
 }
 

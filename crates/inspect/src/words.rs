@@ -84,10 +84,11 @@ impl History {
     /// A program's command line. That is the program's to make up, so its file is named too if it suggests another.
     pub(crate) fn command_of(&self, program: NodeId) -> String {
         let image = self.image(program);
-        let names = [image.argv.first().map(Path::new), Some(&image.path)].map(|it| it.and_then(Path::file_name));
+        let path = image.interpreter.as_ref().unwrap_or(&image.path);
+        let names = [image.argv.first().map(Path::new), Some(path)].map(|it| it.and_then(Path::file_name));
         match names {
             [Some(called), Some(file)] if file.as_bytes().starts_with(called.as_bytes()) => command(&image.argv),
-            _ => format!("{}  ({})", command(&image.argv), escape(&image.path)),
+            _ => format!("{}  ({})", command(&image.argv), escape(path)),
         }
     }
 

@@ -310,6 +310,9 @@ pub struct Begin {
     pub argv: Vec<Vec<u8>>,
     #[prost(uint32, tag = "4")]
     pub umask: u32,
+    /// The file that exec was given, if `program` is only its interpreter.
+    #[prost(bytes = "vec", tag = "5")]
+    pub script: Vec<u8>,
 }
 
 /// A new task, with the caller's registers but for `registers`.

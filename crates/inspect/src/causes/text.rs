@@ -73,8 +73,12 @@ impl Trace<'_> {
 
     /// As in "created and written by".
     pub(crate) fn verbs(&self, link: &Link) -> String {
-        let is_lone = |how: How| link.how.len() == 1 || how != How::Connect;
-        let hows = Vec::from_iter(link.how.iter().copied().filter(|how| is_lone(*how)));
+        let goes_without_saying = |how: How| match how {
+            How::Connect => link.how.len() > 1,
+            How::Read => link.how.contains(&How::Load),
+            _ => false,
+        };
+        let hows = Vec::from_iter(link.how.iter().copied().filter(|how| !goes_without_saying(*how)));
         let verbs = Vec::from_iter(hows.iter().map(|how| verb(*how)[usize::from(self.is_forward)]));
         // All but the last of "created by" and "written by" lose their "by".
         let Some((last, others)) = verbs.split_last() else { return String::new() };

@@ -65,9 +65,16 @@ impl Process {
 impl Survey<'_> {
     /// An exec has succeeded.
     pub(super) fn begin(&mut self, event: &Event, begin: &Begin) {
-        let (pid, path, now) = (event.task, as_path(&begin.program), self.ledger.now);
-        let image = self.ledger.history.images.len();
-        self.ledger.history.images.push(Image { path: path.into(), argv: words(&begin.argv) });
+        let (pid, now, image) = (event.task, self.ledger.now, self.ledger.history.images.len());
+        let files = Vec::from_iter(
+            [&begin.script, &begin.program].into_iter().filter(|it| !it.is_empty()).map(|it| as_path(it)),
+        );
+        let [path, interpreter] = [0, 1].map(|index| files.get(index).map(|path| path.to_path_buf()));
+        self.ledger.history.images.push(Image {
+            path: path.unwrap_or_default(),
+            interpreter,
+            argv: words(&begin.argv),
+        });
 
         let mut process = self.processes.live.remove(&pid).unwrap_or_else(|| {
             let process = NodeId(self.ledger.history.nodes.len() as u32);
@@ -83,9 +90,11 @@ impl Survey<'_> {
             process.program = self.ledger.add(Node::Program(Program { began: now, ..program }));
             self.ledger.flow(before, process.program, How::Exec);
         }
-        let file = self.file_called(path);
-        let file = self.node_of(file);
-        self.ledger.flow(file, process.program, How::Load);
+        for path in files {
+            let file = self.file_called(path);
+            let file = self.node_of(file);
+            self.ledger.flow(file, process.program, How::Load);
+        }
         self.ledger.enter(process.program, process.program, Deed::Exec);
 
         let table = std::mem::take(&mut process.carried);

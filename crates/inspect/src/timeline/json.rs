@@ -30,6 +30,9 @@ fn object(history: &History, entry: &Entry) -> Map<String, Value> {
     if let Deed::Write { change: Change::Symlink(target) | Change::HardLink(target), .. } = &entry.deed {
         insert_path(&mut object, "target", target);
     }
+    if let (Deed::Exec, Some(interpreter)) = (&entry.deed, &history.image(entry.by).interpreter) {
+        insert_path(&mut object, "interpreter", interpreter);
+    }
     object
 }
 

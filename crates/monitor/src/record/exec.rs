@@ -3,8 +3,11 @@
 //! Replay does not exec. The log describes the address space that the kernel built, and replay builds the same.
 
 use std::cell::Cell;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::rc::Rc;
 
 use cordon_abi::agent::{CODE, DATA, MONITOR_CALL, ZONE, ZONE_END};
@@ -68,20 +71,33 @@ impl Start {
         self.bytes.as_chunks().0.get(index).map_or(0, |bytes| u64::from_le_bytes(*bytes))
     }
 
+    fn text(&self, address: u64) -> &[u8] {
+        let rest = self.bytes.get(address.wrapping_sub(self.address) as usize..).unwrap_or_default();
+        rest.split(|byte| *byte == 0).next().unwrap_or_default()
+    }
+
     fn argv(&self) -> Vec<Vec<u8>> {
-        let text = |address: u64| {
-            let rest = self.bytes.get(address.wrapping_sub(self.address) as usize..).unwrap_or_default();
-            rest.split(|byte| *byte == 0).next().unwrap_or_default().to_vec()
-        };
-        (1..=(self.word(0) as usize).min(MOST_ARGS)).map(|index| text(self.word(index))).collect()
+        (1..=(self.word(0) as usize).min(MOST_ARGS)).map(|index| self.text(self.word(index)).to_vec()).collect()
+    }
+
+    /// The name that exec was given, if the kernel has handed it on to an interpreter, after at most one option.
+    fn script(&self) -> Option<&Path> {
+        let name = self.text(self.word(self.entry(libc::AT_EXECFN)? + 1));
+        let is_handed_on = (2..=self.word(0).min(3) as usize).any(|index| self.text(self.word(index)) == name);
+        is_handed_on.then(|| Path::new(OsStr::from_bytes(name)))
+    }
+
+    /// The index of an entry of the auxiliary vector.
+    fn entry(&self, kind: u64) -> Option<usize> {
+        let environment = self.word(0) as usize + 2;
+        let vector = (environment..).find(|index| self.word(*index) == 0).unwrap_or(0) + 1;
+        let entry = (vector..).step_by(2).find(|index| [0, kind].contains(&self.word(*index)));
+        entry.filter(|index| self.word(*index) == kind)
     }
 
     /// Makes an entry of the auxiliary vector one that the program ignores.
     fn hide(&mut self, kind: u64) {
-        let environment = self.word(0) as usize + 2;
-        let vector = (environment..).find(|index| self.word(*index) == 0).unwrap_or(0) + 1;
-        let entry = (vector..).step_by(2).find(|index| [0, kind].contains(&self.word(*index)));
-        if let Some(index) = entry.filter(|index| self.word(*index) == kind) {
+        if let Some(index) = self.entry(kind) {
             self.bytes[8 * index..][..8].copy_from_slice(&libc::AT_IGNORE.to_le_bytes());
         }
     }
@@ -102,8 +118,11 @@ impl Step<'_, '_> {
             other => Open::new(0, other.doing("open a program")?)?,
         };
         let areas = procfs::areas(tid)?;
-        let (status, argv) = (Status::of(tid)?, self.start(&areas).argv());
-        self.event.act(Act::Begin(Begin { from, program: program.path(), argv, umask: status.umask }));
+        let start = self.start(&areas);
+        let (status, argv) = (Status::of(tid)?, start.argv());
+        let script = start.script().and_then(|name| self.open_named(None, name, true)).map(|file| file.path());
+        let script = script.filter(|script| *script != program.path()).unwrap_or_default();
+        self.event.act(Act::Begin(Begin { from, program: program.path(), argv, umask: status.umask, script }));
         self.log_stack_limit()?;
         self.settle_here();
         self.furnish(from == 0)?;

@@ -157,6 +157,7 @@ impl Step<'_, '_> {
             (!unstored, Descriptor::READ),
             (access != O_RDONLY && unwatched(), Descriptor::WRITE),
             (status.is_regular(), Descriptor::REGULAR),
+            (flags.contains(OFlags::APPEND), Descriptor::APPENDS),
             (status.is_regular() || flags.contains(OFlags::NONBLOCK), Descriptor::NEVER_BLOCKS),
         ];
         self.space.teach(open.fd, Descriptor(rights.into_iter().filter(|(has, _)| *has).map(|(_, right)| right).sum()));
@@ -230,7 +231,8 @@ impl Step<'_, '_> {
 
     /// Where in a regular file a call that has moved `count` bytes began.
     fn offset_of(&self, call: &Pending, open: &Open, role: Role, count: u64) -> u64 {
-        let appends = role == Role::Sink && open.flags().contains(OFlags::APPEND);
+        let asks_to_append = call.number == nr::pwritev2 && call.args[5] as i32 & libc::RWF_APPEND != 0;
+        let appends = asks_to_append || role == Role::Sink && open.flags().contains(OFlags::APPEND);
         // In a copy, a pointer to the position follows the descriptor.
         let next = call.shape.position(role).map_or(0, |index| index + 1);
         let is_copy = call.traffic.source.is_some() && call.traffic.sink.is_some();
