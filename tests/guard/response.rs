@@ -77,8 +77,6 @@ fn best_effort_raises_the_alarm_without_holding() {
     let options = ["--box", "b", "--guard=best-effort", "--epoch", "1h", "-p", &format!("{port}:7")];
     let mut run = scene.cordon(["run"]).args(options).args(["./program", "7"]).status(ALARM).spawn();
     until("the server answers", || ask(port, "up").is_some());
-    // The first audit takes an inventory too, and comes at once.
-    std::thread::sleep(Duration::from_millis(300));
     assert_eq!(ask(port, TOO_LONG).as_deref(), Some(TOO_LONG));
     run.signal(Signal::TERM);
     run.wait().says("overflow");

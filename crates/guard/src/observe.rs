@@ -31,11 +31,15 @@ impl Observer for Guard {
 
     fn spawned(&self, parent: Tid, child: Tid, dirty: Option<DirtyPages>) {
         let Some(space) = self.space_of(parent) else { return };
-        let outcome = identify(child).map(|own| match dirty {
-            Some(dirty) => self.add(child, own, Arc::new(Mutex::new(locked(&space).forked(own.pid, &dirty)))),
-            None => self.add(child, own, space),
-        });
-        self.conclude(outcome.map(|()| None), None, None);
+        match (identify(child), dirty) {
+            (Ok(own), Some(dirty)) => {
+                let copy = locked(&space).forked(own.pid, &dirty);
+                self.add(child, own, Arc::new(Mutex::new(copy)));
+                self.in_space(child, None, |copy| copy.witness(child, Incident::Forked));
+            }
+            (Ok(own), None) => self.add(child, own, space),
+            (Err(error), _) => self.conclude(Err(error), None, None),
+        }
     }
 
     fn mapping(&self, task: &Stopped) {

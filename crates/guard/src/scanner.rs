@@ -45,6 +45,8 @@ dyn_clone::clone_trait_object!(Scanner);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Incident<'a> {
+    /// The process is a new copy of its parent.
+    Forked,
     /// The loader is about to map a library.
     Loading,
     /// Memory is about to be made read-only, by a call with these registers.

@@ -90,6 +90,11 @@ impl Subject<'_> {
         }
     }
 
+    /// Has nothing in `range` count as written so far.
+    pub fn disregard(&mut self, range: Range<u64>) {
+        self.marks.dirty.clear(range.clone(), [range]);
+    }
+
     fn find(
         &mut self,
         range: Range<u64>,

@@ -1,7 +1,7 @@
 //! Programs that must not run. Each is judged before its first instruction, so none is too brief to be seen.
 
 use std::fs::{self, File};
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -13,6 +13,9 @@ use wildmatch::WildMatch;
 use crate::files::{Memo, open_as, own_link};
 use crate::start::reading;
 use crate::{Finding, Occasion, Scanner, Start, Subject};
+
+/// A program may be a sparse file of any size, and the box waits while it is read.
+const LARGEST_HASHED: u64 = 4 << 30;
 
 /// An entry of `forbid_programs`.
 #[derive(Clone, Debug)]
@@ -144,6 +147,6 @@ fn named(start: &Start) -> Vec<(PathBuf, Option<File>)> {
 
 fn sha256(mut file: &File) -> io::Result<String> {
     let mut hasher = Sha256::new();
-    file.rewind().and_then(|()| io::copy(&mut file, &mut hasher))?;
+    file.rewind().and_then(|()| io::copy(&mut file.take(LARGEST_HASHED), &mut hasher))?;
     Ok(format!("{:x}", hasher.finalize()))
 }

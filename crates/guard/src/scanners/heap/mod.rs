@@ -73,13 +73,18 @@ impl Scanner for Heap {
     }
 
     fn witness(&mut self, subject: &mut Subject, incident: Incident) -> Result<Option<Finding>> {
-        let (Incident::Fault(address), Some((layout, _))) = (incident, self.secrets) else { return Ok(None) };
-        match layout.place(address) {
-            Some(Place::Cell(order, index)) => {
-                self.view(subject)?.map_or(Ok(None), |view| cells::explain_fault(&view, subject, order, index, address))
+        let Some((layout, _)) = self.secrets else { return Ok(None) };
+        match incident {
+            // What it has inherited is audited in its parent.
+            Incident::Forked => subject.disregard(layout.objects()),
+            Incident::Fault(address) => {
+                if let (Some(Place::Cell(order, index)), Some(view)) = (layout.place(address), self.view(subject)?) {
+                    return cells::explain_fault(&view, subject, order, index, address);
+                }
             }
-            _ => Ok(None),
+            _ => {}
         }
+        Ok(None)
     }
 }
 
