@@ -35,7 +35,7 @@ use cordon_tracee::Tid;
 pub use self::alarm::{Alarm, Culprit, Damage, Input, Object, OpenFile, Presence, Process, Withheld};
 pub use self::scanner::{Allocation, Finding, Incident, Scanner};
 pub use self::start::Start;
-pub use self::subject::{Occasion, Subject};
+pub use self::subject::{Occasion, Scan, Subject};
 pub use self::tracer::trace;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -88,7 +88,7 @@ impl Space {
     }
 
     pub fn witness(&mut self, tid: Tid, incident: Incident) -> Result<Option<Charge>> {
-        let (memory, occasion) = (&Memory::of(tid), Occasion::Recheck);
+        let (memory, occasion) = (&Memory::of(tid), Occasion::Incident);
         for (scanner, marks) in &mut self.scanners {
             let subject = &mut Subject { memory, occasion, notes: &mut self.notes, marks };
             if let Some(finding) = scanner.witness(subject, incident)? {

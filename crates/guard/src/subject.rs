@@ -21,7 +21,12 @@ pub enum Occasion {
     Last,
     /// Only the pages of earlier findings count as written.
     Recheck,
+    /// No audit: the scanner is a witness.
+    Incident,
 }
+
+/// A way to ask a tracker for pages.
+pub type Scan = fn(&mut DirtyPages, Tid, Range<u64>) -> Result<Vec<Range<u64>>>;
 
 pub struct Subject<'a> {
     pub memory: &'a Memory,
@@ -64,50 +69,49 @@ impl Subject<'_> {
 
     /// At least the pages in `range` that were written since the last audit, in order.
     pub fn written(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
-        let (tid, clears) = (self.tid(), self.marks.thrift.clears);
-        let scan = if clears { DirtyPages::take_in } else { DirtyPages::peek };
-        let pages = self.find(range, |dirty, range| scan(dirty, tid, range))?;
+        self.thriftily(range, DirtyPages::take_in, DirtyPages::peek)
+    }
+
+    /// The same, and quicker, for private memory of which most is in use.
+    pub fn written_in_dense(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        // A long run may be of pages that were never touched, and sifting those out costs far less than reading them.
+        const LONG: u64 = 16 * PAGE;
+        self.thriftily(range, DirtyPages::fence, |dirty, tid, range| {
+            let mut pages = Vec::new();
+            for run in dirty.glance(tid, range)? {
+                pages.extend(if run.end - run.start < LONG { vec![run] } else { dirty.peek(tid, run)? });
+            }
+            Ok(pages)
+        })
+    }
+
+    fn thriftily(&mut self, range: Range<u64>, clearing: Scan, otherwise: Scan) -> Result<Vec<Range<u64>>> {
+        let pages = self.find(range, if self.marks.thrift.clears { clearing } else { otherwise })?;
         self.marks.thrift.count(&pages);
         Ok(pages)
     }
 
-    /// The same, for a scanner that cares for few of them. They go on counting as written until it clears them.
-    pub fn peek(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
-        let tid = self.tid();
-        self.find(range, |dirty, range| dirty.peek(tid, range))
-    }
-
-    /// As [`Self::peek`], leaving out the pages that still are a file's.
-    pub fn peek_private(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
-        let tid = self.tid();
-        self.find(range, |dirty, range| dirty.peek_private(tid, range))
-    }
-
-    /// Call it before reading `pages`, which lie in the mappings of `within`.
-    pub fn clear(&mut self, within: Range<u64>, pages: &[Range<u64>]) {
-        if matches!(self.occasion, Occasion::Output | Occasion::Epoch) && !pages.is_empty() {
-            self.marks.dirty.clear(within, pages.iter().cloned());
-        }
-    }
-
-    /// Has nothing in `range` count as written so far.
-    pub fn disregard(&mut self, range: Range<u64>) {
-        self.marks.dirty.clear(range.clone(), [range]);
-    }
-
-    fn find(
-        &mut self,
-        range: Range<u64>,
-        scan: impl FnOnce(&mut DirtyPages, Range<u64>) -> Result<Vec<Range<u64>>>,
-    ) -> Result<Vec<Range<u64>>> {
-        let Marks { dirty, unverified, given, .. } = &mut *self.marks;
-        let mut pages = if self.occasion == Occasion::Recheck { Vec::new() } else { scan(dirty, range.clone())? };
+    /// For a scanner that decides for itself when to clear: what one of the tracker's methods gives for `range`, with the
+    /// pages there that the scanner has yet to pass. In a recheck, only those.
+    pub fn find(&mut self, range: Range<u64>, scan: Scan) -> Result<Vec<Range<u64>>> {
+        let (tid, Marks { dirty, unverified, given, .. }) = (self.tid(), &mut *self.marks);
+        let mut pages = if self.occasion == Occasion::Recheck { Vec::new() } else { scan(dirty, tid, range.clone())? };
         if !unverified.is_empty() {
             let owed = unverified.iter().filter_map(|it| common(it, &range));
             pages = RangeSet::from_iter(owed.chain(pages)).into_iter().collect();
         }
         given.extend_from_slice(&pages);
         Ok(pages)
+    }
+
+    /// Has `pages`, which lie in the mappings of `within`, no longer count as written. Read them afterwards.
+    pub fn dismiss(&mut self, within: Range<u64>, pages: &[Range<u64>]) -> Result<()> {
+        match self.occasion {
+            Occasion::Output | Occasion::Epoch | Occasion::Incident if !pages.is_empty() => {
+                self.marks.dirty.dismiss(within, pages.iter().cloned())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Shows `visit` the address and words of each of `ranges`, which are aligned to words, in pieces of at most
@@ -189,7 +193,7 @@ impl Thrift {
         self.clears = match occasion {
             Occasion::Output => self.spent >= Self::PRICE.0 * self.latest + Self::PRICE.1,
             Occasion::Epoch => self.cleared_at.is_none_or(|at| at.elapsed() >= Self::PAUSE_FOR_FAULT * self.hot as u32),
-            Occasion::Last | Occasion::Recheck => return self.clears = false,
+            _ => return self.clears = false,
         };
         self.latest = 0;
         self.hot = 0;

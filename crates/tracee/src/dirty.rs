@@ -3,6 +3,7 @@
 //! The kernel keeps one mark for each page, and landmarks, checkpoints and scanners all want to clear it at their own
 //! times. So each has a handle, and whoever clears marks passes them on to the others.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -34,7 +35,7 @@ struct Tracker {
     userfaultfd: Option<OwnedFd>,
     watched: Vec<Range<u64>>,
     /// For each handle, the pages whose marks another has cleared.
-    owed: Vec<RangeSet<u64>>,
+    owed: BTreeMap<usize, RangeSet<u64>>,
 }
 
 impl DirtyPages {
@@ -56,16 +57,16 @@ impl DirtyPages {
     /// The slow kind, which any kernel allows.
     pub fn without_marks(tid: Tid) -> Result<Self> {
         let pagemap = procfs::open(tid, "pagemap", File::options().read(true))?;
-        let tracker = Tracker { pagemap, userfaultfd: None, watched: Vec::new(), owed: vec![RangeSet::new()] };
+        let tracker = Tracker { pagemap, userfaultfd: None, watched: Vec::new(), owed: [(0, RangeSet::new())].into() };
         Ok(Self { tracker: Arc::new(Mutex::new(tracker)), index: 0 })
     }
 
     /// A second handle, which starts out knowing what this one does.
     pub fn another(&self) -> Self {
         let mut tracker = self.tracker();
-        let owed = tracker.owed[self.index].clone();
-        tracker.owed.push(owed);
-        Self { tracker: Arc::clone(&self.tracker), index: tracker.owed.len() - 1 }
+        let (owed, index) = (tracker.owed[&self.index].clone(), tracker.owed.keys().max().map_or(0, |last| last + 1));
+        tracker.owed.insert(index, owed);
+        Self { tracker: Arc::clone(&self.tracker), index }
     }
 
     /// Watches all that is writable now, but for `except`. Call it again whenever the mappings have changed.
@@ -93,28 +94,28 @@ impl DirtyPages {
     pub fn take(&mut self) -> Result<Vec<Range<u64>>> {
         let mut tracker = self.tracker();
         let found = match tracker.userfaultfd {
-            Some(_) => tracker.take(USER_SPACE, self.index),
+            Some(_) => tracker.take(USER_SPACE, Sweep::Take, self.index),
             None => tracker.resident(&tracker.watched, Sweep::Peek),
         };
-        Ok(tracker.with_owed(found.doing("find written pages")?, &USER_SPACE, self.index))
-    }
-
-    /// As [`DirtyPages::peek`], and clears them where that can be done.
-    pub fn take_in(&mut self, tid: Tid, range: Range<u64>) -> Result<Vec<Range<u64>>> {
-        let mut tracker = self.tracker();
-        if !tracker.marks(range.clone()) {
-            drop(tracker);
-            return self.peek(tid, range);
-        }
-        let found = tracker.take(range.clone(), self.index).doing("find written pages")?;
-        Ok(tracker.with_owed(found, &range, self.index))
+        found.doing("find written pages")
     }
 
     /// At least the pages in `range`, watched or not, that were written since they were last cleared.
     ///
     /// A cleared page costs the program a fault at its next write, which looking does not.
     pub fn peek(&mut self, tid: Tid, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        self.allow_for_moves(range.clone())?;
         self.look(tid, range, Sweep::Peek)
+    }
+
+    /// Makes up for the marks that `mremap` may have lost in `range`. Only a glance needs to be preceded by this.
+    pub fn allow_for_moves(&mut self, range: Range<u64>) -> Result<()> {
+        let mut tracker = self.tracker();
+        if tracker.userfaultfd.is_some() {
+            let stale = tracker.stale(range).doing("find written pages")?;
+            tracker.owed.entry(self.index).or_default().extend(stale);
+        }
+        Ok(())
     }
 
     /// As [`DirtyPages::peek`], leaving out the pages that still are a file's.
@@ -122,8 +123,13 @@ impl DirtyPages {
         self.look(tid, range, Sweep::PeekPrivate)
     }
 
+    /// As [`DirtyPages::peek`], and much quicker. Pages that are not in use count too, unless they have been fenced.
+    pub fn glance(&mut self, tid: Tid, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        self.look(tid, range, Sweep::Glance)
+    }
+
     fn look(&mut self, tid: Tid, range: Range<u64>, sweep: Sweep) -> Result<Vec<Range<u64>>> {
-        let mut tracker = self.tracker();
+        let tracker = self.tracker();
         let found = match memory::marked(tracker.pagemap.as_fd(), range.clone(), sweep) {
             Err(error) if error.raw_os_error() == Some(libc::ENOTTY) => {
                 let within = |area: procfs::Area| area.range.start.max(range.start)..area.range.end.min(range.end);
@@ -131,30 +137,46 @@ impl DirtyPages {
             }
             found => found,
         };
-        if sweep == Sweep::Peek && tracker.userfaultfd.is_some() {
-            let stale = tracker.stale(range.clone()).doing("find written pages")?;
-            tracker.owed[self.index].extend(stale);
-        }
         Ok(tracker.with_owed(found.doing("find written pages")?, &range, self.index))
     }
 
-    /// Clears the marks of `pages`, which lie in the mappings of `within`. Read the pages afterwards.
-    ///
-    /// Where that cannot be done, they go on counting as written.
-    pub fn clear(&mut self, within: Range<u64>, pages: impl IntoIterator<Item = Range<u64>>) {
+    /// As [`DirtyPages::peek`], and clears them where that can be done. Read the pages afterwards.
+    pub fn take_in(&mut self, tid: Tid, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        self.clear(range.clone(), [range.clone()], Sweep::Take).unwrap_or_else(|| self.peek(tid, range))
+    }
+
+    /// The same for [`DirtyPages::peek_private`], and readies all of `range` for a glance. That takes page tables for all
+    /// of it, and the kernel then maps a file's pages there one at a time.
+    pub fn fence(&mut self, tid: Tid, range: Range<u64>) -> Result<Vec<Range<u64>>> {
+        self.clear(range.clone(), [range.clone()], Sweep::Fence).unwrap_or_else(|| self.peek_private(tid, range))
+    }
+
+    /// Clears `pages`, which lie in the mappings of `within`. Where that cannot be done, they go on counting as written.
+    pub fn dismiss(&mut self, within: Range<u64>, pages: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
+        self.clear(within, pages, Sweep::Take).transpose().map(drop)
+    }
+
+    /// `None` if writes cannot be marked there.
+    fn clear(
+        &mut self,
+        within: Range<u64>,
+        pages: impl IntoIterator<Item = Range<u64>>,
+        sweep: Sweep,
+    ) -> Option<Result<Vec<Range<u64>>>> {
         let mut tracker = self.tracker();
-        if tracker.marks(within) {
-            for range in pages {
-                if tracker.take(range.clone(), self.index).is_err() {
-                    // Some may have been cleared, and nobody knows which.
-                    tracker.owed.iter_mut().for_each(|owed| owed.insert(range.clone()));
-                }
-            }
-        }
+        tracker.marks(within).then_some(())?;
+        let taken: io::Result<Vec<_>> = pages.into_iter().map(|range| tracker.take(range, sweep, self.index)).collect();
+        Some(taken.map(|taken| taken.concat()).doing("find written pages"))
     }
 
     fn tracker(&self) -> MutexGuard<'_, Tracker> {
         self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for DirtyPages {
+    fn drop(&mut self) {
+        self.tracker().owed.remove(&self.index);
     }
 }
 
@@ -175,23 +197,27 @@ impl Tracker {
         memory::marked(self.pagemap.as_fd(), range, Sweep::Stale)
     }
 
-    fn take(&mut self, range: Range<u64>, taker: usize) -> io::Result<Vec<Range<u64>>> {
-        let taken = memory::marked(self.pagemap.as_fd(), range, Sweep::Take)?;
-        let others = self.owed.iter_mut().enumerate().filter(|(index, _)| *index != taker);
-        others.for_each(|(_, owed)| owed.extend(taken.iter().cloned()));
-        Ok(taken)
+    fn take(&mut self, range: Range<u64>, sweep: Sweep, taker: usize) -> io::Result<Vec<Range<u64>>> {
+        let taken = memory::marked(self.pagemap.as_fd(), range.clone(), sweep)?;
+        let all = self.with_owed(taken.clone(), &range, taker);
+        for (index, owed) in &mut self.owed {
+            if *index != taker {
+                owed.extend(taken.iter().cloned());
+            } else if !range.is_empty() {
+                owed.remove(range.clone());
+            }
+        }
+        Ok(all)
     }
 
-    /// Adds to `found` what a handle is owed in `range`, which it then no longer is.
-    fn with_owed(&mut self, found: Vec<Range<u64>>, range: &Range<u64>, index: usize) -> Vec<Range<u64>> {
-        let owed = &mut self.owed[index];
+    /// Adds to `found` what a handle is owed in `range`.
+    fn with_owed(&self, found: Vec<Range<u64>>, range: &Range<u64>, index: usize) -> Vec<Range<u64>> {
+        let owed = &self.owed[&index];
         if range.is_empty() || !owed.overlaps(range) {
             return found;
         }
         let due = owed.overlapping(range).map(|it| it.start.max(range.start)..it.end.min(range.end));
-        let all = RangeSet::from_iter(due.chain(found));
-        owed.remove(range.clone());
-        all.into_iter().collect()
+        RangeSet::from_iter(due.chain(found)).into_iter().collect()
     }
 
     fn resident(&self, ranges: &[Range<u64>], sweep: Sweep) -> io::Result<Vec<Range<u64>>> {

@@ -53,7 +53,7 @@ int main(int count, char **arguments) {
 #define HARM(name) if (!strcmp(arguments[1], name))
     char *object = make(), *relocation;
     dl_iterate_phdr(find_relocations, &relocation);
-    /* An audit comes and goes first, so that what follows is found by its marks. */
+    /* Audits come and go first, so that what follows is found by its marks. */
     if (getenv("WARM")) for (int i = 0; i < 40; i++) write(2, ".", 1), usleep(1000);
 
     HARM("overflow") spoil(object + size);

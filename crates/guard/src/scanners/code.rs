@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use cordon_abi::PAGE;
 use cordon_tracee::Register::Rip;
-use cordon_tracee::{Registers, Result, procfs};
+use cordon_tracee::{DirtyPages, Registers, Result, procfs};
 use object::LittleEndian as LE;
 use object::elf::{DF_TEXTREL, DT_FLAGS, DT_TEXTREL, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
@@ -29,6 +29,7 @@ const MOST_SEALED: usize = (256 << 20) / PAGE as usize;
 const GAP: u64 = 1 << 20;
 /// How many bytes of the right content go with a finding.
 const SHOWN: usize = 48;
+const UNFENCED_AUDITS: u32 = 32;
 
 type Page = Arc<[u8]>;
 
@@ -40,6 +41,8 @@ pub struct Code {
     is_loader_apart: bool,
     loaded: Loaded,
     is_current: bool,
+    /// How many audits there have been, up to [`UNFENCED_AUDITS`].
+    audits: u32,
     sealed: BTreeMap<u64, Page>,
     /// The pages of each sealing, for as long as they are mapped.
     seals: Vec<Range<u64>>,
@@ -64,6 +67,7 @@ impl Scanner for Code {
 
     fn witness(&mut self, subject: &mut Subject, incident: Incident) -> Result<Option<Finding>> {
         match incident {
+            Incident::Forked => self.audits = 0,
             Incident::Loading => {
                 // The new library may take the place of one that was unloaded.
                 for pages in self.seals.extract_if(.., |pages| subject.memory.word(pages.start).is_none()) {
@@ -114,13 +118,16 @@ impl Code {
 
     fn check(&mut self, subject: &mut Subject, parts: &[Part]) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
+        // A fence slows the mapping of code that has yet to run, and makes each later audit several times quicker.
+        self.audits += u32::from(self.audits < UNFENCED_AUDITS);
+        let fences = self.audits == UNFENCED_AUDITS && subject.occasion != Occasion::Last;
         for near in parts.chunk_by(|one, next| next.pages.start <= one.pages.end + GAP) {
-            let private = subject.peek_private(near[0].pages.start..near[near.len() - 1].pages.end)?;
+            let span = near[0].pages.start..near[near.len() - 1].pages.end;
+            let found = subject.find(span, if fences { DirtyPages::glance } else { DirtyPages::peek_private })?;
             for part in near {
-                let pages = Vec::from_iter(private.iter().filter_map(|range| common(range, &part.pages)));
-                // Marking code would slow the kernel's mapping of the rest of it.
-                if !part.is_code {
-                    subject.clear(part.pages.clone(), &pages);
+                let mut pages = Vec::from_iter(found.iter().filter_map(|range| common(range, &part.pages)));
+                if fences && !pages.is_empty() {
+                    pages = subject.find(part.pages.clone(), DirtyPages::fence)?;
                 }
                 let mut file = None;
                 subject.read_each(pages, |address, words| {

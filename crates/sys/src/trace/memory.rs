@@ -64,6 +64,11 @@ pub fn mark(userfaultfd: BorrowedFd, range: Range<u64>) -> io::Result<()> {
 pub enum Sweep {
     /// Clear their marks. Mappings in which writes are not marked are passed over.
     Take,
+    /// The same, and has pages that are not in use count as clear too, which takes page tables for all of them. Only
+    /// private pages are returned.
+    Fence,
+    /// Leave them marked, and count any page that has not been cleared or fenced. This is several times the quickest.
+    Glance,
     /// Leave them marked. Where writes are not marked, every page in use counts.
     Peek,
     /// The same, without pages that still are a file's. This costs more for each page.
@@ -102,18 +107,21 @@ pub fn marked(pagemap: BorrowedFd, mut range: Range<u64>, sweep: Sweep) -> io::R
     }
 
     let (wanted, unwanted) = match sweep {
-        Sweep::Take | Sweep::Peek => (WRITTEN, 0),
+        Sweep::Take | Sweep::Fence | Sweep::Glance | Sweep::Peek => (WRITTEN, 0),
         Sweep::PeekPrivate => (WRITTEN, FILE),
         Sweep::All => (0, 0),
         Sweep::AllPrivate => (0, FILE),
         Sweep::Stale => (0, WRITTEN | MARKS_WRITES),
     };
+    let is_choosy = !matches!(sweep, Sweep::Fence | Sweep::Glance);
+    let told = if sweep == Sweep::Fence { PRESENT_OR_SWAPPED | FILE } else { 0 };
+    let is_kept = |kind: u64| sweep != Sweep::Fence || kind & PRESENT_OR_SWAPPED != 0 && kind & FILE == 0;
     let mut marked = Vec::new();
     let mut found = [[0u64; 3]; 512];
     while !range.is_empty() {
         let mut scan = Scan {
             size: size_of::<Scan>() as u64,
-            flags: if sweep == Sweep::Take { WP_MATCHING } else { 0 },
+            flags: if matches!(sweep, Sweep::Take | Sweep::Fence) { WP_MATCHING } else { 0 },
             start: range.start,
             end: range.end,
             vec: found.as_mut_ptr() as u64,
@@ -121,13 +129,13 @@ pub fn marked(pagemap: BorrowedFd, mut range: Range<u64>, sweep: Sweep) -> io::R
             category_inverted: unwanted,
             category_mask: wanted | unwanted,
             // Otherwise pages that were never touched count as written, and get page tables.
-            category_anyof_mask: PRESENT_OR_SWAPPED,
-            return_mask: wanted,
+            category_anyof_mask: if is_choosy { PRESENT_OR_SWAPPED } else { 0 },
+            return_mask: wanted | told,
             ..Scan::default()
         };
         // SAFETY: the request's number encodes the size of `scan`, and the kernel writes `vec_len` regions at most.
         let count = check(unsafe { libc::ioctl(pagemap.as_raw_fd(), PAGEMAP_SCAN, &mut scan) }.into())?;
-        marked.extend(found[..count].iter().map(|[start, end, _]| *start..*end));
+        marked.extend(found[..count].iter().filter(|[.., kind]| is_kept(*kind)).map(|[start, end, _]| *start..*end));
         range.start = scan.walk_end;
     }
     Ok(marked)

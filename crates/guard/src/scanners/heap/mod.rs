@@ -76,7 +76,7 @@ impl Scanner for Heap {
         let Some((layout, _)) = self.secrets else { return Ok(None) };
         match incident {
             // What it has inherited is audited in its parent.
-            Incident::Forked => subject.disregard(layout.objects()),
+            Incident::Forked => subject.dismiss(layout.objects(), &[layout.objects()])?,
             Incident::Fault(address) => {
                 if let (Some(Place::Cell(order, index)), Some(view)) = (layout.place(address), self.view(subject)?) {
                     return cells::explain_fault(&view, subject, order, index, address);

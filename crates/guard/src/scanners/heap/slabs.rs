@@ -24,7 +24,7 @@ pub fn audit(view: &View, subject: &mut Subject) -> Result<Vec<Finding>> {
     for tier in Tier::ALL {
         let (start, size) = (view.layout.slab(tier, 0), tier.slab_size());
         let count = view.words[word::SLABS + tier as usize].min(tier.most_slabs());
-        let runs = if count == 0 { continue } else { subject.written(start..start + count * size)? };
+        let runs = if count == 0 { continue } else { subject.written_in_dense(start..start + count * size)? };
         let Some((first, last)) = runs.first().zip(runs.last()) else { continue };
         let (first, last) = ((first.start - start) / size, (last.end - 1 - start) / size);
         let shapes: Vec<u32> = subject.read(view.layout.shapes(tier) + 4 * first, last - first + 1)?;
