@@ -28,8 +28,6 @@ const fn rule(number: i64, tests: &'static [Test], action: Action) -> Rule {
 }
 
 const UNTRACED: &[Test] = &[AnyBit(0, libc::CLONE_UNTRACED)];
-/// For real, this would shut the guard out of the process's files in /proc.
-const NOT_DUMPABLE: &[Test] = &[OneOf(0, &[libc::PR_SET_DUMPABLE]), OneOf(1, &[0])];
 
 /// What [`cordon_guard::trace`] must see, and what would get a process out of its sight.
 const TRAPS: Tracing = Tracing::Only {
@@ -39,13 +37,14 @@ const TRAPS: Tracing = Tracing::Only {
         rule(libc::SYS_mprotect, &[OneOf(2, &[libc::PROT_READ])], Action::Trace),
         rule(libc::SYS_mmap, &[AnyBit(3, libc::MAP_DENYWRITE), NoBit(3, libc::MAP_FIXED)], Action::Trace),
         rule(libc::SYS_clone, UNTRACED, Action::Fail(libc::EINVAL)),
-        rule(libc::SYS_prctl, NOT_DUMPABLE, Action::Fail(0)),
+        rule(libc::SYS_prctl, &[OneOf(0, &[libc::PR_SET_DUMPABLE, libc::PR_GET_DUMPABLE])], Action::Trace),
     ],
+    // execve, execveat, clone and prctl.
     i386: &[
         rule(11, &[], Action::Trace),
         rule(358, &[], Action::Trace),
         rule(120, UNTRACED, Action::Fail(libc::EINVAL)),
-        rule(172, NOT_DUMPABLE, Action::Fail(0)),
+        rule(172, &[OneOf(0, &[libc::PR_SET_DUMPABLE]), OneOf(1, &[0])], Action::Fail(0)),
     ],
 };
 
@@ -76,7 +75,7 @@ pub fn fit(
         Options { mode, epoch: flags.epoch.unwrap_or(EPOCH), scanners: rules::scanners(&locked.options().guard)? };
     let guard = Guard::new(options, sentry.clone());
     if let Some(recorder) = &mut recorder {
-        recorder.guard = Some((guard.clone(), alarms));
+        recorder.serve(guard.clone(), alarms);
     }
     let lock = Lock::new(guard.clone())?;
     outfit.watcher = Some(Box::new(Guarded { guard: guard.clone(), sentry, lock, recorder, tracer: None }));

@@ -39,7 +39,7 @@ pub struct RecordFlags {
     /// Save the programs' memory after each TIME of processor time, so that a search can start there [default: 30s
     /// with --guard, and otherwise never]
     #[arg(long, requires = "record", value_name = "TIME", value_parser = checkpoint_interval)]
-    pub checkpoint_every: Option<Duration>,
+    checkpoint_every: Option<Duration>,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,16 +52,15 @@ enum Cpu {
 }
 
 fn checkpoint_interval(text: &str) -> Result<Duration, &'static str> {
-    match humantime::parse_duration(text) {
-        // The kernel counts processor time in ticks.
-        Ok(time) if time < Duration::from_millis(10) => Err("it must be at least 10ms"),
-        other => other.map_err(|_| "write a time as 500ms, 30s or 5m"),
-    }
+    // The kernel counts processor time in ticks.
+    Some(crate::duration::parse(text)?)
+        .filter(|time| *time >= Duration::from_millis(10))
+        .ok_or("it must be at least 10ms")
 }
 
 pub struct Recorder {
     /// The guard that it is to be the tracer of, and the alarms to log.
-    pub guard: Option<(Arc<Guard>, Receiver<Alarm>)>,
+    guard: Option<(Arc<Guard>, Receiver<Alarm>)>,
     visitors: Option<Receiver<Visitor>>,
     shelf: Shelf,
     of_box: BoxName,
@@ -130,6 +129,12 @@ impl Recorder {
             name: Arc::default(),
             thread: None,
         })
+    }
+
+    /// Has it trace for a guard too, and log that guard's alarms.
+    pub fn serve(&mut self, guard: Arc<Guard>, alarms: Receiver<Alarm>) {
+        self.flags.checkpoint_every.get_or_insert(Duration::from_secs(30));
+        self.guard = Some((guard, alarms));
     }
 
     /// The recording has one from before its first event.

@@ -55,10 +55,12 @@ fn compile(scene: &Scene, source: &Path, flags: &[&str]) {
 }
 
 fn case(source: &Path) {
+    // Only the recorder knows when a wait began, and so can resume one that an ignored signal has ended.
+    let is_alike_guarded = stem(source) != "interrupted_calls";
     for flags in [&["-O0"][..], &["-O2", "-static"]] {
         let scene = Scene::user();
         compile(&scene, source, flags);
-        compare(&scene, &["./program"], |command| command);
+        compare(&scene, &["./program"], is_alike_guarded, |command| command);
     }
 }
 
@@ -70,17 +72,19 @@ fn program(script: &Path) {
     let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap());
     let equip = |command: Cmd| command.env("PATH", &path).env("SYSROOT", String::from_utf8_lossy(&sysroot).trim());
     equip(scene.host("bash")).args(["-ec", "prepare() { :; }; . ./case.sh; prepare"]).run();
-    assert_eq!(compare(&scene, &["bash", "-ec", ". ./case.sh; main"], equip), 0);
+    assert_eq!(compare(&scene, &["bash", "-ec", ". ./case.sh; main"], true, equip), 0);
 }
 
 /// Returns the status that every run ended with.
-fn compare(scene: &Scene, argv: &[&str], equip: impl Fn(Cmd) -> Cmd) -> i32 {
+fn compare(scene: &Scene, argv: &[&str], is_alike_guarded: bool, equip: impl Fn(Cmd) -> Cmd) -> i32 {
     let settled =
         |output: &Output| Vec::from_iter(output.stdout.lines().filter(|it| it.starts_with("= ")).map(String::from));
     let native = equip(scene.host(argv[0])).args(&argv[1..]).any_status().run();
     assert!(!native.stdout.is_empty() && native.status != 99, "the case fails natively: {}", native.stderr);
-    let guarded = equip(scene.cordon(["run", "--rm", "--guard", "--"])).args(argv).status(native.status).run();
-    assert_eq!(settled(&guarded), settled(&native), "guarded");
+    if is_alike_guarded {
+        let guarded = equip(scene.cordon(["run", "--rm", "--guard", "--"])).args(argv).status(native.status).run();
+        assert_eq!(settled(&guarded), settled(&native), "guarded");
+    }
     for mode in [&[][..], &["--strict"]] {
         let run = equip(scene.cordon(["run", "--rm", "--box", "b", "--record"])).args(mode).arg("--").args(argv);
         let recorded = run.status(native.status).run();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cordon_abi::{PAGE, nr};
 use cordon_sys::trace::alarm::Alarm;
-use cordon_tracee::Register::{Cs, Rdi, Rip};
+use cordon_tracee::Register::{Cs, OrigRax, Rax, Rbx, Rdi, Rip};
 use cordon_tracee::procfs::Status;
 use cordon_tracee::{
     DirtyPages, Doing, Error, Gate, Memory, Observer, Registers, Report, Result, Stop, Stopped, Tid, Until,
@@ -21,8 +21,8 @@ const HALTED_POLL: Duration = Duration::from_millis(5);
 
 /// Follows the process `first`, which execs once `release` is called, and all that it starts, until they have all ended.
 ///
-/// Its seccomp filter must trace every exec, `mprotect` to read-only, and the loader's first `mmap` of each library. The
-/// calling thread becomes their tracer, so it should end next.
+/// Its seccomp filter must trace every exec, `mprotect` to read-only, the loader's first `mmap` of each library, and
+/// `prctl` about being dumpable. The calling thread becomes their tracer, so it should end next.
 pub fn trace(guard: &Guard, first: Tid, release: impl FnOnce()) {
     let follow = || {
         let bell = Arc::new(Alarm::new().doing("set a timer")?);
@@ -45,13 +45,22 @@ struct Tracer<'a> {
     early: HashMap<Tid, (Stopped, Stop)>,
     /// Tasks whose exec has succeeded, and has yet to return.
     starting: HashSet<Tid>,
+    /// Processes that believe that they are not dumpable.
+    undumpable: HashSet<Tid>,
     /// How many seccomp filters a task has if it has installed none of its own.
     own_filters: Option<u32>,
 }
 
 impl<'a> Tracer<'a> {
     fn new(guard: &'a Guard, first: Tid) -> Self {
-        Self { guard, known: [first].into(), early: HashMap::new(), starting: HashSet::new(), own_filters: None }
+        Self {
+            guard,
+            known: [first].into(),
+            early: HashMap::new(),
+            starting: HashSet::new(),
+            undumpable: HashSet::new(),
+            own_filters: None,
+        }
     }
 
     fn run(&mut self) -> Result<()> {
@@ -82,6 +91,7 @@ impl<'a> Tracer<'a> {
         self.known.remove(&tid);
         self.early.remove(&tid);
         self.starting.remove(&tid);
+        self.undumpable.remove(&tid);
     }
 
     fn stopped(&mut self, mut task: Stopped, stop: Stop) -> Result<()> {
@@ -103,6 +113,10 @@ impl<'a> Tracer<'a> {
             }
             Stop::Seccomp if matches!(task.registers.call_number(), nr::mmap | nr::mprotect) => {
                 self.guard.mapping(&task);
+                Until::Event
+            }
+            Stop::Seccomp if task.registers.call_number() == nr::prctl => {
+                self.feign_dumpability(&mut task)?;
                 Until::Event
             }
             // An exec, perhaps by its 32-bit number.
@@ -138,6 +152,25 @@ impl<'a> Tracer<'a> {
         task.resume(until)
     }
 
+    /// For real, a process that is not dumpable would shut the guard out of its files in /proc.
+    fn feign_dumpability(&mut self, task: &mut Stopped) -> Result<()> {
+        let (process, [command, value, ..]) = (Tid(Status::of(task.tid())?.process), task.registers.args());
+        let answer = match (command as i32, value) {
+            (libc::PR_GET_DUMPABLE, _) => !self.undumpable.contains(&process),
+            (libc::PR_SET_DUMPABLE, 0) => {
+                self.undumpable.insert(process);
+                false
+            }
+            (libc::PR_SET_DUMPABLE, 1) => {
+                self.undumpable.remove(&process);
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        (task.registers[OrigRax], task.registers[Rax]) = (!0, answer.into());
+        Ok(())
+    }
+
     fn adopt(&mut self, parent: &Stopped, tid: Tid) -> Result<()> {
         const FORK_32: u32 = 2;
         const CLONE_32: u32 = 120;
@@ -145,10 +178,13 @@ impl<'a> Tracer<'a> {
         let shares_memory = match registers.call_number() {
             nr::fork | FORK_32 => false,
             nr::clone => registers[Rdi] as i32 & libc::CLONE_VM != 0,
-            CLONE_32 => registers[cordon_tracee::Register::Rbx] as i32 & libc::CLONE_VM != 0,
+            CLONE_32 => registers[Rbx] as i32 & libc::CLONE_VM != 0,
             _ => true,
         };
         self.known.insert(tid);
+        if !self.undumpable.is_empty() && self.undumpable.contains(&Tid(Status::of(parent.tid())?.process)) {
+            self.undumpable.insert(tid);
+        }
         let (mut child, stop) = self.early.remove(&tid).map_or_else(|| cordon_tracee::wait_for(tid), Ok)?;
         // It stands after the instruction that made it.
         let gate = Some(child.registers[Rip] - 2).filter(|_| matches!(registers.call_number(), nr::fork | nr::clone));

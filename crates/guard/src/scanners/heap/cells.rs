@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cordon_abi::PAGE;
 use cordon_abi::heap::{Cell, Layout, ORDERS, SMALLEST_CELL, word};
-use cordon_tracee::{DirtyPages, Result};
+use cordon_tracee::Result;
 
 use super::{View, an_object, overwritten};
 use crate::{Allocation, Finding, Subject};
@@ -18,7 +18,9 @@ pub fn audit(view: &View, subject: &mut Subject) -> Result<Vec<Finding>> {
     for order in (0..ORDERS).filter(|order| count(view, *order) > 0) {
         let (start, size) = (view.layout.cell(order, 0), SMALLEST_CELL << order);
         let zone = start..view.layout.cell(order, count(view, order));
-        let runs = subject.find(zone.clone(), DirtyPages::glance)?;
+        let runs = subject.find(zone.clone(), |dirty, tid, zone| {
+            dirty.allow_for_moves(zone.clone()).and_then(|()| dirty.glance(tid, zone))
+        })?;
         let Some((first, last)) = runs.first().zip(runs.last()) else { continue };
         let (first, last) = ((first.start - start) / size, (last.end - 1 - start) / size);
         let table = |subject: &Subject| subject.read::<u64>(view.layout.cells(order) + 8 * first, last - first + 1);

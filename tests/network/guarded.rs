@@ -1,0 +1,76 @@
+//! The network of a guarded box.
+
+use std::io::Read;
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+
+use cordon_testkit::{ALARM, Cmd, Scene, until_some};
+
+use crate::world::in_world;
+
+const PRELUDE: &str = "
+import ctypes, socket, time
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+def overflow(): ctypes.memset(libc.malloc(8), 65, 9)
+def dribble(peer, text):
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for byte in text: peer.send(bytes([byte])); time.sleep(0.01)
+    time.sleep(60)
+";
+
+/// With so long an epoch, only output sets off an audit.
+fn python(scene: &Scene, options: &[&str], code: &str) -> Cmd {
+    scene.write("policy.toml", "[guard]\nforbid_output = ['swordfish']");
+    let run = scene.cordon(["run", "--rm", "--guard", "--epoch", "1h", "--policy", "policy.toml"]).args(options);
+    run.args(["--", "python3", "-c", &format!("{PRELUDE}{code}")])
+}
+
+fn all_from(mut peer: TcpStream) -> Vec<u8> {
+    let mut received = Vec::new();
+    let _ = peer.read_to_end(&mut received);
+    received
+}
+
+#[test]
+fn no_connection_datagram_or_question_leaves_after_the_damage() {
+    in_world(|world| {
+        world.echo("203.0.113.10:7");
+        let scene = Scene::user();
+        let attempts = [
+            "s = socket.create_connection(('203.0.113.10', 7)); s.send(b'x'); s.recv(1)",
+            "s = socket.socket(type=socket.SOCK_DGRAM); s.sendto(b'x', ('203.0.113.10', 7)); s.recv(1)",
+            "socket.gethostbyname('one.test')",
+        ];
+        for attempt in attempts {
+            python(&scene, &["--net"], &format!("overflow(); {attempt}")).status(ALARM).run();
+        }
+        assert!(world.visits.lock().unwrap().is_empty() && world.questions.lock().unwrap().is_empty());
+        python(&scene, &["--net"], &attempts.join("\n")).run();
+        assert_eq!((world.visits.lock().unwrap().len(), world.questions.lock().unwrap().len()), (2, 1));
+        python(&scene, &["--net"], "socket.gethostbyname('swordfish.test')").status(ALARM).run();
+        assert_eq!(world.questions.lock().unwrap().len(), 1);
+    });
+}
+
+#[test]
+fn bulk_gets_through_whole_and_forbidden_text_does_not_however_it_is_split() {
+    in_world(|_| {
+        let (scene, listener) = (Scene::user(), TcpListener::bind("203.0.113.10:9").unwrap());
+        let send = "peer.sendall(b'sword' * 1000000); time.sleep(1); dribble(peer, b'a swordfish')";
+        let wanted = ["sword".repeat(1_000_000), "a swordfis".into()].concat().into_bytes();
+
+        let received = thread::spawn(move || all_from(listener.accept().unwrap().0));
+        let client = format!("peer = socket.create_connection(('203.0.113.10', 9)); {send}");
+        python(&scene, &["--net"], &client).status(ALARM).run().says("on its way to 203.0.113.10:9");
+        // Bytes that share a packet with the last are withheld with it.
+        let is_right = |received: Vec<u8>| wanted.starts_with(&received) && received.len() > 4_000_000;
+        assert!(is_right(received.join().unwrap()));
+
+        let server = format!("peer = socket.create_server(('', 80)).accept()[0]; {send}");
+        let run = python(&scene, &["-p", "8080:80"], &server).status(ALARM).spawn();
+        let reply = || Some(all_from(TcpStream::connect("127.0.0.1:8080").ok()?)).filter(|it| !it.is_empty());
+        assert!(is_right(until_some("the server answers", reply)));
+        run.wait().says("on its way to the client");
+    });
+}
