@@ -38,7 +38,7 @@ fn no_connection_datagram_or_question_leaves_after_the_damage() {
         world.echo("203.0.113.10:7");
         let scene = Scene::user();
         let attempts = [
-            "s = socket.create_connection(('203.0.113.10', 7)); s.send(b'x'); s.recv(1)",
+            "s = socket.create_connection(('203.0.113.10', 7)); s.send(b'x'); s.shutdown(socket.SHUT_WR); s.recv(1)",
             "s = socket.socket(type=socket.SOCK_DGRAM); s.sendto(b'x', ('203.0.113.10', 7)); s.recv(1)",
             "socket.gethostbyname('one.test')",
         ];
