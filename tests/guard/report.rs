@@ -35,6 +35,18 @@ fn a_recording_names_the_guilty_line() {
 }
 
 #[test]
+fn the_culprit_is_found_from_a_checkpoint() {
+    let scene = with_program(Scene::user(), "misuse.c");
+    for harm in ["overflow", "code", "relocation"] {
+        let run = guarded(&scene, &["--record", "--checkpoint-every", "10ms"], &["./program", harm]);
+        let alarm = caught(&scene, run.env("WARM", "1").env("BUSY", "1"));
+        assert_eq!(alarm["culprit"]["stack"][0]["line"], line_of("SPOILT"), "{harm}: {}", alarm["missing"]);
+        let at = alarm["culprit"]["event"].to_string();
+        scene.cordon(["debug", "b", "--at", &at, "--", "-batch"]).run().says("starts at the checkpoint");
+    }
+}
+
+#[test]
 fn a_write_by_the_kernel_is_laid_to_its_call() {
     let scene = with_program(Scene::user(), "misuse.c");
     let alarm =

@@ -55,6 +55,7 @@ int main(int count, char **arguments) {
     dl_iterate_phdr(find_relocations, &relocation);
     /* Audits come and go first, so that what follows is found by its marks. */
     if (getenv("WARM")) for (int i = 0; i < 40; i++) write(2, ".", 1), usleep(1000);
+    if (getenv("BUSY")) for (int i = 0; i < 2000000; i++) discard(make()), i % 10000 || write(2, ".", 1);
 
     HARM("overflow") spoil(object + size);
     HARM("underflow") spoil(object - 3);
