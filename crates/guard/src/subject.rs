@@ -184,15 +184,19 @@ struct Thrift {
 }
 
 impl Thrift {
-    /// Between epochs nobody waits for the reading, so faults, at about 1.5 µs, may take 2% of the program's time.
-    const PAUSE_FOR_FAULT: Duration = Duration::from_micros(75);
+    /// Between epochs nobody waits for the reading, so faults, at 2.5 µs in a virtual machine, may take 2% of the
+    /// program's time. A page that is new may or may not be written again, and is waited for only so long.
+    const PAUSE_FOR_FAULT: Duration = Duration::from_micros(125);
+    const PAUSE_FOR_NEW: Duration = Duration::from_secs(3);
     /// What clearing costs, in readings of a page: for each page, and at all.
     const PRICE: (u64, u64) = (2, 128);
 
     fn decide(&mut self, occasion: Occasion) {
+        let pause = |pages: u64| Self::PAUSE_FOR_FAULT * pages as u32;
+        let pause = pause(self.hot).max(pause(self.latest).min(Self::PAUSE_FOR_NEW));
         self.clears = match occasion {
             Occasion::Output => self.spent >= Self::PRICE.0 * self.latest + Self::PRICE.1,
-            Occasion::Epoch => self.cleared_at.is_none_or(|at| at.elapsed() >= Self::PAUSE_FOR_FAULT * self.hot as u32),
+            Occasion::Epoch => self.latest > 0 && self.cleared_at.get_or_insert_with(Instant::now).elapsed() >= pause,
             _ => return self.clears = false,
         };
         self.latest = 0;

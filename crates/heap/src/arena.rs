@@ -42,7 +42,7 @@ impl Arena {
         ALL.iter().map(|arena| &arena.lock)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn allocate(heap: Heap, class: usize, size: u64, site: u16) -> Option<u64> {
         let own = (machine::thread().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % ARENAS;
         match ALL[own].try_with(|arena| arena.take(heap, own, class, size, site)) {

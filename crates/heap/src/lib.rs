@@ -72,7 +72,7 @@ impl Heap {
         at(self.layout.base + 8 * index as u64)
     }
 
-    #[inline]
+    #[inline(always)]
     fn allocate(self, size: u64, caller: u64) -> Option<u64> {
         match Class::holding(size) {
             class @ ..CLASSES => Arena::allocate(self, class, size, self.site(caller)),
@@ -94,7 +94,7 @@ impl Heap {
         self.allocate(size, caller).inspect(|object| machine::zero(*object, size))
     }
 
-    #[inline]
+    #[inline(always)]
     fn free(self, object: u64) -> Result<(), Unusable> {
         match self.layout.place(object).ok_or(Unusable::Foreign)? {
             Place::Slab(tier, index) => Arena::free(self, Slot::of(self, tier, index, object)?),
@@ -126,16 +126,24 @@ impl Heap {
     }
 
     /// The number of a call site. Most programs have few, and touch only the start of the table.
-    #[inline]
+    #[inline(always)]
     fn site(self, caller: u64) -> u16 {
+        const SIZES: [usize; 3] = [1 << 10, 1 << 13, SITES];
+
+        #[cold]
+        fn search(table: &[AtomicU64; SITES], hash: usize, caller: u64) -> usize {
+            let mut places = SIZES.into_iter().flat_map(|size| (hash..hash + 4).map(move |it| it % size));
+            let is_its = |place: &usize| match table[*place].load(Relaxed) {
+                0 => *place != 0 && table[*place].compare_exchange(0, caller, Relaxed, Relaxed).is_ok(),
+                other => other == caller,
+            };
+            places.find(is_its).unwrap_or(0)
+        }
+
         let table: &[AtomicU64; SITES] = at(self.layout.sites());
         let hash = (caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize;
-        let places = [1 << 10, 1 << 13, SITES].into_iter().flat_map(|size| (hash..hash + 4).map(move |it| it % size));
-        let is_its = |place: &usize| match table[*place].load(Relaxed) {
-            0 => *place != 0 && table[*place].compare_exchange(0, caller, Relaxed, Relaxed).is_ok(),
-            other => other == caller,
-        };
-        Some(hash % (1 << 10)).filter(is_its).or_else(|| { places }.find(is_its)).unwrap_or(0) as u16
+        let first = hash % SIZES[0];
+        (if table[first].load(Relaxed) == caller { first } else { search(table, hash, caller) }) as u16
     }
 
     /// Only the first complaint is kept.

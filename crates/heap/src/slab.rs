@@ -15,11 +15,9 @@ pub type Link = Cell<Option<&'static Slab>>;
 /// What the allocator knows of a slab, kept where no overflow reaches. Whoever has the slab in a list may change it.
 #[repr(C, align(64))]
 pub struct Slab {
+    // All that allocating and freeing need of it is in one line of the cache, but for `free`.
     address: Cell<u64>,
-    /// The copy of `shape` that the guard reads.
-    published: Cell<Option<&'static AtomicU32>>,
-    pub next: Link,
-    pub previous: Link,
+    class: Cell<Class>,
     /// A bit for each word of `free` that is not zero.
     any_free: Cell<u64>,
     shape: Cell<Shape>,
@@ -27,7 +25,11 @@ pub struct Slab {
     pub used: Cell<u32>,
     pub arena: Cell<u8>,
     pub is_listed: Cell<bool>,
+    pub next: Link,
+    pub previous: Link,
     free: [Cell<u64>; 64],
+    /// The copy of `shape` that the guard reads.
+    published: Cell<Option<&'static AtomicU32>>,
 }
 
 impl Slab {
@@ -50,8 +52,8 @@ impl Slab {
     }
 
     #[inline]
-    fn class(&self) -> &'static Class {
-        &CLASS[self.class_number()]
+    fn class(&self) -> Class {
+        self.class.get()
     }
 
     fn reshape(&self, shape: Shape) {
@@ -135,6 +137,7 @@ impl Slab {
 
     /// Gives a blank slab its class.
     pub fn divide(&self, class: usize) {
+        self.class.set(CLASS[class]);
         self.reshape(Shape { class: class as u8, ..self.shape.get() });
     }
 }

@@ -10,8 +10,8 @@ use crate::lock::{Lock, Locked};
 use crate::slab::{Link, Slab};
 use crate::{Heap, machine};
 
-/// How many bytes of unused slabs a tier keeps.
-const KEPT: u64 = 8 << 20;
+/// How many bytes of unused slabs a tier keeps: at first, and at most, once the program has wanted back what it gave up.
+const KEPT: [u64; 2] = [8 << 20, 64 << 20];
 /// How many slabs are mapped at a time. Their descriptions then fill whole pages.
 const STEP: u64 = 64;
 const _: () = assert!((STEP * size_of::<Slab>() as u64).is_multiple_of(PAGE));
@@ -23,6 +23,8 @@ struct Stock {
     warm: Link,
     warm_bytes: Cell<u64>,
     cold: Link,
+    /// How many bytes have gone back to the system and been needed again.
+    regretted: Cell<u64>,
 }
 
 pub fn locks() -> impl Iterator<Item = &'static Lock> {
@@ -40,7 +42,8 @@ pub fn take(heap: Heap, class: usize) -> Option<&'static Slab> {
                 return Some(slab);
             }
         }
-        pop(&stock.cold).or_else(|| map_another(heap, tier))
+        let again = pop(&stock.cold).inspect(|_| stock.regretted.set(stock.regretted.get() + tier.slab_size()));
+        again.or_else(|| map_another(heap, tier))
     });
     slab.inspect(|slab| slab.divide(class))
 }
@@ -48,7 +51,7 @@ pub fn take(heap: Heap, class: usize) -> Option<&'static Slab> {
 #[cold]
 pub fn give_back(heap: Heap, slab: &'static Slab) {
     STOCKS[CLASS[slab.class_number()].tier() as usize].with(|stock| {
-        if stock.warm_bytes.get() < KEPT {
+        if stock.warm_bytes.get() < KEPT[1].min(KEPT[0] + stock.regretted.get()) {
             stock.warm_bytes.set(stock.warm_bytes.get() + slab.extent());
             push(&stock.warm, slab);
         } else if slab.blank(heap, machine::discard).is_some() {
@@ -85,6 +88,6 @@ fn pop(stack: &Link) -> Option<&'static Slab> {
 
 impl Stock {
     const fn new() -> Self {
-        Self { warm: Cell::new(None), warm_bytes: Cell::new(0), cold: Cell::new(None) }
+        Self { warm: Cell::new(None), warm_bytes: Cell::new(0), cold: Cell::new(None), regretted: Cell::new(0) }
     }
 }

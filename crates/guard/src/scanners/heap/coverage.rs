@@ -30,7 +30,7 @@ pub fn obstacle(file: &File) -> Option<&'static str> {
     let name = |offset: u64| names.read_bytes_at_until(offset..names.len() as u64, 0).unwrap_or_default();
 
     let entries = segments.iter().filter_map(|segment| segment.dynamic(LE, data).ok()?).flatten();
-    let mut needed = entries.filter(|it| it.d_tag.get(LE) == DT_NEEDED.into()).map(|it| name(it.d_val.get(LE)));
+    let mut needed = entries.filter(|it| it.d_tag.get(LE) == u64::from(DT_NEEDED)).map(|it| name(it.d_val.get(LE)));
     let is_sanitizer = |library: &[u8]| [b"libasan", b"libtsan", b"liblsan"].iter().any(|it| library.starts_with(*it));
     let symbols = table.data_as_array::<object::elf::Sym64<LE>, _>(LE, data).ok()?;
     let is_own = |symbol: &object::elf::Sym64<LE>| match name(symbol.st_name(LE).into()) {
