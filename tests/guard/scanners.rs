@@ -101,7 +101,9 @@ fn yara_rules_match_what_a_program_has_written() {
     );
     let python = |code| guarded(&scene, &POLICY, &["/usr/bin/python3", "-c", code]);
     python("a = 'evil-%d' % 1234; print('harmless')").run().shows("harmless");
-    let alarm = caught(&scene, python("a = 'evil-%d' % 1234; b = 'BEACON'.lower(); print('escaped')"));
+    // Python would otherwise free the strings as it ends, perhaps before they are read.
+    let both = "import os; a = 'evil-%d' % 1234; b = 'BEACON'.lower(); print('escaped', flush=True); os._exit(0)";
+    let alarm = caught(&scene, python(both));
     assert_eq!(alarm["scanner"], "yara");
     assert_has(&alarm["summary"], "Implant");
     scene.write("rules.yar", "rule Broken {\n condition: nonsense }");
