@@ -46,8 +46,6 @@ pub fn box_at(home: &Home, rec: &Rec, at: u64, options: BoxOptions) -> Result<Bo
         deletions(&written)
     ));
     warn(&written);
-    // The log was read on a thread, and starting the box takes a fork.
-    cordon_sys::process::wait_until_alone();
     Ok(name)
 }
 

@@ -63,10 +63,6 @@ impl<R: Read> Reader<R> {
         self.segments.head
     }
 
-    pub fn segments_read(&self) -> u64 {
-        self.segments.count
-    }
-
     pub fn next_event(&mut self) -> Result<Option<Event>> {
         while let Some(record) = self.next_record()? {
             match record.body {

@@ -4,7 +4,6 @@
 //! event make sense: one that does not is passed over.
 
 mod descriptors;
-mod feed;
 mod ledger;
 mod memory;
 mod names;
@@ -96,10 +95,11 @@ impl<'a> Survey<'a> {
         let pace = Pace::new(case, "reading the log", case.recording.summary()?.events.min(until));
         let (ledger, processes, descriptors, tree, objects, sockets) = Default::default();
         let mut survey = Self { pace, in_detail, ledger, processes, descriptors, tree, objects, sockets };
-        feed::each_event(&mut reader, until, |number, event| {
+        for number in 1..=until {
+            let Some(event) = &reader.next_event()? else { break };
             survey.ledger.now = Moment { event: number, time: event.time };
-            survey.take(event)
-        })?;
+            survey.take(event)?;
+        }
         survey.release_all_objects();
 
         let header = reader.header();
