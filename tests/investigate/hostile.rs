@@ -111,8 +111,13 @@ fn nonsense_gets_an_answer_or_an_error() {
         (0..60).for_each(|_| garble(&mut forged, &mut chance));
         forge(&scene, forged);
         let folder = format!("out{round}");
-        let questions: [&[&str]; _] =
-            [&["timeline", "b"], &["why", "b", "h"], &["why", "b", "g", "--forward"], &["files", "b", "--to", &folder]];
+        let questions: [&[&str]; _] = [
+            &["timeline", "b"],
+            &["why", "b", "h"],
+            &["why", "b", "g", "--forward"],
+            &["files", "b", "--to", &folder],
+            &["report", "b", "-o", "page"],
+        ];
         for question in questions {
             let answer = scene.cordon(question).any_status().run();
             let is_sane =

@@ -93,6 +93,14 @@ fn a_script_goes_by_its_own_name() {
 }
 
 #[test]
+fn a_unix_socket_is_a_file_that_the_run_made() {
+    let scene = Scene::user();
+    crate::record_python(&scene, "import os, socket; socket.socket(socket.AF_UNIX).bind('door'); os.unlink('door')");
+    assert_eq!(kinds(&entries(&scene, &["--path", "door"])), ["write", "delete"]);
+    assert_eq!(scene.cordon(["files", "b", "--to", "out"]).run().stderr, "cordon: wrote 0 files to out\n");
+}
+
+#[test]
 fn names_stay_text() {
     let scene = Scene::user();
     record(&scene, r#"n=$(printf 'a\033[2J\n\377"\\'); echo x >"$n"; cp "$n" copy"#);

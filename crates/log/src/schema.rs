@@ -385,7 +385,7 @@ pub enum Fact {
     Terminal(Terminal),
     #[prost(message, tag = "9")]
     Socket(Socket),
-    /// The `sockaddr` that a datagram went to or came from, or that `connect` failed to reach.
+    /// The `sockaddr` that a datagram went to or came from, that `bind` took, or that `connect` failed to reach.
     #[prost(bytes = "vec", tag = "10")]
     Address(Vec<u8>),
     #[prost(message, tag = "11")]

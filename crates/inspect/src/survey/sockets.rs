@@ -11,8 +11,9 @@ use cordon_log::schema::{Act, Fact, Socket, Visitor};
 use foldhash::HashMap;
 
 use super::descriptors::Open;
+use super::tree::Kind;
 use super::{Actor, Call, Survey};
-use crate::history::{Address, Connection, Deed, How, Moment, Node, NodeId, Protocol, Side};
+use crate::history::{Address, Change, Connection, Deed, How, Moment, Node, NodeId, Protocol, Side};
 use crate::regenerate::Source;
 
 /// How many of those who wait at a Unix socket are searched for the right process.
@@ -122,6 +123,7 @@ impl Survey<'_> {
         for fact in call.event.facts() {
             match fact {
                 Fact::Socket(noted) => self.learn_socket(call, noted, &mut pair),
+                Fact::Address(address) if call.number == nr::bind => self.bind(call.by, address),
                 Fact::Address(address) if call.number == nr::connect => self.fail_to_connect(call, address),
                 _ => {}
             }
@@ -137,6 +139,16 @@ impl Survey<'_> {
             && let Some(joined) = self.sockets.ends.get(&inode).and_then(|end| end.joined)
         {
             self.add_passage(joined, step);
+        }
+    }
+
+    /// Binding a Unix socket makes a file, unless its name is abstract and so starts with a zero.
+    fn bind(&mut self, by: Actor, address: &[u8]) {
+        if let (Address::Unix(name), Some(1..)) = (Address::parse(address), address.get(2))
+            && let Some(process) = self.processes.live.get(&by.pid)
+        {
+            let spot = self.tree.resolve(process.view, name.as_ref(), false);
+            self.make(by, &spot, Kind::Socket, 0o777, Change::Created);
         }
     }
 

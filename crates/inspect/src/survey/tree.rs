@@ -159,6 +159,7 @@ impl Tree {
                 }
                 if let Some((link, Kind::Link(target))) = self.at(&spot).map(|id| (id, &self[id].kind))
                     && links_left > 0
+                    && target.as_os_str().len() < LONGEST_PATH
                     && (follows || parts.as_path() != Path::new(""))
                 {
                     (ahead, links_left) = (target.join(parts.as_path()), links_left - 1);

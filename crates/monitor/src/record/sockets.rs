@@ -17,10 +17,12 @@ use crate::Result;
 impl Step<'_, '_> {
     pub fn conclude_sockets(&mut self, call: &Pending, result: i64) -> Result<()> {
         let [fd, address, length, pair, ..] = call.args;
+        let given = || self.space.memory.bytes(address, LONGEST_ADDRESS.min(u64::from(length as u32)));
         match call.number {
+            nr::bind if !failed(result) => self.note(Fact::Address(given())),
             nr::connect => {
                 // Until the connection is made, the kernel does not say to whom.
-                let wanted = self.space.memory.bytes(address, LONGEST_ADDRESS.min(u64::from(length as u32)));
+                let wanted = given();
                 if failed(result) && result != errno::result(libc::EINPROGRESS) {
                     self.note(Fact::Address(wanted));
                 } else if let Some(socket) = self.look_at(fd as u32)? {
