@@ -142,19 +142,18 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     std::fs::remove_dir(path)
 }
 
-/// As [`remove_tree`], but in a process of its own if one can be had, so that nobody waits. `mounts` is a mount namespace
-/// that uses the tree, and is let go of first. Should this fail, `Home::sweep` tries again.
-pub(crate) fn remove_tree_later(path: &Path, mut mounts: Option<OwnedFd>) {
+/// As [`remove_tree`], but if it can, it exits at once and leaves the work to an orphan, so that nobody waits. `mounts` is a
+/// mount namespace that uses the tree, and is let go of first. Should this fail, `Home::sweep` tries again.
+pub(crate) fn remove_tree_and_exit(path: &Path, mut mounts: Option<OwnedFd>) {
     let keep = Vec::from_iter(mounts.as_ref().map(AsRawFd::as_raw_fd));
     let mut remove = || {
         drop(mounts.take());
         // The lock keeps `sweep` from starting on it too.
         let folder = std::fs::File::open(path).and_then(|folder| folder.lock().map(|()| folder));
-        u8::from(folder.and_then(|_locked| remove_tree(path)).is_err())
+        let _ = folder.and_then(|_locked| remove_tree(path));
     };
-    if cordon_sys::process::fork(rustix::thread::UnshareFlags::empty(), &keep, &mut remove).is_err() {
-        remove();
-    }
+    cordon_sys::process::exit_leaving(&keep, &mut remove);
+    remove();
 }
 
 #[derive(PartialEq)]

@@ -71,6 +71,31 @@ pub fn wait_until_alone() {
     }
 }
 
+/// Exits with 0 at once, and leaves `body` to an orphan that nobody waits for. Returns only if it cannot.
+///
+/// The orphan takes over this process's memory, which is far quicker than copying it and tearing the original down. Of
+/// the descriptors it has only 0-2 and `keep`.
+pub fn exit_leaving(keep: &[RawFd], body: &mut dyn FnMut()) {
+    extern "C" fn orphan(work: *mut libc::c_void) -> i32 {
+        // SAFETY: it points to `work` below, in a frame that is never left.
+        let (keep, body) = unsafe { &mut *work.cast::<(&[RawFd], &mut dyn FnMut())>() };
+        let _ = catch_unwind(AssertUnwindSafe(|| close_all_except(keep).map(|()| body())));
+        0
+    }
+    const STACK: usize = 8 << 20;
+    let (mut stack, mut work) = (Vec::<u128>::with_capacity(STACK / 16), (keep, body));
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    // SAFETY: there is one thread, and once the orphan exists it makes only calls that cannot fail, and so touches nothing
+    // that the orphan uses, not even errno. The orphan has a stack of its own, which is never freed.
+    unsafe {
+        if is_alone() && libc::clone(orphan, top.cast(), libc::CLONE_VM | libc::SIGCHLD, (&raw mut work).cast()) > 0 {
+            // Whoever closes a descriptor last does the work of that, which should be the orphan.
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
+            libc::_exit(0);
+        }
+    }
+}
+
 const FAILED: u8 = 125;
 
 const ALL_NAMESPACES: UnshareFlags = UnshareFlags::NEWNS

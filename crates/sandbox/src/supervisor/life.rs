@@ -188,7 +188,7 @@ impl Life<'_> {
             peer.dismiss(&reply);
         }
         if let Some(folder) = rubbish {
-            crate::tree::remove_tree_later(&folder, mounts);
+            crate::tree::remove_tree_and_exit(&folder, mounts);
         }
     }
 }

@@ -5,8 +5,8 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
@@ -140,6 +140,13 @@ impl LiveBox {
 
     /// Waits for init to build the box, and attaches to it everything that works from outside.
     fn attach(&mut self, locked: &LockedBox, layers: &Layers, outfit: Outfit) -> Result<Vec<String>> {
+        // Started now, while there is nothing to do but wait.
+        let (to_helper, work) = mpsc::channel::<(Helper, Notifier)>();
+        if self.confinement.needs.is_some() {
+            let serve = move || work.recv().map_or((), |(helper, notifier)| helper.serve(&notifier));
+            let thread = thread::Builder::new().name("helper".into()).spawn(serve);
+            self.attached.helper_thread = Some(thread.cannot("start a thread")?);
+        }
         let died = || Error::refused("the box's init died while starting", "see `cordon doctor`");
         let (booted, handles) = self.orders.receive_with().ok_or_else(died)?;
         let notes = booted.map_err(Error::Relayed)?;
@@ -150,10 +157,8 @@ impl LiveBox {
         self.attached.spare_leader = self.new_leader().ok();
         self.attached.helper = Helper::new(Arc::clone(&root), layers);
         (self.attached.root, self.attached.mounts) = (Some(root), Some(mounts));
-        if let Some((helper, notifier)) = self.attached.helper.clone().zip(next().ok().map(Notifier::new)) {
-            let serve = thread::Builder::new().name("helper".into()).spawn(move || helper.serve(&notifier));
-            self.attached.helper_thread = Some(serve.cannot("start a thread")?);
-        }
+        // If there is nothing to serve, the thread ends.
+        let _ = self.attached.helper.clone().zip(next().ok().map(Notifier::new)).map(|work| to_helper.send(work));
         if let Some(connect) = outfit.network {
             let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };
             self.attached.network = Some(connect(namespaces).map_err(|error| Error::Relayed(describe(&*error)))?);
