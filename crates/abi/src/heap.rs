@@ -273,7 +273,7 @@ impl Canary {
     #[inline]
     pub const fn open(self, address: u64, word: u64) -> Option<Header> {
         let fields = word >> 32;
-        if word != self.seal_fields(address, fields) {
+        if word as u32 != self.seal_fields(address, fields) as u32 {
             return None;
         }
         Some(Header { is_live: fields & 1 == 1, slack: fields as u16 >> 1, site: (fields >> 16) as u16 })

@@ -123,18 +123,22 @@ impl Subject<'_> {
     ) -> Result<()> {
         thread_local!(static BUFFER: std::cell::Cell<Vec<u64>> = const { std::cell::Cell::new(Vec::new()) });
         let mut buffer = BUFFER.take();
-        buffer.resize(BATCH as usize / 8, 0);
+        buffer.resize((BATCH + PAGE) as usize / 8, 0);
+        // The kernel copies at half the speed or less unless both sides lie alike in their lines of the cache.
+        let aligned = buffer.as_ptr().addr().wrapping_neg() % PAGE as usize / 8;
+        let (batch, in_lines) = (&mut buffer[aligned..], |range: &Range<u64>| range.start & !63..range.end);
         let mut left = Vec::from_iter(ranges.into_iter().flat_map(|range| cut(range, BATCH)));
         let mut left = &mut left[..];
         while !left.is_empty() {
             let mut room = BATCH;
-            let fits = |it: &&Range<u64>| room.checked_sub(it.end - it.start).inspect(|rest| room = *rest).is_some();
-            let count = left.iter().take(RANGES_IN_BATCH).take_while(fits).count();
-            let length = self.memory.gather(&left[..count], buffer.as_mut_bytes())?;
-            let (mut words, mut done) = (&buffer[..length / 8], 0);
-            for range in &mut left[..count] {
+            let fits = |it: &Range<u64>| room.checked_sub(it.end - it.start).inspect(|rest| room = *rest).is_some();
+            let copied = Vec::from_iter(left.iter().map(in_lines).take(RANGES_IN_BATCH).take_while(fits));
+            let length = self.memory.gather(&copied, batch.as_mut_bytes())?;
+            let (mut words, mut done) = (&batch[..length / 8], 0);
+            for (range, copied) in left.iter_mut().zip(copied) {
                 let own;
-                (own, words) = words.split_at(words.len().min((range.end - range.start) as usize / 8));
+                (own, words) = words.split_at(words.len().min((copied.end - copied.start) as usize / 8));
+                let own = own.get((range.start - copied.start) as usize / 8..).unwrap_or_default();
                 if !own.is_empty() {
                     visit(range.start, own);
                 }

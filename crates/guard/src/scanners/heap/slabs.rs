@@ -87,6 +87,12 @@ impl<'a> Slab<'a> {
         let step = u64::from(self.class.slot);
         let mut header = self.header_before(start).unwrap_or(if start < slots.start { slots.start } else { slots.end });
         while header < slots.end.min(end) {
+            if header >= start {
+                header = self.skip_sound(header, between(header, slots.end.min(end)));
+                if header >= slots.end.min(end) {
+                    break;
+                }
+            }
             let word = if header < start { self.subject.memory.word(header)? } else { between(header, end)[0] };
             let Some(Header { is_live, slack, .. }) = canary.open(header, word) else {
                 return Some(self.blame_header(header, word));
@@ -115,6 +121,26 @@ impl<'a> Slab<'a> {
         let address = unused.into_iter().filter(|_| !self.shape.busy).find_map(stray)?;
         let summary = format!("write to {address:#x}, where the heap has no object, or has freed them all");
         Some(Finding { damage: Some((address, vec![0])), ..Finding::new(summary) })
+    }
+
+    /// Passes over the slots that lie whole in `words` and are sound, which is nearly all the work of an audit. Returns
+    /// the header of the first that is not.
+    #[inline(never)]
+    fn skip_sound(&self, mut header: u64, words: &[u64]) -> u64 {
+        let (canary, step) = (self.view.canary, u64::from(self.class.slot));
+        for slot in words.chunks_exact(step as usize / 8) {
+            let from = match canary.open(header, slot[0]) {
+                Some(Header { is_live: true, slack: 0, .. }) => None,
+                Some(Header { is_live: true, slack, .. }) => Some(step.saturating_sub(slack.into()).max(HEADER)),
+                Some(_) => Some(HEADER),
+                None => break,
+            };
+            if from.is_some_and(|from| !canary.fills(&slot[from as usize / 8..], from % 8)) {
+                break;
+            }
+            header += step;
+        }
+        header
     }
 
     /// The object in the slot that begins at `header`, and whether it is live.
