@@ -2,13 +2,14 @@
 //!
 //! The search needs a process with one thread, so these tests have their own harness and run one at a time.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cordon_debug::culprit::{self, Culprit, Damage};
-use cordon_log::schema::Act;
-use cordon_log::{Recording, Shelf};
+use cordon_log::schema::{Act, Event, Fact, Part, Saved};
+use cordon_log::{Recording, Shelf, Writer};
 use cordon_monitor::replay::Limits;
 use cordon_testkit::{Scene, until};
 use libtest_mimic::{Arguments, Trial};
@@ -28,6 +29,8 @@ fn main() {
         trial("cores", the_cores_show_the_byte_before_the_write),
         trial("unknown_value", with_no_right_value_the_last_change_is_the_culprit),
         trial("innocence", a_byte_that_nothing_spoiled_has_no_culprit),
+        trial("checkpoints", the_search_reads_nothing_before_the_checkpoint_that_it_needs),
+        trial("forgeries", a_forged_checkpoint_ends_the_search_in_good_order),
         trial("unsealed", a_log_that_stops_short_will_do),
     ]);
     libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, trials).exit()
@@ -72,9 +75,26 @@ impl Run {
         Self { scene, source: fs::read_to_string(source).unwrap(), recording, damage }
     }
 
+    fn events(&self) -> Vec<Event> {
+        self.recording.read().unwrap().map(Result::unwrap).collect()
+    }
+
+    /// Replaces the log with an unsealed one.
+    fn rewrite(&self, events: Vec<Event>) {
+        let (header, Recording { log, store }) =
+            (self.recording.read().unwrap().header().clone(), self.recording.clone());
+        let writer = Writer::new(File::create(&log).unwrap(), log, store, header, None).unwrap();
+        assert!(writer.append(events, u64::MAX));
+        writer.finish(None).unwrap();
+    }
+
+    fn try_search(&self, damage: Damage, limits: Limits) -> cordon_debug::Result<Option<Culprit>> {
+        until("other threads have ended", || fs::read_dir("/proc/self/task").unwrap().count() == 1);
+        culprit::find(&self.recording, damage, &self.scene.work, limits)
+    }
+
     fn search(&self, damage: Damage) -> Option<Culprit> {
-        until("the harness's threads have ended", || fs::read_dir("/proc/self/task").unwrap().count() == 1);
-        culprit::find(&self.recording, damage, &self.scene.work, Limits::usual(Duration::ZERO)).unwrap()
+        self.try_search(damage, Limits::usual(Duration::ZERO)).unwrap()
     }
 
     /// The number of the line with `text`, and what follows that there.
@@ -89,7 +109,8 @@ fn line_of(culprit: &Culprit) -> Option<u32> {
 }
 
 fn is_traced_to_its_line(case: &str) {
-    for (optimisation, options) in [("-O0", &[][..]), ("-O2", &["--strict"])] {
+    for (optimisation, options) in [("-O0", &[][..]), ("-O2", &["--strict"]), ("-O1", &["--checkpoint-every", "10ms"])]
+    {
         let run = Run::new(case, optimisation, options);
         let culprit = run.search(run.damage).expect("a culprit");
         let (line, instruction) = run.line_with("/* CULPRIT");
@@ -133,12 +154,74 @@ fn a_byte_that_nothing_spoiled_has_no_culprit() {
 
 fn a_log_that_stops_short_will_do() {
     let run = Run::new("killed_in_mid_stretch", "-O0", &[]);
-    let Recording { log, store } = run.recording.clone();
-    let reader = run.recording.read().unwrap();
-    let header = reader.header().clone();
-    let events = reader.map(Result::unwrap).take_while(|event| event.time <= run.damage.clean_at).collect();
-    let writer = cordon_log::Writer::new(fs::File::create(&log).unwrap(), log, store, header, None).unwrap();
-    assert!(writer.append(events, u64::MAX));
-    writer.finish(None).unwrap();
+    run.rewrite(run.events().into_iter().take_while(|event| event.time <= run.damage.clean_at).collect());
     assert_eq!(line_of(&run.search(run.damage).unwrap()), Some(run.line_with("/* CULPRIT").0));
+}
+
+fn the_search_reads_nothing_before_the_checkpoint_that_it_needs() {
+    let run = Run::new("late_in_a_long_run", "-O0", &["--checkpoint-every", "20ms"]);
+    File::options().write(true).open(&run.recording.log).unwrap().write_all_at(&[0xff; 500], 2000).unwrap();
+    assert!(run.recording.inventory().is_err());
+    let culprit = run.search(run.damage).unwrap();
+    assert_eq!(line_of(&culprit), Some(run.line_with("/* CULPRIT").0));
+    // It was opened before the checkpoint.
+    assert_eq!(culprit.inputs.last().unwrap().source, "/dev/zero");
+}
+
+fn a_forged_checkpoint_ends_the_search_in_good_order() {
+    let run = Run::new("late_in_a_long_run", "-O0", &["--checkpoint-every", "20ms"]);
+    let forgeries: [fn(&mut Part); 7] = [
+        |part| {
+            if let Part::Space(space) = part {
+                space.stream += 1
+            }
+        },
+        |part| {
+            if let Part::Task(task) = part {
+                task.task = 0
+            }
+        },
+        |part| {
+            if let Part::Task(task) = part {
+                task.registers.general.fill(u64::MAX)
+            }
+        },
+        |part| {
+            if let Part::Task(task) = part {
+                task.registers.extended = vec![0xff; 9000]
+            }
+        },
+        |part| {
+            if let Part::Action(action) = part {
+                action.act = Some(Act::Release(1))
+            }
+        },
+        |part| {
+            if let Part::Action(action) = part
+                && let Some(Act::Map(map)) = &mut action.act
+            {
+                map.address = 0x7000_0000
+            }
+        },
+        |part| {
+            if let Part::Action(action) = part
+                && let Some(Act::Write(write)) = &mut action.act
+            {
+                write.data.offset = u64::MAX
+            }
+        },
+    ];
+    let honest = run.events();
+    for (index, forge) in forgeries.into_iter().enumerate() {
+        let mut events = honest.clone();
+        for note in events.iter_mut().flat_map(|event| &mut event.notes) {
+            if let Some(Fact::Saved(Saved { part: Some(part) })) = &mut note.fact {
+                forge(part);
+            }
+        }
+        run.rewrite(events);
+        let outcome =
+            run.try_search(run.damage, Limits { patience: Duration::from_secs(5), ..Limits::usual(Duration::ZERO) });
+        assert!(!matches!(outcome, Ok(Some(_))), "forgery {index}: {outcome:?}");
+    }
 }

@@ -103,6 +103,20 @@ fn threads_are_followed_both_ways() {
 }
 
 #[test]
+fn the_selected_thread_is_the_one_that_steps_back() {
+    let scene = Scene::user();
+    compile(&scene, "relay.c", &[]);
+    record(&scene, &[], &["./program"]);
+    let step = |before: &str| format!("{before} \n reverse-stepi \n print $_thread \n");
+    let steps =
+        ["info threads", "thread 1", "info threads \n thread 2", "thread apply all backtrace"].map(step).concat();
+    let shown =
+        debug(&scene, &["b"], &format!("break {} if lap == 9 \n continue \n delete \n {steps}", line(&scene, "PASS")));
+    assert_eq!(printed(&shown), ["2", "1", "2", "2"]);
+    assert!(!shown.stdout.contains("SIGTRAP"), "{}", shown.stdout);
+}
+
+#[test]
 fn any_process_can_be_debugged_from_any_event_of_an_export() {
     let scene = Scene::user();
     compile(&scene, "relay.c", &[]);

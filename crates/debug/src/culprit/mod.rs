@@ -23,7 +23,7 @@ const ALLOWANCES: [u32; 4] = [1, 3, 10, 40];
 const LEAST_ALLOWANCE: Duration = Duration::from_millis(5);
 /// After this many harmless writes, a byte that is wrong before and after a span full of writes is taken to be wrong
 /// throughout it. A loop can write a byte more often than it could ever be stopped.
-const MOST_EXAMINED: u32 = 2_000;
+const MOST_EXAMINED: u32 = 1_000;
 
 /// A byte that an audit has found wrong.
 #[derive(Clone, Copy, Debug)]

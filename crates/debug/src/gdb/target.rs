@@ -29,6 +29,8 @@ pub struct Debuggee {
     /// Each watched range of gdb's, in the pieces that the processor can watch.
     watches: Vec<(Watch, WatchKind)>,
     next: Move,
+    /// The task that gdb last asked about. It does not say which one is to step backward, but it looks at that one first.
+    selected: u32,
     pub files: BTreeMap<u32, File>,
     pub was_interrupted: bool,
     /// The latest stop was the signal that ended the process.
@@ -38,7 +40,16 @@ pub struct Debuggee {
 impl Debuggee {
     pub fn new(session: Session) -> Self {
         let (breakpoints, watches, files) = Default::default();
-        Self { session, breakpoints, watches, next: Move::Continue, files, was_interrupted: false, has_died: false }
+        Self {
+            session,
+            breakpoints,
+            watches,
+            next: Move::Continue,
+            selected: 0,
+            files,
+            was_interrupted: false,
+            has_died: false,
+        }
     }
 
     /// Makes the move that gdb has asked for.
@@ -47,6 +58,7 @@ impl Debuggee {
         let (reason, task) = self.session.go(self.next, &traps)?;
         let tasks = self.session.timeline.view()?.tasks();
         let tid = thread(task.filter(|task| tasks.contains(task)).or(tasks.first().copied()).unwrap_or(0));
+        self.selected = tid.get() as u32;
         let is_end = matches!(reason, Reason::End);
         let death = self.session.script().fatal_signal().filter(|_| is_end && !self.has_died);
         (self.has_died, self.was_interrupted) = (is_end, matches!(reason, Reason::Interrupted));
@@ -136,6 +148,7 @@ impl Target for Debuggee {
 
 impl MultiThreadBase for Debuggee {
     fn read_registers(&mut self, packed: &mut Packed, tid: Tid) -> TargetResult<(), Self> {
+        self.selected = tid.get() as u32;
         let view = self.session.timeline.view().map_err(TargetError::Fatal)?;
         let (general, extended) = view.registers(tid.get() as u32).map_err(|_| TargetError::NonFatal)?;
         *packed = Packed::new(&general, &extended);
@@ -146,7 +159,8 @@ impl MultiThreadBase for Debuggee {
         Err(TargetError::Errno(libc::EROFS as u8))
     }
 
-    fn read_addrs(&mut self, address: u64, buffer: &mut [u8], _: Tid) -> TargetResult<usize, Self> {
+    fn read_addrs(&mut self, address: u64, buffer: &mut [u8], tid: Tid) -> TargetResult<usize, Self> {
+        self.selected = tid.get() as u32;
         let bytes = self.session.timeline.view().map_err(TargetError::Fatal)?.memory().code(address, buffer.len());
         buffer[..bytes.len()].copy_from_slice(&bytes);
         if bytes.is_empty() { Err(TargetError::Errno(libc::EFAULT as u8)) } else { Ok(bytes.len()) }
@@ -204,8 +218,8 @@ impl MultiThreadSchedulerLocking for Debuggee {
 }
 
 impl ReverseStep<Tid> for Debuggee {
-    fn reverse_step(&mut self, tid: Tid) -> Result<()> {
-        self.next = Move::ReverseStep { task: tid.get() as u32 };
+    fn reverse_step(&mut self, _: Tid) -> Result<()> {
+        self.next = Move::ReverseStep { task: self.selected };
         Ok(())
     }
 }

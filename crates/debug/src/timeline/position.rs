@@ -40,7 +40,7 @@ impl Position {
 
     pub(super) fn push(&mut self, stride: Stride, count: u64) {
         match self.legs.last_mut() {
-            Some(last) if last.stride == stride => last.count += count,
+            Some(last) if last.stride == stride => last.count = last.count.saturating_add(count),
             _ => self.legs.extend((count > 0).then_some(Leg { stride, count })),
         }
     }

@@ -52,7 +52,8 @@ impl Script {
             outline.lineage().map(|(stream, it)| (stream, cues.partition_point(|cue| cue.number <= it.number)));
         let mut lineage = Vec::from_iter(lineage);
         lineage.reverse();
-        let birth = lineage.last().ok_or_else(|| damaged("an event belongs to no process"))?.1;
+        let birth =
+            lineage.last().filter(|_| lineage[0].1 > 0).ok_or_else(|| damaged("an event belongs to no process"))?.1;
         let length = cues.iter().rposition(|cue| is_own(cue) && !is_parting(&cue.event)).map_or(0, |last| last + 1);
         let ending = cues.split_off(length.max(birth)).into_iter().filter(is_own).map(|cue| cue.event).collect();
 
