@@ -9,6 +9,7 @@ pub mod packet_ring;
 pub mod process;
 pub mod seccomp;
 pub mod setup;
+pub mod shared_bytes;
 pub mod signals;
 pub mod socket;
 pub mod trace;
