@@ -53,7 +53,7 @@ impl fmt::Display for Way {
 
 /// The last bytes of a flow.
 #[derive(Debug, Default)]
-pub(crate) struct Trail(Vec<u8>);
+pub struct Trail(Vec<u8>);
 
 impl Trail {
     /// Returns the trail as it was before `bytes`.

@@ -31,6 +31,7 @@ pub(super) struct DatagramRelay {
 struct Relay {
     reactor: Reactor,
     inside: Arc<SocketMaker>,
+    server: Ipv4Addr,
     ports: Vec<(UdpSocket, u16)>,
     sessions: Slab<Session>,
     by_client: HashMap<Client, usize>,
@@ -54,6 +55,7 @@ impl DatagramRelay {
     pub fn start(
         sockets: Vec<(std::net::UdpSocket, u16)>,
         inside: Arc<SocketMaker>,
+        server: Ipv4Addr,
         hold: Hold,
         greet: Greeter,
     ) -> io::Result<Self> {
@@ -69,6 +71,7 @@ impl DatagramRelay {
                 Relay {
                     reactor,
                     inside,
+                    server,
                     ports,
                     sessions: Slab::new(),
                     by_client: HashMap::new(),
@@ -146,7 +149,7 @@ impl Relay {
         }
         let socket = std::net::UdpSocket::from(self.inside.socket(AddressFamily::INET, SocketType::DGRAM, None)?);
         let port = self.ports[client.0].1;
-        socket.connect((Ipv4Addr::LOCALHOST, port))?;
+        socket.connect((self.server, port))?;
         (self.greet)(Visitor { transport: Transport::Udp, from: client.1, seen_as: socket.local_addr()?, port });
         socket.set_nonblocking(true)?;
         let (mut socket, key) = (UdpSocket::from_std(socket), self.sessions.vacant_key());

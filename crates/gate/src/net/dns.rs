@@ -17,7 +17,7 @@ use simple_dns::{OPCODE, Packet, PacketFlag, RCODE};
 
 use super::Transport;
 use super::filter::{Filter, Refusal};
-use super::resolv_conf::{GATE_DNS, ResolvConf, static_hosts};
+use super::resolv_conf::{ResolvConf, static_hosts};
 use super::worker::{Reactor, Worker};
 use crate::hold::{Hold, Piece, Way};
 
@@ -37,14 +37,14 @@ struct Server {
 }
 
 impl Dns {
-    pub fn start(inside: &SocketMaker, filter: Arc<Filter>, hold: Hold) -> io::Result<Self> {
+    pub fn start(inside: &SocketMaker, address: SocketAddr, filter: Arc<Filter>, hold: Hold) -> io::Result<Self> {
         static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address));
         let worker = Worker::start("dns", |registry| {
             let bind = |kind| {
                 let socket = inside.socket(AddressFamily::INET, kind, None)?;
                 // The box may run a name server of its own on all addresses.
                 sockopt::set_socket_reuseaddr(&socket, true)?;
-                net::bind(&socket, &GATE_DNS)?;
+                net::bind(&socket, &address)?;
                 rustix::io::ioctl_fionbio(&socket, true)?;
                 io::Result::Ok(socket)
             };

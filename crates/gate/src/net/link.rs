@@ -4,7 +4,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use cordon_sys::netns::SocketMaker;
 use cordon_sys::packet_ring::PacketRing;
@@ -16,6 +16,7 @@ use libc::{
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketType};
 
 use super::frame::ETHERNET_HEADER;
+use super::switch::Intake;
 
 // 192.0.0.0/29 is set aside for links like this one, so it hides no real host. The other is a random unique local prefix.
 pub const BOX_V4: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 2);
@@ -33,13 +34,14 @@ const MTU: u32 = (PacketRing::MAX_FRAME - ETHERNET_HEADER) as u32;
 const INDEX: u32 = 100;
 const VETH_INFO_PEER: u16 = 1;
 
-/// Gives the box an `eth0` with a default route. Returns a packet socket at the other end, and what it receives.
+/// Gives the box an `eth0` with a default route. Returns the other end.
 pub fn plug_in(
     inside: &SocketMaker,
     user: Option<BorrowedFd>,
     net: BorrowedFd,
+    ipv4: Ipv4Addr,
     ipv6: bool,
-) -> io::Result<(OwnedFd, PacketRing)> {
+) -> io::Result<Intake> {
     let outside = SocketMaker::new(user, None)?;
     let common = |name: &[u8], mac: &[u8]| {
         [attribute(IFLA_IFNAME, name), attribute(IFLA_ADDRESS, mac), attribute(IFLA_MTU, &MTU.to_ne_bytes())].concat()
@@ -62,14 +64,14 @@ pub fn plug_in(
     )?;
     request(inside, RTM_NEWLINK, &[up])?;
 
-    configure(inside, libc::AF_INET, &BOX_V4.octets())?;
+    configure(inside, libc::AF_INET, &ipv4.octets())?;
     if ipv6 {
         configure(inside, libc::AF_INET6, &BOX_V6.octets())?;
     }
 
     let wire = outside.socket(AddressFamily::PACKET, SocketType::RAW, None)?;
     let ring = PacketRing::attach(&wire, INDEX)?;
-    Ok((wire, ring))
+    Ok(Intake::Ring(wire, ring))
 }
 
 /// Adds the box's address, and a default route.

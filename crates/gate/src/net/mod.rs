@@ -22,11 +22,13 @@ mod passt;
 mod relay;
 mod resolv_conf;
 mod spec;
+mod switch;
 mod uplink;
 mod visitors;
 mod worker;
 
-use std::os::fd::BorrowedFd;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use cordon_sys::netns::SocketMaker;
@@ -40,8 +42,9 @@ use self::filter::Filter;
 pub use self::filter::Refusal;
 use self::passt::Passt;
 use self::relay::StreamRelay;
-use self::resolv_conf::ResolvConf;
+use self::resolv_conf::{GATE_DNS, ResolvConf};
 pub use self::spec::{Allow, BadSpec, Outbound, Publish, Transport};
+use self::switch::Switch;
 use self::uplink::Uplink;
 pub use self::visitors::{Greeter, Visitor};
 use crate::hold::Hold;
@@ -51,6 +54,7 @@ pub struct Prepared {
     streams: Vec<(std::net::TcpListener, u16)>,
     datagrams: Vec<(std::net::UdpSocket, u16)>,
     outbound: Option<(Filter, Passt)>,
+    card: Option<OwnedFd>,
 }
 
 /// A running box's network. Dropping it closes it, once what the box has sent is delivered.
@@ -58,6 +62,7 @@ pub struct Network {
     _streams: Option<StreamRelay>,
     _datagrams: Option<DatagramRelay>,
     outbound: Option<(Arc<Filter>, Dns, Uplink)>,
+    _switch: Option<Switch>,
 }
 
 impl Prepared {
@@ -74,42 +79,75 @@ impl Prepared {
             }
         }
         let outbound = Filter::new(outbound).map(|filter| Passt::start().map(|passt| (filter, passt))).transpose()?;
-        Ok(Self { streams, datagrams, outbound })
+        Ok(Self { streams, datagrams, outbound, card: None })
+    }
+
+    /// Has the network serve a machine in place of the box's own processes. Each message on `card` is a frame.
+    #[must_use]
+    pub fn for_machine(self, card: OwnedFd) -> Self {
+        Self { card: Some(card), ..self }
+    }
+
+    /// Whether there is no way in or out.
+    pub fn is_closed(&self) -> bool {
+        self.streams.is_empty() && self.datagrams.is_empty() && self.outbound.is_none()
+    }
+
+    pub fn has_ipv6(&self) -> bool {
+        self.outbound.as_ref().is_some_and(|(_, passt)| passt.has_ipv6())
     }
 
     /// What the box must have as `/etc/resolv.conf`, if it has outbound network.
     pub fn resolv_conf(&self) -> Option<String> {
-        self.outbound.as_ref().map(|_| ResolvConf::of_host().for_box())
+        self.outbound.as_ref().map(|_| ResolvConf::of_host().for_box(self.name_server()))
+    }
+
+    fn name_server(&self) -> SocketAddr {
+        if self.card.is_some() { (link::GATE_V4, GATE_DNS.port()).into() } else { GATE_DNS }
     }
 
     /// Connects the box that has these namespaces, and whose loopback is up. Root's boxes have no `user` namespace.
     pub fn connect(self, user: Option<BorrowedFd>, net: BorrowedFd, hold: &Hold, greet: Greeter) -> Result<Network> {
-        let Self { streams, datagrams, outbound } = self;
-        if streams.is_empty() && datagrams.is_empty() && outbound.is_none() {
-            return Ok(Network { _streams: None, _datagrams: None, outbound: None });
+        if self.is_closed() {
+            return Ok(Network { _streams: None, _datagrams: None, outbound: None, _switch: None });
         }
+        let (name_server, ipv6) = (self.name_server(), self.has_ipv6());
+        let Self { streams, datagrams, outbound, card } = self;
         // Each connection takes two descriptors. Should this fail, fewer are served at once.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
         let inside = Arc::new(SocketMaker::new(user, Some(net)).cannot("enter the box's network")?);
-        let outbound = outbound.map(|(filter, passt)| {
+        let plug_in = |ipv4, ipv6| link::plug_in(&inside, user, net, ipv4, ipv6);
+        let plugged = match card {
+            Some(card) => plug_in(link::GATE_V4, false)
+                .and_then(|desk| Switch::start(&card, desk))
+                .map(|(switch, intake)| (Some(switch), Some((card, intake)))),
+            None if outbound.is_none() => Ok((None, None)),
+            None => {
+                plug_in(link::BOX_V4, ipv6).and_then(|end| Ok((None, Some((end.as_fd().try_clone_to_owned()?, end)))))
+            }
+        };
+        let (switch, wire) = plugged.cannot("give the box a network interface")?;
+        let server = if switch.is_some() { link::BOX_V4 } else { Ipv4Addr::LOCALHOST };
+        let outbound = outbound.zip(wire).map(|((filter, passt), wire)| {
             let filter = Arc::new(filter);
-            let wire =
-                link::plug_in(&inside, user, net, passt.has_ipv6()).cannot("give the box a network interface")?;
-            let dns = Dns::start(&inside, Arc::clone(&filter), hold.clone()).cannot("serve DNS to the box")?;
+            let dns =
+                Dns::start(&inside, name_server, Arc::clone(&filter), hold.clone()).cannot("serve DNS to the box")?;
             let uplink = Uplink::start(wire, passt, Arc::clone(&filter), Arc::clone(&inside), hold.clone())
                 .cannot("connect the box to passt")?;
             Ok((filter, dns, uplink))
         });
         let outbound = outbound.transpose()?;
         let streams = (!streams.is_empty())
-            .then(|| StreamRelay::start(streams, Arc::clone(&inside), hold.clone(), greet.clone()));
-        let datagrams = (!datagrams.is_empty()).then(|| DatagramRelay::start(datagrams, inside, hold.clone(), greet));
+            .then(|| StreamRelay::start(streams, Arc::clone(&inside), server, hold.clone(), greet.clone()));
+        let datagrams =
+            (!datagrams.is_empty()).then(|| DatagramRelay::start(datagrams, inside, server, hold.clone(), greet));
         Ok(Network {
             _streams: streams.transpose().cannot("publish TCP ports")?,
             _datagrams: datagrams.transpose().cannot("publish UDP ports")?,
             outbound,
+            _switch: switch,
         })
     }
 }

@@ -40,6 +40,7 @@ impl StreamRelay {
     pub fn start(
         ports: Vec<(std::net::TcpListener, u16)>,
         inside: Arc<SocketMaker>,
+        server: Ipv4Addr,
         hold: Hold,
         greet: Greeter,
     ) -> io::Result<Self> {
@@ -49,7 +50,9 @@ impl StreamRelay {
             for (listener, _) in &mut ports {
                 registry.register(listener, Token(0), Interest::READABLE)?;
             }
-            Ok(move |reactor| Relay { reactor, inside, hold, greet, flows: Slab::new(), busy: Vec::new() }.serve(ports))
+            Ok(move |reactor| {
+                Relay { reactor, inside, server, hold, greet, flows: Slab::new(), busy: Vec::new() }.serve(ports)
+            })
         })?;
         Ok(Self { _worker: worker })
     }
@@ -59,6 +62,8 @@ impl StreamRelay {
 struct Relay {
     reactor: Reactor,
     inside: Arc<SocketMaker>,
+    /// Where servers are, as seen from `inside`.
+    server: Ipv4Addr,
     hold: Hold,
     greet: Greeter,
     flows: Slab<Flow>,
@@ -136,7 +141,7 @@ impl Relay {
             let (registry, token) = (self.reactor.registry(), Token(self.flows.vacant_key() + 1));
             client.set_nodelay(true)?;
             registry.register(&mut client, token, BOTH_WAYS)?;
-            let server = dial(&self.inside, Ipv4Addr::LOCALHOST.into(), port, registry, token)?;
+            let server = dial(&self.inside, self.server.into(), port, registry, token)?;
             let (inbound, outbound) = (Direction::new(false), Direction::new(self.hold.is_some()));
             self.flows.insert(Flow { client, peer, server, port, dialling: Dialling::Ipv4, inbound, outbound });
         }

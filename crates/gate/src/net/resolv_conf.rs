@@ -14,10 +14,10 @@ impl ResolvConf {
     }
 
     /// The same, but for the name server.
-    pub fn for_box(&self) -> String {
+    pub fn for_box(&self, server: SocketAddr) -> String {
         let kept =
             self.0.lines().filter(|line| ["search", "domain", "options"].iter().any(|key| line.starts_with(key)));
-        kept.fold(format!("nameserver {}\n", GATE_DNS.ip()), |text, line| text + line + "\n")
+        kept.fold(format!("nameserver {}\n", server.ip()), |text, line| text + line + "\n")
     }
 
     pub fn servers(&self) -> Vec<SocketAddr> {

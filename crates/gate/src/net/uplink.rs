@@ -2,7 +2,7 @@
 
 use std::io::{self, BufReader};
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use cordon_sys::netns::SocketMaker;
-use cordon_sys::packet_ring::PacketRing;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use rustix::net::{SendFlags, send};
@@ -21,6 +20,7 @@ use super::link::BOX_MAC;
 use super::mend::{self, HalfClosed, Reminders};
 use super::outgoing::HeldFrames;
 use super::passt::{self, MAX_FRAME, Passt};
+use super::switch::Intake;
 use super::worker::{Reactor, Worker};
 use crate::hold::Hold;
 
@@ -37,7 +37,7 @@ pub(super) struct Uplink {
 
 impl Uplink {
     pub fn start(
-        (wire, ring): (OwnedFd, PacketRing),
+        (wire, intake): (OwnedFd, Intake),
         passt: Passt,
         filter: Arc<Filter>,
         inside: Arc<SocketMaker>,
@@ -58,9 +58,9 @@ impl Uplink {
         // It ends when passt does.
         thread::Builder::new().name("incoming".into()).spawn(move || incoming.carry_in())?;
         let outgoing = Worker::start("outgoing", |registry| {
-            registry.register(&mut SourceFd(&ends.wire.as_raw_fd()), Token(0), Interest::READABLE)?;
+            registry.register(&mut SourceFd(&intake.as_fd().as_raw_fd()), Token(0), Interest::READABLE)?;
             // Half a frame may have been sent, after which passt would read the box's bytes as frames unfiltered.
-            Ok(move |reactor| ends.carry_out(ring, hold, reactor).or_else(|_| ends.passt.shutdown(Shutdown::Both)))
+            Ok(move |reactor| ends.carry_out(intake, hold, reactor).or_else(|_| ends.passt.shutdown(Shutdown::Both)))
         })?;
         Ok(Self { _outgoing: outgoing, _passt: passt })
     }
@@ -77,7 +77,7 @@ struct Ends {
 }
 
 impl Ends {
-    fn carry_out(&self, mut ring: PacketRing, hold: Hold, mut reactor: Reactor) -> io::Result<()> {
+    fn carry_out(&self, mut intake: Intake, hold: Hold, mut reactor: Reactor) -> io::Result<()> {
         let mut held = hold.map(HeldFrames::new);
         let mut reminders = Reminders::default();
         let (mut last_sent, mut stopped) = (None, None);
@@ -88,8 +88,8 @@ impl Ends {
                 passt::send(&self.passt, [&frame, &frame])?;
             }
             let passed = match &mut held {
-                Some(held) => self.pass_batch(&mut ring, held, &mut reminders),
-                None => ring.receive(|bytes| self.pass_out(bytes, &mut reminders)),
+                Some(held) => self.pass_batch(&mut intake, held, &mut reminders),
+                None => intake.receive(|bytes| self.pass_out(bytes, &mut reminders)),
             };
             match passed.transpose()? {
                 Some(true) => last_sent = Some(Instant::now()),
@@ -116,13 +116,13 @@ impl Ends {
     /// As [`Self::pass_out`], for all the frames that are ready. `None` if there are none.
     fn pass_batch(
         &self,
-        ring: &mut PacketRing,
+        intake: &mut Intake,
         held: &mut HeldFrames,
         reminders: &mut Reminders,
     ) -> Option<io::Result<bool>> {
-        let mut has_room = ring.receive(|bytes| held.add(bytes))?;
+        let mut has_room = intake.receive(|bytes| held.add(bytes))?;
         while has_room {
-            has_room = ring.receive(|bytes| held.add(bytes)).unwrap_or(false);
+            has_room = intake.receive(|bytes| held.add(bytes)).unwrap_or(false);
         }
         Some(held.release().try_fold(false, |any, mut frame| Ok(self.pass_out(&mut frame, reminders)? || any)))
     }
@@ -168,6 +168,6 @@ impl Ends {
 
     /// Like any wire, this one may lose a frame.
     fn deliver(&self, frame: &[u8]) {
-        let _ = send(&self.wire, frame, SendFlags::empty());
+        let _ = send(&self.wire, frame, SendFlags::NOSIGNAL);
     }
 }
