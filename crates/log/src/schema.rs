@@ -4,6 +4,7 @@
 //! does not know. Anything that it must not skip raises the minimum reader version of the recordings that hold it.
 
 mod checkpoint;
+pub mod machine;
 
 use prost::{Enumeration, Message, Oneof};
 
@@ -45,6 +46,9 @@ pub struct Header {
     /// Where the processor's XSAVE put each enabled component, if the program was shown XSAVE.
     #[prost(uint32, repeated, tag = "6")]
     pub xsave_offsets: Vec<u32>,
+    /// If this is a recording of a machine, the version of QEMU that ran it.
+    #[prost(string, tag = "20")]
+    pub qemu: String,
 }
 
 /// The last record of a recording that was finished.
@@ -360,7 +364,7 @@ pub struct Amend {
 /// A fact for investigators, which replay does not need.
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 20")]
     pub fact: Option<Fact>,
 }
 
@@ -397,6 +401,8 @@ pub enum Fact {
     Saved(Saved),
     #[prost(message, tag = "8")]
     Alarm(Alarm),
+    #[prost(message, tag = "20")]
+    Machine(machine::Machine),
 }
 
 /// What a descriptor names, in this event and the stream's later ones.
@@ -591,7 +597,8 @@ impl Event {
             Fact::Original(Original { data, .. }) | Fact::Copied(Copied { data, .. }) => Some(&data.content),
             _ => None,
         });
-        in_actions.chain(in_notes).map(Vec::as_slice).filter(|hash| !hash.is_empty())
+        let in_machine = self.machine_step().into_iter().flat_map(machine::Step::contents);
+        in_actions.chain(in_notes).chain(in_machine).map(Vec::as_slice).filter(|hash| !hash.is_empty())
     }
 
     /// Roughly how much memory the event takes.
