@@ -27,6 +27,8 @@ const CHECKS: &[Check] = &[
     Check { name: "dirty pages", only_for: Some("recording large busy programs quickly"), probe: |_| dirty_pages() },
     Check { name: "quotas", only_for: Some("some quotas"), probe: |_| quotas() },
     Check { name: "passt", only_for: Some("--net and --allow"), probe: |_| crate::network::check_passt() },
+    Check { name: "qemu", only_for: Some("machines"), probe: |_| crate::machines::check_qemu() },
+    Check { name: "guest tools", only_for: Some("the default guest"), probe: |_| crate::machines::check_builders() },
 ];
 
 pub fn run(home: Option<&Path>) -> Result<ExitCode> {

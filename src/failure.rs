@@ -48,6 +48,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     }
     say(cordon_sandbox::describe(error.as_ref()));
     let is_damaged = matches!(error.downcast_ref(), Some(cordon_log::Error::Damaged(_)));
+    let is_damaged = is_damaged || error.downcast_ref().is_some_and(cordon_machine::Error::is_unfaithful);
     let usual = if is_damaged || error.is::<cordon_monitor::Divergence>() { UNFAITHFUL } else { OWN_ERROR };
     ExitCode::from(error.downcast_ref::<Failure>().map_or(usual, |failure| failure.status))
 }

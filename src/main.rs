@@ -9,6 +9,7 @@ mod duration;
 mod failure;
 mod guard;
 mod investigate;
+mod machines;
 mod network;
 mod policy;
 mod recordings;
@@ -36,6 +37,8 @@ enum Command {
     #[command(flatten)]
     Boxes(Box<boxes::Command>),
     #[command(flatten)]
+    Machines(machines::Command),
+    #[command(flatten)]
     Review(review::Command),
     #[command(flatten)]
     Recordings(recordings::Command),
@@ -62,6 +65,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     let home = || Home::open(cli.home.as_deref()).map(review::recovered);
     match cli.command {
         Command::Boxes(command) => command.execute(&home()?),
+        Command::Machines(command) => command.execute(&home()?),
         Command::Review(command) => command.execute(cli.home.as_deref()),
         Command::Recordings(command) => command.execute(&home()?),
         Command::Investigate(command) => command.execute(&home()?),

@@ -9,19 +9,27 @@ use cordon_gate::net::{Greeter, Outbound, Prepared, Publish, Refusal};
 use cordon_sandbox::{BoxOptions, Namespaces, Outfit};
 
 pub fn fit(outfit: &mut Outfit, options: &BoxOptions, hold: Hold, greet: Greeter) -> Result<()> {
+    let prepared = prepare(options)?;
+    outfit.files.extend(prepared.resolv_conf().map(|text| ("/etc/resolv.conf".into(), text.into())));
+    connect(outfit, prepared, hold, greet);
+    Ok(())
+}
+
+pub fn prepare(options: &BoxOptions) -> Result<Prepared> {
     let published: Vec<Publish> = options.publish.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
     let outbound = match &options.allow[..] {
         [] if options.net => Outbound::Anywhere,
         [] => Outbound::Nowhere,
         hosts => Outbound::Only(hosts.iter().map(|text| text.parse()).collect::<Result<_, _>>()?),
     };
-    let prepared = Prepared::new(&published, outbound)?;
-    outfit.files.extend(prepared.resolv_conf().map(|text| ("/etc/resolv.conf".into(), text.into())));
+    Ok(Prepared::new(&published, outbound)?)
+}
+
+pub fn connect(outfit: &mut Outfit, prepared: Prepared, hold: Hold, greet: Greeter) {
     outfit.network = Some(Box::new(move |Namespaces { network, user }| {
         let network = prepared.connect(user.as_ref().map(AsFd::as_fd), network.as_fd(), &hold, greet)?;
         Ok(Box::new(move || explain(&network.refusals())))
     }));
-    Ok(())
 }
 
 /// A program seldom says which host it could not reach, and never why.

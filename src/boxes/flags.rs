@@ -71,6 +71,7 @@ impl BoxFlags {
             hide: self.hide.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
             expose: self.expose.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
             root: self.root,
+            machine: false,
             quotas: Quotas {
                 memory: bytes(self.memory),
                 cpus: self.cpus,

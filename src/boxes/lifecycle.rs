@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use cordon_sandbox::{BoxName, Client, Error, Home, StoredBox};
+use cordon_sandbox::{BoxName, Client, Error, Home, LockedBox, StoredBox};
 
 use super::BoxFlags;
 use crate::failure::{Failure, report, say};
@@ -13,6 +13,10 @@ pub fn create(home: &Home, name: &BoxName, flags: &BoxFlags) -> Result<()> {
     let made = home.create_box(name, flags.resolve()?)?;
     cordon_sandbox::explain_quotas(&made.options().quotas)?.inspect(|how| say(how));
     Ok(())
+}
+
+pub fn clone(locked: &LockedBox, name: &BoxName) -> Result<()> {
+    if locked.options().machine { crate::machines::clone(locked, name) } else { Ok(locked.clone_as(name).map(drop)?) }
 }
 
 /// A box that is already stopped is as the user wants it.

@@ -13,6 +13,9 @@ use std::process::ExitCode;
 use cordon_sandbox::{BoxName, Home};
 
 pub use self::flags::BoxFlags;
+pub use self::lifecycle::stop;
+pub use self::outfit::WatchFlags;
+use crate::machines::MachineFlags;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -39,6 +42,8 @@ pub enum Command {
         name: BoxName,
         #[command(flatten)]
         flags: BoxFlags,
+        #[command(flatten)]
+        machine: MachineFlags,
     },
     /// Copy a stopped box, with its changes and options
     Clone { name: BoxName, new: BoxName },
@@ -72,8 +77,11 @@ impl Command {
             Self::Start { name } => return run::start(home, &name),
             Self::Rm { names, force } => return lifecycle::remove(home, &names, force),
             Self::Ls { json } => list::print(home, json)?,
-            Self::Create { name, flags } => lifecycle::create(home, &name, &flags)?,
-            Self::Clone { name, new } => drop(home.open_box(&name)?.lock()?.clone_as(&new)?),
+            Self::Create { name, flags, machine } if machine.machine => {
+                machine.create(home, &name, flags.resolve()?)?
+            }
+            Self::Create { name, flags, .. } => lifecycle::create(home, &name, &flags)?,
+            Self::Clone { name, new } => lifecycle::clone(&home.open_box(&name)?.lock()?, &new)?,
             Self::Stop { name, timeout } => lifecycle::stop(&home.open_box(&name)?, timeout)?,
             Self::Suspend { name } => lifecycle::suspend(&home.open_box(&name)?)?,
             Self::Resume { name } => lifecycle::resume(&home.open_box(&name)?)?,

@@ -13,6 +13,7 @@ use super::attend::attend;
 use super::outfit::{WatchFlags, outfit};
 use crate::failure::{Failure, USAGE, say};
 use crate::investigate::{Rec, box_at};
+use crate::machines;
 use crate::recordings::LimitFlags;
 
 #[derive(clap::Args, Default)]
@@ -51,7 +52,8 @@ pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     ending.notes.iter().for_each(say);
-    closing_line(&name, &ending).inspect(|line| say(line));
+    let is_machine = home.open_box(&name).is_ok_and(|stored| stored.options().machine);
+    closing_line(&name, &ending).filter(|_| !is_machine || ending.is_alarmed).inspect(|line| say(line));
     Ok(ExitCode::from(ending.status))
 }
 
@@ -80,7 +82,8 @@ pub fn shell(home: &Home, ShellArgs { name, at, root, limits }: ShellArgs) -> Re
         }
     };
     let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
-    run(home, Args { name: Some(name), rm: at.is_some(), argv: vec![shell], ..Args::default() })
+    let argv = if home.open_box(&name)?.options().machine { machines::shell() } else { vec![shell] };
+    run(home, Args { name: Some(name), rm: at.is_some(), argv, ..Args::default() })
 }
 
 pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {
@@ -149,7 +152,10 @@ fn found(locked: LockedBox, first: Option<&Job>, watch: &WatchFlags) -> Result<C
     if locked.options().guard != GuardRules::default() && !watch.guard.is_on() {
         say("the policy's [guard] table is not enforced in this run\nadd --guard to enforce it");
     }
-    let (client, notes) = Client::found(locked, first, |locked| Ok(outfit(locked, watch)?))?;
+    let (client, notes) = match locked.options().machine {
+        true => machines::found(locked, first, watch, machines::Start::Afresh)?,
+        false => Client::found(locked, first, |locked| Ok(outfit(locked, watch)?))?,
+    };
     notes.iter().for_each(say);
     Ok(client)
 }

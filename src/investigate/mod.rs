@@ -56,6 +56,7 @@ impl Rec {
     /// Does some work on the recording, with a progress bar.
     fn examine<T>(&self, home: &Home, work: impl FnOnce(Case, &str) -> cordon_inspect::Result<T>) -> Result<T> {
         let found = Found::new(&shelf(home), &self.recording, self.limits)?;
+        crate::machines::refuse_recording(found.one()?, "this command")?;
         let Opened { name, recording } = found.one()?;
         let case = Case { recording, limits: self.limits.resolve(recording.time_taken()), progress: &Bar::new() };
         work(case, name).map_err(|error| match error {

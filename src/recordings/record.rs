@@ -13,13 +13,16 @@ use cordon_gate::net::{self, Greeter, Transport};
 use cordon_guard::Guard;
 use cordon_log::schema::{Alarm, Terminal, Visitor};
 use cordon_log::{RecordingName, Shelf};
+use cordon_machine::RecordPlan;
 use cordon_monitor::Processor;
 use cordon_monitor::record::{Options, Recorded, Surroundings, record};
 use cordon_sandbox::{
-    AnyError, BoxName, Held, Parting, Size, TerminalFeed, TerminalNews, Tracing, Verdict, Watcher, describe,
+    AnyError, BoxName, Held, Parting, Size, StoredBox, TerminalFeed, TerminalNews, Tracing, Verdict, Watcher, describe,
 };
 use cordon_tracee::Tid;
 use serde::{Deserialize, Serialize};
+
+use crate::failure::Failure;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,7 +40,7 @@ pub struct RecordFlags {
     #[arg(long, requires = "record", value_name = "SIZE", value_parser = |text: &str| text.parse().map(|Size(bytes)| bytes))]
     max_log: Option<u64>,
     /// Save the programs' memory after each TIME of processor time, so that a search can start there [default: 30s
-    /// with --guard, and otherwise never]
+    /// with --guard, and otherwise never; for a machine, each 5m by the clock]
     #[arg(long, requires = "record", value_name = "TIME", value_parser = checkpoint_interval)]
     checkpoint_every: Option<Duration>,
 }
@@ -56,6 +59,26 @@ fn checkpoint_interval(text: &str) -> Result<Duration, &'static str> {
     Some(crate::duration::parse(text)?)
         .filter(|time| *time >= Duration::from_millis(10))
         .ok_or("it must be at least 10ms")
+}
+
+/// How long a machine runs between two states that replay can start from.
+const SEGMENT: Duration = Duration::from_secs(300);
+
+impl RecordFlags {
+    pub fn check_for_machine(&self) -> anyhow::Result<()> {
+        let remedy = "a machine is always logged from outside, on an emulated processor";
+        anyhow::ensure!(
+            !self.strict && self.cpu.is_none(),
+            Failure::new("--strict and --cpu do not apply to a machine", remedy)
+        );
+        Ok(())
+    }
+
+    pub fn plan_for_machine(&self, stored: &StoredBox, command: Vec<Vec<u8>>) -> Option<RecordPlan> {
+        let (shelf, of_box) = (super::shelf(stored.home()), stored.name().to_string());
+        let segment_length = self.checkpoint_every.unwrap_or(SEGMENT);
+        self.record.then_some(RecordPlan { shelf, of_box, command, max_log: self.max_log, segment_length })
+    }
 }
 
 pub struct Recorder {

@@ -13,6 +13,7 @@ use super::open::Opened;
 use super::screen::{Asciicast, Paced, Projector, Screen};
 use crate::draft::Draft;
 use crate::failure::{Failure, UNFAITHFUL, say};
+use crate::machines;
 
 /// Passes the program's output on, unbuffered, so that its two channels keep their order.
 struct OwnOutput;
@@ -41,6 +42,9 @@ pub struct ShowFlags {
 }
 
 pub fn replay(opened: &Opened, ShowFlags { pid, realtime, asciicast }: ShowFlags, limits: LimitFlags) -> Result<()> {
+    if pid.is_some() || realtime || asciicast.is_some() {
+        machines::refuse_recording(opened, "each of --pid, --realtime and --asciicast")?;
+    }
     let Replayed { events, seal, .. } = match asciicast {
         Some(path) => {
             let mut draft = Draft::of(&path)?;
@@ -100,6 +104,9 @@ fn check_hashes(opened: &Opened) -> cordon_log::Result<(Hash, bool)> {
 }
 
 fn play(opened: &Opened, pid: Option<u32>, limits: LimitFlags, audience: &mut dyn Audience) -> Result<Replayed> {
+    if machines::is_of_machine(opened) {
+        return machines::play(opened, limits, audience);
+    }
     let options = Options { pid, until: None, limits: limits.resolve(opened.recording.time_taken()) };
     cordon_monitor::replay::replay(&opened.recording, options, audience).map_err(|error| {
         let context = match error {

@@ -105,7 +105,7 @@ fn files_in(argument: &OsStr) -> Vec<PathBuf> {
 }
 
 fn flags(options: &BoxOptions) -> Vec<OsString> {
-    let BoxOptions { net, allow, publish, hide, expose, root, quotas, guard } = options;
+    let BoxOptions { net, allow, publish, hide, expose, root, machine: _, quotas, guard } = options;
     if *guard != GuardRules::default() {
         crate::failure::say("the policy's [guard] table is left out: a launcher runs its program unguarded");
     }

@@ -11,6 +11,7 @@ use cordon_sandbox::{Home, StoredBox};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub fn layers(stored: &StoredBox) -> Result<Layers> {
+    crate::machines::refuse_review(stored)?;
     let cordon_sandbox::Layers { upper, owner, owner_is_root_inside: as_root, hidden, runs, .. } = stored.layers()?;
     let user = Owner { uid: owner.uid, gid: owner.gid };
     Ok(Layers {

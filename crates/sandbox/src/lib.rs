@@ -23,6 +23,7 @@ mod userns;
 
 pub use compat::{Helper, Verdict};
 pub use confine::filter::{Action, Rule, Test};
+pub use confine::jail::{Jail, Jailed};
 pub use confine::{Tracing, check_landlock};
 pub use empty::EmptyBox;
 pub use error::{Error, Result, describe};
@@ -32,8 +33,8 @@ pub use quota::explain_quotas;
 pub use size::Size;
 pub use store::{BoxName, BoxOptions, GuardRules, Home, Layers, LockedBox, Owner, Quotas, State, StoredBox};
 pub use supervisor::{
-    ALARM, AnyError, Client, Ending, Event, Held, Job, Killer, Namespaces, OpenedTerminal, Outfit, Parting, Removal,
-    Siren, TerminalFeed, TerminalNews, TerminalTap, Watcher, log_paths,
+    ALARM, AnyError, Client, Ending, Event, Guest, GuestCommand, Held, Job, Killer, Namespaces, OpenedTerminal, Outfit,
+    Parting, Removal, Siren, TerminalFeed, TerminalNews, TerminalTap, Watcher, log_paths,
 };
 pub use tree::remove_tree;
 pub use userns::check_namespaces;

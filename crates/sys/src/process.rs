@@ -3,7 +3,9 @@
 use std::ffi::{CString, c_char};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::io::retry_on_intr;
@@ -182,4 +184,17 @@ pub fn page_out(pidfd: BorrowedFd, range: std::ops::Range<usize>) -> io::Result<
 pub fn never_preempt() {
     // SAFETY: the call only reads the parameters. If it fails, the thread is scheduled as before.
     unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &libc::sched_param { sched_priority: 0 }) };
+}
+
+/// Has `command` inherit these descriptors under their own numbers, and no other above 2, and be killed when the thread
+/// that starts it ends.
+pub fn tie_and_pass(command: &mut Command, descriptors: Vec<RawFd>) -> &mut Command {
+    // SAFETY: the closure makes only system calls, which change nothing but flags of the child's own.
+    unsafe {
+        command.pre_exec(move || {
+            crate::check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL).into())?;
+            crate::check(libc::syscall(libc::SYS_close_range, 3, RawFd::MAX, libc::CLOSE_RANGE_CLOEXEC))?;
+            descriptors.iter().try_for_each(|&kept| crate::check(libc::fcntl(kept, libc::F_SETFD, 0).into()).map(drop))
+        })
+    }
 }

@@ -13,6 +13,7 @@
 //! ```
 
 mod command;
+mod machines;
 mod scene;
 
 use std::net::{Ipv4Addr, TcpListener};

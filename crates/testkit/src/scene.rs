@@ -73,7 +73,7 @@ impl Scene {
     pub fn host(&self, program: impl AsRef<OsStr>) -> Cmd {
         let mut command = Command::new(program);
         command.current_dir(&self.work).env_clear().envs([("PATH", PATH), ("LANG", "C.UTF-8")]);
-        command.env("HOME", &self.home).env("CORDON_HOME", &self.state);
+        command.env("HOME", &self.home).env("CORDON_HOME", &self.state).envs(self.machine_variables());
         if self.uid != getuid().as_raw() {
             command.uid(self.uid).gid(self.gid);
         }

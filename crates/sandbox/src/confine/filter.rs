@@ -54,8 +54,17 @@ pub struct Rule {
 }
 
 pub(super) fn compile(native: &[Rule], i386: &[Rule]) -> Vec<Instruction> {
+    compile_for(&[(X86_64, native), (I386, i386)])
+}
+
+/// A 32-bit call kills the process.
+pub(super) fn compile_native(rules: &[Rule]) -> Vec<Instruction> {
+    compile_for(&[(X86_64, rules)])
+}
+
+fn compile_for(architectures: &[(u32, &[Rule])]) -> Vec<Instruction> {
     let mut program = vec![load(ARCHITECTURE)];
-    for (architecture, rules) in [(X86_64, native), (I386, i386)] {
+    for &(architecture, rules) in architectures {
         let mut body = vec![load(NUMBER), jump(BPF_JGT, NEWEST_CALL, 0, 1), finish(Action::Fail(libc::ENOSYS))];
         body.extend(rules.iter().flat_map(compile_rule));
         body.push(ret(libc::SECCOMP_RET_ALLOW));

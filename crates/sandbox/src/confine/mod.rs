@@ -4,6 +4,7 @@
 //! the first have a gap.
 
 pub(crate) mod filter;
+pub(crate) mod jail;
 mod wall;
 
 use std::os::fd::OwnedFd;

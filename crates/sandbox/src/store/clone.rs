@@ -31,13 +31,15 @@ impl LockedBox {
         if self.home().open_box(name).is_ok() {
             return Err(Error::Exists(name.clone()));
         }
-        LockedBox::create(self.home(), name, self.options().clone(), |new| {
-            let is_wanted = |it: &str| {
-                is_state(it) || ["history", "alarms"].contains(&it) || it.ends_with(".json") && it != "box.json"
-            };
-            let copy = || copy_entries(self.path(), new.path(), is_wanted);
-            self.as_owner(|| copy().cannot(format_args!("copy box \"{}\"", self.name())))
-        })
+        LockedBox::create(self.home(), name, self.options().clone(), |new| self.copy_to(new.path()))
+    }
+
+    /// Fills the folder of a clone with all that this crate keeps.
+    pub fn copy_to(&self, folder: &Path) -> Result<()> {
+        let is_wanted =
+            |it: &str| is_state(it) || ["history", "alarms"].contains(&it) || it.ends_with(".json") && it != "box.json";
+        let copy = || copy_entries(self.path(), folder, is_wanted);
+        self.as_owner(|| copy().cannot(format_args!("copy box \"{}\"", self.name())))
     }
 
     /// Keeps a copy of the box's files for [`Self::roll_back`]. The box must not be mounted.

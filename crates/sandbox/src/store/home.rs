@@ -6,7 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::{BoxName, BoxOptions, LockedBox, StoredBox};
-use crate::error::{Context, Error, Result};
+use crate::AnyError;
+use crate::error::{Context, Error, Result, describe};
 
 /// The directory that holds all of cordon's state. No box can see into it.
 #[derive(Clone, Debug)]
@@ -62,6 +63,16 @@ impl Home {
 
     pub fn create_box(&self, name: &BoxName, options: BoxOptions) -> Result<LockedBox> {
         LockedBox::create(self, name, options, |_| Ok(()))
+    }
+
+    /// As [`Self::create_box`], for a box that must not be seen until `fill` has added to its folder.
+    pub fn create_filled_box(
+        &self,
+        name: &BoxName,
+        options: BoxOptions,
+        fill: impl FnOnce(&Path) -> Result<(), AnyError>,
+    ) -> Result<LockedBox> {
+        LockedBox::create(self, name, options, |new| fill(new.path()).map_err(|it| Error::Relayed(describe(&*it))))
     }
 
     /// Removes a box, even one too damaged to open.

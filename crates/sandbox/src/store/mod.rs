@@ -5,6 +5,7 @@
 //!     box.json                format version, owner, remembered options
 //!     history                 a line of JSON for each start: when, and what was newly hidden
 //!     upper/                  the box's changes, laid out like `/`; see `Layers`
+//!     machine/                a machine's kernel, disk and snapshots
 //!     work/                   overlayfs's own scratch space, one folder for each overlay
 //!     service.json            the command that `start` runs
 //!     output, output.old      what the service printed

@@ -24,6 +24,8 @@ pub struct BoxOptions {
     pub expose: BTreeSet<PathBuf>,
     /// Be uid 0 inside.
     pub root: bool,
+    /// It has an operating system of its own.
+    pub machine: bool,
     pub quotas: Quotas,
     pub guard: GuardRules,
 }
@@ -70,6 +72,7 @@ impl BoxOptions {
             hide: &(&self.hide - &newer.expose) | &newer.hide,
             expose: &(&self.expose | &newer.expose) - &newer.hide,
             root: self.root || newer.root,
+            machine: self.machine || newer.machine,
             quotas: Quotas {
                 memory: new.memory.or(old.memory),
                 cpus: new.cpus.or(old.cpus),

@@ -133,6 +133,11 @@ impl Client {
         Ok(self.ask(&Request::Resume)?.0)
     }
 
+    /// Saves a running machine under `tag`.
+    pub fn snapshot(&self, tag: &str) -> Result<()> {
+        self.ask(&Request::Snapshot { tag: tag.into() }).map(drop)
+    }
+
     fn ask(&self, request: &Request) -> Result<(Vec<String>, Vec<OwnedFd>)> {
         self.channel.send(request).map_err(|_| Error::NotRunning(self.name.clone()))?;
         self.reply()

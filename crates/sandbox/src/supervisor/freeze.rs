@@ -28,10 +28,16 @@ enum How {
     Cgroup(PathBuf),
     /// By SIGSTOP to these, parents first. What was stopped already is left out, to stay so.
     Signals(Vec<Pid>),
+    /// By a machine itself.
+    Guest,
 }
 
 impl Frozen {
     pub fn new(live: &mut LiveBox, locked: &LockedBox) -> Result<Self> {
+        if let Some(guest) = &mut live.guest {
+            guest.set_suspended(true);
+            return Ok(Self { how: How::Guest, is_paged_out: false });
+        }
         let init = live.init.pid();
         let how = match freeze_cgroup(live, locked) {
             Some(group) => How::Cgroup(group),
@@ -57,8 +63,12 @@ impl Frozen {
         format!("suspended with {how}; its memory is {memory}")
     }
 
-    pub fn thaw(&self) -> Result<()> {
+    pub fn thaw(&self, live: &mut LiveBox) -> Result<()> {
         match &self.how {
+            How::Guest => {
+                live.guest.iter_mut().for_each(|guest| guest.set_suspended(false));
+                Ok(())
+            }
             How::Cgroup(group) => fs::write(group.join("cgroup.freeze"), "0").cannot_at("thaw", group),
             How::Signals(stopped) => {
                 // Children first, so that no shell wakes to find its job stopped.

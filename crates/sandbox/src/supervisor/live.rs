@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use cordon_sys::process::Child;
 use cordon_sys::seccomp::Notifier;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
+use super::guest::{Guest, GuestCommand};
 use super::outfit::{Disconnect, Held, Killer, Namespaces, Outfit, Siren, Watcher, held_pid};
 use super::protocol::Removal;
 use super::tap::TerminalFeed;
@@ -38,6 +39,7 @@ pub(super) struct LiveBox {
     pub killer: Killer,
     pub quotas: Enforcer,
     pub remains: Remains,
+    pub guest: Option<Box<dyn Guest>>,
     orders: Channel<init::Order, init::Booted>,
     confinement: Confinement,
     started: SystemTime,
@@ -77,7 +79,8 @@ impl LiveBox {
     pub fn boot(locked: &LockedBox, first: Option<&Launch>, mut outfit: Outfit) -> Result<(Self, Vec<String>)> {
         let started = SystemTime::now();
         let (mounts, layers) = (mounts::table::read()?, locked.layers()?);
-        let quotas = Enforcer::new(locked, &mounts)?;
+        // A machine's memory is the size of its RAM.
+        let quotas = if outfit.guest.is_some() { Enforcer::default() } else { Enforcer::new(locked, &mounts)? };
         let notes = Vec::from_iter(remains::take_warning(locked)?.into_iter().chain(quotas.explanation()));
         let tracing = outfit.watcher.as_ref().map(|watcher| watcher.tracing());
         let confinement = Confinement { tracing, needs: Needs::of(&layers), pinned: quotas.pins() };
@@ -92,6 +95,7 @@ impl LiveBox {
             init,
             quotas,
             remains,
+            guest: None,
             orders,
             confinement,
             started,
@@ -163,6 +167,12 @@ impl LiveBox {
             let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };
             self.attached.network = Some(connect(namespaces).map_err(|error| Error::Relayed(describe(&*error)))?);
         }
+        if let Some(guest) = outfit.guest {
+            let (siren, far) = Channel::pair().cannot("make a socket")?;
+            self.attached.siren = Some(siren);
+            let started = self.guest.insert(guest).start(self.killer.clone(), Siren(Channel::new(far)));
+            started.map_err(|error| Error::Relayed(describe(&*error)))?;
+        }
         Ok(notes)
     }
 
@@ -173,7 +183,7 @@ impl LiveBox {
 
     /// What the box's watcher is doing, if it has one.
     pub fn watched(&self) -> Option<&'static str> {
-        self.attached.watcher.as_ref().map(|watcher| watcher.doing())
+        self.attached.watcher.as_ref().map(|watcher| watcher.doing()).or_else(|| self.guest.as_ref()?.watched())
     }
 
     /// Readable when the watcher has halted the box, or let go of its siren.
@@ -205,7 +215,12 @@ impl LiveBox {
     }
 
     /// Starts a command, under the watcher if there is one. Its leader reports on it from here on.
-    pub fn launch(&mut self, launch: Launch, mut stdio: Stdio) -> Result<Leader> {
+    pub fn launch(&mut self, launch: Launch, mut stdio: Stdio, is_service: bool) -> Result<Leader> {
+        if let Some(guest) = &mut self.guest {
+            let (leader, far) = Leader::pair().cannot("make a socket")?;
+            let launched = guest.launch(launch, stdio, is_service, GuestCommand(Channel::new(far)));
+            return launched.map(|()| leader).map_err(|error| Error::Relayed(describe(&*error)));
+        }
         let no_room = |error| {
             Error::refused(format_args!("cannot start the command: {error}"), "the box may be at its --pids quota")
         };
@@ -246,10 +261,12 @@ impl LiveBox {
         Ok(leader)
     }
 
-    /// Asks every process in the box to end.
-    pub fn terminate(&mut self) {
+    /// Asks every process in the box to end, within `grace`.
+    pub fn terminate(&mut self, grace: Duration) {
         self.attached.spare_leader = None;
-        if self.orders.send(&init::Order::Terminate).is_err() {
+        if let Some(guest) = &mut self.guest {
+            guest.terminate(grace);
+        } else if self.orders.send(&init::Order::Terminate).is_err() {
             self.killer.kill();
         }
     }
@@ -266,7 +283,8 @@ impl LiveBox {
         let mut notes = self.quotas.finish();
         // The last of the network's output may yet raise an alarm.
         let refusals = self.attached.network.map(|disconnect| disconnect());
-        let parting = self.attached.watcher.map(|watcher| watcher.finish()).unwrap_or_default();
+        let parting = self.attached.watcher.map(|watcher| watcher.finish());
+        let parting = parting.or(self.guest.map(|guest| guest.finish())).unwrap_or_default();
         notes.extend(parting.notes.into_iter().chain(refusals.into_iter().flatten().map(Ok)));
         let _ = self.attached.helper_thread.map(JoinHandle::join);
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod freeze;
+mod guest;
 mod life;
 mod live;
 mod log;
@@ -14,6 +15,7 @@ mod serve;
 mod tap;
 
 pub use client::{Client, Event, OpenedTerminal};
+pub use guest::{Guest, GuestCommand};
 pub use log::log_paths;
 pub use outfit::{AnyError, Held, Killer, Namespaces, Outfit, Parting, Siren, Watcher};
 pub use protocol::{ALARM, Ending, Job, Removal};

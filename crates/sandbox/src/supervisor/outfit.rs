@@ -27,6 +27,8 @@ pub struct Outfit {
     /// With a watcher, the box runs one command and cannot be joined.
     pub watcher: Option<Box<dyn Watcher>>,
     pub tally: Option<Tally>,
+    /// Makes the box a machine. It has no watcher then.
+    pub guest: Option<Box<dyn super::Guest>>,
 }
 
 /// Called before any command starts.

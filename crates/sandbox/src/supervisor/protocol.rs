@@ -57,6 +57,9 @@ pub(super) enum Request {
     },
     Suspend,
     Resume,
+    Snapshot {
+        tag: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -75,8 +75,23 @@ impl Supervisor {
             Request::Suspend => notes.extend(self.suspend()?),
             Request::Resume if matches!(self.phase, Phase::Halted) => return Err(self.halted("resume")),
             Request::Resume => self.resume()?,
+            Request::Snapshot { tag } => self.snapshot(&tag)?,
         }
         Ok(Some(Reply::Done(notes)))
+    }
+
+    fn snapshot(&mut self, tag: &str) -> Result<()> {
+        let name = self.locked.name();
+        let service = self.peers.iter().find_map(|peer| peer.run()?.service.as_ref());
+        match (&self.phase, &mut self.live.guest) {
+            (Phase::Running, Some(guest)) => guest.snapshot(tag, service).map_err(|it| Error::Relayed(describe(&*it))),
+            (Phase::Halted, _) => Err(self.halted("take a snapshot of")),
+            (Phase::Suspended(_), _) => Err(Error::refused(
+                format_args!("cannot take a snapshot of \"{name}\" while it is suspended"),
+                format_args!("wake it with `cordon resume {name}`"),
+            )),
+            _ => Err(Error::NotRunning(name.clone())),
+        }
     }
 
     fn check_joinable(&self) -> Result<()> {
@@ -125,7 +140,7 @@ impl Supervisor {
         self.removal = self.removal.max(job.removal);
         let (has_terminal, service) = (stdio.terminal.is_some(), is_service.then(|| job.clone()));
         self.service = service.clone().or(self.service.take());
-        let leader = self.live.launch(job.launch, stdio)?;
+        let leader = self.live.launch(job.launch, stdio, is_service)?;
         self.peers[index].role = Role::Running(Run { leader, has_terminal, service });
         Ok(())
     }

@@ -23,6 +23,9 @@ const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 /// The same, when the supervisor itself is asked to end, as at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 
+/// How much longer a machine has, to write what it has cached to its disk.
+const DISK_GRACE: Duration = Duration::from_secs(30);
+
 const KILLED: u8 = 128 + 9;
 
 pub(super) struct Supervisor {
@@ -85,7 +88,10 @@ impl Supervisor {
         while is_alive || self.peers.iter().any(|peer| peer.run().is_some()) {
             for source in self.wait(signals, is_alive)? {
                 match source {
-                    Source::Init => (is_alive, self.phase, self.listener) = (false, Phase::Killed, None),
+                    Source::Init => {
+                        (is_alive, self.phase, self.listener) = (false, Phase::Killed, None);
+                        self.live.guest.iter_mut().for_each(|guest| guest.kill());
+                    }
                     Source::Signals => signals.take().into_iter().for_each(|_| self.dismiss(SHUTDOWN_GRACE)),
                     Source::Siren => self.hear_siren(),
                     Source::Listener => self.accept(),
@@ -218,7 +224,7 @@ impl Supervisor {
 
     pub fn resume(&mut self) -> Result<()> {
         if let Phase::Suspended(frozen) = &self.phase {
-            frozen.thaw()?;
+            frozen.thaw(&mut self.live)?;
             self.phase = Phase::Running;
         }
         self.locked.set_suspended(false)
@@ -235,14 +241,14 @@ impl Supervisor {
         if self.resume().is_err() {
             return self.kill();
         }
-        let deadline = Instant::now() + grace;
+        let deadline = Instant::now() + grace + self.live.guest.as_ref().map_or(Duration::ZERO, |_| DISK_GRACE);
         match &mut self.phase {
             Phase::Stopping(earlier) => *earlier = deadline.min(*earlier),
             Phase::Halted => self.kill(),
             Phase::Killed => {}
             Phase::Running | Phase::Suspended(_) => {
                 self.phase = Phase::Stopping(deadline);
-                self.live.terminate();
+                self.live.terminate(grace);
                 // An interactive shell ignores SIGTERM.
                 let interactive = self.peers.iter().filter_map(Peer::run).filter(|run| run.has_terminal);
                 interactive.for_each(|run| run.signal(libc::SIGHUP, true));

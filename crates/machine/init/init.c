@@ -1,0 +1,82 @@
+/* Process 1 of every guest. It mounts the disk, runs what cordon sends, and reaps orphans.
+ *
+ * It is a convenience and no part of the defence: cordon believes nothing that it says. */
+#include <linux/prctl.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "commands.h"
+#include "system.h"
+
+/* When what is still running will be killed, once the machine has been asked to halt. */
+static int64_t deadline = INT64_MAX;
+
+static void halt(int32_t grace) {
+    if (deadline == INT64_MAX) {
+        sys(kill, -1, SIGTERM);
+        sys(kill, -1, SIGCONT);
+    }
+    if (milliseconds() + grace < deadline) deadline = milliseconds() + grace;
+}
+
+/* Keeps every other task off the processor until the next message, so that the disk falls idle and can be saved. */
+static void hold_still(int wire) {
+    sys(sched_setscheduler, 0, SCHED_FIFO, &(int){99});
+    tell(STILL, 0, 0, NULL, 0);
+    while (!sys(poll, (&(struct pollfd){wire, POLLIN, 0}), 1, 0)) {}
+    sys(sched_setscheduler, 0, SCHED_NORMAL, &(int){0});
+}
+
+static void hear(struct message *message, int wire) {
+    switch (message->kind) {
+    case WAKE:
+        forsake_commands(message->wake.kept);
+        wake(&message->wake);
+        return tell(READY, 0, 0, NULL, 0);
+    case STILL:
+        return hold_still(wire);
+    case READY:
+        return;
+    case HALT:
+        return halt(message->number);
+    default:
+        return obey(message);
+    }
+}
+
+/* Returns whether any process is left. */
+static bool reap(int children) {
+    char signal[128];
+    while (sys(read, children, signal, sizeof signal) > 0) {}
+    int pid, status;
+    while ((pid = sys(wait4, -1, &status, WNOHANG)) > 0) note_exit(pid, status);
+    return pid != -ECHILD;
+}
+
+_Noreturn void init(void) {
+    sys(umask, 0);
+    sys(prctl, PR_SET_NAME, "cordon-init");
+    boot();
+    int wire = open_link();
+    if (wire < 0) give_up("the kernel has no driver virtio_net, or no packet sockets");
+    uint64_t all = ~0ULL, child = 1 << (SIGCHLD - 1);
+    sys(rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all);
+    int children = sys(signalfd4, -1, &child, sizeof child, O_NONBLOCK | O_CLOEXEC);
+    tell(READY, 0, 0, NULL, 0);
+
+    static struct pollfd interests[2 + MOST_COMMANDS * STREAMS];
+    interests[0] = (struct pollfd){wire, POLLIN, 0};
+    interests[1] = (struct pollfd){children, POLLIN, 0};
+    for (bool is_in_use = true; is_in_use || deadline == INT64_MAX;) {
+        sys(poll, interests, 2 + list_interests(interests + 2), deadline == INT64_MAX ? -1 : 20);
+        for (struct message *message; (message = receive());) hear(message, wire);
+        if (deadline != INT64_MAX && milliseconds() >= deadline) sys(kill, -1, SIGKILL);
+        is_in_use = reap(children);
+        is_in_use |= move_streams();
+    }
+    let_sockets_drain();
+    put_disk_away();
+    tell(HALT, 0, 0, NULL, 0);
+    for (;;) sys(pause);
+}

@@ -1,0 +1,16 @@
+/* Bringing the guest up and down. */
+#pragma once
+
+#include "link.h"
+
+/* All that can be done with no disk. cordon saves the machine after this, and starts every later run from there. */
+void boot(void);
+
+/* Follows each resumption from saved state. The first mounts the disk. */
+void wake(struct wake *order);
+
+/* Leaves the disk clean. No other process may be left. */
+void put_disk_away(void);
+
+/* Waits a while for the kernel to send what programs wrote before they ended. */
+void let_sockets_drain(void);

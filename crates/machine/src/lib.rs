@@ -1,0 +1,52 @@
+//! Machines: a guest operating system under stock QEMU, run, saved, recorded and replayed.
+//!
+//! ```text
+//!  guest                        |  QEMU, jailed  |  supervisor
+//!  command <-> init <-> card ---+----------------+--> link --> the command's streams
+//!  programs <---------> eth0 ---+----------------+--> the gate
+//!  RAM -------------------------+--- a memfd ----+--> the guard
+//!                               |  log of inputs +--> the recording
+//! ```
+//!
+//! Every run resumes a saved [`State`]. The usual one is of a kernel that has booted but has yet to see a disk, so it
+//! serves every machine that has that kernel. Whatever comes from a guest, or from QEMU, is hostile.
+
+mod cache;
+mod error;
+mod guest;
+mod live;
+mod parcel;
+mod protocol;
+mod qemu;
+mod record;
+mod replay;
+mod sparse;
+mod state;
+mod stored;
+
+pub use cache::Cache;
+pub use error::{Error, Result};
+pub use guest::{MEMORY, Progress, Recipe, USUAL_MEMORY, check_builders};
+pub use live::{Controls, Live, Network, Paused, Setup, Warden};
+pub use parcel::Parcel;
+pub use protocol::Stream;
+pub use qemu::{Engine, Qemu};
+pub use record::{Position, RecordPlan};
+pub use replay::{Audience, Limits, Replay, Script, Segment};
+pub use state::State;
+pub use stored::{Machine, Snapshot};
+
+/// Locks a mutex, even one that a thread held when it panicked: cordon is about to exit then.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    // Up to 256 bytes come whole.
+    error::Context::cannot(
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()),
+        "get random bytes",
+    )?;
+    Ok(bytes)
+}

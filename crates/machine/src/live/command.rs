@@ -1,0 +1,190 @@
+//! One command in the guest: its surroundings, and its streams.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use cordon_gate::hold::{Hold, Piece, Trail, Way};
+use cordon_sandbox::{Launch, Stdio};
+use rustix::event::PollFlags;
+use rustix::fs::fstat;
+use rustix::io::{Errno, read, write};
+use rustix::termios::{OptionalActions, isatty, tcgetattr, tcgetwinsize, tcsetattr};
+
+use super::core::Running;
+use super::link::{Link, Route, is_ready};
+use super::spawn;
+use crate::error::{Context, Result};
+use crate::protocol::{MOST_PAYLOAD, News, Order, Size, Stream};
+
+const OWN_VARIABLES: [&str; 5] = [
+    "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "HOME=/root",
+    "USER=root",
+    "LOGNAME=root",
+    "SHELL=/bin/sh",
+];
+
+pub enum Outcome {
+    Exited(u8),
+    /// With the number of the error.
+    NotStarted(i32),
+    /// The machine ended first.
+    Lost,
+}
+
+/// The caller's environment, less whatever names the host's user or its files.
+pub fn as_in_guest(launch: Launch) -> Launch {
+    let suits = |variable: &OsString| {
+        let text = variable.to_string_lossy();
+        let (name, value) = text.split_once('=').unwrap_or_default();
+        let is_replaced = OWN_VARIABLES.iter().any(|own| own.split('=').next() == Some(name));
+        !is_replaced && !value.starts_with('/') && !name.starts_with("LD_")
+    };
+    Launch { env: launch.env.into_iter().filter(suits).chain(OWN_VARIABLES.map(Into::into)).collect(), ..launch }
+}
+
+/// Returns when the command has ended and its output is passed on. `started` is told whether it reads a terminal.
+pub fn run(
+    running: &Arc<Running>,
+    id: u32,
+    launch: &Launch,
+    stdio: Stdio,
+    hold: &Hold,
+    started: impl FnOnce(bool) -> Result<()>,
+) -> Result<Outcome> {
+    let (streams, Stdio { streams: [input, output, error], terminal, .. }) = (layout(&stdio.streams), stdio);
+    terminal.iter().try_for_each(make_raw).cannot("set up the terminal")?;
+    let screen = terminal.as_ref().map(OwnedFd::try_clone).transpose().cannot("set up the terminal")?;
+    let size = terminal.as_ref().map(size_of).unwrap_or_default();
+    let mut outlets = [(Stream::Output, Some(output)), (Stream::Error, Some(error)), (Stream::Terminal, screen)]
+        .map(|(stream, file)| Outlet { stream, file, waiting: Vec::new(), trail: Trail::default() });
+
+    let (route, inbox) = running.link.start(id, Order::start(id, launch, streams, size));
+    let (machine, shared) = (running.clone(), route.clone());
+    let mut failure = spawn("input", move || feed(&machine.link, id, &shared, &input, terminal.as_ref(), size)).err();
+    let (mut started, mut outcome) = (Some(started), None);
+    while outcome.is_none()
+        && failure.is_none()
+        && let Ok(first) = inbox.recv()
+    {
+        // All that has come is one batch for the inspector.
+        let era = route.era.load(SeqCst);
+        for (of_era, news) in [first].into_iter().chain(inbox.try_iter().take(256)) {
+            route.note_taken(&news);
+            match news {
+                _ if of_era < era => {}
+                News::Started => failure = started.take().and_then(|tell| tell(streams[0] == Stream::Terminal).err()),
+                News::Printed(stream, bytes) => outlets[stream as usize - 1].waiting.extend(bytes),
+                News::Failed(errno) => outcome = Some(Outcome::NotStarted(errno)),
+                News::Exited(status) => outcome = Some(Outcome::Exited(status)),
+                News::Read(_) => {}
+            }
+        }
+        let is_admitted = admit(&mut outlets, hold);
+        if route.era.load(SeqCst) != era {
+            outlets.iter_mut().for_each(|outlet| outlet.waiting.clear());
+            outcome = None;
+        }
+        outlets.iter_mut().for_each(|outlet| outlet.deliver(&running.link, id, &route, is_admitted));
+    }
+    running.link.forget(id);
+    failure.map_or(Ok(outcome.unwrap_or(Outcome::Lost)), Err)
+}
+
+/// Which stream each of descriptors 0 to 2 is to be in the guest.
+fn layout([input, output, error]: &[OwnedFd; 3]) -> [Stream; 3] {
+    let identity = |file| fstat(file).map(|found| (found.st_dev, found.st_ino)).ok();
+    let last = if identity(output) == identity(error) { Stream::Output } else { Stream::Error };
+    [(input, Stream::Input), (output, Stream::Output), (error, last)]
+        .map(|(file, own)| if isatty(file) { Stream::Terminal } else { own })
+}
+
+/// The guest's own terminal edits, echoes and sends signals.
+fn make_raw(terminal: &OwnedFd) -> rustix::io::Result<()> {
+    let mut settings = tcgetattr(terminal)?;
+    settings.make_raw();
+    tcsetattr(terminal, OptionalActions::Now, &settings)
+}
+
+fn size_of(terminal: &OwnedFd) -> Size {
+    tcgetwinsize(terminal).map(|size| [size.ws_row, size.ws_col]).unwrap_or_default()
+}
+
+/// Sends the command its input and the size of its terminal, until it ends.
+fn feed(link: &Link, id: u32, route: &Route, input: &OwnedFd, terminal: Option<&OwnedFd>, mut size: Size) {
+    let (mut buffer, mut closed_in) = ([0; MOST_PAYLOAD], None);
+    while !route.is_over.load(SeqCst) {
+        // No signal comes to a terminal that is nobody's controlling one.
+        if let Some(new) = terminal.map(size_of).filter(|new| *new != size) {
+            size = new;
+            link.send(&Order::resize(id, size));
+        }
+        let (room, era) = (route.room().min(MOST_PAYLOAD), route.era.load(SeqCst));
+        if closed_in == Some(era) {
+            std::thread::sleep(super::link::NAP);
+        } else if room > 0 && is_ready(input, PollFlags::IN) && !route.is_over.load(SeqCst) {
+            match read(input, &mut buffer[..room]) {
+                Ok(length @ 1..) => {
+                    route.note_sent(length);
+                    link.send(&Order::input(id, &buffer[..length]));
+                }
+                Err(Errno::INTR | Errno::AGAIN) => {}
+                _ => {
+                    link.send(&Order::close(id, Stream::Input));
+                    closed_in = Some(era);
+                }
+            }
+        }
+    }
+}
+
+struct Outlet {
+    stream: Stream,
+    /// `None` once its reader has left.
+    file: Option<OwnedFd>,
+    waiting: Vec<u8>,
+    trail: Trail,
+}
+
+fn admit(outlets: &mut [Outlet; 3], hold: &Hold) -> bool {
+    let Some(inspector) = hold.as_deref() else { return true };
+    let before = outlets.each_mut().map(|outlet| outlet.trail.advance(&outlet.waiting, inspector));
+    let pieces = [Way::Output, Way::Error, Way::Terminal].into_iter().zip(&before).zip(outlets.iter());
+    let pieces = pieces.map(|((way, before), outlet)| Piece { way, before, bytes: &outlet.waiting });
+    let batch = Vec::from_iter(pieces.filter(|piece| !piece.bytes.is_empty()));
+    batch.is_empty() || inspector.admit(&batch)
+}
+
+impl Outlet {
+    fn deliver(&mut self, link: &Link, id: u32, route: &Route, is_admitted: bool) {
+        let bytes = std::mem::take(&mut self.waiting);
+        if bytes.is_empty() {
+            return;
+        }
+        if self.file.take_if(|file| is_admitted && !write_all(file, &bytes, route)).is_some() {
+            // The command gets its own SIGPIPE.
+            link.send(&Order::close(id, self.stream));
+        }
+        link.send(&Order::acknowledge(id, self.stream, bytes.len()));
+    }
+}
+
+/// Gives up on a reader that has stalled once the machine has gone, which must not have to wait for it.
+fn write_all(file: &OwnedFd, mut bytes: &[u8], route: &Route) -> bool {
+    while !bytes.is_empty() {
+        if !is_ready(file, PollFlags::OUT) {
+            if route.is_over.load(SeqCst) {
+                return false;
+            }
+            continue;
+        }
+        match write(file, &bytes[..bytes.len().min(libc::PIPE_BUF)]) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::INTR | Errno::AGAIN) => {}
+            Err(_) => return false,
+        }
+    }
+    true
+}

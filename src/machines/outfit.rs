@@ -1,0 +1,75 @@
+//! Starting a supervisor whose box is a machine.
+
+use std::cell::Cell;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use cordon_machine::{Live, Machine, Network, Qemu, Setup, State};
+use cordon_sandbox::{BoxName, Client, Job, LockedBox, Outfit};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+
+use super::{memory_of, tools, with_bar};
+use crate::boxes::WatchFlags;
+use crate::failure::Failure;
+
+/// What a machine resumes.
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    /// Its kernel, freshly booted.
+    Afresh,
+    Snapshot(&'a BoxName),
+}
+
+/// As [`Client::found`].
+pub fn found(
+    locked: LockedBox,
+    first: Option<&Job>,
+    watch: &WatchFlags,
+    start: Start,
+) -> Result<(Client, Vec<String>)> {
+    ensure!(!watch.guard.is_on(), Failure::new("a machine cannot be guarded", "run it without --guard"));
+    watch.recording.check_for_machine()?;
+    let (memory, (qemu, cache), machine) = (memory_of(locked.options())?, tools()?, Machine::of(locked.path()));
+    let booted =
+        |progress: cordon_machine::Progress| machine.booted(&qemu, &cache, memory, watch.recording.record, progress);
+    if let Start::Afresh = start {
+        // Here, where the user can watch and interrupt it.
+        with_bar(booted)?;
+        cordon_sys::process::wait_until_alone();
+    }
+    // A machine that is run again after an alarm starts afresh.
+    let start = Cell::new(start);
+    Ok(Client::found(locked, first, |locked| {
+        let (state, has_service) = match start.replace(Start::Afresh) {
+            Start::Afresh => (booted(&|_, _| ())?, false),
+            Start::Snapshot(tag) => machine.snapshot(tag).map(|it| (it.state, it.service.is_some()))?,
+        };
+        Ok(outfit(locked, first, watch, qemu.clone(), state, has_service)?)
+    })?)
+}
+
+/// This runs in the supervisor's process.
+fn outfit(
+    locked: &LockedBox,
+    first: Option<&Job>,
+    watch: &WatchFlags,
+    qemu: Qemu,
+    state: State,
+    has_service: bool,
+) -> Result<Outfit> {
+    let mut setup =
+        Setup { has_service, ..Setup::new(qemu, Machine::of(locked.path()), state, locked.name().as_str()) };
+    let command = first.iter().flat_map(|job| &job.launch.argv).map(|word| word.as_bytes().to_vec()).collect();
+    setup.recording = watch.recording.plan_for_machine(locked, command);
+
+    let (wire, card) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+        .context("cannot make a socket")?;
+    let prepared = crate::network::prepare(locked.options())?.for_machine(card);
+    let (has_ipv6, resolver) = (prepared.has_ipv6(), prepared.resolv_conf().unwrap_or_default());
+    setup.network = (!prepared.is_closed()).then_some(Network { wire, has_ipv6, resolver });
+
+    let mut outfit = Outfit::default();
+    crate::network::connect(&mut outfit, prepared, setup.hold.clone(), Arc::new(drop));
+    Ok(Outfit { guest: Some(Box::new(Live::new(setup))), ..outfit })
+}

@@ -1,0 +1,50 @@
+//! Replaying a machine's recording, whole or up to an event.
+
+use anyhow::{Context, Result};
+use cordon_log::schema::machine::Origin;
+use cordon_machine::{Replay, Script, Stream};
+use cordon_monitor::replay::{Audience, Replayed};
+
+use super::tools;
+use crate::failure::{Failure, UNFAITHFUL};
+use crate::recordings::{LimitFlags, Opened};
+
+/// A recording that cannot be read is left for others to complain of.
+pub fn is_of_machine(opened: &Opened) -> bool {
+    opened.recording.read().is_ok_and(|reader| !reader.header().qemu.is_empty())
+}
+
+/// For the commands and flags that are about the processes of a box.
+pub fn refuse_recording(opened: &Opened, what: &str) -> Result<()> {
+    let cause = format!("{what} needs the recording of a box, and {} is of a machine", opened.name);
+    let remedy = "a machine is recorded from beneath its kernel, where there are no processes; see `cordon debug`";
+    if is_of_machine(opened) { Err(Failure::new(cause, remedy).into()) } else { Ok(()) }
+}
+
+pub fn play(opened: &Opened, limits: LimitFlags, audience: &mut dyn Audience) -> Result<Replayed> {
+    let ((qemu, _), script) = (tools()?, read(opened)?);
+    let mut show = |stream, bytes: &[u8]| audience.output(if stream == Stream::Error { 2 } else { 1 }, bytes);
+    for index in 0..script.segments.len() {
+        let played =
+            Replay::open(&qemu, &script, index, limits.for_machine()).and_then(|replay| replay.finish(&mut show));
+        played.map_err(by_kind).with_context(|| format!("cannot replay {}", opened.name))?;
+    }
+    if let Some(segment) = script.segments.iter().find(|segment| segment.open.origin() == Origin::Gap) {
+        let cause =
+            format!("{} replays, but the guest ran unrecorded just before event {}", opened.name, segment.event);
+        return Err(Failure::new(cause, "it would not hold still while it was saved").with_status(UNFAITHFUL).into());
+    }
+    Ok(Replayed { events: script.events, seal: script.seal, head: script.head })
+}
+
+pub fn read(opened: &Opened) -> Result<Script> {
+    Script::read(&opened.recording).with_context(|| format!("cannot read {}", opened.name))
+}
+
+/// A reader that has left is no failure of cordon's.
+fn by_kind(error: cordon_machine::Error) -> anyhow::Error {
+    match error {
+        cordon_machine::Error::Io { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe => source.into(),
+        other => other.into(),
+    }
+}

@@ -1,0 +1,3 @@
+//! Machines, with the real QEMU and the default guest.
+
+mod run;
