@@ -110,7 +110,9 @@ impl Hardware {
             Journal::Record(log) => ("record", log.as_str()),
             Journal::Replay(log) => ("replay", log.as_str()),
         };
-        let filters = "-object filter-replay,id=filter2,netdev=net2 -object filter-replay,id=filter3,netdev=net3";
+        // On both queues, a filter would drop what the guest sends in replay.
+        let filters = [2, 3].map(|slot| format!("-object filter-replay,id=filter{slot},netdev=net{slot},queue=tx"));
+        let filters = filters.join(" ");
         (self.engine == Engine::Counted).then(|| format!("-icount shift=3,rr={mode},rrfile={log} {filters}"))
     }
 }
