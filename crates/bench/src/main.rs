@@ -9,6 +9,7 @@ mod guarded_programs;
 mod investigation;
 mod recording;
 mod report;
+mod resets;
 mod servers;
 
 use std::process::ExitCode;
@@ -25,6 +26,7 @@ const WORKLOADS: &[&[Row]] = &[
     audits::ROWS,
     investigation::ROWS,
     debugging::ROWS,
+    resets::ROWS,
 ];
 
 pub struct Row {
