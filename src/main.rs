@@ -9,6 +9,7 @@ mod duration;
 mod failure;
 mod guard;
 mod investigate;
+mod lockstep;
 mod machines;
 mod network;
 mod policy;

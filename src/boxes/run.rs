@@ -35,7 +35,8 @@ pub struct Args {
     pub flags: BoxFlags,
 }
 
-pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
+pub fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
+    let program = args.watch.lockstep.resolve()?.unwrap_or_default().into();
     let options = args.flags.resolve()?;
     let removal = match args {
         Args { rm: true, .. } => Removal::Always,
@@ -43,7 +44,11 @@ pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
         Args { name: None, detach: false, .. } if !args.watch.recording.record => Removal::IfUnchanged,
         _ => Removal::Never,
     };
-    let job = Job { launch: Launch::here(args.argv)?, removal, flags: serde_json::to_value(&args.watch)? };
+    let job = Job {
+        launch: Launch { program, ..Launch::here(args.argv)? },
+        removal,
+        flags: serde_json::to_value(&args.watch)?,
+    };
 
     let (name, client) = enter(home, args.name, &options, &job, &args.watch)?;
     let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, &job)?) };
@@ -176,10 +181,9 @@ fn join(stored: &StoredBox, options: &BoxOptions, watch: &WatchFlags) -> Result<
     // Read again, now that the box cannot stop: it may have been restarted with others.
     let running_with = stored.home().open_box(name)?.options().clone();
     ensure!(running_with.overridden_by(options) == running_with, refusal("change the options of"));
-    ensure!(
-        *watch == WatchFlags::default(),
-        refusal(if watch.recording.record { "record a run in" } else { "guard a run in" })
-    );
+    ensure!(!watch.recording.record, refusal("record a run in"));
+    ensure!(!watch.lockstep.is_on(), refusal("run variants in"));
+    ensure!(*watch == WatchFlags::default(), refusal("guard a run in"));
     Ok(Some(client))
 }
 

@@ -1,6 +1,7 @@
 //! The guard: its flags, attaching it to a box, and what it leaves to report.
 
 mod culprit;
+mod disagreement;
 mod dossier;
 pub mod report;
 mod rules;
@@ -24,7 +25,7 @@ pub struct GuardFlags {
     #[arg(long, requires = "guard", value_name = "TIME", value_parser = crate::duration::parse)]
     epoch: Option<Duration>,
     /// What to do with the box after an alarm [default: stop]
-    #[arg(long, requires = "guard", value_name = "RESPONSE")]
+    #[arg(long, requires = "alarming", value_name = "RESPONSE")]
     on_alarm: Option<Response>,
 }
 
@@ -49,8 +50,22 @@ enum Response {
     Restart,
 }
 
+impl From<Mode> for cordon_guard::Mode {
+    fn from(mode: Mode) -> Self {
+        if mode == Mode::Sync { Self::Sync } else { Self::BestEffort }
+    }
+}
+
 impl GuardFlags {
     pub fn is_on(&self) -> bool {
         self.guard.is_some()
+    }
+
+    fn epoch(&self) -> Duration {
+        self.epoch.unwrap_or(Duration::from_millis(200))
+    }
+
+    fn response(&self) -> Response {
+        self.on_alarm.unwrap_or_default()
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anstyle::{AnsiColor, Style};
 use cordon_changes::escape_line;
-use cordon_guard::{Alarm, Culprit, Damage, Presence, Process};
+use cordon_guard::{Alarm, Culprit, Damage, Difference, Presence, Process, Variant};
 use cordon_symbols::Frame;
 
 const LOUD: Style = AnsiColor::Red.on_default().bold();
@@ -59,6 +59,7 @@ pub fn print(out: &mut dyn Write, heading: &str, alarm: &Alarm) -> io::Result<()
     if let Some(damage) = alarm.damage.as_ref().filter(|_| !is_bad_free) {
         section(out, "Memory, with what should have been there", dump(damage))?;
     }
+    print_variants(out, alarm)?;
     let withheld = alarm.withheld.iter().map(|piece| match &*piece.text {
         "" => format!("to {}: no data, but a connection's opening or close", plain(&piece.to)),
         text => format!("to {}: {}", plain(&piece.to), quote(text)),
@@ -88,6 +89,41 @@ fn print_culprit(out: &mut dyn Write, culprit: &Culprit) -> io::Result<()> {
         .iter()
         .map(|it| format!("event {}, {} from {}: {}", it.event, plain(&it.call), plain(&it.from), quote(&it.text)));
     section(out, "What it had read last", inputs)
+}
+
+fn print_variants(out: &mut dyn Write, alarm: &Alarm) -> io::Result<()> {
+    for (index, variant) in alarm.variants.iter().enumerate() {
+        let call = variant.call_text().map(|call| plain(&call));
+        let stack = variant.stack.iter().enumerate().map(|(depth, it)| format!("#{depth} {}", frame(it)));
+        section(out, &plain(&variant.heading(index, alarm)), call.into_iter().chain(stack).take(MOST_LINES))?;
+    }
+    if let Some(difference) = &alarm.difference {
+        let heading =
+            format!("The argument \"{}\" differs from byte {}", plain(&difference.argument), difference.offset);
+        let differing = alarm.variants.iter().enumerate().filter(|(_, variant)| !variant.bytes.is_empty());
+        section(out, &heading, differing.flat_map(|(index, variant)| versions(index, variant, difference, alarm)))?;
+    }
+    alarm.doubt().map_or(Ok(()), |doubt| writeln!(out, "\n{doubt}"))
+}
+
+/// A variant's bytes, with those marked that another does not share.
+fn versions(index: usize, variant: &Variant, difference: &Difference, alarm: &Alarm) -> Vec<String> {
+    let differs = |at: usize| alarm.variants.iter().any(|other| other.bytes.get(at) != variant.bytes.get(at));
+    let rows = variant.bytes.chunks(16).enumerate().map(|(row, bytes)| {
+        let name = if row == 0 { format!("variant {}", index + 1) } else { String::new() };
+        let offset = difference.bytes_from.wrapping_add(16 * row as u64);
+        format!("{name:9} {offset:6} {}", hex_row(bytes, |column| differs(16 * row + column)))
+    });
+    rows.collect()
+}
+
+fn hex_row(bytes: &[u8], is_marked: impl Fn(usize) -> bool) -> String {
+    let hex = bytes.iter().enumerate().map(|(column, byte)| match is_marked(column) {
+        true => format!(" {LOUD}{byte:02x}{LOUD:#}"),
+        false => format!(" {byte:02x}"),
+    });
+    let text = bytes.iter().map(|byte| if (b' '..=b'~').contains(byte) { char::from(*byte) } else { '.' });
+    format!("{}{}  {}", String::from_iter(hex), "   ".repeat(16 - bytes.len()), String::from_iter(text))
 }
 
 /// A section with no lines is left out.
@@ -140,12 +176,7 @@ fn dump(damage: &Damage) -> Vec<String> {
             damage.expected.get(index as usize).filter(|byte| **byte != found[column])
         };
         let columns = 0..found.len();
-        let hex = columns.clone().map(|at| match right(at) {
-            Some(_) => format!(" {LOUD}{:02x}{LOUD:#}", found[at]),
-            None => format!(" {:02x}", found[at]),
-        });
-        let text = found.iter().map(|byte| if (b' '..=b'~').contains(byte) { char::from(*byte) } else { '.' });
-        lines.push(format!("{start:012x} {}  {}", String::from_iter(hex), String::from_iter(text)));
+        lines.push(format!("{start:012x} {}", hex_row(found, |column| right(column).is_some())));
         let beneath =
             String::from_iter(columns.map(|at| right(at).map_or("   ".into(), |byte| format!(" {byte:02x}"))));
         lines.extend((!beneath.trim().is_empty()).then(|| format!("{:>12} {}", "should be", beneath.trim_end())));

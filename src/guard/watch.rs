@@ -1,4 +1,5 @@
-//! `run --guard`: attaching the guard to a box's supervisor, with the recorder as its tracer if there is one.
+//! `run --guard`: attaching the guard to a box's supervisor, with the recorder as its tracer if there is one. Variants
+//! raise their alarms the same way.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -6,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use anyhow::Result;
 use cordon_gate::hold::Hold;
@@ -18,10 +18,8 @@ use cordon_sandbox::{Action, AnyError, Held, Killer, LockedBox, Outfit, Parting,
 use cordon_tracee::Tid;
 
 use super::dossier::{self, Dossier};
-use super::{GuardFlags, Mode, Response, rules, text};
+use super::{GuardFlags, Response, disagreement, rules, text};
 use crate::recordings::Recorder;
-
-const EPOCH: Duration = Duration::from_millis(200);
 
 const fn rule(number: i64, tests: &'static [Test], action: Action) -> Rule {
     Rule { number, tests, action }
@@ -55,37 +53,32 @@ pub fn fit(
     flags: &GuardFlags,
     mut recorder: Option<Recorder>,
 ) -> Result<Hold> {
-    let Some(mode) = flags.guard else {
+    let leads = recorder.as_ref().is_some_and(Recorder::leads);
+    if !flags.is_on() && !leads {
         outfit.watcher = recorder.map(|recorder| Box::new(recorder) as _);
         return Ok(None);
-    };
-    let (to_log, alarms) = channel();
-    let sentry = Arc::new(Sentry {
-        of_box: locked.name().to_string(),
-        dossier: Dossier::of(locked),
-        response: flags.on_alarm.unwrap_or_default(),
-        recording: recorder.as_ref().map(Recorder::name),
-        to_log,
-        levers: OnceLock::new(),
-        seen: Mutex::default(),
-    });
-    let _ = sentry.dossier.set_notes(&[]);
-    let mode = if mode == Mode::Sync { cordon_guard::Mode::Sync } else { cordon_guard::Mode::BestEffort };
-    let options =
-        Options { mode, epoch: flags.epoch.unwrap_or(EPOCH), scanners: rules::scanners(&locked.options().guard)? };
-    let guard = Guard::new(options, sentry.clone());
-    if let Some(recorder) = &mut recorder {
-        recorder.serve(guard.clone(), alarms);
     }
-    let lock = Lock::new(guard.clone())?;
+    let (to_log, alarms) = channel();
+    let sentry = Arc::new(Sentry::new(locked, flags, recorder.as_ref().map(Recorder::name), to_log));
+    let guard = flags.guard.map(|mode| {
+        let scanners = rules::scanners(&locked.options().guard)?;
+        anyhow::Ok(Guard::new(Options { mode: mode.into(), epoch: flags.epoch(), scanners }, sentry.clone()))
+    });
+    let guard = guard.transpose()?;
+    if let Some(recorder) = &mut recorder {
+        let sentry = sentry.clone();
+        recorder.serve(guard.clone(), alarms, Box::new(move |found, at| disagreement::raise(found, at, &*sentry)));
+    }
+    let lock = guard.clone().map(|guard| Lock::new(guard)).transpose()?;
     outfit.watcher = Some(Box::new(Guarded { guard: guard.clone(), sentry, lock, recorder, tracer: None }));
-    Ok(Some(guard))
+    Ok(guard.map(|guard| guard as _))
 }
 
+/// A run that can raise an alarm: by its guard, by its variants, or by both.
 struct Guarded {
-    guard: Arc<Guard>,
+    guard: Option<Arc<Guard>>,
     sentry: Arc<Sentry>,
-    lock: Lock,
+    lock: Option<Lock>,
     recorder: Option<Recorder>,
     /// Without a recorder.
     tracer: Option<JoinHandle<()>>,
@@ -97,7 +90,11 @@ impl Watcher for Guarded {
     }
 
     fn doing(&self) -> &'static str {
-        if self.recorder.is_some() { "recorded and guarded" } else { "guarded" }
+        match self.recorder.as_ref().map(Recorder::leads) {
+            Some(true) => "run in lockstep",
+            Some(false) => "recorded and guarded",
+            None => "guarded",
+        }
     }
 
     fn may_restart(&self) -> bool {
@@ -105,12 +102,13 @@ impl Watcher for Guarded {
     }
 
     fn holds_output(&self) -> bool {
-        true
+        self.lock.is_some()
     }
 
     fn route(&mut self, streams: [OwnedFd; 2], terminal: Option<[OwnedFd; 2]>) -> io::Result<[OwnedFd; 2]> {
-        terminal.map_or(Ok(()), |[master, screen]| self.lock.hold_terminal(master, screen))?;
-        self.lock.hold_streams(streams)
+        let Some(lock) = &mut self.lock else { return Ok(streams) };
+        terminal.map_or(Ok(()), |[master, screen]| lock.hold_terminal(master, screen))?;
+        lock.hold_streams(streams)
     }
 
     fn watch(&mut self, mut held: Held) -> Result<(), AnyError> {
@@ -119,7 +117,7 @@ impl Watcher for Guarded {
             return recorder.watch(held);
         }
         held.terminal = None;
-        let guard = self.guard.clone();
+        let guard = self.guard.clone().ok_or("a run with no guard has no variants either")?;
         // If the process has gone, the tracer hears of it next.
         let work = move || cordon_guard::trace(&guard, Tid(held.pid.as_raw_pid()), || drop(held.release()));
         self.tracer = Some(std::thread::Builder::new().name("tracer".into()).spawn(work)?);
@@ -128,16 +126,16 @@ impl Watcher for Guarded {
 
     fn finish(self: Box<Self>) -> Parting {
         let _ = self.tracer.map(JoinHandle::join);
-        self.lock.finish();
+        self.lock.into_iter().for_each(Lock::finish);
         let recorded = self.recorder.map(|recorder| Box::new(recorder).finish().notes);
-        let notes = [self.sentry.last_words(), recorded.unwrap_or_default()].concat();
-        let is_alarmed = self.sentry.seen().alarm.is_some();
-        Parting { notes, is_alarmed, wants_restart: is_alarmed && self.sentry.response == Response::Restart }
+        let mut parting = self.sentry.parting();
+        parting.notes.extend(recorded.unwrap_or_default());
+        parting
     }
 }
 
 /// Stores what the guard finds, and does with the box as `--on-alarm` says.
-struct Sentry {
+pub(super) struct Sentry {
     of_box: String,
     dossier: Dossier,
     response: Response,
@@ -156,6 +154,26 @@ struct Seen {
 }
 
 impl Sentry {
+    pub fn new(
+        locked: &LockedBox,
+        flags: &GuardFlags,
+        recording: Option<Arc<OnceLock<cordon_log::RecordingName>>>,
+        to_log: Sender<schema::Alarm>,
+    ) -> Self {
+        let (of_box, dossier, response) = (locked.name().to_string(), Dossier::of(locked), flags.response());
+        let _ = dossier.set_notes(&[]);
+        Self { of_box, dossier, response, recording, to_log, levers: OnceLock::new(), seen: Mutex::default() }
+    }
+
+    pub fn parting(&self) -> Parting {
+        let is_alarmed = self.seen().alarm.is_some();
+        Parting {
+            notes: self.last_words(),
+            is_alarmed,
+            wants_restart: is_alarmed && self.response == Response::Restart,
+        }
+    }
+
     fn seen(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -30,6 +30,7 @@ pub fn found(
 ) -> Result<(Client, Vec<String>)> {
     ensure!(!watch.guard.is_on(), Failure::new("a machine cannot be guarded", "run it without --guard"));
     watch.recording.check_for_machine()?;
+    ensure!(!watch.lockstep.is_on(), Failure::new("a machine has no variants", "run the program in a box"));
     let (memory, (qemu, cache), machine) = (memory_of(locked.options())?, tools()?, Machine::of(locked.path()));
     let booted =
         |progress: cordon_machine::Progress| machine.booted(&qemu, &cache, memory, watch.recording.record, progress);

@@ -1,4 +1,4 @@
-//! `run --record`: attaching the recorder to a box's supervisor.
+//! `run --record`: attaching the recorder to a box's supervisor. It also leads variants, with or without a log.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::mpsc::{Receiver, channel, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cordon_abi::Args;
 use cordon_gate::net::{self, Greeter, Transport};
@@ -15,6 +15,7 @@ use cordon_log::schema::{Alarm, Terminal, Visitor};
 use cordon_log::{RecordingName, Shelf};
 use cordon_machine::RecordPlan;
 use cordon_monitor::Processor;
+use cordon_monitor::lockstep::{self, Disagreement};
 use cordon_monitor::record::{Options, Recorded, Surroundings, record};
 use cordon_sandbox::{
     AnyError, BoxName, Held, Parting, Size, StoredBox, TerminalFeed, TerminalNews, Tracing, Verdict, Watcher, describe,
@@ -30,8 +31,8 @@ pub struct RecordFlags {
     /// Record the run, so that it can be replayed
     #[arg(long)]
     pub record: bool,
-    /// Log every call from outside the process: slower, and out of a hostile program's reach
-    #[arg(long, requires = "record")]
+    /// Take every call from outside the process: slower, and out of a hostile program's reach
+    #[arg(long, requires = "monitored")]
     strict: bool,
     /// The processor that the program is shown [default: native]
     #[arg(long, requires = "record", value_name = "KIND")]
@@ -81,9 +82,16 @@ impl RecordFlags {
     }
 }
 
+/// Raises the alarm for variants that disagree, given the time since the run began.
+type Judge = Box<dyn Fn(&Disagreement, u64) + Send>;
+
 pub struct Recorder {
-    /// The guard that it is to be the tracer of, and the alarms to log.
-    guard: Option<(Arc<Guard>, Receiver<Alarm>)>,
+    /// The guard that it is to be the tracer of.
+    guard: Option<Arc<Guard>>,
+    alarms: Option<Receiver<Alarm>>,
+    leads: bool,
+    lockstep: Option<lockstep::Options>,
+    judge: Option<Judge>,
     visitors: Option<Receiver<Visitor>>,
     shelf: Shelf,
     of_box: BoxName,
@@ -93,7 +101,7 @@ pub struct Recorder {
 }
 
 struct Report {
-    outcome: cordon_monitor::Result<Recorded>,
+    outcome: cordon_monitor::Result<Option<Recorded>>,
     warnings: Vec<String>,
 }
 
@@ -107,20 +115,30 @@ impl Watcher for Recorder {
     }
 
     fn watch(&mut self, mut held: Held) -> Result<(), AnyError> {
-        let terminal = held.terminal.take().map(forward).transpose()?;
-        let processor = if self.flags.cpu == Some(Cpu::Baseline) { Processor::baseline() } else { Processor::native() };
-        let guard = self.guard.as_ref().map(|(guard, _)| guard.clone());
-        let observer = self.guard.take().map(|(guard, alarms)| (guard as _, alarms));
-        let (visitors, RecordFlags { strict, checkpoint_every, .. }) = (self.visitors.take(), self.flags.clone());
-        let mut options =
-            Options { agent: !strict, checkpoint_every, processor, terminal, visitors, observer, began: 0 };
+        let (RecordFlags { record: is_logged, strict, checkpoint_every, .. }, began) =
+            (self.flags.clone(), Instant::now());
+        let (guard, judge) = (self.guard.take(), self.judge.take());
+        let mut options = Options {
+            agent: !strict,
+            processor: if self.flags.cpu == Some(Cpu::Baseline) { Processor::baseline() } else { Processor::native() },
+            checkpoint_every,
+            terminal: held.terminal.take().filter(|_| is_logged).map(forward).transpose()?,
+            visitors: self.visitors.take(),
+            observer: guard.clone().map(|guard| guard as _),
+            alarms: self.alarms.take(),
+            lockstep: self.lockstep.take(),
+            ..Options::default()
+        };
         let header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
-        let (name, writer) = self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)?;
-        let store = self.shelf.store().clone();
+        let log = is_logged.then(|| self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)).transpose()?;
+        let log = log.map(|(name, writer)| {
+            self.name.get_or_init(|| name);
+            (writer, self.shelf.store().clone())
+        });
         let work = move || {
             let first = Tid(held.pid.as_raw_pid());
-            let surroundings = InBox { held, warnings: RefCell::default() };
-            let (began, run) = (options.began, || record(first, options, writer, store, &surroundings));
+            let surroundings = InBox { held, judge, began, warnings: RefCell::default() };
+            let (began, run) = (options.began, || record(first, options, log, &surroundings));
             let outcome = match guard {
                 // The recorder attends to it at each tick, and needs no bell.
                 Some(guard) => guard.during(began, || (), run),
@@ -128,7 +146,6 @@ impl Watcher for Recorder {
             };
             Report { outcome, warnings: surroundings.warnings.take() }
         };
-        self.name.get_or_init(|| name);
         self.thread = Some(std::thread::Builder::new().name("monitor".into()).spawn(work)?);
         Ok(())
     }
@@ -141,23 +158,40 @@ impl Watcher for Recorder {
 
 impl Recorder {
     /// The recorder for a run with these flags, if it has one.
-    pub fn new(shelf: Shelf, of_box: &BoxName, flags: &RecordFlags) -> Option<Self> {
+    pub fn new(
+        shelf: Shelf,
+        of_box: &BoxName,
+        flags: &RecordFlags,
+        lockstep: Option<lockstep::Options>,
+    ) -> Option<Self> {
         let (of_box, flags) = (of_box.clone(), flags.clone());
-        flags.record.then(|| Self {
-            guard: None,
-            visitors: None,
+        let (guard, alarms, judge, visitors, name, thread) = Default::default();
+        let leads = lockstep.is_some();
+        (flags.record || leads).then_some(Self {
+            guard,
+            alarms,
+            leads,
+            lockstep,
+            judge,
+            visitors,
             shelf,
             of_box,
             flags,
-            name: Arc::default(),
-            thread: None,
+            name,
+            thread,
         })
     }
 
-    /// Has it trace for a guard too, and log that guard's alarms.
-    pub fn serve(&mut self, guard: Arc<Guard>, alarms: Receiver<Alarm>) {
-        self.flags.checkpoint_every.get_or_insert(Duration::from_secs(30));
-        self.guard = Some((guard, alarms));
+    pub fn leads(&self) -> bool {
+        self.leads
+    }
+
+    /// Has it trace for a guard too, if there is one, and log the run's alarms.
+    pub fn serve(&mut self, guard: Option<Arc<Guard>>, alarms: Receiver<Alarm>, judge: Judge) {
+        if guard.is_some() && self.flags.record {
+            self.flags.checkpoint_every.get_or_insert(Duration::from_secs(30));
+        }
+        (self.guard, self.alarms, self.judge) = (guard, Some(alarms), Some(judge));
     }
 
     /// The recording has one from before its first event.
@@ -178,13 +212,18 @@ impl Recorder {
     }
 
     fn conclude(self) -> Result<Option<String>, AnyError> {
-        let Some((name, thread)) = self.name.get().zip(self.thread) else { return Ok(None) };
+        let Some(thread) = self.thread else { return Ok(None) };
         let Report { outcome, warnings } = thread.join().map_err(|_| "the recorder failed")?;
+        let Some(name) = self.name.get() else {
+            outcome.map_err(|error| format!("the run was stopped: {}", describe(&error)))?;
+            return Ok((!warnings.is_empty()).then(|| warnings.join("\n")));
+        };
         let warnings: String = warnings.iter().map(|warning| format!("\n{warning}")).collect();
         match outcome {
+            Ok(None) => Ok(None),
             // The command was not found, and has been reported.
-            Ok(Recorded { sealed, .. }) if sealed.events == 0 => Ok(self.shelf.remove(name).map(|()| None)?),
-            Ok(Recorded { sealed, full }) => {
+            Ok(Some(Recorded { sealed, .. })) if sealed.events == 0 => Ok(self.shelf.remove(name).map(|()| None)?),
+            Ok(Some(Recorded { sealed, full })) => {
                 let sealed =
                     format!("recording {name} is sealed: {} events, head {}{warnings}", sealed.events, sealed.head);
                 if full {
@@ -218,6 +257,8 @@ fn forward(feed: TerminalFeed) -> std::io::Result<Receiver<Terminal>> {
 
 struct InBox {
     held: Held,
+    judge: Option<Judge>,
+    began: Instant,
     /// For the end of the run: until then the terminal is the program's.
     warnings: RefCell<Vec<String>>,
 }
@@ -241,6 +282,17 @@ impl Surroundings for InBox {
 
     fn warn(&self, message: &str) {
         self.warnings.borrow_mut().push(message.to_owned());
+    }
+
+    fn is_killed(&self) -> bool {
+        self.held.killer.is_killed()
+    }
+
+    fn sound(&self, disagreement: Disagreement) {
+        match &self.judge {
+            Some(judge) => judge(&disagreement, self.began.elapsed().as_micros() as u64),
+            None => self.kill(),
+        }
     }
 
     fn kill(&self) {

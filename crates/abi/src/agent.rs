@@ -46,6 +46,10 @@ pub mod mode {
     pub const OTHERS_READY: u32 = 3;
     /// Answers it from the ring.
     pub const REPLAY: u32 = 4;
+    /// Makes it and logs it for the other variants, if it only reads and will not block.
+    pub const LEAD: u32 = 5;
+    /// Answers it from the ring, which is a copy of the leader's.
+    pub const FOLLOW: u32 = 6;
 }
 
 #[repr(C)]
@@ -55,7 +59,7 @@ pub struct Control {
     pub mode: u32,
     /// The end of the whole records in the ring.
     pub head: u32,
-    /// In replay, the start of the next record.
+    /// In replay and in a follower, the start of the next record.
     pub cursor: u32,
     pub reserved: u32,
     /// When the current wait with a time limit began, in nanoseconds of `CLOCK_MONOTONIC`.
@@ -137,6 +141,8 @@ pub mod piece {
     pub const ADDRESS: u32 = 4;
     /// Nothing: `at` is the permission bits that an access control list gave a file.
     pub const PERMISSIONS: u32 = 5;
+    /// The first of a leader's: `at` is the call's [`gist`](crate::lockstep::gist), and the bytes its file name, if any.
+    pub const GIST: u32 = 6;
 }
 
 const _: () = assert!(DESCRIPTORS + 4 * MOST_DESCRIPTORS <= RING && size_of::<Control>() <= 0x40);

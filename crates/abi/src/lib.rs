@@ -1,7 +1,7 @@
 //! The system-call table, and the layouts shared with code inside a box.
 //!
-//! The seccomp filter, the recorder, replay, the agent and the table in the docs all read the same rows. This crate is
-//! compiled into the agent too, so it has no dependencies and allocates nothing.
+//! The seccomp filter, the recorder, replay, lockstep, the agent and the table in the docs all read the same rows. This
+//! crate is compiled into the agent too, so it has no dependencies and allocates nothing.
 
 #![no_std]
 
@@ -10,7 +10,9 @@ pub mod agent;
 mod checksum;
 mod commands;
 pub mod errno;
+mod form;
 pub mod heap;
+pub mod lockstep;
 mod names;
 mod regions;
 mod row;
@@ -19,6 +21,7 @@ mod table;
 pub use acl::permissions_set;
 pub use checksum::{Checksum, input_checksum, register_checksum};
 pub use commands::{COMMANDS, command};
+pub use form::Form;
 pub use names::{Name, names};
 pub use regions::{IOVEC, LONGEST_ADDRESS, MMSGHDR, MSGHDR, Memory, Region, Room};
 pub use regions::{inputs, other_end, outputs, path_length};

@@ -1,5 +1,6 @@
 //! What a row of the table can say.
 
+use crate::Form;
 use crate::errno::ENOSYS;
 
 /// The six argument registers of a call.
@@ -89,7 +90,7 @@ impl Shape {
     pub const PLAIN: Self = Self::new(&[], Class::Input, &[]);
 
     pub const fn new(given: &[Role], class: Class, traits: &[Traits]) -> Self {
-        let mut shape = Self { roles: [Role::Value; 6], class, traits: Traits(0) };
+        let mut shape = Self { roles: [Role::Unused; 6], class, traits: Traits(0) };
         let mut index = 0;
         while index < given.len() {
             shape.roles[index] = given[index];
@@ -148,7 +149,12 @@ impl Traits {
 /// What the kernel does with one argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
+    Unused,
+    /// A number of which it reads the low half, or a count that no sound call makes larger.
     Value,
+    Long,
+    /// A place in the program's memory, which the kernel keeps, or whose content is of no account here.
+    Address,
     /// A descriptor that data is taken from.
     Source,
     /// A descriptor that data is sent to, or whose file is changed.
@@ -159,6 +165,14 @@ pub enum Role {
     Millis,
     /// The name of a file.
     Path,
+    /// Any other string, or an array of strings that ends in null.
+    Text,
+    Texts,
+    /// The address of a socket, whose size is the next argument.
+    Peer,
+    /// Read, and no part of the data that the call sends.
+    Given(Size),
+    /// The data that the call sends.
     In(Size),
     /// Written if the call succeeds.
     Out(Size),
@@ -179,10 +193,35 @@ pub enum Role {
     OutMessages,
 }
 
+impl Role {
+    /// Whether the kernel reads or writes memory through the argument.
+    pub const fn is_pointer(self) -> bool {
+        use Role::*;
+        !matches!(self, Unused | Value | Long | Address | Source | Sink | Offset | Millis)
+    }
+
+    /// As much of the argument itself as variants of a program must agree on. Of a pointer, that is whether it is null.
+    pub const fn compared(self, arg: u64) -> u64 {
+        match self {
+            Self::Unused | Self::Address => 0,
+            Self::Long | Self::Offset => arg,
+            _ if self.is_pointer() => (arg != 0) as u64,
+            _ => arg as u32 as u64,
+        }
+    }
+}
+
 /// How long a buffer is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
     Bytes(u16),
+    /// The same, where programs set only some of them, or none.
+    Loose(u16),
+    One(Form),
+    /// As many as this argument says.
+    Each(u8, Form),
+    /// As many as the call returns, and at most this argument.
+    EachUpTo(u8, Form),
     /// As many bytes as this argument says.
     Arg(u8),
     /// As many items as this argument says, of this many bytes each.
@@ -191,6 +230,8 @@ pub enum Size {
     UpTo(u8),
     /// As many items as the call returns, and at most this argument, of this many bytes each.
     ItemsUpTo(u8, u8),
+    /// A word, then [`Size::Arg`].
+    WordAndArg(u8),
     /// A word, then [`Size::UpTo`].
     WordAndUpTo(u8),
     /// As many bits as this argument says, in whole words.
@@ -206,7 +247,11 @@ impl Size {
         let count = |index: u8| u64::from(args[index as usize] as u32);
         let up_to = |limit: u64| limit.min(result.unwrap_or(1 << 31));
         match self {
-            Self::Bytes(bytes) => bytes.into(),
+            Self::Bytes(bytes) | Self::Loose(bytes) => bytes.into(),
+            Self::One(form) => form.size(),
+            Self::Each(index, form) => count(index) * form.size(),
+            Self::EachUpTo(index, form) => up_to(count(index)) * form.size(),
+            Self::WordAndArg(index) => 8 + count(index),
             Self::Arg(index) => count(index),
             Self::Items(index, each) => count(index) * u64::from(each),
             Self::UpTo(index) => up_to(args[index as usize]),
@@ -219,6 +264,13 @@ impl Size {
 
     /// Whether the call's result says how much was used.
     pub const fn follows_result(self) -> bool {
-        matches!(self, Self::UpTo(_) | Self::ItemsUpTo(..) | Self::WordAndUpTo(_))
+        matches!(self, Self::UpTo(_) | Self::ItemsUpTo(..) | Self::EachUpTo(..) | Self::WordAndUpTo(_))
+    }
+
+    pub const fn form(self) -> Option<Form> {
+        match self {
+            Self::One(form) | Self::Each(_, form) | Self::EachUpTo(_, form) => Some(form),
+            _ => None,
+        }
     }
 }

@@ -16,6 +16,7 @@
 
 #[cfg(image)]
 mod entry;
+mod follow;
 mod machine;
 mod record;
 mod replay;
@@ -51,7 +52,8 @@ pub extern "C" fn handle(frame: &mut Frame) -> bool {
     let result = match control().mode() {
         mode::OFF => None,
         mode::REPLAY => replay::call(frame),
-        _ => record::call(frame),
+        mode::FOLLOW => follow::call(frame),
+        mode => record::call(frame, mode == mode::LEAD),
     };
     result.map(|result| frame.rax = result as u64).is_some()
 }

@@ -4,8 +4,9 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use cordon_abi::agent::{Descriptor, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, mode, piece};
 use cordon_abi::errno::{self, EEXIST, EFAULT, EOVERFLOW, EXDEV};
+use cordon_abi::lockstep::{OPEN_FOR_CHANGE, gist, may_lead, open_flags};
 use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
-use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, permissions_set};
+use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, path_length, permissions_set};
 
 use crate::machine::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store};
 use crate::{Frame, shapes};
@@ -30,7 +31,7 @@ const MOST_COPIED: u64 = 1 << 20;
 /// A larger write to a descriptor that blocks could be cut short if the turn is taken away.
 const PIPE_BUF: u64 = 4096;
 
-pub fn call(frame: &Frame) -> Option<i64> {
+pub fn call(frame: &Frame, leads: bool) -> Option<i64> {
     let start = u64::from(control().head.load(Relaxed));
     if start > RING_SOFT_LIMIT {
         return None;
@@ -43,8 +44,12 @@ pub fn call(frame: &Frame) -> Option<i64> {
         ..Record::default()
     };
     let mut entry = Entry { record, end: start + size_of::<Record>() as u64 };
-    match shapes::lookup(record.number, &record.args)? {
-        Ok(shape) => entry.make(shape)?,
+    let answer = shapes::lookup(record.number, &record.args)?;
+    if leads {
+        entry.lead(answer.as_ref().ok()?)?;
+    }
+    match answer {
+        Ok(shape) => entry.make(shape, leads)?,
         Err(refusal) => entry.record.result = errno::result(*refusal),
     }
     entry.record.size = (entry.end - start) as u32;
@@ -68,7 +73,24 @@ struct End {
 }
 
 impl Entry {
-    fn make(&mut self, shape: &Shape) -> Option<()> {
+    /// Says what the other variants are to ask, if they need not be waited for.
+    fn lead(&mut self, shape: &Shape) -> Option<()> {
+        let Record { number, args, .. } = self.record;
+        let changes = match open_flags(number) {
+            Some(index) => args[index] as u32 & OPEN_FOR_CHANGE != 0,
+            None if matches!(number, nr::close | nr::lseek) => {
+                !descriptor(args[0]).has(Descriptor::REGULAR) || descriptor(args[0]).has(Descriptor::WRITE)
+            }
+            None => false,
+        };
+        (may_lead(number, shape) && !changes).then_some(())?;
+        let name = shape.arg(Role::Path, &args).unwrap_or(0);
+        let length = if name == 0 { 0 } else { path_length(name, &Program) };
+        copy(self.piece(piece::GIST, gist(number, shape, &args, &Program).into(), length), name, length);
+        Some(())
+    }
+
+    fn make(&mut self, shape: &Shape, has_followers: bool) -> Option<()> {
         let Record { number, args, .. } = self.record;
         let end = |role| shape.arg(role, &args).map(|fd| End { fd, known: descriptor(fd) });
         let (source, sink) = (end(Role::Source), end(Role::Sink));
@@ -130,6 +152,10 @@ impl Entry {
         }
         if !failed(result) {
             self.describe(shape, room, source, sink, writes);
+            // The files in /proc say that they are empty, and one of them differs from variant to variant.
+            if has_followers && shape.is(Traits::OPENS) && descriptor(result as u64).unread() == 0 {
+                set_descriptor(result as u64, Descriptor(0));
+            }
         }
         Some(())
     }

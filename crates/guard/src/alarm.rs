@@ -26,6 +26,11 @@ pub struct Alarm {
     pub culprit: Option<Culprit>,
     pub processes: Vec<Process>,
     pub withheld: Vec<Withheld>,
+    /// In lockstep: what each was doing, the leader first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub variants: Vec<Variant>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub difference: Option<Difference>,
     /// Cores and copies: names in the alarm's folder or, once printed, whole paths.
     pub evidence: Vec<String>,
     /// Evidence that could not be had, and why.
@@ -42,6 +47,41 @@ pub struct Object {
     /// The call that freed it wrongly.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub freed_at: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Variant {
+    pub program: String,
+    /// In words, as in "called write" or "faulted with SIGSEGV".
+    pub did: String,
+    pub call: Option<String>,
+    pub arguments: Vec<Argument>,
+    /// Its version of what the [`Difference`] lies in.
+    pub bytes: Vec<u8>,
+    /// Innermost first.
+    pub stack: Vec<Frame>,
+    /// Of three or more, all the others agree.
+    pub is_odd_one: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Argument {
+    pub name: String,
+    pub value: String,
+}
+
+/// Where variants that asked for the same call differ.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Difference {
+    pub argument: String,
+    /// In what that points to: the first byte that differs, and the first of each [`Variant::bytes`].
+    pub offset: u64,
+    pub bytes_from: u64,
+    /// The leader has one of its own addresses there.
+    pub is_address: bool,
 }
 
 /// Memory that is not as it should be.
@@ -116,4 +156,45 @@ pub enum Presence {
     New,
     Unchanged,
     Gone,
+}
+
+impl Alarm {
+    pub fn now(scanner: &str, summary: &str) -> Self {
+        let time = std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
+        Self { scanner: scanner.into(), summary: summary.into(), time, ..Self::default() }
+    }
+
+    /// How variants of a sound program could have raised it.
+    pub fn doubt(&self) -> Option<&'static str> {
+        match &self.difference {
+            _ if self.variants.is_empty() => None,
+            Some(Difference { is_address: true, .. }) => Some(
+                "What differs is an address. Either it has leaked, or the program shows its addresses on purpose and \
+                 cannot run in lockstep.",
+            ),
+            _ => Some(
+                "A sound program can do this too if what it does depends on its addresses, as when it sorts or hashes \
+                 by them.",
+            ),
+        }
+    }
+}
+
+impl Variant {
+    /// For the one at `index` in an alarm.
+    pub fn heading(&self, index: usize, alarm: &Alarm) -> String {
+        let is_own_build = alarm.variants.iter().any(|other| other.program != self.program);
+        let program = if is_own_build { format!(" ({})", self.program) } else { String::new() };
+        format!(
+            "Variant {}{program}{} {}",
+            index + 1,
+            if self.is_odd_one { ", the odd one out," } else { "" },
+            self.did
+        )
+    }
+
+    pub fn call_text(&self) -> Option<String> {
+        let arguments = self.arguments.iter().map(|Argument { name, value }| format!("{name}: {value}"));
+        self.call.as_ref().map(|call| format!("{call}({})", Vec::from_iter(arguments).join(", ")))
+    }
 }

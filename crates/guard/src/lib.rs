@@ -33,6 +33,8 @@ use std::time::Duration;
 use cordon_tracee::Tid;
 
 pub use self::alarm::{Alarm, Culprit, Damage, Input, Object, OpenFile, Presence, Process, Withheld};
+pub use self::alarm::{Argument, Difference, Variant};
+pub use self::evidence::Suspect;
 pub use self::scanner::{Allocation, Finding, Incident, Scanner};
 pub use self::start::Start;
 pub use self::subject::{Occasion, Scan, Subject};

@@ -9,8 +9,11 @@ pub enum Error {
     Log(#[from] cordon_log::Error),
     #[error(transparent)]
     Sandbox(#[from] cordon_sandbox::Error),
-    #[error("{0}, which cannot be recorded\nrun it without --record")]
+    #[error("{0}, which can be neither recorded nor run in lockstep\nrun it without --record or variants")]
     Unrecordable(&'static str),
+    /// A variant cannot be made or kept going. The text is cause and remedy.
+    #[error("{0}")]
+    Variant(String),
     #[error(
         "this processor lacks what the recorded program was shown: {0}\n\
          replay it on a processor like the one that made it, or record with --cpu baseline"

@@ -1,14 +1,14 @@
-//! What an address space has mapped, as the log's actions tell it. The recorder and replay each keep one.
+//! What an address space has mapped, as the log's actions tell it. The recorder, replay and each follower keep one.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cordon_abi::PAGE;
 use cordon_abi::agent::{ZONE, ZONE_END};
+use cordon_abi::{Args, PAGE, nr};
 use cordon_log::Hash;
 use cordon_log::schema::{Act, Map, Remap, Span};
-use libc::{MADV_DOFORK, MADV_DONTFORK, MADV_KEEPONFORK, MADV_WIPEONFORK, PROT_EXEC, PROT_READ};
+use libc::*;
 
 /// cordon's own part of every address space, which is never in a layout.
 pub const OWN: Range<u64> = ZONE..ZONE_END;
@@ -26,6 +26,45 @@ pub fn pages(address: u64, length: u64) -> Range<u64> {
 
 pub fn span(range: &Range<u64>, value: u64) -> Span {
     Span { address: range.start, length: range.end - range.start, value: value as u32 }
+}
+
+/// What a call that succeeded did to an address space, but for what a new mapping holds.
+pub fn effect_of(number: u32, args: &Args, result: u64) -> Option<Act> {
+    let [address, length, third, flags, ..] = *args;
+    let (range, has) = (pages(address, length), |flag: i32| flags as i32 & flag != 0);
+    Some(match number {
+        nr::mmap => Act::Map(Map {
+            address: result,
+            length: pages(0, length).end,
+            protection: (third as i32 & (PROT_READ | PROT_WRITE | PROT_EXEC)) as u32,
+            shared: has(MAP_SHARED),
+            grows_down: has(MAP_GROWSDOWN),
+            ..Map::default()
+        }),
+        nr::munmap => Act::Unmap(span(&range, 0)),
+        nr::mprotect => Act::Protect(span(&range, third)),
+        nr::mremap => {
+            let keeps_old = has(MREMAP_DONTUNMAP);
+            Act::Remap(Remap { address, length, new_address: result, new_length: third, keeps_old })
+        }
+        nr::madvise => Act::Advise(match third as i32 {
+            MADV_DONTNEED | MADV_FREE | MADV_DONTNEED_LOCKED => span(&range, MADV_DONTNEED as u64),
+            MADV_REMOVE | MADV_DONTFORK | MADV_DOFORK | MADV_WIPEONFORK | MADV_KEEPONFORK => span(&range, third),
+            _ => return None,
+        }),
+        _ => return None,
+    })
+}
+
+/// The addresses whose mappings a call would replace or change.
+pub fn replaced_by(number: u32, args: &Args) -> [Range<u64>; 2] {
+    let [address, length, third, flags, fifth, _] = *args;
+    match number {
+        nr::mmap if flags as i32 & MAP_FIXED == 0 => [0..0, 0..0],
+        nr::mmap | nr::munmap | nr::mprotect | nr::madvise => [pages(address, length), 0..0],
+        nr::mremap => [pages(address, length), pages(fifth, if flags as i32 & MREMAP_FIXED == 0 { 0 } else { third })],
+        _ => [0..0, 0..0],
+    }
 }
 
 /// Tells files apart, even one that reuses the inode of another.
@@ -87,7 +126,7 @@ impl Mapping {
 
     /// Whether it holds a file's code that nothing but the monitor will change.
     pub fn is_fixed(&self) -> bool {
-        matches!(self.backing, Backing::Content(_)) && !self.shared && !self.allows(libc::PROT_WRITE)
+        matches!(self.backing, Backing::Content(_)) && !self.shared && !self.allows(PROT_WRITE)
     }
 
     /// The advice on forks that it has had, each with the advice that undoes it.
@@ -192,6 +231,23 @@ impl Layout {
         let before_end = self.0.range(..range.end).rev().map(|(_, mapping)| mapping);
         let touched = before_end.take_while(|mapping| !range.is_empty() && mapping.range.end > range.start);
         touched.map(|mapping| mapping.part(range)).collect()
+    }
+
+    /// The parts of the System V segment that was attached at `address`.
+    pub fn attachment(&self, address: u64) -> Vec<Range<u64>> {
+        let object = self.at(address).and_then(Mapping::object);
+        let attached = |it: &&Mapping| it.object() == object && it.range.start.wrapping_sub(it.offset) == address;
+        self.iter().filter(attached).map(|it| it.range.clone()).collect()
+    }
+
+    /// The highest free place for `length` bytes in `range`.
+    pub fn gap(&self, range: &Range<u64>, length: u64, alignment: u64) -> Option<u64> {
+        let mut end = range.end;
+        let below = self.0.range(range.clone()).rev().map(|(_, mapping)| mapping.range.clone());
+        below.chain(std::iter::once(range.start..range.start)).find_map(|taken| {
+            let place = std::mem::replace(&mut end, taken.start).checked_sub(length)? / alignment * alignment;
+            (place >= taken.end).then_some(place)
+        })
     }
 
     /// Free places for `length` bytes that a 32-bit jump reaches from `address`, those that a program is least likely

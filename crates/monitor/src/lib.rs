@@ -1,16 +1,27 @@
-//! Turns, signals and landmarks, and on top of them the recorder and replay.
+//! Turns, signals and landmarks, and on top of them the recorder, replay and lockstep.
 //!
 //! [`record`] runs a process tree's real calls and logs all that it learns from outside. [`replay`] runs the same
 //! instructions again with no kernel to speak of: it builds each address space from the log and answers every call.
+//! In [`lockstep`] the recorder's processes lead, and other variants of them follow in the way of a replay.
 
+mod answer;
 mod bpf;
 mod code;
+mod courier;
 mod error;
+mod frame;
 mod landmark;
 mod layout;
+pub mod lockstep;
+mod parting;
+mod patches;
 mod processor;
 pub mod record;
 pub mod replay;
+mod ring;
+mod start;
+mod usage;
+mod zygote;
 
 pub use error::{Divergence, Error, Result};
 pub use processor::Processor;

@@ -13,7 +13,7 @@ mod empty;
 mod error;
 mod inside;
 mod mounts;
-mod os_text;
+pub mod os_text;
 mod quota;
 mod size;
 mod store;

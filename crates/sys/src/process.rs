@@ -136,6 +136,11 @@ impl<'a> Exec<'a> {
         Some(Self { program: argv.first()?, argv: pointers(argv), envp: pointers(env) })
     }
 
+    /// Another program than `argv[0]`.
+    pub fn of(self, program: &'a CString) -> Self {
+        Self { program, ..self }
+    }
+
     /// Becomes the program, found as a shell would find it on the new environment's `PATH`. For a forked child.
     pub fn run(&self) -> io::Error {
         unsafe extern "C" {

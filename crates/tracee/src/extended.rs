@@ -27,7 +27,8 @@ pub fn xsave_offsets() -> [u32; 4] {
 pub struct Extended(pub Vec<u8>);
 
 impl Extended {
-    pub(crate) fn from_xsave(area: &[u8]) -> Self {
+    /// From an area in this processor's standard layout, which must reach past [`XSAVE_IN_USE`].
+    pub fn from_xsave(area: &[u8]) -> Self {
         let in_use = area[XSAVE_IN_USE];
         let mut bytes = [&[in_use], &area[..LEGACY]].concat();
         bytes[1..][MXCSR_MASK].fill(0);
@@ -41,7 +42,8 @@ impl Extended {
         Self(bytes)
     }
 
-    pub(crate) fn store_in(&self, area: &mut [u8]) {
+    /// The reverse of [`Self::from_xsave`].
+    pub fn store_in(&self, area: &mut [u8]) {
         let bytes = self.padded();
         let (mut in_use, (legacy, mut rest)) = (bytes[0] & 3, bytes[1..].split_at(LEGACY));
         area[..MXCSR_MASK.start].copy_from_slice(&legacy[..MXCSR_MASK.start]);

@@ -70,6 +70,8 @@ pub struct Status {
     pub seccomp_filters: u32,
     ignored: u64,
     caught: u64,
+    pending: u64,
+    blocked: u64,
 }
 
 impl Status {
@@ -85,6 +87,8 @@ impl Status {
                 "Seccomp_filters" => status.seccomp_filters = last().parse().unwrap_or(0),
                 "SigIgn" => status.ignored = u64::from_str_radix(last(), 16).unwrap_or(0),
                 "SigCgt" => status.caught = u64::from_str_radix(last(), 16).unwrap_or(0),
+                "SigPnd" | "ShdPnd" => status.pending |= u64::from_str_radix(last(), 16).unwrap_or(0),
+                "SigBlk" => status.blocked = u64::from_str_radix(last(), 16).unwrap_or(0),
                 _ => {}
             }
         }
@@ -93,6 +97,11 @@ impl Status {
 
     pub fn catches(&self, signal: i32) -> bool {
         self.caught & signal_bit(signal) != 0
+    }
+
+    /// The signals that are pending, and that the task does not block.
+    pub fn due(&self) -> impl Iterator<Item = i32> {
+        (1..=64).filter(|signal| self.pending & !self.blocked & signal_bit(*signal) != 0)
     }
 
     /// Whether the signal has no effect, by the program's choice or by default.

@@ -49,6 +49,11 @@ impl Registers {
         self[Rax] as i64
     }
 
+    /// Whether the task is on its way out of a call that the kernel is to make again, unless a handler runs.
+    pub fn is_restarting(&self) -> bool {
+        self.call_number() as i32 >= 0 && errno::restarts(self.result())
+    }
+
     /// Ends a call as the kernel does when no handler runs: one that was interrupted is made again.
     pub fn return_from(&mut self, number: u32, result: i64) {
         self[Rax] = result as u64;

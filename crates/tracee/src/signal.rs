@@ -25,7 +25,7 @@ impl Signal {
 
     /// The address that faulted.
     pub fn address(&self) -> u64 {
-        u64::from(self.int(16) as u32) | u64::from(self.int(20) as u32) << 32
+        self.word(16)
     }
 
     /// Whether an instruction of the task's own raised it.
@@ -37,9 +37,37 @@ impl Signal {
     /// The SIGSYS by which a seccomp filter refuses a call.
     pub fn from_seccomp(errno: u16, call: u32, after: u64, architecture: u32) -> Self {
         const SYS_SECCOMP: u32 = 1;
-        let ints =
-            [libc::SIGSYS as u32, errno.into(), SYS_SECCOMP, 0, after as u32, (after >> 32) as u32, call, architecture];
+        let (low, high) = (after as u32, (after >> 32) as u32);
+        Self::from_ints([libc::SIGSYS as u32, errno.into(), SYS_SECCOMP, 0, low, high, call, architecture])
+    }
+
+    /// Whether a timer raised it.
+    pub fn is_timer(&self) -> bool {
+        use libc::{SI_KERNEL, SI_TIMER, SIGALRM, SIGPROF, SIGVTALRM};
+        matches!((self.code(), self.number()), (SI_TIMER, _) | (SI_KERNEL, SIGALRM | SIGVTALRM | SIGPROF))
+    }
+
+    /// One that the kernel sends with no details.
+    pub fn from_kernel(number: i32) -> Self {
+        Self::from_ints([number as u32, 0, libc::SI_KERNEL as u32, 0, 0, 0, 0, 0])
+    }
+
+    /// That of a timer, with the id and the value that `timer_create` dealt in.
+    pub fn from_timer(number: i32, id: i32, value: u64) -> Self {
+        Self::from_ints([number as u32, 0, libc::SI_TIMER as u32, 0, id as u32, 0, value as u32, (value >> 32) as u32])
+    }
+
+    /// That id and that value.
+    pub fn timer(&self) -> Option<(i32, u64)> {
+        (self.code() == libc::SI_TIMER).then(|| (self.int(16), self.word(24)))
+    }
+
+    fn from_ints(ints: [u32; 8]) -> Self {
         Self(std::array::from_fn(|index| ints.get(index / 4).map_or(0, |int| int.to_le_bytes()[index % 4])))
+    }
+
+    fn word(&self, offset: usize) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|index| self.0[offset + index]))
     }
 
     fn int(&self, offset: usize) -> i32 {

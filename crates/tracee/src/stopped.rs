@@ -1,6 +1,6 @@
 //! A task in a ptrace stop.
 
-use cordon_sys::trace::ptrace;
+use cordon_sys::trace::ptrace::{self, Queue};
 
 use crate::waiting::{has_report, wait_for_unless};
 use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until, signal_bit, wait_for};
@@ -111,12 +111,30 @@ impl Stopped {
 
     fn has_pending_fault(&self) -> Result<bool> {
         let mut place = 0;
-        while let Some(signal) = ptrace::pending_signal(self.tid.0, place).doing("read a signal")?.map(Signal) {
+        while let Some(signal) =
+            ptrace::pending_signal(self.tid.0, Queue::Thread, place).doing("read a signal")?.map(Signal)
+        {
             // A program can send itself what looks like a fault, but a real one is never blocked.
             if signal.is_fault() && self.signal_mask()? & signal_bit(signal.number()) == 0 {
                 return Ok(true);
             }
             place += 1;
+        }
+        Ok(false)
+    }
+
+    /// Whether a signal that the task does not block is pending, so that it would stop for that before it ran.
+    pub fn has_signal_due(&self) -> Result<bool> {
+        const MOST_LOOKED_AT: u64 = 64;
+        for queue in [Queue::Thread, Queue::Process] {
+            for place in 0..MOST_LOOKED_AT {
+                let Some(info) = ptrace::pending_signal(self.tid.0, queue, place).doing("read a signal")? else {
+                    break;
+                };
+                if self.signal_mask()? & signal_bit(Signal(info).number()) == 0 {
+                    return Ok(true);
+                }
+            }
         }
         Ok(false)
     }

@@ -20,6 +20,15 @@ pub enum Report {
     Ended(Tid, i32),
 }
 
+impl Report {
+    pub fn tid(&self) -> Tid {
+        match self {
+            Self::Stopped(stopped, _) => stopped.tid(),
+            Self::Ended(tid, _) => *tid,
+        }
+    }
+}
+
 /// The next report of any tracee, or `None` if a signal to this thread came first. [`Error::Gone`] if none is left.
 pub fn wait() -> Result<Option<Report>> {
     let next = match UNREPORTED.with_borrow_mut(VecDeque::pop_front) {

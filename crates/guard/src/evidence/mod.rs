@@ -2,6 +2,7 @@
 
 mod inventory;
 mod sockets;
+mod variant;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -14,6 +15,7 @@ use cordon_tracee::Register::Rip;
 use cordon_tracee::{Halted, Memory, Tid, procfs};
 
 pub use self::inventory::Inventory;
+pub use self::variant::Suspect;
 use crate::files::open_mapped;
 use crate::space::{Charge, Space};
 use crate::{Alarm, Culprit, Damage, Finding, Object, locked, now};
@@ -62,9 +64,7 @@ impl Scene {
 
     /// The alarm, as far as it can be told at once.
     pub fn alarm(&self, (scanner, finding): &Charge, began: u64) -> Alarm {
-        let time = std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
-        let mut alarm =
-            Alarm { scanner: (*scanner).into(), summary: finding.summary.clone(), time, ..Alarm::default() };
+        let mut alarm = Alarm::now(scanner, &finding.summary);
         alarm.raised_at = now().saturating_sub(began);
         if let Some(accused) = &self.accused {
             (alarm.pid, alarm.program) = (accused.pid, accused.program.to_string_lossy().into());
@@ -83,26 +83,54 @@ impl Scene {
             Ok(folder) => folder,
             Err(error) => return alarm.missing.push(format!("core and program: {error}")),
         };
-        let mut keep = |name: &str, write: &dyn Fn(&File) -> io::Result<()>| {
-            let path = folder.join(name);
-            match create(&path).and_then(|file| write(&file)) {
-                Ok(()) => alarm.evidence.push(name.into()),
-                Err(error) => {
-                    let _ = fs::remove_file(path);
-                    alarm.missing.push(format!("{name}: {error}"));
-                }
-            }
-        };
-        keep("program", &|mut copy| {
-            io::copy(&mut File::open(procfs::path(tid, "exe"))?.take(LARGEST_COPY), &mut copy).map(drop)
-        });
-        keep("alarm.core", &|file| accused.write_core(tid, file));
+        keep(alarm, &folder, "program", |file| copy(File::open(procfs::path(tid, "exe"))?, file));
+        keep(alarm, &folder, "alarm.core", |file| accused.write_core(tid, file));
     }
+}
+
+/// Writes one piece of evidence, and has the alarm list it, or say why it is missing.
+pub fn keep(alarm: &mut Alarm, folder: &Path, name: &str, write: impl FnOnce(&File) -> io::Result<()>) {
+    let path = folder.join(name);
+    match create(&path).and_then(|file| write(&file)) {
+        Ok(()) => alarm.evidence.push(name.into()),
+        Err(error) => {
+            let _ = fs::remove_file(path);
+            alarm.missing.push(format!("{name}: {error}"));
+        }
+    }
+}
+
+/// Adds a finding's object and damage to its alarm. `read` gives what is readable of so many bytes at an address.
+pub fn describe(finding: &Finding, symbols: &mut Symbols, read: impl Fn(u64, usize) -> Vec<u8>, alarm: &mut Alarm) {
+    let mut call = |site| if site == 0 { Vec::new() } else { symbols.returning_to(site) };
+    alarm.object = finding.object.map(|it| Object {
+        address: it.address,
+        size: it.size,
+        allocated_at: call(it.allocated_at),
+        freed_at: call(it.freed_at),
+    });
+    alarm.damage = finding.damage.clone().map(|(address, expected)| {
+        let starts = [address.saturating_sub(AROUND) & !15, address & !(cordon_abi::PAGE - 1)];
+        let read = |at: u64| (read(at, ((address - at + AROUND).next_multiple_of(16)) as usize), at);
+        let (found, found_at) = starts.into_iter().map(read).find(|(it, _)| !it.is_empty()).unwrap_or_default();
+        Damage { address, expected, found, found_at }
+    });
 }
 
 /// Not executable, whatever it is a copy of.
 fn create(path: &Path) -> io::Result<File> {
     File::options().write(true).create_new(true).mode(0o600).open(path)
+}
+
+fn copy(program: File, mut file: &File) -> io::Result<()> {
+    io::copy(&mut program.take(LARGEST_COPY), &mut file).map(drop)
+}
+
+/// Of a process whose files are reached through the task `in_box`.
+fn symbols(tid: Tid, in_box: Tid) -> Symbols<'static> {
+    let all = mappings(tid);
+    let listed = all.iter().map(|(mapping, _)| mapping.clone()).collect();
+    Symbols::new(listed, move |wanted| open_mapped(in_box, &wanted.path, all.iter().find(|(it, _)| it == wanted)?.1))
 }
 
 /// With the inode of each.
@@ -116,22 +144,8 @@ fn mappings(tid: Tid) -> Vec<(Mapping, u64)> {
 
 impl Accused {
     fn describe(&self, tid: Tid, finding: &Finding, alarm: &mut Alarm) {
-        let (memory, mappings) = (Memory::of(tid), mappings(tid));
-        let open = |wanted: &Mapping| open_mapped(tid, &wanted.path, mappings.iter().find(|(it, _)| it == wanted)?.1);
-        let mut symbols = Symbols::new(mappings.iter().map(|(mapping, _)| mapping.clone()).collect(), open);
-        let mut call = |site| if site == 0 { Vec::new() } else { symbols.returning_to(site) };
-        alarm.object = finding.object.map(|it| Object {
-            address: it.address,
-            size: it.size,
-            allocated_at: call(it.allocated_at),
-            freed_at: call(it.freed_at),
-        });
-        alarm.damage = finding.damage.clone().map(|(address, expected)| {
-            let starts = [address.saturating_sub(AROUND) & !15, address & !(cordon_abi::PAGE - 1)];
-            let read = |at: u64| (memory.code(at, ((address + AROUND).next_multiple_of(16) - at) as usize), at);
-            let (found, found_at) = starts.into_iter().map(read).find(|(it, _)| !it.is_empty()).unwrap_or_default();
-            Damage { address, expected, found, found_at }
-        });
+        let (memory, mut symbols) = (Memory::of(tid), symbols(tid, tid));
+        describe(finding, &mut symbols, |address, length| memory.code(address, length), alarm);
         alarm.culprit = self.threads.first().filter(|_| self.has_actor).map(|(_, Halted { registers, .. })| Culprit {
             address: registers[Rip],
             instruction: instruction_text(&memory.code(registers[Rip], 15), registers[Rip]).unwrap_or_default(),
@@ -141,13 +155,32 @@ impl Accused {
     }
 
     fn write_core(&self, tid: Tid, file: &File) -> io::Result<()> {
-        let (command, auxv) = (fs::read(procfs::path(tid, "cmdline"))?, fs::read(procfs::path(tid, "auxv"))?);
+        let (auxv, threads) = (&fs::read(procfs::path(tid, "auxv"))?, self.threads.iter().map(|(id, it)| (*id, it)));
+        Remains { pid: self.pid, tid, in_box: tid, auxv, threads: threads.collect() }.write_core(file)
+    }
+}
+
+/// A halted process.
+struct Remains<'a> {
+    pid: u32,
+    tid: Tid,
+    /// Itself or, for a follower, its leader.
+    in_box: Tid,
+    auxv: &'a [u8],
+    /// With their ids in the box.
+    threads: Vec<(u32, &'a Halted)>,
+}
+
+impl Remains<'_> {
+    fn write_core(&self, file: &File) -> io::Result<()> {
+        let command = &fs::read(procfs::path(self.in_box, "cmdline"))?;
         let thread =
-            |(id, it): &(u32, Halted)| Thread { tid: *id, registers: it.registers.0, fxsave: it.extended.fxsave() };
+            |(id, it): &(u32, &Halted)| Thread { tid: *id, registers: it.registers.0, fxsave: it.extended.fxsave() };
         let threads = &Vec::from_iter(self.threads.iter().map(thread));
-        let mappings = &Vec::from_iter(mappings(tid).into_iter().map(|(mapping, _)| mapping));
-        let (resident, memory) = (&cordon_tracee::resident_pages(tid).map_err(io::Error::other)?, Memory::of(tid));
-        let core = Core { pid: self.pid, command: &command, auxv: &auxv, threads, mappings, resident };
+        let mappings = &Vec::from_iter(mappings(self.tid).into_iter().map(|(mapping, _)| mapping));
+        let (resident, memory) =
+            (&cordon_tracee::resident_pages(self.tid).map_err(io::Error::other)?, Memory::of(self.tid));
+        let core = Core { pid: self.pid, command, auxv: self.auxv, threads, mappings, resident };
         core.write(file, &|address, into| memory.read_into(address, into))
     }
 }

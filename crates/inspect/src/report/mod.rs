@@ -17,7 +17,7 @@ use askama::Template;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cordon_changes::{Risks, escape, escape_line};
-use cordon_guard::Alarm;
+use cordon_guard::{Alarm, Variant};
 use cordon_symbols::Frame;
 use sha2::{Digest, Sha256};
 
@@ -162,6 +162,11 @@ impl Charge {
             object.map(|it| (format!("The object, of {}, was allocated at", count(it.size, "byte")), &it.allocated_at)),
             object.map(|it| ("It was freed at".into(), &it.freed_at)),
         ];
+        let variants = alarm.variants.iter().enumerate().take(MOST_FRAMES);
+        let stacks = stacks
+            .into_iter()
+            .flatten()
+            .chain(variants.clone().map(|(at, it)| (plain(&it.heading(at, alarm)), &it.stack)));
         let stack = |(title, frames): (String, &Vec<Frame>)| {
             let frames = &frames[..frames.len().min(MOST_FRAMES)];
             let excerpt = frames.iter().find_map(|frame| sources.excerpt(frame));
@@ -171,8 +176,18 @@ impl Charge {
         let inputs =
             inputs.map(|it| (plain(&format!("event {}, {} from {}", it.event, it.call, it.from)), plain(&it.text)));
         let withheld = alarm.withheld.iter().take(MOST_FRAMES).map(|it| (plain(&it.to), plain(&it.text)));
-        let exhibits =
-            [("What it had just read", inputs.collect()), ("Output that was held back", Vec::from_iter(withheld))];
+        let of_variants = |text: fn(&Variant) -> Option<String>| {
+            variants.clone().filter_map(|(at, it)| Some((format!("variant {}", at + 1), plain(&text(it)?)))).collect()
+        };
+        let exhibits = [
+            ("What each variant asked for", of_variants(Variant::call_text)),
+            (
+                "The bytes that differ",
+                of_variants(|it| (!it.bytes.is_empty()).then(|| it.bytes.escape_ascii().to_string())),
+            ),
+            ("What it had just read", inputs.collect()),
+            ("Output that was held back", Vec::from_iter(withheld)),
+        ];
         Self {
             summary: plain(&alarm.summary),
             origin: plain(&format!(
@@ -183,7 +198,7 @@ impl Charge {
                 let event = it.event.map(|event| format!(", before event {event}")).unwrap_or_default();
                 plain(&format!("{}  (at {:#x}{event})", it.instruction, it.address))
             }),
-            stacks: stacks.into_iter().flatten().filter(|(_, frames)| !frames.is_empty()).map(stack).collect(),
+            stacks: stacks.filter(|(_, frames)| !frames.is_empty()).map(stack).collect(),
             exhibits: exhibits.into_iter().filter(|(_, rows)| !rows.is_empty()).collect(),
         }
     }

@@ -74,8 +74,15 @@ impl Controls {
         let stdio =
             Stdio { streams: [parcel.into_file()?.into(), output()?, output()?], terminal: None, in_foreground: false };
         // To init, no command means this.
-        let launch =
-            Launch { argv: vec![], env: vec![], cwd: "/".into(), umask: 0, ignored_signals: 0, open_files: None };
+        let launch = Launch {
+            argv: vec![],
+            program: "".into(),
+            env: vec![],
+            cwd: "/".into(),
+            umask: 0,
+            ignored_signals: 0,
+            open_files: None,
+        };
         if let Outcome::Exited(0) = command::run(&self.0, self.0.link.fresh_id(), &launch, stdio, &None, |_| Ok(()))? {
             return Ok(());
         }

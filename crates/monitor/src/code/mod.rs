@@ -5,7 +5,9 @@ pub mod chance;
 pub mod functions;
 pub mod xsave;
 
-use iced_x86::{Decoder, DecoderOptions, Encoder, Instruction, Mnemonic};
+use cordon_tracee::Register::{FsBase, GsBase};
+use cordon_tracee::{Register, Registers};
+use iced_x86::{Code, Decoder, DecoderOptions, Encoder, FlowControl, Instruction, Mnemonic};
 
 /// The length of the longest instruction.
 pub const LONGEST: usize = 15;
@@ -22,6 +24,22 @@ pub fn can_step(instruction: &Instruction) -> bool {
     let repeats =
         instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
     !repeats && !matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Popf | Mnemonic::Popfq)
+}
+
+/// Whether it ends in a stop of its own.
+pub fn enters_kernel(instruction: &Instruction) -> bool {
+    matches!(instruction.flow_control(), FlowControl::Interrupt | FlowControl::Exception)
+        || matches!(instruction.code(), Code::Syscall | Code::Sysenter | Code::Rdtsc | Code::Rdtscp)
+}
+
+/// What a register adds to an address. `None` for a vector of indices.
+pub fn register_value(register: iced_x86::Register, registers: &Registers) -> Option<u64> {
+    match register {
+        iced_x86::Register::FS => Some(registers[FsBase]),
+        iced_x86::Register::GS => Some(registers[GsBase]),
+        _ if register.is_segment_register() => Some(0),
+        _ => register.is_gpr().then(|| registers[Register::INTEGER[register.full_register().number()]]),
+    }
 }
 
 /// Code that is being put together for a known address.

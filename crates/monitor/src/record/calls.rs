@@ -5,11 +5,13 @@ use cordon_abi::{Args, Class, Refusal, Region, Role, Room, Row, Shape, Traits};
 use cordon_abi::{failed, input_checksum, inputs, nr, outputs, row};
 use cordon_log::schema::{Act, Call, Event, Fact, Outcome, Point};
 use cordon_tracee::Register::Rax;
-use cordon_tracee::{Extended, Registers, Until};
+use cordon_tracee::{Extended, Registers, Stop, Until};
 
 use super::files::Traffic;
+use super::lead::Meeting;
 use super::scratch::Relocation;
 use super::step::{Next, Step};
+use crate::lockstep::follower::Stand;
 use crate::{Result, now};
 
 /// How long a write to standard output keeps the turn, in microseconds. If it ended without the turn, another thread
@@ -28,12 +30,14 @@ pub struct Pending {
     /// The registers at its start, for a checkpoint that another task takes meanwhile.
     pub entered: Option<Box<(Registers, Extended)>>,
     pub blocks: bool,
+    /// In lockstep, the leader makes it by itself.
+    pub is_own: bool,
     pub began: u64,
-    room: Room,
+    pub room: Room,
     relocation: Option<Relocation>,
     pub traffic: Traffic,
     /// For `restart_syscall`, the call that it goes on with.
-    continues: Option<Box<Pending>>,
+    pub continues: Option<Box<Pending>>,
     /// For exec, what the kernel will write to the old address space if it succeeds.
     pub parting_writes: Vec<Act>,
 }
@@ -47,6 +51,7 @@ impl Pending {
             first_half: None,
             entered: None,
             blocks: shape.is(Traits::BLOCKS),
+            is_own: false,
             began: now(),
             room: Room::default(),
             relocation: None,
@@ -95,6 +100,10 @@ impl Step<'_, '_> {
     pub fn enter_call(&mut self) -> Result<Next> {
         let (registers, was_muted) = (self.stopped.registers, self.task.muted);
         let (number, args) = (registers.call_number(), registers.args());
+        let meeting = self.meet(Stand::Call)?;
+        if meeting == Meeting::Awaited {
+            return Ok(Next::Await(Stop::Seccomp));
+        }
         self.arrive(Point::Call(Call {
             number,
             args: logged_args(number, &args),
@@ -107,7 +116,8 @@ impl Step<'_, '_> {
         // A deferred signal is pending during the call, and so ends a wait, as it would have a moment later. It comes
         // first if the call could block it or lose it, unless the task has only just left that signal's handler.
         let could_lose_it = |it: Shape| matches!(it.class, Class::Signal | Class::Process) && !it.is(Traits::BLOCKS);
-        if !self.task.deferred.is_empty() && !was_muted && shape.is_ok_and(could_lose_it) {
+        let comes_first = !self.task.deferred.is_empty() && !was_muted && shape.is_ok_and(could_lose_it);
+        if comes_first && self.is_together() || meeting == Meeting::Postponed {
             self.back_off();
             return Ok(Next::Proceed);
         }
@@ -115,6 +125,7 @@ impl Step<'_, '_> {
             self.explain_refusal(number, row, &args, refusal);
         }
         let mut call = Pending::new(number, args, shape.unwrap_or(Shape::PLAIN));
+        call.is_own = meeting == Meeting::Needless;
         call.entered = self.registers_for_checkpoint(&call)?;
         if self.task.waiting_since.is_some() {
             // The agent began this wait, and the kernel wrote to the call's arguments as it gave up.
@@ -139,6 +150,7 @@ impl Step<'_, '_> {
                 self.stopped.registers[Rax] = result as u64;
                 self.settle_here();
                 self.log_outcome(&call, result, None);
+                self.share_outcome(&call, result, None)?;
                 Ok(Next::Proceed)
             }
             Verdict::Later(next) => Ok(next),
@@ -170,6 +182,7 @@ impl Step<'_, '_> {
             Self::prepare_mapping,
             Self::prepare_files,
             Self::prepare_scratch,
+            Self::prepare_for_followers,
         ];
         for subsystem in subsystems {
             match subsystem(self, call)? {
@@ -272,6 +285,7 @@ impl Step<'_, '_> {
         }
         self.conclude_signals(call, result)?;
         self.log_outcome(call, result, offset);
+        self.share_outcome(call, result, offset)?;
         Ok(result)
     }
 
@@ -294,6 +308,12 @@ impl Step<'_, '_> {
 
     fn log_outcome(&mut self, call: &Pending, result: i64, offset: Option<u64>) {
         let Pending { number, args, shape, .. } = call;
+        if stirs(*number, shape, result) {
+            self.group().stir();
+        }
+        if !self.run.journal.is_kept() {
+            return;
+        }
         let memory = &self.space.memory;
         if shape.class != Class::Input && shape.position(Role::Path).is_some() {
             inputs(shape, args, result, memory, &mut |role, region: Region| {
@@ -303,8 +323,5 @@ impl Step<'_, '_> {
             });
         }
         self.event.outcome = Some(Outcome { result, checksum: input_checksum(shape, args, result, memory), offset });
-        if stirs(*number, shape, result) {
-            self.group().stir();
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek};
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -38,7 +38,8 @@ struct Snapshot {
 
 #[derive(Debug)]
 pub struct Contents {
-    store: Store,
+    /// `None` if the run is not recorded. Content then gets a name, and stays where it is.
+    store: Option<Store>,
     /// Nanoseconds since 1970.
     pub began: i64,
     snapshots: HashMap<FileId, Snapshot>,
@@ -56,7 +57,7 @@ fn wall_clock() -> i64 {
 }
 
 impl Contents {
-    pub fn new(store: Store) -> Self {
+    pub fn new(store: Option<Store>) -> Self {
         Self {
             store,
             began: wall_clock(),
@@ -68,12 +69,13 @@ impl Contents {
         }
     }
 
-    pub fn store(&self) -> &Store {
-        &self.store
+    pub fn store(&self) -> Option<&Store> {
+        self.store.as_ref()
     }
 
-    pub fn put(&self, bytes: &[u8]) -> Result<Data> {
-        Ok(self.store.put_bytes(bytes)?.whole())
+    pub fn put(&self, bytes: &[u8]) -> Result<Content> {
+        let unstored = || Ok(Content { hash: Hash::of(bytes), size: bytes.len() as u64 });
+        Ok(self.store.as_ref().map_or_else(unstored, |store| store.put_bytes(bytes))?)
     }
 
     /// Stores all of a regular file as it is now.
@@ -85,12 +87,15 @@ impl Contents {
         let trusted = !self.distrusted.contains(&status.id);
         let settled = trusted && wall_clock() - status.changed > CLOCK_STEP;
         let file = open.reopen()?;
-        let content =
-            if trusted { self.store.put_file(&file)? } else { self.store.put_range(&file, 0, status.size)? };
+        let (content, stored) = match &self.store {
+            Some(store) if trusted => (store.put_file(&file)?, None),
+            Some(store) => (store.put_range(&file, 0, status.size)?, None),
+            None => (Content { hash: Hash::of(format!("{status:?}").as_bytes()), size: status.size }, Some(file)),
+        };
         if self.snapshots.len() >= MOST_REMEMBERED {
             self.snapshots.clear();
         }
-        self.snapshots.insert(status.id, Snapshot { content, status: settled.then_some(status), stored: None });
+        self.snapshots.insert(status.id, Snapshot { content, status: settled.then_some(status), stored });
         Ok(content)
     }
 
@@ -119,7 +124,7 @@ impl Contents {
     /// A file that is about to be changed or moved, unless the log already says what is in it.
     pub fn original(&mut self, open: &Open) -> Result<Option<Original>> {
         let Status { id, mode, size, .. } = open.status;
-        if self.accounted.contains(&id) {
+        if self.accounted.contains(&id) || self.store.is_none() {
             return Ok(None);
         }
         let data = match FileType::from_raw_mode(mode) {
@@ -138,9 +143,10 @@ impl Contents {
     /// How to log bytes that were read from `offset` of a regular file.
     pub fn read_from(&mut self, file: &Status, offset: u64, bytes: Vec<u8>) -> Data {
         let length = bytes.len() as u64;
-        if let Some(snapshot) = self.snapshots.get_mut(&file.id).filter(|_| bytes.len() > REFERENCE) {
+        let snapshot = self.snapshots.get_mut(&file.id).filter(|_| bytes.len() > REFERENCE);
+        if let Some((snapshot, store)) = snapshot.zip(self.store.as_ref()) {
             if snapshot.stored.is_none() {
-                snapshot.stored = self.store.open(snapshot.content.hash).ok();
+                snapshot.stored = store.open(snapshot.content.hash).ok();
             }
             if snapshot.stored.as_ref().is_some_and(|stored| read_at(stored, offset, length) == bytes) {
                 return snapshot.content.part(offset, length);
@@ -153,6 +159,7 @@ impl Contents {
 
     /// How to log a range of a regular file that the kernel has just copied.
     pub fn copied_from(&mut self, open: &Open, offset: u64, length: u64) -> Result<Data> {
+        let Some(store) = self.store.clone() else { return Ok(Data::default()) };
         let (status, file) = (&open.status, open.reopen()?);
         if length <= 1 << 20 {
             return Ok(self.read_from(status, offset, read_at(&file, offset, length)));
@@ -160,7 +167,7 @@ impl Contents {
         if status.size <= LARGEST_READ_WHOLE && offset + length <= status.size {
             return Ok(self.snapshot(open)?.part(offset, length));
         }
-        Ok(self.store.put_range(&file, offset, length)?.whole())
+        Ok(store.put_range(&file, offset, length)?.whole())
     }
 
     /// The offsets of the instructions to disarm in an executable file.
@@ -168,11 +175,16 @@ impl Contents {
         if let Some(sites) = self.sites.get(&hash) {
             return Ok(sites.clone());
         }
-        let bytes = self.store.derived(hash, "sites2", || {
-            let mut file = Vec::new();
-            self.store.open(hash)?.read_to_end(&mut file).doing("read stored code")?;
-            Ok::<_, crate::Error>(functions::sites(&file).into_iter().flat_map(u64::to_le_bytes).collect())
-        })?;
+        let search = |mut file: &File| {
+            let mut code = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut code)).doing("read a program's code")?;
+            Ok::<_, crate::Error>(functions::sites(&code).into_iter().flat_map(u64::to_le_bytes).collect())
+        };
+        let unstored = || self.snapshots.values().find(|it| it.content.hash == hash)?.stored.as_ref();
+        let bytes = match &self.store {
+            Some(store) => store.derived(hash, "sites2", || search(&store.open(hash)?))?,
+            None => unstored().map_or(Ok(Vec::new()), search)?,
+        };
         if self.sites.len() >= MOST_REMEMBERED {
             self.sites.clear();
         }

@@ -3,11 +3,8 @@
 //! Replay does not exec. The log describes the address space that the kernel built, and replay builds the same.
 
 use std::cell::Cell;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::rc::Rc;
 
 use cordon_abi::agent::{CODE, DATA, MONITOR_CALL, ZONE, ZONE_END};
@@ -26,10 +23,8 @@ use super::step::{Next, Step};
 use super::task::Task;
 use super::{Recorder, Stream, agent, filter};
 use crate::bpf::{self, Filters};
+use crate::start::Start;
 use crate::{Error, Result, now};
-
-/// The most of a command line that is noted. All of it is on the stack, which is logged too.
-const MOST_ARGS: usize = 4096;
 
 impl Recorder<'_> {
     pub fn adopt_first(&mut self, stopped: Stopped) -> Result<()> {
@@ -59,50 +54,6 @@ impl Recorder<'_> {
     }
 }
 
-/// What the kernel has put on a new program's stack.
-struct Start {
-    /// From the stack pointer to the top.
-    bytes: Vec<u8>,
-    address: u64,
-}
-
-impl Start {
-    fn word(&self, index: usize) -> u64 {
-        self.bytes.as_chunks().0.get(index).map_or(0, |bytes| u64::from_le_bytes(*bytes))
-    }
-
-    fn text(&self, address: u64) -> &[u8] {
-        let rest = self.bytes.get(address.wrapping_sub(self.address) as usize..).unwrap_or_default();
-        rest.split(|byte| *byte == 0).next().unwrap_or_default()
-    }
-
-    fn argv(&self) -> Vec<Vec<u8>> {
-        (1..=(self.word(0) as usize).min(MOST_ARGS)).map(|index| self.text(self.word(index)).to_vec()).collect()
-    }
-
-    /// The name that exec was given, if the kernel has handed it on to an interpreter, after at most one option.
-    fn script(&self) -> Option<&Path> {
-        let name = self.text(self.word(self.entry(libc::AT_EXECFN)? + 1));
-        let is_handed_on = (2..=self.word(0).min(3) as usize).any(|index| self.text(self.word(index)) == name);
-        is_handed_on.then(|| Path::new(OsStr::from_bytes(name)))
-    }
-
-    /// The index of an entry of the auxiliary vector.
-    fn entry(&self, kind: u64) -> Option<usize> {
-        let environment = self.word(0) as usize + 2;
-        let vector = (environment..).find(|index| self.word(*index) == 0).unwrap_or(0) + 1;
-        let entry = (vector..).step_by(2).find(|index| [0, kind].contains(&self.word(*index)));
-        entry.filter(|index| self.word(*index) == kind)
-    }
-
-    /// Makes an entry of the auxiliary vector one that the program ignores.
-    fn hide(&mut self, kind: u64) {
-        if let Some(index) = self.entry(kind) {
-            self.bytes[8 * index..][..8].copy_from_slice(&libc::AT_IGNORE.to_le_bytes());
-        }
-    }
-}
-
 impl Step<'_, '_> {
     /// At the end of an exec that succeeded.
     pub fn begin_image(&mut self, exec: &Pending) -> Result<Next> {
@@ -127,14 +78,14 @@ impl Step<'_, '_> {
         self.settle_here();
         self.furnish(from == 0)?;
         self.tell_of_start()?;
-        self.log_areas(&areas, program)?;
+        self.log_areas(&areas, &program)?;
 
         let mut start = self.start(&areas);
         start.hide(libc::AT_SYSINFO_EHDR);
         if self.run.processor.is_baseline() {
             start.hide(libc::AT_HWCAP2);
         }
-        self.patch(start.address, start.bytes)?;
+        self.patch(start.address, start.bytes.clone())?;
         self.log_all_registers()?;
         self.note_directory();
         if from == 0 {
@@ -144,6 +95,7 @@ impl Step<'_, '_> {
         self.task.signal_mask = self.stopped.signal_mask()?;
         self.task.trap_actions = Rc::new(Cell::new(TrapActions::after_exec(&status)));
         self.space.begun = true;
+        self.begin_followers(&program, &start, from == 0)?;
         Ok(Next::Proceed)
     }
 
@@ -180,18 +132,18 @@ impl Step<'_, '_> {
             self.space.agent.present = true;
         }
         if is_first {
-            let program = filter::program(self.run.agent.is_some());
+            let program = filter::program(self.run.agent.is_some(), self.run.company.is_some());
             bpf::install(&mut self.stopped, &self.space.memory, gate(MONITOR_CALL), &program)?;
         }
         Ok(())
     }
 
-    fn log_areas(&mut self, areas: &[Area], program: Open) -> Result<()> {
+    fn log_areas(&mut self, areas: &[Area], program: &Open) -> Result<()> {
         // The only other file that the kernel maps is the program's interpreter.
         let other = areas.iter().find(|area| area.inode != 0 && area.inode != program.status.id.inode);
         let interpreter = other.and_then(|area| self.open_named(None, area.name.as_ref(), true));
         let interpreter = interpreter.filter(|file| file.status.is_regular());
-        let files = Vec::from_iter([program].into_iter().chain(interpreter));
+        let files = Vec::from_iter([program].into_iter().chain(&interpreter));
         for area in areas {
             let Area { range, protection, offset, .. } = area.clone();
             let length = range.end - range.start;

@@ -140,6 +140,7 @@ impl Step<'_, '_> {
         known.asked = known.asked.saturating_add(asked);
         // The agent's pieces of a file can be matched with its stored content only once there is some.
         let mut unstored = status.is_regular()
+            && self.run.journal.is_kept()
             && access == O_RDONLY
             && (PAGE + 1..=LARGEST_READ_WHOLE).contains(&status.size)
             && !self.run.contents.has_snapshot(status.id);
@@ -154,7 +155,7 @@ impl Step<'_, '_> {
         let unwatched =
             || !is_memory && self.channel(open).is_none() && !(status.is_regular() && self.is_mapped(status.id));
         let rights = [
-            (!unstored, Descriptor::READ),
+            (!unstored && !self.lists_mappings(open), Descriptor::READ),
             (access != O_RDONLY && unwatched(), Descriptor::WRITE),
             (status.is_regular(), Descriptor::REGULAR),
             (flags.contains(OFlags::APPEND), Descriptor::APPENDS),

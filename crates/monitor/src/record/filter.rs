@@ -1,7 +1,8 @@
 //! Seccomp: the filter that sends calls to the monitor, and the filters that the monitor applies in the kernel's stead.
 
 use cordon_abi::agent::UNTRACED_CALL;
-use cordon_abi::{Args, COMMANDS, Memory, ROWS, Support, Traits, nr};
+use cordon_abi::lockstep::{OPEN_FOR_CHANGE, may_lead, open_flags};
+use cordon_abi::{Args, COMMANDS, Memory, ROWS, Shape, Support, Traits, nr};
 use cordon_sys::seccomp::Instruction;
 use cordon_tracee::Register::{Rax, Rip};
 use cordon_tracee::Signal;
@@ -12,8 +13,10 @@ use super::step::{Next, Step};
 use crate::Result;
 use crate::bpf::{self, X86_64, finish, if_equal, load, statement, unless_equal};
 
-/// Sends every call to the tracer, except, with the agent, the fast ones that come from its own instruction.
-pub fn program(agent: bool) -> Vec<Instruction> {
+/// Sends every call to the tracer, except, with the agent, the fast ones that come from its own instruction. In lockstep
+/// those are only the ones that read.
+pub fn program(agent: bool, leads: bool) -> Vec<Instruction> {
+    let is_fast = |number: u32, shape: &Shape| if leads { may_lead(number, shape) } else { shape.is(Traits::FAST) };
     let (trace, allow) = (finish(SECCOMP_RET_TRACE), [finish(SECCOMP_RET_ALLOW)]);
     let mut program = bpf::only_native_calls();
     if agent {
@@ -25,11 +28,16 @@ pub fn program(agent: bool) -> Vec<Instruction> {
         let mut rows = Vec::from_iter(ROWS);
         rows.sort_by_key(|row| row.number != nr::clock_gettime);
         for row in rows {
-            let fast =
-                COMMANDS.iter().filter(|it| it.call == row.number && it.support.is_ok_and(|it| it.is(Traits::FAST)));
+            let own = COMMANDS.iter().filter(|it| it.call == row.number);
+            let fast = own.filter(|it| it.support.is_ok_and(|shape| is_fast(row.number, &shape)));
             let commands: Vec<_> = fast.flat_map(|command| if_equal(command.code, &allow)).collect();
             match row.support {
-                Support::Recorded(shape) if shape.is(Traits::FAST) => program.extend(if_equal(row.number, &allow)),
+                _ if leads && open_flags(row.number).is_some() => {
+                    let index = open_flags(row.number).unwrap_or_default();
+                    let change = [load(16 + 8 * index as u32), statement(BPF_ALU | BPF_AND, OPEN_FOR_CHANGE)];
+                    program.extend(if_equal(row.number, &[&change[..], &if_equal(0, &allow), &[trace]].concat()));
+                }
+                Support::Recorded(shape) if is_fast(row.number, &shape) => program.extend(if_equal(row.number, &allow)),
                 Support::ByCommand { arg, mask, .. } if !commands.is_empty() => {
                     let command = [load(16 + 8 * u32::from(arg)), statement(BPF_ALU | BPF_AND, mask)];
                     program.extend(if_equal(row.number, &[&command[..], &commands, &[trace]].concat()));
@@ -55,8 +63,9 @@ impl Step<'_, '_> {
                 self.stopped.registers[Rax] = number.into();
                 self.settle_here();
                 self.log_registers();
+                self.space.troupe.iter_mut().try_for_each(|troupe| troupe.skip_call(number.into()))?;
                 if action == SECCOMP_RET_TRAP && self.task.signal_mask & cordon_tracee::signal_bit(SIGSYS) == 0 {
-                    self.defer(signal);
+                    self.task.defer(signal);
                 } else {
                     self.condemn(signal)?;
                 }
@@ -104,8 +113,24 @@ mod tests {
     use crate::bpf::Filters;
 
     #[test]
+    fn a_leader_has_no_effect_unseen() {
+        let filters = Filters::new(program(true, true));
+        let is_unseen = |number, args: &Args| filters.verdict(number, UNTRACED_CALL + 2, args) == SECCOMP_RET_ALLOW;
+        let mut effects = Vec::new();
+        for row in ROWS {
+            let codes = COMMANDS.iter().filter(|it| it.call == row.number).map(|it| u64::from(it.code));
+            let unseen = codes.chain([0]).map(|code| [code; 6]).filter(|args| is_unseen(row.number, args));
+            effects.extend(unseen.filter(|args| row.shape(args).unwrap().class != Class::Input).map(|_| row.name));
+        }
+        assert_eq!(effects, ["open", "close", "lseek", "openat"]);
+        for flag in [O_WRONLY, O_RDWR, O_CREAT, O_TRUNC] {
+            assert!(!is_unseen(nr::open, &[flag as u64; 6]) && !is_unseen(nr::openat, &[flag as u64; 6]));
+        }
+    }
+
+    #[test]
     fn only_the_agents_instruction_makes_fast_calls_unseen() {
-        let (with_agent, strict) = (Filters::new(program(true)), Filters::new(program(false)));
+        let (with_agent, strict) = (Filters::new(program(true, false)), Filters::new(program(false, false)));
         for row in ROWS {
             let codes = COMMANDS.iter().filter(|it| it.call == row.number).map(|it| u64::from(it.code));
             for args in codes.chain([0xdead]).map(|code| [code; 6]) {

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use cordon_abi::{PAGE, Role, nr};
+use cordon_abi::{PAGE, nr};
 use cordon_log::schema::Act;
 use cordon_tracee::Register::{Flags, Rip};
 use cordon_tracee::{Registers, Signal};
@@ -41,9 +41,24 @@ struct Watch {
     faults: u32,
 }
 
+impl Watches {
+    /// The watch that caused a fault of the instruction at `here`, if one did.
+    pub fn behind(&self, signal: &Signal, here: u64) -> Option<usize> {
+        const SEGV_ACCERR: i32 = 2;
+        let is_refusal = signal.number() == libc::SIGSEGV && signal.code() == SEGV_ACCERR;
+        let index = self.ranges.iter().position(|watch| is_refusal && watch.range.contains(&signal.address()))?;
+        let fetching = signal.address().wrapping_sub(here) < LONGEST as u64;
+        (self.ranges[index].withheld != PROT_EXEC || fetching).then_some(index)
+    }
+}
+
 impl Step<'_, '_> {
     /// Starts to watch the anonymous memory in a range that has just become executable.
     pub fn watch_generated_code(&mut self, range: &Range<u64>) -> Result<()> {
+        // Followers' generated code is never disarmed, so a leader's is only if that is needed for replay.
+        if !self.run.journal.is_kept() {
+            return Ok(());
+        }
         for mapping in self.space.layout.within(range) {
             if mapping.backing != Backing::Zeros || mapping.grows_down || !mapping.allows(PROT_EXEC) {
                 continue;
@@ -66,17 +81,9 @@ impl Step<'_, '_> {
         Ok(())
     }
 
-    /// Handles a fault that a watch caused.
-    pub fn flip_generated_code(&mut self, signal: &Signal) -> Result<bool> {
-        const SEGV_ACCERR: i32 = 2;
-        let (address, here) = (signal.address(), self.stopped.registers[Rip]);
-        let watches = &mut self.space.watches;
-        let found = watches.ranges.iter().position(|watch| watch.range.contains(&address));
-        let Some(index) = found.filter(|_| signal.code() == SEGV_ACCERR) else { return Ok(false) };
-        let fetching = address.wrapping_sub(here) < LONGEST as u64;
-        if watches.ranges[index].withheld == PROT_EXEC && !fetching {
-            return Ok(false);
-        }
+    /// Handles a fault that the watch with this index caused.
+    pub fn flip_generated_code(&mut self, index: usize) -> Result<()> {
+        let (watches, here) = (&mut self.space.watches, self.stopped.registers[Rip]);
         let mut watch = watches.ranges.swap_remove(index);
         watch.faults += 1;
         watches.faults += 1;
@@ -94,7 +101,7 @@ impl Step<'_, '_> {
         watch.withheld = if spent { 0 } else { (PROT_EXEC | PROT_WRITE) & !watch.withheld & watch.wanted };
         self.stopped.registers[Flags] &= !Registers::RESUME_FLAG;
         self.log_registers();
-        self.withhold(watch).map(|()| true)
+        self.withhold(watch)
     }
 
     /// Ends each watch that a call could notice.
@@ -106,7 +113,7 @@ impl Step<'_, '_> {
         let noticed = |watch: &mut Watch| match remaps {
             true => overlap(&watch.range, &pages(call.args[0], call.args[1])),
             false => {
-                let buffers = call.shape.roles.iter().zip(call.args).filter(|(role, _)| **role != Role::Value);
+                let buffers = call.shape.roles.iter().zip(call.args).filter(|(role, _)| role.is_pointer());
                 watch.withheld == PROT_WRITE && buffers.into_iter().any(|(_, arg)| watch.range.contains(&arg))
             }
         };

@@ -18,7 +18,8 @@ const GATHER: u64 = 8_000;
 const MOST_WAITING: u64 = 4 << 20;
 
 pub struct Journal {
-    writer: Writer,
+    /// `None` if the run is only led, and not recorded.
+    writer: Option<Writer>,
     pub terminal: Option<Receiver<Terminal>>,
     pub alarms: Option<Receiver<Alarm>>,
     pub visitors: Option<Receiver<Visitor>>,
@@ -30,7 +31,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn new(writer: Writer, started: u64) -> Self {
+    pub fn new(writer: Option<Writer>, started: u64) -> Self {
         Self {
             writer,
             terminal: None,
@@ -44,8 +45,15 @@ impl Journal {
         }
     }
 
+    pub fn is_kept(&self) -> bool {
+        self.writer.is_some()
+    }
+
     /// Adds an event whose time is by [`now`].
     pub fn push(&mut self, mut event: Event) {
+        if !self.is_kept() {
+            return;
+        }
         event.time = event.time.saturating_sub(self.started);
         self.waiting_bytes += size_of::<Event>() as u64 + event.data_mut().map(|it| it.bytes.len() as u64).sum::<u64>();
         self.waiting.push(event);
@@ -67,7 +75,7 @@ impl Journal {
     }
 
     pub fn is_full(&self) -> bool {
-        self.writer.is_full()
+        self.writer.as_ref().is_some_and(Writer::is_full)
     }
 
     pub fn finish(mut self, seal: Option<Seal>) -> Result<Option<Sealed>> {
@@ -76,7 +84,7 @@ impl Journal {
         self.take_visitors();
         self.take_alarm();
         self.send();
-        Ok(self.writer.finish(seal)?)
+        Ok(self.writer.map(|writer| writer.finish(seal)).transpose()?.flatten())
     }
 
     fn take_terminal(&mut self, patience: Duration) {
@@ -98,9 +106,10 @@ impl Journal {
     }
 
     fn send(&mut self) {
+        let Some(writer) = &mut self.writer else { return };
         self.sent = now();
         self.waiting_bytes = 0;
         let next = Vec::with_capacity(self.waiting.len());
-        self.broken |= !self.writer.append(std::mem::replace(&mut self.waiting, next), self.sent - self.started);
+        self.broken |= !writer.append(std::mem::replace(&mut self.waiting, next), self.sent - self.started);
     }
 }

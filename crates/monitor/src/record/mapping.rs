@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cordon_abi::command::madvise;
 use cordon_abi::{PAGE, failed, nr};
-use cordon_log::schema::{Act, Map, Remap};
+use cordon_log::schema::{Act, Map};
 use cordon_tracee::Register::Rdx;
 use cordon_tracee::procfs;
 use libc::*;
@@ -14,27 +14,17 @@ use super::descriptors::Open;
 use super::objects::Key;
 use super::step::Step;
 use crate::Result;
-use crate::layout::{OWN, overlap, pages, span};
-
-const RIGHTS: i32 = PROT_READ | PROT_WRITE | PROT_EXEC;
+use crate::layout::{OWN, effect_of, overlap, pages, replaced_by, span};
 
 impl Step<'_, '_> {
     pub fn prepare_mapping(&mut self, call: &mut Pending) -> Result<Verdict> {
-        let [address, length, third, flags, fifth, _] = call.args;
-        let replaced = match call.number {
-            nr::mmap if flags as i32 & MAP_FIXED == 0 => [0..0, 0..0],
-            nr::mmap | nr::munmap | nr::mprotect | nr::madvise => [pages(address, length), 0..0],
-            nr::mremap => {
-                [pages(address, length), pages(fifth, if flags as i32 & MREMAP_FIXED == 0 { 0 } else { third })]
-            }
-            nr::shmat if third as i32 & SHM_REMAP != 0 => return Ok(Verdict::fail(EINVAL)),
-            _ => return Ok(Verdict::Go),
-        };
-        if replaced.iter().any(|range| overlap(range, &OWN) || self.space.agent.has_stubs_in(range)) {
+        let ([address, _, third, flags, ..], replaced) = (call.args, replaced_by(call.number, &call.args));
+        if replaced.iter().any(|range| overlap(range, &OWN) || self.space.patches.has_stubs_in(range)) {
             return Ok(Verdict::fail(ENOMEM));
         }
         match call.number {
             nr::mmap if flags as i32 & MAP_ANONYMOUS == 0 => return self.prepare_file_mapping(call),
+            nr::shmat if third as i32 & SHM_REMAP != 0 => return Ok(Verdict::fail(EINVAL)),
             // The kernel would free the pages when it pleases. Freeing them now is one of the things that it may do.
             nr::madvise if third as u32 == madvise::MADV_FREE => self.stopped.registers[Rdx] = MADV_DONTNEED as u64,
             // These fail at a hole, but only after changing what comes before it.
@@ -76,7 +66,7 @@ impl Step<'_, '_> {
         Ok(Verdict::Go)
     }
 
-    pub fn conclude_mapping(&mut self, call: &mut Pending, result: i64) -> Result<()> {
+    pub fn conclude_mapping(&mut self, call: &Pending, result: i64) -> Result<()> {
         if failed(result) {
             if call.number == nr::mmap && !self.space.objects.is_empty() {
                 self.leave_unmapped_objects();
@@ -84,76 +74,39 @@ impl Step<'_, '_> {
             return Ok(());
         }
         let result = result as u64;
-        let [address, length, third, flags, _, offset] = call.args;
+        let [address, length, third, _, _, offset] = call.args;
         let range = pages(if call.number == nr::mmap { result } else { address }, length);
         let unshares = match call.number {
             nr::mmap | nr::munmap => self.space.maps_objects_in(&range),
             nr::mremap | nr::shmdt => !self.space.objects.is_empty(),
             _ => false,
         };
-        match call.number {
-            nr::mmap => {
-                let map = Map {
-                    address: result,
-                    length: range.end - range.start,
-                    protection: (third as i32 & RIGHTS) as u32,
-                    shared: flags as i32 & MAP_SHARED != 0,
-                    grows_down: flags as i32 & MAP_GROWSDOWN != 0,
-                    ..Map::default()
-                };
-                match call.traffic.source.take() {
-                    Some(file) => match self.run.objects.find(Key::File(file.status.id)) {
-                        Some(object) => self.map_object(Map { offset, path: file.path(), ..map }, object),
-                        None => self.map_content(Map { offset, ..map }, &file)?,
-                    },
-                    None if map.shared => {
-                        let object = self.share_zeros(None, map.length);
-                        self.map_object(map, object);
-                    }
-                    None => self.act(Act::Map(map)),
+        match (call.number, effect_of(call.number, &call.args, result)) {
+            (_, Some(Act::Map(map))) => match &call.traffic.source {
+                Some(file) => match self.run.objects.find(Key::File(file.status.id)) {
+                    Some(object) => self.map_object(Map { offset, path: file.path(), ..map }, object),
+                    None => self.map_content(Map { offset, ..map }, file)?,
+                },
+                None if map.shared => {
+                    let object = self.share_zeros(None, map.length)?;
+                    self.map_object(map, object);
                 }
-                self.disarm(&range, third)?;
-            }
-            nr::munmap => self.act(Act::Unmap(span(&range, 0))),
-            nr::mprotect => {
-                self.act(Act::Protect(span(&range, third)));
-                self.disarm(&range, third)?;
-            }
-            nr::mremap => {
-                let keeps_old = flags as i32 & MREMAP_DONTUNMAP != 0;
-                self.act(Act::Remap(Remap { address, length, new_address: result, new_length: third, keeps_old }));
-            }
-            nr::madvise => match third as i32 {
-                MADV_DONTNEED | MADV_FREE | MADV_DONTNEED_LOCKED => {
-                    self.act(Act::Advise(span(&range, MADV_DONTNEED as u64)))
-                }
-                MADV_REMOVE | MADV_DONTFORK | MADV_DOFORK | MADV_WIPEONFORK | MADV_KEEPONFORK => {
-                    self.act(Act::Advise(span(&range, third)));
-                }
-                _ => {}
+                None => self.act(Act::Map(map)),
             },
-            nr::brk => self.move_heap_end(result.next_multiple_of(PAGE)),
-            nr::shmat => self.attach_segment(address as u32, result)?,
-            nr::shmdt => {
-                let object = self.space.layout.at(address).and_then(|mapping| mapping.object());
-                let attached = |it: &&crate::layout::Mapping| {
-                    it.object() == object && it.range.start.wrapping_sub(it.offset) == address
-                };
-                let parts: Vec<_> = self.space.layout.iter().filter(attached).map(|it| span(&it.range, 0)).collect();
-                parts.into_iter().for_each(|part| self.act(Act::Unmap(part)));
+            (_, Some(act)) => self.act(act),
+            (nr::brk, _) => self.move_heap_end(result.next_multiple_of(PAGE)),
+            (nr::shmat, _) => self.attach_segment(address as u32, result)?,
+            (nr::shmdt, _) => {
+                self.space.layout.attachment(address).iter().for_each(|part| self.act(Act::Unmap(span(part, 0))));
             }
             _ => {}
         }
+        if matches!(call.number, nr::mmap | nr::mprotect) && third as i32 & PROT_EXEC != 0 {
+            self.disarm_files(&range)?;
+            self.watch_generated_code(&range)?;
+        }
         if unshares {
             self.leave_unmapped_objects();
-        }
-        Ok(())
-    }
-
-    fn disarm(&mut self, range: &Range<u64>, protection: u64) -> Result<()> {
-        if protection as i32 & PROT_EXEC != 0 {
-            self.disarm_files(range)?;
-            self.watch_generated_code(range)?;
         }
         Ok(())
     }
@@ -182,7 +135,7 @@ impl Step<'_, '_> {
         let length = area.range.end - address;
         let object = match self.run.objects.find(Key::Segment(id)) {
             Some(object) => object,
-            None => self.share_segment(id, area.range.clone()),
+            None => self.share_segment(id, area.range.clone())?,
         };
         self.map_object(
             Map { address, length, protection: area.protection as u32, shared: true, ..Map::default() },

@@ -4,6 +4,8 @@
 //! saying what the task does next. Tasks that share memory take [`turns`]; a task that stops without the turn is parked
 //! until it gets it. The turn changes hands, and signals are delivered, only where replay can find the task again: at a
 //! system call, a fault or a landmark.
+//!
+//! The same loop [leads](lead) variants in lockstep, with a log or without.
 
 mod agent;
 mod calls;
@@ -15,6 +17,7 @@ mod files;
 mod filter;
 mod generated;
 mod journal;
+mod lead;
 mod mapping;
 mod names;
 mod objects;
@@ -47,6 +50,7 @@ use self::space::Space;
 #[cfg(doc)]
 use self::step::Step;
 use self::task::Task;
+use crate::lockstep::{self, Company, Disagreement};
 use crate::{Error, Processor, Result};
 
 /// The number of a stream, and so of an address space.
@@ -64,6 +68,9 @@ pub trait Surroundings {
     fn warn(&self, message: &str);
     /// Kills every process.
     fn kill(&self);
+    fn is_killed(&self) -> bool;
+    /// Variants have disagreed. Every process stays halted until it is killed.
+    fn sound(&self, disagreement: Disagreement);
     /// Whether the run was cut off because cordon itself was killed. Its recording is then left unsealed.
     fn is_abandoned(&self) -> bool;
 }
@@ -79,16 +86,26 @@ pub struct Options {
     pub terminal: Option<Receiver<Terminal>>,
     /// Who comes through the box's published ports.
     pub visitors: Option<Receiver<Visitor>>,
-    /// The guard, and the alarms that it raises.
-    pub observer: Option<(Arc<dyn Observer>, Receiver<Alarm>)>,
-    /// Events are timed from here, in microseconds of `CLOCK_MONOTONIC`. [`Self::header`] sets it.
+    /// The guard.
+    pub observer: Option<Arc<dyn Observer>>,
+    pub alarms: Option<Receiver<Alarm>>,
+    pub lockstep: Option<lockstep::Options>,
+    /// Events are timed from here, in microseconds of `CLOCK_MONOTONIC`.
     pub began: u64,
+}
+
+impl Default for Options {
+    /// For a run that begins now.
+    fn default() -> Self {
+        let (checkpoint_every, terminal, visitors, observer, alarms, lockstep) = Default::default();
+        let (processor, began) = (Processor::native(), crate::now());
+        Self { agent: true, processor, checkpoint_every, terminal, visitors, observer, alarms, lockstep, began }
+    }
 }
 
 impl Options {
     /// The header for a recording with these options.
     pub fn header(&mut self, command: Vec<Vec<u8>>) -> Header {
-        self.began = crate::now();
         let mut header = Header {
             recorder: env!("CARGO_PKG_VERSION").into(),
             started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64),
@@ -109,27 +126,29 @@ pub struct Recorded {
     pub full: bool,
 }
 
-/// Records the process `first`, which is about to exec, and all that it starts, until they have all ended.
+/// Records the process `first`, which is about to exec, and all that it starts, until they have all ended. With
+/// no `log` they are only led in lockstep, and nothing is returned.
 ///
 /// If they can no longer be recorded they are killed. The calling thread becomes their tracer, so it should end next.
 pub fn record(
     first: Tid,
     options: Options,
-    writer: Writer,
-    store: Store,
+    log: Option<(Writer, Store)>,
     surroundings: &dyn Surroundings,
-) -> Result<Recorded> {
+) -> Result<Option<Recorded>> {
     crate::allow_many_descriptors();
+    let (writer, store) = log.unzip();
     let mut journal = journal::Journal::new(writer, options.began);
     let outcome = first_exec(first, surroundings).and_then(|stopped| {
         let Some(stopped) = stopped else { return Ok(()) };
-        let observer;
-        (observer, journal.alarms) = options.observer.unzip();
-        (journal.terminal, journal.visitors) = (options.terminal, options.visitors);
-        let agent = options.agent.then(|| store.put_bytes(agent::IMAGE)).transpose()?;
+        (journal.terminal, journal.visitors, journal.alarms) = (options.terminal, options.visitors, options.alarms);
+        let contents = content::Contents::new(store);
+        let agent = options.agent.then(|| contents.put(agent::IMAGE)).transpose()?;
         let mut recorder = Recorder {
             surroundings,
-            observer,
+            observer: options.observer,
+            company: options.lockstep.map(|it| Company::new(it, agent.map(|_| agent::IMAGE))).transpose()?,
+            builds: Vec::new(),
             journal: &mut journal,
             tasks: HashMap::new(),
             spaces: HashMap::new(),
@@ -137,7 +156,7 @@ pub fn record(
             turns: turns::Turns::default(),
             agenda: schedule::Agenda::default(),
             clock: options.checkpoint_every.map(checkpoint::clock::Clock::new),
-            contents: content::Contents::new(store),
+            contents,
             objects: objects::Objects::default(),
             ways: names::Ways::default(),
             outputs: files::Outputs::default(),
@@ -165,7 +184,7 @@ pub fn record(
     // If the log failed, the reason is the writer's.
     let sealed = journal.finish(stopped.map(|stopped| Seal { stopped }))?;
     outcome?;
-    Ok(Recorded { sealed: sealed.expect("a seal was given"), full })
+    Ok(sealed.map(|sealed| Recorded { sealed, full }))
 }
 
 /// Lets the process search for its program unrecorded. `None` if it finds none.
@@ -192,6 +211,9 @@ fn unless_gone(result: Result<()>) -> Result<()> {
 struct Recorder<'a> {
     surroundings: &'a dyn Surroundings,
     observer: Option<Arc<dyn Observer>>,
+    company: Option<Company>,
+    /// The differently built programs that are the variants, the leader's first.
+    builds: Vec<descriptors::Open>,
     journal: &'a mut journal::Journal,
     /// During a step, its task and its space are not in here.
     tasks: HashMap<Tid, Box<Task>>,

@@ -20,6 +20,7 @@ use super::space::Space;
 use super::step::{Next, Step};
 use crate::Result;
 use crate::layout::{FileId, Mapping};
+use crate::lockstep::copies::Copies;
 
 /// An object's content is logged in pieces of at most this size.
 const PIECE: u64 = 1 << 20;
@@ -39,6 +40,7 @@ struct Object {
     /// The recorder's own descriptor for the file.
     file: Option<File>,
     size: u64,
+    copies: Copies,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +58,10 @@ impl Objects {
     /// Its size, and its file if it has one.
     pub fn describe(&self, object: u32) -> Option<(u64, Option<&File>)> {
         self.all.get(&object).map(|object| (object.size, object.file.as_ref()))
+    }
+
+    pub fn copies(&self, object: u32) -> Option<&Copies> {
+        self.all.get(&object).map(|object| &object.copies)
     }
 
     fn mappers(&self, object: u32) -> Vec<Stream> {
@@ -126,25 +132,27 @@ impl Step<'_, '_> {
         self.act(Act::Map(Map { object, ..map }));
     }
 
-    pub fn share_zeros(&mut self, key: Option<Key>, size: u64) -> u32 {
+    pub fn share_zeros(&mut self, key: Option<Key>, size: u64) -> Result<u32> {
+        let copies = Copies::new(self.space.troupe.as_ref().map_or(0, |troupe| troupe.followers.len()), size)?;
         let objects = &mut self.run.objects;
         objects.last += 1;
-        objects.all.insert(objects.last, Object { key, size, ..Object::default() });
+        objects.all.insert(objects.last, Object { key, size, copies, ..Object::default() });
         objects.named.extend(key.map(|key| (key, objects.last)));
         self.event.act(Act::Resize(Resize { object: objects.last, size }));
-        objects.last
+        Ok(objects.last)
     }
 
     /// The object for a System V segment that has just been attached at `range`.
-    pub fn share_segment(&mut self, id: u32, range: Range<u64>) -> u32 {
-        let object = self.share_zeros(Some(Key::Segment(id)), range.end - range.start);
+    pub fn share_segment(&mut self, id: u32, range: Range<u64>) -> Result<u32> {
+        let object = self.share_zeros(Some(Key::Segment(id)), range.end - range.start)?;
         for start in range.clone().step_by(PIECE as usize) {
             let bytes = self.space.memory.bytes(start, PIECE.min(range.end - start));
             if bytes.iter().any(|byte| *byte != 0) {
+                self.run.objects.all[&object].copies.write(start - range.start, &bytes)?;
                 self.event.act(Act::Amend(Amend { object, offset: start - range.start, data: shareable(bytes) }));
             }
         }
-        object
+        Ok(object)
     }
 
     /// The object for a file. Whoever maps the file must be in the task's group by now.
@@ -154,7 +162,7 @@ impl Step<'_, '_> {
             return Ok(object);
         }
         let file = open.reopen()?;
-        let object = self.share_zeros(Some(Key::File(id)), 0);
+        let object = self.share_zeros(Some(Key::File(id)), 0)?;
         self.run.contents.distrust(id);
         self.run.objects.all.entry(object).or_default().file = Some(file);
         self.log_object(object, 0..u64::MAX)?;
@@ -183,17 +191,22 @@ impl Step<'_, '_> {
 
     /// Logs the size of an object's file, and what is in a range of it, holes aside.
     pub fn log_object(&mut self, object: u32, range: Range<u64>) -> Result<()> {
-        let Some(Object { file: Some(file), size, .. }) = self.run.objects.all.get_mut(&object) else { return Ok(()) };
+        let Some(Object { file: Some(file), size, copies, .. }) = self.run.objects.all.get_mut(&object) else {
+            return Ok(());
+        };
         let now = file.metadata().doing("look at a mapped file")?.len();
         if std::mem::replace(size, now) != now {
+            copies.resize(now)?;
             self.event.act(Act::Resize(Resize { object, size: now }));
         }
         let (mut offset, end) = (range.start, range.end.min(now));
         while let Some(start) = seek(&*file, SeekFrom::Data(offset)).ok().filter(|start| *start < end) {
             offset = seek(&*file, SeekFrom::Hole(start)).unwrap_or(end).min(end).min(start + PIECE).max(start + 1);
             let bytes = read_at(file, start, offset - start);
+            copies.write(start, &bytes)?;
             // Stored at once, so that a large file does not pile up in memory.
-            let data = if bytes.len() as u64 >= 16 * PAGE { self.run.contents.put(&bytes)? } else { bytes.into() };
+            let is_large = bytes.len() as u64 >= 16 * PAGE;
+            let data = if is_large { self.run.contents.put(&bytes)?.whole() } else { bytes.into() };
             self.event.act(Act::Amend(Amend { object, offset: start, data }));
         }
         Ok(())
@@ -203,6 +216,7 @@ impl Step<'_, '_> {
     pub fn relog_object(&mut self, object: u32, from: u64) -> Result<()> {
         if let Some(known) = self.run.objects.all.get_mut(&object).filter(|known| known.size > from) {
             known.size = from;
+            known.copies.resize(from)?;
             self.event.act(Act::Resize(Resize { object, size: from }));
         }
         self.log_object(object, from..u64::MAX)

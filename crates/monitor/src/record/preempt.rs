@@ -7,10 +7,9 @@ use cordon_abi::agent::MONITOR_CALL;
 use cordon_log::schema::Point;
 use cordon_tracee::Register::{Flags, Rip};
 use cordon_tracee::{Breakpoint, DirtyPages, Gate, Registers, Signal, Until};
-use iced_x86::{Code, FlowControl, Instruction};
 
 use super::step::{Next, Step};
-use crate::code::{can_step, instructions};
+use crate::code::{can_step, enters_kernel, instructions};
 use crate::landmark::survey::Survey;
 use crate::landmark::{CODE_BYTES, window};
 use crate::layout::{Mapping, OWN, SCRATCH};
@@ -51,6 +50,9 @@ struct Visit {
 impl Step<'_, '_> {
     /// The task has stopped for no reason of its own.
     pub fn interrupted(&mut self) -> Result<Next> {
+        if !self.is_together() && !self.is_in_agent() && self.task.seek.is_none() && !self.stops_apart()? {
+            return Ok(Next::Run(Until::Event));
+        }
         if self.is_unmoved() {
             return Ok(Next::Proceed);
         }
@@ -106,6 +108,11 @@ impl Step<'_, '_> {
 
     /// Takes the search one stop further. `trapped` says that the stop is the search's own.
     pub fn seek(&mut self, trapped: bool) -> Result<Next> {
+        if !self.run.journal.is_kept() {
+            // Nobody will have to find the place again.
+            self.settle_here();
+            return self.come_to_rest().map(|()| Next::Proceed);
+        }
         let started = now();
         let mut seek = self.task.seek.take().unwrap_or_default();
         let next = self.advance(&mut seek, trapped);
@@ -199,6 +206,9 @@ impl Step<'_, '_> {
 
     /// Logs a landmark for wherever the task stands, when it cannot be run any further.
     pub fn land_here(&mut self) -> Result<()> {
+        if !self.run.journal.is_kept() {
+            return Ok(());
+        }
         let mut seek = self.task.seek.take().unwrap_or_default();
         self.look(&mut seek)?;
         self.task.seek = Some(seek);
@@ -223,10 +233,4 @@ impl Step<'_, '_> {
     pub fn end_seek(&mut self) -> Result<()> {
         self.task.seek.take().map_or(Ok(()), |mut seek| self.break_at(&mut seek, None))
     }
-}
-
-/// Whether an event is about to come anyway.
-fn enters_kernel(instruction: &Instruction) -> bool {
-    matches!(instruction.flow_control(), FlowControl::Interrupt | FlowControl::Exception)
-        || matches!(instruction.code(), Code::Syscall | Code::Sysenter | Code::Rdtsc | Code::Rdtscp)
 }

@@ -15,6 +15,7 @@ use super::Recorder;
 use super::calls::{Pending, Verdict};
 use super::step::{Next, Step};
 use super::task::{State, Task};
+use crate::zygote::limit_stack;
 use crate::{Result, now};
 
 impl Step<'_, '_> {
@@ -44,9 +45,8 @@ impl Step<'_, '_> {
     /// After a call that succeeded.
     pub fn conclude_process(&mut self, call: &Pending) -> Result<()> {
         let [first, second, third, ..] = call.args;
+        self.task.parting.follow(call.number, &call.args);
         match call.number {
-            nr::set_tid_address => self.task.clear_tid = first,
-            nr::set_robust_list => self.task.robust_list = first,
             nr::chdir | nr::fchdir => self.note_directory(),
             nr::arch_prctl if matches!(first as u32, arch_prctl::ARCH_SET_FS | arch_prctl::ARCH_SET_GS) => {
                 self.log_some_registers(1 << FsBase as u32 | 1 << GsBase as u32, Vec::new());
@@ -67,8 +67,9 @@ impl Step<'_, '_> {
     }
 
     pub fn log_stack_limit(&mut self) -> Result<()> {
-        self.event.act(Act::StackLimit(procfs::stack_limit(self.task.tid)?));
-        Ok(())
+        let limit = procfs::stack_limit(self.task.tid)?;
+        self.event.act(Act::StackLimit(limit));
+        self.space.troupe.iter().flat_map(|it| &it.followers).try_for_each(|it| limit_stack(it.tid, limit))
     }
 
     /// The task is in a call that has just made `tid`.
@@ -106,12 +107,13 @@ impl Step<'_, '_> {
         task.signal_mask = self.task.signal_mask;
         let actions = &self.task.trap_actions;
         task.trap_actions = if has(CLONE_SIGHAND) { actions.clone() } else { Rc::new(Cell::new(actions.get())) };
-        task.clear_tid = if has(CLONE_CHILD_CLEARTID) { child_tid } else { 0 };
+        task.parting.clear_tid = if has(CLONE_CHILD_CLEARTID) { child_tid } else { 0 };
 
         let shares_memory = has(CLONE_VM) || !self.space.objects.is_empty();
         self.run.turns.add(task.member(), shares_memory.then_some(self.task.stream), now());
         let mut space = (!has(CLONE_VM)).then(|| self.space.forked(task.stream, tid));
         self.tell_of_child(&mut task, &mut stopped, space.as_deref_mut())?;
+        self.spawn_followers(&task, flags, space.as_deref_mut())?;
         if let Some(space) = space {
             self.run.objects.share(&self.space.objects, task.stream);
             self.run.spaces.insert(task.stream, space);
@@ -145,37 +147,19 @@ impl Step<'_, '_> {
         for write in self.parting_writes() {
             self.event.act(write);
         }
+        self.space.troupe.iter_mut().for_each(|troupe| troupe.end_task(self.task.id));
         self.event.act(Act::End(End { status: Some(status) }));
         Ok(Next::End)
     }
 
-    /// What the kernel will write as the task leaves its address space: it marks the robust locks that the task holds,
-    /// and clears its id.
     fn parting_writes(&mut self) -> Vec<Act> {
-        const MOST_LOCKS: usize = 2048;
-        const OWNER: u32 = 0x3fff_ffff;
-        const OWNER_DIED: u32 = 1 << 30;
-        const WAITERS: u32 = 1 << 31;
-        if !self.group().is_shared() {
+        let (group, Task { id, stream, parting, .. }) = (self.run.turns.of(self.task.stream), &*self.task);
+        if !group.is_shared() {
             return Vec::new();
         }
-        let (memory, head) = (&self.space.memory, self.task.robust_list);
-        // The lowest bit of a link says what kind of lock it leads to.
-        let link = |at: u64| memory.word(at).map(|next| next & !1).filter(|next| *next != head && *next != 0);
-        let listed = std::iter::successors(link(head), |entry| link(*entry)).take(MOST_LOCKS);
-        let offset = memory.word(head.wrapping_add(8)).unwrap_or(0);
-        let locks = listed.chain(link(head.wrapping_add(16))).map(|entry| entry.wrapping_add(offset));
-        let marked = locks.filter_map(|lock| {
-            let word = u32::from_le_bytes(memory.bytes(lock, 4).try_into().ok()?);
-            (word & OWNER == self.task.id).then_some((lock, word & WAITERS | OWNER_DIED))
-        });
-        let cleared = Some((self.task.clear_tid, 0)).filter(|(address, _)| {
-            let is_last =
-                self.run.turns.of(self.task.stream).members.iter().filter(|it| it.stream == self.task.stream).count()
-                    == 1;
-            !is_last && self.space.layout.at(*address).is_some_and(|mapping| mapping.allows(PROT_WRITE))
-        });
-        marked.chain(cleared).map(|(address, word)| Act::write(address, word.to_le_bytes().to_vec())).collect()
+        let is_last = group.members.iter().filter(|it| it.stream == *stream).count() == 1;
+        let writes = parting.writes(*id, is_last, &self.space.layout, &self.space.memory);
+        writes.into_iter().map(|(address, word)| Act::write(address, word.to_le_bytes().to_vec())).collect()
     }
 }
 
@@ -187,12 +171,14 @@ impl Recorder<'_> {
         let stream = task.stream;
         let space = self.spaces.get_mut(&stream).expect("a space lasts as long as its tasks");
         space.scratch.free.extend(Some(task.scratch.clone()).filter(|block| !block.is_empty()));
+        space.troupe.iter_mut().for_each(|troupe| troupe.end_task(task.id));
         let blank = || Event { stream, task: task.id, ..Event::default() };
         let (mut event, begun) = (blank(), space.begun);
 
         let group = self.turns.of(stream);
         if group.members.iter().all(|member| member.stream != stream || member.tid == tid) {
             let space = self.spaces.remove(&stream).expect("it was there just now");
+            self.company.iter_mut().zip(space.troupe).for_each(|(company, troupe)| company.dismiss(*troupe));
             let unmapped = space.objects.iter().filter(|object| self.objects.leave(**object, stream));
             event.actions.extend(unmapped.map(|object| Act::Release(*object).into()));
         }

@@ -15,43 +15,10 @@ use super::descriptors::{Known, Status};
 use super::space::Space;
 use super::task::State;
 use crate::now;
+use crate::ring::{next_piece, next_record};
 
 /// At this many bytes a microsecond, a ring is nearly full by the next tick.
 const FAST_FILLING: u64 = 80;
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    let (first, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    Some(*first)
-}
-
-fn half(bytes: &mut &[u8]) -> Option<u32> {
-    take(bytes).map(u32::from_le_bytes)
-}
-
-fn word(bytes: &mut &[u8]) -> Option<u64> {
-    take(bytes).map(u64::from_le_bytes)
-}
-
-/// The record at the front of `ring`, and the bytes of its pieces.
-fn next_record<'a>(ring: &mut &'a [u8]) -> Option<(Record, &'a [u8])> {
-    let record = Record {
-        size: half(ring)?,
-        number: half(ring)?,
-        registers: half(ring)?,
-        checksum: half(ring)?,
-        args: [word(ring)?, word(ring)?, word(ring)?, word(ring)?, word(ring)?, word(ring)?],
-        result: word(ring)? as i64,
-        time: word(ring)?,
-        offset: word(ring)?,
-    };
-    Some((record, ring.split_off(..(record.size as usize).checked_sub(size_of::<Record>())?)?))
-}
-
-fn next_piece<'a>(pieces: &mut &'a [u8]) -> Option<(Piece, &'a [u8])> {
-    let piece = Piece { kind: half(pieces)?, length: half(pieces)?, at: word(pieces)? };
-    Some((piece, &pieces.split_off(..(piece.length as usize).next_multiple_of(8))?[..piece.length as usize]))
-}
 
 impl Recorder<'_> {
     /// Drains the ring of every task that is running.
@@ -95,6 +62,7 @@ impl Recorder<'_> {
             (event.stream, event.task, event.time) = (space.stream, task, time.min(now));
             self.log(event);
         }
+        space.troupe.iter_mut().for_each(|troupe| troupe.publish(&bytes));
     }
 
     fn distrust_agent(&mut self, space: &mut Space) {
@@ -149,10 +117,13 @@ impl Recorder<'_> {
                         space.descriptors.insert(fd, Known { status, taught, ..Known::default() });
                     }
                 }
+                piece::GIST => {}
                 _ => return None,
             }
         }
-        self.ways.note_links(space.memory.through, self.contents.began, number, &args, &mut event);
+        if self.journal.is_kept() {
+            self.ways.note_links(space.memory.through, self.contents.began, number, &args, &mut event);
+        }
         if number == nr::close {
             space.descriptors.remove(&(args[0] as u32));
         }

@@ -65,6 +65,7 @@ impl Recorder<'_> {
         let (mut next_tick, mut armed) = (0, 0);
         while !self.journal.is_full() {
             self.await_observer()?;
+            self.await_verdict()?;
             let mut time = now();
             if time >= next_tick {
                 self.tick()?;
@@ -99,11 +100,13 @@ impl Recorder<'_> {
         cordon_tracee::collect_all();
         self.drain_running();
         self.watch_clock();
+        self.watch_followers()?;
         self.journal.tick()
     }
 
     fn take(&mut self, report: Report) -> Result<()> {
         match report {
+            _ if self.stream_followed_by(report.tid()).is_some() => unless_gone(self.follower_reported(report)),
             Report::Stopped(stopped, Stop::Executed(former)) => unless_gone(self.executed(stopped, former)),
             Report::Stopped(stopped, stop) if self.tasks.contains_key(&stopped.tid()) => self.stopped(stopped, stop),
             // A task that was killed before its parent could report it has run nothing.
@@ -157,7 +160,7 @@ impl Recorder<'_> {
         self.agenda.unsettle(task.stream);
     }
 
-    fn step(&mut self, stopped: Stopped, stop: Option<Stop>) -> Result<()> {
+    pub fn step(&mut self, stopped: Stopped, stop: Option<Stop>) -> Result<()> {
         let mut task = self.tasks.remove(&stopped.tid()).expect("only known tasks get the turn");
         let mut space = self.spaces.remove(&task.stream).expect("a space lasts as long as its tasks");
         space.memory.through = task.tid;
@@ -214,8 +217,9 @@ impl Recorder<'_> {
 
     /// Looks at a task whose time has come.
     fn attend(&mut self, tid: Tid) -> Result<()> {
-        let Some(task) = self.tasks.get_mut(&tid) else { return Ok(()) };
+        let Some(task) = self.tasks.get_mut(&tid) else { return self.release_followers(tid) };
         match task.state {
+            State::Meeting(..) => self.reconvene(tid)?,
             State::Running if task.summoned => tid.interrupt()?,
             State::Running => {
                 task.summoned = true;

@@ -3,15 +3,19 @@
 //! Replay has no signals. The recorder lets the kernel enter the handler, and logs the frame and the registers that result.
 
 use cordon_abi::agent::MONITOR_ARGS;
-use cordon_abi::{Memory, failed, nr};
-use cordon_log::schema::{Fact, Fault, Point};
-use cordon_tracee::Register::{Rdx, Rip, Rsp};
+use cordon_abi::{failed, nr};
+use cordon_log::schema::{Act, Fact, Fault, Point};
+use cordon_tracee::Register::{Rip, Rsp};
 use cordon_tracee::procfs::Status;
-use cordon_tracee::{Signal, Until, signal_bit};
+use cordon_tracee::{Signal, Stop, Until, signal_bit};
 use libc::{SIGSEGV, SIGTRAP};
 
 use super::calls::Pending;
+use super::lead::Meeting;
 use super::step::{Next, Step};
+use crate::answer::{asking, is_chance};
+use crate::frame::Frame;
+use crate::lockstep::follower::Stand;
 use crate::{Error, Result};
 
 /// The kernel's `struct sigaction`.
@@ -37,6 +41,10 @@ fn handler(action: &Action) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|index| action[index]))
 }
 
+fn stops(signal: &Signal) -> bool {
+    matches!(signal.number(), libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)
+}
+
 impl Step<'_, '_> {
     pub fn signalled(&mut self, signal: Signal) -> Result<Next> {
         if let Some(delivered) = self.task.entering.take()
@@ -57,19 +65,27 @@ impl Step<'_, '_> {
         let original = self.task.raised.iter().position(resent).map(|index| self.task.raised.remove(index));
         let signal = original.unwrap_or(signal);
         let status = Status::of(self.task.tid)?;
-        if status.ignores(signal.number()) {
+        let is_outvoted = original.is_none() && status.catches(signal.number()) && !self.vote_for(&signal);
+        if status.ignores(signal.number()) || is_outvoted {
             return self.interrupted();
         }
-        // Where a process stops or dies matters only to others that see its memory.
-        let process = self.task.process;
-        let unseen = !status.catches(signal.number()) && !self.group().has_others_than(process);
+        // Where a process stops or dies matters only to others that see its memory. Variants die as one wherever they
+        // are, but to stop is to give up the turn.
+        let (process, leads) = (self.task.process, self.space.troupe.is_some());
+        let matters = match leads {
+            true => stops(&signal) && self.group().is_shared(),
+            false => self.group().has_others_than(process),
+        };
+        let unseen = !status.catches(signal.number()) && !matters;
         // A timer that is faster than the recorder would never let the program run.
-        let too_soon =
-            self.task.returned && original.is_none() && matches!(signal.code(), libc::SI_KERNEL | libc::SI_TIMER);
-        if unseen || self.is_unmoved() && !too_soon {
+        let too_soon = self.task.returned
+            && original.is_none()
+            && matches!(signal.code(), libc::SI_KERNEL | libc::SI_TIMER)
+            && (self.is_unmoved() || self.run.journal.is_kept());
+        if unseen || !too_soon && (self.is_unmoved() && self.is_together() || self.breaks_in(&signal)?) {
             return self.deliver(signal, &status);
         }
-        self.defer(signal);
+        self.task.defer(signal);
         if too_soon {
             let mask = self.stopped.signal_mask()? | signal_bit(signal.number());
             self.stopped.set_signal_mask(mask)?;
@@ -94,11 +110,25 @@ impl Step<'_, '_> {
             self.undo_forced(signal.number())?;
             return Ok(Next::Run(Until::Event));
         }
-        let registers = &self.stopped.registers;
-        let fault = Fault { signal: signal.number() as u32, address: registers[Rip], registers: registers.checksum() };
+        let registers = self.stopped.registers;
+        let here = registers[Rip];
+        let (asking, watch) = (asking(&signal, here, &self.space.memory), self.space.watches.behind(&signal, here));
+        let stand = match asking {
+            Some(instruction) => is_chance(&instruction).then_some(Stand::Chance(instruction)),
+            None => watch.is_none().then_some(Stand::Fault(signal)),
+        };
+        if stand.map(|stand| self.meet(stand)).transpose()? == Some(Meeting::Awaited) {
+            return Ok(Next::Await(Stop::Signal(signal)));
+        }
+        let fault = Fault { signal: signal.number() as u32, address: here, registers: registers.checksum() };
         self.arrive(Point::Fault(fault))?;
         self.settle_here();
-        if signal.number() == SIGSEGV && (self.answer_instruction(&signal)? || self.flip_generated_code(&signal)?) {
+        let is_own_doing = match (asking, watch) {
+            (Some(instruction), _) => self.answer_instruction(&instruction)?,
+            (None, Some(watch)) => self.flip_generated_code(watch).map(|()| true)?,
+            (None, None) => false,
+        };
+        if is_own_doing {
             self.undo_forced(SIGSEGV)?;
             return Ok(Next::Proceed);
         }
@@ -109,14 +139,14 @@ impl Step<'_, '_> {
     fn deliver(&mut self, signal: Signal, status: &Status) -> Result<Next> {
         self.unmute()?;
         if !status.catches(signal.number()) {
-            if !matches!(signal.number(), libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) {
+            if !stops(&signal) {
                 self.note(Fact::Signal(signal.0.to_vec()));
             }
             // It may yet run on: the kernel drops a terminal's stop signal in an orphaned process group.
             self.task.state = super::task::State::Running;
             return Ok(Next::Deliver(signal, Until::Event));
         }
-        self.hide_stub();
+        self.stopped.registers[Rip] = self.space.patches.origin(self.stopped.registers[Rip]);
         self.task.entering = Some(signal);
         self.task.waiting_since = None;
         // Stepping stops the task once the kernel has built the frame, before the handler's first instruction.
@@ -124,13 +154,9 @@ impl Step<'_, '_> {
     }
 
     fn entered_handler(&mut self, signal: Signal) -> Result<Next> {
-        /// Where a `ucontext` points to its XSAVE area, and where that gives its own size.
-        const AREA: u64 = 224;
-        const AREA_SIZE: u64 = 468;
-        let (frame, context) = (self.stopped.registers[Rsp], self.stopped.registers[Rdx]);
-        let area = self.space.memory.number(context + AREA, 8);
-        let end = area.saturating_add(self.space.memory.number(area.wrapping_add(AREA_SIZE), 4).max(512));
-        self.log_memory(frame, end.saturating_sub(frame).min(1 << 16));
+        let frame = Frame::read(self.stopped.registers[Rsp], &self.space.memory);
+        self.share_signal(signal, &frame)?;
+        self.event.act(Act::write(frame.address, frame.bytes));
         self.note(Fact::Signal(signal.0.to_vec()));
         self.log_all_registers()?;
         self.settle_here();
@@ -150,38 +176,21 @@ impl Step<'_, '_> {
         self.settle_here();
         self.task.signal_mask = self.stopped.signal_mask()?;
         self.task.returned = true;
+        self.space.troupe.iter_mut().try_for_each(|troupe| troupe.leave_handler())?;
         Ok(Next::Proceed)
-    }
-
-    /// Keeps a signal for the task's next event.
-    pub fn defer(&mut self, signal: Signal) {
-        const FIRST_QUEUED: i32 = 32;
-        let merges =
-            signal.number() < FIRST_QUEUED && self.task.deferred.iter().any(|it| it.number() == signal.number());
-        if !merges {
-            self.task.deferred.push(signal);
-        }
     }
 
     /// Makes the deferred signals pending again.
     pub fn raise_deferred(&mut self) -> Result<()> {
         self.unmute()?;
-        for signal in std::mem::take(&mut self.task.deferred) {
-            // One that was merged with another, or taken by sigwait, never came back for its details.
-            if self.task.raised.len() >= 256 {
-                self.task.raised.remove(0);
-            }
-            self.task.raised.push(signal);
-            self.task.tid.signal(signal.number())?;
-        }
-        Ok(())
+        std::mem::take(&mut self.task.deferred).into_iter().try_for_each(|signal| self.task.raise(signal))
     }
 
     /// Ends the process by a signal, whatever it has done about that signal. The task must be in no call.
     pub fn condemn(&mut self, signal: Signal) -> Result<()> {
         self.set_action(signal.number(), &DEFAULT)?;
         self.stopped.set_signal_mask(self.task.signal_mask & !signal_bit(signal.number()))?;
-        self.defer(signal);
+        self.task.defer(signal);
         Ok(())
     }
 
@@ -205,7 +214,7 @@ impl Step<'_, '_> {
 
     /// A trap that finds its signal blocked or ignored unblocks it and resets its action. The program must not notice
     /// that of a trap that was the recorder's.
-    fn undo_forced(&mut self, signal: i32) -> Result<()> {
+    pub fn undo_forced(&mut self, signal: i32) -> Result<()> {
         let action = self.task.trap_actions.get().of(signal).map_or(DEFAULT, |action| *action);
         let blocked = self.task.signal_mask & signal_bit(signal) != 0;
         if blocked {

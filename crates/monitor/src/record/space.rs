@@ -14,6 +14,8 @@ use super::generated::Watches;
 use super::scratch::Pool;
 use crate::landmark::survey::Copies;
 use crate::layout::{FileId, Layout, Mapping};
+use crate::lockstep::troupe::Troupe;
+use crate::patches::Patches;
 
 #[derive(Debug)]
 pub struct Space {
@@ -32,6 +34,9 @@ pub struct Space {
     pub files: HashSet<FileId>,
     pub descriptors: HashMap<u32, Known>,
     pub agent: Link,
+    pub patches: Patches,
+    /// In lockstep, the other variants of it.
+    pub troupe: Option<Box<Troupe>>,
     pub scratch: Pool,
     pub watches: Watches,
 
@@ -57,6 +62,8 @@ impl Space {
             files: HashSet::new(),
             descriptors: HashMap::new(),
             agent: Link::default(),
+            patches: Patches::default(),
+            troupe: None,
             scratch: Pool::default(),
             watches: Watches::default(),
             dirty: None,
@@ -76,6 +83,7 @@ impl Space {
             files: self.files.clone(),
             descriptors: self.descriptors.clone(),
             agent: self.agent.clone(),
+            patches: self.patches.clone(),
             scratch: self.scratch.clone(),
             watches: self.watches.clone(),
             ..*Self::new(stream, tid)
@@ -87,7 +95,7 @@ impl Space {
         let Some(range) = self.layout.apply(act) else { return };
         self.remapped = true;
         if !matches!(act, Act::Protect(_)) {
-            self.agent.forget_sites(range);
+            self.patches.forget(range);
         }
     }
 

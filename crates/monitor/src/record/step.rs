@@ -26,6 +26,8 @@ pub enum Next {
     /// It goes into the kernel, and stops again before it runs an instruction.
     Enter(Until),
     Deliver(Signal, Until),
+    /// It keeps the turn, and this stop is taken again when the other variants have got as far.
+    Await(Stop),
     /// It gives up the turn, and gets in line again.
     Yield,
     /// It gives up the turn until it is woken.
@@ -54,10 +56,13 @@ impl<'a, 'b> Step<'a, 'b> {
 
     /// Handles a stop, or with none, lets a parked task go on.
     pub fn take(mut self, stop: Option<Stop>) -> Result<()> {
-        if matches!(std::mem::replace(&mut self.task.state, State::InKernel), State::Running) {
+        let was_running = matches!(std::mem::replace(&mut self.task.state, State::InKernel), State::Running);
+        if was_running {
             self.run.drain(self.task.id, self.space);
         }
-        let next = match stop.map(|stop| self.stopped.fault_first(stop)).transpose()? {
+        let stop = stop.map(|stop| self.stopped.fault_first(stop)).transpose()?;
+        self.lead(stop, was_running)?;
+        let next = match stop {
             None => Next::Proceed,
             Some(Stop::Seccomp) => self.enter_call()?,
             Some(Stop::CallEdge) => self.leave_call()?,
@@ -77,7 +82,7 @@ impl<'a, 'b> Step<'a, 'b> {
             self.checkpoint_if_due()?;
         }
         for signal in std::mem::take(&mut self.stopped.intercepted) {
-            self.defer(signal);
+            self.task.defer(signal);
         }
         if std::mem::take(&mut self.space.leaves_group)
             && let Some(left) = self.run.turns.separate(self.task.stream)
@@ -85,7 +90,7 @@ impl<'a, 'b> Step<'a, 'b> {
             self.run.agenda.unsettle(left);
         }
         let next = match next {
-            Next::Proceed if self.group().must_yield(now()) => Next::Yield,
+            Next::Proceed if self.group().must_yield(now()) && self.is_together() => Next::Yield,
             Next::Proceed => self.raise_deferred().map(|()| Next::Run(Until::Event))?,
             other => other,
         };
@@ -100,10 +105,12 @@ impl<'a, 'b> Step<'a, 'b> {
                     self.run.agenda.remind(tid, now() + GRACE);
                 }
                 self.brief_agent();
+                self.cue_followers()?;
                 self.stopped.resume(until)?;
             }
             Next::Enter(until) => self.stopped.resume(until)?,
             Next::Deliver(signal, until) => self.stopped.deliver(&signal, until)?,
+            Next::Await(stop) => self.task.state = State::Meeting(Box::new(self.stopped), stop),
             Next::Listen => self.stopped.resume(Until::Continued)?,
             Next::Yield | Next::Sleep | Next::Proceed => {
                 self.task.ran = false;
@@ -147,6 +154,11 @@ impl<'a, 'b> Step<'a, 'b> {
     pub fn arrive(&mut self, point: Point) -> Result<()> {
         self.event.point = Some(point);
         self.logged = self.stopped.registers;
+        self.come_to_rest()
+    }
+
+    /// Ends all that was being done to bring the task to a point.
+    pub fn come_to_rest(&mut self) -> Result<()> {
         (self.task.ran, self.task.returned) = (false, false);
         self.unmute()?;
         if std::mem::take(&mut self.task.summoned) || !self.group().queue.is_empty() {
@@ -187,6 +199,9 @@ impl<'a, 'b> Step<'a, 'b> {
     }
 
     pub fn log_all_registers(&mut self) -> Result<()> {
+        if !self.run.journal.is_kept() {
+            return Ok(());
+        }
         let all = (1 << self.logged.0.len()) - 1 - (1 << OrigRax as u32);
         self.log_some_registers(all, self.stopped.extended()?.0);
         Ok(())

@@ -16,6 +16,7 @@ use super::signals::TrapActions;
 use super::turns::Member;
 use crate::Result;
 use crate::bpf::Filters;
+use crate::parting::Parting;
 
 #[derive(Debug)]
 pub enum State {
@@ -25,6 +26,8 @@ pub enum State {
     InKernel,
     /// Waiting for the turn: with a stop that is yet to be handled, or else where its latest event left it.
     Parked(Box<Stopped>, Option<Stop>),
+    /// It has the turn, and waits with this stop for the other variants to get as far.
+    Meeting(Box<Stopped>, Stop),
     /// Its end is logged. It keeps the turn until the kernel has done with its memory.
     Ending,
 }
@@ -69,9 +72,7 @@ pub struct Task {
     pub summoned: bool,
     pub seek: Option<Box<Seek>>,
 
-    /// What the kernel writes when the task ends.
-    pub clear_tid: u64,
-    pub robust_list: u64,
+    pub parting: Parting,
 }
 
 impl Task {
@@ -101,13 +102,31 @@ impl Task {
             trap_actions: Rc::default(),
             summoned: false,
             seek: None,
-            clear_tid: 0,
-            robust_list: 0,
+            parting: Parting::default(),
         }))
     }
 
     pub fn member(&self) -> Member {
         Member { tid: self.tid, process: self.process, stream: self.stream }
+    }
+
+    /// Keeps a signal for its next event.
+    pub fn defer(&mut self, signal: Signal) {
+        const FIRST_QUEUED: i32 = 32;
+        let merges = signal.number() < FIRST_QUEUED && self.deferred.iter().any(|it| it.number() == signal.number());
+        if !merges {
+            self.deferred.push(signal);
+        }
+    }
+
+    /// Sends it a signal, whose details are kept here since the kernel would change them.
+    pub fn raise(&mut self, signal: Signal) -> Result<()> {
+        // One that was merged with another, or taken by sigwait, never came back for its details.
+        if self.raised.len() >= 256 {
+            self.raised.remove(0);
+        }
+        self.raised.push(signal);
+        Ok(self.tid.signal(signal.number())?)
     }
 
     pub fn pidfd(&self) -> Result<BorrowedFd<'_>> {

@@ -3,19 +3,16 @@
 use std::ops::Range;
 
 use cordon_abi::Memory as _;
-use cordon_sys::trace::processor::time_stamp;
-use cordon_tracee::Register::{Flags, FsBase, GsBase, Rax, Rbx, Rcx, Rdx, Rip};
-use cordon_tracee::{Register, Registers, Signal, XSAVE_IN_USE};
+use cordon_tracee::Register::{Flags, Rax, Rip};
+use cordon_tracee::{Registers, XSAVE_IN_USE};
 use iced_x86::{Instruction, Mnemonic};
 
 use super::step::Step;
 use crate::Result;
-use crate::code::{LONGEST, chance, xsave};
+use crate::answer::{answer, draw, is_chance};
+use crate::code::{chance, register_value, xsave};
 use crate::layout::{Backing, Mapping};
-
-/// Carry, parity, adjust, zero, sign and overflow.
-const ARITHMETIC_FLAGS: u64 = 0x8d5;
-const CARRY: u64 = 1;
+use crate::patches::Patient;
 
 impl Step<'_, '_> {
     /// Disarms the code from files in a range that has just become executable.
@@ -34,43 +31,17 @@ impl Step<'_, '_> {
         Ok(())
     }
 
-    /// Does the work of the instruction that faulted, if it is one of those, and logs the result.
-    pub fn answer_instruction(&mut self, signal: &Signal) -> Result<bool> {
-        let here = self.stopped.registers[Rip];
-        let code = (signal.code() == libc::SI_KERNEL).then(|| self.space.memory.code(here, LONGEST));
-        let Some(instruction) = code.and_then(|code| chance::recognise(&code, here)) else { return Ok(false) };
+    /// Does the work of an instruction that has faulted, and logs the result. Returns false if it would have faulted anyway.
+    pub fn answer_instruction(&mut self, instruction: &Instruction) -> Result<bool> {
         self.stopped.registers[Flags] &= !Registers::RESUME_FLAG;
         if matches!(instruction.mnemonic(), Mnemonic::Xsave | Mnemonic::Xsave64) {
-            return Ok(self.patch_xsave(&instruction)? || self.answer_xsave(&instruction)?);
+            return Ok(self.patch_xsave(instruction)? || self.answer_xsave(instruction)?);
         }
-        let registers = &mut self.stopped.registers;
-        let halves = |registers: &mut Registers, value: u64| {
-            (registers[Rax], registers[Rdx]) = (value & 0xffff_ffff, value >> 32)
-        };
-        match instruction.mnemonic() {
-            Mnemonic::Cpuid => {
-                let answer = self.run.processor.cpuid(registers[Rax] as u32, registers[Rcx] as u32);
-                [registers[Rax], registers[Rbx], registers[Rcx], registers[Rdx]] = answer.map(u64::from);
-            }
-            Mnemonic::Xgetbv => halves(registers, self.run.processor.enabled_state()),
-            Mnemonic::Rdtsc => halves(registers, time_stamp()),
-            Mnemonic::Rdtscp => {
-                halves(registers, time_stamp());
-                registers[Rcx] = 0;
-            }
-            other => {
-                let mut value = [0; 8];
-                if other != Mnemonic::Rdpid {
-                    let drawn = rustix::rand::getrandom(&mut value, rustix::rand::GetRandomFlags::empty()) == Ok(8);
-                    registers[Flags] = registers[Flags] & !ARITHMETIC_FLAGS | if drawn { CARRY } else { 0 };
-                }
-                let target = instruction.op0_register();
-                let register = &mut registers[Register::INTEGER[target.full_register().number()]];
-                let value = u64::from_le_bytes(value) >> (64 - 8 * target.size());
-                *register = value | if target.size() == 2 { *register & !0xffff } else { 0 };
-            }
+        let drawn = draw(instruction)?;
+        answer(instruction, drawn, &mut self.run.processor, &mut self.stopped.registers);
+        if let Some(troupe) = self.space.troupe.as_mut().filter(|_| is_chance(instruction)) {
+            troupe.followers.iter_mut().try_for_each(|it| it.take_chance(drawn, &mut self.run.processor))?;
         }
-        registers[Rip] = instruction.next_ip();
         self.log_registers();
         Ok(true)
     }
@@ -92,12 +63,7 @@ impl Step<'_, '_> {
     /// Returns false if the instruction would have faulted anyway.
     fn answer_xsave(&mut self, instruction: &Instruction) -> Result<bool> {
         let registers = self.stopped.registers;
-        let value = |register: iced_x86::Register, _, _| match register {
-            iced_x86::Register::FS => Some(registers[FsBase]),
-            iced_x86::Register::GS => Some(registers[GsBase]),
-            _ if register.is_segment_register() => Some(0),
-            _ => Some(registers[Register::INTEGER[register.full_register().number()]]),
-        };
+        let value = |register, _, _| register_value(register, &registers);
         let Some(area) = instruction.virtual_address(0, 0, value).filter(|area| area % 64 == 0) else {
             return Ok(false);
         };

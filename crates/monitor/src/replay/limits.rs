@@ -5,10 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cordon_sandbox::Size;
-use cordon_tracee::{Tid, procfs};
+use cordon_tracee::Tid;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::damaged;
+use crate::usage::memory_of;
 use crate::{Error, Result, now};
 
 /// The most address spaces that a recording may have at once.
@@ -110,15 +111,8 @@ impl Meter {
             return Err(self.out_of_patience("one event's actions have gone on".into()));
         }
         let own = Tid(rustix::process::getpid().as_raw_pid());
-        let total =
-            |measure: &dyn Fn(Tid) -> u64| self.processes.iter().chain([&own]).map(|it| measure(*it)).sum::<u64>();
-        // The quick measure counts a page once for each fork that shares it.
-        let quick = |process| amount(process, "status", &["RssAnon", "VmSwap", "VmPTE"]);
-        let fair = |it| amount(it, "smaps_rollup", &["Pss_Anon", "SwapPss"]) + amount(it, "status", &["VmPTE"]);
-        let unseen = objects + self.upkeep();
-        if unseen + total(&quick) > self.limits.memory {
-            self.allow(unseen + total(&fair))?;
-        }
+        let (processes, unseen) = (self.processes.iter().copied().chain([own]), objects + self.upkeep());
+        self.allow(unseen + memory_of(processes, self.limits.memory.saturating_sub(unseen)))?;
         self.next_check = now() + CHECK_EVERY.max(20 * (now() - start));
         Ok(())
     }
@@ -136,11 +130,4 @@ impl Meter {
         let cause = format!("{what} for more than {} s of processor time", self.limits.patience.as_secs());
         Error::Limit { cause, option: "--patience SECONDS" }
     }
-}
-
-/// The sum, in bytes, of some lines of a file in /proc. A process that has gone uses nothing.
-pub fn amount(process: Tid, file: &str, names: &[&str]) -> u64 {
-    let text = std::fs::read_to_string(procfs::path(process, file)).unwrap_or_default();
-    let lines = text.lines().filter_map(|line| line.split_once(':')).filter(|(name, _)| names.contains(name));
-    lines.filter_map(|(_, value)| value.split_whitespace().next()?.parse::<u64>().ok()).sum::<u64>() * 1024
 }

@@ -15,7 +15,6 @@ mod search;
 mod selection;
 pub mod steer;
 mod supplies;
-mod zygote;
 
 use std::fs::File;
 

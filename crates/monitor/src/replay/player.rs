@@ -12,8 +12,8 @@ use super::feed::Source;
 use super::lane::{Lane, Progress};
 use super::limits::{CHECK_EVERY, Limits, Meter};
 use super::supplies::Supplies;
-use super::zygote::Zygote;
 use super::{Audience, damaged};
+use crate::zygote::Zygote;
 use crate::{Error, Result, now};
 
 /// How much of the log, in bytes of memory, is read ahead of the oldest event that is not over.
@@ -33,7 +33,7 @@ impl Venue {
     /// The calling process must have only one thread, which becomes the tracer.
     pub fn new(store: &Store, limits: Limits) -> Result<Self> {
         crate::allow_many_descriptors();
-        let (zygote, socket) = Zygote::start()?;
+        let (zygote, socket) = Zygote::start(Zygote::prepare()?, &[])?;
         Ok(Self { supplies: Supplies::new(store.clone(), socket, limits), zygote })
     }
 }

@@ -6,17 +6,16 @@ use std::ops::Range;
 use cordon_abi::agent::{CODE, DATA};
 use cordon_abi::{Args, failed, nr};
 use cordon_log::schema::{Act, Map, Registers as LoggedRegisters, Remap, SavedTask, Span, Spawn};
-use cordon_tracee::{Doing, Extended, Memory, Registers, Stopped, Tid};
+use cordon_tracee::{Extended, Memory, Registers, Stopped, Tid};
 use libc::*;
-use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use super::damaged;
 use super::limits::{Meter, Ticket};
 use super::player::Venue;
 use super::supplies::Supplies;
-use super::zygote::{FORK_FLAGS, GATE};
 use crate::Result;
 use crate::layout::{Backing, Layout, OWN, overlap, pages};
+use crate::zygote::{FORK_FLAGS, GATE, limit_stack};
 
 /// The most tasks that a recording may have in one address space.
 const MOST_TASKS: usize = 1 << 16;
@@ -171,11 +170,7 @@ impl Paused {
                 _ => return Err(damaged("an event gives unknown advice on memory")),
             },
             Act::Remap(remap) => self.remap(remap)?,
-            Act::StackLimit(limit) => {
-                let maximum = getrlimit(Resource::Stack).maximum;
-                let limit = Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(*limit)), maximum };
-                prlimit(Some(self.process.tid.as_pid()), Resource::Stack, limit).doing("limit a stack")?;
-            }
+            Act::StackLimit(limit) => limit_stack(self.process.tid, *limit)?,
             Act::Spawn(spawn) => return self.spawn(spawn, &mut supplies.meter),
             Act::End(_) => drop(self.process.threads.remove(&self.process.current)),
             Act::Resize(resize) => supplies.resize(resize.object, resize.size)?,

@@ -18,12 +18,12 @@ use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ
 use super::damaged;
 use super::process::Paused;
 use super::ring::CURSOR;
-use super::zygote::GATE;
 use crate::Result;
 use crate::code::{Assembly, JUMP};
 use crate::landmark::trampoline::{self, Probes, Trampoline};
 use crate::landmark::{self, Difference};
 use crate::layout::{OWN, overlap};
+use crate::zygote::GATE;
 
 /// After this many false traps, the trampoline checks a page that differed.
 const PATIENCE: u32 = 2;

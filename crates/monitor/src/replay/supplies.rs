@@ -3,26 +3,21 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::IoSlice;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use cordon_abi::agent::MONITOR_ARGS;
-use cordon_abi::{Memory as _, nr};
 use cordon_log::schema::Data;
 use cordon_log::{Hash, Store};
 use cordon_tracee::{Doing, Memory, Stopped};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use super::damaged;
 use super::limits::{Limits, Meter};
-use super::zygote::GATE;
 use crate::Result;
+use crate::courier::Courier;
 use crate::layout::Backing;
 
-/// How many files are kept open, here and in the box.
+/// How many files are kept open.
 const MOST_OPEN: usize = 256;
 const MOST_OBJECTS: usize = 1 << 16;
 const MOST_CHECKED: usize = 1 << 18;
@@ -36,15 +31,13 @@ pub struct Supplies {
     checked: HashSet<Hash>,
     open: HashMap<Hash, File>,
     objects: HashMap<u32, File>,
-    socket: OwnedFd,
-    /// The descriptors that the box has.
-    passed: HashMap<Backing, u64>,
+    courier: Courier<Backing>,
 }
 
 impl Supplies {
     pub fn new(store: Store, socket: OwnedFd, limits: Limits) -> Self {
-        let (checked, open, objects, passed) = Default::default();
-        Self { meter: Meter::new(limits), store, checked, open, objects, socket, passed }
+        let (checked, open, objects) = Default::default();
+        Self { meter: Meter::new(limits), store, checked, open, objects, courier: Courier::new(socket) }
     }
 
     /// Cheap enough to call at each step of any work whose length a recording chooses.
@@ -117,32 +110,15 @@ impl Supplies {
 
     /// The box's descriptor for what backs a mapping, passed through `task` if it has none yet.
     pub fn descriptor(&mut self, backing: Backing, task: &mut Stopped, memory: &Memory) -> Result<u64> {
-        if let Some(fd) = self.passed.get(&backing) {
-            return Ok(*fd);
-        }
-        if self.passed.len() >= MOST_OPEN {
-            self.passed.clear();
-            task.must_call(GATE, "close descriptors", nr::close_range, &[3, u32::MAX.into(), 0])?;
+        if let Some(fd) = self.courier.find(&backing) {
+            return Ok(fd);
         }
         let file = match backing {
             Backing::Zeros => return Ok(!0),
             Backing::Content(hash) => self.content(hash).map(drop).map(|()| &self.open[&hash])?,
             Backing::Object(object) => self.objects.get(&object).ok_or_else(no_such_object)?,
         };
-        let (files, mut space) = ([file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&files));
-        sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
-            .doing("pass a file to replay")?;
-
-        // A msghdr, its iovec, its byte, and room for one descriptor.
-        let at = |word: u64| MONITOR_ARGS + 8 * word;
-        memory.force(
-            MONITOR_ARGS,
-            &[0, 0, at(7), 1, at(10), 24, 0, at(9), 1, 0, 0, 0, !0].map(u64::to_le_bytes).concat(),
-        )?;
-        task.must_call(GATE, "pass a file to replay", nr::recvmsg, &[0, MONITOR_ARGS, 0])?;
-        Ok(*self.passed.entry(backing).or_insert(memory.number(at(12), 4)))
+        self.courier.pass(backing, file, task, memory)
     }
 }
 

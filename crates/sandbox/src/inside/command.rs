@@ -26,6 +26,9 @@ use crate::os_text;
 pub struct Launch {
     #[serde(with = "os_text::list")]
     pub argv: Vec<OsString>,
+    /// What to execute, or empty for `argv[0]`.
+    #[serde(default, with = "os_text")]
+    pub program: OsString,
     /// Each `NAME=value`.
     #[serde(with = "os_text::list")]
     pub env: Vec<OsString>,
@@ -52,12 +55,17 @@ impl Launch {
         let ignored_signals = SignalSet::ignored().0 & !SignalSet::of(&[Signal::PIPE]).0;
         Ok(Self {
             argv,
+            program: OsString::new(),
             env,
             cwd,
             umask: mask.bits(),
             ignored_signals,
             open_files: getrlimit(Resource::Nofile).current,
         })
+    }
+
+    fn program(&self) -> &OsStr {
+        self.argv.first().filter(|_| self.program.is_empty()).unwrap_or(&self.program)
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
@@ -143,7 +151,8 @@ fn become_command(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>, confinem
         |texts: &[OsString]| texts.iter().map(|text| CString::new(text.as_bytes())).collect::<Result<Vec<_>, _>>();
     let argv = c_strings(&launch.argv).cannot("pass the arguments")?;
     let env = c_strings(&launch.env).cannot("pass the environment")?;
-    let exec = Exec::new(&argv, &env).ok_or(ErrorKind::InvalidInput).cannot("run an empty command")?;
+    let program = CString::new(launch.program().as_bytes()).cannot("name the program")?;
+    let exec = Exec::new(&argv, &env).ok_or(ErrorKind::InvalidInput).cannot("run an empty command")?.of(&program);
 
     setpgid(None, None).cannot("start a process group")?;
     if let Some(terminal) = stdio.terminal.as_ref().filter(|_| stdio.in_foreground) {
@@ -184,7 +193,7 @@ pub(crate) fn set_stdio([input, output, error]: [&OwnedFd; 3]) -> rustix::io::Re
 }
 
 fn refusal(launch: &Launch, error: &io::Error) -> Refusal {
-    let program = Path::new(&launch.argv[0]);
+    let program = Path::new(launch.program());
     let is_searched_for = !program.as_os_str().as_bytes().contains(&b'/');
     // The search also says "permission denied" if some folder on PATH is merely closed.
     let exists = match launch.variable("PATH") {

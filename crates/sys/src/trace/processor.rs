@@ -22,3 +22,12 @@ pub fn xsave_bytes() -> usize {
     static BYTES: OnceLock<usize> = OnceLock::new();
     *BYTES.get_or_init(|| (cpuid(0xd, 0)[1] as usize).max(576).next_multiple_of(8))
 }
+
+/// How much processor time a process has used, more finely than /proc says. Zero if it has gone.
+pub fn time_used(process: libc::pid_t) -> std::time::Duration {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only the variable that it is given.
+    let _ =
+        unsafe { libc::clock_getcpuclockid(process, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0 };
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

@@ -90,9 +90,15 @@ pub fn signal_info(tid: pid_t) -> io::Result<SignalInfo> {
     unsafe { request(libc::PTRACE_GETSIGINFO, tid, 0, info.as_mut_ptr().cast()) }.map(|()| info)
 }
 
-/// The signal at this place in the thread's own queue.
-pub fn pending_signal(tid: pid_t, place: u64) -> io::Result<Option<SignalInfo>> {
-    let which = libc::ptrace_peeksiginfo_args { off: place, flags: 0, nr: 1 };
+/// Where signals wait for a thread.
+#[derive(Clone, Copy, Debug)]
+pub enum Queue {
+    Thread = 0,
+    Process = 1,
+}
+
+pub fn pending_signal(tid: pid_t, queue: Queue, place: u64) -> io::Result<Option<SignalInfo>> {
+    let which = libc::ptrace_peeksiginfo_args { off: place, flags: queue as u32, nr: 1 };
     let mut info = [0; 128];
     // SAFETY: the kernel reads the arguments, and writes at most the one siginfo_t that they ask for.
     let count =

@@ -9,8 +9,8 @@ mod memory;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStringExt;
 
+use cordon_abi::Class;
 use cordon_abi::agent::{CODE, MONITOR_CALL};
-use cordon_abi::{Class, errno};
 use cordon_log::schema::{self, Act, Call, Fact, Part, SavedSpace, SavedTask};
 use cordon_tracee::Register::OrigRax;
 use cordon_tracee::{DirtyPages, Extended, Gate, Registers, Stopped, Tid, procfs};
@@ -54,7 +54,7 @@ impl Step<'_, '_> {
     pub fn checkpoint_if_due(&mut self) -> Result<()> {
         let Some(epoch) = self.run.clock.as_ref().map(clock::Clock::epoch) else { return Ok(()) };
         // A call in the task's name would keep the kernel from restarting the task's own.
-        if *self.space.saved.epoch.get_or_insert(epoch) == epoch || is_restarting(&self.stopped.registers) {
+        if *self.space.saved.epoch.get_or_insert(epoch) == epoch || self.stopped.registers.is_restarting() {
             return Ok(());
         }
         match self.save_group(epoch) {
@@ -71,7 +71,7 @@ impl Step<'_, '_> {
             self.space.dirty =
                 Some(DirtyPages::new(&mut self.stopped, Gate::Filtered(MONITOR_CALL), self.task.pidfd()?)?);
         }
-        let (store, image) = (self.run.contents.store().clone(), self.run.agent);
+        let (Some(store), image) = (self.run.contents.store().cloned(), self.run.agent) else { return Ok(()) };
         let (mut parts, mut objects) = (Vec::new(), BTreeSet::new());
         for (stream, (tid, saved_tasks)) in &tasks {
             let space = self.run.spaces.get_mut(stream).map_or(&mut *self.space, AsMut::as_mut);
@@ -129,7 +129,7 @@ impl Step<'_, '_> {
 /// A task that is in no call.
 fn standing(task: &Task, stopped: &Stopped) -> Result<SavedTask> {
     let mut registers = stopped.registers;
-    if is_restarting(&registers) {
+    if registers.is_restarting() {
         registers.return_from(registers.call_number(), registers.result());
     }
     Ok(saved(task, &registers, stopped.extended()?))
@@ -139,10 +139,6 @@ fn saved(task: &Task, registers: &Registers, extended: Extended) -> SavedTask {
     let which = (1 << registers.0.len()) - 1 - (1 << OrigRax as u32);
     let registers = Box::new(schema::Registers { which, general: registers.select(which), extended: extended.0 });
     SavedTask { task: task.id, pid: task.pid, registers, call: None }
-}
-
-fn is_restarting(registers: &Registers) -> bool {
-    registers.call_number() as i32 >= 0 && errno::restarts(registers.result())
 }
 
 /// All of a space but its tasks and its memory.

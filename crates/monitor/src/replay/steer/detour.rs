@@ -16,7 +16,7 @@ use crate::code::{Assembly, JUMP, can_step, instructions};
 use crate::landmark::CODE_BYTES;
 use crate::landmark::trampoline::{self, Trampoline};
 use crate::replay::process::{Paused, Process};
-use crate::replay::zygote::GATE;
+use crate::zygote::GATE;
 
 /// `hlt`, and opcodes that 64-bit code does not have. Those that lead backward come first, away from the stack.
 const FAULTING: [u8; 12] = [0xf4, 0xea, 0xd6, 0xce, 0x27, 0x2f, 0x37, 0x3f, 0x1e, 0x16, 0x0e, 0x06];

@@ -11,7 +11,8 @@ use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, 
 
 use super::machine::{Actor, Machine, State};
 use crate::Result;
-use crate::replay::limits::{Meter, amount};
+use crate::replay::limits::Meter;
+use crate::usage::amount;
 
 /// How many killed processes may go without being waited for.
 const MOST_DYING: usize = 16;

@@ -1,29 +1,35 @@
-//! The process that every replayed address space is forked from. It has nothing mapped but cordon's own zone.
+//! The process that every replayed or following address space is forked from. It has nothing mapped but cordon's zone.
 
 use std::os::fd::OwnedFd;
 
 use cordon_abi::agent::{DATA, MONITOR_CALL, ZONE, ZONE_END};
 use cordon_abi::{PAGE, nr};
 use cordon_sandbox::EmptyBox;
-use cordon_tracee::{CALL_THEN_TRAP, Gate, Memory, Report, Stop, Stopped, Tid, Until, wait_for};
+use cordon_tracee::{CALL_THEN_TRAP, Doing, Gate, Memory, Report, Stop, Stopped, Tid, Until, wait_for};
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS};
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use crate::Result;
 use crate::bpf::{self, finish, if_equal, load, unless_equal};
 
 pub const GATE: Gate = Gate::Trapping(MONITOR_CALL);
-/// All replayed processes share one descriptor table, so that each file is passed to the box once.
+/// All its offspring share one descriptor table, so that each file is passed to the box once.
 pub const FORK_FLAGS: u64 = (libc::CLONE_FILES | libc::SIGCHLD) as u64;
 
 pub struct Zygote(Stopped);
 
 impl Zygote {
-    /// Also returns the socket by which descriptors reach the box.
-    pub fn start() -> Result<(Self, OwnedFd)> {
-        let empty = EmptyBox::new(&program())?;
+    /// The box for one. The calling process must have only one thread.
+    pub fn prepare() -> Result<EmptyBox> {
+        Ok(EmptyBox::new(&program())?)
+    }
+
+    /// The monitor may make `more_calls` than those that build an address space. Also returns the socket by which
+    /// descriptors reach the box.
+    pub fn start(empty: EmptyBox, more_calls: &[u32]) -> Result<(Self, OwnedFd)> {
         let tid = Tid(empty.pid().as_raw_pid());
         tid.seize(0)?;
-        // Should memory run out between two checks of the limit, the kernel is to end the replay and nothing else.
+        // Should memory run out between two checks of the limit, the kernel is to end these processes and no others.
         let _ = std::fs::write(cordon_tracee::procfs::path(tid, "oom_score_adj"), "1000");
         let socket = empty.release()?;
         let mut stopped = loop {
@@ -40,8 +46,12 @@ impl Zygote {
                 stopped.call(GATE, nr::munmap, &[area.range.start, area.range.end - area.range.start])?;
             }
         }
-        crate::bpf::install(&mut stopped, &memory, GATE, &filter())?;
+        crate::bpf::install(&mut stopped, &memory, GATE, &filter(more_calls))?;
         Ok((Self(stopped), socket))
+    }
+
+    pub fn memory(&self) -> Memory {
+        Memory::of(self.0.tid())
     }
 
     pub fn fork(&mut self) -> Result<Stopped> {
@@ -59,15 +69,22 @@ impl Drop for Zygote {
     }
 }
 
+/// Lets the stack of one of its offspring grow to `limit` bytes.
+pub fn limit_stack(process: Tid, limit: u64) -> Result<()> {
+    let maximum = getrlimit(Resource::Stack).maximum;
+    let limit = Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(limit)), maximum };
+    Ok(prlimit(Some(process.as_pid()), Resource::Stack, limit).map(drop).doing("limit a stack")?)
+}
+
 /// A second wall: no call of the program's should get this far, and the monitor's own need little.
-fn filter() -> Vec<cordon_sys::seccomp::Instruction> {
+fn filter(more_calls: &[u32]) -> Vec<cordon_sys::seccomp::Instruction> {
     let needed = [nr::mmap, nr::munmap, nr::mprotect, nr::mremap, nr::madvise, nr::recvmsg, nr::close_range, nr::clone];
     let mut program = bpf::only_native_calls();
     program.extend(unless_equal(0, SECCOMP_RET_KILL_PROCESS));
     program.push(load(8));
     program.extend(unless_equal(MONITOR_CALL as u32 + 2, SECCOMP_RET_KILL_PROCESS));
     program.push(load(0));
-    program.extend(needed.into_iter().flat_map(|number| if_equal(number, &[finish(SECCOMP_RET_ALLOW)])));
+    program.extend(needed.iter().chain(more_calls).flat_map(|number| if_equal(*number, &[finish(SECCOMP_RET_ALLOW)])));
     program.push(finish(SECCOMP_RET_KILL_PROCESS));
     program
 }

@@ -1,0 +1,56 @@
+//! Passing files into an empty box, whose processes share one descriptor table.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use cordon_abi::agent::MONITOR_ARGS;
+use cordon_abi::{Memory as _, nr};
+use cordon_tracee::{Doing, Memory, Stopped};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+use crate::Result;
+use crate::zygote::GATE;
+
+/// How many files the box keeps open.
+const MOST_OPEN: usize = 256;
+
+#[derive(Debug)]
+pub struct Courier<K> {
+    socket: OwnedFd,
+    passed: HashMap<K, u64>,
+}
+
+impl<K: Eq + Hash> Courier<K> {
+    pub fn new(socket: OwnedFd) -> Self {
+        Self { socket, passed: HashMap::new() }
+    }
+
+    /// The box's descriptor for a file, if it still has one.
+    pub fn find(&self, key: &K) -> Option<u64> {
+        self.passed.get(key).copied()
+    }
+
+    /// Has `task` take a file, and returns its descriptor.
+    pub fn pass(&mut self, key: K, file: impl AsFd, task: &mut Stopped, memory: &Memory) -> Result<u64> {
+        if self.passed.len() >= MOST_OPEN {
+            self.passed.clear();
+            task.must_call(GATE, "close descriptors", nr::close_range, &[3, u32::MAX.into(), 0])?;
+        }
+        let (files, mut space) = ([file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).doing("pass a file")?;
+
+        // A msghdr, its iovec, its byte, and room for one descriptor.
+        let at = |word: u64| MONITOR_ARGS + 8 * word;
+        memory.force(
+            MONITOR_ARGS,
+            &[0, 0, at(7), 1, at(10), 24, 0, at(9), 1, 0, 0, 0, !0].map(u64::to_le_bytes).concat(),
+        )?;
+        task.must_call(GATE, "pass a file", nr::recvmsg, &[0, MONITOR_ARGS, 0])?;
+        Ok(*self.passed.entry(key).or_insert(memory.number(at(12), 4)))
+    }
+}

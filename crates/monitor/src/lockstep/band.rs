@@ -1,0 +1,99 @@
+//! Where each variant has its memory.
+//!
+//! Addresses are cut into slots of 1 TiB, and a follower has a band of eight that no other variant uses. Within its
+//! slot, each part lies where it does in the leader's. So no address is valid in two variants, while tables that hash
+//! addresses, and allocators that align them, behave alike in all.
+
+use std::ops::Range;
+
+use cordon_abi::PAGE;
+
+const SLOT: u64 = 1 << 40;
+const SLOTS_IN_BAND: u64 = 8;
+/// Every address from here up has twelve hexadecimal digits, as the leader's do.
+const FIRST_BAND: u64 = 0x10 * SLOT;
+/// The kernel places the leader's program, heap, loader and stack. Only its arena is in this band.
+const LEADERS_BAND: u64 = 0x5e * SLOT;
+/// The bands end below the guard's heap.
+pub const MOST_VARIANTS: usize = 6;
+
+/// The slot of each part of a band. The arena, for all that `mmap` places, is between the heap and the segments.
+#[derive(Clone, Copy, Debug)]
+pub enum Part {
+    Program = 0,
+    Heap = 1,
+    /// Those of System V.
+    Segments = 5,
+    Loader = 6,
+    Stack = 7,
+}
+
+#[derive(Clone, Debug)]
+pub struct Band {
+    start: u64,
+    pub arena: Range<u64>,
+    /// Addresses of the leader's, each with this variant's.
+    anchors: Vec<(u64, u64)>,
+}
+
+impl Band {
+    /// The leader is variant 0. All variants of a program are given the same `random`.
+    pub fn new(variant: usize, random: u64) -> Self {
+        let start = if variant == 0 { LEADERS_BAND } else { FIRST_BAND + (variant as u64 - 1) * SLOTS_IN_BAND * SLOT };
+        let arena = |band: u64| {
+            let bottom = band + (Part::Heap as u64 + 1) * SLOT;
+            bottom..bottom + 2 * SLOT + random % (SLOT / 2) / PAGE * PAGE
+        };
+        Self { start, arena: arena(start), anchors: vec![(arena(LEADERS_BAND).end, arena(start).end)] }
+    }
+
+    /// Where the part goes that the leader has at `theirs`.
+    pub fn place(&mut self, part: Part, theirs: u64) -> u64 {
+        let own = self.start + part as u64 * SLOT + theirs % SLOT;
+        if !matches!(part, Part::Segments) {
+            self.anchors.push((theirs, own));
+        }
+        own
+    }
+
+    /// This variant's address for one of the leader's, as far as they are laid out alike.
+    pub fn translate(&self, theirs: u64) -> u64 {
+        let nearest = self.anchors.iter().min_by_key(|(anchor, _)| anchor.abs_diff(theirs));
+        nearest.map_or(theirs, |(anchor, own)| theirs.wrapping_sub(*anchor).wrapping_add(*own))
+    }
+}
+
+/// Whether an address is in no band, so that a program which insists on it has it in every variant.
+pub fn is_alike(address: u64) -> bool {
+    address < FIRST_BAND
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn variants_share_low_bits_and_no_slot(random: u64, program in 0x55 * SLOT..0x57 * SLOT, stack in 0x7f * SLOT..0x80 * SLOT) {
+            let mut slots = vec![program / SLOT, stack / SLOT];
+            let leader = Band::new(0, random);
+            slots.extend(leader.arena.start / SLOT..leader.arena.end.div_ceil(SLOT));
+            for variant in 1..MOST_VARIANTS {
+                let mut band = Band::new(variant, random);
+                slots.extend(band.arena.start / SLOT..band.arena.end.div_ceil(SLOT));
+                prop_assert_eq!(band.translate(leader.arena.end - PAGE), band.arena.end - PAGE);
+                for (part, theirs) in [(Part::Program, program), (Part::Stack, stack)] {
+                    let own = band.place(part, theirs);
+                    prop_assert_eq!((own % SLOT, band.translate(theirs + 8)), (theirs % SLOT, own + 8));
+                    slots.push(own / SLOT);
+                }
+            }
+            prop_assert_eq!(slots.iter().collect::<std::collections::HashSet<_>>().len(), slots.len());
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Variants of a program that act as one.
+//!
+//! The *leader* is the real process tree, in the box and under the recorder's loop. Each of its address spaces has a
+//! [`troupe`] of [`follower`]s: processes in an empty box, laid out in other [`band`]s of addresses, whose calls never
+//! reach the kernel. There are three kinds of call:
+//!
+//! ```text
+//!   own      changes only private memory      each variant makes it by itself, whenever it likes     mapping
+//!   led      only reads, and does not block   the leader runs ahead; followers get what it got       feed
+//!   common   all the rest                     all meet; their requests agree; the leader makes it    meeting, outcome
+//! ```
+//!
+//! From a meeting until one of them moves, the variants are *together*. That is when the turn changes hands, and when
+//! signals are best delivered. A signal that cannot wait for that *breaks in* on a computation: see [`handlers`].
+
+pub(crate) mod band;
+mod company;
+pub(crate) mod copies;
+mod disagreement;
+mod feed;
+pub(crate) mod follower;
+pub(crate) mod handlers;
+pub(crate) mod load;
+pub(crate) mod mapping;
+pub(crate) mod meeting;
+pub(crate) mod outcome;
+mod patience;
+mod request;
+pub(crate) mod spin;
+mod timers;
+pub(crate) mod troupe;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cordon_sandbox::EmptyBox;
+
+pub use self::band::MOST_VARIANTS;
+pub(crate) use self::company::{Company, Source};
+pub(crate) use self::disagreement::Leader;
+pub use self::disagreement::{Difference, Disagreement, Variant};
+use crate::Result;
+use crate::zygote::Zygote;
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    /// With the leader. At least two, and at most [`MOST_VARIANTS`].
+    pub count: usize,
+    /// If the variants are differently built, the path of each in the box. The first is what the leader runs.
+    pub builds: Vec<PathBuf>,
+    /// How long a variant may compute while another waits for it.
+    pub window: Duration,
+    pub signals: Signals,
+    /// The most bytes that each variant may use.
+    pub memory: Option<u64>,
+}
+
+/// Where a signal may reach its handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signals {
+    /// Between the same two calls in every variant.
+    Synchronous,
+    /// Only at a call.
+    AtCalls,
+    /// Each variant takes its own interval timers as they come. This is unsound, and shows why the others are needed.
+    Unsynchronised,
+}
+
+#[derive(Debug)]
+pub struct Options {
+    rules: Rules,
+    empty: EmptyBox,
+}
+
+impl Options {
+    /// The calling process must have only one thread.
+    pub fn new(rules: Rules) -> Result<Self> {
+        Ok(Self { rules, empty: Zygote::prepare()? })
+    }
+}

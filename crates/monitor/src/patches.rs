@@ -1,0 +1,116 @@
+//! The places in a process's code that have been sent to stubs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use cordon_abi::{Args, PAGE};
+use cordon_log::schema::{Act, Map};
+use cordon_tracee::Memory;
+use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ};
+
+use crate::Result;
+use crate::code::call_site::{Patch, Plan, STUB_BYTES, SURROUNDINGS};
+use crate::layout::{Layout, overlap, pages};
+
+#[derive(Clone, Debug, Default)]
+pub struct Patches {
+    /// The call sites that have been looked at, by the address after their `syscall`.
+    sites: BTreeMap<u64, Option<u64>>,
+    /// For each `syscall` that was moved to a stub, the address after it there and where it came from.
+    origins: HashMap<u64, u64>,
+    /// The pages of stubs, each with the part that is still free.
+    stubs: Vec<Range<u64>>,
+    /// No stub goes here.
+    reserved: Range<u64>,
+}
+
+impl Patches {
+    pub fn avoiding(reserved: Range<u64>) -> Self {
+        Self { reserved, ..Self::default() }
+    }
+
+    pub fn knows(&self, after: u64) -> bool {
+        self.sites.contains_key(&after)
+    }
+
+    pub fn forget(&mut self, range: Range<u64>) {
+        for site in Vec::from_iter(self.sites.range(range).map(|(site, _)| *site)) {
+            self.sites.remove(&site).flatten().map(|stub| self.origins.remove(&stub));
+        }
+    }
+
+    pub fn has_stubs_in(&self, range: &Range<u64>) -> bool {
+        self.stubs.iter().any(|free| overlap(range, &(free.end - PAGE..free.end)))
+    }
+
+    /// Where a task must go on that stands just after a `syscall` that has been overwritten.
+    pub fn moved(&self, here: u64) -> Option<u64> {
+        self.sites.get(&here).copied().flatten()
+    }
+
+    /// The reverse, before a signal: a handler that unwinds the stack, as for `pthread_cancel`, knows nothing of stubs.
+    pub fn origin(&self, here: u64) -> u64 {
+        let before_call = || self.origins.get(&here.wrapping_add(2)).map(|origin| origin - 2);
+        self.origins.get(&here).copied().or_else(before_call).unwrap_or(here)
+    }
+}
+
+/// A stopped process whose code can be patched.
+pub trait Patient {
+    fn parts(&mut self) -> (&mut Patches, &Layout, &Memory);
+    /// Calls `mmap`, and if that gives the address that it was asked for, takes `act` to have happened.
+    fn map_stubs(&mut self, args: &Args, act: Act) -> Result<bool>;
+    fn write_code(&mut self, address: u64, bytes: Vec<u8>) -> Result<()>;
+    /// Whether a task will go on from this address without [`Patches::moved`] being asked.
+    fn is_parked_at(&mut self, _address: u64) -> bool {
+        false
+    }
+
+    /// Sends later calls from the `syscall` before `after` to the agent, if that can be done.
+    fn patch_site(&mut self, after: u64, number: u32) -> Result<()> {
+        let (_, layout, memory) = self.parts();
+        let Some(text) = layout.at(after - 2).filter(|it| it.is_fixed()) else { return Ok(()) };
+        let start = text.range.start.max(after.saturating_sub(SURROUNDINGS));
+        let code = memory.code(start, (text.range.end.min(after + SURROUNDINGS) - start) as usize);
+        let plan = (code.len() as u64 >= after - start).then(|| Plan::new(&code, start, after - 2, number)).flatten();
+        if matches!(plan, Some(Plan::After(_))) && self.is_parked_at(after) {
+            return Ok(());
+        }
+        self.parts().0.sites.insert(after, None);
+        let Some(plan) = plan else { return Ok(()) };
+        if let Some(moved) = self.divert(after, |stub| plan.at(stub))?.and_then(|patch| patch.resume_at) {
+            let (patches, ..) = self.parts();
+            patches.sites.insert(after, Some(moved));
+            patches.origins.insert(moved, after);
+        }
+        Ok(())
+    }
+
+    /// Finds room for a stub near `site`, and applies the patch that `make` gives for that address, if any.
+    fn divert(&mut self, site: u64, make: impl FnOnce(u64) -> Option<Patch>) -> Result<Option<Patch>> {
+        let Some(patch) = room_for_stub(self, site)?.and_then(make) else { return Ok(None) };
+        for code in [&patch.stub, &patch.jump] {
+            self.write_code(code.start, code.bytes.clone())?;
+        }
+        Ok(Some(patch))
+    }
+}
+
+fn room_for_stub(patient: &mut (impl Patient + ?Sized), site: u64) -> Result<Option<u64>> {
+    let serves = |free: &Range<u64>| free.end - free.start >= STUB_BYTES && free.start.abs_diff(site) < 7 << 28;
+    let (patches, layout, _) = patient.parts();
+    if !patches.stubs.iter().any(serves) {
+        let protection = (PROT_READ | PROT_EXEC) as u32;
+        let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE) as u64;
+        let places = layout.room_near(site, PAGE).filter(|place| !patches.reserved.contains(place));
+        for address in Vec::from_iter(places.take(4)) {
+            let act = Act::Map(Map { address, length: PAGE, protection, ..Map::default() });
+            if patient.map_stubs(&[address, PAGE, protection.into(), flags, !0, 0], act)? {
+                patient.parts().0.stubs.push(pages(address, PAGE));
+                break;
+            }
+        }
+    }
+    let free = patient.parts().0.stubs.iter_mut().find(|free| serves(free));
+    Ok(free.map(|free| std::mem::replace(free, free.start + STUB_BYTES..free.end).start))
+}

@@ -1,0 +1,126 @@
+//! Signals, and other tasks that want the turn, while the variants are apart.
+
+use cordon_tracee::Register::Rip;
+use cordon_tracee::procfs::Status;
+use cordon_tracee::{Signal, Stop, Tid};
+
+use crate::frame::Frame;
+use crate::lockstep::Signals;
+use crate::lockstep::handlers::{Delivery, is_unshared};
+use crate::lockstep::spin::spins;
+use crate::record::schedule::GRACE;
+use crate::record::step::Step;
+use crate::record::task::State;
+use crate::{Result, now};
+
+impl Step<'_, '_> {
+    fn signals(&self) -> Signals {
+        self.run.company.as_ref().map_or(Signals::AtCalls, |company| company.rules.signals)
+    }
+
+    /// Whether the leader is to take a signal that it catches. A timer's may be outvoted.
+    pub fn vote_for(&mut self, signal: &Signal) -> bool {
+        is_unshared(signal, self.signals()) || self.space.troupe.as_mut().is_none_or(|troupe| troupe.vote_for(signal))
+    }
+
+    /// For a leader that waits at a call.
+    pub(super) fn has_signal_to_take(&self) -> Result<bool> {
+        if self.signals() != Signals::AtCalls {
+            return Ok(!self.task.deferred.is_empty() || self.stopped.has_signal_due()?);
+        }
+        Ok(Status::of(self.task.tid).map(|status| status.due().any(|signal| !status.catches(signal)))?)
+    }
+
+    /// How much longer a signal is to wait for a call. `None` if it is to wait for as long as that takes.
+    fn patience_for(&mut self, signal: &Signal) -> Option<u64> {
+        match self.signals() {
+            Signals::AtCalls => None,
+            signals if is_unshared(signal, signals) => Some(0),
+            _ => self.space.troupe.as_mut().map(|troupe| troupe.patience_for(signal)),
+        }
+    }
+
+    /// Whether a signal is to be delivered although the variants are apart. If so, the followers have been halted.
+    pub fn breaks_in(&mut self, signal: &Signal) -> Result<bool> {
+        let Some(patience) = self.patience_for(signal) else { return Ok(false) };
+        let can_stop = if self.run.journal.is_kept() { self.is_unmoved() } else { !self.is_in_agent() };
+        let is_unshared = is_unshared(signal, self.signals());
+        let Some(troupe) = &mut self.space.troupe else { return Ok(false) };
+        if patience == 0 && can_stop && (is_unshared || troupe.gather(&mut self.run.processor)?) {
+            troupe.is_together = false;
+            self.come_to_rest()?;
+            return Ok(true);
+        }
+        self.task.summoned = true;
+        self.run.agenda.remind(self.task.tid, now() + if can_stop { patience.max(GRACE) } else { patience });
+        Ok(false)
+    }
+
+    /// Gives the followers the signal whose handler the leader has entered.
+    pub fn share_signal(&mut self, signal: Signal, frame: &Frame) -> Result<()> {
+        let (signals, handler) = (self.signals(), self.stopped.registers[Rip]);
+        let Some(troupe) = &mut self.space.troupe else { return Ok(()) };
+        let quarrel = troupe.enter_handler(Delivery { signal, frame: frame.clone(), handler }, signals)?;
+        self.quarrel(quarrel);
+        Ok(())
+    }
+
+    /// Whether a leader that was interrupted while the variants are apart is to stop there. If not, it is looked at
+    /// again for as long as it is wanted.
+    pub fn stops_apart(&mut self) -> Result<bool> {
+        let waiting = self.task.deferred.clone();
+        let patience = waiting.iter().filter_map(|signal| self.patience_for(signal)).min();
+        if self.task.summoned && (patience == Some(0) || self.is_checkpoint_due() || self.gives_way()?) {
+            return Ok(true);
+        }
+        let is_turn_wanted = !self.group().queue.is_empty();
+        let look = self.space.troupe.as_ref().filter(|_| is_turn_wanted).map(|troupe| troupe.patience.next_look());
+        self.task.summoned &= is_turn_wanted || !waiting.is_empty();
+        if let Some(time) = patience.map(|patience| now() + patience).into_iter().chain(look).min() {
+            self.run.agenda.remind(self.task.tid, time.max(now() + GRACE));
+        }
+        Ok(false)
+    }
+
+    /// Whether the turn may change hands here. If so, the variants count as together.
+    fn gives_way(&mut self) -> Result<bool> {
+        let waiters = Vec::from_iter(self.group().queue.iter().copied());
+        let Some(window) = self.run.company.as_ref().map(|company| company.rules.window) else { return Ok(false) };
+        if waiters.is_empty() || !self.space.troupe.as_mut().is_some_and(|troupe| troupe.patience.may_look()) {
+            return Ok(false);
+        }
+        let is_ending = waiters.into_iter().any(|waiter| self.is_doomed(waiter));
+        let is_spinning = !is_ending && spins(&mut self.stopped, &self.space.memory)?;
+        self.undo_forced(libc::SIGTRAP)?;
+        let Some(troupe) = &mut self.space.troupe else { return Ok(false) };
+        let has_hogged = troupe.has_hogged(window) && !troupe.is_kept_waiting();
+        if !(is_ending || is_spinning || has_hogged) || !troupe.gather(&mut self.run.processor)? {
+            return Ok(false);
+        }
+        let is_harmless = is_ending || is_spinning && troupe.all_spin()?;
+        if !is_harmless && !has_hogged {
+            return Ok(false);
+        }
+        troupe.is_together = true;
+        troupe.patience.has_met();
+        if !is_harmless {
+            troupe.patience.is_unruly = true;
+            self.run.warn_once(format!(
+                "a thread computed for {window:?} while another waited, so it was stopped at a different point in each \
+                 variant\nif that raises a false alarm, give a longer --window"
+            ));
+        }
+        Ok(true)
+    }
+
+    /// Whether a task needs the turn only to end or stop its process.
+    fn is_doomed(&self, waiter: Tid) -> bool {
+        let taken = match self.run.tasks.get(&waiter).map(|task| &task.state) {
+            Some(State::Parked(_, Some(Stop::JobControl))) => return true,
+            Some(State::Parked(_, Some(Stop::Signal(signal)))) => Some(signal.number()),
+            _ => None,
+        };
+        Status::of(waiter)
+            .is_ok_and(|it| it.due().chain(taken).any(|signal| !it.catches(signal) && !it.ignores(signal)))
+    }
+}
