@@ -27,6 +27,8 @@ const CHECKS: &[Check] = &[
     Check { name: "dirty pages", only_for: Some("recording large busy programs quickly"), probe: |_| dirty_pages() },
     Check { name: "quotas", only_for: Some("some quotas"), probe: |_| quotas() },
     Check { name: "passt", only_for: Some("--net and --allow"), probe: |_| crate::network::check_passt() },
+    Check { name: "wine", only_for: Some("Windows programs"), probe: |_| program("wine", "wine") },
+    Check { name: "Xvfb", only_for: Some("--display"), probe: |_| crate::display::check_server() },
     Check { name: "qemu", only_for: Some("machines"), probe: |_| crate::machines::check_qemu() },
     Check { name: "guest tools", only_for: Some("the default guest"), probe: |_| crate::machines::check_builders() },
 ];
@@ -50,6 +52,14 @@ pub fn run(home: Option<&Path>) -> Result<ExitCode> {
 
 fn available(checked: cordon_sandbox::Result<()>) -> Result<String> {
     Ok(checked.map(|()| "available".into())?)
+}
+
+/// Where a program is, or how to get it.
+pub fn program(name: &str, package: &str) -> Result<String> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(|it| it.is_file());
+    let remedy = format_args!("install it, on Debian with `sudo apt install {package}`");
+    Ok(found.ok_or_else(|| Failure::new(format_args!("{name} is not on PATH"), remedy))?.display().to_string())
 }
 
 fn kernel() -> Result<String> {

@@ -3,6 +3,7 @@
 mod boxes;
 mod debug;
 mod demo;
+mod display;
 mod doctor;
 mod draft;
 mod duration;
@@ -47,6 +48,8 @@ enum Command {
     Investigate(investigate::Command),
     /// Show a box's alarms: what was found, the guilty instruction and the evidence
     Report(guard::report::Args),
+    /// Take a picture of a box's screen, or of a recording's at an event
+    Screenshot(display::Args),
     /// Run gdb on a recording, forward and backward
     Debug(debug::Debug),
     /// Try a built-in installer in a box, and catch a built-in server overflowing its heap
@@ -71,6 +74,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Recordings(command) => command.execute(&home()?),
         Command::Investigate(command) => command.execute(&home()?),
         Command::Report(args) => guard::report::execute(&home()?, &args).map(|()| ExitCode::SUCCESS),
+        Command::Screenshot(args) => display::screenshot(&home()?, &args).map(|()| ExitCode::SUCCESS),
         Command::Debug(debug) => debug.execute(&home()?),
         Command::Demo => demo::run(&home()?).map(|()| ExitCode::SUCCESS),
         Command::Doctor => doctor::run(cli.home.as_deref()),

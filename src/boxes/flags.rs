@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use cordon_gate::net::{Allow, Publish};
-use cordon_sandbox::{BoxOptions, GuardRules, Owner, Quotas, Size, credential_paths, resolve_links};
+use cordon_sandbox::{BoxOptions, GuardRules, Owner, Quotas, ScreenSize, Size, credential_paths, resolve_links};
 
 use crate::failure::{Failure, say};
 
@@ -30,6 +30,12 @@ pub struct BoxFlags {
     /// Be uid 0 inside, able to write system folders, with no privilege on the host
     #[arg(long)]
     pub root: bool,
+    /// Give the box an X server of its own, shown in a window if there is a desktop
+    #[arg(long)]
+    pub display: bool,
+    /// The same, with a screen of this size [default: 1280x800]
+    #[arg(long, value_name = "WIDTHxHEIGHT")]
+    pub display_size: Option<ScreenSize>,
     /// Limit memory, as in 128M or 1.5G
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<Size>,
@@ -71,6 +77,8 @@ impl BoxFlags {
             hide: self.hide.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
             expose: self.expose.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
             root: self.root,
+            display: self.display || self.display_size.is_some(),
+            display_size: self.display_size,
             machine: false,
             quotas: Quotas {
                 memory: bytes(self.memory),

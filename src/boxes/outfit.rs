@@ -34,6 +34,7 @@ pub fn outfit(locked: &LockedBox, flags: &WatchFlags) -> Result<Outfit> {
     let mut recorder = Recorder::new(recordings::shelf(locked.home()), locked.name(), &flags.recording, lockstep);
     let greet = recorder.as_mut().filter(|_| flags.recording.record).map(Recorder::greeter).unwrap_or(Arc::new(drop));
     let hold = crate::guard::fit(&mut outfit, locked, &flags.guard, recorder)?;
+    crate::display::fit(&mut outfit, locked, hold.clone())?;
     crate::network::fit(&mut outfit, locked.options(), hold, greet)?;
     Ok(outfit)
 }

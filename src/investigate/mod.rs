@@ -54,7 +54,7 @@ pub struct Rec {
 
 impl Rec {
     /// Does some work on the recording, with a progress bar.
-    fn examine<T>(&self, home: &Home, work: impl FnOnce(Case, &str) -> cordon_inspect::Result<T>) -> Result<T> {
+    pub fn examine<T>(&self, home: &Home, work: impl FnOnce(Case, &str) -> cordon_inspect::Result<T>) -> Result<T> {
         let found = Found::new(&shelf(home), &self.recording, self.limits)?;
         crate::machines::refuse_recording(found.one()?, "this command")?;
         let Opened { name, recording } = found.one()?;

@@ -33,6 +33,7 @@ fn memory_of(options: &BoxOptions) -> Result<u64> {
     let unfit = [
         ("--hide", !options.hide.is_empty()),
         ("--expose", !options.expose.is_empty()),
+        ("--display", options.display),
         ("--cpus", cpus.is_some()),
         ("--nice", nice.is_some()),
         ("--pids", pids.is_some()),

@@ -1,17 +1,19 @@
 //! `cordon commit`.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cordon_changes::{Change, Changes, Committer, Journal, Outcome, Owner, Plan, Risks, Selection, escape, shell_word};
+use cordon_changes::{
+    Changes, Committer, Journal, Layers, Outcome, Owner, Plan, RegistryChange, Risks, Selection, escape, shell_word,
+};
 use cordon_sandbox::{BoxName, BoxOptions, Home, LockedBox};
 
+use super::entry::{Entry, Named, registry_path};
 use super::launcher::Launcher;
 use super::progress::Bar;
 use super::summary::count;
-use super::{interactive, recover, subject};
+use super::{interactive, recover, registry, subject};
 use crate::failure::{Failure, say};
 use crate::guard::Dossier;
 
@@ -21,7 +23,7 @@ const MAX_OBJECTIONS: usize = 20;
 #[derive(clap::Args)]
 pub struct Args {
     name: BoxName,
-    /// Only the changes at and beneath these paths; the box keeps the rest [default: all, and remove the box]
+    /// Only the changes at and beneath these paths, of files or in the registry; the box keeps the rest [default: all, and remove the box]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Ask about each change
@@ -46,10 +48,11 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
     let (layers, risks) = (subject::layers(&locked)?, subject::risks());
     subject::prepare_to_walk();
 
-    let changes = cordon_changes::scan_and_note(&layers, &Bar::new())?;
-    let total = changes.iter().count();
-    let mut selection = select(changes, args, &risks)?;
-    let chosen = selection.iter().count();
+    let (changes, named) = review(&layers, args)?;
+    let total = changes.count();
+    let mut selection = select(changes, &named, args, &risks)?;
+    let _wine_is_out = registry::lock(selection.registry().iter().map(RegistryChange::prefix))?;
+    let chosen = selection.iter().count() + selection.registry().len();
     let whole = args.paths.is_empty() && chosen == total;
     let mut objections = if args.force { Vec::new() } else { objections(&selection, &risks) };
     let mut remedies = Vec::from_iter((!objections.is_empty()).then(|| {
@@ -96,31 +99,36 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn select(changes: Changes, args: &Args, risks: &Risks) -> Result<Selection> {
-    let mut paths = HashSet::new();
-    for typed in &args.paths {
-        let path = subject::locate(typed, &changes)?;
-        if changes.within(&path).next().is_none() {
-            let remedy = format_args!("list its changes with `cordon diff {}`", args.name);
-            return Err(Failure::new(format_args!("it has no change at {}", escape(&path)), remedy).into());
-        }
-        paths.insert(path);
+/// The box's changes and which of them are named, once the host's Wine has had time to save what it holds.
+fn review(layers: &Layers, args: &Args) -> Result<(Changes, Named)> {
+    let scan = || {
+        let changes = cordon_changes::scan_and_note(layers, &Bar::new())?;
+        Named::new(&args.paths, &changes).map(|named| (changes, named))
+    };
+    let (changes, named) = scan()?;
+    let in_registry = changes.registry().iter().filter(|change| named.includes(Entry::Registry(change)));
+    if registry::await_wine(in_registry.map(RegistryChange::prefix)) { scan() } else { Ok((changes, named)) }
+}
+
+fn select(changes: Changes, named: &Named, args: &Args, risks: &Risks) -> Result<Selection> {
+    if let Some(path) = &named.unchanged {
+        let remedy = format_args!("list its changes with `cordon diff {}`", args.name);
+        return Err(Failure::new(format_args!("it has no change at {path}"), remedy).into());
     }
-    let is_named = |change: &Change| paths.is_empty() || change.path.ancestors().any(|path| paths.contains(path));
-    if !args.interactive {
-        return Ok(changes.select(is_named)?);
+    let mut accepted = None;
+    if args.interactive {
+        let offered = Vec::from_iter(Entry::all(changes.iter(), changes.registry()).filter(|&it| named.includes(it)));
+        accepted = Some(interactive::choose(&offered, risks)?).filter(|accepted| accepted.len() < offered.len());
     }
-    let offered: Vec<&Change> = changes.iter().filter(|change| is_named(change)).collect();
-    let accepted = interactive::choose(&offered, risks)?;
-    let all = accepted.len() == offered.len();
-    Ok(changes.select(|change| if all { is_named(change) } else { accepted.contains(&change.path) })?)
+    let is_chosen =
+        |entry: Entry| accepted.as_ref().map_or_else(|| named.includes(entry), |it| it.contains(&entry.id()));
+    Ok(changes.select(|change| is_chosen(Entry::File(change)), |change| is_chosen(Entry::Registry(change)))?)
 }
 
 fn objections(selection: &Selection, risks: &Risks) -> Vec<String> {
-    let mut all = selection.iter().flat_map(|change| {
-        let path = escape(&change.path);
-        let risk = risks.of(change).map(|risk| format!("{path} is risky ({risk})"));
-        change.conflict.map(|conflict| format!("{path} {conflict}")).into_iter().chain(risk)
+    let mut all = Entry::all(selection.iter(), selection.registry()).flat_map(|entry| {
+        let risk = entry.risk(risks).map(|risk| format!("is risky ({risk})"));
+        entry.conflict().into_iter().chain(risk).map(move |objection| format!("{} {objection}", entry.label()))
     });
     let mut objections: Vec<String> = all.by_ref().take(MAX_OBJECTIONS).collect();
     objections.extend(Some(all.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")));
@@ -140,7 +148,8 @@ fn sudo_command(home: &Home, args: &Args) -> Result<String> {
     let mut words = vec![OsStr::new("sudo"), cordon.as_os_str(), "--home".as_ref(), home.path().as_os_str()];
     words.extend(["commit", args.name.as_str()].map(OsStr::new));
     words.extend(flags.iter().filter(|(given, _)| *given).map(|(_, flag)| OsStr::new(flag)));
-    let paths = args.paths.iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>()?;
+    let absolute = |path: &PathBuf| registry_path(path).map_or_else(|| std::path::absolute(path), |_| Ok(path.clone()));
+    let paths = args.paths.iter().map(absolute).collect::<Result<Vec<_>, _>>()?;
     words.extend(paths.iter().map(|path| Path::as_os_str(path)));
     Ok(words.iter().map(shell_word).collect::<Vec<_>>().join(" "))
 }

@@ -3,15 +3,16 @@
 use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anstream::AutoStream;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cordon_changes::{Change, Risks};
+use cordon_changes::Risks;
 use cordon_sandbox::{BoxName, Home};
 use serde::Serialize;
 
+use super::entry::{Entry, Named};
 use super::progress::Bar;
 use super::summary::{self, kind_name, verb_name};
 use super::{patch, subject};
@@ -19,13 +20,13 @@ use super::{patch, subject};
 #[derive(clap::Args)]
 pub struct Args {
     name: BoxName,
-    /// Only the changes at and beneath these paths
+    /// Only the changes at and beneath these paths, of files or in the registry
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Show how each file changed, as a unified diff
+    /// Show how each file changed, as a unified diff, and the registry as a .reg file
     #[arg(long, conflicts_with = "json")]
     patch: bool,
-    /// List all that is in big new and deleted folders
+    /// List all that is in big new and deleted folders and keys
     #[arg(long)]
     all: bool,
     /// Print every change as JSON
@@ -38,6 +39,8 @@ struct Row<'a> {
     path: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     path_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prefix: Option<Cow<'a, str>>,
     kind: &'static str,
     change: &'static str,
     risk: Option<String>,
@@ -45,15 +48,23 @@ struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn new(change: &'a Change, risks: &Risks) -> Self {
-        let path = change.path.as_os_str();
+    fn new(entry: Entry<'a>, risks: &Risks) -> Self {
+        let (path, path_base64, kind) = match entry {
+            Entry::File(change) => {
+                let path = change.path.as_os_str();
+                let encoded = path.to_str().is_none().then(|| BASE64_STANDARD.encode(path.as_bytes()));
+                (path.to_string_lossy(), encoded, kind_name(change.latest().meta.kind))
+            }
+            Entry::Registry(change) => (change.edit.path().into(), None, "registry"),
+        };
         Self {
-            path: path.to_string_lossy(),
-            path_base64: path.to_str().is_none().then(|| BASE64_STANDARD.encode(path.as_bytes())),
-            kind: kind_name(change.latest().meta.kind),
-            change: verb_name(change.verb()),
-            risk: risks.of(change).map(|risk| risk.to_string()),
-            conflict: change.conflict.is_some(),
+            path,
+            path_base64,
+            prefix: entry.prefix().map(Path::to_string_lossy),
+            kind,
+            change: verb_name(entry.verb()),
+            risk: entry.risk(risks),
+            conflict: entry.conflict().is_some(),
         }
     }
 }
@@ -63,22 +74,19 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
     subject::prepare_to_walk();
     let changes =
         cordon_changes::scan(&layers, &Bar::new()).with_context(|| format!("cannot review box \"{}\"", args.name))?;
-    let paths = args.paths.iter().map(|path| subject::locate(path, &changes)).collect::<Result<Vec<_>>>()?;
-    let is_wanted = |change: &&Change| paths.is_empty() || paths.iter().any(|path| change.path.starts_with(path));
-    let shown: Vec<&Change> = changes.iter().filter(is_wanted).collect();
+    let named = Named::new(&args.paths, &changes)?;
+    let shown: Vec<Entry> = Entry::all(changes.iter(), changes.registry()).filter(|&it| named.includes(it)).collect();
     let risks = subject::risks();
 
     let colour = AutoStream::choice(&io::stdout());
     let mut out = AutoStream::new(Box::new(BufWriter::new(io::stdout())) as Box<dyn Write>, colour);
     if args.json {
-        let rows: Vec<Row> = shown.iter().map(|change| Row::new(change, &risks)).collect();
+        let rows: Vec<Row> = shown.iter().map(|&entry| Row::new(entry, &risks)).collect();
         writeln!(out, "{}", serde_json::to_string(&rows)?)?;
     } else if args.patch {
-        let for_terminal = io::stdout().is_terminal();
-        shown.iter().try_for_each(|change| patch::write(&mut out, change, &risks, for_terminal))?;
+        patch::write(&mut out, &shown, &risks, io::stdout().is_terminal())?;
     } else {
-        let unfolded = |change: &Change| args.all || paths.contains(&change.path);
-        summary::write(&mut out, &shown, &risks, unfolded)?;
+        summary::write(&mut out, &shown, &risks, |entry| args.all || named.has(entry))?;
         writeln!(out, "{}", summary::totals(&shown, &risks))?;
     }
     Ok(out.flush()?)

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use anyhow::Result;
-use cordon_changes::{Change, Risks};
+use cordon_changes::Risks;
 
+use super::entry::{Entry, Id};
 use super::{patch, summary};
 use crate::failure::Failure;
 
@@ -14,19 +14,20 @@ const HELP: &str = "\
 y  commit this
 n  leave it in the box
 d  show how it changed
-s  decide for each entry of this new or deleted folder
+s  decide for each entry of this new or deleted folder or key
 a  commit this and all that follow
 q  leave this and all that follow, and commit what was chosen";
 
-/// The paths of those among `changes` that the user says yes to. Questions go to standard error.
-pub fn choose(changes: &[&Change], risks: &Risks) -> Result<HashSet<PathBuf>> {
+/// Those among `entries` that the user says yes to. Questions go to standard error.
+pub fn choose(entries: &[Entry], risks: &Risks) -> Result<HashSet<Id>> {
     let mut out = anstream::stderr();
     let mut chosen = HashSet::new();
-    let mut rest = changes;
-    while let [change, after @ ..] = rest {
-        let contents = summary::contents(change, after);
+    let (mut rest, mut prefix) = (entries, None);
+    while let &[entry, ref after @ ..] = rest {
+        let contents = summary::contents(entry, after);
         let unit = &rest[..=contents.len()];
-        summary::write_folded(&mut out, change, contents, risks)?;
+        summary::write_heading(&mut out, entry, &mut prefix)?;
+        summary::write_folded(&mut out, entry, contents, risks)?;
         write!(out, "Commit? [y,n,d,{}a,q,?] ", if contents.is_empty() { "" } else { "s," })?;
         let Some(answer) = io::stdin().lines().next().transpose()? else {
             writeln!(out)?;
@@ -39,7 +40,7 @@ pub fn choose(changes: &[&Change], risks: &Risks) -> Result<HashSet<PathBuf>> {
             "q" | "quit" => (&[][..], rest.len()),
             "s" | "split" if !contents.is_empty() => (&[][..], 1),
             "d" | "diff" => {
-                unit.iter().try_for_each(|change| patch::write(&mut out, change, risks, true))?;
+                patch::write(&mut out, unit, risks, true)?;
                 continue;
             }
             _ => {
@@ -47,7 +48,7 @@ pub fn choose(changes: &[&Change], risks: &Risks) -> Result<HashSet<PathBuf>> {
                 continue;
             }
         };
-        chosen.extend(taken.iter().map(|change| change.path.clone()));
+        chosen.extend(taken.iter().map(|entry| entry.id()));
         rest = &rest[decided..];
     }
     Ok(chosen)

@@ -105,13 +105,17 @@ fn files_in(argument: &OsStr) -> Vec<PathBuf> {
 }
 
 fn flags(options: &BoxOptions) -> Vec<OsString> {
-    let BoxOptions { net, allow, publish, hide, expose, root, machine: _, quotas, guard } = options;
+    let BoxOptions { net, allow, publish, hide, expose, root, display, display_size, machine: _, quotas, guard } =
+        options;
     if *guard != GuardRules::default() {
         crate::failure::say("the policy's [guard] table is left out: a launcher runs its program unguarded");
     }
-    let switches =
-        [(net, "--net"), (root, "--root")].into_iter().filter(|(on, _)| **on).map(|(_, flag)| flag.to_owned());
+    let switches = [(net, "--net"), (root, "--root"), (display, "--display")]
+        .into_iter()
+        .filter(|(on, _)| **on)
+        .map(|(_, flag)| flag.to_owned());
     let limits = [
+        display_size.map(|size| format!("--display-size={size}")),
         quotas.memory.map(|bytes| format!("--memory={bytes}")),
         quotas.cpus.map(|cpus| format!("--cpus={cpus}")),
         quotas.nice.map(|nice| format!("--nice={nice}")),

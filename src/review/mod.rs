@@ -2,11 +2,13 @@
 
 mod commit;
 mod diff;
+mod entry;
 mod interactive;
 mod launcher;
 mod patch;
 mod progress;
 mod recover;
+mod registry;
 mod subject;
 mod summary;
 mod wrap;

@@ -1,4 +1,4 @@
-//! One change as a unified diff, under the line that a summary gives it.
+//! Changes in full: each file as a unified diff under the line that a summary gives it, and a registry as a `.reg` file.
 
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
@@ -8,7 +8,10 @@ use anyhow::Result;
 use cordon_changes::{Change, Kind, Risks, Version, escape, escape_line};
 use similar::{Algorithm, ChangeTag};
 
+use super::entry::Entry;
+use super::registry;
 use super::summary::{self, GREEN, RED};
+use crate::failure::say;
 
 const MAX_BYTES: u64 = 8 << 20;
 /// After this the comparison settles for a longer diff than the shortest.
@@ -16,10 +19,29 @@ const MAX_EFFORT: Duration = Duration::from_secs(2);
 const BOLD: Style = Style::new().bold();
 const CYAN: Style = AnsiColor::Cyan.on_default();
 
+/// `patch` skips the `.reg` file, which comes first. Away from a terminal, that has the encoding that regedit needs.
+pub fn write(out: &mut impl Write, entries: &[Entry], risks: &Risks, for_terminal: bool) -> Result<()> {
+    let files = entries.iter().filter_map(|entry| if let Entry::File(change) = entry { Some(change) } else { None });
+    if let Some(export) = registry::export(entries, risks) {
+        let is_alone = files.clone().next().is_none();
+        if !for_terminal && is_alone && export.needs_utf16() {
+            // Past `out`, which would take some of these bytes for colours.
+            return Ok(std::io::stdout().write_all(&export.utf16())?);
+        }
+        for line in export.text().lines() {
+            if for_terminal { writeln!(out, "{}", escape_line(line.as_bytes())) } else { writeln!(out, "{line}") }?;
+        }
+        if !for_terminal && !is_alone {
+            say("this patch has files as well as the registry\nfor a file that regedit imports, add: HKCU HKLM HKU");
+        }
+    }
+    files.into_iter().try_for_each(|change| write_file(out, change, risks, for_terminal))
+}
+
 /// Away from a terminal, a carriage return that ends a line is left as it is, so that the patch applies.
-pub fn write(out: &mut impl Write, change: &Change, risks: &Risks, for_terminal: bool) -> Result<()> {
+fn write_file(out: &mut impl Write, change: &Change, risks: &Risks, for_terminal: bool) -> Result<()> {
     let mut heading = Vec::new();
-    summary::write_folded(&mut heading, change, &[], risks)?;
+    summary::write_folded(&mut heading, Entry::File(change), &[], risks)?;
     // As comments, or `patch` would take their signs for part of the hunk before.
     heading.split_inclusive(|&byte| byte == b'\n').try_for_each(|line| out.write_all(&[b"# ", line].concat()))?;
 

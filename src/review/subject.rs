@@ -51,13 +51,13 @@ pub fn note_changes(stored: &StoredBox) -> Result<usize> {
             let printed = helper(stored.home()).args(["note", stored.name().as_str()]).output()?.stdout;
             String::from_utf8_lossy(&printed).trim().parse().ok().context("cannot count the box's changes")
         }
-        scanned => Ok(scanned?.iter().count()),
+        scanned => Ok(scanned?.count()),
     }
 }
 
 pub fn print_noted(stored: &StoredBox) -> Result<()> {
     prepare_to_walk();
-    let count = cordon_changes::scan_and_note(&layers(stored)?, &())?.iter().count();
+    let count = cordon_changes::scan_and_note(&layers(stored)?, &())?.count();
     Ok(writeln!(std::io::stdout(), "{count}")?)
 }
 
@@ -79,5 +79,5 @@ pub fn locate(typed: &Path, changes: &Changes) -> Result<PathBuf> {
     }
     let in_real_folder = literal.parent().zip(literal.file_name()).map(|(folder, name)| resolve(folder).join(name));
     let readings = [Some(literal.clone()), in_real_folder, Some(resolve(&literal))];
-    Ok(readings.into_iter().flatten().find(|path| changes.within(path).next().is_some()).unwrap_or(literal))
+    Ok(readings.into_iter().flatten().find(|path| changes.any_within(path)).unwrap_or(literal))
 }

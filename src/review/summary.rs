@@ -1,10 +1,14 @@
 //! Changes as a person reads them: a line each, with big folders folded.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use cordon_changes::{Change, Kind, Risks, Verb, Version, escape};
 use indicatif::{HumanBytes, HumanCount};
+
+use super::entry::Entry;
+use super::registry;
 
 pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const RED: Style = AnsiColor::Red.on_default();
@@ -15,66 +19,76 @@ const DIM: Style = Style::new().dimmed();
 /// A new or deleted folder with more entries than this takes one line.
 const FOLD_ABOVE: usize = 10;
 
-/// Writes `changes`, where a folder comes just before what is in it. A warning is never folded away.
+/// Writes `entries`, where a folder or key comes just before what is in it. A warning is never folded away.
 pub fn write(
     out: &mut impl Write,
-    changes: &[&Change],
+    entries: &[Entry],
     risks: &Risks,
-    unfolded: impl Fn(&Change) -> bool,
+    unfolded: impl Fn(Entry) -> bool,
 ) -> io::Result<()> {
-    let mut rest = changes;
-    while let [change, after @ ..] = rest {
-        let contents = contents(change, after);
-        let folded = if contents.len() > FOLD_ABOVE && !unfolded(change) { contents } else { &[] };
-        write_folded(out, change, folded, risks)?;
+    let (mut rest, mut prefix) = (entries, None);
+    while let &[entry, ref after @ ..] = rest {
+        let contents = contents(entry, after);
+        let folded = if contents.len() > FOLD_ABOVE && !unfolded(entry) { contents } else { &[] };
+        write_heading(out, entry, &mut prefix)?;
+        write_folded(out, entry, folded, risks)?;
         rest = &after[folded.len()..];
     }
     Ok(())
 }
 
-/// What comes or goes with `change`, among the changes that follow it.
-pub fn contents<'a, 'c>(change: &Change, after: &'a [&'c Change]) -> &'a [&'c Change] {
-    if change.keeps_folder() { &[] } else { &after[..after.partition_point(|it| it.path.starts_with(&change.path))] }
+/// Says whose registry `entry` is in, unless that was the `last` to be named.
+pub fn write_heading<'a>(out: &mut impl Write, entry: Entry<'a>, last: &mut Option<&'a Path>) -> io::Result<()> {
+    match entry.prefix() {
+        Some(prefix) if last.replace(prefix) != Some(prefix) => writeln!(out, "in the registry of {}:", escape(prefix)),
+        _ => Ok(()),
+    }
 }
 
-/// One line for `change` and its `contents`, and then those of them that carry a warning.
-pub fn write_folded(out: &mut impl Write, change: &Change, contents: &[&Change], risks: &Risks) -> io::Result<()> {
-    let mut details = details(change);
-    if !contents.is_empty() {
-        let files = contents.iter().map(|it| &it.latest().meta).filter(|meta| meta.kind == Kind::File);
-        let bytes = files.fold(0u64, |sum, meta| sum.saturating_add(meta.size));
-        details.push(format!("{}, {}", count(contents.len(), "entry", "entries"), HumanBytes(bytes)));
-    }
-    write_line(out, change, &details, risks)?;
-    for inner in contents.iter().filter(|it| !warnings(it, risks).is_empty()) {
-        write_line(out, inner, &self::details(inner), risks)?;
-    }
-    Ok(())
+/// What comes or goes with `entry`, among the entries that follow it.
+pub fn contents<'a, 'c>(entry: Entry, after: &'a [Entry<'c>]) -> &'a [Entry<'c>] {
+    &after[..after.partition_point(|&it| entry.encloses(it))]
 }
 
-fn write_line(out: &mut impl Write, change: &Change, details: &[String], risks: &Risks) -> io::Result<()> {
-    let (sign, style) = match change.verb() {
+/// One line for `entry` and its `contents`, and then those of them that carry a warning.
+pub fn write_folded(out: &mut impl Write, entry: Entry, contents: &[Entry], risks: &Risks) -> io::Result<()> {
+    let folded = (!contents.is_empty()).then(|| {
+        let entries = count(contents.len(), "entry", "entries");
+        let bytes = contents.iter().fold(0u64, |sum, it| sum.saturating_add(it.file_size()));
+        if entry.prefix().is_some() { entries } else { format!("{entries}, {}", HumanBytes(bytes)) }
+    });
+    write_line(out, entry, folded, risks)?;
+    let mut warned = contents.iter().filter(|&&it| !warnings(it, risks).is_empty());
+    warned.try_for_each(|&inner| write_line(out, inner, None, risks))
+}
+
+fn write_line(out: &mut impl Write, entry: Entry, folded: Option<String>, risks: &Risks) -> io::Result<()> {
+    let (sign, style) = match entry.verb() {
         Verb::Added => ('+', GREEN),
         Verb::Modified => ('~', YELLOW),
         Verb::Deleted => ('-', RED),
     };
-    let slash = if change.latest().meta.is_dir() { "/" } else { "" };
-    write!(out, "{style}{sign} {}{slash}{style:#}", escape(&change.path))?;
+    let (slash, mut details) = match entry {
+        Entry::File(change) => (if change.latest().meta.is_dir() { "/" } else { "" }, details(change)),
+        Entry::Registry(change) => ("", registry::details(change)),
+    };
+    details.extend(folded);
+    write!(out, "{style}{sign} {}{slash}{style:#}", entry.label())?;
     if !details.is_empty() {
         write!(out, "  {DIM}({}){DIM:#}", details.join("; "))?;
     }
     writeln!(out)?;
-    warnings(change, risks).iter().try_for_each(|warning| writeln!(out, "    {WARNING}! {warning}{WARNING:#}"))
+    warnings(entry, risks).iter().try_for_each(|warning| writeln!(out, "    {WARNING}! {warning}{WARNING:#}"))
 }
 
-/// Why a commit would refuse `change`.
-pub fn warnings(change: &Change, risks: &Risks) -> Vec<String> {
-    let conflict = change.conflict.map(|conflict| format!("conflict: {conflict}"));
-    risks.of(change).map(|risk| format!("risk: {risk}")).into_iter().chain(conflict).collect()
+/// Why a commit would refuse `entry`.
+pub fn warnings(entry: Entry, risks: &Risks) -> Vec<String> {
+    let conflict = entry.conflict().map(|conflict| format!("conflict: {conflict}"));
+    entry.risk(risks).map(|risk| format!("risk: {risk}")).into_iter().chain(conflict).collect()
 }
 
 /// What there is to say beyond "the content changed".
-pub fn details(change: &Change) -> Vec<String> {
+fn details(change: &Change) -> Vec<String> {
     let link = change.boxed.as_ref().filter(|it| it.meta.kind == Kind::Symlink).and_then(|it| it.target().ok());
     let mut details = Vec::from_iter(link.map(|target| format!("link to {}", escape(&target))));
     let (Some(Version { meta: old, .. }), Some(Version { meta: new, .. })) = (&change.host, &change.boxed) else {
@@ -100,10 +114,10 @@ pub fn details(change: &Change) -> Vec<String> {
     details
 }
 
-pub fn totals(changes: &[&Change], risks: &Risks) -> String {
+pub fn totals(changes: &[Entry], risks: &Risks) -> String {
     let verb = |verb| (changes.iter().filter(|change| change.verb() == verb).count(), verb_name(verb));
-    let risky = (changes.iter().filter(|change| risks.of(change).is_some()).count(), "risky");
-    let in_conflict = (changes.iter().filter(|change| change.conflict.is_some()).count(), "in conflict");
+    let risky = (changes.iter().filter(|change| change.risk(risks).is_some()).count(), "risky");
+    let in_conflict = (changes.iter().filter(|change| change.conflict().is_some()).count(), "in conflict");
     let counts = [verb(Verb::Added), verb(Verb::Modified), verb(Verb::Deleted), risky, in_conflict];
     let parts: Vec<_> =
         counts.iter().filter(|(number, _)| *number > 0).map(|&(number, what)| count(number, what, what)).collect();

@@ -9,6 +9,7 @@ use rustix::fs::OFlags;
 use crate::dir::Place;
 use crate::error::{Doing, Result};
 use crate::meta::{Kind, Meta, Time};
+use crate::wine::{Registries, RegistryChange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -43,6 +44,8 @@ pub struct Change {
     pub conflict: Option<Conflict>,
     /// Both sides are of one kind, with the same bytes or link target.
     pub same_content: bool,
+    /// Why this, a Wine registry file, cannot be reviewed value by value.
+    pub unreadable: Option<Box<str>>,
     pub(crate) visibility: Visibility,
     pub(crate) sharing: Sharing,
     pub(crate) upper: Upper,
@@ -162,17 +165,29 @@ pub(crate) struct Rename {
 pub struct Changes {
     pub(crate) all: Vec<Change>,
     pub(crate) renames: Vec<Rename>,
+    pub(crate) registries: Registries,
     pub(crate) scanned_at: Time,
 }
 
 impl Changes {
+    /// Those to files.
     pub fn iter(&self) -> impl Iterator<Item = &Change> {
         self.all.iter().filter(|change| change.visibility == Visibility::Listed)
     }
 
-    /// The changes at `path` and beneath it.
-    pub fn within<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Change> {
-        self.all[self.range(path)].iter().filter(|change| change.visibility == Visibility::Listed)
+    /// Those to Wine's registries. A key comes just before what is in it.
+    pub fn registry(&self) -> &[RegistryChange] {
+        &self.registries.changes
+    }
+
+    pub fn count(&self) -> usize {
+        self.iter().count() + self.registry().len()
+    }
+
+    /// Whether anything changed at `path` or beneath it.
+    pub fn any_within(&self, path: &Path) -> bool {
+        self.all[self.range(path)].iter().any(|change| change.visibility == Visibility::Listed)
+            || self.registry().iter().any(|change| change.file.starts_with(path))
     }
 
     pub(crate) fn range(&self, path: &Path) -> std::ops::Range<usize> {

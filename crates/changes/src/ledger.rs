@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::change::Conflict;
 use crate::error::Result;
 use crate::meta::{Attrs, Meta, Stamp, Time};
+use crate::wine::Bases;
 use crate::{dir, record};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -19,6 +20,7 @@ pub(crate) struct Ledger {
     /// Every run that began before this has been noted.
     pub noted_at: Option<Time>,
     pub notes: HashMap<OsString, Note>,
+    pub bases: Bases,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ mod overlay;
 mod record;
 mod risk;
 mod scan;
+mod wine;
 
 pub use change::{Change, Changes, Conflict, Verb, Version};
 pub use commit::{Committer, Journal, Outcome, Plan, Report, Selection, confined_path};
@@ -30,6 +31,7 @@ pub use mark::is_marked;
 pub use meta::{Attrs, Kind, Meta, Owner};
 pub use risk::{Risk, Risks, resolve};
 pub use scan::{scan, scan_and_note};
+pub use wine::{PrefixLock, RegistryChange};
 
 /// Told how long work is getting on. `()` tells nobody.
 pub trait Progress {

@@ -1,7 +1,7 @@
 //! What the file system says about one entry.
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{FileType, Statx, StatxAttributes, StatxTimestamp, Timespec};
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,12 @@ impl From<SystemTime> for Time {
     fn from(time: SystemTime) -> Self {
         let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
         Self { seconds: since.as_secs() as i64, nanoseconds: since.subsec_nanos() }
+    }
+}
+
+impl From<Time> for SystemTime {
+    fn from(time: Time) -> Self {
+        UNIX_EPOCH + Duration::new(time.seconds.try_into().unwrap_or(0), time.nanoseconds)
     }
 }
 

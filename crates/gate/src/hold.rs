@@ -32,6 +32,7 @@ pub enum Way {
     Output,
     Error,
     Terminal,
+    Screen,
     /// To this client of a published port.
     Reply(SocketAddr),
     Outbound(SocketAddr),
@@ -44,6 +45,7 @@ impl fmt::Display for Way {
             Self::Output => formatter.write_str("standard output"),
             Self::Error => formatter.write_str("standard error"),
             Self::Terminal => formatter.write_str("the terminal"),
+            Self::Screen => formatter.write_str("the screen"),
             Self::Reply(client) => write!(formatter, "the client {client}"),
             Self::Outbound(peer) => write!(formatter, "{peer}"),
             Self::NameServer => formatter.write_str("the name server"),

@@ -15,6 +15,7 @@ mod inside;
 mod mounts;
 pub mod os_text;
 mod quota;
+mod screen;
 mod size;
 mod store;
 mod supervisor;
@@ -27,14 +28,15 @@ pub use confine::jail::{Jail, Jailed};
 pub use confine::{Tracing, check_landlock};
 pub use empty::EmptyBox;
 pub use error::{Error, Result, describe};
-pub use inside::{Launch, Stdio};
+pub use inside::{Launch, Prelude, Stdio};
 pub use mounts::{credential_paths, is_own_folder, resolve_links};
 pub use quota::explain_quotas;
+pub use screen::ScreenSize;
 pub use size::Size;
 pub use store::{BoxName, BoxOptions, GuardRules, Home, Layers, LockedBox, Owner, Quotas, State, StoredBox};
 pub use supervisor::{
-    ALARM, AnyError, Client, Ending, Event, Guest, GuestCommand, Held, Job, Killer, Namespaces, OpenedTerminal, Outfit,
-    Parting, Removal, Siren, TerminalFeed, TerminalNews, TerminalTap, Watcher, log_paths,
+    ALARM, AnyError, BoxRoot, Client, Ending, Event, Guest, GuestCommand, Held, Job, Killer, Namespaces, Onlooker,
+    OpenedTerminal, Outfit, Parting, Removal, Siren, TerminalFeed, TerminalNews, TerminalTap, Watcher, log_paths,
 };
 pub use tree::remove_tree;
 pub use userns::check_namespaces;

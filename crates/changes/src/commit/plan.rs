@@ -41,8 +41,8 @@ impl Plan {
         let mut swapped_until = 0;
         for (index, change) in chosen.iter().enumerate() {
             let step = |action| Step { path: (&change.path).into(), action };
-            let launcher = selection.launchers.contains_key(&change.path);
-            let shared = kept_inode(change, committer).filter(|_| !launcher);
+            let has_text = selection.texts.contains_key(&change.path);
+            let shared = kept_inode(change, committer).filter(|_| !has_text);
             if let (Some(host), Some(boxed)) = (shared, &change.boxed)
                 && rewritten.insert(host.meta.stamp)
             {

@@ -11,12 +11,14 @@ use crate::change::{Change, Changes, Rename, Sharing, Upper, Version, Visibility
 use crate::dir;
 use crate::error::{Doing, Error, Result};
 use crate::meta::{CAPABILITIES, Time};
+use crate::wine::{HiveFile, RegistryChange};
 
 /// The changes to commit. A folder comes just before what is in it.
 pub struct Selection {
     pub(super) chosen: Vec<Change>,
-    /// The text of each launcher, by the path that it takes over.
-    pub(super) launchers: HashMap<PathBuf, Vec<u8>>,
+    registry: Vec<RegistryChange>,
+    /// What to write at a path in place of the box's file: a launcher, or a merged registry.
+    pub(super) texts: HashMap<PathBuf, Vec<u8>>,
     /// How to make the box see the host's version of what was chosen.
     pub(super) tidying: Vec<Tidy>,
     pub(super) scanned_at: Time,
@@ -24,7 +26,11 @@ pub struct Selection {
 
 impl Changes {
     /// The changes that are `wanted`, the new folders that they lie in, and the contents of those that they remove.
-    pub fn select(self, wanted: impl Fn(&Change) -> bool) -> Result<Selection> {
+    pub fn select(
+        self,
+        wanted: impl Fn(&Change) -> bool,
+        wanted_in_registry: impl Fn(&RegistryChange) -> bool,
+    ) -> Result<Selection> {
         let mut chosen: Vec<bool> = self.all.iter().map(wanted).collect();
         let parents: Vec<Option<usize>> = self.all.iter().map(|it| self.index_of(it.path.parent()?)).collect();
         for (child, parent) in parents.iter().enumerate().rev() {
@@ -58,7 +64,11 @@ impl Changes {
             }
             selected.extend(chosen.then_some(change));
         }
-        Ok(Selection { chosen: selected, launchers: Default::default(), tidying, scanned_at: self.scanned_at })
+        let (registry, left): (Vec<_>, Vec<_>) = self.registries.changes.into_iter().partition(wanted_in_registry);
+        let mut selection =
+            Selection { chosen: selected, registry, texts: HashMap::new(), tidying, scanned_at: self.scanned_at };
+        self.registries.files.into_iter().for_each(|file| selection.merge(file, &left));
+        Ok(selection)
     }
 
     /// The box reads a renamed folder's files from their old place, so the new folder is committed whole, and no later
@@ -105,11 +115,30 @@ impl Selection {
         self.chosen.iter().filter(|change| change.visibility == Visibility::Listed)
     }
 
+    pub fn registry(&self) -> &[RegistryChange] {
+        &self.registry
+    }
+
+    /// Adds the step that brings the chosen changes to a registry file, if it has any. The box keeps those `left`.
+    fn merge(&mut self, file: HiveFile, left: &[RegistryChange]) {
+        let path = file.change.path.clone();
+        let is_here = |change: &&RegistryChange| *change.file == *path;
+        if !self.registry.iter().any(|change| is_here(&change)) {
+            return;
+        }
+        if file.change.upper == Upper::Removable && !left.iter().any(|change| is_here(&change)) {
+            self.tidying.push(Tidy::Remove((&path).into()));
+        }
+        let (change, text) = file.merged(self.registry.iter().filter(is_here).map(|it| &it.edit), self.scanned_at);
+        self.chosen.insert(self.chosen.partition_point(|it| it.path < path), change);
+        self.texts.insert(path, text);
+    }
+
     /// Moves each executable to its [`confined_path`], and puts in its place the text that `launcher` gives for it.
     /// Returns how many there were.
     pub fn confine(&mut self, launcher: impl Fn(&Path) -> Vec<u8>) -> Result<usize> {
         let mut programs = Vec::new();
-        for change in &mut self.chosen {
+        for change in self.chosen.iter_mut().filter(|change| change.visibility == Visibility::Listed) {
             let Some(boxed) = change.boxed.as_mut().filter(|boxed| boxed.meta.is_executable()) else { continue };
             let same_content = change.same_content;
             change.sharing = Sharing::Alone;
@@ -128,11 +157,12 @@ impl Selection {
             }
             let host = host.map(|meta| Version { meta, source: path.clone() });
             programs.push(Change { path, host, conflict: None, shelters: false, ..change.clone() });
-            self.launchers.insert(change.path.clone(), launcher(&change.path));
+            self.texts.insert(change.path.clone(), launcher(&change.path));
         }
+        let count = programs.len();
         self.chosen.extend(programs);
         self.chosen.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(self.launchers.len())
+        Ok(count)
     }
 }
 

@@ -92,8 +92,8 @@ impl<'a> Stage<'a> {
         let node = |kind| fs::mknodat(entry.dir, entry.name, kind, Mode::RUSR | Mode::WUSR, boxed.meta.device);
         match boxed.meta.kind {
             Kind::Dir => return Ok(fs::mkdirat(entry.dir, entry.name, Mode::RWXU)?),
-            Kind::File => match self.plan.selection.launchers.get(&change.path) {
-                Some(launcher) => entry.create_file()?.write_all(launcher)?,
+            Kind::File => match self.plan.selection.texts.get(&change.path) {
+                Some(text) => entry.create_file()?.write_all(text)?,
                 None => content::copy(&source.entry().open_file(OFlags::RDONLY)?, &entry.create_file()?)?,
             },
             Kind::Symlink => fs::symlinkat(source.entry().read_link()?, entry.dir, entry.name)?,

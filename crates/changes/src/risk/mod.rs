@@ -9,8 +9,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::change::{Change, Version};
-use crate::escape;
 use crate::meta::{CAPABILITIES, Kind};
+use crate::{escape, wine};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Risk {
@@ -23,6 +23,8 @@ pub enum Risk {
     /// A new program, found before this one.
     Shadows(PathBuf),
     ReplacesProgram,
+    /// A Wine registry file, with why it cannot be read if that is the reason.
+    WholeRegistry(Option<Box<str>>),
 }
 
 /// The host's sensitive places.
@@ -81,6 +83,8 @@ impl Risks {
             .or_else(|| detour().map(Risk::Detour))
             .or_else(|| git::risk(change, boxed).map(Risk::Place))
             .or_else(|| self.on_search_path(change, boxed))
+            .or_else(|| wine::is_hive(change).then(|| Risk::WholeRegistry(change.unreadable.clone())))
+            .or_else(|| places::of_windows(&change.path, latest.kind).map(Risk::Place))
     }
 
     /// The risk of any change at this path.
@@ -130,6 +134,8 @@ impl Display for Risk {
             Self::SetId => out.write_str("setuid or setgid: runs with its owner's privileges"),
             Self::Capabilities => out.write_str("file capabilities: runs with some of root's privileges"),
             Self::Shadows(program) => write!(out, "shadows {} on PATH", escape(program)),
+            Self::WholeRegistry(None) => out.write_str("a whole Wine registry, whose values are not reviewed"),
+            Self::WholeRegistry(Some(why)) => write!(out, "a Wine registry that cannot be reviewed by value: {why}"),
             Self::ReplacesProgram => out.write_str("replaces a program on PATH"),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::meta::Kind;
+
 /// Why the paths matter, and the paths. `~` is any home directory, and a folder stands for all that is in it.
 const PLACES: &[(&str, &str)] = &[
     (
@@ -65,4 +67,19 @@ pub(super) fn all(homes: &[PathBuf], config: Option<&Path>) -> Vec<(PathBuf, &'s
         }
     }
     all
+}
+
+/// Why a path matters to Wine, which may have a prefix anywhere, and ignores case.
+pub(super) fn of_windows(path: &Path, kind: Kind) -> Option<&'static str> {
+    const STARTUP: &str = "/start menu/programs/startup/";
+    let path = path.to_string_lossy().to_ascii_lowercase() + "/";
+    let leads_to_startup =
+        kind == Kind::Symlink && ["/start menu/", "/start menu/programs/"].iter().any(|it| path.ends_with(it));
+    if path.contains(STARTUP) || leads_to_startup {
+        return Some("Startup folder: runs when Windows starts");
+    }
+    // Wine writes these to offer a Windows program's associations to the host's desktop.
+    let is_association =
+        ["/applications/wine-extension-", "/applications/wine-protocol-"].iter().any(|it| path.contains(it));
+    is_association.then_some("file association: runs when such a file or link is opened")
 }

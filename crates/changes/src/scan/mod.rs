@@ -17,6 +17,7 @@ use crate::dir::{Dir, Place, found};
 use crate::error::{Doing, Error, Result};
 use crate::ledger::{Base, Ledger};
 use crate::meta::Time;
+use crate::wine::{self, Registries};
 use crate::{Layers, Privilege, Progress};
 
 /// The most bytes of paths that a scan visits, which bounds the memory that a box can make it use.
@@ -68,9 +69,19 @@ impl<'a> Scan<'a> {
             let meta = host.entry().stat().doing("read", root)?;
             scan.walk(&Folder::root(upper, host.dir, meta))?;
         }
-        let mut all = scan.links.resolve(scan.changes);
+        let mut all = scan.links.resolve(std::mem::take(&mut scan.changes));
         all.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok((Changes { all, renames: scan.renames, scanned_at }, scan.new))
+        all.retain(|change| !wine::is_wines_own(change));
+
+        let (mut registries, mut bases) = (Registries::default(), scan.old.bases);
+        let first_run = layers.runs.first().map_or(since, |&start| start.into());
+        let unless_hive = |change: Change| {
+            let since = if scan.old.notes.contains_key(change.path.as_os_str()) { first_run } else { since };
+            registries.take(layers, change, &mut bases, since)
+        };
+        let all = all.into_iter().filter_map(unless_hive).collect();
+        bases.retain(|path, _| scan.new.notes.contains_key(path));
+        Ok((Changes { all, renames: scan.renames, registries, scanned_at }, Ledger { bases, ..scan.new }))
     }
 
     /// Compares all that may differ in a folder. Says whether the host's folder shelters something from the box.
@@ -143,6 +154,7 @@ impl<'a> Scan<'a> {
                 boxed,
                 conflict,
                 same_content,
+                unreadable: None,
                 visibility,
                 sharing,
                 upper,

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 pub use self::layout::{Edit, Layout};
 pub use self::unfold::Written;
 use crate::case::Pace;
-use crate::regenerate::Source;
+use crate::regenerate::{Orders, Source};
 use crate::survey::tree::{InodeId, Kind, ROOT, Tree};
 use crate::survey::{Survey, Surveyed};
 use crate::{Case, Error, Result};
@@ -66,6 +66,21 @@ impl Files {
             return Err(Error::refused(cause, "`cordon timeline` gives the number of each event"));
         }
         Self::found_by(case, &survey)
+    }
+
+    /// The content of one file, if the run had written it and it has no more than `most` bytes.
+    pub fn read(&self, case: Case, path: &Path, most: u64) -> Result<Option<Vec<u8>>> {
+        let layout = match self.items.iter().find(|item| item.path == path).map(|item| &item.now) {
+            Some(Version::File(layout)) if layout.size <= most => layout,
+            _ => return Ok(None),
+        };
+        let (mut orders, mut content) = (Orders::default(), vec![0; layout.size as usize]);
+        layout.order(0, &mut orders);
+        orders.fill(case, path, &mut |_, offset, bytes| {
+            content[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+            Ok(())
+        })?;
+        Ok(Some(content))
     }
 
     pub(crate) fn found_by(case: Case, Surveyed { history, tree, .. }: &Surveyed) -> Result<Self> {

@@ -82,6 +82,7 @@ impl Controls {
             umask: 0,
             ignored_signals: 0,
             open_files: None,
+            prelude: None,
         };
         if let Outcome::Exited(0) = command::run(&self.0, self.0.link.fresh_id(), &launch, stdio, &None, |_| Ok(()))? {
             return Ok(());

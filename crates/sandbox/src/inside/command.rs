@@ -16,6 +16,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
+use super::{prelude, windows};
 use crate::channel::Channel;
 use crate::confine::Confinement;
 use crate::error::{Context, Error, Result, describe};
@@ -40,6 +41,9 @@ pub struct Launch {
     /// The soft limit on open files.
     #[serde(default)]
     pub open_files: Option<u64>,
+    /// The script of the box's [`Prelude`](crate::Prelude), which the supervisor adds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prelude: Option<String>,
 }
 
 impl Launch {
@@ -61,6 +65,7 @@ impl Launch {
             umask: mask.bits(),
             ignored_signals,
             open_files: getrlimit(Resource::Nofile).current,
+            prelude: None,
         })
     }
 
@@ -147,13 +152,6 @@ pub(super) fn start(
 
 /// Returns only on failure: with `Ok` if it was the execution itself that failed.
 fn become_command(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>, confinement: Confinement) -> Result<io::Error> {
-    let c_strings =
-        |texts: &[OsString]| texts.iter().map(|text| CString::new(text.as_bytes())).collect::<Result<Vec<_>, _>>();
-    let argv = c_strings(&launch.argv).cannot("pass the arguments")?;
-    let env = c_strings(&launch.env).cannot("pass the environment")?;
-    let program = CString::new(launch.program().as_bytes()).cannot("name the program")?;
-    let exec = Exec::new(&argv, &env).ok_or(ErrorKind::InvalidInput).cannot("run an empty command")?.of(&program);
-
     setpgid(None, None).cannot("start a process group")?;
     if let Some(terminal) = stdio.terminal.as_ref().filter(|_| stdio.in_foreground) {
         rustix::termios::tcsetpgrp(terminal, getpid()).cannot("take the terminal")?;
@@ -166,6 +164,21 @@ fn become_command(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>, confinem
             "it is hidden, deleted in the box, closed to you, or in /run or /dev; run cordon from another folder",
         )
     })?;
+    let mut argv = windows::through_wine(&launch.argv);
+    match &launch.prelude {
+        Some(script) if hold.is_some() => argv = prelude::before(script, argv).cannot("write in /run")?,
+        Some(script) if !prelude::run(script, &launch.env).cannot("run the shell")? => {
+            return Err(Error::refused("cannot ready the box for the command", "see `cordon doctor`"));
+        }
+        _ => {}
+    }
+    let c_strings =
+        |texts: &[OsString]| texts.iter().map(|text| CString::new(text.as_bytes())).collect::<Result<Vec<_>, _>>();
+    let argv = c_strings(&argv).cannot("pass the arguments")?;
+    let env = c_strings(&launch.env).cannot("pass the environment")?;
+    let exec = Exec::new(&argv, &env).ok_or(ErrorKind::InvalidInput).cannot("run an empty command")?;
+    let program = CString::new(launch.program.as_bytes()).cannot("name the program")?;
+    let exec = if program.is_empty() { exec } else { exec.of(&program) };
     umask(Mode::from_raw_mode(launch.umask));
     let maximum = getrlimit(Resource::Nofile).maximum;
     let current = launch.open_files.into_iter().chain(maximum).min();
@@ -201,6 +214,11 @@ fn refusal(launch: &Launch, error: &io::Error) -> Refusal {
         _ => program.try_exists().unwrap_or(true),
     };
     let (status, cause, remedy) = match error.kind() {
+        _ if windows::is_windows_program(program) => (
+            Refusal::NOT_EXECUTABLE,
+            format!("it is a Windows program, and wine does not start: {error}"),
+            "install Wine, on Debian with `sudo apt install wine`",
+        ),
         _ if !exists && is_searched_for => (Refusal::NOT_FOUND, "command not found".into(), "check its name, and PATH"),
         ErrorKind::NotFound if !exists => (Refusal::NOT_FOUND, "no such file".into(), "check its name"),
         ErrorKind::NotFound => {

@@ -113,6 +113,9 @@ fn mount_run(root: BorrowedFd, stored: &StoredBox) -> io::Result<OwnedFd> {
     for (name, mode) in [("cordon", 0o755), ("lock", 0o1777), ("user", 0o755), (&runtime, 0o700)] {
         mkdirat(&run, name, Mode::from_raw_mode(mode))?;
     }
+    if stored.options().root && stored.owner().uid != 0 {
+        symlinkat(stored.owner().uid.to_string(), &run, "user/0")?;
+    }
     symlinkat("/dev/shm", &run, "shm")?;
     writeln!(create(&run, "cordon/box")?, "{}", stored.name())?;
     Ok(run)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::os_text;
+use crate::{ScreenSize, os_text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +24,9 @@ pub struct BoxOptions {
     pub expose: BTreeSet<PathBuf>,
     /// Be uid 0 inside.
     pub root: bool,
+    /// Have an X server.
+    pub display: bool,
+    pub display_size: Option<ScreenSize>,
     /// It has an operating system of its own.
     pub machine: bool,
     pub quotas: Quotas,
@@ -72,6 +75,8 @@ impl BoxOptions {
             hide: &(&self.hide - &newer.expose) | &newer.hide,
             expose: &(&self.expose | &newer.expose) - &newer.hide,
             root: self.root || newer.root,
+            display: self.display || newer.display,
+            display_size: newer.display_size.or(self.display_size),
             machine: self.machine || newer.machine,
             quotas: Quotas {
                 memory: new.memory.or(old.memory),

@@ -1,6 +1,8 @@
 //! Starting a supervisor, and asking things of one.
 
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use cordon_sys::process::{Child, fork};
@@ -80,6 +82,11 @@ impl Client {
         let master = opened.next().ok_or_else(|| self.lost())?;
         let tap = opened.next().map(|socket| super::TerminalTap(Channel::new(socket).into()));
         Ok(OpenedTerminal { master, tap, screen: opened.next() })
+    }
+
+    /// Opens one of the box's regular files to read, even while the box is suspended.
+    pub fn open_file(&self, path: &Path) -> Result<File> {
+        self.ask(&Request::OpenFile(path.into()))?.1.pop().map(File::from).ok_or_else(|| self.lost())
     }
 
     /// Runs a command in the foreground. Follow it with [`Self::next_event`].

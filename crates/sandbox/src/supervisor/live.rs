@@ -15,14 +15,14 @@ use cordon_sys::seccomp::Notifier;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::guest::{Guest, GuestCommand};
-use super::outfit::{Disconnect, Held, Killer, Namespaces, Outfit, Siren, Watcher, held_pid};
+use super::outfit::{BoxRoot, Disconnect, Held, Killer, Namespaces, Onlooker, Outfit, Siren, Watcher, held_pid};
 use super::protocol::Removal;
 use super::tap::TerminalFeed;
 use crate::channel::Channel;
 use crate::compat::{Helper, Needs};
 use crate::confine::Confinement;
 use crate::error::{Context, Error, Result, describe};
-use crate::inside::{Launch, Stdio, init, leader};
+use crate::inside::{Launch, Prelude, Stdio, init, leader};
 use crate::mounts::table::Mount;
 use crate::mounts::{self, MountPlan, RealHost, Wishes, scaffold};
 use crate::quota::Enforcer;
@@ -57,6 +57,8 @@ struct Attached {
     helper: Option<Helper>,
     helper_thread: Option<JoinHandle<()>>,
     network: Option<Disconnect>,
+    prelude: Option<Prelude>,
+    onlooker: Option<Box<dyn Onlooker>>,
     watcher: Option<Box<dyn Watcher>>,
     terminal_feed: Option<TerminalFeed>,
     /// For a watcher that holds output: the pty's master, and a pipe to the caller.
@@ -160,11 +162,14 @@ impl LiveBox {
         self.quotas.apply(self.init.pid(), root.as_fd())?;
         self.attached.spare_leader = self.new_leader().ok();
         self.attached.helper = Helper::new(Arc::clone(&root), layers);
-        (self.attached.root, self.attached.mounts) = (Some(root), Some(mounts));
+        (self.attached.root, self.attached.mounts) = (Some(Arc::clone(&root)), Some(mounts));
         // If there is nothing to serve, the thread ends.
         let _ = self.attached.helper.clone().zip(next().ok().map(Notifier::new)).map(|work| to_helper.send(work));
+        let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };
+        let onlooker = outfit.onlooker.map(|look| look(BoxRoot(root), &namespaces)).transpose();
+        self.attached.onlooker = onlooker.map_err(|error| Error::Relayed(describe(&*error)))?;
+        self.attached.prelude = outfit.prelude;
         if let Some(connect) = outfit.network {
-            let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };
             self.attached.network = Some(connect(namespaces).map_err(|error| Error::Relayed(describe(&*error)))?);
         }
         if let Some(guest) = outfit.guest {
@@ -195,6 +200,15 @@ impl LiveBox {
         self.attached.siren.take()?.receive()
     }
 
+    pub fn set_suspended(&self, is_suspended: bool) {
+        self.attached.onlooker.iter().for_each(|onlooker| onlooker.set_suspended(is_suspended));
+    }
+
+    pub fn open_file(&self, path: &Path) -> Result<Vec<OwnedFd>> {
+        let root = self.attached.root.clone().map(BoxRoot).ok_or(io::ErrorKind::NotFound.into());
+        Ok(vec![root.and_then(|root| root.open(path)).cannot_at("open the box's", path)?.into()])
+    }
+
     /// The master of a new pty. In a watched box, also a socket on which to tell the watcher what it shows, and then
     /// perhaps a pipe from which to read that.
     pub fn open_terminal(&mut self) -> Result<Vec<OwnedFd>> {
@@ -215,7 +229,7 @@ impl LiveBox {
     }
 
     /// Starts a command, under the watcher if there is one. Its leader reports on it from here on.
-    pub fn launch(&mut self, launch: Launch, mut stdio: Stdio, is_service: bool) -> Result<Leader> {
+    pub fn launch(&mut self, mut launch: Launch, mut stdio: Stdio, is_service: bool) -> Result<Leader> {
         if let Some(guest) = &mut self.guest {
             let (leader, far) = Leader::pair().cannot("make a socket")?;
             let launched = guest.launch(launch, stdio, is_service, GuestCommand(Channel::new(far)));
@@ -233,6 +247,7 @@ impl LiveBox {
         }
         let (wiring, mut descriptors) = stdio.parts();
         let argv = launch.argv.clone();
+        self.attached.prelude.iter().for_each(|prelude| prelude.fit(&mut launch));
         let order = leader::Order::Launch { launch, wiring };
         let Some(watcher) = &mut self.attached.watcher else {
             return leader.send_with(&order, &descriptors).map(|()| leader).map_err(no_room);
@@ -281,6 +296,7 @@ impl LiveBox {
         self.killer.kill();
         let _ = self.init.wait();
         let mut notes = self.quotas.finish();
+        drop(self.attached.onlooker);
         // The last of the network's output may yet raise an alarm.
         let refusals = self.attached.network.map(|disconnect| disconnect());
         let parting = self.attached.watcher.map(|watcher| watcher.finish());

@@ -17,6 +17,6 @@ mod tap;
 pub use client::{Client, Event, OpenedTerminal};
 pub use guest::{Guest, GuestCommand};
 pub use log::log_paths;
-pub use outfit::{AnyError, Held, Killer, Namespaces, Outfit, Parting, Siren, Watcher};
+pub use outfit::{AnyError, BoxRoot, Held, Killer, Namespaces, Onlooker, Outfit, Parting, Siren, Watcher};
 pub use protocol::{ALARM, Ending, Job, Removal};
 pub use tap::{TerminalFeed, TerminalNews, TerminalTap};

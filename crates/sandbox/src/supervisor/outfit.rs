@@ -1,19 +1,21 @@
 //! Where the rest of cordon attaches to a supervisor.
 
+use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cordon_sys::process::Child;
 use cordon_sys::seccomp::Instruction;
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{Pid, Signal, pidfd_send_signal};
 
 use crate::channel::Channel;
-use crate::{Helper, LockedBox, Tracing};
+use crate::{Helper, LockedBox, Prelude, Tracing};
 
 pub type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -29,6 +31,34 @@ pub struct Outfit {
     pub tally: Option<Tally>,
     /// Makes the box a machine. It has no watcher then.
     pub guest: Option<Box<dyn super::Guest>>,
+    pub prelude: Option<Prelude>,
+    pub onlooker: Option<Look>,
+}
+
+/// Called before any command starts.
+type Look = Box<dyn FnOnce(BoxRoot, &Namespaces) -> Result<Box<dyn Onlooker>, AnyError>>;
+
+/// Something that shows a running box to the user. It is dropped once the box's processes are gone.
+pub trait Onlooker {
+    fn set_suspended(&self, is_suspended: bool);
+}
+
+/// A running box's files.
+pub struct BoxRoot(pub(super) Arc<OwnedFd>);
+
+impl BoxRoot {
+    /// Opens a regular file to read, through no link.
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = File::from(openat2(
+            &self.0,
+            path,
+            flags,
+            Mode::empty(),
+            ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
+        )?);
+        if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+    }
 }
 
 /// Called before any command starts.

@@ -22,6 +22,11 @@ pub(crate) fn descendants(ancestor: Pid) -> Vec<Pid> {
     found
 }
 
+/// Whether the name that a process gives itself begins with `stem`.
+pub(crate) fn is_named(pid: Pid, stem: &str) -> bool {
+    fs::read(format!("/proc/{}/comm", pid.as_raw_pid())).is_ok_and(|name| name.starts_with(stem.as_bytes()))
+}
+
 /// Field `number` of `/proc/PID/stat`, as proc(5) counts them, from 3 up.
 pub(crate) fn stat_field(pid: Pid, number: usize) -> Option<String> {
     let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;

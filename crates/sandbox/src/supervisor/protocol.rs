@@ -1,5 +1,6 @@
 //! What clients and supervisors say to each other.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -44,6 +45,7 @@ pub(super) enum Request {
     /// Keep the box running until this client has run its command or left.
     Join,
     OpenTerminal,
+    OpenFile(PathBuf),
     /// With it come the descriptors of a `Stdio`.
     Run(Job, Wiring),
     /// Run this as the service or, given none, just keep running until stopped.
@@ -64,7 +66,7 @@ pub(super) enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    /// With things to tell the user and, for `OpenTerminal`, descriptors.
+    /// With things to tell the user and, if it opened something, descriptors.
     Done(Vec<String>),
     Failed(String),
     TookTerminal,

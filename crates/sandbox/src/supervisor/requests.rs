@@ -41,12 +41,12 @@ impl Supervisor {
                 self.peers[index].role = Role::Joined;
             }
             Request::OpenTerminal => {
-                let (reply, opened) = match self.live.open_terminal() {
-                    Ok(opened) => (Reply::Done(notes), opened),
-                    Err(error) => (Reply::Failed(describe(&error)), Vec::new()),
-                };
-                let descriptors = Vec::from_iter(opened.iter().map(AsFd::as_fd));
-                let _ = self.peers[index].caller.as_ref().map(|caller| caller.send_with(&reply, &descriptors));
+                let opened = self.live.open_terminal();
+                self.hand_over(index, opened);
+                return Ok(None);
+            }
+            Request::OpenFile(path) => {
+                self.hand_over(index, self.live.open_file(&path));
                 return Ok(None);
             }
             Request::Run(job, wiring) => {
@@ -92,6 +92,15 @@ impl Supervisor {
             )),
             _ => Err(Error::NotRunning(name.clone())),
         }
+    }
+
+    fn hand_over(&self, index: usize, opened: Result<Vec<OwnedFd>>) {
+        let (reply, opened) = match opened {
+            Ok(opened) => (Reply::Done(Vec::new()), opened),
+            Err(error) => (Reply::Failed(describe(&error)), Vec::new()),
+        };
+        let descriptors = Vec::from_iter(opened.iter().map(AsFd::as_fd));
+        let _ = self.peers[index].caller.as_ref().map(|caller| caller.send_with(&reply, &descriptors));
     }
 
     fn check_joinable(&self) -> Result<()> {

@@ -11,6 +11,7 @@ use super::freeze::Frozen;
 use super::live::LiveBox;
 use super::log::Log;
 use super::peer::{Caller, Peer, Role};
+use super::processes;
 use super::protocol::{ALARM, Ending, Job, Removal, Reply, SERVICE};
 use crate::LockedBox;
 use crate::channel::readable;
@@ -20,7 +21,9 @@ use crate::inside::leader::Report;
 
 /// How long what a command left running has to end, once asked.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
-/// The same, when the supervisor itself is asked to end, as at shutdown.
+/// How much longer it has if a wineserver is among it, which writes its registry only as it ends.
+const REGISTRY_GRACE: Duration = Duration::from_secs(30);
+/// How long everything has when the supervisor itself is asked to end, as at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 
 /// How much longer a machine has, to write what it has cached to its disk.
@@ -43,6 +46,8 @@ pub(super) struct Supervisor {
     pub service: Option<Job>,
     /// Someone has asked for the box to stop, or its founder has gone.
     pub is_dismissed: bool,
+    /// How long the deadline of a stop may yet be put off for a wineserver.
+    registry_grace: Duration,
 }
 
 pub(super) enum Phase {
@@ -79,6 +84,7 @@ impl Supervisor {
             removal,
             service: None,
             is_dismissed: false,
+            registry_grace: REGISTRY_GRACE,
         }
     }
 
@@ -100,7 +106,7 @@ impl Supervisor {
                 }
             }
             let is_overdue = matches!(self.phase, Phase::Stopping(deadline) if deadline <= Instant::now());
-            if is_overdue || is_alive && self.live.quotas.is_breached() {
+            if is_overdue && !self.put_off_for_wine() || is_alive && self.live.quotas.is_breached() {
                 self.kill();
             }
             self.review_peers();
@@ -219,12 +225,14 @@ impl Supervisor {
         let frozen = Frozen::new(&mut self.live, &self.locked)?;
         let how = frozen.explanation();
         self.phase = Phase::Suspended(frozen);
+        self.live.set_suspended(true);
         self.locked.set_suspended(true).map(|()| Some(how))
     }
 
     pub fn resume(&mut self) -> Result<()> {
         if let Phase::Suspended(frozen) = &self.phase {
             frozen.thaw(&mut self.live)?;
+            self.live.set_suspended(false);
             self.phase = Phase::Running;
         }
         self.locked.set_suspended(false)
@@ -254,6 +262,19 @@ impl Supervisor {
                 interactive.for_each(|run| run.signal(libc::SIGHUP, true));
             }
         }
+    }
+
+    /// Says whether it has moved the deadline, as it never does one that the user chose.
+    fn put_off_for_wine(&mut self) -> bool {
+        const STEP: Duration = Duration::from_millis(100);
+        let is_wineserver = |pid| processes::is_named(pid, "wineserver");
+        let is_due = !self.is_dismissed && !self.registry_grace.is_zero();
+        if !is_due || !processes::descendants(self.live.init.pid()).into_iter().any(is_wineserver) {
+            return false;
+        }
+        self.registry_grace -= STEP;
+        self.phase = Phase::Stopping(Instant::now() + STEP);
+        true
     }
 
     fn kill(&mut self) {

@@ -1,6 +1,7 @@
 //! Programs whose heap is not malloc's, or would break under another.
 
 use std::fs::File;
+use std::path::Path;
 
 use object::elf::{DT_NEEDED, FileHeader64, SHT_DYNSYM};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
@@ -12,6 +13,12 @@ const OWN_ALLOCATOR: &str = "it has an allocator of its own";
 const PRIVATE_CALLS: [&[u8]; 6] = [b"dallocx", b"sdallocx", b"rallocx", b"tc_free", b"tc_realloc", b"mi_free"];
 /// No table of a real program is larger.
 const LARGEST_TABLE: u64 = 64 << 20;
+
+/// Wine's own side has the allocator. But it loads a Windows program with no exec, and gives it Windows's heap.
+pub fn note_if_wine(program: &Path) -> Option<String> {
+    let is_loader = matches!(program.file_name()?.to_str()?.trim_end_matches("-preloader"), "wine" | "wine64");
+    is_loader.then(|| "the heap of a Windows program is not checked, and forbid_programs sees only Wine".into())
+}
 
 /// A file that cannot be parsed shows no obstacle, and is given the allocator.
 pub fn obstacle(file: &File) -> Option<&'static str> {

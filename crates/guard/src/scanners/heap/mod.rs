@@ -48,6 +48,7 @@ impl Scanner for Heap {
             let version = install(start).doing("put the allocator in the box")?;
             self.installed.get_or_init(|| version);
         }
+        start.notes.extend(coverage::note_if_wine(&start.path));
         if let Some(why) = self.obstacle(start)? {
             start.notes.push(format!("the heap of {:?} is not checked: {why}", start.path));
             return Ok(None);

@@ -1,0 +1,118 @@
+//! The thread that keeps a window like a box's screen, and passes on what the user does in it.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use cordon_gate::hold::{Hold, Piece, Way};
+use cordon_sandbox::{BoxRoot, Namespaces, Onlooker};
+use cordon_sys::netns::SocketMaker;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::input::{Hands, Input};
+use crate::window::{News, NoWindow, Window};
+use crate::{FRAME_FILE, Frame};
+
+/// The server is not asked what has changed, so the screen is compared this often: while it is busy, and once idle.
+const PERIODS: [Duration; 2] = [Duration::from_millis(25), Duration::from_millis(200)];
+const IDLE_AFTER: Duration = Duration::from_secs(2);
+
+/// Dropping it closes the window.
+pub struct Viewer {
+    /// Whether the window is to be shown. Closing this ends the thread.
+    orders: Option<Sender<bool>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Viewer {
+    pub fn start(
+        window: Window,
+        root: BoxRoot,
+        Namespaces { network, user }: &Namespaces,
+        hold: Hold,
+    ) -> io::Result<Self> {
+        let inside = SocketMaker::new(user.as_ref().map(AsFd::as_fd), Some(network.as_fd()))?;
+        let view = View { window, root, inside, hold, hands: None, shown: None, last_active: Instant::now() };
+        let (orders, received) = channel();
+        // If the desktop goes away, the box goes on without it.
+        let thread = std::thread::Builder::new().name("viewer".into()).spawn(move || drop(view.run(&received)))?;
+        Ok(Self { orders: Some(orders), thread: Some(thread) })
+    }
+}
+
+impl Onlooker for Viewer {
+    fn set_suspended(&self, is_suspended: bool) {
+        let _ = self.orders.as_ref().map(|orders| orders.send(!is_suspended));
+    }
+}
+
+impl Drop for Viewer {
+    fn drop(&mut self) {
+        self.orders = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct View {
+    window: Window,
+    root: BoxRoot,
+    inside: SocketMaker,
+    hold: Hold,
+    hands: Option<Hands>,
+    shown: Option<Frame>,
+    last_active: Instant,
+}
+
+impl View {
+    fn run(mut self, orders: &Receiver<bool>) -> Result<(), NoWindow> {
+        let (mut is_shown, mut compared) = (true, Instant::now());
+        self.window.set_shown(true)?;
+        loop {
+            match orders.try_recv() {
+                Ok(order) => is_shown = self.window.set_shown(order).map(|()| order)?,
+                Err(TryRecvError::Disconnected) => return Ok(()),
+                Err(TryRecvError::Empty) => {}
+            }
+            if is_shown && compared.elapsed() >= PERIODS[usize::from(self.last_active.elapsed() > IDLE_AFTER)] {
+                compared = Instant::now();
+                self.refresh()?;
+            }
+            while let Some(news) = self.window.news()? {
+                match news {
+                    News::Input(input) => self.perform(&input),
+                    News::Uncovered => {
+                        self.shown.iter().try_for_each(|it| self.window.paint(it, 0..it.size.height.into()))?
+                    }
+                    // This asks the supervisor to stop the box.
+                    News::Closed => drop(kill_process(getpid(), Signal::TERM)),
+                }
+            }
+            let _ = poll(&mut [PollFd::new(&self.window, PollFlags::IN)], PERIODS[0].try_into().ok().as_ref());
+        }
+    }
+
+    fn refresh(&mut self) -> Result<(), NoWindow> {
+        // There is none before the server has started.
+        let frame = self.root.open(FRAME_FILE.as_ref()).ok().and_then(|file| Frame::read(file).ok());
+        let Some(frame) = frame.filter(|frame| frame.size == self.window.size) else { return Ok(()) };
+        let rows = self.shown.as_ref().map_or(Some(0..frame.size.height.into()), |old| frame.rows_changed_since(old));
+        let piece = Piece { way: Way::Screen, before: &[], bytes: &[] };
+        if let Some(rows) = rows.filter(|_| self.hold.as_ref().is_none_or(|inspector| inspector.admit(&[piece]))) {
+            self.window.paint(&frame, rows)?;
+            (self.shown, self.last_active) = (Some(frame), Instant::now());
+        }
+        Ok(())
+    }
+
+    /// What the box's server will not take is dropped.
+    fn perform(&mut self, input: &Input) {
+        self.last_active = Instant::now();
+        if self.hands.is_none() && self.shown.is_some() {
+            self.hands = Hands::connect(&self.inside).ok();
+        }
+        self.hands.take_if(|hands| hands.perform(input).is_err());
+    }
+}

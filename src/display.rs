@@ -1,0 +1,89 @@
+//! `--display` and `screenshot`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use cordon_changes::escape;
+use cordon_display::{FRAME_FILE, Frame, Viewer, Window};
+use cordon_gate::hold::Hold;
+use cordon_inspect::Files;
+use cordon_sandbox::{BoxName, Client, Home, LockedBox, Outfit, State};
+
+use crate::draft::Draft;
+use crate::failure::{Failure, USAGE, say};
+use crate::investigate::Rec;
+use crate::recordings::LimitFlags;
+
+pub fn fit(outfit: &mut Outfit, locked: &LockedBox, hold: Hold) -> Result<()> {
+    if !locked.options().display {
+        return Ok(());
+    }
+    check_server().context("cannot give the box a display")?;
+    let (name, size) = (locked.name(), locked.options().display_size.unwrap_or_default());
+    let has_desktop = std::env::var_os("DISPLAY").is_some_and(|desktop| !desktop.is_empty());
+    let window =
+        has_desktop.then(|| Window::new(&format!("{name} - cordon"), size)).transpose().unwrap_or_else(|why| {
+            say(format_args!(
+                "cannot open a window on the desktop that DISPLAY names: {why}\n\
+             the box runs without one; see it with `cordon screenshot {name} -o FILE.png`"
+            ));
+            None
+        });
+    outfit.prelude = Some(cordon_display::prelude(size, window.as_ref()));
+    if let Some(window) = window {
+        outfit.onlooker = Some(Box::new(|root, inside| Ok(Box::new(Viewer::start(window, root, inside, hold)?))));
+    }
+    Ok(())
+}
+
+pub fn check_server() -> Result<String> {
+    crate::doctor::program("Xvfb", "xvfb")
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A running box or, with --at, a recording
+    #[arg(value_name = "NAME|REC")]
+    name: String,
+    /// The screen as it was once this event was over
+    #[arg(long, value_name = "EVENT")]
+    at: Option<u64>,
+    /// The PNG file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE.png")]
+    output: PathBuf,
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+pub fn screenshot(home: &Home, Args { name, at, output, limits }: &Args) -> Result<()> {
+    let mut draft = Draft::of(output)?;
+    ensure!(!draft.out.get_ref().is_terminal(), Failure::new("a picture would garble the terminal", "give -o a file"));
+    let frame = match *at {
+        Some(at) => replayed(home, &Rec { recording: name.clone(), limits: *limits }, at)?,
+        None => live(home, &name.parse().map_err(|error| Failure::new(error, GIVE_AT).with_status(USAGE))?)?,
+    };
+    frame.write_png(&mut draft.out).with_context(|| format!("cannot write {}", escape(output)))?;
+    draft.finish()
+}
+
+const GIVE_AT: &str = "for the screen of a recording, give --at EVENT";
+
+fn live(home: &Home, name: &BoxName) -> Result<Frame> {
+    let stored = home.open_box(name)?;
+    let refusal = |why, remedy| Failure::new(format_args!("box \"{name}\" {why}"), remedy);
+    ensure!(stored.options().display, refusal("has no display", "run it with --display"));
+    ensure!(stored.state() != State::Stopped, refusal("is stopped", GIVE_AT));
+    let file = Client::connect(&stored)?.open_file(FRAME_FILE.as_ref());
+    let file = file.map_err(|error| Failure::new(error, "its X server starts with its first command"))?;
+    Ok(Frame::read(file)?)
+}
+
+fn replayed(home: &Home, rec: &Rec, at: u64) -> Result<Frame> {
+    let file =
+        rec.examine(home, |case, _| Files::at(case, Some(at))?.read(case, FRAME_FILE.as_ref(), Frame::MAX_BYTES))?;
+    let frame = file.and_then(|bytes| Frame::read(&bytes[..]).ok());
+    let remedy = "a run has one only with --display, from its command's exec in `cordon timeline` until its end";
+    Ok(frame
+        .ok_or_else(|| Failure::new(format_args!("{} had no screen at event {at}", escape(&rec.recording)), remedy))?)
+}
