@@ -11,6 +11,7 @@ mod recording;
 mod report;
 mod resets;
 mod servers;
+mod windows;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,7 @@ const WORKLOADS: &[&[Row]] = &[
     investigation::ROWS,
     debugging::ROWS,
     resets::ROWS,
+    windows::ROWS,
 ];
 
 pub struct Row {
