@@ -2,6 +2,7 @@
 
 mod library;
 mod provider;
+mod snapshots;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};

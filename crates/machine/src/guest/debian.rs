@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use cordon_log::Hash;
 
-use super::{Progress, disk, kernel, tool};
+use super::{Progress, disk, kernel, openssl, tool};
 use crate::error::{Context, Error, Result, last_lines};
 use crate::{Cache, Qemu};
 
@@ -38,7 +38,8 @@ const STAGES: [(&str, &str, u64); 6] = [
 
 /// The folder in the cache that holds it.
 pub fn default_guest(qemu: &Qemu, cache: &Cache, progress: Progress) -> Result<PathBuf> {
-    cache.entry(&format!("debian-{:.12}", Hash::of(RECIPE.concat().as_bytes()).to_string()), |folder| {
+    let ingredients = [RECIPE.concat().as_bytes(), openssl::PROVIDER, openssl::SETTINGS.as_bytes()].concat();
+    cache.entry(&format!("debian-{:.12}", Hash::of(&ingredients).to_string()), |folder| {
         let (archive, tree) = (folder.join("tree.tar"), folder.join("tree"));
         bootstrap(&archive, progress)?;
         progress("making the disk", 90);
@@ -46,6 +47,7 @@ pub fn default_guest(qemu: &Qemu, cache: &Cache, progress: Progress) -> Result<P
         let mut tar = tool::find("tar", "tar")?;
         tar.args(["--extract", "--preserve-permissions", "--numeric-owner", "--exclude=./dev/*", "--file"]);
         tool::run(tar.arg(&archive).arg("--directory").arg(&tree))?;
+        openssl::add_provider(&tree).cannot_at("write in", &tree)?;
         kernel::import(&tree.join("vmlinuz"), folder)?;
         disk::import(qemu, &tree, folder)?;
         std::fs::remove_file(archive).and_then(|()| cordon_sandbox::remove_tree(&tree)).cannot_at("remove", &tree)

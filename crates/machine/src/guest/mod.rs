@@ -4,6 +4,7 @@ mod boot;
 mod debian;
 mod disk;
 mod kernel;
+mod openssl;
 mod tool;
 
 use std::path::PathBuf;
