@@ -18,6 +18,14 @@ fn a_reset_at_any_instruction_splits_only_plain_code() {
 }
 
 #[test]
+fn a_transaction_undoes_an_increment_of_every_type() {
+    let scene = installed();
+    for flags in ["-fgnu-tm -O0", "-fgnu-tm", "-fgnu-tm -static"] {
+        assert_eq!(scene.host(compile(&scene, "increments.c", flags)).run().stdout, "1 1 1 1 1 1 1 1\n", "{flags}");
+    }
+}
+
+#[test]
 fn the_shared_and_static_libraries_keep_the_headers_promises() {
     let scene = installed();
     for flags in ["", "-static"] {

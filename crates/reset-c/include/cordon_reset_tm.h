@@ -8,6 +8,12 @@
 #include <cordon_reset.h>
 #include <errno.h>
 
+/* GCC compiles `x++` to a "read for write" and a "write after write", and libitm's serial mode saves the old value at
+ * neither. This makes the second an ordinary write, so every file that has a transaction_safe function must include it. */
+__asm__(".irp type, U1, U2, U4, U8, F, D, E, CF, CD, CE, M64, M128, M256\n"
+        ".weakref _ITM_WaW\\type, _ITM_W\\type\n"
+        ".endr");
+
 /* Whatever it calls must be transaction_safe too, or else transaction_pure: done again, but never undone. */
 typedef void cordon_reset_tm_section(void *argument) __attribute__((transaction_safe));
 
