@@ -4,18 +4,21 @@ use std::ffi::OsString;
 use std::fs::Permissions;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cordon_debug::gdb::{Session, serve};
 use cordon_sandbox::Home;
 use cordon_sys::signals::{Signal, SignalSet};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::{Failure, say};
+use crate::machines;
 use crate::recordings::{Found, LimitFlags, by_kind, shelf};
 
 /// A recorded file may ask gdb to run a script, or to look for its symbols on the network.
@@ -48,6 +51,13 @@ impl Debug {
         let opened = found.one()?;
         let (recording, failed) = (&opened.recording, || format!("cannot debug {}", opened.name));
         let listener = self.listen.map(listen).transpose()?;
+        if machines::is_of_machine(opened) {
+            ensure!(self.pid.is_none(), machines::has_no_processes("--pid"));
+            let guest = machines::Debuggee::open(recording, self.at, self.limits).with_context(failed)?;
+            let symbols = guest.symbols().map(Path::to_owned);
+            return attach(listener, symbols.as_deref(), self.gdb_args, |socket| guest.serve(socket))
+                .with_context(failed);
+        }
 
         let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("replaying {wide_bar} {percent}%")?);
         let shown = bar.clone();
@@ -60,12 +70,21 @@ impl Debug {
         bar.finish_and_clear();
         let session = session.map_err(unwrapped).with_context(failed)?;
         introduce(&session);
-        match listener {
-            Some(listener) => serve_own_user(session, &listener),
-            None => run_gdb(session, self.gdb_args),
-        }
-        .with_context(failed)
+        attach(listener, None, self.gdb_args, |socket| serve(session, socket).map_err(unwrapped)).with_context(failed)
     }
+}
+
+/// Has `serve` talk to a debugger: the one that comes to `listener`, or else a gdb of its own.
+fn attach(
+    listener: Option<TcpListener>,
+    symbols: Option<&Path>,
+    args: Vec<OsString>,
+    serve: impl FnOnce(OwnedFd) -> Result<()>,
+) -> Result<ExitCode> {
+    let Some(listener) = listener else { return run_gdb(symbols, args, serve) };
+    let symbols: String = symbols.iter().map(|path| format!("symbol-file {}, and ", path.display())).collect();
+    say(format_args!("waiting for a debugger; in gdb, type: {symbols}target remote {}", listener.local_addr()?));
+    serve(accept_own_user(&listener)?).map(|()| ExitCode::SUCCESS)
 }
 
 /// Says what gdb cannot: where history starts and ends, and how to get beyond that.
@@ -86,13 +105,14 @@ fn introduce(session: &Session) {
     say(lines.join("\n"));
 }
 
-fn run_gdb(session: Session, args: Vec<OsString>) -> Result<ExitCode> {
+fn run_gdb(symbols: Option<&Path>, args: Vec<OsString>, serve: impl FnOnce(OwnedFd) -> Result<()>) -> Result<ExitCode> {
     let folder = tempfile::Builder::new().prefix("cordon-gdb-").permissions(Permissions::from_mode(0o700)).tempdir();
     let folder = folder.context("cannot make a folder for gdb's socket")?;
     let path = folder.path().join("socket");
     let listener = UnixListener::bind(&path).with_context(|| format!("cannot listen at {}", path.display()))?;
     let mut gdb = Command::new("gdb");
     gdb.arg("-q").args(PRECAUTIONS.iter().flat_map(|command| ["-iex", command]));
+    gdb.args(symbols.iter().flat_map(|path| [Path::new("--symbols"), path]));
     gdb.arg("-ex").arg(format!("target remote {}", path.display())).args(args);
 
     // The tracer waits for any child of its thread, so gdb must be another's.
@@ -110,14 +130,14 @@ fn run_gdb(session: Session, args: Vec<OsString>) -> Result<ExitCode> {
     SignalSet(SignalSet::ignored().0 | SignalSet::of(&[Signal::INT, Signal::QUIT]).0).ignore_only();
     let (socket, _) = listener.accept().context("cannot hear from gdb")?;
     drop(listener);
-    let served = serve(session, socket.into());
+    let served = serve(socket.into());
     let status = match parent.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Err(Failure::new("gdb is not installed", "install it, or use --listen and a gdb elsewhere").into());
         }
         other => other.context("cannot run gdb")?,
     };
-    served.map_err(unwrapped)?;
+    served?;
     Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8))
 }
 
@@ -127,14 +147,13 @@ fn listen(port: u16) -> Result<TcpListener> {
 }
 
 /// A recording holds its program's secrets, and any user of this machine can reach the port.
-fn serve_own_user(session: Session, listener: &TcpListener) -> Result<ExitCode> {
+fn accept_own_user(listener: &TcpListener) -> Result<OwnedFd> {
     let address = listener.local_addr()?;
-    say(format_args!("waiting for a debugger; in gdb, type: target remote {address}"));
     loop {
         let (socket, peer) = listener.accept().context("cannot hear from a debugger")?;
         if owner(peer, address) == Some(rustix::process::geteuid().as_raw()) {
             socket.set_nodelay(true)?;
-            return serve(session, socket.into()).map(|()| ExitCode::SUCCESS).map_err(unwrapped);
+            return Ok(socket.into());
         }
         say("refused a connection from another user");
     }

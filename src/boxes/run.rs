@@ -13,7 +13,7 @@ use super::attend::attend;
 use super::outfit::{WatchFlags, outfit};
 use crate::failure::{Failure, USAGE, say};
 use crate::investigate::{Rec, box_at};
-use crate::machines;
+use crate::machines::{self, Start};
 use crate::recordings::LimitFlags;
 
 #[derive(clap::Args, Default)]
@@ -33,6 +33,9 @@ pub struct Args {
     pub argv: Vec<OsString>,
     #[command(flatten)]
     pub flags: BoxFlags,
+    /// The snapshot that a stopped machine resumes.
+    #[arg(skip)]
+    pub snapshot: Option<BoxName>,
 }
 
 pub fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
@@ -50,7 +53,8 @@ pub fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
         flags: serde_json::to_value(&args.watch)?,
     };
 
-    let (name, client) = enter(home, args.name, &options, &job, &args.watch)?;
+    let start = args.snapshot.as_ref().map_or(Start::Afresh, Start::Snapshot);
+    let (name, client) = enter(home, args.name, &options, &job, &args.watch, start)?;
     let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, &job)?) };
     let Some(ending) = ending else {
         say(format_args!("box \"{name}\" is running; see `cordon logs {name}`, end it with `cordon stop {name}`"));
@@ -78,17 +82,17 @@ pub struct ShellArgs {
 }
 
 pub fn shell(home: &Home, ShellArgs { name, at, root, limits }: ShellArgs) -> Result<ExitCode> {
-    let name = match at {
+    let (name, snapshot) = match at {
         Some(at) => box_at(home, &Rec { recording: name, limits }, at, BoxOptions { root, ..BoxOptions::default() })?,
         None => {
             let remedy = "to open a recording, give --at EVENT";
             let name = name.parse().map_err(|error| Failure::new(error, remedy).with_status(USAGE))?;
-            home.open_box(&name).map(|_| name)?
+            home.open_box(&name).map(|_| (name, None))?
         }
     };
     let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
     let argv = if home.open_box(&name)?.options().machine { machines::shell() } else { vec![shell] };
-    run(home, Args { name: Some(name), rm: at.is_some(), argv, ..Args::default() })
+    run(home, Args { name: Some(name), rm: at.is_some(), argv, snapshot, ..Args::default() })
 }
 
 pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {
@@ -110,7 +114,7 @@ pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {
     };
     let service = locked.service()?;
     let watch = service.as_ref().map(|job| serde_json::from_value(job.flags.clone())).transpose()?.unwrap_or_default();
-    let client = found(locked, service.as_ref(), &watch)?;
+    let client = found(locked, service.as_ref(), &watch, Start::Afresh)?;
     let Some(Ending { status, notes, .. }) = client.serve(service)? else { return Ok(ExitCode::SUCCESS) };
     notes.iter().for_each(say);
     Ok(ExitCode::from(status))
@@ -123,6 +127,7 @@ fn enter(
     options: &BoxOptions,
     job: &Job,
     watch: &WatchFlags,
+    start: Start,
 ) -> Result<(BoxName, Client)> {
     let is_named = name.is_some();
     loop {
@@ -135,7 +140,7 @@ fn enter(
                 locked.set_options(before.overridden_by(options))?;
                 // Options that the box cannot start with are not worth remembering.
                 let forget = || home.open_box(&name)?.lock()?.set_options(before);
-                found(locked, Some(job), watch).inspect_err(|_| drop(forget()))?
+                found(locked, Some(job), watch, start).inspect_err(|_| drop(forget()))?
             }
             Ok((Err(Error::Running(_)), stored)) => match join(&stored, options, watch)? {
                 Some(client) => client,
@@ -144,7 +149,7 @@ fn enter(
             Ok((Err(Error::NoSuchBox(_)), _)) | Err(Error::NoSuchBox(_)) => {
                 match home.create_box(&name, options.clone()) {
                     Err(Error::Exists(_)) if !is_named || home.open_box(&name).is_ok() => continue,
-                    made => found(made?, Some(job), watch).inspect_err(|_| drop(home.remove_box(&name)))?,
+                    made => found(made?, Some(job), watch, start).inspect_err(|_| drop(home.remove_box(&name)))?,
                 }
             }
             Ok((Err(error), _)) | Err(error) => return Err(error.into()),
@@ -153,12 +158,12 @@ fn enter(
     }
 }
 
-fn found(locked: LockedBox, first: Option<&Job>, watch: &WatchFlags) -> Result<Client> {
+fn found(locked: LockedBox, first: Option<&Job>, watch: &WatchFlags, start: Start) -> Result<Client> {
     if locked.options().guard != GuardRules::default() && !watch.guard.is_on() {
         say("the policy's [guard] table is not enforced in this run\nadd --guard to enforce it");
     }
     let (client, notes) = match locked.options().machine {
-        true => machines::found(locked, first, watch, machines::Start::Afresh)?,
+        true => machines::found(locked, first, watch, start)?,
         false => Client::found(locked, first, |locked| Ok(outfit(locked, watch)?))?,
     };
     notes.iter().for_each(say);

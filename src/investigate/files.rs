@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cordon_changes::escape;
-use cordon_inspect::{Files, Written, count};
+use cordon_inspect::{Case, Files, Written, count};
 use cordon_sandbox::{BoxName, BoxOptions, Home};
 
 use super::Rec;
@@ -26,20 +26,37 @@ pub struct Args {
 }
 
 pub fn write(home: &Home, Args { rec, at, to }: Args) -> Result<()> {
-    let written = rec.examine(home, |case, _| Files::at(case, at)?.write_to(case, &to))?;
+    let (written, is_of_machine) =
+        rec.examine(home, |case, _| Ok((Files::at(case, at)?.write_to(case, &to)?, case.is_of_machine()?)))?;
     say(format_args!("wrote {} to {}{}", count(written.files as u64, "file"), escape(&to), deletions(&written)));
+    if is_of_machine && at.is_some() {
+        say("what the guest had yet to write to its disk is not there; `cordon shell --at` shows that too");
+    }
     warn(&written);
     Ok(())
 }
 
 /// Makes a box whose changes are the run's, as they stood at an event.
-pub fn box_at(home: &Home, rec: &Rec, at: u64, options: BoxOptions) -> Result<BoxName> {
+/// For a machine, it also returns the snapshot to resume.
+pub fn box_at(home: &Home, rec: &Rec, at: u64, options: BoxOptions) -> Result<(BoxName, Option<BoxName>)> {
+    rec.examine(home, |case, of| {
+        if !case.is_of_machine()? {
+            return box_with_files(home, case, of, at, options).map(|name| (name, None));
+        }
+        let (name, tag) = crate::machines::bring_to_life(home, case, at)?;
+        say(format_args!(
+            "this is the guest of {of}, running on from event {at} with no network; it goes when the shell ends"
+        ));
+        Ok((name, Some(tag)))
+    })
+}
+
+fn box_with_files(home: &Home, case: Case, of: &str, at: u64, options: BoxOptions) -> cordon_inspect::Result<BoxName> {
     let name = BoxName::fresh();
     let made = home.create_box(&name, options)?;
-    let filled = made.layers().map_err(Into::into).and_then(|layers| {
-        rec.examine(home, |case, of| Ok((Files::at(case, Some(at))?.write_as_changes(case, &layers)?, of.to_owned())))
-    });
-    let (written, of) = filled.inspect_err(|_| drop(made.remove()))?;
+    let filled =
+        made.layers().map_err(Into::into).and_then(|layers| Files::at(case, Some(at))?.write_as_changes(case, &layers));
+    let written = filled.inspect_err(|_| drop(made.remove()))?;
     let files = count(written.files as u64, "file");
     say(format_args!(
         "this box has {files} from {of} as of event {at}{}; it goes when the shell ends",

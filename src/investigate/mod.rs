@@ -56,13 +56,15 @@ impl Rec {
     /// Does some work on the recording, with a progress bar.
     pub fn examine<T>(&self, home: &Home, work: impl FnOnce(Case, &str) -> cordon_inspect::Result<T>) -> Result<T> {
         let found = Found::new(&shelf(home), &self.recording, self.limits)?;
-        crate::machines::refuse_recording(found.one()?, "this command")?;
         let Opened { name, recording } = found.one()?;
         let case = Case { recording, limits: self.limits.resolve(recording.time_taken()), progress: &Bar::new() };
         work(case, name).map_err(|error| match error {
             // These have exit statuses of their own.
             cordon_inspect::Error::Log(error) => anyhow::Error::from(error).context(format!("cannot read {name}")),
             cordon_inspect::Error::Replay(error) => by_kind(error).context(format!("cannot replay {name}")),
+            cordon_inspect::Error::Machine(error) => {
+                anyhow::Error::from(error).context(format!("cannot replay {name}"))
+            }
             cordon_inspect::Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::BrokenPipe => cause.into(),
             other => other.into(),
         })

@@ -48,6 +48,7 @@ pub fn print(home: &Home, args: Args) -> Result<()> {
     let subjects = files.chain(args.pid.map(Subject::Process)).chain(args.peer.map(Subject::Peer));
     let question = Question { is_forward: args.forward, at: args.at, is_exhaustive: args.all };
     let history = args.rec.history(home)?;
+    anyhow::ensure!(!history.is_of_machine, crate::machines::has_no_processes("`why`"));
 
     let mut traces = subjects.chain(args.event.map(Subject::Event)).map(|it| Trace::new(&history, &it, question));
     let first = traces.next().expect("clap insists on a subject");

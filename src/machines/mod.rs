@@ -1,6 +1,7 @@
 //! Machines: making them, fitting a supervisor with one, and their snapshots.
 
 mod create;
+mod debug;
 mod outfit;
 mod replay;
 mod snapshots;
@@ -11,8 +12,9 @@ use cordon_machine::{Cache, MEMORY, Qemu, USUAL_MEMORY};
 use cordon_sandbox::{BoxOptions, Quotas, StoredBox};
 
 pub use self::create::{MachineFlags, clone};
+pub use self::debug::Debuggee;
 pub use self::outfit::{Start, found};
-pub use self::replay::{is_of_machine, play, refuse_recording};
+pub use self::replay::{bring_to_life, has_no_processes, is_of_machine, play};
 pub use self::snapshots::Command;
 use crate::failure::Failure;
 use crate::recordings::Bar;

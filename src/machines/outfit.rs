@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use cordon_machine::{Live, Machine, Network, Qemu, Setup, State};
@@ -62,7 +61,8 @@ fn outfit(
     let mut setup =
         Setup { has_service, ..Setup::new(qemu, Machine::of(locked.path()), state, locked.name().as_str()) };
     let command = first.iter().flat_map(|job| &job.launch.argv).map(|word| word.as_bytes().to_vec()).collect();
-    setup.recording = watch.recording.plan_for_machine(locked, command);
+    let greeter;
+    (setup.recording, greeter) = watch.recording.plan_for_machine(locked, command);
 
     let (wire, card) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
         .context("cannot make a socket")?;
@@ -71,6 +71,6 @@ fn outfit(
     setup.network = (!prepared.is_closed()).then_some(Network { wire, has_ipv6, resolver });
 
     let mut outfit = Outfit::default();
-    crate::network::connect(&mut outfit, prepared, setup.hold.clone(), Arc::new(drop));
+    crate::network::connect(&mut outfit, prepared, setup.hold.clone(), greeter);
     Ok(Outfit { guest: Some(Box::new(Live::new(setup))), ..outfit })
 }

@@ -1,9 +1,11 @@
 //! Replaying a machine's recording, whole or up to an event.
 
 use anyhow::{Context, Result};
+use cordon_inspect::Case;
 use cordon_log::schema::machine::Origin;
-use cordon_machine::{Replay, Script, Stream};
+use cordon_machine::{Machine, Replay, Script, Stream};
 use cordon_monitor::replay::{Audience, Replayed};
+use cordon_sandbox::{BoxName, BoxOptions, Home};
 
 use super::tools;
 use crate::failure::{Failure, UNFAITHFUL};
@@ -15,10 +17,9 @@ pub fn is_of_machine(opened: &Opened) -> bool {
 }
 
 /// For the commands and flags that are about the processes of a box.
-pub fn refuse_recording(opened: &Opened, what: &str) -> Result<()> {
-    let cause = format!("{what} needs the recording of a box, and {} is of a machine", opened.name);
+pub fn has_no_processes(what: &str) -> Failure {
     let remedy = "a machine is recorded from beneath its kernel, where there are no processes; see `cordon debug`";
-    if is_of_machine(opened) { Err(Failure::new(cause, remedy).into()) } else { Ok(()) }
+    Failure::new(format_args!("{what} needs the recording of a box, and this is of a machine"), remedy)
 }
 
 pub fn play(opened: &Opened, limits: LimitFlags, audience: &mut dyn Audience) -> Result<Replayed> {
@@ -37,7 +38,19 @@ pub fn play(opened: &Opened, limits: LimitFlags, audience: &mut dyn Audience) ->
     Ok(Replayed { events: script.events, seal: script.seal, head: script.head })
 }
 
-pub fn read(opened: &Opened) -> Result<Script> {
+/// Makes a machine with one snapshot: the recorded guest, once an event was over. Returns its name and the tag.
+pub fn bring_to_life(home: &Home, case: Case, event: u64) -> cordon_inspect::Result<(BoxName, BoxName)> {
+    let script = Script::read(case.recording)?;
+    let position = script.position_of(event)?;
+    let mut replay = case.open_segment(&script, position)?;
+    case.advance(&mut replay, position)?;
+    let (name, tag, options) =
+        (BoxName::fresh(), BoxName::fresh(), BoxOptions { machine: true, ..BoxOptions::default() });
+    home.create_filled_box(&name, options, |folder| Ok(Machine::of(folder).create_from(&mut replay, &tag)?))?;
+    Ok((name, tag))
+}
+
+fn read(opened: &Opened) -> Result<Script> {
     Script::read(&opened.recording).with_context(|| format!("cannot read {}", opened.name))
 }
 

@@ -75,15 +75,28 @@ impl RecordFlags {
         Ok(())
     }
 
-    pub fn plan_for_machine(&self, stored: &StoredBox, command: Vec<Vec<u8>>) -> Option<RecordPlan> {
+    pub fn plan_for_machine(&self, stored: &StoredBox, command: Vec<Vec<u8>>) -> (Option<RecordPlan>, Greeter) {
         let (shelf, of_box) = (super::shelf(stored.home()), stored.name().to_string());
         let segment_length = self.checkpoint_every.unwrap_or(SEGMENT);
-        self.record.then_some(RecordPlan { shelf, of_box, command, max_log: self.max_log, segment_length })
+        let (greeter, visitors) = guest_book();
+        let plan = RecordPlan { shelf, of_box, command, max_log: self.max_log, segment_length, visitors };
+        (self.record.then_some(plan), greeter)
     }
 }
 
 /// Raises the alarm for variants that disagree, given the time since the run began.
 type Judge = Box<dyn Fn(&Disagreement, u64) + Send>;
+
+/// A greeter, and those whom it greets.
+fn guest_book() -> (Greeter, Receiver<Visitor>) {
+    let (sender, receiver) = channel();
+    let greeter = Arc::new(move |net::Visitor { transport, from, seen_as, port }| {
+        let (seen_as, from) = (seen_as.to_string(), SocketAddr::new(from.ip().to_canonical(), from.port()).to_string());
+        // One who comes after the run has ended is no part of it.
+        let _ = sender.send(Visitor { is_stream: transport == Transport::Tcp, seen_as, port: port.into(), from });
+    });
+    (greeter, receiver)
+}
 
 pub struct Recorder {
     /// The guard that it is to be the tracer of.
@@ -201,14 +214,9 @@ impl Recorder {
 
     /// Where the gate is to announce visitors, so that they are logged.
     pub fn greeter(&mut self) -> Greeter {
-        let (sender, receiver) = channel();
-        self.visitors = Some(receiver);
-        Arc::new(move |net::Visitor { transport, from, seen_as, port }| {
-            let (seen_as, from) =
-                (seen_as.to_string(), SocketAddr::new(from.ip().to_canonical(), from.port()).to_string());
-            // One who comes after the run has ended is no part of it.
-            let _ = sender.send(Visitor { is_stream: transport == Transport::Tcp, seen_as, port: port.into(), from });
-        })
+        let (greeter, visitors) = guest_book();
+        self.visitors = Some(visitors);
+        greeter
     }
 
     fn conclude(self) -> Result<Option<String>, AnyError> {

@@ -42,8 +42,8 @@ pub struct ShowFlags {
 }
 
 pub fn replay(opened: &Opened, ShowFlags { pid, realtime, asciicast }: ShowFlags, limits: LimitFlags) -> Result<()> {
-    if pid.is_some() || realtime || asciicast.is_some() {
-        machines::refuse_recording(opened, "each of --pid, --realtime and --asciicast")?;
+    if (pid.is_some() || realtime || asciicast.is_some()) && machines::is_of_machine(opened) {
+        return Err(machines::has_no_processes("each of --pid, --realtime and --asciicast").into());
     }
     let Replayed { events, seal, .. } = match asciicast {
         Some(path) => {

@@ -13,6 +13,10 @@ pub enum Error {
     Log(#[from] cordon_log::Error),
     #[error(transparent)]
     Replay(#[from] cordon_monitor::Error),
+    #[error(transparent)]
+    Sandbox(#[from] cordon_sandbox::Error),
+    #[error(transparent)]
+    Machine(#[from] cordon_machine::Error),
     #[error("{cause}\n{remedy}")]
     Refused { cause: String, remedy: String },
     #[error("cannot {action} {path}: {cause}")]

@@ -21,6 +21,8 @@ pub struct History {
     pub head: String,
     /// Calls were logged inside the program, where a hostile one could forge them.
     pub has_agent: bool,
+    /// Its one program stands for a whole guest, and it has no files and no flows.
+    pub is_of_machine: bool,
     pub images: Vec<Image>,
     pub nodes: Vec<Node>,
     pub flows: Vec<Flow>,
@@ -194,6 +196,18 @@ pub enum Deed {
     Alarm {
         scanner: String,
         summary: String,
+    },
+    /// A machine's command printed so many bytes, which began with `start`.
+    Output {
+        bytes: u64,
+        start: Vec<u8>,
+    },
+    /// A line from a guest's kernel.
+    Console(Vec<u8>),
+    /// From 1.
+    Segment {
+        number: u64,
+        is_new_generation: bool,
     },
 }
 

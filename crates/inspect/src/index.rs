@@ -9,10 +9,10 @@ use tempfile::NamedTempFile;
 
 use crate::error::Doing;
 use crate::survey::Survey;
-use crate::{Case, History, Result};
+use crate::{Case, History, Result, machine};
 
 /// Raise this whenever a survey of the same log would give another history.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 impl History {
     pub fn of(case: Case) -> Result<Self> {
@@ -23,7 +23,7 @@ impl History {
         if let Some(history) = load(&index, &key) {
             return Ok(history);
         }
-        let history = Survey::outline(case)?;
+        let history = if case.is_of_machine()? { machine::history(case) } else { Survey::outline(case) }?;
         // Without an index the next question only takes longer.
         let _ = save(&index, &key, &history);
         Ok(history)

@@ -12,6 +12,7 @@ mod error;
 mod files;
 pub mod history;
 mod index;
+mod machine;
 mod outline;
 pub mod pcap;
 mod regenerate;

@@ -29,6 +29,8 @@ pub enum Source {
     Note { event: u64, index: usize },
     /// A shared object as it stood after an event.
     Object { object: u32, event: u64 },
+    /// From this offset on, in a file of what has been read from a machine's disk.
+    Spooled(u64),
 }
 
 /// Asks that `length` bytes, after the first `skip` of a source, be put at `offset` of a target.
@@ -44,7 +46,9 @@ pub struct Order {
 pub type Deliver<'a> = &'a mut dyn FnMut(usize, u64, &[u8]) -> io::Result<()>;
 
 #[derive(Default)]
-pub struct Orders {
+pub struct Orders<'a> {
+    spool: Option<&'a File>,
+    spooled: BTreeMap<u64, Vec<Order>>,
     calls: HashMap<u64, Vec<Order>>,
     notes: BTreeMap<(u64, usize), Vec<Order>>,
     objects: HashMap<u32, Vec<Order>>,
@@ -52,12 +56,17 @@ pub struct Orders {
     until: Option<u64>,
 }
 
-impl Orders {
+impl<'a> Orders<'a> {
+    pub fn new(spool: Option<&'a File>) -> Self {
+        Self { spool, ..Self::default() }
+    }
+
     pub fn add(&mut self, source: Source, order: Order) {
         let (orders, replayed) = match source {
             Source::Call(event) => (self.calls.entry(event).or_default(), Some(event)),
             Source::Note { event, index } => (self.notes.entry((event, index)).or_default(), None),
             Source::Object { object, event } => (self.objects.entry(object).or_default(), Some(event)),
+            Source::Spooled(start) => (self.spooled.entry(start).or_default(), None),
         };
         orders.push(order);
         self.until = self.until.max(replayed);
@@ -66,6 +75,12 @@ impl Orders {
     /// Fills the orders, in no fixed sequence. `place` names the targets in errors.
     pub fn fill(self, case: Case, place: &Path, deliver: Deliver) -> Result<()> {
         self.copy_notes(case, place, deliver)?;
+        if let Some(spool) = self.spool {
+            let mut spooled = self.spooled.iter();
+            spooled
+                .try_for_each(|(start, orders)| copy_out(orders, spool, *start, deliver))
+                .doing("write to", place)?;
+        }
         let Some(until) = self.until else { return Ok(()) };
         let options = Options { limits: case.limits, pid: None, until: Some(until) };
         match replay(case.recording, options, &mut Collector { orders: &self, case, until, deliver }) {
@@ -133,7 +148,7 @@ fn copy_out(orders: &[Order], file: &File, base: u64, deliver: Deliver) -> io::R
 }
 
 struct Collector<'a, 'b> {
-    orders: &'a Orders,
+    orders: &'a Orders<'a>,
     case: Case<'a>,
     until: u64,
     deliver: Deliver<'b>,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cordon_changes::{escape, shell_word};
+use cordon_changes::{escape, escape_line, shell_word};
 use serde_json::{Map, Value};
 
 use crate::History;
@@ -97,6 +97,7 @@ impl History {
             Node::Program(program) if program.is_fork => {
                 format!("[{}] a fork of {}", program.pid, shorten(command(&self.image(node).argv), LONGEST_FORKED))
             }
+            Node::Program(_) if self.is_of_machine => format!("the guest, running {}", command(&self.command)),
             Node::Program(program) => format!("[{}] {}", program.pid, self.command_of(node)),
             Node::File(file) => {
                 format!("{}{}", escape(file.path()), if file.is_deleted { " (since deleted)" } else { "" })
@@ -157,6 +158,15 @@ impl History {
             Deed::Signal { number, sender: None } => format!("got {}", signal_name(*number)),
             Deed::Signal { number, sender: Some(pid) } => format!("got {} from [{pid}]", signal_name(*number)),
             Deed::Alarm { scanner, summary } => format!("ALARM ({}): {}", escape(scanner), escape(summary)),
+            Deed::Output { bytes, start } if *bytes > start.len() as u64 => {
+                format!("printed {}… ({})", escape_line(start), count(*bytes, "byte"))
+            }
+            Deed::Output { start, .. } => {
+                format!("printed {}", escape_line(start.strip_suffix(b"\n").unwrap_or(start)))
+            }
+            Deed::Console(line) => format!("kernel: {}", escape_line(line)),
+            Deed::Segment { number, is_new_generation: true } => format!("segment {number} began, in a new generation"),
+            Deed::Segment { number, .. } => format!("segment {number} began"),
         }
     }
 }

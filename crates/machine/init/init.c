@@ -20,6 +20,14 @@ static void halt(int32_t grace) {
     if (milliseconds() + grace < deadline) deadline = milliseconds() + grace;
 }
 
+/* Init listens on, since a replay can be brought to life from here too. */
+static void finish_halting(void) {
+    let_sockets_drain();
+    put_disk_away();
+    tell(HALT, 0, 0, NULL, 0);
+    deadline = INT64_MAX;
+}
+
 /* Keeps every other task off the processor until the next message, so that the disk falls idle and can be saved. */
 static void hold_still(int wire) {
     sys(sched_setscheduler, 0, SCHED_FIFO, &(int){99});
@@ -31,6 +39,7 @@ static void hold_still(int wire) {
 static void hear(struct message *message, int wire) {
     switch (message->kind) {
     case WAKE:
+        deadline = INT64_MAX;
         forsake_commands(message->wake.kept);
         wake(&message->wake);
         return tell(READY, 0, 0, NULL, 0);
@@ -68,15 +77,12 @@ _Noreturn void init(void) {
     static struct pollfd interests[2 + MOST_COMMANDS * STREAMS];
     interests[0] = (struct pollfd){wire, POLLIN, 0};
     interests[1] = (struct pollfd){children, POLLIN, 0};
-    for (bool is_in_use = true; is_in_use || deadline == INT64_MAX;) {
+    for (;;) {
         sys(poll, interests, 2 + list_interests(interests + 2), deadline == INT64_MAX ? -1 : 20);
         for (struct message *message; (message = receive());) hear(message, wire);
         if (deadline != INT64_MAX && milliseconds() >= deadline) sys(kill, -1, SIGKILL);
-        is_in_use = reap(children);
+        bool is_in_use = reap(children);
         is_in_use |= move_streams();
+        if (!is_in_use && deadline != INT64_MAX) finish_halting();
     }
-    let_sockets_drain();
-    put_disk_away();
-    tell(HALT, 0, 0, NULL, 0);
-    for (;;) sys(pause);
 }

@@ -13,6 +13,8 @@
 
 #define VIRTIO_DRIVER "/sys/bus/pci/drivers/virtio-pci/"
 
+static enum { UNSEEN, IN_USE, PUT_AWAY } disk;
+
 static void mount_at(const char *path, const char *type, const char *options) {
     sys(mkdir, path, 0755);
     sys(mount, type, path, type, MS_NOSUID, options);
@@ -117,11 +119,11 @@ static void reseed(const uint8_t seed[32]) {
 }
 
 void wake(struct wake *order) {
-    static bool has_disk;
     sys(clock_settime, CLOCK_REALTIME, (&(struct timespec){order->seconds, order->nanoseconds}));
     reseed(order->seed);
-    if (!has_disk) enter_disk();
-    has_disk = true;
+    if (disk == UNSEEN) enter_disk();
+    if (disk == PUT_AWAY) sys(mount, NULL, "/", NULL, MS_REMOUNT | MS_NOATIME);
+    disk = IN_USE;
     sys(sethostname, order->strings, strlen(order->strings));
     raise_network(order->has_ipv4, order->has_ipv6);
     const char *resolver = next_string(order->strings);
@@ -145,4 +147,5 @@ void let_sockets_drain(void) {
 
 void put_disk_away(void) {
     if (sys(mount, NULL, "/", NULL, MS_REMOUNT | MS_RDONLY)) sys(sync);
+    disk = PUT_AWAY;
 }

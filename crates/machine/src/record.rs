@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::sync::Mutex;
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant, SystemTime};
 
 use cordon_log::schema::machine::{Advance, Close, Open, Origin, Step};
-use cordon_log::schema::{Event, Fact, Header, Seal};
+use cordon_log::schema::{Event, Fact, Header, Seal, Visitor};
 use cordon_log::{Recording, RecordingName, Sealed, Shelf, Writer};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,8 @@ pub struct RecordPlan {
     pub command: Vec<Vec<u8>>,
     pub max_log: Option<u64>,
     pub segment_length: Duration,
+    /// Who comes through a published port.
+    pub visitors: Receiver<Visitor>,
 }
 
 /// What any thread may add events to.
@@ -38,6 +41,7 @@ pub(crate) struct Recorder {
     pub segment_length: Duration,
     began: Instant,
     writer: Mutex<Option<Writer>>,
+    visitors: Mutex<Receiver<Visitor>>,
 }
 
 /// The segment that one QEMU is writing.
@@ -67,7 +71,8 @@ impl Recorder {
         };
         let (name, writer) = plan.shelf.record(&plan.of_box, header, plan.max_log)?;
         let (recording, segment_length) = (plan.shelf.get(&name), plan.segment_length);
-        Ok(Self { name, recording, segment_length, began: Instant::now(), writer: Mutex::new(Some(writer)) })
+        let (writer, visitors) = (Mutex::new(Some(writer)), Mutex::new(plan.visitors));
+        Ok(Self { name, recording, segment_length, began: Instant::now(), writer, visitors })
     }
 
     fn now(&self) -> u64 {
@@ -86,6 +91,7 @@ impl Recorder {
 
     /// Returns whether the log can take more.
     pub fn tick(&self) -> bool {
+        lock(&self.visitors).try_iter().for_each(|visitor| self.note(Fact::Visitor(visitor)));
         self.append(None, self.now())
     }
 
@@ -161,6 +167,7 @@ impl Recorder {
 
     /// `stopped` is why the run did not end by itself, or empty. Without it, the recording stays unsealed.
     pub fn finish(&self, stopped: Option<String>) -> Result<Option<Sealed>> {
+        self.tick();
         let Some(writer) = lock(&self.writer).take() else { return Ok(None) };
         writer.finish(stopped.map(|stopped| Seal { stopped })).map_err(Error::Log)
     }

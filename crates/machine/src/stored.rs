@@ -56,13 +56,14 @@ impl Machine {
         qemu.create_overlay(&self.create_file(DISK)?, &self.open(BASE)?)
     }
 
-    /// Makes a machine of a replay's kernel and its disk as it stands. It can be resumed, but not booted.
-    pub fn create_from(&self, replay: &mut Replay) -> Result<()> {
+    /// Makes a machine of a replay as it stands. It cannot be booted, but only restored to the snapshot `tag`.
+    pub fn create_from(&self, replay: &mut Replay, tag: &BoxName) -> Result<()> {
+        let state = replay.save()?;
         fs::create_dir(&self.0).cannot_at("make", &self.0)?;
         for (name, from) in [KERNEL, BASE, DISK].into_iter().zip(replay.files()?) {
             sparse::copy(from, &self.create_file(name)?).cannot_at("write in", &self.0)?;
         }
-        Ok(())
+        self.save_snapshot(tag.as_str(), replay.rig(), &state.about, None)
     }
 
     /// The machine must be stopped.

@@ -4,6 +4,7 @@ mod layout;
 mod unfold;
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 pub use self::layout::{Edit, Layout};
@@ -15,12 +16,14 @@ use crate::survey::{Survey, Surveyed};
 use crate::{Case, Error, Result};
 
 /// No call takes a longer path.
-const LONGEST_PATH: usize = 4095;
+pub(crate) const LONGEST_PATH: usize = 4095;
 
 /// A plan, which holds no content yet.
 pub struct Files {
     /// Each folder comes before what is in it.
     pub(crate) items: Vec<Item>,
+    /// What [`Source::Spooled`] refers to.
+    pub(crate) spool: Option<File>,
 }
 
 pub(crate) struct Item {
@@ -60,6 +63,9 @@ pub(crate) enum Before {
 impl Files {
     /// As they stood once the event `at` was over, or else at the end.
     pub fn at(case: Case, at: Option<u64>) -> Result<Self> {
+        if case.is_of_machine()? {
+            return crate::machine::files(case, at);
+        }
         let survey = Survey::in_detail(case, at.unwrap_or(u64::MAX))?;
         if let Some(at) = at.filter(|at| *at > survey.history.end.event) {
             let cause = format!("there is no event {at}: the recording has {}", survey.history.end.event);
@@ -104,7 +110,7 @@ impl Files {
                 }
             }
         }
-        Ok(Self { items: planner.items })
+        Ok(Self { items: planner.items, spool: None })
     }
 }
 

@@ -44,13 +44,13 @@ impl Files {
             let cause = format!("{} is not empty", cordon_changes::escape(folder));
             return Err(Error::refused(cause, "give --to a new folder, so that no other files pass for the run's"));
         }
-        Unfolding::new(folder, None)?.run(case, &self.items)
+        Unfolding::new(folder, None)?.run(case, self)
     }
 
     /// Makes the files the changes of a box that has never run.
     pub fn write_as_changes(&self, case: Case, layers: &Layers) -> Result<Written> {
         fs::create_dir_all(&layers.upper).doing("make", &layers.upper)?;
-        Unfolding::new(&layers.upper, Some(layers))?.run(case, &self.items)
+        Unfolding::new(&layers.upper, Some(layers))?.run(case, self)
     }
 }
 
@@ -69,8 +69,8 @@ impl<'a> Unfolding<'a> {
         Ok(Self { place, top, layers, folders: [root].into(), holders: vec![root] })
     }
 
-    fn run(mut self, case: Case, items: &'a [Item]) -> Result<Written> {
-        let (mut written, mut orders, mut made) = (Written::default(), Orders::default(), Vec::new());
+    fn run(mut self, case: Case, Files { items, spool }: &'a Files) -> Result<Written> {
+        let (mut written, mut orders, mut made) = (Written::default(), Orders::new(spool.as_ref()), Vec::new());
         let mut pace = Pace::new(case, "making the files", items.len() as u64);
         let is_left_out = |item: &Item| self.layers.is_some() && is_own_folder(&item.path);
         let (left_out, kept): (Vec<_>, Vec<_>) = items.iter().enumerate().partition(|(_, item)| is_left_out(item));

@@ -10,7 +10,10 @@ use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use self::wire::{Capture, Conversation, LARGEST_PAYLOAD};
+use pcap_file::DataLink;
+
+pub(crate) use self::wire::Capture;
+use self::wire::{Conversation, LARGEST_PAYLOAD};
 use crate::case::Pace;
 use crate::error::Doing;
 use crate::history::{Connection, NodeId, Protocol, Side};
@@ -31,6 +34,9 @@ pub struct Captured {
 
 /// `place` names `out` in errors. `scratch` is a folder for the data, which replay gives in no fixed order.
 pub fn write(case: Case, out: impl Write, place: &Path, scratch: &Path) -> Result<Captured> {
+    if case.is_of_machine()? {
+        return crate::machine::write_frames(case, out, place);
+    }
     let Surveyed { history, mut passages, .. } = Survey::in_detail(case, u64::MAX)?;
     let conversation = |(id, connection): (NodeId, &Connection)| {
         let [client, server] = [Side::Client, Side::Server].map(|side| connection.address(side).internet());
@@ -56,7 +62,7 @@ pub fn write(case: Case, out: impl Write, place: &Path, scratch: &Path) -> Resul
     orders.fill(case, scratch, &mut |_, offset, bytes| spool.write_all_at(bytes, offset))?;
 
     let (mut capture, mut pace) =
-        (Capture::new(out).doing("write", place)?, Pace::new(case, "writing packets", offset));
+        (Capture::new(out, DataLink::RAW).doing("write", place)?, Pace::new(case, "writing packets", offset));
     let (mut offset, mut unseen, mut buffer) = (0, 0u64, vec![0; LARGEST_PAYLOAD]);
     let spooled = spool.metadata().doing("read", scratch)?.len();
     for (index, &Passage { at, connection, side, ref step }) in passages.iter().enumerate() {

@@ -28,13 +28,13 @@ pub struct Capture<W: Write> {
 }
 
 impl<W: Write> Capture<W> {
-    pub fn new(out: W) -> io::Result<Self> {
+    pub fn new(out: W, link: DataLink) -> io::Result<Self> {
         let mut writer = PcapNgWriter::new(out).map_err(as_io)?;
-        writer.write_pcapng_block(InterfaceDescriptionBlock::new(DataLink::RAW, 0)).map_err(as_io)?;
+        writer.write_pcapng_block(InterfaceDescriptionBlock::new(link, 0)).map_err(as_io)?;
         Ok(Self { writer, time: 0, packets: 0 })
     }
 
-    fn add(&mut self, packet: Vec<u8>) -> io::Result<()> {
+    pub fn add(&mut self, packet: &[u8]) -> io::Result<()> {
         self.packets += 1;
         let (timestamp, original_len, data) = (Duration::from_micros(self.time), packet.len() as u32, packet.into());
         let block = EnhancedPacketBlock { interface_id: 0, timestamp, original_len, data, options: Vec::new() };
@@ -101,7 +101,7 @@ impl Conversation {
         }
         let ([source, target], mut packet) = (self.towards(from), Vec::new());
         ip(source, target).udp(source.port(), target.port()).write(&mut packet, payload).map_err(io::Error::other)?;
-        capture.add(packet)
+        capture.add(&packet)
     }
 
     pub fn lose(&mut self, from: Side, length: u64) {
@@ -136,7 +136,7 @@ impl Conversation {
         let ([source, target], mut packet) = (self.towards(from), Vec::new());
         self.lose(from, payload.len() as u64 + u64::from(header.syn || header.fin));
         ip(source, target).tcp_header(header).write(&mut packet, payload).map_err(io::Error::other)?;
-        capture.add(packet)
+        capture.add(&packet)
     }
 }
 

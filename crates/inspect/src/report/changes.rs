@@ -57,7 +57,7 @@ impl Changes {
             items.iter().enumerate().filter_map(|(index, item)| Some((index, sides(item)?))).take(MOST_COMPARED),
         );
         let layouts = compared.iter().flat_map(|(_, (before, now))| [before, *now]);
-        let (contents, trouble) = match contents_of(case, &Vec::from_iter(layouts)) {
+        let (contents, trouble) = match contents_of(case, Orders::new(files.spool.as_ref()), &Vec::from_iter(layouts)) {
             Ok(contents) => (contents, None),
             // The rest of the page needs no replay, and is still worth having on a processor that cannot make one.
             Err(Error::Replay(error)) => (
@@ -93,9 +93,8 @@ fn sides(item: &Item) -> Option<(Layout, &Layout)> {
 }
 
 /// The caller has checked their sizes.
-pub fn contents_of(case: Case, layouts: &[&Layout]) -> Result<Vec<Vec<u8>>> {
-    let (mut orders, mut contents) =
-        (Orders::default(), Vec::from_iter(layouts.iter().map(|it| vec![0; it.size as usize])));
+pub fn contents_of(case: Case, mut orders: Orders, layouts: &[&Layout]) -> Result<Vec<Vec<u8>>> {
+    let mut contents = Vec::from_iter(layouts.iter().map(|it| vec![0; it.size as usize]));
     layouts.iter().enumerate().for_each(|(index, layout)| layout.order(index, &mut orders));
     orders.fill(case, Path::new("memory"), &mut |index, offset, bytes| {
         contents[index][offset as usize..][..bytes.len()].copy_from_slice(bytes);

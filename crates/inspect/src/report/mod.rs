@@ -28,7 +28,7 @@ pub(crate) use self::source::is_source_code;
 use self::source::{Excerpt, Sources};
 use crate::causes::{Question, Trace};
 use crate::history::{Connection, Deed, NodeId, Side};
-use crate::survey::{Survey, Surveyed};
+use crate::survey::Survey;
 use crate::words::{command, count, seconds, shorten};
 use crate::{Case, Files, History, Result};
 
@@ -73,6 +73,8 @@ struct Run {
     /// What the reader should know before trusting the rest.
     caveats: Vec<String>,
     chart: String,
+    /// A machine has none to show.
+    has_causes: bool,
     diagram: Option<Diagram>,
     changes: Changes,
     connections: Vec<[String; 7]>,
@@ -98,8 +100,12 @@ struct Stack {
 
 impl Page {
     pub fn new(case: Case, brief: &Brief) -> Result<Self> {
+        if case.is_of_machine()? {
+            let run = Run::new(case, &History::of(case)?, &Files::at(case, None)?, brief)?;
+            return Ok(Self { run: Some(run), ..Self::without_recording(brief) });
+        }
         let survey = Survey::in_detail(case, u64::MAX)?;
-        let run = Some(Run::new(case, &survey, brief)?);
+        let run = Some(Run::new(case, &survey.history, &Files::found_by(case, &survey)?, brief)?);
         Ok(Self { run, ..Self::of_alarms(brief, Sources::new(Some((case, &survey.tree)), brief.source_folders)) })
     }
 
@@ -127,14 +133,13 @@ impl Page {
 }
 
 impl Run {
-    fn new(case: Case, survey: &Surveyed, brief: &Brief) -> Result<Self> {
-        let (history, files) = (&survey.history, Files::found_by(case, survey)?);
-        let findings = findings::of(history, &files, brief.risks);
-        let changes = Changes::new(case, &files, &findings)?;
+    fn new(case: Case, history: &History, files: &Files, brief: &Brief) -> Result<Self> {
+        let findings = findings::of(history, files, brief.risks);
+        let changes = Changes::new(case, files, &findings)?;
         let alarmed = history.entries.iter().filter(|entry| matches!(entry.deed, Deed::Alarm { .. }));
         let mut roots = Vec::from_iter(alarmed.map(|entry| entry.by).take(MOST_EXPLAINED));
         if roots.is_empty() {
-            roots = findings::subjects(history, &files, &findings, MOST_EXPLAINED);
+            roots = findings::subjects(history, files, &findings, MOST_EXPLAINED);
         }
         let trace = Trace::from_roots(history, roots, Question::default());
         let mut connections = Vec::from_iter(history.connections());
@@ -146,6 +151,7 @@ impl Run {
             facts: facts(history, files.items.len(), &connections),
             caveats: caveats(history).into_iter().chain(changes.trouble.clone()).collect(),
             chart: chart::data(history, &trace),
+            has_causes: !history.is_of_machine,
             diagram: Diagram::of(&trace),
             changes,
             more_connections: connections.len().saturating_sub(MOST_CONNECTIONS),
@@ -220,7 +226,7 @@ fn facts(history: &History, changes: usize, connections: &[(NodeId, &Connection)
         ("Command", command(&history.command)),
         ("Started", humantime::format_rfc3339_seconds(started).to_string()),
         ("Lasted", format!("{} s, {}", seconds(history.end.time), count(history.end.event, "event"))),
-        ("Processes", processes.to_string()),
+        if history.is_of_machine { ("Kind", "a machine".into()) } else { ("Processes", processes.to_string()) },
         ("Changes", changes.to_string()),
         ("Connections", format!("{}, of which {outside} crossed the edge of the box", connections.len())),
         ("Head", history.head.clone()),
@@ -234,7 +240,9 @@ fn caveats(history: &History) -> Vec<String> {
         Some(why) => Some(format!("cordon stopped the run: {}.", plain(why))),
     };
     let forgeable = "Common calls were logged inside the program, where a hostile one can forge its own. A run with --strict rules that out.";
-    ending.into_iter().chain(history.has_agent.then(|| forgeable.into())).collect()
+    let unsynced = "Files are as they stood on the guest's disk, without what it had yet to write there.";
+    let others = [(history.has_agent, forgeable), (history.is_of_machine && ending.is_some(), unsynced)];
+    ending.into_iter().chain(others.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into())).collect()
 }
 
 fn connection_row(history: &History, connection: &Connection) -> [String; 7] {

@@ -75,7 +75,7 @@ impl<'a> Sources<'a> {
             layout.filter(|it| (1..=LARGEST).contains(&it.size) && self.from_recording < MOST_FROM_RECORDING)?;
         self.from_recording += 1;
         // What was never read is zero.
-        contents_of(case, &[&layout]).ok()?.pop().filter(|text| !text.contains(&0))
+        contents_of(case, Default::default(), &[&layout]).ok()?.pop().filter(|text| !text.contains(&0))
     }
 
     fn on_host(&mut self, path: &Path) -> Option<Vec<u8>> {

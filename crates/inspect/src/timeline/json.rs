@@ -59,6 +59,9 @@ fn details(history: &History, entry: &Entry) -> Value {
         Deed::FailToConnect { address, errno } => json!({"address": address.to_string(), "errno": errno}),
         Deed::Signal { number, sender } => json!({"signal": number, "sender": sender}),
         Deed::Alarm { scanner, summary } => json!({"scanner": scanner, "summary": summary}),
+        Deed::Output { bytes, start } => json!({"bytes": bytes, "text": String::from_utf8_lossy(start)}),
+        Deed::Console(line) => json!({"text": String::from_utf8_lossy(line)}),
+        Deed::Segment { number, is_new_generation } => json!({"segment": number, "new_generation": is_new_generation}),
     }
 }
 

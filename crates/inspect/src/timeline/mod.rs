@@ -25,12 +25,17 @@ pub enum Kind {
     Accept,
     Signal,
     Alarm,
+    Output,
+    Console,
+    Segment,
 }
 
 impl Kind {
     /// In the order of the variants.
-    pub const NAMES: [&str; 10] =
-        ["exec", "exit", "write", "delete", "rename", "chmod", "connect", "accept", "signal", "alarm"];
+    pub const NAMES: [&str; 13] = [
+        "exec", "exit", "write", "delete", "rename", "chmod", "connect", "accept", "signal", "alarm", "output",
+        "console", "segment",
+    ];
 
     pub fn of(deed: &Deed) -> Self {
         match deed {
@@ -44,6 +49,9 @@ impl Kind {
             Deed::Accept => Self::Accept,
             Deed::Signal { .. } => Self::Signal,
             Deed::Alarm { .. } => Self::Alarm,
+            Deed::Output { .. } => Self::Output,
+            Deed::Console(_) => Self::Console,
+            Deed::Segment { .. } => Self::Segment,
         }
     }
 
@@ -57,7 +65,7 @@ impl FromStr for Kind {
 
     fn from_str(name: &str) -> std::result::Result<Self, Self::Err> {
         use Kind::*;
-        let all = [Exec, Exit, Write, Delete, Rename, Chmod, Connect, Accept, Signal, Alarm];
+        let all = [Exec, Exit, Write, Delete, Rename, Chmod, Connect, Accept, Signal, Alarm, Output, Console, Segment];
         all.into_iter().find(|kind| kind.name() == name).ok_or("there is no such kind")
     }
 }

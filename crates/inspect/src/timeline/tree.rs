@@ -68,7 +68,8 @@ pub fn write_tree(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
 fn style(kind: Kind) -> Style {
     match kind {
         Kind::Exec => Style::new().bold(),
-        Kind::Exit | Kind::Signal => Style::new(),
+        Kind::Exit | Kind::Signal | Kind::Output => Style::new(),
+        Kind::Console | Kind::Segment => DIM,
         Kind::Write => AnsiColor::Green.on_default(),
         Kind::Rename | Kind::Chmod => AnsiColor::Yellow.on_default(),
         Kind::Delete => AnsiColor::Red.on_default(),

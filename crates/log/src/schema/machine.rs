@@ -6,7 +6,7 @@ use super::{Event, Fact};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Machine {
-    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     pub step: Option<Step>,
 }
 
@@ -26,12 +26,24 @@ pub enum Step {
     /// What the kernel printed.
     #[prost(bytes = "vec", tag = "6")]
     Console(Vec<u8>),
-    /// The command printed this many bytes.
-    #[prost(uint64, tag = "7")]
-    Printed(u64),
+    #[prost(message, tag = "7")]
+    Printed(Printed),
     /// The command's status, as a shell would give it.
     #[prost(uint32, tag = "8")]
     Exited(u32),
+    /// The command has been executed.
+    #[prost(message, tag = "9")]
+    Started(()),
+}
+
+/// Some of the command's output. Replay gives all of it.
+#[derive(Clone, PartialEq, Message)]
+pub struct Printed {
+    #[prost(uint64, tag = "1")]
+    pub length: u64,
+    /// Its first few bytes, to find the place by.
+    #[prost(bytes = "vec", tag = "2")]
+    pub start: Vec<u8>,
 }
 
 /// Begins a segment, with the whole state of the machine.

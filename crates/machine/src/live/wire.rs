@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
 
-use cordon_log::schema::machine::Step;
+use cordon_log::schema::machine::{Printed, Step};
 use rustix::net::{SendFlags, Shutdown, send, shutdown};
 
 use super::core::Running;
@@ -15,6 +15,8 @@ use crate::qemu::each_frame;
 
 /// How many frames may wait for the gate. Further ones are lost, as on any network, since QEMU must never wait.
 const QUEUE: usize = 1024;
+/// How much of each piece of output is logged.
+const EXCERPT: usize = 80;
 
 /// They end when the cards are closed.
 pub fn start(running: &Arc<Running>, gate: Option<OwnedFd>) -> Result<()> {
@@ -24,8 +26,10 @@ pub fn start(running: &Arc<Running>, gate: Option<OwnedFd>) -> Result<()> {
             let Some(message) = Message::parse(frame) else { return };
             match &message {
                 Message::Command(MAIN_COMMAND, News::Printed(_, bytes)) => {
-                    machine.log(|| Step::Printed(bytes.len() as u64))
+                    let start = || bytes[..bytes.len().min(EXCERPT)].into();
+                    machine.log(|| Step::Printed(Printed { length: bytes.len() as u64, start: start() }));
                 }
+                Message::Command(MAIN_COMMAND, News::Started) => machine.log(|| Step::Started(())),
                 Message::Command(MAIN_COMMAND, News::Exited(status)) => machine.log(|| Step::Exited((*status).into())),
                 _ => {}
             }

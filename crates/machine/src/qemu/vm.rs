@@ -220,6 +220,11 @@ impl Vm {
         Ok(self.qmp.has_shut_down)
     }
 
+    /// Whether QEMU has ended, and of its own accord.
+    pub fn has_quit(&mut self) -> bool {
+        self.qmp.has_shut_down && !matches!(self.process.child.try_wait(), Ok(None))
+    }
+
     pub fn is_running(&mut self) -> Result<bool> {
         Ok(self.call("query-status", json!({}))?["running"] == true)
     }

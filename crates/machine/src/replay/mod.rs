@@ -11,10 +11,12 @@ use std::time::{Duration, Instant};
 
 use cordon_log::Hash;
 use cordon_log::schema::machine::Close;
+use rustix::event::PollFlags;
 use serde_json::json;
 
 pub use self::script::{Script, Segment};
 use crate::error::{Context, Error, Result};
+use crate::live::is_ready;
 use crate::protocol::{MAIN_COMMAND, Message, News, Stream};
 use crate::qemu::{Journal, Purpose, Rig, Vm, each_frame};
 use crate::state::About;
@@ -114,11 +116,16 @@ impl Replay {
 
     /// Runs until the guest has executed this many instructions, unless it already has.
     pub fn run_to(&mut self, instructions: u64) -> Result<()> {
+        self.run_to_showing(instructions, &drop)
+    }
+
+    /// The same, and tells `progress` now and then how many it has.
+    pub fn run_to_showing(&mut self, instructions: u64, progress: &dyn Fn(u64)) -> Result<()> {
         if instructions <= self.position.instructions {
             return Ok(());
         }
         self.vm.call("replay-break", json!({"icount": instructions}))?;
-        self.run(instructions, &mut |_, _| Ok(()))?;
+        self.run(instructions, &mut |_, _| Ok(()), progress)?;
         self.expect(instructions)
     }
 
@@ -126,11 +133,11 @@ impl Replay {
     pub fn finish(mut self, audience: Audience) -> Result<()> {
         let Some(close) = self.close.take() else {
             // QEMU takes a log that stops short for an error.
-            let ran = self.run(u64::MAX, audience);
+            let ran = self.run(u64::MAX, audience, &drop);
             return if matches!(ran, Err(Error::Qemu(_))) { self.show(audience) } else { ran };
         };
         // Not by a breakpoint, which would come before the interrupts that the last instruction was followed by.
-        self.run(close.instructions, audience)?;
+        self.run(close.instructions, audience, &drop)?;
         self.expect(close.instructions)?;
         // What was being read from the disk may be yet to land.
         for _ in 0..5 {
@@ -143,7 +150,7 @@ impl Replay {
     }
 
     /// Lets the guest run until QEMU stops it, or it is beyond `last`.
-    fn run(&mut self, last: u64, audience: Audience) -> Result<()> {
+    fn run(&mut self, last: u64, audience: Audience, progress: &dyn Fn(u64)) -> Result<()> {
         self.vm.go()?;
         let (mut moved, mut nap) = (Instant::now(), Duration::from_micros(100));
         loop {
@@ -153,6 +160,7 @@ impl Replay {
             } else if moved.elapsed() > self.patience {
                 return Err(self.unfaithful(&format!("stalled for {} seconds", self.patience.as_secs())));
             }
+            progress(instructions);
             let before_showing = Instant::now();
             self.show(audience)?;
             moved += before_showing.elapsed();
@@ -202,6 +210,10 @@ impl Replay {
         Err(Error::refused("the guest's disk is at work at that point, and stays so", "choose another event"))
     }
 
+    pub(crate) fn rig(&self) -> &Rig {
+        &self.rig
+    }
+
     /// Its kernel, its base and its disk.
     pub(crate) fn files(&mut self) -> Result<[&File; 3]> {
         // A stop in replay leaves the image's tables in QEMU's cache.
@@ -219,6 +231,17 @@ impl Replay {
     /// Hands the guest to a debugger, which may go back as far as where the replay stood at [`Self::mark`].
     pub fn serve_gdb(&mut self, connection: BorrowedFd) -> Result<()> {
         self.vm.serve_gdb(connection)
+    }
+
+    /// Returns when the debugger has hung up, or has had QEMU quit.
+    pub fn wait_for_gdb(&mut self, connection: BorrowedFd) -> Result<()> {
+        while !is_ready(connection, PollFlags::RDHUP) {
+            match self.vm.has_shut_down() {
+                Err(_) if self.vm.has_quit() => break,
+                other => other?,
+            };
+        }
+        Ok(())
     }
 
     /// Saves the whole guest within QEMU, which runs backward by replaying from there.

@@ -1,0 +1,77 @@
+//! A recorded guest, as gdb's target.
+
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use cordon_inspect::Case;
+use cordon_introspect::{Kernel, RamFile};
+use cordon_log::Recording;
+use cordon_machine::{Replay, Script};
+use tempfile::NamedTempFile;
+
+use crate::failure::say;
+use crate::recordings::{Bar, LimitFlags};
+
+pub struct Debuggee {
+    replay: Replay,
+    symbols: Option<NamedTempFile>,
+}
+
+impl Debuggee {
+    /// It stands where the event `at` is over, or else at the start.
+    pub fn open(recording: &Recording, at: Option<u64>, limits: LimitFlags) -> Result<Self> {
+        let script = Script::read(recording)?;
+        let position = script.position_of(at.unwrap_or(1))?;
+        let replay = {
+            let case = Case { recording, limits: limits.resolve(Duration::ZERO), progress: &Bar::new() };
+            let mut replay = case.open_segment(&script, position).map_err(unwrapped)?;
+            replay.mark()?;
+            case.advance(&mut replay, position).map(|()| replay).map_err(unwrapped)?
+        };
+
+        // What gdb cannot say: where history starts and ends, and how to get beyond that.
+        let mut lines = vec![format!(
+            "the guest after event {}, at instruction {}",
+            script.event_at(position),
+            position.instructions
+        )];
+        if position.segment > 0 {
+            let first = script.segments[position.segment].event;
+            lines.push(format!("history starts at event {first}; give an earlier --at to see more"));
+        }
+        let next = script.segments.get(position.segment + 1);
+        lines.extend(next.map(|next| format!("history ends where --at {} starts", next.event)));
+        let symbols = symbols_of(&replay).inspect_err(|error| lines.push(format!("there are no symbols: {error}")));
+        say(lines.join("\n"));
+        Ok(Self { replay, symbols: symbols.ok() })
+    }
+
+    /// The kernel's and its modules', as a file that lasts as long as this does.
+    pub fn symbols(&self) -> Option<&Path> {
+        self.symbols.as_ref().map(NamedTempFile::path)
+    }
+
+    /// Returns when the debugger has left.
+    pub fn serve(mut self, debugger: OwnedFd) -> Result<()> {
+        self.replay.serve_gdb(debugger.as_fd())?;
+        Ok(self.replay.wait_for_gdb(debugger.as_fd())?)
+    }
+}
+
+fn symbols_of(replay: &Replay) -> Result<NamedTempFile> {
+    let ram = RamFile::open(replay.ram())?;
+    let mut file = tempfile::Builder::new().prefix("cordon-kernel-").tempfile()?;
+    file.write_all(&Kernel::find(&ram)?.view(&ram).symbol_file()?)?;
+    Ok(file)
+}
+
+/// A machine's errors have exit statuses of their own.
+fn unwrapped(error: cordon_inspect::Error) -> anyhow::Error {
+    match error {
+        cordon_inspect::Error::Machine(error) => error.into(),
+        other => other.into(),
+    }
+}
