@@ -1,7 +1,9 @@
 //! A recorded guest, as gdb's target.
 
-use std::io::Write;
-use std::os::fd::{AsFd, OwnedFd};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +12,7 @@ use cordon_inspect::Case;
 use cordon_introspect::{Kernel, RamFile};
 use cordon_log::Recording;
 use cordon_machine::{Replay, Script};
+use rustix::net::{Shutdown, shutdown};
 use tempfile::NamedTempFile;
 
 use crate::failure::say;
@@ -17,6 +20,7 @@ use crate::recordings::{Bar, LimitFlags};
 
 pub struct Debuggee {
     replay: Replay,
+    stub: UnixStream,
     symbols: Option<NamedTempFile>,
 }
 
@@ -25,11 +29,11 @@ impl Debuggee {
     pub fn open(recording: &Recording, at: Option<u64>, limits: LimitFlags) -> Result<Self> {
         let script = Script::read(recording)?;
         let position = script.position_of(at.unwrap_or(1))?;
-        let replay = {
+        let (replay, stub) = {
             let case = Case { recording, limits: limits.resolve(Duration::ZERO), progress: &Bar::new() };
             let mut replay = case.open_segment(&script, position).map_err(unwrapped)?;
-            replay.mark()?;
-            case.advance(&mut replay, position).map(|()| replay).map_err(unwrapped)?
+            let stub = replay.gdb_stub()?;
+            case.advance(&mut replay, position).map(|()| (replay, stub)).map_err(unwrapped)?
         };
 
         // What gdb cannot say: where history starts and ends, and how to get beyond that.
@@ -46,7 +50,7 @@ impl Debuggee {
         lines.extend(next.map(|next| format!("history ends where --at {} starts", next.event)));
         let symbols = symbols_of(&replay).inspect_err(|error| lines.push(format!("there are no symbols: {error}")));
         say(lines.join("\n"));
-        Ok(Self { replay, symbols: symbols.ok() })
+        Ok(Self { replay, stub, symbols: symbols.ok() })
     }
 
     /// The kernel's and its modules', as a file that lasts as long as this does.
@@ -54,10 +58,15 @@ impl Debuggee {
         self.symbols.as_ref().map(NamedTempFile::path)
     }
 
-    /// Returns when the debugger has left.
-    pub fn serve(mut self, debugger: OwnedFd) -> Result<()> {
-        self.replay.serve_gdb(debugger.as_fd())?;
-        Ok(self.replay.wait_for_gdb(debugger.as_fd())?)
+    /// Returns when the debugger has left, or has had QEMU quit.
+    pub fn serve(self, debugger: OwnedFd) -> Result<()> {
+        let (debugger, stub) = (File::from(debugger), &self.stub);
+        // Either side's end, however abrupt, is the end of both.
+        std::thread::scope(|scope| {
+            scope.spawn(|| (io::copy(&mut &*stub, &mut &debugger), shutdown(&debugger, Shutdown::Both)));
+            let _ = (io::copy(&mut &debugger, &mut &*stub), shutdown(stub, Shutdown::Both));
+        });
+        Ok(self.replay.end()?)
     }
 }
 

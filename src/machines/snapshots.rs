@@ -45,7 +45,8 @@ impl Command {
 
 fn restore(stored: &StoredBox, machine: &Machine, tag: &BoxName) -> Result<ExitCode> {
     // Nothing is lost over a snapshot that cannot be used.
-    let (snapshot, _) = (machine.snapshot(tag)?, super::tools()?);
+    let snapshot = machine.snapshot(tag)?;
+    snapshot.state.check(&super::tools()?.0)?;
     stored.check_owner()?;
     crate::boxes::stop(stored, 0)?;
     let locked = stored.lock()?;

@@ -20,6 +20,10 @@ impl Cache {
         path.map(Self).ok_or_else(|| Error::refused("there is no home directory for the cache", "set CORDON_CACHE"))
     }
 
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

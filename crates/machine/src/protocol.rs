@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use cordon_sandbox::Launch;
 
+/// Snapshots and recordings hold an init that speaks this, so a release that raises it must still understand theirs.
+pub const VERSION: u32 = 1;
+
 const ETHER_TYPE: [u8; 2] = [0x88, 0xb5];
 pub const MOST_PAYLOAD: usize = 15 << 10;
 /// How many bytes of a stream may be sent and not yet acknowledged.

@@ -3,12 +3,11 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use cordon_log::Hash;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
 use crate::qemu::Rig;
-use crate::{Engine, Qemu, guest, sparse};
+use crate::{Engine, Qemu, protocol, sparse};
 
 const ABOUT: &str = "state.json";
 
@@ -21,15 +20,17 @@ pub struct State {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct About {
     pub engine: Engine,
-    /// The hash of the init that is running in it, which speaks only its own release's protocol.
-    init: String,
+    /// The version that its init speaks.
+    protocol: u32,
+    /// The version that saved it.
+    qemu: String,
     /// What QEMU puts at the start of a log, but only once that is finished.
     pub log_header: Vec<u8>,
 }
 
 impl About {
-    pub fn new(engine: Engine, log_header: Vec<u8>) -> Self {
-        Self { engine, init: Hash::of(guest::INIT).to_string(), log_header }
+    pub fn new(rig: &Rig, log_header: Vec<u8>) -> Self {
+        Self { engine: rig.engine, protocol: protocol::VERSION, qemu: rig.qemu.version().into(), log_header }
     }
 }
 
@@ -41,7 +42,7 @@ impl State {
     pub(crate) fn open(folder: &Path) -> Result<Self> {
         let open = |name| File::open(folder.join(name)).cannot_at("open", &folder.join(name));
         let about: About = serde_json::from_reader(open(ABOUT)?).cannot_at("read", &folder.join(ABOUT))?;
-        if about.init != Hash::of(guest::INIT).to_string() {
+        if about.protocol != protocol::VERSION {
             return Err(Error::refused("another release of cordon saved the machine", "restore it with that release"));
         }
         Ok(Self::new(about, open("ram")?, open("devices")?))
@@ -54,6 +55,19 @@ impl State {
         saved
             .and_then(|()| fs::write(folder.join(ABOUT), serde_json::to_vec(about)?))
             .cannot_at("save the machine in", folder)
+    }
+
+    /// A later QEMU loads what an earlier one saved, but may log it differently.
+    pub fn check(&self, qemu: &Qemu) -> Result<()> {
+        if self.about.engine == Engine::Counted && self.about.qemu != qemu.version() {
+            let cause = format!(
+                "the machine was saved while QEMU {} recorded it, and this is {}",
+                self.about.qemu,
+                qemu.version()
+            );
+            return Err(Error::refused(cause, "set CORDON_QEMU to that version"));
+        }
+        Ok(())
     }
 
     pub(crate) fn rig(&self, qemu: &Qemu, kernel: File, disk: File) -> Result<Rig> {

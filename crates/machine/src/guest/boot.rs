@@ -79,5 +79,5 @@ fn boot(rig: &Rig, initramfs: &[u8], into: &Path, progress: Progress) -> Result<
     vm.quit()?;
     let mut header = vec![0; if rig.engine == Engine::Counted { LOG_HEADER } else { 0 }];
     log.read_exact_at(&mut header, 0).cannot("read QEMU's log")?;
-    State::save(rig, &About::new(rig.engine, header), into)
+    State::save(rig, &About::new(rig, header), into)
 }

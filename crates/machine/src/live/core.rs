@@ -47,6 +47,8 @@ struct Core {
     vm: Option<Vm>,
     take: Option<Take>,
     generation: [u8; 16],
+    /// The host's own when the guest was given that, if the host has one.
+    of_host: Option<Generation>,
     pauses: usize,
     console: Vec<u8>,
     end: Option<End>,
@@ -107,7 +109,11 @@ impl Running {
         let segment = core.take.as_ref().map_or(0, |take| take.position.segment + 1);
         let mut take = self.recorder.as_ref().map(|_| Take::new(segment, &self.about.log_header)).transpose()?;
         if origin == Origin::Resumed {
+            core.of_host = cordon_reset::generation().ok();
+            // A host that has been restored may itself repeat its random bytes for a moment.
             core.generation = random()?;
+            let mixed = core.of_host.map_or(0, |Generation(number)| number).to_le_bytes();
+            core.generation.iter_mut().zip(mixed).for_each(|(byte, mixed)| *byte ^= mixed);
         }
         let journal = take.as_ref().map_or(Journal::Discard, |take| Journal::Record(&take.log.file));
         let mut vm = Vm::start(&self.rig, Purpose::Resume { base: &self.base }, journal, core.generation)?;

@@ -17,7 +17,6 @@ use cordon_sandbox::{AnyError, Guest, GuestCommand, Job, Killer, Launch, Parting
 use self::command::Outcome;
 pub use self::controls::{Controls, Paused};
 use self::core::{End, Running};
-pub(crate) use self::link::is_ready;
 use crate::error::{Context, Error, Result};
 use crate::protocol::{MAIN_COMMAND, Order};
 use crate::{Machine, Parcel, Qemu, RecordPlan, State};

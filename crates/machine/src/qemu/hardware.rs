@@ -79,10 +79,14 @@ impl Hardware {
     }
 
     fn cards(&self) -> impl Iterator<Item = String> {
-        self.cards.into_iter().zip(2..).map(|(socket, slot)| {
+        // A replay must not notice being stopped. QEMU would then schedule a pending transmission a second time, unless
+        // a timer stands for it, and would drop the frames that the guest has no room for.
+        let sending = if self.engine == Engine::Counted { "tx=timer,x-txtimer=0" } else { "tx=bh" };
+        self.cards.into_iter().zip(2..).map(move |(socket, slot)| {
             format!(
                 "-netdev dgram,id=net{slot},local.type=fd,local.str={socket} \
-                 -device virtio-net-pci,netdev=net{slot},addr={slot},mac=02:00:00:00:00:0{slot},romfile="
+                 -device virtio-net-pci,netdev=net{slot},addr={slot},mac=02:00:00:00:00:0{slot},romfile=,\
+                 rx_queue_size=1024,{sending}"
             )
         })
     }
@@ -90,9 +94,9 @@ impl Hardware {
     /// Each names its backing image, or that it has none, so that what the image itself says is not heeded.
     fn disks(&self) -> [String; 3] {
         let qcow2 = |file: &str, backing| serde_json::json!({"driver": "qcow2", "file": {"driver": "file", "filename": file, "locking": "off"}, "backing": backing});
-        let node = |name: &str, mut node: serde_json::Value| {
+        let named = |name: &str, mut node: serde_json::Value| {
             node["node-name"] = name.into();
-            format!("-blockdev {node}")
+            node.to_string()
         };
         let base = if let Purpose::Resume { base } = &self.purpose { Some(qcow2(base, None)) } else { None };
         let drive = match self.engine {
@@ -100,7 +104,10 @@ impl Hardware {
             _ => "-blockdev raw,node-name=drive,file=disk",
         };
         let device = format!("{drive} -device virtio-blk-pci,id=vda,drive=drive,addr=4");
-        [node(DEVICES, qcow2(&self.devices, None)), node("disk", qcow2(&self.disk, base)), device]
+        // For gdb, QEMU saves the guest to its first drive, and would wait for ever if that were the logged one.
+        let first =
+            format!("-drive if=none,file=json:{}", named(DEVICES, qcow2(&self.devices, None)).replace(',', ",,"));
+        [first, format!("-blockdev {}", named("disk", qcow2(&self.disk, base))), device]
     }
 
     /// A state saved with no log cannot be recorded from, so there is always one.

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use cordon_sandbox::{Jail, Jailed};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use rustix::io::retry_on_intr;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::{Value, json};
@@ -136,10 +137,7 @@ impl Vm {
         let mut vm = Self { process, qmp: Qmp::new(monitor).cannot("talk to QEMU")?, complaints, console };
         vm.call("qmp_capabilities", json!({}))?;
         // RAM is a file already, so it is left out of what QEMU saves.
-        vm.call(
-            "migrate-set-capabilities",
-            json!({"capabilities": [{"capability": "x-ignore-shared", "state": true}]}),
-        )?;
+        vm.set_saves_ram(false)?;
         // The guest would see a frame take longer to leave when the socket is full, and QEMU would not log that.
         rig.cards.iter().try_for_each(|card| rustix::io::ioctl_fionbio(card, false)).cannot("set up a socket")?;
         if matches!(purpose, Purpose::Resume { .. }) {
@@ -185,9 +183,18 @@ impl Vm {
 
     /// Saves the processor and the devices of a guest that is stopped.
     pub fn save_devices(&mut self) -> Result<()> {
-        // At first there is none.
-        let _ = self.call("blockdev-snapshot-delete-internal-sync", json!({"device": DEVICES, "name": SNAPSHOT}));
+        self.forget_saved_devices();
         self.job("snapshot-save")
+    }
+
+    fn forget_saved_devices(&mut self) {
+        // At first there are none.
+        let _ = self.call("blockdev-snapshot-delete-internal-sync", json!({"device": DEVICES, "name": SNAPSHOT}));
+    }
+
+    fn set_saves_ram(&mut self, saves: bool) -> Result<()> {
+        let capability = json!({"capability": "x-ignore-shared", "state": !saves});
+        self.call("migrate-set-capabilities", json!({"capabilities": [capability]})).map(drop)
     }
 
     pub fn go(&mut self) -> Result<()> {
@@ -220,9 +227,19 @@ impl Vm {
         Ok(self.qmp.has_shut_down)
     }
 
-    /// Whether QEMU has ended, and of its own accord.
-    pub fn has_quit(&mut self) -> bool {
-        self.qmp.has_shut_down && !matches!(self.process.child.try_wait(), Ok(None))
+    /// How long QEMU may take to answer.
+    pub fn set_patience(&mut self, patience: Duration) -> Result<()> {
+        set_socket_timeout(&self.qmp, Timeout::Recv, Some(patience)).cannot("set up a socket")
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.process.child.try_wait(), Ok(None))
+    }
+
+    pub fn check_for_crash(&mut self) -> Result<()> {
+        let answer = self.is_running();
+        let has_quit = matches!(self.process.child.try_wait(), Ok(Some(status)) if status.success());
+        if has_quit { Ok(()) } else { answer.map(drop) }
     }
 
     pub fn is_running(&mut self) -> Result<bool> {
@@ -244,16 +261,19 @@ impl Vm {
         Ok(self.call("human-monitor-command", json!({"command-line": line}))?.as_str().unwrap_or_default().into())
     }
 
-    /// Has QEMU's gdb stub serve this connection.
-    pub fn serve_gdb(&mut self, connection: BorrowedFd) -> Result<()> {
-        let (mut space, passed) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [connection]);
+    /// Connects to QEMU's gdb stub, which at that saves the whole of a guest that is being replayed.
+    pub fn gdb_stub(&mut self) -> Result<UnixStream> {
+        self.set_saves_ram(true)?;
+        self.forget_saved_devices();
+        let (near, far) = UnixStream::pair().cannot("make a socket")?;
+        let (mut space, passed) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [far.as_fd()]);
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&passed));
         net::sendmsg(&self.qmp, &[IoSlice::new(b" ")], &mut control, SendFlags::NOSIGNAL).cannot("talk to QEMU")?;
         self.call("getfd", json!({"fdname": "gdb"}))?;
         let socket = json!({"addr": {"type": "fd", "data": {"str": "gdb"}}, "server": false});
         self.call("chardev-add", json!({"id": "gdb", "backend": {"type": "socket", "data": socket}}))?;
-        self.ask("gdbserver chardev:gdb").map(drop)
+        self.ask("gdbserver chardev:gdb").map(|_| near)
     }
 
     /// Shows programs a generation, in a page that is laid out as the kernel's vmclock.
@@ -279,14 +299,14 @@ impl Vm {
     /// Stops every thread. Unlike [`Self::stop`], this leaves no mark in the log.
     pub fn freeze(&mut self) {
         // A process that has ended is as still as can be, and its pid may be another's.
-        if matches!(self.process.child.try_wait(), Ok(None)) && kill_process(self.pid(), Signal::STOP).is_ok() {
+        if !self.has_ended() && kill_process(self.pid(), Signal::STOP).is_ok() {
             let news = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
             let _ = retry_on_intr(|| waitid(WaitId::Pid(self.pid()), news));
         }
     }
 
     pub fn thaw(&mut self) {
-        if matches!(self.process.child.try_wait(), Ok(None)) {
+        if !self.has_ended() {
             let _ = kill_process(self.pid(), Signal::CONT);
         }
     }

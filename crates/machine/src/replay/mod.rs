@@ -4,19 +4,17 @@ mod script;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use cordon_log::Hash;
 use cordon_log::schema::machine::Close;
-use rustix::event::PollFlags;
 use serde_json::json;
 
 pub use self::script::{Script, Segment};
 use crate::error::{Context, Error, Result};
-use crate::live::is_ready;
 use crate::protocol::{MAIN_COMMAND, Message, News, Stream};
 use crate::qemu::{Journal, Purpose, Rig, Vm, each_frame};
 use crate::state::About;
@@ -54,6 +52,7 @@ pub struct Replay {
     close: Option<Close>,
     patience: Duration,
     printed: Printed,
+    listener: Option<JoinHandle<()>>,
 }
 
 impl Replay {
@@ -88,10 +87,12 @@ impl Replay {
             sparse::restore(described, store, file)?;
         }
         let (base, (log, log_header)) = (content(&open.base)?, script.log_of(index)?);
-        let printed = listen(&rig).cannot("start a thread")?;
-        let vm = Vm::start(&rig, Purpose::Resume { base: &base }, Journal::Replay(&log), generation)?;
+        let (printed, listener) = listen(&rig).cannot("start a thread")?;
+        let mut vm = Vm::start(&rig, Purpose::Resume { base: &base }, Journal::Replay(&log), generation)?;
+        vm.set_patience(limits.patience)?;
+        let (close, patience, listener) = (close.clone(), limits.patience, Some(listener));
         let position = Position { segment: index, instructions: open.instructions };
-        Ok(Self { vm, rig, base, log_header, position, close: close.clone(), patience: limits.patience, printed })
+        Ok(Self { vm, rig, base, log_header, position, close, patience, printed, listener })
     }
 
     /// At `position`.
@@ -134,7 +135,7 @@ impl Replay {
         let Some(close) = self.close.take() else {
             // QEMU takes a log that stops short for an error.
             let ran = self.run(u64::MAX, audience, &drop);
-            return if matches!(ran, Err(Error::Qemu(_))) { self.show(audience) } else { ran };
+            return if ran.is_ok() || self.vm.has_ended() { self.show_last(audience) } else { ran };
         };
         // Not by a breakpoint, which would come before the interrupts that the last instruction was followed by.
         self.run(close.instructions, audience, &drop)?;
@@ -142,7 +143,7 @@ impl Replay {
         // What was being read from the disk may be yet to land.
         for _ in 0..5 {
             if sparse::hash(&sparse::survey(self.ram())?).0[..] == close.ram {
-                return self.show(audience);
+                return self.show_last(audience);
             }
             thread::sleep(Duration::from_millis(200));
         }
@@ -151,6 +152,14 @@ impl Replay {
 
     /// Lets the guest run until QEMU stops it, or it is beyond `last`.
     fn run(&mut self, last: u64, audience: Audience, progress: &dyn Fn(u64)) -> Result<()> {
+        // QEMU's ways of saying that the guest has strayed from the log are to abort, and to hang.
+        self.follow(last, audience, progress).map_err(|error| match error {
+            Error::Qemu(why) => self.unfaithful(&format!("broke down (QEMU: {})", why.replace('\n', "; "))),
+            other => other,
+        })
+    }
+
+    fn follow(&mut self, last: u64, audience: Audience, progress: &dyn Fn(u64)) -> Result<()> {
         self.vm.go()?;
         let (mut moved, mut nap) = (Instant::now(), Duration::from_micros(100));
         loop {
@@ -184,6 +193,13 @@ impl Replay {
         shown.cannot("write the command's output")
     }
 
+    /// Waits for the frames that are on their way.
+    fn show_last(mut self, audience: Audience) -> Result<()> {
+        self.rig.close_cards();
+        self.listener.take().map(JoinHandle::join);
+        self.show(audience)
+    }
+
     fn expect(&self, instructions: u64) -> Result<()> {
         let is_there = self.position.instructions == instructions;
         is_there
@@ -201,7 +217,7 @@ impl Replay {
         for step in (10..30).map(|power| 1 << power) {
             if self.vm.is_disk_idle()? && self.vm.save_devices().is_ok() {
                 let copy = |file: &File| file.try_clone().cannot("save the machine");
-                let about = About::new(Engine::Counted, self.log_header.clone());
+                let about = About::new(&self.rig, self.log_header.clone());
                 return Ok(State::new(about, copy(&self.rig.ram)?, copy(&self.rig.devices)?));
             }
             let last = self.close.as_ref().map_or(u64::MAX, |close| close.instructions);
@@ -228,33 +244,15 @@ impl Replay {
         qemu.flatten_image(disk, base, into, "raw")
     }
 
-    /// Hands the guest to a debugger, which may go back as far as where the replay stood at [`Self::mark`].
-    pub fn serve_gdb(&mut self, connection: BorrowedFd) -> Result<()> {
-        self.vm.serve_gdb(connection)
+    /// A connection to QEMU's gdb stub. QEMU saves the guest as it stands, and runs backward by replaying from there.
+    /// That hangs from anywhere but the start of a segment, so this must come before any running.
+    pub fn gdb_stub(&mut self) -> Result<UnixStream> {
+        self.vm.gdb_stub()
     }
 
-    /// Returns when the debugger has hung up, or has had QEMU quit.
-    pub fn wait_for_gdb(&mut self, connection: BorrowedFd) -> Result<()> {
-        while !is_ready(connection, PollFlags::RDHUP) {
-            match self.vm.has_shut_down() {
-                Err(_) if self.vm.has_quit() => break,
-                other => other?,
-            };
-        }
-        Ok(())
-    }
-
-    /// Saves the whole guest within QEMU, which runs backward by replaying from there.
-    pub fn mark(&mut self) -> Result<()> {
-        self.vm.call(
-            "migrate-set-capabilities",
-            json!({"capabilities": [{"capability": "x-ignore-shared", "state": false}]}),
-        )?;
-        self.vm.call("blockdev-snapshot-delete-internal-sync", json!({"device": "devices", "name": "cordon"}))?;
-        match self.vm.ask("savevm mark")? {
-            complaint if complaint.trim().is_empty() => Ok(()),
-            complaint => Err(Error::Qemu(crate::error::last_lines(complaint.as_bytes(), 1))),
-        }
+    /// Fails if QEMU has crashed, as it may in a debugger's hands.
+    pub fn end(mut self) -> Result<()> {
+        self.vm.check_for_crash()
     }
 }
 
@@ -265,7 +263,7 @@ impl Drop for Replay {
 }
 
 /// Takes every frame that the guest sends, since QEMU waits for that, and keeps what the command prints.
-fn listen(rig: &Rig) -> io::Result<Printed> {
+fn listen(rig: &Rig) -> io::Result<(Printed, JoinHandle<()>)> {
     let (printed, network, link) = (Printed::default(), rig.network.try_clone()?, rig.link.try_clone()?);
     let kept = printed.clone();
     let keep = move |frame: &[u8]| {
@@ -274,6 +272,5 @@ fn listen(rig: &Rig) -> io::Result<Printed> {
         }
     };
     thread::Builder::new().name("eth0".into()).spawn(move || each_frame(&network, |_| ()))?;
-    thread::Builder::new().name("link".into()).spawn(move || each_frame(&link, keep))?;
-    Ok(printed)
+    thread::Builder::new().name("link".into()).spawn(move || each_frame(&link, keep)).map(|listener| (printed, listener))
 }
