@@ -21,7 +21,7 @@ use crate::boxes::BoxFlags;
 use crate::failure::Failure;
 
 const MAX_BYTES: u64 = 1 << 20;
-const GUARD_KEYS: [&str; 3] = ["forbid_programs", "forbid_output", "yara"];
+const GUARD_KEYS: [&str; 4] = ["forbid_programs", "forbid_output", "allow_modules", "yara"];
 /// Names that people guess, which are too far from the real ones for a spelling check.
 const SYNONYMS: [(&str, &str); 6] = [
     ("p", "publish"),
@@ -171,6 +171,10 @@ impl Policy<'_> {
             }
             "forbid_output" if text.is_empty() => return Err("an empty text would forbid all output"),
             "forbid_output" => rules.forbid_output.push(text.into()),
+            "allow_modules" if text.trim().is_empty() || text.contains(['/', '.']) => {
+                return Err("name a module as lsmod does");
+            }
+            "allow_modules" => rules.allow_modules.push(text.trim().into()),
             _ => rules.yara.push(self.path(text)?),
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Links the canary allocator into a shared library, which the guard embeds.
+//! Links the canary allocator into shared libraries for boxes and for machines, which the guard embeds.
 //!
 //! Cargo cannot give one crate of a build its own panic strategy and optimisation, so this calls rustc itself.
 
@@ -23,5 +23,7 @@ fn main() {
     compile("abi", &["--crate-type=rlib"]);
     // It names no C library, so that it takes whichever the program has.
     let link = ["--crate-type=cdylib", "-Clto", "-Cstrip=debuginfo", "-Clink-arg=-nostdlib"];
-    compile("heap", &[&link[..], &["--extern=cordon_abi=libcordon_abi.rlib", "-o", "heap.so"]].concat());
+    for variant in [&["-o", "heap.so"][..], &["--cfg=guest", "-o", "guest-heap.so"]] {
+        compile("heap", &[&link[..], &["--extern=cordon_abi=libcordon_abi.rlib"], variant].concat());
+    }
 }

@@ -4,20 +4,27 @@ use std::path::Path;
 
 use anyhow::Result;
 use cordon_debug::culprit::{self, Damage};
-use cordon_guard::{Alarm, Culprit, Input};
+use cordon_guard::{Alarm, Culprit, Input, machine};
 use cordon_log::Recording;
 use cordon_log::schema::Point;
+use cordon_machine::Script;
 
 use crate::recordings::LimitFlags;
 
 /// Whether a recording has more to tell about it.
 pub fn is_wanted(alarm: &Alarm) -> bool {
+    if alarm.machine.is_some() {
+        return machine::culprit::is_wanted(alarm);
+    }
     alarm.culprit.as_ref().map_or(alarm.damage.is_some(), |culprit| culprit.event.is_none())
 }
 
 /// Cores go to `folder`.
 pub fn add(alarm: &mut Alarm, recording: &Recording, folder: &Path, limits: LimitFlags) -> Result<()> {
-    if let Some(culprit) = &mut alarm.culprit {
+    if alarm.machine.is_some() {
+        let (qemu, script) = (crate::machines::tools()?.0, Script::read(recording)?);
+        return Ok(machine::culprit::find(alarm, &qemu, &script, limits.for_machine(), folder)?);
+    } else if let Some(culprit) = &mut alarm.culprit {
         culprit.event = last_fault_at(recording, culprit.address)?;
         return Ok(());
     }

@@ -3,6 +3,7 @@
 mod culprit;
 mod disagreement;
 mod dossier;
+pub mod machine;
 pub mod report;
 mod rules;
 mod text;
@@ -48,6 +49,8 @@ enum Response {
     Freeze,
     /// Run the command again, on the box's files as they were when it started
     Restart,
+    /// Take a recorded machine's memory and disk back to the last clean audit, and carry on
+    Rollback,
 }
 
 impl From<Mode> for cordon_guard::Mode {
@@ -59,6 +62,10 @@ impl From<Mode> for cordon_guard::Mode {
 impl GuardFlags {
     pub fn is_on(&self) -> bool {
         self.guard.is_some()
+    }
+
+    pub fn restarts(&self) -> bool {
+        self.response() == Response::Restart
     }
 
     fn epoch(&self) -> Duration {

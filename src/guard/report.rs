@@ -86,7 +86,7 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
     }
     let found = Found::new(&shelf(home), subject, limits)?;
     let Opened { name, recording } = found.one()?;
-    let mut alarms = Vec::from_iter(logged_alarm(recording)?.map(|it| Alarm { recording: Some(name.clone()), ..it }));
+    let mut alarms = logged_alarms(recording, name)?;
     for alarm in alarms.iter_mut().filter(|alarm| culprit::is_wanted(alarm)) {
         let scratch = tempfile::tempdir_in(home.path()).context("cannot make a scratch folder")?;
         let outcome = culprit::add(alarm, recording, scratch.path(), limits);
@@ -119,15 +119,19 @@ fn no_culprit(error: anyhow::Error) -> String {
     format!("the culprit: {}", describe(error.as_ref()).replace('\n', "; "))
 }
 
-/// A run ends at its first alarm.
-fn logged_alarm(recording: &Recording) -> Result<Option<Alarm>> {
-    let mut reader = recording.read()?;
-    while let Some(event) = reader.next_event()? {
+/// Only a machine that is rolled back has more than one.
+fn logged_alarms(recording: &Recording, name: &str) -> Result<Vec<Alarm>> {
+    const MOST: usize = 1024;
+    let (mut reader, mut alarms) = (recording.read()?, Vec::new());
+    while let Some(event) = reader.next_event()?.filter(|_| alarms.len() < MOST) {
         if let Some(Fact::Alarm(logged)) = event.facts().find(|fact| matches!(fact, Fact::Alarm(_))) {
             let alarm: Alarm = serde_json::from_slice(&logged.json).unwrap_or_default();
-            let (scanner, summary) = (logged.scanner.clone(), logged.summary.clone());
-            return Ok(Some(Alarm { scanner, summary, pid: logged.pid, evidence: Vec::new(), ..alarm }));
+            let (scanner, summary, recording) = (logged.scanner.clone(), logged.summary.clone(), Some(name.into()));
+            alarms.push(Alarm { scanner, summary, pid: logged.pid, recording, evidence: Vec::new(), ..alarm });
+            if reader.header().qemu.is_empty() {
+                break;
+            }
         }
     }
-    Ok(None)
+    Ok(alarms)
 }

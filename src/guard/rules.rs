@@ -4,23 +4,26 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use cordon_guard::Scanner;
-use cordon_guard::scanners::{Code, Heap, Output, Program};
+use cordon_guard::scanners::{Code, Forbidden, Heap, Output, Program};
 use cordon_sandbox::GuardRules;
 
 pub fn scanners(rules: &GuardRules) -> Result<Vec<Box<dyn Scanner>>> {
-    let forbidden = rules.forbid_programs.iter().map(|text| text.parse().map_err(|why| anyhow!("{text:?}: {why}")));
-    let mut scanners: Vec<Box<dyn Scanner>> = vec![
-        Box::new(Program::new(forbidden.collect::<Result<_>>()?)),
-        Box::new(Heap::default()),
-        Box::new(Code::default()),
-    ];
-    if !rules.forbid_output.is_empty() {
-        scanners.push(Box::new(Output::new(&rules.forbid_output).context("cannot use forbid_output")?));
-    }
+    let mut scanners: Vec<Box<dyn Scanner>> =
+        vec![Box::new(Program::new(forbidden(rules)?)), Box::new(Heap::default()), Box::new(Code::default())];
+    scanners.extend(output(rules)?.map(|scanner| Box::new(scanner) as _));
     if !rules.yara.is_empty() {
         scanners.push(yara(&rules.yara)?);
     }
     Ok(scanners)
+}
+
+pub fn forbidden(rules: &GuardRules) -> Result<Vec<Forbidden>> {
+    rules.forbid_programs.iter().map(|text| text.parse().map_err(|why| anyhow!("{text:?}: {why}"))).collect()
+}
+
+pub fn output(rules: &GuardRules) -> Result<Option<Output>> {
+    let texts = Some(&*rules.forbid_output).filter(|texts| !texts.is_empty());
+    texts.map(Output::new).transpose().context("cannot use forbid_output")
 }
 
 #[cfg(feature = "yara")]

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anstyle::{AnsiColor, Style};
 use cordon_changes::escape_line;
-use cordon_guard::{Alarm, Culprit, Damage, Difference, Presence, Process, Variant};
+use cordon_guard::{Alarm, Culprit, Damage, Difference, MachineFacts, Presence, Process, Variant};
 use cordon_symbols::Frame;
 
 const LOUD: Style = AnsiColor::Red.on_default().bold();
@@ -44,7 +44,7 @@ pub fn print(out: &mut dyn Write, heading: &str, alarm: &Alarm) -> io::Result<()
         humantime::format_rfc3339_seconds(time)
     )?;
     match &alarm.culprit {
-        Some(culprit) => print_culprit(out, culprit)?,
+        Some(culprit) => print_culprit(out, culprit, alarm.machine.as_ref())?,
         None if alarm.damage.is_some() && alarm.recording.is_none() => {
             writeln!(out, "  with --record, the report would name the guilty instruction")?;
         }
@@ -73,17 +73,23 @@ pub fn print(out: &mut dyn Write, heading: &str, alarm: &Alarm) -> io::Result<()
         .chain(others.into_iter().flat_map(|it| process(it, false)));
     section(out, heading, lines)?;
     let missing = alarm.missing.iter().map(|why| format!("missing: {}", plain(why)));
-    section(
-        out,
-        "Evidence (`gdb program CORE` opens a core)",
-        alarm.evidence.iter().map(|path| plain(path)).chain(missing),
-    )
+    let heading = match alarm.machine {
+        Some(_) => "Evidence (`vol -s FOLDER -f DUMP linux.pslist` opens a dump)",
+        None => "Evidence (`gdb program CORE` opens a core)",
+    };
+    section(out, heading, alarm.evidence.iter().map(|path| plain(path)).chain(missing))
 }
 
-fn print_culprit(out: &mut dyn Write, culprit: &Culprit) -> io::Result<()> {
+fn print_culprit(out: &mut dyn Write, culprit: &Culprit, machine: Option<&MachineFacts>) -> io::Result<()> {
+    let process = machine.and_then(|it| it.culprit_program.as_ref().zip(it.culprit_pid));
+    let process = process.map(|(program, pid)| format!(" in {}, pid {pid}", plain(program))).unwrap_or_default();
     let event = culprit.event.map(|event| format!(", by event {event}")).unwrap_or_default();
     let stack = culprit.stack.iter().enumerate().map(|(depth, it)| format!("#{depth} {}", frame(it)));
-    section(out, &format!("Culprit: `{}` at {:#x}{event}", plain(&culprit.instruction), culprit.address), stack)?;
+    section(
+        out,
+        &format!("Culprit: `{}` at {:#x}{process}{event}", plain(&culprit.instruction), culprit.address),
+        stack,
+    )?;
     let inputs = culprit
         .inputs
         .iter()

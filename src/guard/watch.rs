@@ -8,7 +8,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cordon_gate::hold::Hold;
 use cordon_gate::stdio::Lock;
 use cordon_guard::{Alarm, Guard, Options, Surroundings, Withheld};
@@ -19,6 +19,7 @@ use cordon_tracee::Tid;
 
 use super::dossier::{self, Dossier};
 use super::{GuardFlags, Response, disagreement, rules, text};
+use crate::failure::Failure;
 use crate::recordings::Recorder;
 
 const fn rule(number: i64, tests: &'static [Test], action: Action) -> Rule {
@@ -58,6 +59,8 @@ pub fn fit(
         outfit.watcher = recorder.map(|recorder| Box::new(recorder) as _);
         return Ok(None);
     }
+    let remedy = "a box can be restarted; see --on-alarm restart";
+    ensure!(flags.response() != Response::Rollback, Failure::new("only a machine can be rolled back", remedy));
     let (to_log, alarms) = channel();
     let sentry = Arc::new(Sentry::new(locked, flags, recorder.as_ref().map(Recorder::name), to_log));
     let guard = flags.guard.map(|mode| {

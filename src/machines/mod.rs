@@ -19,7 +19,7 @@ pub use self::snapshots::Command;
 use crate::failure::Failure;
 use crate::recordings::Bar;
 
-fn tools() -> Result<(Qemu, Cache)> {
+pub fn tools() -> Result<(Qemu, Cache)> {
     let cache = Cache::open()?;
     Ok((Qemu::find(&cache)?, cache))
 }

@@ -1,6 +1,6 @@
 //! Starting a supervisor whose box is a machine.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, ensure};
@@ -27,7 +27,6 @@ pub fn found(
     watch: &WatchFlags,
     start: Start,
 ) -> Result<(Client, Vec<String>)> {
-    ensure!(!watch.guard.is_on(), Failure::new("a machine cannot be guarded", "run it without --guard"));
     watch.recording.check_for_machine()?;
     ensure!(!watch.lockstep.is_on(), Failure::new("a machine has no variants", "run the program in a box"));
     let (memory, (qemu, cache), machine) = (memory_of(locked.options())?, tools()?, Machine::of(locked.path()));
@@ -38,9 +37,14 @@ pub fn found(
         with_bar(booted)?;
         cordon_sys::process::wait_until_alone();
     }
-    // A machine that is run again after an alarm starts afresh.
-    let start = Cell::new(start);
+    // A machine that is run again after an alarm starts afresh, on its disk as it was.
+    let (start, disk) = (Cell::new(start), OnceCell::new());
     Ok(Client::found(locked, first, |locked| {
+        match disk.get() {
+            Some(disk) => machine.replace_disk(disk)?,
+            None if watch.guard.restarts() => drop(disk.set(machine.copy_disk()?)),
+            None => {}
+        }
         let (state, has_service) = match start.replace(Start::Afresh) {
             Start::Afresh => (booted(&|_, _| ())?, false),
             Start::Snapshot(tag) => machine.snapshot(tag).map(|it| (it.state, it.service.is_some()))?,
@@ -63,6 +67,7 @@ fn outfit(
     let command = first.iter().flat_map(|job| &job.launch.argv).map(|word| word.as_bytes().to_vec()).collect();
     let greeter;
     (setup.recording, greeter) = watch.recording.plan_for_machine(locked, command);
+    crate::guard::machine::fit(&mut setup, locked, &watch.guard)?;
 
     let (wire, card) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
         .context("cannot make a socket")?;

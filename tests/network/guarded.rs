@@ -1,10 +1,10 @@
-//! The network of a guarded box.
+//! The network of a guarded box or machine.
 
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
-use cordon_testkit::{ALARM, Cmd, Scene, until_some};
+use cordon_testkit::{ALARM, Cmd, Scene, until, until_some};
 
 use crate::world::in_world;
 
@@ -72,5 +72,29 @@ fn bulk_gets_through_whole_and_forbidden_text_does_not_however_it_is_split() {
         let reply = || Some(all_from(TcpStream::connect("127.0.0.1:8080").ok()?)).filter(|it| !it.is_empty());
         assert!(is_right(until_some("the server answers", reply)));
         run.wait().says("on its way to the client");
+    });
+}
+
+#[test]
+fn nothing_leaves_a_machine_after_the_harm() {
+    // The guest may have to be built, and the world has no mirror.
+    let scene = Scene::caller();
+    scene.write("policy.toml", "[guard]\nforbid_programs = ['sleep']");
+    scene.machine("m").args(["--net", "--policy", "policy.toml"]).run();
+    in_world(|world| {
+        world.echo("203.0.113.10:7");
+        let run = |script: &str| scene.sh_with("m", &["--guard", "--epoch", "1h"], script);
+        let harm = "sleep 99 & until [ /proc/$!/exe -ef /bin/sleep ]; do :; done";
+        let attempts = [
+            "bash -c 'echo >/dev/tcp/203.0.113.10/7'",
+            "bash -c 'echo >/dev/udp/203.0.113.10/7'",
+            "getent ahostsv4 one.test.",
+        ];
+        for attempt in attempts {
+            run(&format!("{harm}; {attempt}; wait")).status(ALARM).run();
+        }
+        assert!(world.visits.lock().unwrap().is_empty() && world.questions.lock().unwrap().is_empty());
+        run(&attempts.join("; ")).run().shows("203.0.113.10");
+        until("both have arrived", || world.visits.lock().unwrap().len() == 2);
     });
 }

@@ -22,7 +22,7 @@ pub const AT_BASE: u64 = 0xc0d0_0001;
 pub const AT_CANARY: u64 = 0xc0d0_0002;
 
 /// Above the addresses at which V8 and Go ask for memory, and below those that the kernel gives to programs.
-const WINDOW: Range<u64> = 0x4000_0000_0000..0x5500_0000_0000;
+pub const WINDOW: Range<u64> = 0x4000_0000_0000..0x5500_0000_0000;
 /// The address space set aside for the tables, for each [`Tier`], and for each order of cells.
 const ZONE: u64 = 1 << 39;
 const ZONES: u64 = 1 + Tier::ALL.len() as u64 + ORDERS as u64;
@@ -54,7 +54,10 @@ pub mod word {
     pub const SLABS: usize = 3;
     /// How many cells of each order have ever been used.
     pub const CELLS: usize = SLABS + super::Tier::ALL.len();
-    pub const COUNT: usize = CELLS + super::ORDERS;
+    /// In a machine only: the [`super::Canary`], and then the layout's signature.
+    pub const CANARY: usize = CELLS + super::ORDERS;
+    pub const SIGNATURE: usize = CANARY + 1;
+    pub const COUNT: usize = SIGNATURE + 1;
 }
 
 /// An error that leaves no damage to find.
@@ -78,6 +81,11 @@ impl Layout {
     pub const fn random(bits: u64) -> Self {
         let room = WINDOW.end - WINDOW.start - ZONES * ZONE;
         Self { base: (WINDOW.start + bits % room) & !(Tier::Medium.slab_size() - 1) }
+    }
+
+    /// Tells the start of a heap from whatever else a program has in the [`WINDOW`].
+    pub const fn signature(self) -> u64 {
+        self.base ^ u64::from_le_bytes(*b"canaries")
     }
 
     /// A [`Shape`] for each slab.

@@ -1,5 +1,6 @@
 //! An alarm as it is stored, and as `report --json` prints it. Its texts come from the box: escape them to show them.
 
+use cordon_machine::Position;
 use cordon_symbols::Frame;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,8 @@ pub struct Alarm {
     pub damage: Option<Damage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub culprit: Option<Culprit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<MachineFacts>,
     pub processes: Vec<Process>,
     pub withheld: Vec<Withheld>,
     /// In lockstep: what each was doing, the leader first.
@@ -35,6 +38,25 @@ pub struct Alarm {
     pub evidence: Vec<String>,
     /// Evidence that could not be had, and why.
     pub missing: Vec<String>,
+}
+
+/// What only an alarm in a machine has.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MachineFacts {
+    /// What was found wrong: `tables`, `code`, `tasks`, `programs`, `heaps` or `modules`.
+    pub check: Option<String>,
+    /// Its release.
+    pub kernel: String,
+    /// Those on the kernel's list.
+    pub modules: Vec<String>,
+    /// In a recorded run: where the last clean audit began, the segment of the alarm, and the point before the culprit.
+    pub clean: Option<Position>,
+    pub segment: Option<usize>,
+    pub culprit: Option<Position>,
+    /// The process that the culprit ran in.
+    pub culprit_pid: Option<u32>,
+    pub culprit_program: Option<String>,
 }
 
 /// Something that the program allocated.
@@ -135,8 +157,21 @@ pub struct Process {
     pub pid: u32,
     pub program: String,
     pub argv: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Credentials>,
     pub presence: Presence,
     pub files: Vec<OpenFile>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Credentials {
+    pub uid: u32,
+    pub euid: u32,
+    pub gid: u32,
+    pub egid: u32,
+    /// The effective set.
+    pub capabilities: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

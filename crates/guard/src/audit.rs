@@ -147,19 +147,25 @@ impl Guard {
         while state.gate == Gate::Closing {
             state = self.await_progress(state);
         }
-        let mut kept = Vec::new();
-        for piece in batch {
-            let bytes = &piece.bytes[..piece.bytes.len().min(MOST_WITHHELD.saturating_sub(state.withheld))];
-            if state.withheld < MOST_WITHHELD {
-                kept.push(Withheld { to: piece.way.to_string(), text: bytes.escape_ascii().to_string() });
-                state.withheld += bytes.len().max(LEAST_PIECE);
-            }
-        }
+        let kept = keep(batch, &mut state.withheld);
         drop(state);
         if !kept.is_empty() {
             self.surroundings.withhold(kept);
         }
     }
+}
+
+/// As much of a refused batch as there is room for, given how much has been kept so far.
+pub fn keep(batch: &[Piece], so_far: &mut usize) -> Vec<Withheld> {
+    let mut kept = Vec::new();
+    for piece in batch {
+        let bytes = &piece.bytes[..piece.bytes.len().min(MOST_WITHHELD.saturating_sub(*so_far))];
+        if *so_far < MOST_WITHHELD {
+            kept.push(Withheld { to: piece.way.to_string(), text: bytes.escape_ascii().to_string() });
+            *so_far += bytes.len().max(LEAST_PIECE);
+        }
+    }
+    kept
 }
 
 impl Inspector for Guard {

@@ -14,6 +14,7 @@ mod alarm;
 mod audit;
 mod evidence;
 mod files;
+pub mod machine;
 mod observe;
 mod respond;
 mod scanner;
@@ -32,13 +33,16 @@ use std::time::Duration;
 
 use cordon_tracee::Tid;
 
-pub use self::alarm::{Alarm, Culprit, Damage, Input, Object, OpenFile, Presence, Process, Withheld};
-pub use self::alarm::{Argument, Difference, Variant};
+pub use self::alarm::{Alarm, Argument, Credentials, Culprit, Damage, Difference, Input, MachineFacts, Object};
+pub use self::alarm::{OpenFile, Presence, Process, Variant, Withheld};
 pub use self::evidence::Suspect;
 pub use self::scanner::{Allocation, Finding, Incident, Scanner};
 pub use self::start::Start;
 pub use self::subject::{Occasion, Scan, Subject};
 pub use self::tracer::trace;
+
+/// A box can make up any number of things to note.
+const MOST_NOTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -105,8 +109,6 @@ impl Guard {
     }
 
     fn note_once(&self, notes: Vec<String>) {
-        // A box can make up any number of programs.
-        const MOST_NOTES: usize = 64;
         for note in notes {
             let mut noted = locked(&self.noted);
             if noted.len() < MOST_NOTES && noted.insert(note.clone()) {

@@ -63,6 +63,13 @@ fn undamaged(heap: Heap, order: usize, index: u64, object: u64) -> Result<Cell, 
     if is_whole { Ok(cell) } else { Err(Unusable::Damaged) }
 }
 
+/// False, too, while another thread might unmap it.
+#[cfg(guest)]
+pub fn is_damaged(heap: Heap, order: usize, index: u64) -> bool {
+    let check = |_: &Cells| undamaged(heap, order, index, heap.layout.cell(order, index));
+    matches!(CELLS.try_with(check), Some(Err(Unusable::Damaged)))
+}
+
 /// The smallest order whose cells leave something unmapped after an object.
 fn order_for(size: u64, alignment: u64) -> Option<usize> {
     let needed = Cell::mapped(size).checked_add(1)?.max(alignment).div_ceil(SMALLEST_CELL);

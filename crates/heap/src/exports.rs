@@ -193,9 +193,19 @@ extern "C" fn construct() {
         FORKING.store(0, Relaxed);
         crate::locks().for_each(|lock| lock.release());
     }
-    machine::around_fork(before_fork, after_fork);
-    // SAFETY: constructors run before the program has a second thread.
-    unsafe { leave_the_environment() };
+    extern "C" fn in_child() {
+        after_fork();
+        #[cfg(guest)]
+        crate::guest::take_ownership();
+    }
+    machine::around_fork(before_fork, after_fork, in_child);
+    #[cfg(guest)]
+    crate::guest::construct();
+    // In a machine, only the environment hands the library on.
+    if !cfg!(guest) {
+        // SAFETY: constructors run before the program has a second thread.
+        unsafe { leave_the_environment() };
+    }
 }
 
 /// Takes this library out of `LD_PRELOAD`, so that the program has the environment that it was given.

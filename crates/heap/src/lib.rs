@@ -4,7 +4,8 @@
 //! it changes it, and leaves what is damaged exactly as it is, for good. The guard may stop it after any instruction, so
 //! each step leaves the heap in a state that passes an audit.
 //!
-//! The guard's `build.rs` links this crate into a shared library, with `--cfg image`.
+//! The guard's `build.rs` links this crate into a shared library, with `--cfg image`, and into another for machines,
+//! with `--cfg guest` too.
 
 #![no_std]
 #![allow(unsafe_code)]
@@ -12,6 +13,8 @@
 mod arena;
 mod cells;
 mod exports;
+#[cfg(guest)]
+mod guest;
 mod lock;
 mod machine;
 mod slab;
@@ -59,13 +62,18 @@ impl Heap {
     #[cold]
     fn start() -> Option<u64> {
         let _alone = STARTING.hold();
-        let base = machine::auxiliary(AT_BASE)?;
         if BASE.load(Relaxed) == 0 {
+            #[cfg(not(guest))]
+            let (base, canary) = machine::auxiliary(AT_BASE).zip(machine::auxiliary(AT_CANARY))?;
+            #[cfg(guest)]
+            let (base, canary) = guest::secrets()?;
             machine::map(base, Layout::TABLES, machine::UNCOUNTED).ok()?;
-            CANARY.store(machine::auxiliary(AT_CANARY)?, Relaxed);
+            #[cfg(guest)]
+            guest::announce(Self { layout: Layout { base }, canary: Canary(canary) });
+            CANARY.store(canary, Relaxed);
             BASE.store(base, Release);
         }
-        Some(base)
+        Some(BASE.load(Relaxed))
     }
 
     fn word(self, index: usize) -> &'static AtomicU64 {

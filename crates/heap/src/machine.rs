@@ -71,9 +71,9 @@ pub fn copy(to: u64, from: u64, length: u64) {
     unsafe { (to as *mut u8).copy_from(from as *const u8, length as usize) }
 }
 
-fn call(number: u32, args: [u64; 6]) -> Result<u64, i32> {
+pub fn call(number: u32, args: [u64; 6]) -> Result<u64, i32> {
     let result: i64;
-    // SAFETY: the callers below change only mappings that are the heap's.
+    // SAFETY: the callers change no memory but the heap's mappings and their own buffers.
     unsafe {
         asm!("syscall", inlateout("rax") i64::from(number) => result, in("rdi") args[0], in("rsi") args[1],
             in("rdx") args[2], in("r10") args[3], in("r8") args[4], in("r9") args[5], out("rcx") _, out("r11") _,
@@ -142,10 +142,10 @@ pub fn is_single_threaded() -> bool {
         .is_some_and(|flag| flag.load(core::sync::atomic::Ordering::Relaxed) != 0)
 }
 
-pub fn around_fork(before: extern "C" fn(), after: extern "C" fn()) {
+pub fn around_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
     type Register = extern "C" fn(extern "C" fn(), extern "C" fn(), extern "C" fn(), u64) -> c_int;
     let register = weak!("__register_atfork", Register).or(weak!("pthread_atfork", Register));
-    register.map(|register| register(before, after, after, 0));
+    register.map(|register| register(before, in_parent, in_child, 0));
 }
 
 /// The function that this library's of the same name hides.

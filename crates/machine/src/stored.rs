@@ -144,7 +144,13 @@ impl Machine {
         Ok([self.open(KERNEL)?, self.open(BASE)?, disk])
     }
 
-    fn replace_disk(&self, from: &File) -> Result<()> {
+    /// A copy of its disk that has no name. The machine must be stopped.
+    pub fn copy_disk(&self) -> Result<File> {
+        let (disk, copy) = (self.open(DISK)?, tempfile::tempfile_in(&self.0).cannot_at("write in", &self.0)?);
+        sparse::copy(&disk, &copy).map(|()| copy).cannot_at("write in", &self.0)
+    }
+
+    pub fn replace_disk(&self, from: &File) -> Result<()> {
         let replace = || {
             let draft = tempfile::NamedTempFile::new_in(&self.0)?;
             sparse::copy(from, draft.as_file()).and_then(|()| draft.as_file().sync_all())?;

@@ -81,6 +81,25 @@ impl<'a> Frame<'a> {
         };
         written.ok().map(|()| answer)
     }
+
+    /// What ends the connection of a segment that is for a machine: at the machine's end, and at the sender's.
+    pub fn resets(&self) -> Option<[Vec<u8>; 2]> {
+        let (tcp, _) = self.tcp()?;
+        let reset = |cards, from: SocketAddr, to: SocketAddr, sequence| {
+            let mut frame = Vec::new();
+            packet(cards, from, to)?
+                .tcp(from.port(), to.port(), sequence, 0)
+                .rst()
+                .write(&mut frame, &[])
+                .ok()
+                .map(|()| frame)
+        };
+        Some([
+            reset([GATE_MAC, BOX_MAC], self.source, self.destination, tcp.sequence_number())?,
+            // With no ARP, a machine sends every frame to its own card's address.
+            reset([BOX_MAC, BOX_MAC], self.destination, self.source, tcp.acknowledgment_number())?,
+        ])
+    }
 }
 
 /// A bare ACK, as if from the box.

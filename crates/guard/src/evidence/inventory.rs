@@ -9,10 +9,10 @@ use cordon_tracee::{Tid, procfs};
 
 use super::sockets;
 use crate::space::Space;
-use crate::{OpenFile, Presence, Process, locked};
+use crate::{Credentials, OpenFile, Presence, Process, locked};
 
 const MOST_PROCESSES: usize = 1024;
-const MOST_FILES: usize = 1024;
+pub const MOST_FILES: usize = 1024;
 const LONGEST_COMMAND: u64 = 4096;
 
 /// By pid and program, so that an exec shows as one process gone and another new.
@@ -24,9 +24,16 @@ pub struct Inventory {
 }
 
 #[derive(Default)]
-struct Entry {
-    argv: Vec<String>,
-    files: Vec<(u32, String)>,
+pub struct Entry {
+    pub argv: Vec<String>,
+    pub credentials: Option<Credentials>,
+    pub files: Vec<(u32, String)>,
+}
+
+impl FromIterator<((u32, String), Entry)> for Inventory {
+    fn from_iter<T: IntoIterator<Item = ((u32, String), Entry)>>(processes: T) -> Self {
+        Self { processes: processes.into_iter().take(MOST_PROCESSES).collect(), through: None }
+    }
 }
 
 impl Inventory {
@@ -59,8 +66,8 @@ impl Inventory {
                 presence: self::presence(new.files.contains(it), old.files.contains(it)),
             };
             let files = all.into_iter().map(file).collect();
-            let argv = if presence == Presence::Gone { old.argv } else { new.argv };
-            Process { pid: key.0, program: key.1, argv, presence, files }
+            let Entry { argv, credentials, .. } = if presence == Presence::Gone { old } else { new };
+            Process { pid: key.0, program: key.1, argv, credentials, presence, files }
         };
         keys.into_iter().map(compare).collect()
     }
@@ -88,6 +95,6 @@ impl Entry {
             ))
         };
         let entries = fs::read_dir(procfs::path(tid, "fd")).into_iter().flatten().flatten();
-        Self { argv, files: entries.take(MOST_FILES).filter_map(file).collect() }
+        Self { argv, credentials: None, files: entries.take(MOST_FILES).filter_map(file).collect() }
     }
 }

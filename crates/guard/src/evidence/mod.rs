@@ -14,7 +14,7 @@ use cordon_symbols::{Core, Mapping, Symbols, Thread, instruction_text};
 use cordon_tracee::Register::Rip;
 use cordon_tracee::{Halted, Memory, Tid, procfs};
 
-pub use self::inventory::Inventory;
+pub use self::inventory::{Entry, Inventory, MOST_FILES};
 pub use self::variant::Suspect;
 use crate::files::open_mapped;
 use crate::space::{Charge, Space};

@@ -1,7 +1,7 @@
 //! The scanners that come with cordon.
 
 mod code;
-mod heap;
+pub(crate) mod heap;
 mod loaded;
 mod output;
 mod program;

@@ -61,6 +61,25 @@ impl FromStr for Forbidden {
     }
 }
 
+impl Forbidden {
+    pub fn is_hash(&self) -> bool {
+        matches!(self.test, Test::Sha256(_))
+    }
+
+    /// Whether it forbids a program by this path, or by its last part.
+    pub(crate) fn names(&self, path: &str) -> bool {
+        match &self.test {
+            Test::Name(pattern) => path.rsplit('/').next().is_some_and(|name| pattern.matches(name)),
+            Test::Path(patterns) => patterns.iter().any(|pattern| pattern.matches(path)),
+            Test::Sha256(_) => false,
+        }
+    }
+
+    pub(crate) fn finding(&self, path: &Path) -> Finding {
+        Finding::new(format!("{path:?} was started, and {:?} is forbidden", self.text))
+    }
+}
+
 #[derive(Clone)]
 pub struct Program {
     forbidden: Arc<[Forbidden]>,
@@ -72,14 +91,10 @@ impl Program {
         Self { forbidden: forbidden.into(), hashes: Memo::default() }
     }
 
-    fn matches(&self, test: &Test, path: &Path, file: Option<&File>) -> Result<bool> {
-        let path = path.to_string_lossy();
-        let path = path.trim_end_matches(DELETED);
-        Ok(match (test, file) {
-            (Test::Name(pattern), _) => path.rsplit('/').next().is_some_and(|name| pattern.matches(name)),
-            (Test::Path(patterns), _) => patterns.iter().any(|pattern| pattern.matches(path)),
+    fn matches(&self, forbidden: &Forbidden, path: &Path, file: Option<&File>) -> Result<bool> {
+        Ok(match (&forbidden.test, file) {
             (Test::Sha256(digits), Some(file)) => reading(self.hashes.get(file, sha256))? == *digits,
-            (Test::Sha256(_), None) => false,
+            _ => forbidden.names(path.to_string_lossy().trim_end_matches(DELETED)),
         })
     }
 }
@@ -97,9 +112,9 @@ impl Scanner for Program {
         let named = named(start);
         let candidates = named.iter().map(|(path, file)| (path, file.as_ref()));
         for (path, file) in candidates.chain([(&start.path, Some(&start.file))]) {
-            for Forbidden { text, test } in self.forbidden.iter() {
-                if self.matches(test, path, file)? {
-                    return Ok(Some(Finding::new(format!("{path:?} was started, and {text:?} is forbidden"))));
+            for forbidden in self.forbidden.iter() {
+                if self.matches(forbidden, path, file)? {
+                    return Ok(Some(forbidden.finding(path)));
                 }
             }
         }

@@ -82,7 +82,7 @@ pub fn run(
                 News::Read(_) => {}
             }
         }
-        let is_admitted = admit(&mut outlets, hold);
+        let is_admitted = admit(&mut outlets, outcome.is_some(), hold);
         if route.era.load(SeqCst) != era {
             outlets.iter_mut().for_each(|outlet| outlet.waiting.clear());
             outcome = None;
@@ -148,13 +148,14 @@ struct Outlet {
     trail: Trail,
 }
 
-fn admit(outlets: &mut [Outlet; 3], hold: &Hold) -> bool {
+/// A command's end waits for a verdict as its output does.
+fn admit(outlets: &mut [Outlet; 3], has_ended: bool, hold: &Hold) -> bool {
     let Some(inspector) = hold.as_deref() else { return true };
     let before = outlets.each_mut().map(|outlet| outlet.trail.advance(&outlet.waiting, inspector));
     let pieces = [Way::Output, Way::Error, Way::Terminal].into_iter().zip(&before).zip(outlets.iter());
     let pieces = pieces.map(|((way, before), outlet)| Piece { way, before, bytes: &outlet.waiting });
     let batch = Vec::from_iter(pieces.filter(|piece| !piece.bytes.is_empty()));
-    batch.is_empty() || inspector.admit(&batch)
+    batch.is_empty() && !has_ended || inspector.admit(&batch)
 }
 
 impl Outlet {

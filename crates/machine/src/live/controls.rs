@@ -32,6 +32,11 @@ impl Controls {
         Paused(self.0.clone())
     }
 
+    /// Whether anyone is keeping it still.
+    pub fn is_paused(&self) -> bool {
+        self.0.is_paused()
+    }
+
     /// Ends the machine at once, even if it is paused. Its recording still replays to there.
     pub fn kill(&self) {
         self.0.end(End::Stopped);

@@ -1,12 +1,14 @@
 //! The life of a running machine: one QEMU after another, each resumed from where the last was saved.
 
 use std::fs::File;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use cordon_gate::hold::Hold;
 use cordon_log::schema::Fact;
 use cordon_log::schema::machine::{Origin, Step};
+use cordon_reset::Generation;
 use cordon_sandbox::{Job, Killer, Siren, describe};
 
 use super::link::{Link, NAP, Valve};
@@ -30,6 +32,8 @@ pub struct Running {
     pub link: Link,
     pub recorder: Option<Recorder>,
     pub hold: Hold,
+    /// How often it has been taken back.
+    pub era: AtomicU32,
     pub supervisor: Option<(Killer, Siren)>,
     machine: Machine,
     base: File,
@@ -80,6 +84,7 @@ impl Running {
             rig,
             recorder: setup.recording.map(|plan| Recorder::start(plan, &setup.qemu)).transpose()?,
             hold: setup.hold,
+            era: AtomicU32::new(0),
             supervisor,
             machine: setup.machine,
             base,
@@ -90,7 +95,8 @@ impl Running {
         });
         {
             let (mut core, valve) = (lock(&running.core), running.link.shut_valve());
-            let woken = wire::start(&running, gate).and_then(|()| running.renew(&mut core, &valve, setup.has_service));
+            let woken = wire::start(&running, gate, setup.holds_frames)
+                .and_then(|()| running.renew(&mut core, &valve, setup.has_service));
             woken.inspect_err(|_| running.shut(&mut core))?;
         }
         let kept = running.clone();
@@ -298,6 +304,7 @@ impl Running {
         replay.save()?.load_into(&self.rig)?;
         sparse::copy(replay.files()?[2], &self.rig.disk).cannot("take the disk back")?;
         self.rig.clear_cards();
+        self.era.fetch_add(1, SeqCst);
         self.renew(core, &valve, true)?;
         valve.restart_main_command();
         Ok(replay.position())
@@ -322,6 +329,10 @@ impl Running {
         if core.pauses == 1 {
             core.vm.iter_mut().for_each(Vm::freeze);
         }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        lock(&self.core).pauses > 0
     }
 
     pub fn unpause(&self) {

@@ -36,6 +36,8 @@ pub struct Setup {
     pub recording: Option<RecordPlan>,
     /// What the commands' output waits for.
     pub hold: Hold,
+    /// Frames wait for that too, before they reach the gate, where a rollback could not take them back.
+    pub holds_frames: bool,
     pub warden: Option<Arc<dyn Warden>>,
 }
 
@@ -52,6 +54,7 @@ impl Setup {
             network: None,
             recording: None,
             hold: None,
+            holds_frames: false,
             warden: None,
         }
     }
@@ -70,8 +73,8 @@ pub trait Warden: Send + Sync {
     /// The guest is awake, and the command is about to be sent. An error fails the run.
     fn begin(self: Arc<Self>, controls: Controls, launch: &mut Launch) -> Result<(), AnyError>;
 
-    /// The command has ended and its output is passed on, but nobody has been told. The guest still runs.
-    fn command_ended(&self);
+    /// Whether its [`Parting`] may ask for a restart.
+    fn may_restart(&self) -> bool;
 
     /// QEMU has gone and the network is closed. RAM is as the guest left it, and the recording is yet to be sealed.
     fn finish(&self) -> Parting;
@@ -118,6 +121,10 @@ impl Guest for Live {
             (false, true) => Some("guarded"),
             (false, false) => None,
         }
+    }
+
+    fn may_restart(&self) -> bool {
+        self.warden.as_ref().is_some_and(|warden| warden.may_restart())
     }
 
     fn launch(
@@ -168,7 +175,7 @@ fn lead(
     stdio: Stdio,
     command: &Arc<GuestCommand>,
 ) {
-    if let Some(Err(error)) = warden.clone().map(|warden| warden.begin(Controls(running.clone()), &mut launch)) {
+    if let Some(Err(error)) = warden.map(|warden| warden.begin(Controls(running.clone()), &mut launch)) {
         return command.failed(OWN_ERROR, describe(&*error));
     }
     let started = |wants_keyboard| {
@@ -181,7 +188,6 @@ fn lead(
         })
     };
     let outcome = command::run(running, id, &launch, stdio, &running.hold, started);
-    warden.inspect(|warden| warden.command_ended());
     match outcome {
         Ok(Outcome::Exited(status)) => command.ended(status),
         Ok(Outcome::Lost) => command.ended(KILLED),

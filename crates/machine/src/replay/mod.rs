@@ -272,5 +272,8 @@ fn listen(rig: &Rig) -> io::Result<(Printed, JoinHandle<()>)> {
         }
     };
     thread::Builder::new().name("eth0".into()).spawn(move || each_frame(&network, |_| ()))?;
-    thread::Builder::new().name("link".into()).spawn(move || each_frame(&link, keep)).map(|listener| (printed, listener))
+    thread::Builder::new()
+        .name("link".into())
+        .spawn(move || each_frame(&link, keep))
+        .map(|listener| (printed, listener))
 }

@@ -39,6 +39,8 @@ pub struct BoxOptions {
 pub struct GuardRules {
     pub forbid_programs: Vec<String>,
     pub forbid_output: Vec<String>,
+    /// Patterns of the names of kernel modules that a machine may load.
+    pub allow_modules: Vec<String>,
     /// Absolute paths of files of rules.
     #[serde(with = "os_text::list")]
     pub yara: Vec<PathBuf>,
@@ -88,6 +90,7 @@ impl BoxOptions {
             guard: GuardRules {
                 forbid_programs: replaced(&self.guard.forbid_programs, &newer.guard.forbid_programs),
                 forbid_output: replaced(&self.guard.forbid_output, &newer.guard.forbid_output),
+                allow_modules: replaced(&self.guard.allow_modules, &newer.guard.allow_modules),
                 yara: replaced(&self.guard.yara, &newer.guard.yara),
             },
         }

@@ -17,6 +17,9 @@ pub trait Guest {
     /// As [`super::Watcher::doing`], if it runs one command and cannot be joined.
     fn watched(&self) -> Option<&'static str>;
 
+    /// As [`super::Watcher::may_restart`]. Whoever outfits it keeps its disk.
+    fn may_restart(&self) -> bool;
+
     /// It must return promptly, and do its work on a thread of its own.
     fn launch(&mut self, launch: Launch, stdio: Stdio, is_service: bool, command: GuestCommand)
     -> Result<(), AnyError>;

@@ -105,7 +105,9 @@ impl Life<'_> {
     fn boot(&mut self, locked: &LockedBox) -> Result<(LiveBox, UnixListener, Vec<String>)> {
         let outfit = (self.outfit)(locked).map_err(|error| Error::Relayed(describe(&*error)))?;
         self.tally = outfit.tally;
-        if !self.has_saved_files && outfit.watcher.as_ref().is_some_and(|watcher| watcher.may_restart()) {
+        let may_restart = outfit.watcher.as_ref().is_some_and(|watcher| watcher.may_restart())
+            || outfit.guest.as_ref().is_some_and(|guest| guest.may_restart());
+        if may_restart && !self.has_saved_files {
             locked.save_files()?;
             self.has_saved_files = true;
         }

@@ -6,24 +6,22 @@ use cordon_abi::PAGE;
 use cordon_abi::heap::{Cell, Layout, ORDERS, SMALLEST_CELL, word};
 use cordon_tracee::Result;
 
-use super::{View, an_object, overwritten};
-use crate::{Allocation, Finding, Subject};
+use super::{Pages, View, an_object, overwritten};
+use crate::{Allocation, Finding};
 
 fn count(view: &View, order: usize) -> u64 {
     view.words[word::CELLS + order].min(Layout::most_cells(order))
 }
 
-pub fn audit(view: &View, subject: &mut Subject) -> Result<Vec<Finding>> {
+pub fn audit<P: Pages>(view: &View, subject: &mut P) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for order in (0..ORDERS).filter(|order| count(view, *order) > 0) {
         let (start, size) = (view.layout.cell(order, 0), SMALLEST_CELL << order);
         let zone = start..view.layout.cell(order, count(view, order));
-        let runs = subject.find(zone.clone(), |dirty, tid, zone| {
-            dirty.allow_for_moves(zone.clone()).and_then(|()| dirty.glance(tid, zone))
-        })?;
+        let runs = subject.written_in_cells(zone.clone())?;
         let Some((first, last)) = runs.first().zip(runs.last()) else { continue };
         let (first, last) = ((first.start - start) / size, (last.end - 1 - start) / size);
-        let table = |subject: &Subject| subject.read::<u64>(view.layout.cells(order) + 8 * first, last - first + 1);
+        let table = |subject: &P| subject.read::<u64>(view.layout.cells(order) + 8 * first, last - first + 1);
         let cell_at = |table: &[u64], address: u64| Cell::unpack(table[((address - start) / size - first) as usize]);
         let object_at = |address: u64| address - (address - start) % size;
         let tails_in = |table: &[u64], runs: &[Range<u64>]| {
@@ -62,7 +60,7 @@ pub fn audit(view: &View, subject: &mut Subject) -> Result<Vec<Finding>> {
 }
 
 /// The object that a cell has or last had, and whether it is live.
-pub fn object_at(view: &View, subject: &Subject, order: usize, index: u64) -> Result<Option<(Allocation, bool)>> {
+pub fn object_at(view: &View, subject: &impl Pages, order: usize, index: u64) -> Result<Option<(Allocation, bool)>> {
     if index >= count(view, order) {
         return Ok(None);
     }
@@ -74,7 +72,7 @@ pub fn object_at(view: &View, subject: &Subject, order: usize, index: u64) -> Re
 /// A fault within a live object is the program's own doing, by `mprotect`.
 pub fn explain_fault(
     view: &View,
-    subject: &Subject,
+    subject: &impl Pages,
     order: usize,
     index: u64,
     address: u64,

@@ -2,6 +2,7 @@
 
 mod cells;
 mod coverage;
+mod pages;
 mod slabs;
 
 use std::io::{self, Write};
@@ -12,6 +13,7 @@ use cordon_abi::heap::{AT_BASE, AT_CANARY, Canary, Complaint, LIBRARY, Layout, P
 use cordon_tracee::{Doing, Result, procfs};
 use rustix::fs::{Mode, OFlags};
 
+pub(crate) use self::pages::Pages;
 use crate::files::{Memo, Version, open_as};
 use crate::start::reading;
 use crate::{Allocation, Finding, Incident, Scanner, Start, Subject};
@@ -64,22 +66,17 @@ impl Scanner for Heap {
     }
 
     fn audit(&mut self, subject: &mut Subject) -> Result<Vec<Finding>> {
-        let Some(view) = self.view(subject)? else { return Ok(Vec::new()) };
-        let mut findings = [slabs::audit(&view, subject)?, cells::audit(&view, subject)?].concat();
-        // Damage can make a sound call look wrong, so it comes first.
-        if findings.is_empty() {
-            findings.extend(view.complaint(subject)?);
-        }
-        Ok(findings)
+        self.secrets.map_or(Ok(Vec::new()), |(layout, canary)| judge(layout, canary, subject))
     }
 
     fn witness(&mut self, subject: &mut Subject, incident: Incident) -> Result<Option<Finding>> {
-        let Some((layout, _)) = self.secrets else { return Ok(None) };
+        let Some((layout, canary)) = self.secrets else { return Ok(None) };
         match incident {
             // What it has inherited is audited in its parent.
             Incident::Forked => subject.dismiss(layout.objects(), &[layout.objects()])?,
             Incident::Fault(address) => {
-                if let (Some(Place::Cell(order, index)), Some(view)) = (layout.place(address), self.view(subject)?) {
+                if let Some(Place::Cell(order, index)) = layout.place(address) {
+                    let view = View::new(layout, canary, subject)?;
                     return cells::explain_fault(&view, subject, order, index, address);
                 }
             }
@@ -105,11 +102,17 @@ impl Heap {
             reading(self.obstacles.get(&start.file, |file| Ok(coverage::obstacle(file))))?
         })
     }
+}
 
-    fn view(&self, subject: &Subject) -> Result<Option<View>> {
-        let Some((layout, canary)) = self.secrets else { return Ok(None) };
-        Ok(Some(View { layout, canary, words: subject.read(layout.base, word::COUNT as u64)? }))
+/// What is wrong with one heap, in a box or in a machine.
+pub(crate) fn judge(layout: Layout, canary: Canary, subject: &mut impl Pages) -> Result<Vec<Finding>> {
+    let view = View::new(layout, canary, subject)?;
+    let mut findings = [slabs::audit(&view, subject)?, cells::audit(&view, subject)?].concat();
+    // Damage can make a sound call look wrong, so it comes first.
+    if findings.is_empty() {
+        findings.extend(view.complaint(subject)?);
     }
+    Ok(findings)
 }
 
 /// The first program has yet to run, so the box's /run is as cordon made it.
@@ -123,8 +126,12 @@ fn install(start: &Start) -> io::Result<Version> {
 }
 
 impl View {
-    fn allocation(&self, subject: &Subject, address: u64, size: u64, site: u16) -> Allocation {
-        let allocated_at = subject.memory.word(self.layout.sites() + 8 * u64::from(site)).unwrap_or(0);
+    fn new(layout: Layout, canary: Canary, subject: &impl Pages) -> Result<Self> {
+        Ok(Self { layout, canary, words: subject.read(layout.base, word::COUNT as u64)? })
+    }
+
+    fn allocation(&self, subject: &impl Pages, address: u64, size: u64, site: u16) -> Allocation {
+        let allocated_at = subject.word(self.layout.sites() + 8 * u64::from(site)).unwrap_or(0);
         Allocation { address, size, allocated_at, freed_at: 0 }
     }
 
@@ -139,7 +146,7 @@ impl View {
         bytes.into_iter().find(|(address, byte)| *byte != self.canary.byte(*address)).map(|(address, _)| address)
     }
 
-    fn complaint(&self, subject: &Subject) -> Result<Option<Finding>> {
+    fn complaint(&self, subject: &impl Pages) -> Result<Option<Finding>> {
         let (kind, address) = (self.words[word::COMPLAINT], self.words[word::ADDRESS]);
         if kind == 0 {
             return Ok(None);

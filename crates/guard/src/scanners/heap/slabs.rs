@@ -6,25 +6,25 @@ use cordon_abi::PAGE;
 use cordon_abi::heap::{CLASS, Canary, Class, HEADER, Header, Shape, Tier, word};
 use cordon_tracee::Result;
 
-use super::{View, an_object, overwritten};
+use super::{Pages, View, an_object, overwritten};
 use crate::subject::cut;
-use crate::{Allocation, Finding, Subject};
+use crate::{Allocation, Finding};
 
 /// One slab, as its shape said it was.
-struct Slab<'a> {
+struct Slab<'a, P> {
     view: &'a View,
-    subject: &'a Subject<'a>,
+    subject: &'a P,
     address: u64,
     class: &'static Class,
     shape: Shape,
 }
 
-pub fn audit(view: &View, subject: &mut Subject) -> Result<Vec<Finding>> {
+pub fn audit(view: &View, subject: &mut impl Pages) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for tier in Tier::ALL {
         let (start, size) = (view.layout.slab(tier, 0), tier.slab_size());
         let count = view.words[word::SLABS + tier as usize].min(tier.most_slabs());
-        let runs = if count == 0 { continue } else { subject.written_in_dense(start..start + count * size)? };
+        let runs = if count == 0 { continue } else { subject.written_in_slabs(start..start + count * size)? };
         let Some((first, last)) = runs.first().zip(runs.last()) else { continue };
         let (first, last) = ((first.start - start) / size, (last.end - 1 - start) / size);
         let shapes: Vec<u32> = subject.read(view.layout.shapes(tier) + 4 * first, last - first + 1)?;
@@ -48,7 +48,13 @@ pub fn audit(view: &View, subject: &mut Subject) -> Result<Vec<Finding>> {
 }
 
 /// The object, live or freed, whose slot has `address`.
-pub fn object_at(view: &View, subject: &Subject, tier: Tier, index: u64, address: u64) -> Result<Option<Allocation>> {
+pub fn object_at(
+    view: &View,
+    subject: &impl Pages,
+    tier: Tier,
+    index: u64,
+    address: u64,
+) -> Result<Option<Allocation>> {
     if index >= tier.most_slabs() {
         return Ok(None);
     }
@@ -57,9 +63,9 @@ pub fn object_at(view: &View, subject: &Subject, tier: Tier, index: u64, address
     Ok(slab.header_before(address).and_then(|header| slab.object(header)).map(|(object, _)| object))
 }
 
-impl<'a> Slab<'a> {
+impl<'a, P: Pages> Slab<'a, P> {
     /// Whatever the program has made of the shape, this one is safe to walk.
-    fn new(view: &'a View, subject: &'a Subject, tier: Tier, address: u64, shape: u32) -> Self {
+    fn new(view: &'a View, subject: &'a P, tier: Tier, address: u64, shape: u32) -> Self {
         let shape = Shape::unpack(shape);
         match CLASS.get(usize::from(shape.class)).filter(|class| class.tier() == tier) {
             Some(class) => {
@@ -93,7 +99,7 @@ impl<'a> Slab<'a> {
                     break;
                 }
             }
-            let word = if header < start { self.subject.memory.word(header)? } else { between(header, end)[0] };
+            let word = if header < start { self.subject.word(header)? } else { between(header, end)[0] };
             let Some(Header { is_live, slack, .. }) = canary.open(header, word) else {
                 return Some(self.blame_header(header, word));
             };
@@ -145,7 +151,7 @@ impl<'a> Slab<'a> {
 
     /// The object in the slot that begins at `header`, and whether it is live.
     fn object(&self, header: u64) -> Option<(Allocation, bool)> {
-        let Header { is_live, slack, site } = self.view.canary.open(header, self.subject.memory.word(header)?)?;
+        let Header { is_live, slack, site } = self.view.canary.open(header, self.subject.word(header)?)?;
         let size = self.class.room().saturating_sub(slack.into());
         Some((self.view.allocation(self.subject, header + HEADER, size, site), is_live))
     }

@@ -108,9 +108,8 @@ impl Recorder<'_> {
         let Some(company) = self.company.as_mut().filter(|company| !company.has_quarrelled) else { return Ok(()) };
         company.check_memory(now())?;
         let window = company.rules.window;
-        let is_apart =
-            |space: &&Box<Space>| space.troupe.as_ref().is_some_and(|it| !it.is_together && it.cue == Cue::Go);
-        for stream in Vec::from_iter(self.spaces.values().filter(is_apart).map(|space| space.stream)) {
+        let is_apart = |space: &Space| space.troupe.as_ref().is_some_and(|it| !it.is_together && it.cue == Cue::Go);
+        for stream in Vec::from_iter(self.spaces.values().filter(|space| is_apart(space)).map(|space| space.stream)) {
             unless_gone(self.tend(stream, false).and_then(|()| self.watch_window(stream, window)))?;
         }
         Ok(())

@@ -1,0 +1,136 @@
+//! `run --guard` in a machine.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Result, ensure};
+use cordon_guard::machine::{MachineGuard, Options, Rules};
+use cordon_guard::scanners::Forbidden;
+use cordon_guard::{Alarm, Surroundings, Withheld};
+use cordon_log::RecordingName;
+use cordon_log::schema::{self, Fact};
+use cordon_machine::{Controls, Setup, Warden};
+use cordon_sandbox::{AnyError, Launch, LockedBox, Parting};
+
+use super::watch::Sentry;
+use super::{GuardFlags, Mode, Response, rules};
+use crate::failure::Failure;
+
+const NEEDS: &str = "it needs Linux 6.1 or later, built with KALLSYMS_ALL, DEBUG_INFO_BTF and kexec's VMCOREINFO";
+
+/// Gives the machine its warden, and what its output is to wait for.
+pub fn fit(setup: &mut Setup, locked: &LockedBox, flags: &GuardFlags) -> Result<()> {
+    let Some(mode) = flags.guard else { return Ok(()) };
+    let (rules, response) = (&locked.options().guard, flags.response());
+    let (forbidden, rolls_back) = (rules::forbidden(rules)?, response == Response::Rollback);
+    ensure!(
+        !rolls_back || setup.recording.is_some(),
+        Failure::new("a machine is rolled back by replaying it", "add --record")
+    );
+    ensure!(
+        !forbidden.iter().any(Forbidden::is_hash),
+        Failure::new("a machine's programs cannot be forbidden by hash", "give a name or a path in forbid_programs")
+    );
+    ensure!(
+        rules.yara.is_empty(),
+        Failure::new("YARA rules do not apply to a machine", "take `yara` out of the policy")
+    );
+
+    let ((to_log, alarms), recording) = (channel(), Arc::<OnceLock<_>>::default());
+    let sentry = Sentry::new(locked, flags, Some(recording.clone()), to_log);
+    let post = Arc::new(Post { sentry, response, recording, alarms: alarms.into(), machine: Mutex::default() });
+    let output = rules::output(rules)?;
+    let rules = Rules { forbidden, allowed_modules: rules.allow_modules.clone() };
+    let options = Options { mode: mode.into(), epoch: flags.epoch(), rules, output, rolls_back };
+    let guard = MachineGuard::new(options, post.clone());
+    setup.hold = Some(guard.clone());
+    setup.holds_frames = rolls_back && mode == Mode::Sync;
+    setup.warden = Some(Arc::new(Guarded { guard, post }));
+    Ok(())
+}
+
+struct Guarded {
+    guard: Arc<MachineGuard>,
+    post: Arc<Post>,
+}
+
+impl Warden for Guarded {
+    fn begin(self: Arc<Self>, machine: Controls, launch: &mut Launch) -> Result<(), AnyError> {
+        machine.recording().inspect(|(name, _)| _ = self.post.recording.set((*name).clone()));
+        *locked(&self.post.machine) = Some(machine.clone());
+        let begun = self.guard.begin(machine).map_err(|error| format!("cannot guard the machine: {error}\n{NEEDS}"));
+        launch.env.push(begun?.into());
+        Ok(())
+    }
+
+    fn may_restart(&self) -> bool {
+        self.post.response == Response::Restart
+    }
+
+    fn finish(&self) -> Parting {
+        self.guard.end();
+        // The machine and its guard refer to each other.
+        locked(&self.post.machine).take();
+        self.post.sentry.parting()
+    }
+}
+
+/// A sentry that has a machine's levers to pull.
+struct Post {
+    sentry: Sentry,
+    response: Response,
+    recording: Arc<OnceLock<RecordingName>>,
+    alarms: Mutex<Receiver<schema::Alarm>>,
+    machine: Mutex<Option<Controls>>,
+}
+
+impl Post {
+    fn machine(&self) -> Option<Controls> {
+        locked(&self.machine).clone()
+    }
+}
+
+impl Surroundings for Post {
+    fn note(&self, note: &str) {
+        self.sentry.note(note);
+    }
+
+    fn sound(&self, alarm: &Alarm) -> io::Result<PathBuf> {
+        let folder = self.sentry.sound(alarm);
+        if let Some(machine) = self.machine() {
+            locked(&self.alarms).try_iter().for_each(|alarm| machine.note(Fact::Alarm(alarm)));
+        }
+        folder
+    }
+
+    fn respond(&self, alarm: Alarm) {
+        self.sentry.respond(alarm);
+        let Some(machine) = self.machine() else { return };
+        match self.response {
+            Response::Stop | Response::Restart => machine.kill(),
+            Response::Freeze => {
+                machine.sound_siren(self.sentry.parting().notes.into_iter().map(|(Ok(it) | Err(it))| it).collect());
+            }
+            Response::Rollback => {}
+        }
+    }
+
+    fn withhold(&self, output: Vec<Withheld>) {
+        self.sentry.withhold(output);
+    }
+
+    fn fail(&self, reason: String) {
+        self.sentry.fail(reason);
+        self.machine().inspect(|machine| machine.kill());
+    }
+
+    fn is_killed(&self) -> bool {
+        self.machine().is_none_or(|machine| machine.has_ended())
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
