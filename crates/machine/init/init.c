@@ -28,15 +28,26 @@ static void finish_halting(void) {
     deadline = INT64_MAX;
 }
 
+static bool is_still;
+
 /* Keeps every other task off the processor until the next message, so that the disk falls idle and can be saved. */
 static void hold_still(int wire) {
     sys(sched_setscheduler, 0, SCHED_FIFO, &(int){99});
     tell(STILL, 0, 0, NULL, 0);
     while (!sys(poll, (&(struct pollfd){wire, POLLIN, 0}), 1, 0)) {}
-    sys(sched_setscheduler, 0, SCHED_NORMAL, &(int){0});
+    is_still = true;
+}
+
+/* A seed comes first, or a program could draw bytes that each clone of the machine draws too. */
+static void let_others_run(const struct message *message) {
+    if (message->kind == WAKE) reseed(message->wake.seed);
+    if (message->kind == READY && message->length) reseed(message->seed);
+    if (is_still) sys(sched_setscheduler, 0, SCHED_NORMAL, &(int){0});
+    is_still = false;
 }
 
 static void hear(struct message *message, int wire) {
+    let_others_run(message);
     switch (message->kind) {
     case WAKE:
         deadline = INT64_MAX;

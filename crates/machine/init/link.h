@@ -44,6 +44,7 @@ struct __attribute__((packed)) message {
     union {
         char bytes[MOST_PAYLOAD];
         int32_t number;
+        uint8_t seed[32];
         struct size size;
         struct wake wake;
         struct start start;

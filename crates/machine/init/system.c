@@ -105,8 +105,7 @@ static void raise_network(bool has_ipv4, bool has_ipv6) {
     sys(close, v6);
 }
 
-/* The kernel hears of a new generation through vmgenid, but acts in its own time, and only if it has that driver. */
-static void reseed(const uint8_t seed[32]) {
+void reseed(const uint8_t seed[32]) {
     struct {
         int bits, length;
         uint8_t bytes[32];
@@ -120,7 +119,6 @@ static void reseed(const uint8_t seed[32]) {
 
 void wake(struct wake *order) {
     sys(clock_settime, CLOCK_REALTIME, (&(struct timespec){order->seconds, order->nanoseconds}));
-    reseed(order->seed);
     if (disk == UNSEEN) enter_disk();
     if (disk == PUT_AWAY) sys(mount, NULL, "/", NULL, MS_REMOUNT | MS_NOATIME);
     disk = IN_USE;

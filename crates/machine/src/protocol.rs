@@ -131,8 +131,9 @@ impl Order {
         Self::plain(STILL, 0, &[])
     }
 
-    pub fn carry_on() -> Self {
-        Self::plain(READY, 0, &[])
+    /// With a seed if the generation has changed meanwhile.
+    pub fn carry_on(seed: Option<[u8; 32]>) -> Self {
+        Self::plain(READY, 0, seed.as_slice().as_flattened())
     }
 
     pub fn halt(grace: Duration) -> Self {

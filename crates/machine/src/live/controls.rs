@@ -9,7 +9,8 @@ use cordon_log::{Recording, RecordingName};
 use cordon_sandbox::{Launch, Stdio};
 
 use super::command::{self, Outcome};
-use super::core::{End, Running};
+use super::core::Running;
+use super::ending::End;
 use crate::error::{Context, Error, Result, last_lines};
 use crate::sparse::memfd;
 use crate::{Parcel, Position};

@@ -3,7 +3,12 @@
 mod command;
 mod controls;
 mod core;
+mod ending;
+mod generation;
+mod handover;
+mod keeper;
 mod link;
+mod rollback;
 mod wire;
 
 use std::io;
@@ -16,7 +21,8 @@ use cordon_sandbox::{AnyError, Guest, GuestCommand, Job, Killer, Launch, Parting
 
 use self::command::Outcome;
 pub use self::controls::{Controls, Paused};
-use self::core::{End, Running};
+use self::core::Running;
+use self::ending::End;
 use crate::error::{Context, Error, Result};
 use crate::protocol::{MAIN_COMMAND, Order};
 use crate::{Machine, Parcel, Qemu, RecordPlan, State};
