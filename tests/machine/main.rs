@@ -20,6 +20,13 @@ fn with_machine() -> Scene {
     scene
 }
 
+/// Each box's name and state.
+fn boxes(scene: &Scene) -> Vec<(String, String)> {
+    let listed = scene.cordon(["ls", "--json"]).json();
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    listed["boxes"].as_array().unwrap().iter().map(|it| (text(&it["name"]), text(&it["state"]))).collect()
+}
+
 /// Bytes that do not compress.
 fn noise(length: usize) -> Vec<u8> {
     let states =

@@ -1,6 +1,8 @@
 //! Running commands in a guest.
 
-use cordon_testkit::Scene;
+use cordon_testkit::{Scene, Signal, until};
+
+use crate::with_machine;
 
 #[test]
 fn streams_and_status_are_carried_faithfully() {
@@ -11,4 +13,26 @@ fn streams_and_status_are_carried_faithfully() {
         assert!(done.bytes == bytes);
         assert_eq!(done.stderr, "complaint\n");
     }
+}
+
+#[test]
+fn commands_are_given_their_surroundings_their_signals_and_a_terminal() {
+    let scene = with_machine();
+    scene.sh_with("m", &["--detach"], "sleep 999").run();
+    let run = |argv: &[&str]| scene.cordon(["run", "--box", "m", "--"]).args(argv);
+    assert_eq!(run(&["printf", "[%s]", "", "a b", "\n"]).run().stdout, "[][a b][\n]");
+    let surroundings = run(&["sh", "-c", "echo $COLOUR ${PLACE-none} $HOME $PWD $(id -u)"]);
+    assert_eq!(surroundings.env("COLOUR", "red").env("PLACE", "/host").run().stdout, "red none /root /root 0\n");
+    run(&["missing"]).status(127).run().says("--copy");
+    run(&["/etc/passwd"]).status(126).run();
+    scene.sh("m", "kill -SEGV $$").status(139).run();
+    assert_eq!(scene.host_sh("../cordon run --box m -- yes | head -n 1").run().stdout, "y\n");
+
+    let mut waiting = scene.sh("m", "trap 'exit 9' TERM; echo ready; sleep 999 & wait").status(9).spawn();
+    until("it waits", || waiting.stdout() == "ready\n");
+    waiting.signal(Signal::TERM);
+    waiting.wait();
+
+    let shell = scene.host("script").args(["-qec", "stty rows 31 cols 97; ../cordon shell m", "/dev/null"]);
+    shell.stdin("tty; stty size; exit 5\n").status(5).run().shows("/dev/pts/0").shows("31 97");
 }

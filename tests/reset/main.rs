@@ -1,5 +1,6 @@
-//! The reset library and the OpenSSL provider, as `make install` leaves them.
+//! The reset library and the OpenSSL provider, as `make install` leaves them, and the generations of machines.
 
+mod generations;
 mod library;
 mod provider;
 mod snapshots;
@@ -22,11 +23,15 @@ fn installed() -> Scene {
     make.args(["-s", "-C", &format!("{PROJECT}/crates/reset"), "install"]).env("CARGO", env!("CARGO"));
     make.env("PREFIX", scene.path("prefix")).env("CARGO_TARGET_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/reset"));
     succeed(&mut make);
+    write_page(&scene);
+    scene
+}
+
+fn write_page(scene: &Scene) -> PathBuf {
     let mut page = [0; 4096];
     page[..4].copy_from_slice(b"VCLK");
     page[25] = 1;
-    scene.write("page", page);
-    scene
+    scene.write("page", page)
 }
 
 #[track_caller]

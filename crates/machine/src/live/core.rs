@@ -97,7 +97,14 @@ impl Running {
     }
 
     /// Says whether the answer came in time.
-    pub(super) fn ask(&self, core: &mut Core, valve: &Valve, order: &Order, answer: Answer, patience: Duration) -> Result<bool> {
+    pub(super) fn ask(
+        &self,
+        core: &mut Core,
+        valve: &Valve,
+        order: &Order,
+        answer: Answer,
+        patience: Duration,
+    ) -> Result<bool> {
         self.link.take_answer(answer, Duration::ZERO);
         valve.send(order);
         let deadline = Instant::now() + patience;
