@@ -99,7 +99,7 @@ fn an_export_verifies_in_another_home() {
 }
 
 #[test]
-fn a_forged_recording_is_found_out_and_a_stall_is_not_waited_on() {
+fn a_forged_recording_is_found_out() {
     let scene = with_machine();
     scene.sh_with("m", &["--record"], "cat >/dev/shm/f").stdin("the-right-words\n").run();
     let verify = || scene.cordon(["verify", "forged", "--patience", "5"]);
@@ -138,6 +138,18 @@ fn a_forged_recording_is_found_out_and_a_stall_is_not_waited_on() {
         }
     });
     verify().status(UNFAITHFUL).run().says("impossible machine");
+}
+
+#[test]
+fn a_replay_that_stalls_is_not_waited_on() {
+    let scene = with_machine();
+    scene.sh_with("m", &["--record"], "echo begun; sleep 3").run();
+    let replay = scene.cordon(["replay", "m", "--patience", "3"]).status(UNFAITHFUL).spawn();
+    until("the replay has begun", || replay.stdout() == "begun\n");
+    // Its one child is QEMU, which it thaws once more after showing that line.
+    let freeze = "for _ in 1 2 3; do kill -STOP $(cat /proc/$0/task/*/children); sleep 0.1; done";
+    scene.host_sh(freeze).arg(replay.id().to_string()).run();
+    replay.wait().says("stopped answering");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod debugging;
 mod figure;
 mod guarded_programs;
 mod investigation;
+mod machines;
 mod recording;
 mod report;
 mod resets;
@@ -27,6 +28,7 @@ const WORKLOADS: &[&[Row]] = &[
     audits::ROWS,
     investigation::ROWS,
     debugging::ROWS,
+    machines::ROWS,
     resets::ROWS,
     windows::ROWS,
 ];

@@ -88,10 +88,11 @@ impl Replay {
         }
         let (base, (log, log_header)) = (content(&open.base)?, script.log_of(index)?);
         let (printed, listener) = listen(&rig).cannot("start a thread")?;
-        let mut vm = Vm::start(&rig, Purpose::Resume { base: &base }, Journal::Replay(&log), generation)?;
+        let position = Position { segment: index, instructions: open.instructions };
+        let started = Vm::start(&rig, Purpose::Resume { base: &base }, Journal::Replay(&log), generation);
+        let mut vm = started.map_err(|error| blame_recording(error, position))?;
         vm.set_patience(limits.patience)?;
         let (close, patience, listener) = (close.clone(), limits.patience, Some(listener));
-        let position = Position { segment: index, instructions: open.instructions };
         Ok(Self { vm, rig, base, log_header, position, close, patience, printed, listener })
     }
 
@@ -147,16 +148,12 @@ impl Replay {
             }
             thread::sleep(Duration::from_millis(200));
         }
-        Err(self.unfaithful("diverged: the guest's RAM is not as it was recorded"))
+        Err(unfaithful("diverged: the guest's RAM is not as it was recorded", self.position))
     }
 
     /// Lets the guest run until QEMU stops it, or it is beyond `last`.
     fn run(&mut self, last: u64, audience: Audience, progress: &dyn Fn(u64)) -> Result<()> {
-        // QEMU's ways of saying that the guest has strayed from the log are to abort, and to hang.
-        self.follow(last, audience, progress).map_err(|error| match error {
-            Error::Qemu(why) => self.unfaithful(&format!("broke down (QEMU: {})", why.replace('\n', "; "))),
-            other => other,
-        })
+        self.follow(last, audience, progress).map_err(|error| blame_recording(error, self.position))
     }
 
     fn follow(&mut self, last: u64, audience: Audience, progress: &dyn Fn(u64)) -> Result<()> {
@@ -167,7 +164,7 @@ impl Replay {
             if instructions != std::mem::replace(&mut self.position.instructions, instructions) {
                 moved = Instant::now();
             } else if moved.elapsed() > self.patience {
-                return Err(self.unfaithful(&format!("stalled for {} seconds", self.patience.as_secs())));
+                return Err(unfaithful(&format!("stalled for {} seconds", self.patience.as_secs()), self.position));
             }
             progress(instructions);
             let before_showing = Instant::now();
@@ -202,14 +199,9 @@ impl Replay {
 
     fn expect(&self, instructions: u64) -> Result<()> {
         let is_there = self.position.instructions == instructions;
-        is_there
-            .then_some(())
-            .ok_or_else(|| self.unfaithful(&format!("diverged: it did not stop at instruction {instructions}")))
-    }
-
-    fn unfaithful(&self, what: &str) -> Error {
-        let Position { segment, instructions } = self.position;
-        Error::Unfaithful(format!("{what}, at instruction {instructions} in segment {}", segment + 1))
+        is_there.then_some(()).ok_or_else(|| {
+            unfaithful(&format!("diverged: it did not stop at instruction {instructions}"), self.position)
+        })
     }
 
     /// The guest's state, from which it can be resumed. It first runs on a little if its disk is at work.
@@ -259,6 +251,18 @@ impl Replay {
 impl Drop for Replay {
     fn drop(&mut self) {
         self.rig.close_cards();
+    }
+}
+
+fn unfaithful(what: &str, Position { segment, instructions }: Position) -> Error {
+    Error::Unfaithful(format!("{what}, at instruction {instructions} in segment {}", segment + 1))
+}
+
+/// QEMU's ways of saying that a log or a state is wrong, or that the guest has strayed, are to abort and to hang.
+fn blame_recording(error: Error, position: Position) -> Error {
+    match error {
+        Error::Qemu(why) => unfaithful(&format!("broke down (QEMU: {})", why.replace('\n', "; ")), position),
+        other => other,
     }
 }
 
