@@ -9,9 +9,9 @@ fn a_recording_holds_the_alarm_and_replays_up_to_it() {
     let scene = with_program("harm");
     caught(&scene, run(&scene, &["--variants", "2", "--record"], &["./program", "leak"]), "before\n");
     assert_eq!(scene.cordon(["replay", "b"]).any_status().run().stdout, "before\n");
-    scene.cordon(["report", "b", "--html", "page.html"]).run();
+    scene.cordon(["report", "b", "-o", "page.html"]).run();
     assert!(scene.read("page.html").contains("Variant 2 called write"));
-    scene.cordon(["export", "b", "-o", "run.cordon"]).run();
+    scene.cordon(["export", "b", "run.cordon"]).run();
     scene.cordon(["report", "./run.cordon"]).run().shows("Variant 2 called write");
 }
 
@@ -46,7 +46,7 @@ fn a_frozen_box_stays_until_it_is_stopped() {
     let scene = with_program("harm");
     let command = run(&scene, &["--variants", "2", "--on-alarm", "freeze"], &["./program", "leak"]);
     command.status(ALARM).run().says("is frozen");
-    scene.cordon(["ps", "b"]).run().shows("./program leak");
+    assert_eq!(scene.cordon(["ls", "--json"]).json()["boxes"][0]["state"], "suspended");
     scene.cordon(["stop", "b"]).run();
 }
 

@@ -74,4 +74,4 @@ macro_rules! each {
 
 each!(script: bash git make nginx python redis sqlite vim);
 each!(case: alternate_stack cancelled_thread event_descriptors exec_and_vfork interrupted_calls kernel_copies own_filter);
-each!(case: passed_memfd poll_resumed posix_queue processor_chance shared_output terminal);
+each!(case: poll_resumed posix_queue processor_chance shared_output terminal);

@@ -7,6 +7,7 @@ mod debugging;
 mod figure;
 mod guarded_programs;
 mod investigation;
+mod lockstep;
 mod machines;
 mod recording;
 mod report;
@@ -28,6 +29,7 @@ const WORKLOADS: &[&[Row]] = &[
     audits::ROWS,
     investigation::ROWS,
     debugging::ROWS,
+    lockstep::ROWS,
     machines::ROWS,
     resets::ROWS,
     windows::ROWS,

@@ -1,4 +1,4 @@
-//! What recording and the guard cost a server. Its client runs outside the box, and reaches it through a published port.
+//! What recording, the guard and variants cost a server. Its client runs outside the box, and uses a published port.
 
 use std::cell::Cell;
 use std::io::{Read, Write};
@@ -9,6 +9,7 @@ use cordon_testkit::{ALARM, Scene, free_port, until};
 
 use crate::Row;
 use crate::figure::{Figure, Series, alternate, seconds};
+use crate::lockstep::against_a_box;
 use crate::recording::{Way, compare, log_bytes, single};
 
 pub const ROWS: &[Row] = &[
@@ -27,6 +28,7 @@ pub const ROWS: &[Row] = &[
         runs: 5,
         measure: |runs| REDIS.guarded(runs),
     },
+    Row { name: "variants-nginx", about: "variants of nginx under wrk", runs: 5, measure: |runs| NGINX.led(runs) },
 ];
 
 /// A server, by the shell commands that concern it. Each is given its port as `$0`.
@@ -109,6 +111,12 @@ impl Server {
             100.0,
         ));
         figures
+    }
+
+    fn led(&self, runs: usize) -> Vec<Figure> {
+        let scene = &scene();
+        let series = against_a_box(runs, &|options| self.under_load(scene, Way::Boxed, options, self.clients).1);
+        vec![Figure { name: format!("variants: {}", self.name), unit: "µs a request", series, limit: Some(4.0) }]
     }
 
     fn guarded(&self, runs: usize) -> Vec<Figure> {
