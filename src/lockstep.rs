@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use cordon_monitor::lockstep::{self, MOST_VARIANTS, Rules};
+use cordon_sandbox::BoxOptions;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, USAGE};
@@ -62,15 +63,18 @@ impl LockstepFlags {
         Ok(self.builds.first().cloned())
     }
 
-    /// `memory` is the box's limit. The calling process must have only one thread.
-    pub fn options(&self, memory: Option<u64>) -> Result<Option<lockstep::Options>> {
+    /// The calling process must have only one thread.
+    pub fn options(&self, of_box: &BoxOptions) -> Result<Option<lockstep::Options>> {
+        // Only the first program can have builds, and with a display that is the shell which starts the X server.
+        let clash = Failure::new("--variant cannot be used in a box that has a display", "use --variants");
+        ensure!(self.builds.is_empty() || !of_box.display, clash);
         let signals = match self.signals {
             None | Some(Signals::Sync) => lockstep::Signals::Synchronous,
             Some(Signals::Calls) => lockstep::Signals::AtCalls,
             Some(Signals::Unsynchronised) => lockstep::Signals::Unsynchronised,
         };
         let (count, window) = (self.variants.map_or(self.builds.len(), usize::from), self.window.unwrap_or(WINDOW));
-        let rules = Rules { count, builds: self.builds.clone(), window, signals, memory };
+        let rules = Rules { count, builds: self.builds.clone(), window, signals, memory: of_box.quotas.memory };
         Ok(self.is_on().then(|| lockstep::Options::new(rules)).transpose()?)
     }
 }

@@ -100,7 +100,11 @@ fn print_culprit(out: &mut dyn Write, culprit: &Culprit, machine: Option<&Machin
 fn print_variants(out: &mut dyn Write, alarm: &Alarm) -> io::Result<()> {
     for (index, variant) in alarm.variants.iter().enumerate() {
         let call = variant.call_text().map(|call| plain(&call));
-        let stack = variant.stack.iter().enumerate().map(|(depth, it)| format!("#{depth} {}", frame(it)));
+        let twin = alarm.variants[..index].iter().position(|it| it.stack == variant.stack && !it.stack.is_empty());
+        let stack = match twin {
+            Some(twin) => vec![format!("with the same stack as variant {}", twin + 1)],
+            None => variant.stack.iter().enumerate().map(|(depth, it)| format!("#{depth} {}", frame(it))).collect(),
+        };
         section(out, &plain(&variant.heading(index, alarm)), call.into_iter().chain(stack).take(MOST_LINES))?;
     }
     if let Some(difference) = &alarm.difference {

@@ -94,6 +94,7 @@ fn bad_options_are_explained() {
         (&["--variant", "missing", "--variant", "/bin/true"], 127, "missing\": no such file"),
         (&["--variant", "/bin/true", "--variant", "missing"], OWN_ERROR, "has no program"),
         (&["--variant", "/bin/true", "--variant", "text"], OWN_ERROR, "not a script"),
+        (&["--variant", "/bin/true", "--variant", "/bin/true", "--display"], OWN_ERROR, "has a display"),
     ] {
         run(&scene, options, &["true"]).status(status).run().says(message);
     }
