@@ -9,6 +9,7 @@ mod draft;
 mod duration;
 mod failure;
 mod guard;
+mod help;
 mod investigate;
 mod lockstep;
 mod machines;
@@ -20,7 +21,7 @@ mod review;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use cordon_sandbox::Home;
 
 /// Run a program that you do not trust in a copy-on-write box, and see exactly what it did
@@ -58,11 +59,19 @@ enum Command {
     Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+}
+
+fn command() -> clap::Command {
+    help::with_examples(Cli::command())
 }
 
 fn main() -> ExitCode {
     failure::report_panics();
-    dispatch(Cli::parse()).unwrap_or_else(|error| failure::report(&error))
+    let cli = Cli::from_arg_matches_mut(&mut command().get_matches()).unwrap_or_else(|error| error.exit());
+    dispatch(cli).unwrap_or_else(|error| failure::report(&error))
 }
 
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
@@ -80,9 +89,10 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Doctor => doctor::run(cli.home.as_deref()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "cordon", &mut script);
+            clap_complete::generate(shell, &mut command(), "cordon", &mut script);
             std::io::Write::write_all(&mut std::io::stdout(), &script)?;
             Ok(ExitCode::SUCCESS)
         }
+        Command::Manual { folder } => help::write_manual(command(), &folder).map(|()| ExitCode::SUCCESS),
     }
 }

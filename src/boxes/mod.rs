@@ -31,6 +31,7 @@ pub enum Command {
     },
     /// Remove boxes, with all their changes, or recordings
     Rm {
+        /// Boxes by name, and recordings as BOX.N
         #[arg(required = true, value_name = "NAME|BOX.N")]
         names: Vec<String>,
         /// Kill a box that is running
@@ -39,6 +40,7 @@ pub enum Command {
     },
     /// Make a box without running anything in it
     Create {
+        /// Letters, digits, - and _
         name: BoxName,
         #[command(flatten)]
         flags: BoxFlags,

@@ -29,6 +29,7 @@ pub struct Args {
     pub detach: bool,
     #[command(flatten)]
     pub watch: WatchFlags,
+    /// The program and its arguments, best after a --
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     pub argv: Vec<OsString>,
     #[command(flatten)]

@@ -51,3 +51,13 @@ fn a_recorded_program_replays_and_a_guarded_one_is_told_what_is_unchecked() {
     assert_eq!(wine.cordon(["replay", "recorded"]).run().stdout, recorded.stdout);
     run("guarded", Some("--guard")).shows("was refused").says("Windows program");
 }
+
+#[test]
+fn the_commands_of_the_docs_run() {
+    let scene = Wine::user();
+    scene.build("setup");
+    let followed = scene.fit(scene.follow(include_str!("../../docs/windows.md"))).run();
+    followed.shows("4 added, 1 risky");
+    let query = r"wine reg query 'HKCU\Software\Microsoft\Windows\CurrentVersion\Run'";
+    assert!(scene.on_host(query).contains(r"C:\example.exe"));
+}

@@ -14,6 +14,7 @@
 
 mod command;
 mod machines;
+mod manual;
 mod scene;
 
 use std::net::{Ipv4Addr, TcpListener};
