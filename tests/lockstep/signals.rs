@@ -81,3 +81,12 @@ fn a_signal_that_ends_the_program_goes_through_at_once() {
     running.signal(Signal::TERM);
     running.wait();
 }
+
+#[test]
+fn expiries_that_wait_for_a_call_count_as_overruns_and_a_later_action_is_obeyed() {
+    let scene = with_program("overruns");
+    for mode in ["calls", "sync"] {
+        let done = run(&scene, &["--variants", "2", "--signals", mode], &["./program"]).status(142).run();
+        assert_eq!(done.stdout, "all counted\nonce\n");
+    }
+}

@@ -24,9 +24,9 @@ fn boxed(scene: &Scene, options: &[&str], argv: &[&str]) -> Cmd {
 
 fn programs(runs: usize) -> Vec<Figure> {
     let scene = Scene::user();
-    scene.host_sh("seq 1000000 | shuf --random-source=/usr/bin/python3 >numbers").run();
+    scene.host_sh("seq 300000 | shuf --random-source=/usr/bin/python3 >numbers").run();
     let query =
-        "with recursive n(i) as (select 1 union all select i + 1 from n where i < 1e7) select sum(i % 7) from n";
+        "with recursive n(i) as (select 1 union all select i + 1 from n where i < 5e6) select sum(i % 7) from n";
     let workloads: [&[&str]; 3] = [
         &["python3", "-Sc", "print(sum(n * n % 7 for n in range(30000000)))"],
         &["sqlite3", ":memory:", query],

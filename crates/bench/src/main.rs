@@ -69,7 +69,7 @@ fn main() -> ExitCode {
     let args = Args::parse();
     let chosen = rows().filter(|row| args.rows.is_empty() || args.rows.iter().any(|name| name == row.name));
     if args.list {
-        chosen.for_each(|row| println!("{:14}{}", row.name, row.about));
+        chosen.for_each(|row| println!("{:16}{}", row.name, row.about));
         return ExitCode::SUCCESS;
     }
     let mut figures = Vec::new();

@@ -62,6 +62,19 @@ impl Signal {
         (self.code() == libc::SI_TIMER).then(|| (self.int(16), self.word(24)))
     }
 
+    pub fn is_of_same_timer(&self, other: &Self) -> bool {
+        self.timer().is_some() && self.timer() == other.timer()
+    }
+
+    /// Stands for a later signal too. A timer's counts that as an overrun, as the kernel does.
+    pub fn absorb(&mut self, later: &Self) {
+        const OVERRUN: usize = 20;
+        if self.is_of_same_timer(later) {
+            let sum = self.int(OVERRUN).saturating_add(later.int(OVERRUN)).saturating_add(1);
+            self.0[OVERRUN..][..4].copy_from_slice(&sum.to_le_bytes());
+        }
+    }
+
     fn from_ints(ints: [u32; 8]) -> Self {
         Self(std::array::from_fn(|index| ints.get(index / 4).map_or(0, |int| int.to_le_bytes()[index % 4])))
     }

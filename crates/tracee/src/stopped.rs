@@ -144,9 +144,15 @@ impl Stopped {
     }
 
     pub fn set_extended(&mut self, extended: &Extended) -> Result<()> {
+        self.replace_extended(extended).map(drop)
+    }
+
+    /// Returns what they were.
+    pub fn replace_extended(&mut self, extended: &Extended) -> Result<Extended> {
         let mut area = ptrace::xsave(self.tid.0).doing("read vector registers")?;
+        let former = Extended::from_xsave(&area);
         extended.store_in(&mut area);
-        ptrace::set_xsave(self.tid.0, &area).doing("set vector registers")
+        ptrace::set_xsave(self.tid.0, &area).doing("set vector registers").map(|()| former)
     }
 
     pub fn signal_mask(&self) -> Result<u64> {

@@ -59,6 +59,8 @@ impl Company {
     pub fn new(Options { rules, empty }: Options, agent: Option<&[u8]>) -> Result<Self> {
         let timers = [nr::setitimer, nr::timer_create, nr::timer_settime, nr::timer_delete];
         let (zygote, socket) = Zygote::start(empty, &timers)?;
+        // Variants may keep every core busy, and each of their signals waits for this thread.
+        cordon_sys::trace::processor::ask_for_short_slices();
         if let Some(image) = agent {
             let memory = zygote.memory();
             memory.force(CODE, image)?;

@@ -207,8 +207,7 @@ impl Follower {
     pub(super) fn switch(&mut self, from: Option<u32>, to: u32) -> Result<()> {
         let (thread, registers, extended) = *self.others.remove(&to).ok_or(cordon_tracee::Error::Gone)?;
         let (old, (task, _)) = (std::mem::replace(&mut self.thread, thread), self.task()?);
-        let old = Box::new((old, std::mem::replace(&mut task.registers, registers), task.extended()?));
-        task.set_extended(&extended)?;
+        let old = Box::new((old, std::mem::replace(&mut task.registers, registers), task.replace_extended(&extended)?));
         self.others.extend(from.map(|from| (from, old)));
         Ok(())
     }

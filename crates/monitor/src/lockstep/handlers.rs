@@ -103,16 +103,15 @@ impl Follower {
         }
         let (handler, return_address) = (tokens.own(*handler), tokens.own(frame.return_address()));
         let (task, _) = self.task()?;
-        let (mut registers, extended) = (task.registers, &task.extended()?);
+        let (mut registers, extended) = (task.registers, &task.replace_extended(blank)?);
         registers[Rip] = self.image.patches.origin(registers[Rip]);
         let found = Interrupted { registers: &mut registers, extended, alternate_stack: &self.thread.alternate_stack };
         if !frame.like(found, &signal, handler, return_address).is_some_and(|it| self.write(it.address, &it.bytes)) {
             return Ok(false);
         }
         self.thread.stand = None;
-        let (task, _) = self.task()?;
-        task.registers = registers;
-        Ok(task.set_extended(blank).map(|()| true)?)
+        *self.registers()? = registers;
+        Ok(true)
     }
 
     /// Without a sound frame it faults, as it would in the kernel.

@@ -17,7 +17,7 @@ const FOR_A_SIGNAL: u64 = 20_000;
 const FIRST_PAUSE: u64 = 10_000;
 const LONGEST_PAUSE: u64 = 200_000;
 /// A leader that comes back to the monitor this soon is quicker to wait for than to run beside.
-const BRIEF: u64 = 150;
+const BRIEF: u64 = 400;
 /// For how many meetings it is remembered that the leader's agent was of use.
 const READING_SPELL: u32 = 8;
 
@@ -117,7 +117,7 @@ impl Troupe {
     /// How much longer a signal is to wait for a meeting.
     pub fn patience_for(&mut self, signal: &Signal) -> u64 {
         let is_urgent = signal.is_timer() && !self.is_kept_waiting() && self.patience.variant.is_none();
-        if is_urgent && self.patience.is_computing {
+        if is_urgent && self.patience.is_computing || self.keeps_signals_waiting() {
             return 0;
         }
         let waited = self.stopwatch().since(&mut self.patience.signal);

@@ -24,10 +24,8 @@ pub struct Lead {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cue {
     Stay,
-    /// They stay for a signal that the leader is about to take.
+    /// They stay for a moment: for a signal that the leader is about to take, or so that its agent gets ahead of theirs.
     Hold,
-    /// They stay for a moment, so that the leader's agent gets ahead of theirs.
-    Soon,
     Go,
 }
 

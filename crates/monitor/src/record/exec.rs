@@ -2,7 +2,7 @@
 //!
 //! Replay does not exec. The log describes the address space that the kernel built, and replay builds the same.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::rc::Rc;
@@ -15,9 +15,9 @@ use cordon_tracee::procfs::{self, Area, Status};
 use cordon_tracee::{CALL_THEN_TRAP, Doing, Gate, Registers, Stopped, Tid, Until};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
 
+use super::actions::Actions;
 use super::calls::Pending;
 use super::descriptors::Open;
-use super::signals::TrapActions;
 use super::space::Space;
 use super::step::{Next, Step};
 use super::task::Task;
@@ -93,7 +93,7 @@ impl Step<'_, '_> {
         }
         self.space.heap_end = procfs::initial_break(tid)?;
         self.task.signal_mask = self.stopped.signal_mask()?;
-        self.task.trap_actions = Rc::new(Cell::new(TrapActions::after_exec(&status)));
+        self.task.actions = Rc::new(RefCell::new(Actions::after_exec(&status)));
         self.space.begun = true;
         self.begin_followers(&program, &start, from == 0)?;
         Ok(Next::Proceed)

@@ -92,6 +92,9 @@ impl Step<'_, '_> {
             call.traffic.source = Some(source);
         }
         let Some(fd) = call.shape.arg(Role::Sink, &call.args) else { return Ok(Verdict::Go) };
+        if !self.run.journal.is_kept() && self.is_plain_socket(fd as u32) {
+            return Ok(Verdict::Go);
+        }
         let Some(sink) = self.look_at(fd as u32)? else { return Ok(Verdict::Go) };
         if self.space.descriptors[&sink.fd].is_memory {
             self.run.warn_once(
@@ -117,6 +120,12 @@ impl Step<'_, '_> {
         let verdict = self.prepare_change(call, &sink)?;
         call.traffic.sink = Some(sink);
         Ok(verdict)
+    }
+
+    /// Whether it is known to be a socket that the agent could write to unwatched.
+    fn is_plain_socket(&self, fd: u32) -> bool {
+        let known = self.space.descriptors.get(&fd).filter(|_| self.task.uses_agent);
+        known.is_some_and(|it| it.status.kind() == FileKind::Socket && it.taught.has(Descriptor::WRITE))
     }
 
     /// If the file is mapped, makes sure that its change is logged, and seen by no one who is running.

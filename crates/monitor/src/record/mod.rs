@@ -7,6 +7,7 @@
 //!
 //! The same loop [leads](lead) variants in lockstep, with a log or without.
 
+mod actions;
 mod agent;
 mod calls;
 mod checkpoint;

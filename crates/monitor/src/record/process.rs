@@ -1,6 +1,6 @@
 //! Making and ending tasks, and the calls that change one.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::os::unix::ffi::OsStringExt;
 use std::rc::Rc;
 
@@ -105,8 +105,8 @@ impl Step<'_, '_> {
         self.task.uses_agent &= has(CLONE_VM) || !has(CLONE_FILES);
         task.uses_agent = self.task.uses_agent && has(CLONE_VM) == has(CLONE_FILES);
         task.signal_mask = self.task.signal_mask;
-        let actions = &self.task.trap_actions;
-        task.trap_actions = if has(CLONE_SIGHAND) { actions.clone() } else { Rc::new(Cell::new(actions.get())) };
+        let actions = &self.task.actions;
+        task.actions = if has(CLONE_SIGHAND) { actions.clone() } else { Rc::new(RefCell::clone(actions)) };
         task.parting.clear_tid = if has(CLONE_CHILD_CLEARTID) { child_tid } else { 0 };
 
         let shares_memory = has(CLONE_VM) || !self.space.objects.is_empty();

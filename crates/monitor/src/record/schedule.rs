@@ -217,7 +217,7 @@ impl Recorder<'_> {
 
     /// Looks at a task whose time has come.
     fn attend(&mut self, tid: Tid) -> Result<()> {
-        let Some(task) = self.tasks.get_mut(&tid) else { return self.release_followers(tid) };
+        let Some(task) = self.tasks.get_mut(&tid) else { return self.recall_leader(tid) };
         match task.state {
             State::Meeting(..) => self.reconvene(tid)?,
             State::Running if task.summoned => tid.interrupt()?,

@@ -2,44 +2,18 @@
 //!
 //! Replay has no signals. The recorder lets the kernel enter the handler, and logs the frame and the registers that result.
 
-use cordon_abi::agent::MONITOR_ARGS;
-use cordon_abi::{failed, nr};
 use cordon_log::schema::{Act, Fact, Fault, Point};
 use cordon_tracee::Register::{Rip, Rsp};
-use cordon_tracee::procfs::Status;
 use cordon_tracee::{Signal, Stop, Until, signal_bit};
 use libc::{SIGSEGV, SIGTRAP};
 
-use super::calls::Pending;
+use super::actions::Disposition;
 use super::lead::Meeting;
 use super::step::{Next, Step};
 use crate::answer::{asking, is_chance};
 use crate::frame::Frame;
 use crate::lockstep::follower::Stand;
 use crate::{Error, Result};
-
-/// The kernel's `struct sigaction`.
-type Action = [u8; 32];
-const DEFAULT: Action = [0; 32];
-
-/// What a process does on the two signals that the recorder's own traps raise.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct TrapActions([Action; 2]);
-
-impl TrapActions {
-    /// After exec, only what was ignored still is.
-    pub fn after_exec(status: &Status) -> Self {
-        Self([SIGSEGV, SIGTRAP].map(|signal| std::array::from_fn(|at| u8::from(at == 0 && status.ignores(signal)))))
-    }
-
-    fn of(&mut self, signal: i32) -> Option<&mut Action> {
-        [SIGSEGV, SIGTRAP].iter().position(|it| *it == signal).map(|index| &mut self.0[index])
-    }
-}
-
-fn handler(action: &Action) -> u64 {
-    u64::from_le_bytes(std::array::from_fn(|index| action[index]))
-}
 
 fn stops(signal: &Signal) -> bool {
     matches!(signal.number(), libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)
@@ -64,9 +38,9 @@ impl Step<'_, '_> {
             |it: &Signal| it.number() == signal.number() && signal.code() == libc::SI_TKILL && signal.sender() == 0;
         let original = self.task.raised.iter().position(resent).map(|index| self.task.raised.remove(index));
         let signal = original.unwrap_or(signal);
-        let status = Status::of(self.task.tid)?;
-        let is_outvoted = original.is_none() && status.catches(signal.number()) && !self.vote_for(&signal);
-        if status.ignores(signal.number()) || is_outvoted {
+        let disposition = self.disposition(&signal)?;
+        let is_outvoted = original.is_none() && disposition == Disposition::Caught && !self.vote_for(&signal);
+        if disposition == Disposition::Ignored || is_outvoted {
             return self.interrupted();
         }
         // Where a process stops or dies matters only to others that see its memory. Variants die as one wherever they
@@ -76,14 +50,14 @@ impl Step<'_, '_> {
             true => stops(&signal) && self.group().is_shared(),
             false => self.group().has_others_than(process),
         };
-        let unseen = !status.catches(signal.number()) && !matters;
+        let unseen = disposition == Disposition::Default && !matters;
         // A timer that is faster than the recorder would never let the program run.
         let too_soon = self.task.returned
             && original.is_none()
             && matches!(signal.code(), libc::SI_KERNEL | libc::SI_TIMER)
             && (self.is_unmoved() || self.run.journal.is_kept());
         if unseen || !too_soon && (self.is_unmoved() && self.is_together() || self.breaks_in(&signal)?) {
-            return self.deliver(signal, &status);
+            return self.deliver(signal, disposition);
         }
         self.task.defer(signal);
         if too_soon {
@@ -133,12 +107,13 @@ impl Step<'_, '_> {
             return Ok(Next::Proceed);
         }
         self.tell(|observer, task| observer.faulted(task.tid(), &signal));
-        self.deliver(signal, &Status::of(self.task.tid)?)
+        let disposition = self.disposition(&signal)?;
+        self.deliver(signal, disposition)
     }
 
-    fn deliver(&mut self, signal: Signal, status: &Status) -> Result<Next> {
+    fn deliver(&mut self, signal: Signal, disposition: Disposition) -> Result<Next> {
         self.unmute()?;
-        if !status.catches(signal.number()) {
+        if disposition != Disposition::Caught {
             if !stops(&signal) {
                 self.note(Fact::Signal(signal.0.to_vec()));
             }
@@ -163,10 +138,7 @@ impl Step<'_, '_> {
 
         self.task.signal_mask = self.stopped.signal_mask()?;
         self.task.returned = false;
-        self.update_trap_action(signal.number(), |action| {
-            let once = action[11] & (libc::SA_RESETHAND as u32 >> 24) as u8 != 0;
-            action[..if once { 8 } else { 0 }].fill(0);
-        });
+        self.note_handled(signal.number());
         Ok(Next::Proceed)
     }
 
@@ -184,50 +156,5 @@ impl Step<'_, '_> {
     pub fn raise_deferred(&mut self) -> Result<()> {
         self.unmute()?;
         std::mem::take(&mut self.task.deferred).into_iter().try_for_each(|signal| self.task.raise(signal))
-    }
-
-    /// Ends the process by a signal, whatever it has done about that signal. The task must be in no call.
-    pub fn condemn(&mut self, signal: Signal) -> Result<()> {
-        self.set_action(signal.number(), &DEFAULT)?;
-        self.stopped.set_signal_mask(self.task.signal_mask & !signal_bit(signal.number()))?;
-        self.task.defer(signal);
-        Ok(())
-    }
-
-    pub fn conclude_signals(&mut self, call: &Pending, result: i64) -> Result<()> {
-        match call.number {
-            nr::rt_sigprocmask if call.args[1] != 0 => self.task.signal_mask = self.stopped.signal_mask()?,
-            nr::rt_sigaction if call.args[1] != 0 && !failed(result) => {
-                let new = self.space.memory.bytes(call.args[1], size_of::<Action>() as u64);
-                self.update_trap_action(call.args[0] as i32, |action| *action = new.try_into().unwrap_or(*action));
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn update_trap_action(&mut self, signal: i32, update: impl FnOnce(&mut Action)) {
-        let mut actions = self.task.trap_actions.get();
-        actions.of(signal).map(update);
-        self.task.trap_actions.set(actions);
-    }
-
-    /// A trap that finds its signal blocked or ignored unblocks it and resets its action. The program must not notice
-    /// that of a trap that was the recorder's.
-    pub fn undo_forced(&mut self, signal: i32) -> Result<()> {
-        let action = self.task.trap_actions.get().of(signal).map_or(DEFAULT, |action| *action);
-        let blocked = self.task.signal_mask & signal_bit(signal) != 0;
-        if blocked {
-            self.stopped.set_signal_mask(self.task.signal_mask)?;
-        }
-        if handler(&action) == libc::SIG_IGN as u64 || blocked && handler(&action) != libc::SIG_DFL as u64 {
-            self.set_action(signal, &action)?;
-        }
-        Ok(())
-    }
-
-    fn set_action(&mut self, signal: i32, action: &Action) -> Result<()> {
-        self.space.memory.force(MONITOR_ARGS, action)?;
-        self.inject("restore a signal's action", nr::rt_sigaction, &[signal as u64, MONITOR_ARGS, 0, 8]).map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! What the recorder knows of one thread.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
@@ -10,9 +10,9 @@ use cordon_tracee::{Doing, Signal, Stop, Stopped, Tid};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::Stream;
+use super::actions::Actions;
 use super::calls::Pending;
 use super::preempt::Seek;
-use super::signals::TrapActions;
 use super::turns::Member;
 use crate::Result;
 use crate::bpf::Filters;
@@ -66,7 +66,7 @@ pub struct Task {
     /// A signal is blocked besides those in `signal_mask`, until its next event.
     pub muted: bool,
     pub signal_mask: u64,
-    pub trap_actions: Rc<Cell<TrapActions>>,
+    pub actions: Rc<RefCell<Actions>>,
 
     /// It has been asked to come to a point that can be logged.
     pub summoned: bool,
@@ -99,7 +99,7 @@ impl Task {
             returned: false,
             muted: false,
             signal_mask: 0,
-            trap_actions: Rc::default(),
+            actions: Rc::default(),
             summoned: false,
             seek: None,
             parting: Parting::default(),
@@ -113,9 +113,12 @@ impl Task {
     /// Keeps a signal for its next event.
     pub fn defer(&mut self, signal: Signal) {
         const FIRST_QUEUED: i32 = 32;
-        let merges = signal.number() < FIRST_QUEUED && self.deferred.iter().any(|it| it.number() == signal.number());
-        if !merges {
-            self.deferred.push(signal);
+        let merges = |it: &&mut Signal| {
+            it.number() == signal.number() && (it.number() < FIRST_QUEUED || it.is_of_same_timer(&signal))
+        };
+        match self.deferred.iter_mut().find(merges) {
+            Some(earlier) => earlier.absorb(&signal),
+            None => self.deferred.push(signal),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Instructions that ask the processor about itself.
+//! Asking the processor about itself, and the kernel about time on it.
 
 use std::arch::x86_64::{__cpuid_count, _rdtsc};
 use std::sync::OnceLock;
@@ -30,4 +30,18 @@ pub fn time_used(process: libc::pid_t) -> std::time::Duration {
     let _ =
         unsafe { libc::clock_getcpuclockid(process, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0 };
     std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Asks that this thread run in short slices, so that it gets a busy processor as soon as it wakes. Its share stays the
+/// same. Kernels before 6.12 ignore this.
+pub fn ask_for_short_slices() {
+    const SHORTEST: u64 = 100_000;
+    let size = size_of::<libc::sched_attr>() as u32;
+    // SAFETY: the structure is plain numbers, and the kernel reads and writes at most its size.
+    unsafe {
+        let mut now: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut now, size, 0) == 0 {
+            libc::syscall(libc::SYS_sched_setattr, 0, &libc::sched_attr { sched_runtime: SHORTEST, ..now }, 0);
+        }
+    }
 }

@@ -28,27 +28,21 @@ impl Recorder<'_> {
             return Err(Error::Variant("a variant was killed\nif memory ran out, run fewer variants".into()));
         };
         self.troupe(stream).map_or(Ok(()), |(troupe, processor)| troupe.stopped(stopped, stop, processor))?;
-        self.tend(stream, false)
+        self.tend(stream)
     }
 
     /// For a reminder under a follower's id: the leader has not come back as soon as was hoped.
-    pub fn release_followers(&mut self, tid: Tid) -> Result<()> {
-        let Some(stream) = self.stream_followed_by(tid) else { return Ok(()) };
-        match self.troupe(stream).map(|(troupe, _)| (troupe.cue, troupe.lead, troupe)) {
-            // Only its next step can tell whether it has taken the signal.
-            Some((Cue::Hold, Some(lead), _)) => Ok(lead.tid.interrupt()?),
-            Some((Cue::Soon, _, troupe)) => {
-                (troupe.cue, troupe.is_together) = (Cue::Go, false);
-                self.tend(stream, true)
-            }
-            _ => Ok(()),
-        }
+    pub fn recall_leader(&mut self, tid: Tid) -> Result<()> {
+        let troupe = self.stream_followed_by(tid).and_then(|stream| self.troupe(stream));
+        // Only its next step can tell whether it has taken a signal.
+        let lead = troupe.and_then(|(troupe, _)| troupe.lead.filter(|_| troupe.cue == Cue::Hold));
+        Ok(lead.map_or(Ok(()), |lead| lead.tid.interrupt())?)
     }
 
     /// Takes the followers as far as they can go, and holds the meeting if all have come to it.
-    fn tend(&mut self, stream: Stream, drains_first: bool) -> Result<()> {
+    fn tend(&mut self, stream: Stream) -> Result<()> {
         let Some(mut space) = self.spaces.remove(&stream) else { return Ok(()) };
-        let fed = self.feed(&mut space, drains_first);
+        let fed = self.feed(&mut space);
         self.spaces.insert(stream, space);
         match fed? {
             Some(lead) => self.reconvene(lead.tid),
@@ -57,7 +51,7 @@ impl Recorder<'_> {
     }
 
     /// Returns the leader's task if all the followers wait for it.
-    fn feed(&mut self, space: &mut Space, drains_first: bool) -> Result<Option<Lead>> {
+    fn feed(&mut self, space: &mut Space) -> Result<Option<Lead>> {
         let Some(lead) = space.troupe.as_ref().and_then(|troupe| troupe.lead) else { return Ok(None) };
         let is_running = self.tasks.get(&lead.tid).is_some_and(|task| matches!(task.state, State::Running));
         space.memory.through = lead.tid;
@@ -70,7 +64,7 @@ impl Recorder<'_> {
             troupe.advance().map(|()| is_running && troupe.is_kept_waiting())
         };
         // A follower that is ahead even of the leader's agent would not hear of its next call.
-        if advance(space, drains_first)? && advance(space, true)? {
+        if advance(space, false)? && advance(space, true)? {
             space.agent.switch_off(&space.memory);
             advance(space, true)?;
         }
@@ -110,7 +104,7 @@ impl Recorder<'_> {
         let window = company.rules.window;
         let is_apart = |space: &Space| space.troupe.as_ref().is_some_and(|it| !it.is_together && it.cue == Cue::Go);
         for stream in Vec::from_iter(self.spaces.values().filter(|space| is_apart(space)).map(|space| space.stream)) {
-            unless_gone(self.tend(stream, false).and_then(|()| self.watch_window(stream, window)))?;
+            unless_gone(self.tend(stream).and_then(|()| self.watch_window(stream, window)))?;
         }
         Ok(())
     }

@@ -11,13 +11,15 @@ use cordon_abi::lockstep::may_lead;
 use cordon_abi::nr;
 use cordon_tracee::Stop;
 
-use super::schedule::GRACE;
 use super::step::Step;
 use super::task::Task;
 use crate::lockstep::follower::Stand;
 use crate::lockstep::meeting::{Deed, Finding, Quarrel};
 use crate::lockstep::troupe::{Cue, Lead};
 use crate::{Result, now};
+
+/// In microseconds. It is several times what a hold should take, since each that runs out costs the loop an alarm.
+const LONGEST_HOLD: u64 = 1_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meeting {
@@ -122,16 +124,16 @@ impl Step<'_, '_> {
             return troupe.release();
         }
         troupe.patience.is_parting();
-        troupe.cue = match () {
-            () if self.task.seek.is_some() => return Ok(()),
-            () if troupe.all_wait() => return troupe.release(),
-            () if self.stopped.has_signal_due()? => Cue::Hold,
-            () if troupe.patience.favours_reading_ahead() => Cue::Soon,
-            () => return troupe.release(),
-        };
+        if self.task.seek.is_some() {
+            return Ok(());
+        }
+        if troupe.all_wait() || !troupe.patience.favours_reading_ahead() && !self.stopped.has_signal_due()? {
+            return troupe.release();
+        }
+        troupe.cue = Cue::Hold;
         let reminder = troupe.followers[0].tid;
         self.run.agenda.cancel(reminder);
-        self.run.agenda.remind(reminder, now() + GRACE);
+        self.run.agenda.remind(reminder, now() + LONGEST_HOLD);
         Ok(())
     }
 }
