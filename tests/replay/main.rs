@@ -55,7 +55,7 @@ fn compile(scene: &Scene, source: &Path, flags: &[&str]) {
 }
 
 fn case(source: &Path) {
-    // Only the recorder knows when a wait began, and so can resume one that an ignored signal has ended.
+    // Only the recorder knows when a wait began, and so can resume a timed one that an ignored signal has ended.
     let is_alike_guarded = stem(source) != "interrupted_calls";
     for flags in [&["-O0"][..], &["-O2", "-static"]] {
         let scene = Scene::user();

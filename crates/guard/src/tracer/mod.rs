@@ -1,6 +1,8 @@
 //! The tracer of a box that is guarded and not recorded. Threads run in parallel, and stop only for what the guard must
 //! see: forks, execs, exits, signals, and the few calls that a seccomp filter sends here.
 
+mod signals;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +16,7 @@ use cordon_tracee::{
 };
 use rustix::process::{PidfdFlags, pidfd_open};
 
+use self::signals::Signals;
 use crate::Guard;
 
 /// How often a halted box is looked at, to see whether it has been killed.
@@ -49,6 +52,7 @@ struct Tracer<'a> {
     undumpable: HashSet<Tid>,
     /// How many seccomp filters a task has if it has installed none of its own.
     own_filters: Option<u32>,
+    signals: Signals,
 }
 
 impl<'a> Tracer<'a> {
@@ -60,6 +64,7 @@ impl<'a> Tracer<'a> {
             starting: HashSet::new(),
             undumpable: HashSet::new(),
             own_filters: None,
+            signals: Signals::default(),
         }
     }
 
@@ -92,11 +97,13 @@ impl<'a> Tracer<'a> {
         self.early.remove(&tid);
         self.starting.remove(&tid);
         self.undumpable.remove(&tid);
+        self.signals.forget(tid);
     }
 
     fn stopped(&mut self, mut task: Stopped, stop: Stop) -> Result<()> {
-        let tid = task.tid();
+        let (tid, was_muted) = (task.tid(), self.signals.unmute(&mut task)?);
         let until = match stop {
+            Stop::CallEdge if was_muted => Until::Event,
             Stop::Exiting(_) => {
                 self.guard.exiting(&task);
                 Until::Event
@@ -143,7 +150,7 @@ impl<'a> Tracer<'a> {
                     self.guard.faulted(tid, &signal);
                     self.await_leave();
                 }
-                return task.deliver(&signal, Until::Event);
+                return self.signals.pass_on(task, &signal);
             }
             Stop::JobControl => Until::Continued,
             Stop::Interrupted => Until::Event,
