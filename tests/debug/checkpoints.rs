@@ -102,7 +102,7 @@ fn a_program_that_makes_no_call_gets_them_and_an_idle_one_does_not() {
 #[test]
 fn the_interval_must_be_a_time() {
     let scene = Scene::user();
-    for (time, complaint) in [("often", "500ms, 30s or 5m"), ("1ms", "at least 10ms")] {
+    for (time, complaint) in [("often", "a time with its unit"), ("1ms", "at least 10ms")] {
         scene.cordon(["run", "--record", "--checkpoint-every", time, "--", "true"]).status(USAGE).run().says(complaint);
     }
 }

@@ -35,7 +35,7 @@ fn memory_and_disk_come_back_together_any_number_of_times() {
 fn a_recorded_service_replays_across_a_snapshot_and_after_a_restore() {
     let scene = with_machine();
     scene.sh_with("m", &["--detach", "--record"], "while :; do date +%N; sleep 0.1; done").run();
-    let logs = || scene.cordon(["logs", "m"]).run().stdout;
+    let logs = || scene.service_output("m");
     let run_on = || {
         let before = logs();
         until("it prints", || logs() != before);

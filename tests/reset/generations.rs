@@ -34,7 +34,7 @@ fn no_program_draws_a_random_byte_between_a_restore_and_the_kernels_reseeding() 
     let kernel = scene.host_sh("ls \"$0\"/linux-bookworm/boot/vmlinuz-*").arg(scene.cache()).run().stdout;
     scene.machine("m").args(["--kernel", kernel.trim()]).run();
     watch(&scene, &["--detach"], 2).run();
-    let logs = || scene.cordon(["logs", "m"]).run().stdout;
+    let logs = || scene.service_output("m");
     until("it has begun", || logs().lines().count() == 1);
     scene.cordon(["snapshot", "m", "s"]).run();
     for restores in 1..=3 {

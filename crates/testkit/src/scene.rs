@@ -94,6 +94,12 @@ impl Scene {
         self.sh_with(name, &[], script)
     }
 
+    /// What a box's service has printed, without cordon's own notes.
+    pub fn service_output(&self, name: &str) -> String {
+        let log = self.cordon(["logs", name]).run().stdout;
+        log.split_inclusive('\n').filter(|line| !line.starts_with("cordon: ")).collect()
+    }
+
     /// `sh -ec SCRIPT` in the box `name`, with more options for `cordon run`.
     pub fn sh_with(&self, name: &str, options: &[&str], script: &str) -> Cmd {
         self.cordon(["run", "--box", name]).args(options).args(["--", "sh", "-ec", script])

@@ -112,6 +112,8 @@ impl StoredBox {
 
     pub fn state(&self) -> State {
         match connect(&self.path) {
+            // Its supervisor takes no more callers, but has yet to finish its recording and sync its files.
+            Err(_) if self.path.join(CONTROL).exists() && self.is_locked() => State::Running,
             Err(_) => State::Stopped,
             Ok(_) if self.path.join(SUSPENDED).exists() => State::Suspended,
             Ok(_) => State::Running,
@@ -151,6 +153,7 @@ impl StoredBox {
         let folder = lock(&self.path, &self.name)?;
         // Whoever held the lock before may have changed the options.
         let locked = LockedBox { stored: Self::open(&self.home, &self.name)?, folder };
+        locked.delete(CONTROL)?;
         super::remains::clear_up(&locked)?;
         Ok(locked)
     }
@@ -214,7 +217,7 @@ impl LockedBox {
         append().cannot_at("write", &path)
     }
 
-    /// Opens the supervisor's socket. The box counts as running until that is closed.
+    /// Opens the supervisor's socket. The box counts as running from now until it is unlocked.
     pub(crate) fn listen(&self) -> Result<UnixListener> {
         self.set_suspended(false)?;
         self.delete(CONTROL)?;
