@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use cordon_changes::escape;
@@ -67,6 +68,7 @@ pub fn screenshot(home: &Home, Args { name, at, output, limits }: &Args) -> Resu
     draft.finish()
 }
 
+const SERVER_STARTS_WITHIN: Duration = Duration::from_secs(10);
 const GIVE_AT: &str = "for the screen of a recording, give --at EVENT";
 
 fn live(home: &Home, name: &BoxName) -> Result<Frame> {
@@ -74,9 +76,17 @@ fn live(home: &Home, name: &BoxName) -> Result<Frame> {
     let refusal = |why, remedy| Failure::new(format_args!("box \"{name}\" {why}"), remedy);
     ensure!(stored.options().display, refusal("has no display", "run it with --display"));
     ensure!(stored.state() != State::Stopped, refusal("is stopped", GIVE_AT));
-    let file = Client::connect(&stored)?.open_file(FRAME_FILE.as_ref());
-    let file = file.map_err(|error| Failure::new(error, "its X server starts with its first command"))?;
-    Ok(Frame::read(file)?)
+    let deadline = Instant::now() + SERVER_STARTS_WITHIN;
+    loop {
+        let frame = match Client::connect(&stored)?.open_file(FRAME_FILE.as_ref()) {
+            Ok(file) => Frame::read(file).map_err(Into::into),
+            Err(error) => Err(Failure::new(error, "its X server starts with its first command").into()),
+        };
+        if frame.is_ok() || Instant::now() > deadline {
+            return frame;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }
 
 fn replayed(home: &Home, rec: &Rec, at: u64) -> Result<Frame> {
