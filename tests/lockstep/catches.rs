@@ -114,3 +114,15 @@ fn a_variant_that_never_reaches_its_call_is_non_complying() {
         assert!(has_frame(each(&alarm, "stack")[late - 1], "main"));
     }
 }
+
+#[test]
+fn a_busy_senders_messages_go_once_and_a_leak_among_them_does_not() {
+    let scene = with_program("sending");
+    for options in [TWO, &["--variants", "3", "--record"]] {
+        assert_eq!(run(&scene, options, &["./program"]).run().stdout, "-1\n");
+        let alarm = caught(&scene, run(&scene, options, &["./program", "leak"]), "");
+        assert!(each(&alarm, "call").iter().all(|call| *call == "write"), "{alarm}");
+        assert!(each(&alarm, "stack").into_iter().all(|stack| has_frame(stack, "reply")), "{alarm}");
+    }
+    assert_eq!(scene.cordon(["replay", "b.1"]).run().stdout, "-1\n");
+}

@@ -46,7 +46,7 @@ pub mod mode {
     pub const OTHERS_READY: u32 = 3;
     /// Answers it from the ring.
     pub const REPLAY: u32 = 4;
-    /// Makes it and logs it for the other variants, if it only reads and will not block.
+    /// Makes it and logs it for the other variants, if it will not block, and only reads or has the monitor's leave.
     pub const LEAD: u32 = 5;
     /// Answers it from the ring, which is a copy of the leader's.
     pub const FOLLOW: u32 = 6;

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use cordon_abi::agent::{Descriptor, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, mode, piece};
 use cordon_abi::errno::{self, EEXIST, EFAULT, EOVERFLOW, EXDEV};
-use cordon_abi::lockstep::{OPEN_FOR_CHANGE, gist, may_lead, open_flags};
+use cordon_abi::lockstep::{OPEN_FOR_CHANGE, gist, may_ask_leave, may_lead, open_flags};
 use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
 use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, path_length, permissions_set};
 
@@ -83,7 +83,8 @@ impl Entry {
             }
             None => false,
         };
-        (may_lead(number, shape) && !changes).then_some(())?;
+        let sends = may_ask_leave(number) && !descriptor(args[0]).has(Descriptor::REGULAR);
+        (may_lead(number, shape) && !changes || sends).then_some(())?;
         let name = shape.arg(Role::Path, &args).unwrap_or(0);
         let length = if name == 0 { 0 } else { path_length(name, &Program) };
         copy(self.piece(piece::GIST, gist(number, shape, &args, &Program).into(), length), name, length);

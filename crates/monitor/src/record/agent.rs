@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use cordon_abi::agent::{
     BAIL, CODE, CONTROL, Control, DATA, DESCRIPTORS, Descriptor, ENTRY, MOST_DESCRIPTORS, UNTRACED_CALL, mode,
 };
-use cordon_abi::lockstep::may_lead;
+use cordon_abi::lockstep::{may_ask_leave, may_lead};
 use cordon_abi::{Args, Shape, Traits, errno, nr};
 use cordon_log::schema::Act;
 use cordon_tracee::Register::{OrigRax, Rip};
@@ -132,7 +132,11 @@ impl Step<'_, '_> {
 
     /// At the end of a call: sends later ones from the same place to the agent.
     pub fn patch_call_site(&mut self, number: u32, shape: &Shape) -> Result<()> {
-        let is_fast = if self.space.troupe.is_some() { may_lead(number, shape) } else { shape.is(Traits::FAST) };
+        let is_fast = if self.space.troupe.is_some() {
+            may_lead(number, shape) || may_ask_leave(number)
+        } else {
+            shape.is(Traits::FAST)
+        };
         if is_fast && self.is_at_new_site() {
             self.patch_site(self.stopped.registers[Rip], number)?;
             self.follow_patches();

@@ -123,7 +123,7 @@ impl Step<'_, '_> {
     }
 
     /// Whether it is known to be a socket that the agent could write to unwatched.
-    fn is_plain_socket(&self, fd: u32) -> bool {
+    pub fn is_plain_socket(&self, fd: u32) -> bool {
         let known = self.space.descriptors.get(&fd).filter(|_| self.task.uses_agent);
         known.is_some_and(|it| it.status.kind() == FileKind::Socket && it.taught.has(Descriptor::WRITE))
     }

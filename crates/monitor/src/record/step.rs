@@ -64,6 +64,7 @@ impl<'a, 'b> Step<'a, 'b> {
         self.lead(stop, was_running)?;
         let next = match stop {
             None => Next::Proceed,
+            Some(Stop::Seccomp) if self.asks_leave() => self.give_leave()?,
             Some(Stop::Seccomp) => self.enter_call()?,
             Some(Stop::CallEdge) => self.leave_call()?,
             Some(Stop::Spawned(child)) => self.spawned(child)?,

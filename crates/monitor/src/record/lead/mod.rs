@@ -1,11 +1,12 @@
 //! The recorder as the leader of variants. Without a troupe, all of this does nothing.
 //!
 //! This file has the meetings. [`calls`] has what follows from them, [`apart`] what cannot wait for one, and
-//! [`followers`] the part of the loop that runs between the leader's steps.
+//! [`followers`] the part of the loop that runs between the leader's steps. [`sends`] is a short cut for servers.
 
 mod apart;
 mod calls;
 mod followers;
+mod sends;
 
 use cordon_abi::lockstep::may_lead;
 use cordon_abi::nr;
@@ -130,10 +131,15 @@ impl Step<'_, '_> {
         if troupe.all_wait() || !troupe.patience.favours_reading_ahead() && !self.stopped.has_signal_due()? {
             return troupe.release();
         }
+        self.hold_followers();
+        Ok(())
+    }
+
+    fn hold_followers(&mut self) {
+        let Some(troupe) = &mut self.space.troupe else { return };
         troupe.cue = Cue::Hold;
         let reminder = troupe.followers[0].tid;
         self.run.agenda.cancel(reminder);
         self.run.agenda.remind(reminder, now() + LONGEST_HOLD);
-        Ok(())
     }
 }
