@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use cordon_log::Hash;
-use cordon_monitor::replay::{Audience, Options, Replayed, Silence};
+use cordon_inspect::Progress;
+use cordon_log::{Hash, Inventory};
+use cordon_monitor::replay::{Audience, Options, Replayed};
 
+use super::Bar;
 use super::limits::LimitFlags;
 use super::open::Opened;
 use super::screen::{Asciicast, Paced, Projector, Screen};
@@ -82,25 +84,41 @@ fn read_through(opened: &Opened) -> cordon_log::Result<Replayed> {
     Ok(Replayed { events, seal: reader.seal().cloned(), head: reader.head() })
 }
 
+/// Shows nothing of a replay but how far it has got.
+struct Tally {
+    bar: Bar,
+    events: u64,
+}
+
+impl Audience for Tally {
+    fn output(&mut self, _: u32, _: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn progress(&mut self, events: u64) {
+        self.bar.show("replaying", events, self.events);
+    }
+}
+
 pub fn verify(opened: &Opened, expected: Option<Hash>, limits: LimitFlags) -> Result<()> {
     let name = &opened.name;
-    let (head, is_sealed) = check_hashes(opened).with_context(|| format!("cannot verify {name}"))?;
+    let Inventory { head, sealed, events, .. } =
+        check_hashes(opened).with_context(|| format!("cannot verify {name}"))?;
     let unfaithful = |cause: String, remedy: &str| Failure::new(cause, remedy).with_status(UNFAITHFUL);
     if let Some(expected) = expected.filter(|expected| *expected != head) {
         let cause = format!("{name} has the head {head}, not {expected}");
         return Err(unfaithful(cause, "it is another recording, or has been cut short or rewritten").into());
     }
-    let Replayed { events, .. } = play(opened, None, limits, &mut Silence)?;
+    play(opened, None, limits, &mut Tally { bar: Bar::new(), events })?;
     let cause = format!("{name} is unsealed, though its {events} events replay faithfully");
-    ensure!(is_sealed, unfaithful(cause, "its run is still going on, or was cut short, or its end has been removed"));
+    ensure!(sealed, unfaithful(cause, "its run is still going on, or was cut short, or its end has been removed"));
     Ok(writeln!(io::stdout(), "{name} is whole and replays faithfully: {events} events, head {head}")?)
 }
 
-/// Returns the head, and whether the recording is sealed.
-fn check_hashes(opened: &Opened) -> cordon_log::Result<(Hash, bool)> {
+fn check_hashes(opened: &Opened) -> cordon_log::Result<Inventory> {
     let inventory = opened.recording.inventory()?;
     inventory.contents.iter().try_for_each(|hash| opened.recording.store.open_checked(*hash).map(drop))?;
-    Ok((inventory.head, inventory.sealed))
+    Ok(inventory)
 }
 
 fn play(opened: &Opened, pid: Option<u32>, limits: LimitFlags, audience: &mut dyn Audience) -> Result<Replayed> {

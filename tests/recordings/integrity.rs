@@ -117,3 +117,14 @@ fn a_recording_from_a_later_release_is_refused() {
         scene.cordon(["replay", word]).status(OWN_ERROR).run().says("upgrade cordon");
     }
 }
+
+#[test]
+fn verify_counts_what_was_sealed_and_shows_its_progress_on_a_terminal_only() {
+    let scene = Scene::user();
+    let busy = "echo audited; timeout 2 sh -c 'while seq 100000 >/dev/null; do :; done' || true";
+    let run = scene.sh_with("b", &["--record", "--guard"], busy).run();
+    let count_and_head = run.stderr.lines().find_map(|line| line.split_once("is sealed: ")).unwrap().1;
+    assert_eq!(scene.cordon(["verify", "b"]).run().shows(count_and_head).stderr, "");
+    let command = format!("{} verify b", scene.binary.display());
+    scene.host("script").args(["-qec", &command, "/dev/null"]).env("TERM", "xterm").run().shows("replaying");
+}

@@ -63,7 +63,7 @@ pub struct Sight<'a> {
 }
 
 /// An audience that is shown nothing.
-pub struct Silence;
+struct Silence;
 
 impl Audience for Silence {
     fn output(&mut self, _: u32, _: &[u8]) -> std::io::Result<()> {
