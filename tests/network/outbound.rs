@@ -176,3 +176,21 @@ fn passt_ends_with_its_box() {
         }
     });
 }
+
+#[test]
+fn a_recording_shows_what_went_out_and_replays_without_it() {
+    in_world(|world| {
+        world.echo("203.0.113.10:7");
+        let scene = Scene::user();
+        let program = "import os, socket
+peer, word = socket.create_connection(('203.0.113.10', 7)), os.urandom(8).hex()
+peer.send(word.encode()); peer.shutdown(socket.SHUT_WR); print(peer.recv(99).decode(), end='')";
+        let word =
+            scene.cordon(["run", "--box", "b", "--net", "--record", "--", "python3", "-c", program]).run().stdout;
+        scene.cordon(["timeline", "b"]).run().shows("203.0.113.10:7").shows("sent 16 bytes, received 16");
+        scene.cordon(["pcap", "b", "-o", "out"]).run();
+        assert_eq!(String::from_utf8_lossy(&std::fs::read(scene.path("out")).unwrap()).matches(&word).count(), 2);
+        assert_eq!(scene.cordon(["replay", "b"]).run().stdout, word);
+        assert_eq!(world.visits.lock().unwrap().len(), 1);
+    });
+}
