@@ -7,6 +7,7 @@ use cordon_sandbox::{BoxName, Error, Home, State, describe};
 use serde::Serialize;
 
 use crate::failure::say;
+use crate::guard::Dossier;
 
 #[derive(Serialize)]
 struct Row {
@@ -14,6 +15,7 @@ struct Row {
     state: State,
     /// The last run did not stop cleanly.
     unclean: bool,
+    alarms: usize,
     /// The command that `start` runs.
     service: Option<Vec<String>>,
 }
@@ -26,8 +28,8 @@ pub fn print(home: &Home, json: bool) -> Result<()> {
         return Ok(writeln!(out, "{:#}", serde_json::json!({ "boxes": boxes, "recordings": recordings }))?);
     }
     let width = boxes.iter().map(|row| row.name.as_str().len()).fold("BOX".len(), usize::max);
-    writeln!(out, "{:width$}  {:19}  SERVICE", "BOX", "STATE")?;
-    for Row { name, state, unclean, service } in boxes {
+    writeln!(out, "{:width$}  {:19}  ALARMS  SERVICE", "BOX", "STATE")?;
+    for Row { name, state, unclean, alarms, service } in boxes {
         let state = format!("{state}{}", if unclean { " (uncleanly)" } else { "" });
         let service: String = service
             .unwrap_or_default()
@@ -36,7 +38,7 @@ pub fn print(home: &Home, json: bool) -> Result<()> {
             .take(60)
             .map(|it| if it.is_control() { ' ' } else { it })
             .collect();
-        writeln!(out, "{}", format!("{name:width$}  {state:19}  {service}").trim_end())?;
+        writeln!(out, "{}", format!("{name:width$}  {state:19}  {alarms:>6}  {service}").trim_end())?;
     }
     Ok(crate::recordings::print_table(&mut out, &recordings)?)
 }
@@ -47,12 +49,13 @@ fn row(home: &Home, name: BoxName) -> Option<Row> {
         Ok(stored) => {
             let argv = stored.service().ok().flatten().map(|job| job.launch.argv);
             let service = argv.map(|argv| argv.iter().map(|word| word.to_string_lossy().into_owned()).collect());
-            Some(Row { name, state: stored.state(), unclean: stored.stopped_uncleanly(), service })
+            let alarms = Dossier::of(&stored).folders().count();
+            Some(Row { name, state: stored.state(), unclean: stored.stopped_uncleanly(), alarms, service })
         }
         Err(Error::NoSuchBox(_)) => None,
         Err(error) => {
             say(describe(&error));
-            Some(Row { name, state: State::Stopped, unclean: true, service: None })
+            Some(Row { name, state: State::Stopped, unclean: true, alarms: 0, service: None })
         }
     }
 }

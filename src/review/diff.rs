@@ -16,6 +16,8 @@ use super::entry::{Entry, Named};
 use super::progress::Bar;
 use super::summary::{self, kind_name, verb_name};
 use super::{patch, subject};
+use crate::failure::say;
+use crate::guard::Dossier;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,7 +72,8 @@ impl<'a> Row<'a> {
 }
 
 pub fn execute(home: &Home, args: &Args) -> Result<()> {
-    let layers = subject::layers(&home.open_box(&args.name)?)?;
+    let stored = home.open_box(&args.name)?;
+    let layers = subject::layers(&stored)?;
     subject::prepare_to_walk();
     let changes =
         cordon_changes::scan(&layers, &Bar::new()).with_context(|| format!("cannot review box \"{}\"", args.name))?;
@@ -89,5 +92,12 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
         summary::write(&mut out, &shown, &risks, |entry| args.all || named.has(entry))?;
         writeln!(out, "{}", summary::totals(&shown, &risks))?;
     }
-    Ok(out.flush()?)
+    out.flush()?;
+    if Dossier::of(&stored).folders().next().is_some() {
+        say(format_args!(
+            "a run raised an alarm, so any change may be an intruder's; see `cordon report {}`",
+            args.name
+        ));
+    }
+    Ok(())
 }

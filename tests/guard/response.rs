@@ -139,7 +139,10 @@ fn a_box_with_an_alarm_is_kept_and_needs_force_as_does_its_clone() {
     scene.sh_with("b", &["--guard"], "touch made; ./program overflow").status(ALARM).run();
     scene.sh("b", "true").run();
     scene.cordon(["clone", "b", "copy"]).run();
+    let listed = scene.cordon(["ls", "--json"]).json();
     for name in ["b", "copy"] {
+        assert_eq!(listed["boxes"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()["alarms"], 1);
+        scene.cordon(["diff", name]).run().shows("made").says("raised an alarm");
         scene.cordon(["commit", name, "made"]).status(OWN_ERROR).run().says("raised an alarm").says("--force");
     }
     assert!(!scene.path("made").exists());
