@@ -47,6 +47,10 @@ pub fn terminal(tid: Tid) -> u64 {
     stat_fields(tid).get(4).and_then(|field| field.parse().ok()).unwrap_or(0)
 }
 
+pub fn last_processor(tid: Tid) -> Option<usize> {
+    stat_fields(tid).get(36)?.parse().ok()
+}
+
 /// Where the heap starts.
 pub fn initial_break(tid: Tid) -> Result<u64> {
     stat_fields(tid).get(44).and_then(|field| field.parse().ok()).ok_or(Error::Gone)

@@ -74,6 +74,7 @@ impl Troupe {
         }
         self.handlers.loose -= 1;
         self.patience.has_resumed_computing();
+        self.spread_out();
         Ok(())
     }
 

@@ -26,6 +26,7 @@ pub(crate) mod meeting;
 pub(crate) mod outcome;
 mod patience;
 mod request;
+mod seating;
 pub(crate) mod spin;
 mod timers;
 pub(crate) mod troupe;

@@ -8,6 +8,7 @@ use super::follower::{Follower, Stand};
 use super::handlers::Handlers;
 use super::mapping::is_own;
 use super::patience::Patience;
+use super::seating::Seating;
 use super::timers::Timers;
 use crate::layout::Layout;
 use crate::{Processor, Result};
@@ -45,6 +46,7 @@ pub struct Troupe {
     pub(super) handlers: Handlers,
     pub(super) timers: Timers,
     pub patience: Patience,
+    pub(super) seating: Option<Seating>,
 }
 
 impl Troupe {
@@ -61,6 +63,7 @@ impl Troupe {
             handlers: Handlers::new(blank),
             timers: Timers::default(),
             patience: Patience::default(),
+            seating: None,
         })
     }
 

@@ -51,11 +51,7 @@ impl Step<'_, '_> {
             false => self.group().has_others_than(process),
         };
         let unseen = disposition == Disposition::Default && !matters;
-        // A timer that is faster than the recorder would never let the program run.
-        let too_soon = self.task.returned
-            && original.is_none()
-            && matches!(signal.code(), libc::SI_KERNEL | libc::SI_TIMER)
-            && (self.is_unmoved() || self.run.journal.is_kept());
+        let too_soon = original.is_none() && self.is_too_soon(&signal);
         if unseen || !too_soon && (self.is_unmoved() && self.is_together() || self.breaks_in(&signal)?) {
             return self.deliver(signal, disposition);
         }
@@ -66,6 +62,17 @@ impl Step<'_, '_> {
             self.task.muted = true;
         }
         if self.is_unmoved() { Ok(Next::Run(Until::Event)) } else { self.go_on() }
+    }
+
+    /// A timer that is faster than the recorder would never let the program run.
+    fn is_too_soon(&mut self, signal: &Signal) -> bool {
+        // Variants may catch up first. With every core busy, a wait can last until the kernel's next tick. Another
+        // signal is due by then, which would wait likewise, and so on for ever.
+        const MOST_IN_A_ROW: u8 = 3;
+        let is_in_a_row = self.task.returned && matches!(signal.code(), libc::SI_KERNEL | libc::SI_TIMER);
+        let catches_up = self.space.troupe.is_some() && self.is_unmoved() && self.task.catching_up < MOST_IN_A_ROW;
+        self.task.catching_up = if is_in_a_row && catches_up { self.task.catching_up + 1 } else { 0 };
+        is_in_a_row && !catches_up && (self.is_unmoved() || self.run.journal.is_kept())
     }
 
     pub fn unmute(&mut self) -> Result<()> {

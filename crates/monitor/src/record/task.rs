@@ -63,6 +63,8 @@ pub struct Task {
     pub entering: Option<Signal>,
     /// It has just left a signal handler.
     pub returned: bool,
+    /// How many timer signals it has taken in a row, with no instruction between their handlers.
+    pub catching_up: u8,
     /// A signal is blocked besides those in `signal_mask`, until its next event.
     pub muted: bool,
     pub signal_mask: u64,
@@ -97,6 +99,7 @@ impl Task {
             raised: Vec::new(),
             entering: None,
             returned: false,
+            catching_up: 0,
             muted: false,
             signal_mask: 0,
             actions: Rc::default(),

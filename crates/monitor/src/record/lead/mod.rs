@@ -106,6 +106,7 @@ impl Step<'_, '_> {
         }
         (troupe.is_together, troupe.cue) = (true, Cue::Stay);
         troupe.patience.has_met();
+        troupe.sit_anywhere();
         Ok(Meeting::Held)
     }
 
