@@ -18,10 +18,7 @@ impl Name {
     }
 
     fn folded(&self) -> impl Iterator<Item = u16> {
-        self.0.iter().map(|&unit| match u8::try_from(unit) {
-            Ok(ascii @ ..0x80) => ascii.to_ascii_lowercase().into(),
-            _ => char::from_u32(unit.into()).and_then(|it| it.to_lowercase().next()).map_or(unit, |it| it as u16),
-        })
+        self.0.iter().copied().map(fold)
     }
 
     /// Whether it fits `pattern`, which is in lower case, and stands for any ending with a last `*`.
@@ -33,10 +30,21 @@ impl Name {
     }
 }
 
+fn fold(unit: u16) -> u16 {
+    match u8::try_from(unit) {
+        Ok(ascii @ ..0x80) => ascii.to_ascii_lowercase().into(),
+        _ => char::from_u32(unit.into()).and_then(|it| it.to_lowercase().next()).map_or(unit, |it| it as u16),
+    }
+}
+
 impl Ord for Name {
     fn cmp(&self, other: &Self) -> Ordering {
-        let same = self.0.iter().zip(&other.0).take_while(|(ours, theirs)| ours == theirs).count();
-        self.folded().skip(same).cmp(other.folded().skip(same))
+        for (&ours, &theirs) in self.0.iter().zip(&other.0) {
+            if ours != theirs && fold(ours) != fold(theirs) {
+                return fold(ours).cmp(&fold(theirs));
+            }
+        }
+        self.0.len().cmp(&other.0.len())
     }
 }
 
@@ -48,7 +56,7 @@ impl PartialOrd for Name {
 
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0 || self.folded().eq(other.folded())
+        self.0.len() == other.0.len() && self.cmp(other).is_eq()
     }
 }
 

@@ -65,6 +65,11 @@ fn open_key<'a>(mut key: &'a mut Key, line: &str, keys: &mut usize) -> Parsed<&'
         if name.is_empty() || depth >= DEEPEST {
             return Err("names a key that Windows could not have");
         }
+        // Wine writes keys in order, so all of a path but its end is nearly always that of the key before.
+        if key.subkeys.last_key_value().is_some_and(|(last, _)| last.0 == name) {
+            key = key.subkeys.values_mut().next_back().expect("it has a last key");
+            continue;
+        }
         let name = Name(name.to_vec());
         let known = key.subkeys.get_key_value(&name);
         check_spelling(known, &name)?;
@@ -158,7 +163,10 @@ fn unescape(text: &str, end: char) -> Parsed<(Vec<u16>, &str)> {
             }
             plain => plain,
         };
-        units.extend_from_slice(plain.encode_utf16(&mut [0; 2]));
+        match u16::try_from(plain) {
+            Ok(unit) => units.push(unit),
+            Err(_) => units.extend_from_slice(plain.encode_utf16(&mut [0; 2])),
+        }
     }
 }
 
