@@ -75,6 +75,17 @@ impl Stopped {
         self.fault_first(stop)
     }
 
+    /// Runs one instruction. Returns false if something else came first, which is left to happen again.
+    pub fn step(&mut self) -> Result<bool> {
+        match self.run_to_stop(Until::NextInstruction, || false)? {
+            Stop::Signal(signal) if signal.is_fault() => return Ok(signal.number() == libc::SIGTRAP),
+            Stop::Signal(signal) => self.intercepted.push(signal),
+            Stop::JobControl => self.tid.interrupt()?,
+            _ => {}
+        }
+        Ok(false)
+    }
+
     /// Resumes from [`Stop::Signal`] with a signal, which need not be the one that stopped the task.
     pub fn deliver(mut self, signal: &Signal, until: Until) -> Result<()> {
         ptrace::set_signal_info(self.tid.0, &signal.0).doing("deliver a signal")?;

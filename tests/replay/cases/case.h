@@ -39,6 +39,13 @@ static inline void every(long microseconds, void (*handler)(int)) {
     check(setitimer(ITIMER_REAL, &(struct itimerval){period, period}, 0) == 0);
 }
 
+/* From the kernel, so that no other task has taken the turn first. */
+static inline void signal_after(long milliseconds, int signal) {
+    timer_t timer;
+    check(!timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = signal}, &timer));
+    check(!timer_settime(timer, 0, &(struct itimerspec){.it_value = {0, milliseconds * 1000000}}, 0));
+}
+
 static inline void *shared(size_t size, int fd) {
     void *memory = mmap(0, size, PROT_READ | PROT_WRITE, MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
     check(memory != MAP_FAILED);

@@ -20,10 +20,8 @@ int main(void) {
     inherit();
     pid_t child = fork();
     if (!child) {
-        timer_t timer;
         hold(0);
-        timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL}, &timer);
-        timer_settime(timer, 0, &(struct itimerspec){.it_value = {0, 40000000}}, 0);
+        signal_after(40, SIGKILL);
         for (both->count = 1;;) both->count++;
     }
     while (!both->count) usleep(1000);

@@ -69,6 +69,11 @@ impl Survey {
         Ok(sure)
     }
 
+    /// All that may have been written, up to the latest look.
+    pub fn pages(&self) -> impl Iterator<Item = u64> {
+        self.checksums.keys().copied()
+    }
+
     /// The landmark for where the task stands, which is where it stood at the latest look.
     pub fn finish(self, task: &Stopped, before: &Registers, memory: &Memory, copies: &mut Copies) -> Result<Landmark> {
         let mut addresses = spread(&self.quick, QUICK_WORDS, &[]);

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use cordon_tracee::Register::{Flags, Rip};
-use cordon_tracee::{Memory, Registers, Stop, Stopped, Until};
+use cordon_tracee::{Memory, Registers, Stopped};
 use iced_x86::{InstructionInfoFactory, OpAccess};
 
 use super::troupe::Troupe;
@@ -39,7 +39,7 @@ pub fn spins(task: &mut Stopped, memory: &Memory) -> Result<bool> {
             let length = operand.memory_size().size().max(8) as u64;
             before.entry((address, length)).or_insert_with(|| memory.bytes(address, length));
         }
-        if !step(task)? {
+        if !task.step()? {
             return Ok(false);
         }
         if state(task.registers).differences(&start) == 0 {
@@ -47,17 +47,6 @@ pub fn spins(task: &mut Stopped, memory: &Memory) -> Result<bool> {
                 before.iter().all(|((address, length), bytes)| memory.bytes(*address, *length) == *bytes);
             return Ok(is_unchanged && task.extended()?.same_values(&extended));
         }
-    }
-    Ok(false)
-}
-
-/// Returns false if something else came first. That is left to happen again.
-fn step(task: &mut Stopped) -> Result<bool> {
-    match task.run_to_stop(Until::NextInstruction, || false)? {
-        Stop::Signal(signal) if signal.is_fault() => return Ok(signal.number() == libc::SIGTRAP),
-        Stop::Signal(signal) => task.intercepted.push(signal),
-        Stop::JobControl => task.tid().interrupt()?,
-        _ => {}
     }
     Ok(false)
 }

@@ -139,10 +139,8 @@ impl Step<'_, '_> {
                 self.conclude(&mut call, result)?;
             }
             self.commit();
-        } else if self.task.ran && !self.is_unmoved() && !self.is_in_agent() && self.group().has_others_than(process) {
-            // Killed in mid-stride, having perhaps written what others will read.
-            self.space.track_without_calls(self.task.tid)?;
-            self.land_here()?;
+        } else if self.task.ran && !self.is_unmoved() && self.group().has_others_than(process) {
+            self.log_last_writes()?;
         }
         for write in self.parting_writes() {
             self.event.act(write);

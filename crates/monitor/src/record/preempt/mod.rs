@@ -3,6 +3,8 @@
 //! The task is stepped to an instruction that replay can patch, and then run to its next visit there, to see what
 //! changes from one visit to the next. Any event on the way is better than a landmark, and ends the search.
 
+mod sudden;
+
 use cordon_abi::agent::MONITOR_CALL;
 use cordon_log::schema::Point;
 use cordon_tracee::Register::{Flags, Rip};
@@ -71,25 +73,6 @@ impl Step<'_, '_> {
             return Ok(self.run_awhile());
         }
         if self.task.seek.is_some() { self.seek(false) } else { Ok(Next::Run(Until::Event)) }
-    }
-
-    pub fn stopped_by_job_control(&mut self) -> Result<Next> {
-        if self.is_unmoved() {
-            return Ok(Next::Listen);
-        }
-        self.cut_agent_wait();
-        if !self.group().is_shared() {
-            // Nothing has to be logged, and nobody else wants the turn.
-            self.task.state = super::task::State::Running;
-            return Ok(Next::Enter(Until::Continued));
-        }
-        // The process counts as stopped only when all its threads are, and they need the turn for that.
-        if self.is_in_agent() {
-            self.task.summoned = true;
-            return Ok(self.run_awhile());
-        }
-        self.land_here()?;
-        Ok(Next::Listen)
     }
 
     /// Lets the task run, and looks again soon if it is wanted.
@@ -202,17 +185,6 @@ impl Step<'_, '_> {
             dirty.watch(self.task.tid, &[OWN, SCRATCH])?;
         }
         seek.survey.look(dirty, &self.space.layout, &self.space.memory, &mut self.space.copies)
-    }
-
-    /// Logs a landmark for wherever the task stands, when it cannot be run any further.
-    pub fn land_here(&mut self) -> Result<()> {
-        if !self.run.journal.is_kept() {
-            return Ok(());
-        }
-        let mut seek = self.task.seek.take().unwrap_or_default();
-        self.look(&mut seek)?;
-        self.task.seek = Some(seek);
-        self.land()
     }
 
     fn land(&mut self) -> Result<()> {
