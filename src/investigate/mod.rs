@@ -9,6 +9,7 @@ mod why;
 
 use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cordon_inspect::{Case, History};
@@ -17,6 +18,7 @@ use cordon_sandbox::Home;
 pub use self::files::box_at;
 pub use self::page::PageFlags;
 use crate::failure::say;
+use crate::machines::is_of_machine;
 use crate::recordings::{Bar, Found, LimitFlags, Opened, by_kind, shelf};
 
 #[derive(clap::Subcommand)]
@@ -56,8 +58,10 @@ impl Rec {
     /// Does some work on the recording, with a progress bar.
     pub fn examine<T>(&self, home: &Home, work: impl FnOnce(Case, &str) -> cordon_inspect::Result<T>) -> Result<T> {
         let found = Found::new(&shelf(home), &self.recording, self.limits)?;
-        let Opened { name, recording } = found.one()?;
-        let case = Case { recording, limits: self.limits.resolve(recording.time_taken()), progress: &Bar::new() };
+        let opened @ Opened { name, recording } = found.one()?;
+        // A guest's progress can be seen, so the length of its run does not matter.
+        let time_taken = if is_of_machine(opened) { Duration::ZERO } else { recording.time_taken() };
+        let case = Case { recording, limits: self.limits.resolve(time_taken), progress: &Bar::new() };
         work(case, name).map_err(|error| match error {
             // These have exit statuses of their own.
             cordon_inspect::Error::Log(error) => anyhow::Error::from(error).context(format!("cannot read {name}")),

@@ -16,6 +16,18 @@ fn gdb(scene: &Scene, at: &str, commands: &[&str]) -> String {
 }
 
 #[test]
+fn the_disk_can_be_read_while_it_is_at_work() {
+    let scene = with_machine();
+    let script = "dd if=/dev/zero of=/root/busy bs=64k count=600 oflag=direct,sync & sleep 0.1; echo writing; wait";
+    scene.sh_with("m", &["--record", "--rm"], script).run();
+    let first: u64 = event_of(&scene, "writing").parse().unwrap();
+    for event in (first..first + 3).map(|event| event.to_string()) {
+        scene.cordon(["files", "m", "--patience", "20", "--at", &event, "--to", &event]).run();
+        assert!(scene.path(event).join("root/busy").exists());
+    }
+}
+
+#[test]
 fn the_disk_can_be_read_and_the_guest_brought_to_life_at_any_event() {
     let scene = with_machine();
     scene.sh_with("m", &["--record", "--rm", "--checkpoint-every", "1s"], STAGES).run();

@@ -206,11 +206,18 @@ impl Replay {
 
     /// The guest's state, from which it can be resumed. It first runs on a little if its disk is at work.
     pub fn save(&mut self) -> Result<State> {
+        self.run_to_quiet(|vm| vm.save_devices().is_ok())?;
+        let copy = |file: &File| file.try_clone().cannot("save the machine");
+        let about = About::new(&self.rig, self.log_header.clone());
+        Ok(State::new(about, copy(&self.rig.ram)?, copy(&self.rig.devices)?))
+    }
+
+    /// Runs on until the disk has no request under way, and `will_do` agrees. Only a running guest can finish a request,
+    /// so QEMU hangs if it is made to wait for one.
+    fn run_to_quiet(&mut self, mut will_do: impl FnMut(&mut Vm) -> bool) -> Result<()> {
         for step in (10..30).map(|power| 1 << power) {
-            if self.vm.is_disk_idle()? && self.vm.save_devices().is_ok() {
-                let copy = |file: &File| file.try_clone().cannot("save the machine");
-                let about = About::new(&self.rig, self.log_header.clone());
-                return Ok(State::new(about, copy(&self.rig.ram)?, copy(&self.rig.devices)?));
+            if self.vm.is_disk_idle()? && will_do(&mut self.vm) {
+                return Ok(());
             }
             let last = self.close.as_ref().map_or(u64::MAX, |close| close.instructions);
             self.run_to(last.min(self.position.instructions + step))?;
@@ -222,8 +229,9 @@ impl Replay {
         &self.rig
     }
 
-    /// Its kernel, its base and its disk.
+    /// Its kernel, its base and its disk. It first runs on a little if that is at work.
     pub(crate) fn files(&mut self) -> Result<[&File; 3]> {
+        self.run_to_quiet(|_| true)?;
         // A stop in replay leaves the image's tables in QEMU's cache.
         self.vm.ask("qemu-io disk flush")?;
         Ok([&self.rig.kernel, &self.base, &self.rig.disk])
