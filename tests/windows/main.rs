@@ -11,7 +11,8 @@ use std::sync::OnceLock;
 
 use cordon_testkit::{Cmd, Scene};
 
-/// Makes a prefix and prints it as an archive. Links in place of Wine's libraries take it from 700 MB to a few.
+/// Prints an archive of a home with a prefix, and with the cache of fonts that Wine makes where the system has none.
+/// Links in place of Wine's libraries take it from 700 MB to a few.
 const PACK_A_PREFIX: &str = r#"
     wineboot -i >&2
     wineserver -w
@@ -21,7 +22,7 @@ const PACK_A_PREFIX: &str = r#"
         if [ -f "$copy" ]; then ln -sf "$library" "$copy"; fi
     done
     ln -sf /dev/ttyS0 dosdevices/com1
-    tar -c --exclude=./wineserver .
+    tar -c -C ~ --exclude=./.wine/wineserver .
 "#;
 
 /// A scene whose user has a Wine prefix.
@@ -31,7 +32,7 @@ impl Wine {
     fn new(scene: Scene) -> Self {
         static PREFIX: OnceLock<Vec<u8>> = OnceLock::new();
         let prefix = PREFIX.get_or_init(|| Self(Scene::user()).host_sh(PACK_A_PREFIX).run().bytes);
-        scene.host_sh("mkdir ~/.wine; tar -x --no-same-owner -C ~/.wine").stdin(prefix.clone()).run();
+        scene.host_sh("tar -x --no-same-owner -C ~").stdin(prefix.clone()).run();
         Self(scene)
     }
 
