@@ -1,9 +1,11 @@
 //! What variants in lockstep cost programs that compute. The row for nginx is with the servers.
 
+use std::thread;
+
 use cordon_testkit::{Cmd, Scene};
 
 use crate::Row;
-use crate::figure::{Figure, Series, alternate, seconds};
+use crate::figure::{Contender, Figure, Series, alternate, seconds};
 
 pub const ROWS: &[Row] = &[
     Row { name: "variants", about: "programs that compute, as variants in lockstep", runs: 5, measure: programs },
@@ -32,11 +34,27 @@ fn programs(runs: usize) -> Vec<Figure> {
         &["sqlite3", ":memory:", query],
         &["xz", "-T1", "-k", "numbers"],
     ];
-    let figure = |argv: &[&str]| Figure {
-        name: format!("variants: {}", argv[0]),
-        unit: "s",
-        series: against_a_box(runs, &|options| seconds(boxed(&scene, options, argv))),
-        limit: Some(1.1),
+    let figure = |argv: &[&str]| {
+        let time = |options| seconds(boxed(&scene, options, argv));
+        // What the machine itself charges for running two copies.
+        let pair = || {
+            thread::scope(|scope| {
+                let other = scope.spawn(|| time(&[]));
+                time(&[]).max(other.join().expect("the other box ran"))
+            })
+        };
+        let contenders: [Contender; 4] = [
+            ("2 variants", &|| time(TWO)),
+            ("box", &|| time(&[])),
+            ("2 boxes at once", &pair),
+            ("3 variants", &|| time(THREE)),
+        ];
+        Figure {
+            name: format!("variants: {}", argv[0]),
+            unit: "s",
+            series: alternate(runs, &contenders),
+            limit: Some(1.1),
+        }
     };
     workloads.map(figure).into()
 }
