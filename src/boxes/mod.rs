@@ -18,6 +18,7 @@ pub use self::outfit::WatchFlags;
 use crate::machines::MachineFlags;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a command in a box, which is made if there is none and joined if it is running
     Run(run::Args),

@@ -22,6 +22,7 @@ use crate::machines::is_of_machine;
 use crate::recordings::{Bar, Found, LimitFlags, Opened, by_kind, shelf};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Show what each recorded process ran, wrote, deleted, connected to and accepted
     Timeline(timeline::Args),

@@ -11,6 +11,7 @@ use super::Start;
 use crate::failure::{Failure, say};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Save a running machine's memory and disk under a tag or, with no tag, list its snapshots
     Snapshot {

@@ -24,6 +24,7 @@ pub use self::record::{RecordFlags, Recorder};
 pub use self::replay::by_kind;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a recorded program again, exactly as it ran, and show its output
     ///

@@ -22,6 +22,7 @@ pub use recover::recovered;
 pub use subject::{note_changes, risks};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Show what a box changed
     Diff(diff::Args),

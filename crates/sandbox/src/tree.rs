@@ -142,12 +142,12 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     std::fs::remove_dir(path)
 }
 
-/// As [`remove_tree`], but if it can, it exits at once and leaves the work to an orphan, so that nobody waits. `mounts` is a
-/// mount namespace that uses the tree, and is let go of first. Should this fail, `Home::sweep` tries again.
-pub(crate) fn remove_tree_and_exit(path: &Path, mut mounts: Option<OwnedFd>) {
-    let keep = Vec::from_iter(mounts.as_ref().map(AsRawFd::as_raw_fd));
+/// As [`remove_tree`], but if it can, it exits at once and leaves the work to an orphan, so that nobody waits. `namespaces` may
+/// use the tree, and are let go of first. Should this fail, `Home::sweep` tries again.
+pub(crate) fn remove_tree_and_exit(path: &Path, mut namespaces: Vec<OwnedFd>) {
+    let keep = Vec::from_iter(namespaces.iter().map(AsRawFd::as_raw_fd));
     let mut remove = || {
-        drop(mounts.take());
+        namespaces.clear();
         // The lock keeps `sweep` from starting on it too.
         let folder = std::fs::File::open(path).and_then(|folder| folder.lock().map(|()| folder));
         let _ = folder.and_then(|_locked| remove_tree(path));

@@ -29,7 +29,7 @@ pub(crate) enum Order {
 }
 
 /// Init's only message: notes for the user, or why there is no box. With the notes come descriptors of the root, the
-/// mount, network and user namespaces and, if there is one, the seccomp notifier.
+/// mount, IPC, network and user namespaces and, if there is one, the seccomp notifier.
 pub(crate) type Booted = Result<Vec<String>, String>;
 
 pub(crate) fn main(channel: OwnedFd, stored: &StoredBox, confinement: Confinement) -> u8 {
@@ -62,10 +62,13 @@ fn build(
 
     let null = open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).cannot("open /dev/null")?;
     super::command::set_stdio([&null; 3]).cannot("close the host's descriptors")?;
-    let handle = |path| open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).cannot(format_args!("open {path}"));
+    let handle =
+        |path: String| open(&path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).cannot(format_args!("open {path}"));
     let root = open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).cannot("open the box's root")?;
-    let mut handles =
-        vec![root, handle("/proc/self/ns/mnt")?, handle("/proc/self/ns/net")?, handle("/proc/self/ns/user")?];
+    let mut handles = vec![root];
+    for namespace in ["mnt", "ipc", "net", "user"] {
+        handles.push(handle(format!("/proc/self/ns/{namespace}"))?);
+    }
     handles.extend(confinement.apply()?);
     Ok((notes, handles))
 }

@@ -1,6 +1,6 @@
 //! Carrying out a mount plan, in a new mount namespace.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -19,7 +19,7 @@ use rustix::mount::{
 };
 use rustix::process::{chdir, fchdir, pivot_root, umask};
 
-use super::plan::{Content, MountPlan, Overlay};
+use super::plan::{Content, MountPlan};
 use super::skeleton::{self, make_folder};
 use super::{own, relative, scaffold};
 use crate::error::{Context, Error, Result};
@@ -69,20 +69,35 @@ impl<'a> Stage<'a> {
             let received = plan.get_or_init(&await_plan).as_ref();
             received.ok_or(io::ErrorKind::UnexpectedEof).cannot("hear the supervisor")
         };
-        let (raised, imitated) = side_by_side(
-            || {
-                let own = own::mount_all(self.own.as_fd(), self.stored)?;
-                Ok::<_, Error>((own, scaffold::raise(self.store.as_fd(), plan()?, self.owner)?))
-            },
-            || {
-                skeleton::build(self.skeleton.as_fd(), plan()?, self.owner.privileged)?;
-                skeleton::build_masks(self.masks.as_fd(), plan()?)
-            },
+        let (raised, imitated) = (OnceLock::new(), OnceLock::new());
+        let uppers = || raised.get_or_init(|| scaffold::raise(self.store.as_fd(), plan()?, self.owner)).as_ref().ok();
+        let imitate = || {
+            skeleton::build(self.skeleton.as_fd(), plan()?, self.owner.privileged)?;
+            skeleton::build_masks(self.masks.as_fd(), plan()?)
+        };
+        let is_imitated = || imitated.get_or_init(imitate).is_ok();
+        let next = AtomicUsize::new(0);
+        let share = || Some(self.mount_inner(plan().ok()?, uppers()?, &next, &is_imitated));
+        let ((own, some), others) = side_by_side(
+            || (own::mount_all(self.own.as_fd(), self.stored), share()),
+            || is_imitated().then(share).flatten(),
         );
-        let ((own, uppers), (), plan) = (raised?, imitated?, plan()?);
+        let (own, plan) = (own?, plan()?);
+        imitated.into_inner().transpose()?;
+        let uppers = raised.into_inner().transpose()?.unwrap_or_default();
 
-        let mut notes = Vec::new();
-        let mut overlays = self.mount_overlays(plan, &uppers, &mut notes)?;
+        // Innermost first: the kernel objects to an upper layer inside one that is already in use.
+        let outer = wanted(plan, &uppers).rev().filter(|at| has_any_beneath(&plan.overlays, at));
+        let outer = outer.map(|at| (at, self.mount_overlay(plan, at, &uppers[at])));
+        let (mut overlays, mut notes) = (Mounts::new(), Vec::new());
+        for (at, outcome) in some.into_iter().chain(others).flatten().chain(outer) {
+            match outcome {
+                Ok(mount) => drop(overlays.insert(at, mount)),
+                Err(error) if at.parent().is_none() => return Err(no_overlay(&error)),
+                // Overlayfs refuses some file systems, such as FAT. Binding one instead would let its sockets through.
+                Err(error) => notes.push(format!("{at:?} looks empty in the box: it cannot be overlaid: {error}")),
+            }
+        }
         let root = overlays.remove(Path::new("/")).ok_or(Errno::NOENT).cannot("mount the box's root")?;
         attach(&root, &self.top, Path::new("root")).cannot("mount the box's root")?;
         for (at, overlay) in overlays {
@@ -103,47 +118,31 @@ impl<'a> Stage<'a> {
         Ok(notes)
     }
 
-    fn mount_overlays<'p>(&self, plan: &MountPlan, uppers: &Mounts<'p>, notes: &mut Vec<String>) -> Result<Mounts<'p>> {
-        let with_masks: BTreeSet<&Path> =
-            plan.masks.iter().filter_map(|path| Some(plan.overlay_of(path.parent()?))).collect();
-        let mount = |&at: &&'p Path| {
-            let (overlay, masked) = (plan.overlays[at], with_masks.contains(at));
-            let lowers = [
-                (has_any_beneath(&plan.skeleton, at) || masked || !overlay.has_host_layer)
-                    .then(|| (self.skeleton.as_fd(), relative(at))),
-                masked.then(|| (self.masks.as_fd(), relative(at))),
-                overlay.has_host_layer.then_some((CWD, at)),
-            ];
-            (at, self.mount_overlay(at, overlay, &uppers[at], lowers.into_iter().flatten()))
-        };
-        // Innermost first: the kernel objects to an upper layer inside one that is already in use.
-        let wanted = uppers.keys().rev().filter(|at| plan.overlays.contains_key(**at));
-        let (outer, inner): (Vec<&Path>, Vec<&Path>) = wanted.partition(|at| has_any_beneath(&plan.overlays, at));
-        let next = AtomicUsize::new(0);
-        let share = || Vec::from_iter(iter::from_fn(|| inner.get(next.fetch_add(1, Relaxed))).map(mount));
-        let (some, others) = side_by_side(share, share);
-
-        let mut mounted = Mounts::new();
-        for (at, outcome) in some.into_iter().chain(others).chain(outer.iter().map(mount)) {
-            match outcome {
-                Ok(mount) => drop(mounted.insert(at, mount)),
-                Err(error) if at.parent().is_none() => return Err(no_overlay(&error)),
-                // Overlayfs refuses some file systems, such as FAT. Binding one instead would let its sockets through.
-                Err(error) => notes.push(format!("{at:?} looks empty in the box: it cannot be overlaid: {error}")),
-            }
-        }
-        Ok(mounted)
+    /// Mounts one thread's share of the overlays that have no other beneath them. Those that need no skeleton go first.
+    fn mount_inner<'p>(
+        &self,
+        plan: &MountPlan,
+        uppers: &Mounts<'p>,
+        next: &AtomicUsize,
+        is_imitated: &impl Fn() -> bool,
+    ) -> Vec<(&'p Path, io::Result<OwnedFd>)> {
+        let inner = wanted(plan, uppers).filter(|at| !has_any_beneath(&plan.overlays, at));
+        let mut inner = Vec::from_iter(inner.map(|at| (needs_skeleton(plan, at), at)));
+        inner.sort();
+        let mine = iter::from_fn(|| inner.get(next.fetch_add(1, Relaxed)));
+        let ready = mine.filter(|(needs_skeleton, _)| !needs_skeleton || is_imitated());
+        ready.map(|&(_, at)| (at, self.mount_overlay(plan, at, &uppers[at]))).collect()
     }
 
-    fn mount_overlay<'l>(
-        &self,
-        at: &Path,
-        overlay: Overlay,
-        upper: &OwnedFd,
-        lowers: impl Iterator<Item = (BorrowedFd<'l>, &'l Path)>,
-    ) -> io::Result<OwnedFd> {
+    fn mount_overlay(&self, plan: &MountPlan, at: &Path, upper: &OwnedFd) -> io::Result<OwnedFd> {
+        let overlay = plan.overlays[at];
+        let lowers = [
+            needs_skeleton(plan, at).then(|| (self.skeleton.as_fd(), relative(at))),
+            is_masked(plan, at).then(|| (self.masks.as_fd(), relative(at))),
+            overlay.has_host_layer.then_some((CWD, at)),
+        ];
         let open = |(top, path)| openat(top, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
-        let lowers = lowers.map(open).collect::<Result<Vec<_>, _>>()?;
+        let lowers = lowers.into_iter().flatten().map(open).collect::<Result<Vec<_>, _>>()?;
         let work = self.work_folder(at)?;
         // Naming layers by descriptor needs no escaping, and keeps host paths out of the box's mount table.
         let layers = [
@@ -179,6 +178,21 @@ impl<'a> Stage<'a> {
         }
         Ok(folder)
     }
+}
+
+/// The overlays that the box has not deleted or replaced.
+fn wanted<'p>(plan: &MountPlan, uppers: &Mounts<'p>) -> impl DoubleEndedIterator<Item = &'p Path> {
+    uppers.keys().copied().filter(|at| plan.overlays.contains_key(*at))
+}
+
+fn needs_skeleton(plan: &MountPlan, at: &Path) -> bool {
+    has_any_beneath(&plan.skeleton, at) || !plan.overlays[at].has_host_layer || is_masked(plan, at)
+}
+
+fn is_masked(plan: &MountPlan, at: &Path) -> bool {
+    let beneath = plan.masks.range::<Path, _>((Bound::Excluded(at), Bound::Unbounded));
+    let mut folders = beneath.take_while(|path| path.starts_with(at)).filter_map(|path| path.parent());
+    folders.any(|folder| plan.overlay_of(folder) == at)
 }
 
 fn has_any_beneath<T>(paths: &BTreeMap<PathBuf, T>, folder: &Path) -> bool {

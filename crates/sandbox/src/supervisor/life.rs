@@ -152,7 +152,7 @@ impl Life<'_> {
 
     /// Unlocks the box, and only then tells those who wait, so that they find it stopped.
     fn finish(self, Ended { locked, peers, log, removal, aftermath }: Ended) {
-        let Aftermath { notes: mut outcomes, is_unwanted, mounts, is_alarmed, .. } = aftermath;
+        let Aftermath { notes: mut outcomes, is_unwanted, namespaces, is_alarmed, .. } = aftermath;
         let is_alarmed = is_alarmed || !self.restarts.is_empty();
         if self.has_saved_files {
             locked.forget_saved_files();
@@ -190,7 +190,7 @@ impl Life<'_> {
             peer.dismiss(&reply);
         }
         if let Some(folder) = rubbish {
-            crate::tree::remove_tree_and_exit(&folder, mounts);
+            crate::tree::remove_tree_and_exit(&folder, namespaces);
         }
     }
 }

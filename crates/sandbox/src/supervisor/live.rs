@@ -50,8 +50,8 @@ pub(super) struct LiveBox {
 #[derive(Default)]
 struct Attached {
     root: Option<Arc<OwnedFd>>,
-    /// The mount namespace. Whoever lets go of it last waits for the unmounting.
-    mounts: Option<OwnedFd>,
+    /// Whoever lets go of one last waits for its teardown, or has to share a processor with it.
+    namespaces: Vec<OwnedFd>,
     /// Started while the first client was still getting ready.
     spare_leader: Option<Leader>,
     helper: Option<Helper>,
@@ -72,8 +72,8 @@ pub(super) struct Aftermath {
     pub is_alarmed: bool,
     pub restarts: bool,
     pub is_unwanted: bool,
-    /// The mounts of an unwanted box, which nobody need wait to see unmounted.
-    pub mounts: Option<OwnedFd>,
+    /// Those of an unwanted box, which nobody need wait to see torn down.
+    pub namespaces: Vec<OwnedFd>,
 }
 
 impl LiveBox {
@@ -158,11 +158,12 @@ impl LiveBox {
         let notes = booted.map_err(Error::Relayed)?;
         let mut handles = handles.into_iter();
         let mut next = || handles.next().ok_or_else(died);
-        let (root, mounts, network, user) = (Arc::new(next()?), next()?, next()?, next()?);
+        let (root, mounts, ipc, network, user) = (Arc::new(next()?), next()?, next()?, next()?, next()?);
         self.quotas.apply(self.init.pid(), root.as_fd())?;
         self.attached.spare_leader = self.new_leader().ok();
         self.attached.helper = Helper::new(Arc::clone(&root), layers);
-        (self.attached.root, self.attached.mounts) = (Some(Arc::clone(&root)), Some(mounts));
+        self.attached.root = Some(Arc::clone(&root));
+        self.attached.namespaces = [mounts, ipc].into_iter().chain(network.try_clone()).collect();
         // If there is nothing to serve, the thread ends.
         let _ = self.attached.helper.clone().zip(next().ok().map(Notifier::new)).map(|work| to_helper.send(work));
         let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };
@@ -310,13 +311,13 @@ impl LiveBox {
         drop((self.attached.helper, self.attached.root));
         let is_untouched = || scaffold::is_all_there_is(locked.folder(), &self.remains.scaffold, locked.owner());
         let is_unwanted = removal == Removal::Always || removal == Removal::IfUnchanged && is_untouched();
-        let mounts = self.attached.mounts.filter(|_| is_unwanted);
+        let namespaces = Vec::from_iter(self.attached.namespaces.into_iter().filter(|_| is_unwanted));
         if is_unwanted {
             self.remains.release_cgroups();
         } else if let Err(error) = self.remains.settle(locked, self.started) {
             notes.push(Err(describe(&error)));
         }
-        Aftermath { notes, is_alarmed: parting.is_alarmed, restarts, is_unwanted, mounts }
+        Aftermath { notes, is_alarmed: parting.is_alarmed, restarts, is_unwanted, namespaces }
     }
 }
 
