@@ -11,7 +11,8 @@ use crate::guard::GuardFlags;
 use crate::lockstep::LockstepFlags;
 use crate::recordings::{self, RecordFlags, Recorder};
 
-/// The run options that need something of the supervisor. A service remembers them for `start`.
+// The run options that need something of the supervisor. A service remembers them for `start`.
+// Not a doc comment: clap would show it as the description of a command that takes these flags.
 #[derive(clap::Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[command(group = ArgGroup::new("monitored").args(["record", "variants", "builds"]).multiple(true))]
