@@ -60,6 +60,8 @@ impl Memory {
         self.read(Region { address, length })
     }
 
+    /// The way to read a value that a running task changes. The kernel copies an aligned word at once, but may copy
+    /// anything shorter a byte at a time, and so give a value that was never there.
     pub fn word(&self, address: u64) -> Option<u64> {
         let mut bytes = [0; 8];
         (self.read_into(address, &mut bytes) == 8).then(|| u64::from_le_bytes(bytes))

@@ -55,6 +55,7 @@ impl Feed {
         self.sent = records.len();
         let control = [self.sent, self.cursor].map(|offset| (offset as u32).to_le_bytes());
         let words = if std::mem::take(&mut self.is_stale) { 2 } else { usize::from(has_news) };
+        // A running agent may see the new head's low bytes first. That is less than the head, so it only declines a call.
         let _ = words == 0 || memory.write(HEAD, control[..words].as_flattened());
     }
 }

@@ -8,6 +8,7 @@ use std::mem::offset_of;
 use cordon_abi::agent::{CONTROL, Control, Descriptor, NO_OFFSET, Piece, RING, RING_SIZE, Record, piece};
 use cordon_abi::{Role, Shape, Traits, nr, row};
 use cordon_log::schema::{Act, Call, Copied, Data, Event, Fact, Outcome, Point};
+use cordon_tracee::Memory;
 
 use super::Recorder;
 use super::calls::{logged_args, stirs};
@@ -19,6 +20,12 @@ use crate::ring::{next_piece, next_record};
 
 /// At this many bytes a microsecond, a ring is nearly full by the next tick.
 const FAST_FILLING: u64 = 80;
+
+/// The end of the whole records. The agent may be moving it, so it is read as half of a whole word.
+fn head(memory: &Memory, control: u64) -> Option<u32> {
+    const _: () = assert!(CONTROL.is_multiple_of(8) && offset_of!(Control, head) == 4);
+    memory.word(control).map(|word| (word >> 32) as u32)
+}
 
 impl Recorder<'_> {
     /// Drains the ring of every task that is running.
@@ -35,13 +42,10 @@ impl Recorder<'_> {
 
     /// Logs the calls that `task` has made in the agent since the last time.
     pub fn drain(&mut self, task: u32, space: &mut Space) {
-        let mut head = [0; 4];
-        if !space.agent.present || space.memory.read_into(CONTROL + offset_of!(Control, head) as u64, &mut head) < 4 {
-            return;
-        }
+        let Some(head) = space.agent.present.then(|| head(&space.memory, CONTROL)).flatten() else { return };
         let now = now();
         let earliest = std::mem::replace(&mut space.agent.drained, now).max(1);
-        let (taken, head) = (space.agent.taken, u32::from_le_bytes(head));
+        let taken = space.agent.taken;
         let Some(length) = head.checked_sub(taken).filter(|_| u64::from(head) <= RING_SIZE) else {
             return self.distrust_agent(space);
         };
@@ -131,5 +135,33 @@ impl Recorder<'_> {
             self.turns.of(space.stream).stir();
         }
         Some(event)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+    use std::sync::atomic::{AtomicBool, AtomicU64};
+
+    use cordon_tracee::Tid;
+
+    use super::*;
+
+    #[test]
+    fn a_head_that_is_moving_is_read_whole() {
+        let (control, is_done) = (AtomicU64::new(0), AtomicBool::new(false));
+        let memory = Memory::of(Tid(std::process::id() as _));
+        let torn = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for byte in (0..=255).cycle().take_while(|_| !is_done.load(Relaxed)) {
+                    control.store(u64::from_le_bytes([byte; 8]), Relaxed);
+                }
+            });
+            let mut heads = (0..300_000).map(|_| head(&memory, control.as_ptr() as u64).map(u32::to_le_bytes));
+            let torn = heads.find(|head| head.is_none_or(|bytes| bytes != [bytes[0]; 4]));
+            is_done.store(true, Relaxed);
+            torn
+        });
+        assert_eq!(torn, None);
     }
 }
