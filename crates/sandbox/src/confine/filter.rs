@@ -3,7 +3,7 @@
 //! seccompiler can neither notify nor serve two architectures in one filter, and a box needs both.
 
 use cordon_sys::seccomp::Instruction;
-use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
+use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
 
 const X86_64: u32 = 0xc000_003e;
 const I386: u32 = 0x4000_0003;
@@ -66,13 +66,27 @@ fn compile_for(architectures: &[(u32, &[Rule])]) -> Vec<Instruction> {
     let mut program = vec![load(ARCHITECTURE)];
     for &(architecture, rules) in architectures {
         let mut body = vec![load(NUMBER), jump(BPF_JGT, NEWEST_CALL, 0, 1), finish(Action::Fail(libc::ENOSYS))];
-        body.extend(rules.iter().flat_map(compile_rule));
-        body.push(ret(libc::SECCOMP_RET_ALLOW));
+        let mut rules = rules.to_vec();
+        rules.sort_by_key(|rule| rule.number);
+        rules.dedup_by_key(|rule| rule.number);
+        body.extend(search(&rules));
         program.extend([jump(BPF_JEQ, architecture, 1, 0), jump(BPF_JA, body.len() as u32, 0, 0)]);
         program.extend(body);
     }
     program.push(ret(libc::SECCOMP_RET_KILL_PROCESS));
     program
+}
+
+/// A binary search of sorted rules. As it installs a filter, the kernel runs it for every call's number.
+fn search(rules: &[Rule]) -> Vec<Instruction> {
+    const FEW: usize = 8;
+    if rules.len() <= FEW {
+        return rules.iter().flat_map(compile_rule).chain([ret(libc::SECCOMP_RET_ALLOW)]).collect();
+    }
+    let (lower, upper) = rules.split_at(rules.len() / 2);
+    let below = search(lower);
+    let choice = vec![jump(BPF_JGE, upper[0].number as u32, 0, 1), jump(BPF_JA, below.len() as u32, 0, 0)];
+    [choice, below, search(upper)].concat()
 }
 
 /// Built back to front, so that each jump knows how far it has to go.
@@ -118,4 +132,53 @@ fn finish(action: Action) -> Instruction {
 
 fn ret(k: u32) -> Instruction {
     Instruction { code: BPF_RET as u16, jt: 0, jf: 0, k }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::compat::{Needs, traps};
+
+    fn run(program: &[Instruction], architecture: u32, number: u32, args: &[u64; 6]) -> u32 {
+        let (mut next, mut value) = (0, 0);
+        loop {
+            let Instruction { code, jt, jf, k } = program[next];
+            let branch = |holds| usize::from(if holds { jt } else { jf });
+            next += 1;
+            match (u32::from(code), k) {
+                (BPF_RET, _) => return k,
+                (BPF_ABS, NUMBER) => value = number,
+                (BPF_ABS, ARCHITECTURE) => value = architecture,
+                (BPF_ABS, _) => value = args[(k - ARGUMENTS) as usize / 8] as u32,
+                (code, _) => {
+                    next += match code ^ BPF_JMP {
+                        BPF_JA => k as usize,
+                        BPF_JEQ => branch(value == k),
+                        BPF_JGE => branch(value >= k),
+                        BPF_JGT => branch(value > k),
+                        BPF_JSET => branch(value & k != 0),
+                        _ => panic!("unknown instruction {code:#x}"),
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn every_call_gets_the_verdict_of_its_first_rule() {
+        let (mut native, i386) = super::super::wall::rules(true);
+        native.extend(traps(Needs::Root));
+        native.push(Rule { number: libc::SYS_mount, tests: &[], action: Action::Trace });
+        let program = compile(&native, &i386);
+        for (architecture, rules) in [(X86_64, native), (I386, i386)] {
+            for args in [0, 1, 2, libc::TIOCSTI, libc::CLONE_NEWUSER as u64, u64::MAX].map(|value| [value; 6]) {
+                for number in 0..=NEWEST_CALL {
+                    let rule = rules.iter().find(|rule| rule.number == i64::from(number));
+                    let rule = rule.filter(|rule| rule.tests.iter().all(|test| test.holds(&args)));
+                    let expected = rule.map_or(libc::SECCOMP_RET_ALLOW, |rule| finish(rule.action).k);
+                    assert_eq!(run(&program, architecture, number, &args), expected, "call {number}, {args:?}");
+                }
+            }
+        }
+    }
 }
