@@ -10,7 +10,7 @@ mod output;
 mod terminal;
 
 use std::fs::File;
-use std::io::{self, PipeWriter};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -24,7 +24,7 @@ use rustix::termios::isatty;
 
 use self::input::Feed;
 pub use self::lock::Lock;
-use self::output::Outlet;
+use self::output::{Outlet, Silent};
 use self::terminal::Terminal;
 
 /// A shell sends no signal when it brings a running job to the foreground, so a background job has to look.
@@ -53,11 +53,13 @@ pub struct BoxEnds {
     pub in_foreground: bool,
 }
 
-/// The caller's side. Output moves on threads of its own; input moves during [`Self::wait`].
+/// The caller's side. Input moves during [`Self::wait`], which also starts a thread for each stream that has output.
 pub struct Relay {
     terminal: Option<Terminal>,
     stdin: Option<Feed>,
+    silent: Vec<Silent>,
     pumps: Vec<JoinHandle<io::Result<()>>>,
+    stop: PipeReader,
     /// Closing this tells the pumps to pass on what is left and end.
     running: PipeWriter,
 }
@@ -77,18 +79,17 @@ impl Relay {
         let held = pty.as_mut().and_then(|pty| pty.screen.take());
         let (terminal, slave) = pty.map(|pty| Terminal::new(pty, in_pipeline)).transpose()?.unzip();
         let (stop, running) = io::pipe()?;
-        let mut relay = Self { terminal, stdin: None, pumps: Vec::new(), running };
-        let mut pump =
-            |from: OwnedFd, to: Outlet| output::pump(from, to, stop.try_clone()?).map(|pump| relay.pumps.push(pump));
+        let mut relay = Self { terminal, stdin: None, silent: Vec::new(), pumps: Vec::new(), stop, running };
         if let Some(terminal) = &relay.terminal {
             let shown = held.map_or_else(|| terminal.master().try_clone_to_owned(), Ok)?;
-            pump(shown, Outlet::Screen(terminal.screen()?, tap))?;
+            relay.silent.push(Silent { from: shown, outlet: Outlet::Screen(terminal.screen()?, tap) });
         }
         let through_pty = |stream: BorrowedFd| slave.as_ref().filter(|_| isatty(stream)).map(OwnedFd::try_clone);
         let mut outward = |stream: BorrowedFd| {
             through_pty(stream).unwrap_or_else(|| {
                 let (from, into) = io::pipe()?;
-                pump(from.into(), Outlet::Stream(File::from(stream.try_clone_to_owned()?)))?;
+                let outlet = Outlet::Stream(File::from(stream.try_clone_to_owned()?));
+                relay.silent.push(Silent { from: from.into(), outlet });
                 Ok(into.into())
             })
         };
@@ -119,13 +120,28 @@ impl Relay {
                 self.stdin.iter_mut().chain(keyboard).filter(|feed| feed.interest().is_some()).collect();
             let mut waiting = Vec::from(events.each_ref().map(|event| PollFd::new(event, PollFlags::IN)));
             waiting.extend(feeds.iter().filter_map(|feed| feed.interest()));
+            waiting.extend(self.silent.iter().map(|stream| PollFd::new(&stream.from, PollFlags::IN)));
             retry_on_intr(|| poll(&mut waiting, timeout.as_ref()))?;
             let ready: Vec<bool> = waiting.iter().map(|waited| !waited.revents().is_empty()).collect();
-            if ready[..N].contains(&true) {
+            let (has_event, (inputs, outputs)) = (ready[..N].contains(&true), ready[N..].split_at(feeds.len()));
+            if !has_event {
+                feeds.iter_mut().zip(inputs).filter(|(_, ready)| **ready).for_each(|(feed, _)| feed.advance());
+            }
+            for index in (0..outputs.len()).rev().filter(|index| outputs[*index]) {
+                let stream = self.silent.remove(index);
+                self.pump_or_close(stream)?;
+            }
+            if has_event {
                 return Ok(std::array::from_fn(|index| ready[index]));
             }
-            feeds.iter_mut().zip(&ready[N..]).filter(|(_, ready)| **ready).for_each(|(feed, _)| feed.advance());
         }
+    }
+
+    fn pump_or_close(&mut self, stream: Silent) -> io::Result<()> {
+        if stream.has_spoken()? {
+            self.pumps.push(output::pump(stream.from, stream.outlet, self.stop.try_clone()?)?);
+        }
+        Ok(())
     }
 
     pub fn has_terminal(&self) -> bool {
@@ -153,12 +169,13 @@ impl Relay {
     }
 
     /// Passes on what the box has written so far and restores the terminal. Fails if output was lost.
-    pub fn finish(self) -> io::Result<()> {
+    pub fn finish(mut self) -> io::Result<()> {
+        let started = std::mem::take(&mut self.silent).into_iter().try_for_each(|stream| self.pump_or_close(stream));
         drop(self.running);
         self.stdin.into_iter().for_each(Feed::give_back_unread);
         let outcomes: Vec<_> = self.pumps.into_iter().filter_map(|pump| pump.join().ok()).collect();
         drop(self.terminal);
-        outcomes.into_iter().collect()
+        outcomes.into_iter().chain([started]).collect()
     }
 }
 

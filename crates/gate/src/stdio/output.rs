@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr};
 
 use super::Tap;
@@ -44,6 +44,21 @@ impl Outlet {
                 }
             }
         }
+    }
+}
+
+/// A stream that has shown nothing yet. Many never do, and need no thread.
+pub(super) struct Silent {
+    pub from: OwnedFd,
+    pub outlet: Outlet,
+}
+
+impl Silent {
+    /// Looks afresh: one `poll` can report a hang-up and miss the bytes that came just before it.
+    pub fn has_spoken(&self) -> io::Result<bool> {
+        let mut waiting = [PollFd::new(&self.from, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut waiting, Some(&Timespec::default())))?;
+        Ok(waiting[0].revents().contains(PollFlags::IN))
     }
 }
 
