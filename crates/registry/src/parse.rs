@@ -1,6 +1,8 @@
 //! Reading a registry file. Wine skips a line that it does not understand; this refuses the file, so that nothing is
 //! lost unseen when it is written again.
 
+use std::collections::btree_map::Entry;
+
 use crate::hive::{Hive, Key, Time, Value};
 use crate::name::Name;
 
@@ -47,7 +49,8 @@ impl Hive {
                 Some(b'#') => set_option(key, line).map_err(at_line)?,
                 Some(_) => {
                     let (name, value) = named_value(line, &mut lines.by_ref().map(|(_, it)| it)).map_err(at_line)?;
-                    check_spelling(key.values.get_key_value(&name), &name).map_err(at_line)?;
+                    let known = key.values.get_key_value(&name);
+                    known.map_or(Ok(()), |(known, _)| check_spelling(known, &name.0)).map_err(at_line)?;
                     key.values.insert(name, value);
                 }
             }
@@ -70,11 +73,10 @@ fn open_key<'a>(mut key: &'a mut Key, line: &str, keys: &mut usize) -> Parsed<&'
             key = key.subkeys.values_mut().next_back().expect("it has a last key");
             continue;
         }
-        let name = Name(name.to_vec());
-        let known = key.subkeys.get_key_value(&name);
-        check_spelling(known, &name)?;
-        *keys += usize::from(known.is_none());
-        key = key.subkeys.entry(name).or_default();
+        let entry = key.subkeys.entry(Name(name.to_vec()));
+        check_spelling(entry.key(), name)?;
+        *keys += usize::from(matches!(entry, Entry::Vacant(_)));
+        key = entry.or_default();
     }
     key.changed = match time.trim_start() {
         "" => None,
@@ -84,12 +86,9 @@ fn open_key<'a>(mut key: &'a mut Key, line: &str, keys: &mut usize) -> Parsed<&'
 }
 
 /// Beyond ASCII, Wine's idea of case may differ from ours, and two names that it keeps apart must not become one.
-fn check_spelling<T>(known: Option<(&Name, T)>, name: &Name) -> Parsed<()> {
+fn check_spelling(known: &Name, name: &[u16]) -> Parsed<()> {
     let differs = |(ours, theirs): (&u16, &u16)| ours != theirs && *ours.max(theirs) > 0x7f;
-    match known {
-        Some((known, _)) if known.0.iter().zip(&name.0).any(differs) => Err("repeats a name in another case"),
-        _ => Ok(()),
-    }
+    if known.0.iter().zip(name).any(differs) { Err("repeats a name in another case") } else { Ok(()) }
 }
 
 fn set_option(key: &mut Key, line: &str) -> Parsed<()> {

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
 use std::time::SystemTime;
 
 use cordon_registry::{Edit, HEADER, Hive, Root, Unreadable};
@@ -121,7 +122,13 @@ fn compare(
     since: SystemTime,
 ) -> Result<(Hive, Vec<Edit>), String> {
     let read = |version, whose| read(version).map_err(|why| format!("in the {whose} file, {why}"));
-    let ((host_text, on_host), (_, in_box)) = (read(host, "host's")?, read(boxed, "box's")?);
+    // A run of Wine does not return until this is done, and nearly all of it is parsing.
+    let (on_host, in_box) = thread::scope(|scope| {
+        let other = thread::Builder::new().spawn_scoped(scope, || read(boxed, "box's"));
+        let on_host = read(host, "host's");
+        (on_host, other.ok().and_then(|other| other.join().ok()).unwrap_or_else(|| read(boxed, "box's")))
+    });
+    let ((host_text, on_host), (_, in_box)) = (on_host?, in_box?);
     let is_as_scanned = dir::stat(&host.source).is_ok_and(|now| now.is_some_and(|it| it.stamp == host.meta.stamp));
     let mut base = match bases.get(host.source.as_os_str()) {
         Some(text) if *text == host_text => None,
