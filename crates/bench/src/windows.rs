@@ -31,13 +31,17 @@ fn measure(runs: usize) -> Vec<Figure> {
     };
     let cold = [figure("Wine's start-up", "wine cmd /c exit"), figure("files and registry", "wine files.exe")];
 
-    let starts = "sh -c 'for i in $(seq 20); do wine cmd /c exit; done' >/dev/null 2>&1";
     sh("exec >/dev/null 2>&1; wineserver -p; wine cmd /c exit").run();
     sh("../cordon run -d --box warm -- sh -c 'wineserver -p; exec sleep 9999'").run();
-    let each = |script: &str| seconds(sh(script)) * 1000.0 / 20.0;
-    let boxed = || each(&format!("../cordon run --box warm -- {starts}"));
-    let series = alternate(runs, &[("box", &boxed), ("host", &|| each(starts))]);
+    let figure = |name: &str, times: u32, command: &str| {
+        let repeated = format!("sh -c 'for i in $(seq {times}); do {command}; done' >/dev/null 2>&1");
+        let each = |script: &str| seconds(sh(script)) / f64::from(times);
+        let boxed = || each(&format!("../cordon run --box warm -- {repeated}"));
+        let series = alternate(runs, &[("box", &boxed), ("host", &|| each(&repeated))]);
+        Figure { name: format!("{name}, with Wine running"), unit: "s", series, limit: Some(1.1) }
+    };
+    let warm =
+        [figure("a program's start-up", 20, "wine cmd /c exit"), figure("files and registry", 1, "wine files.exe")];
     sh("wineserver -k").run();
-    let warm = Figure { name: "a program's start-up, with Wine running".into(), unit: "ms", series, limit: Some(1.1) };
-    cold.into_iter().chain([warm]).collect()
+    warm.into_iter().chain(cold).collect()
 }
