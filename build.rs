@@ -1,9 +1,11 @@
-//! Builds the demo's server, with the debug information that lets a report name its guilty line.
+//! Builds the demo's server, with the debug information that lets a report name its guilty line, and links the unwinder.
 
 use std::env;
 use std::path::PathBuf;
 
 fn main() {
+    // In place of libgcc_s, which every run of a box would load, and then copy at each fork.
+    println!("cargo::rustc-link-lib=static:+whole-archive,-bundle=gcc_eh");
     println!("cargo::rerun-if-changed=src/demo/greeter.c");
     let folder = env::current_dir().expect("the package's folder").join("src/demo");
     let mut compiler = cc::Build::new().opt_level(0).debug(true).get_compiler().to_command();
