@@ -14,6 +14,7 @@ mod error;
 mod inside;
 mod mounts;
 pub mod os_text;
+mod processors;
 mod quota;
 mod screen;
 mod size;

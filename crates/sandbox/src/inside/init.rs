@@ -16,6 +16,7 @@ use crate::channel::{Channel, readable};
 use crate::confine::Confinement;
 use crate::error::{Context, Result, describe};
 use crate::mounts::{MountPlan, Stage};
+use crate::processors::Processors;
 use crate::{StoredBox, userns};
 
 #[derive(Serialize, Deserialize)]
@@ -32,9 +33,9 @@ pub(crate) enum Order {
 /// mount, IPC, network and user namespaces and, if there is one, the seccomp notifier.
 pub(crate) type Booted = Result<Vec<String>, String>;
 
-pub(crate) fn main(channel: OwnedFd, stored: &StoredBox, confinement: Confinement) -> u8 {
+pub(crate) fn main(channel: OwnedFd, stored: &StoredBox, confinement: Confinement, processors: Processors) -> u8 {
     let channel = Channel::<Booted, Order>::new(channel);
-    let told = match build(&channel, stored, confinement) {
+    let told = match build(&channel, stored, confinement, processors) {
         Ok((notes, handles)) => channel.send_with(&Ok(notes), &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>()),
         Err(error) => return channel.send(&Err(describe(&error))).map_or(2, |()| 1),
     };
@@ -46,6 +47,7 @@ fn build(
     channel: &Channel<Booted, Order>,
     stored: &StoredBox,
     confinement: Confinement,
+    processors: Processors,
 ) -> Result<(Vec<String>, Vec<OwnedFd>)> {
     // Had the supervisor died before this line, its channel would be closed, and that ends init too.
     set_parent_process_death_signal(Some(Signal::KILL)).cannot("tie the box to its supervisor")?;
@@ -54,11 +56,10 @@ fn build(
     rustix::thread::set_name(c"cordon-init").cannot("name init")?;
     userns::settle_in(stored.owner(), stored.options().root)?;
     cordon_sys::setup::raise_loopback().cannot("bring up the box's loopback")?;
-    let notes = Stage::new(stored)?.enter(|| match channel.receive() {
+    let notes = Stage::new(stored)?.enter(processors, || match channel.receive() {
         Some(Order::Build(plan)) => Some(plan),
         _ => None,
     })?;
-    trim_heap();
 
     let null = open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).cannot("open /dev/null")?;
     super::command::set_stdio([&null; 3]).cannot("close the host's descriptors")?;
@@ -96,6 +97,7 @@ fn serve(channel: &Channel<Booted, Order>, confinement: Confinement) -> std::io:
                 let Some(socket) = descriptors.pop() else { continue };
                 // If the fork fails the socket closes, which tells the supervisor.
                 let _ = fork(UnshareFlags::empty(), &[socket.as_raw_fd()], || leader::main(socket, confinement));
+                trim_heap();
             }
             Some((Order::Terminate, _)) => {
                 terminating = true;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{io, iter, thread};
+use std::{io, iter};
 
 use cordon_sys::setup::restrict_mount;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, fgetxattr, fremovexattr, openat, openat2, statat};
@@ -23,6 +23,7 @@ use super::plan::{Content, MountPlan};
 use super::skeleton::{self, make_folder};
 use super::{own, relative, scaffold};
 use crate::error::{Context, Error, Result};
+use crate::processors::Processors;
 use crate::tree::{fd_path, open_folder};
 use crate::{Owner, StoredBox, remove_tree};
 
@@ -63,7 +64,11 @@ impl<'a> Stage<'a> {
     /// Builds the box's file system and makes it this process's root. Returns what the user should know about it.
     ///
     /// This is most of the time that a box takes to start, so two threads share it, and one of them awaits the plan.
-    pub fn enter(self, await_plan: impl Fn() -> Option<MountPlan> + Sync) -> Result<Vec<String>> {
+    pub fn enter(
+        self,
+        processors: Processors,
+        await_plan: impl Fn() -> Option<MountPlan> + Sync,
+    ) -> Result<Vec<String>> {
         let plan = OnceLock::new();
         let plan = || {
             let received = plan.get_or_init(&await_plan).as_ref();
@@ -78,7 +83,7 @@ impl<'a> Stage<'a> {
         let is_imitated = || imitated.get_or_init(imitate).is_ok();
         let next = AtomicUsize::new(0);
         let share = || Some(self.mount_inner(plan().ok()?, uppers()?, &next, &is_imitated));
-        let ((own, some), others) = side_by_side(
+        let ((own, some), others) = processors.side_by_side(
             || (own::mount_all(self.own.as_fd(), self.stored), share()),
             || is_imitated().then(share).flatten(),
         );
@@ -198,14 +203,6 @@ fn is_masked(plan: &MountPlan, at: &Path) -> bool {
 fn has_any_beneath<T>(paths: &BTreeMap<PathBuf, T>, folder: &Path) -> bool {
     let mut later = paths.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
     later.next().is_some_and(|(next, _)| next.starts_with(folder))
-}
-
-/// Runs `there` on a second thread meanwhile or, if none can be had, afterwards.
-fn side_by_side<A, B: Send>(here: impl FnOnce() -> A, there: impl Fn() -> B + Sync) -> (A, B) {
-    thread::scope(|scope| match thread::Builder::new().spawn_scoped(scope, &there) {
-        Ok(other) => (here(), other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        Err(_) => (here(), there()),
-    })
 }
 
 /// On a file system without extended attributes overlayfs mounts, and then cannot replace or copy up folders properly.

@@ -1,5 +1,7 @@
 //! The host's files, as far as planning needs to know them.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
@@ -48,12 +50,14 @@ pub(crate) trait Host {
     fn access(&self, path: &Path) -> u32;
 }
 
-pub(crate) struct RealHost;
+/// It remembers its looks, since planning asks about most paths several times.
+#[derive(Default)]
+pub(crate) struct RealHost(RefCell<HashMap<OsString, Option<Look>>>);
 
-impl Host for RealHost {
-    fn look(&self, path: &Path) -> Option<Look> {
+impl Look {
+    fn at(path: &Path) -> Option<Self> {
         let found = statat(CWD, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT).ok()?;
-        Some(Look {
+        Some(Self {
             kind: match FileType::from_raw_mode(found.st_mode) {
                 FileType::Directory => Kind::Folder,
                 FileType::RegularFile => Kind::File,
@@ -66,6 +70,12 @@ impl Host for RealHost {
             size: found.st_size as u64,
             modified: (found.st_mtime, found.st_mtime_nsec as i64),
         })
+    }
+}
+
+impl Host for RealHost {
+    fn look(&self, path: &Path) -> Option<Look> {
+        *self.0.borrow_mut().entry(path.into()).or_insert_with(|| Look::at(path))
     }
 
     fn list(&self, folder: &Path) -> Vec<OsString> {

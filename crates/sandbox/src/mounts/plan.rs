@@ -7,7 +7,7 @@
 //! refuses a host folder that has mounts in it. Such a folder is imitated in the skeleton, under an overlay with no
 //! host layer, and each folder in it is planned in turn.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -85,7 +85,8 @@ pub(crate) enum Content {
 
 impl MountPlan {
     pub fn new(host: &impl Host, wishes: &Wishes) -> Self {
-        let mut planner = Planner { host, wishes, plan: Self::default(), budget: COPY_BUDGET };
+        let hidden = wishes.hidden.iter().map(PathBuf::as_path).collect();
+        let mut planner = Planner { host, wishes, hidden, plan: Self::default(), budget: COPY_BUDGET };
         let root = Path::new("/");
         planner.add_folder(root);
         planner.cover(root);
@@ -120,6 +121,8 @@ impl MountPlan {
 struct Planner<'a, H> {
     host: &'a H,
     wishes: &'a Wishes<'a>,
+    /// The wishes' own, hashed: to search their tree for each ancestor of each path would be most of the work.
+    hidden: HashSet<&'a Path>,
     plan: MountPlan,
     budget: u64,
 }
@@ -247,7 +250,7 @@ impl<H: Host> Planner<'_, H> {
     /// [`Self::shows`], cheaply, for a path whose parent is shown.
     fn may_descend_to(&self, path: &Path) -> bool {
         let is_pseudo_mount = self.wishes.mounts.iter().any(|mount| mount.at.as_os_str() == path && mount.is_pseudo());
-        !is_pseudo_mount && !self.wishes.hidden.contains(path) && !is_own_folder(path)
+        !is_pseudo_mount && !self.hidden.contains(path) && !is_own_folder(path)
     }
 
     /// Puts `folder` and those above it in the skeleton. False if the host has no such folder.
@@ -296,7 +299,7 @@ impl<H: Host> Planner<'_, H> {
     }
 
     fn wishes_to_show(&self, path: &Path) -> bool {
-        !is_own_folder(path) && !path.ancestors().any(|ancestor| self.wishes.hidden.contains(ancestor))
+        !is_own_folder(path) && !path.ancestors().any(|ancestor| self.hidden.contains(ancestor))
     }
 
     /// Whether the box is to see what the host has at `path`.

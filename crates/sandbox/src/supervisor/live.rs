@@ -25,6 +25,7 @@ use crate::error::{Context, Error, Result, describe};
 use crate::inside::{Launch, Prelude, Stdio, init, leader};
 use crate::mounts::table::Mount;
 use crate::mounts::{self, MountPlan, RealHost, Wishes, scaffold};
+use crate::processors::Processors;
 use crate::quota::Enforcer;
 use crate::store::remains::{self, Identity, Remains};
 use crate::{Layers, LockedBox, Owner, userns};
@@ -88,8 +89,11 @@ impl LiveBox {
         let confinement = Confinement { tracing, needs: Needs::of(&layers), pinned: quotas.pins() };
         let mut remains = Remains { cgroups: quotas.cgroups(), ..Remains::default() };
         let (orders, far) = Channel::pair().cannot("make a socket")?;
-        let init = userns::fork_init(locked.owner(), &[far.as_raw_fd()], || init::main(far, locked, confinement));
+        let processors = Processors::allowed();
+        let init =
+            userns::fork_init(locked.owner(), &[far.as_raw_fd()], || init::main(far, locked, confinement, processors));
         let init = Arc::new(init.inspect_err(|_| remains.release_cgroups())?);
+        processors.send_away(init.pid());
         remains.init = Identity::of(init.pid());
 
         let mut live = Self {
@@ -134,12 +138,11 @@ impl LiveBox {
         // The owner's groups may have changed since the box was made.
         let (owner, workplaces) = (&Owner::current(), &workplaces(first));
         let wishes = Wishes { owner, root_inside, mounts: &mounts, hidden: &hidden, workplaces, files: &files };
-        let plan = MountPlan::new(&RealHost, &wishes);
+        let plan = MountPlan::new(&RealHost::default(), &wishes);
         self.remains.scaffold = scaffold::poles(&plan);
         let newly_hidden = &(&hidden | &plan.closed) - &layers.hidden;
         // If init has failed already, its answer says why.
         let _ = self.orders.send(&init::Order::Build(plan));
-        cordon_sys::process::trim_heap();
         self.remains.record(locked)?;
         locked.begin_run(self.started, newly_hidden)
     }
