@@ -7,7 +7,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 
-use cordon_sys::process::{Child, Exec};
+use cordon_sys::exec::Exec;
+use cordon_sys::process::Child;
 use cordon_sys::signals::{Signal, SignalSet};
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_remount, unmount};
 use rustix::process::{

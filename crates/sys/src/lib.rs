@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod exec;
 pub mod file_handle;
 pub mod netns;
 pub mod own_files;

@@ -1,6 +1,5 @@
-//! Forking and executing.
+//! Forking, and other work on processes.
 
-use std::ffi::{CString, c_char};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
@@ -20,6 +19,10 @@ pub struct Child {
 }
 
 impl Child {
+    pub(crate) fn new(pid: Pid) -> io::Result<Self> {
+        Ok(Self { pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+    }
+
     pub fn pid(&self) -> Pid {
         self.pid
     }
@@ -42,9 +45,7 @@ impl AsFd for Child {
 /// The copy has only descriptors 0-2 and `keep`, so `body` must use no other that it did not open. In the parent,
 /// `body` is dropped with all that it owns. Fails if this process has more than one thread.
 pub fn fork(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8) -> io::Result<Child> {
-    if !is_alone() {
-        return Err(io::Error::other("a process with several threads cannot fork"));
-    }
+    check_alone()?;
     let flags = (namespaces & ALL_NAMESPACES).bits() as libc::c_long | libc::SIGCHLD as libc::c_long;
     // SAFETY: there is one thread, so no lock is held and the copy may do anything. Given only namespace flags and no
     // stack, clone is fork.
@@ -57,7 +58,11 @@ pub fn fork(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8)
         // SAFETY: always sound. Never returning keeps the parent's destructors away from the closed descriptors.
         unsafe { libc::_exit(status.into()) }
     };
-    Ok(Child { pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+    Child::new(pid)
+}
+
+pub(crate) fn check_alone() -> io::Result<()> {
+    if is_alone() { Ok(()) } else { Err(io::Error::other("a process with several threads cannot fork")) }
 }
 
 fn is_alone() -> bool {
@@ -120,41 +125,6 @@ fn close_all_except(keep: &[RawFd]) -> io::Result<()> {
         first = first.max(kept.saturating_add(1));
     }
     Ok(())
-}
-
-/// A program's arguments and environment, laid out ahead of time so that executing it allocates nothing.
-pub struct Exec<'a> {
-    program: &'a CString,
-    argv: Vec<*const c_char>,
-    envp: Vec<*const c_char>,
-}
-
-impl<'a> Exec<'a> {
-    /// `None` if `argv` is empty.
-    pub fn new(argv: &'a [CString], env: &'a [CString]) -> Option<Self> {
-        let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect();
-        Some(Self { program: argv.first()?, argv: pointers(argv), envp: pointers(env) })
-    }
-
-    /// Another program than `argv[0]`.
-    pub fn of(self, program: &'a CString) -> Self {
-        Self { program, ..self }
-    }
-
-    /// Becomes the program, found as a shell would find it on the new environment's `PATH`. For a forked child.
-    pub fn run(&self) -> io::Error {
-        unsafe extern "C" {
-            static mut environ: *const *const c_char;
-        }
-        // SAFETY: both arrays end in null and point to strings that outlive `self`. A forked child has no other thread
-        // to read `environ`, which is put back before the arrays can be freed.
-        unsafe {
-            let own = std::ptr::replace(&raw mut environ, self.envp.as_ptr());
-            libc::execvp(self.program.as_ptr(), self.argv.as_ptr());
-            environ = own;
-        }
-        io::Error::last_os_error()
-    }
 }
 
 /// Hands freed heap back to the kernel, for a process that is about to idle.

@@ -6,12 +6,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use cordon_sys::process::{Child, Exec, fork};
+use cordon_sys::exec::{Exec, JobSetup, Unborn};
+use cordon_sys::process::{Child, fork};
 use cordon_sys::signals::{Signal, SignalSet};
 use rustix::fs::Mode;
-use rustix::process::{
-    DumpableBehavior, Resource, Rlimit, chdir, getpid, getrlimit, set_dumpable_behavior, setpgid, setrlimit, umask,
-};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, chdir, getrlimit, set_dumpable_behavior, setrlimit, umask};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
@@ -102,6 +101,11 @@ impl Stdio {
         (wiring, self.streams.iter().chain(&self.terminal).map(AsFd::as_fd).collect())
     }
 
+    fn setup(&self) -> JobSetup<'_> {
+        let terminal = self.terminal.as_ref().filter(|_| self.in_foreground).map(AsFd::as_fd);
+        JobSetup { streams: self.streams.each_ref().map(AsFd::as_fd), terminal }
+    }
+
     pub(crate) fn from_parts(wiring: Wiring, mut descriptors: Vec<OwnedFd>) -> Option<Self> {
         let terminal = if wiring.has_terminal { Some(descriptors.pop()?) } else { None };
         Some(Self { streams: descriptors.try_into().ok()?, terminal, in_foreground: wiring.in_foreground })
@@ -125,21 +129,28 @@ impl Refusal {
     }
 }
 
-/// Forks the command's process and waits until it has executed the command, or cannot.
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { status: Self::OWN_ERROR, message: describe(&error) }
+    }
+}
+
+/// Makes the command's process and waits until it has executed the command, or cannot.
 pub(super) fn start(
     launch: &Launch,
     stdio: Stdio,
     hold: Option<OwnedFd>,
     confinement: Confinement,
 ) -> io::Result<Result<Child, Refusal>> {
+    if hold.is_none() && launch.prelude.is_none() {
+        return Ok(spawn(launch, &stdio).unwrap_or_else(|error| Err(error.into())));
+    }
     let (outcome, far) = Channel::<(), Refusal>::pair()?;
     let keep: Vec<_> =
         stdio.streams.iter().chain(&stdio.terminal).chain(&hold).chain([&far]).map(AsRawFd::as_raw_fd).collect();
     let child = fork(UnshareFlags::empty(), &keep, || {
-        let refusal = match become_command(launch, stdio, hold, confinement) {
-            Ok(error) => refusal(launch, &error),
-            Err(error) => Refusal { status: Refusal::OWN_ERROR, message: describe(&error) },
-        };
+        let failure = become_command(launch, stdio, hold, confinement);
+        let refusal = failure.map_or_else(Refusal::from, |error| refusal(launch, &error));
         let _ = Channel::<_, ()>::new(far).send(&refusal);
         refusal.status
     })?;
@@ -150,20 +161,22 @@ pub(super) fn start(
     }
 }
 
+/// The quick way, for a process that has nothing to wait for. The caller itself takes on the folder and the limits.
+fn spawn(launch: &Launch, stdio: &Stdio) -> Result<Result<Child, Refusal>> {
+    enter_folder(launch)?;
+    let argv = windows::through_wine(&launch.argv);
+    let spawned = execute(launch, &argv, |exec| Ok(exec.spawn(stdio.setup(), SignalSet(launch.ignored_signals))))?;
+    Ok(spawned.map_err(|unborn| match unborn {
+        Unborn::Setup(error) => Refusal::own(error),
+        Unborn::Exec(error) => refusal(launch, &error),
+    }))
+}
+
 /// Returns only on failure: with `Ok` if it was the execution itself that failed.
 fn become_command(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>, confinement: Confinement) -> Result<io::Error> {
-    setpgid(None, None).cannot("start a process group")?;
-    if let Some(terminal) = stdio.terminal.as_ref().filter(|_| stdio.in_foreground) {
-        rustix::termios::tcsetpgrp(terminal, getpid()).cannot("take the terminal")?;
-    }
-    set_stdio(stdio.streams.each_ref()).cannot("set up standard input and output")?;
+    stdio.setup().apply().cannot("start the command")?;
     drop(stdio);
-    chdir(&launch.cwd).map_err(|error| {
-        Error::refused(
-            format_args!("cannot enter the working directory {:?} in the box: {error}", launch.cwd),
-            "it is hidden, deleted in the box, closed to you, or in /run or /dev; run cordon from another folder",
-        )
-    })?;
+    enter_folder(launch)?;
     let mut argv = windows::through_wine(&launch.argv);
     match &launch.prelude {
         Some(script) if hold.is_some() => argv = prelude::before(script, argv).cannot("write in /run")?,
@@ -172,23 +185,38 @@ fn become_command(launch: &Launch, stdio: Stdio, hold: Option<OwnedFd>, confinem
         }
         _ => {}
     }
+    execute(launch, &argv, |exec| {
+        SignalSet(launch.ignored_signals).ignore_only();
+        if let Some(hold) = hold {
+            wait_for_release(&hold).cannot("wait for the tracer")?;
+            confinement.set_traps().cannot("install a seccomp filter")?;
+        }
+        Ok(exec.run())
+    })
+}
+
+fn enter_folder(launch: &Launch) -> Result<()> {
+    chdir(&launch.cwd).map_err(|error| {
+        Error::refused(
+            format_args!("cannot enter the working directory {:?} in the box: {error}", launch.cwd),
+            "it is hidden, deleted in the box, closed to you, or in /run or /dev; run cordon from another folder",
+        )
+    })
+}
+
+/// Takes on the caller's limits, and leaves the rest to `how`.
+fn execute<T>(launch: &Launch, argv: &[OsString], how: impl FnOnce(Exec) -> Result<T>) -> Result<T> {
     let c_strings =
         |texts: &[OsString]| texts.iter().map(|text| CString::new(text.as_bytes())).collect::<Result<Vec<_>, _>>();
-    let argv = c_strings(&argv).cannot("pass the arguments")?;
+    let argv = c_strings(argv).cannot("pass the arguments")?;
     let env = c_strings(&launch.env).cannot("pass the environment")?;
     let exec = Exec::new(&argv, &env).ok_or(ErrorKind::InvalidInput).cannot("run an empty command")?;
     let program = CString::new(launch.program.as_bytes()).cannot("name the program")?;
-    let exec = if program.is_empty() { exec } else { exec.of(&program) };
     umask(Mode::from_raw_mode(launch.umask));
     let maximum = getrlimit(Resource::Nofile).maximum;
     let current = launch.open_files.into_iter().chain(maximum).min();
     setrlimit(Resource::Nofile, Rlimit { current, maximum }).cannot("set the limit on open files")?;
-    SignalSet(launch.ignored_signals).ignore_only();
-    if let Some(hold) = hold {
-        wait_for_release(&hold).cannot("wait for the tracer")?;
-        confinement.set_traps().cannot("install a seccomp filter")?;
-    }
-    Ok(exec.run())
+    how(if program.is_empty() { exec } else { exec.of(&program) })
 }
 
 /// Shows the supervisor which process this is, then waits. Nothing runs unless the watcher says so.

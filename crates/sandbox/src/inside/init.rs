@@ -29,22 +29,31 @@ pub(crate) enum Order {
     Terminate,
 }
 
-/// Init's only message: notes for the user, or why there is no box. With the notes come descriptors of the root, the
-/// mount, IPC, network and user namespaces and, if there is one, the seccomp notifier.
-pub(crate) type Booted = Result<Vec<String>, String>;
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// Notes for the user. With them come descriptors of the root, the mount, IPC, network and user namespaces and, if
+    /// there is one, the seccomp notifier.
+    Booted(Vec<String>),
+    /// Why there is no box.
+    Failed(String),
+    /// Every other process has ended, and init is about to.
+    Emptied,
+}
 
 pub(crate) fn main(channel: OwnedFd, stored: &StoredBox, confinement: Confinement, processors: Processors) -> u8 {
-    let channel = Channel::<Booted, Order>::new(channel);
+    let channel = Channel::<Report, Order>::new(channel);
     let told = match build(&channel, stored, confinement, processors) {
-        Ok((notes, handles)) => channel.send_with(&Ok(notes), &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>()),
-        Err(error) => return channel.send(&Err(describe(&error))).map_or(2, |()| 1),
+        Ok((notes, handles)) => {
+            channel.send_with(&Report::Booted(notes), &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+        }
+        Err(error) => return channel.send(&Report::Failed(describe(&error))).map_or(2, |()| 1),
     };
     wait_until_alone();
     told.and_then(|()| serve(&channel, confinement)).map_or(1, |()| 0)
 }
 
 fn build(
-    channel: &Channel<Booted, Order>,
+    channel: &Channel<Report, Order>,
     stored: &StoredBox,
     confinement: Confinement,
     processors: Processors,
@@ -74,7 +83,7 @@ fn build(
     Ok((notes, handles))
 }
 
-fn serve(channel: &Channel<Booted, Order>, confinement: Confinement) -> std::io::Result<()> {
+fn serve(channel: &Channel<Report, Order>, confinement: Confinement) -> std::io::Result<()> {
     let children = Signals::catch(&[Signal::CHILD])?;
     let mut terminating = false;
     loop {
@@ -86,7 +95,7 @@ fn serve(channel: &Channel<Booted, Order>, confinement: Confinement) -> std::io:
             }
         };
         if terminating && is_alone {
-            return Ok(());
+            return channel.send(&Report::Emptied);
         }
         if !readable(&[channel.as_fd(), children.as_fd()], None)?[0] {
             continue;

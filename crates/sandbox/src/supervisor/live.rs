@@ -41,7 +41,7 @@ pub(super) struct LiveBox {
     pub quotas: Enforcer,
     pub remains: Remains,
     pub guest: Option<Box<dyn Guest>>,
-    orders: Channel<init::Order, init::Booted>,
+    orders: Channel<init::Order, init::Report>,
     confinement: Confinement,
     started: SystemTime,
     attached: Attached,
@@ -157,8 +157,11 @@ impl LiveBox {
             self.attached.helper_thread = Some(thread.cannot("start a thread")?);
         }
         let died = || Error::refused("the box's init died while starting", "see `cordon doctor`");
-        let (booted, handles) = self.orders.receive_with().ok_or_else(died)?;
-        let notes = booted.map_err(Error::Relayed)?;
+        let (notes, handles) = match self.orders.receive_with() {
+            Some((init::Report::Booted(notes), handles)) => (notes, handles),
+            Some((init::Report::Failed(why), _)) => return Err(Error::Relayed(why)),
+            _ => return Err(died()),
+        };
         let mut handles = handles.into_iter();
         let mut next = || handles.next().ok_or_else(died);
         let (root, mounts, ipc, network, user) = (Arc::new(next()?), next()?, next()?, next()?, next()?);
@@ -193,6 +196,11 @@ impl LiveBox {
     /// What the box's watcher is doing, if it has one.
     pub fn watched(&self) -> Option<&'static str> {
         self.attached.watcher.as_ref().map(|watcher| watcher.doing()).or_else(|| self.guest.as_ref()?.watched())
+    }
+
+    /// Readable once init is ending.
+    pub fn lifeline(&self) -> BorrowedFd<'_> {
+        self.orders.as_fd()
     }
 
     /// Readable when the watcher has halted the box, or let go of its siren.
@@ -298,6 +306,12 @@ impl LiveBox {
     /// Kills what is left of the box and clears up, unless it is to be removed.
     pub fn take_down(self, locked: &LockedBox, removal: Removal, may_restart: bool) -> Aftermath {
         self.killer.kill();
+        let is_untouched = || {
+            removal == Removal::IfUnchanged
+                && scaffold::is_all_there_is(locked.folder(), &self.remains.scaffold, locked.owner())
+        };
+        // With nobody left to write, the look need not wait for the kernel to take init apart.
+        let was_untouched = matches!(self.orders.receive(), Some(init::Report::Emptied)).then(is_untouched);
         let _ = self.init.wait();
         let mut notes = self.quotas.finish();
         drop(self.attached.onlooker);
@@ -310,10 +324,8 @@ impl LiveBox {
 
         let restarts = may_restart && parting.wants_restart && notes.iter().all(Result::is_ok);
         let is_needed = restarts || parting.is_alarmed && removal == Removal::IfUnchanged;
-        let removal = if is_needed { Removal::Never } else { removal };
         drop((self.attached.helper, self.attached.root));
-        let is_untouched = || scaffold::is_all_there_is(locked.folder(), &self.remains.scaffold, locked.owner());
-        let is_unwanted = removal == Removal::Always || removal == Removal::IfUnchanged && is_untouched();
+        let is_unwanted = !is_needed && (removal == Removal::Always || was_untouched.unwrap_or_else(is_untouched));
         let namespaces = Vec::from_iter(self.attached.namespaces.into_iter().filter(|_| is_unwanted));
         if is_unwanted {
             self.remains.release_cgroups();

@@ -88,7 +88,7 @@ impl Supervisor {
         }
     }
 
-    /// Returns when init and every leader have ended.
+    /// Returns when every leader has ended, and init is ending.
     pub fn serve(&mut self, signals: &Signals) -> io::Result<()> {
         let mut is_alive = true;
         while is_alive || self.peers.iter().any(|peer| peer.run().is_some()) {
@@ -122,7 +122,7 @@ impl Supervisor {
             sources.extend(peer.run().map(|run| (Source::Leader(index), run.leader.as_fd())));
             sources.extend(peer.caller.as_ref().map(|caller| (Source::Caller(index), caller.as_fd())));
         }
-        sources.extend(is_alive.then(|| (Source::Init, self.live.init.as_fd())));
+        sources.extend(is_alive.then(|| (Source::Init, self.live.lifeline())));
         let deadline = match self.phase {
             Phase::Running => self.live.quotas.next_check(),
             Phase::Stopping(deadline) => self.live.quotas.next_check().into_iter().chain([deadline]).min(),
