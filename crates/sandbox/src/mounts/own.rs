@@ -1,5 +1,7 @@
 //! The folders that are the box's own and not the host's: `/dev`, `/proc`, `/run` and `/sys`.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -127,20 +129,22 @@ fn seal_proc(proc: &OwnedFd, dev: &OwnedFd, owns_host_files: bool) -> io::Result
     let gid = rustix::process::getgid().as_raw();
     fs::write(top.join("sys/net/ipv4/ping_group_range"), format!("{gid} {gid}"))?;
 
-    for entry in fs::read_dir(&top)? {
-        let entry = entry?;
-        let name = entry.file_name();
-        let is_process = name.as_encoded_bytes().first().is_some_and(u8::is_ascii_digit);
-        let cover = if PROC_SECRETS.iter().any(|secret| name == *secret) {
-            bind(dev.as_fd(), Path::new("null"), MountAttrFlags::MOUNT_ATTR_RDONLY)?
-        } else if name == "sys"
-            || name == "pressure"
-            || owns_host_files && !is_process && !entry.file_type()?.is_symlink()
-        {
-            // Even a chmod of /proc/cpuinfo would show on the host.
-            bind(proc.as_fd(), Path::new(&name), SEALED)?
-        } else {
-            continue;
+    let mut names = BTreeSet::new();
+    for name in PROC_SECRETS.iter().chain(&["sys", "pressure"]) {
+        names.extend(fs::exists(top.join(name))?.then(|| OsString::from(name)));
+    }
+    if owns_host_files {
+        // Even a chmod of /proc/cpuinfo would show on the host.
+        for entry in fs::read_dir(&top)? {
+            let entry = entry?;
+            let is_process = entry.file_name().as_encoded_bytes().first().is_some_and(u8::is_ascii_digit);
+            names.extend((!is_process && !entry.file_type()?.is_symlink()).then(|| entry.file_name()));
+        }
+    }
+    for name in names {
+        let cover = match PROC_SECRETS.iter().any(|secret| name == *secret) {
+            true => bind(dev.as_fd(), Path::new("null"), MountAttrFlags::MOUNT_ATTR_RDONLY)?,
+            false => bind(proc.as_fd(), Path::new(&name), SEALED)?,
         };
         attach(&cover, proc, Path::new(&name))?;
     }

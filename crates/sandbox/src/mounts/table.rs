@@ -1,6 +1,8 @@
 //! The host's mount table.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -61,7 +63,11 @@ impl Mount {
 
 /// The mounts that a path can reach.
 pub(crate) fn read() -> Result<Vec<Mount>> {
-    let text = std::fs::read("/proc/self/mountinfo").cannot("read the mount table in /proc")?;
+    // The file has no size, and each read of it starts a search.
+    let mut text = Vec::with_capacity(16 << 10);
+    File::open("/proc/self/mountinfo")
+        .and_then(|mut file| file.read_to_end(&mut text))
+        .cannot("read the mount table in /proc")?;
     // What is mounted in the box's own folders is never shown, so that is not worth a look.
     let is_reachable = |mount: &Mount| super::is_own_folder(&mount.at) || !mount.is_covered();
     Ok(text.split(|&byte| byte == b'\n').filter_map(parse).filter(is_reachable).collect())

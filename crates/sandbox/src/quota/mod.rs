@@ -42,6 +42,9 @@ fn explain(rules: &[Rule]) -> Option<String> {
 
 /// Says how `quotas` would be enforced, if there are any, or why one cannot be.
 pub fn explain_quotas(quotas: &Quotas) -> Result<Option<String>> {
+    if *quotas == Quotas::default() {
+        return Ok(None);
+    }
     Ok(explain(&rules_for(quotas, &table::read()?)?))
 }
 
