@@ -90,3 +90,14 @@ fn expiries_that_wait_for_a_call_count_as_overruns_and_a_later_action_is_obeyed(
         assert_eq!(done.stdout, "all counted\nonce\n");
     }
 }
+
+#[test]
+fn a_timer_that_breaks_in_again_and_again_acts_as_the_kernels_would() {
+    let scene = with_program("repeating");
+    for mode in ["plain", "slow", "call", "trap", "mask", "stack", "jump", "spoil"] {
+        let (status, output) = if mode == "spoil" { (139, "") } else { (0, "unharmed\n") };
+        for options in [&[], TWO, THREE] {
+            assert_eq!(run(&scene, options, &["./program", mode]).status(status).run().stdout, output, "{mode}");
+        }
+    }
+}

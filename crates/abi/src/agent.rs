@@ -18,6 +18,15 @@ pub const UNTRACED_CALL: u64 = CODE;
 pub const BAIL: u64 = CODE + 0x10;
 /// Where a patched call site jumps to, with the address after its `syscall` instruction in rcx.
 pub const ENTRY: u64 = CODE + 0x20;
+/// Where a variant enters a signal's handler without the kernel. The frame is in place but for the vector registers, whose
+/// area is at rcx; the handler is at r11.
+pub const ENTER_HANDLER: u64 = CODE + 0x400;
+/// Where that handler returns to.
+pub const LEAVE_HANDLER: u64 = ENTER_HANDLER + 0x40;
+/// Until here a task could as well go to the kernel's `rt_sigreturn`, and it faults if it must.
+pub const LEFT_HANDLER: u64 = LEAVE_HANDLER + 0x40;
+/// The end of the code for handlers.
+pub const HANDLERS_END: u64 = LEFT_HANDLER + 0x80;
 /// The end of the code, and the start of the writable part.
 pub const DATA: u64 = ZONE + 0x1_0000;
 /// A page for the arguments of the monitor's own calls.
@@ -33,6 +42,23 @@ pub const RING_SIZE: u64 = 0x28_0000;
 /// The agent starts no record beyond this, so that the usual working set stays in the cache.
 pub const RING_SOFT_LIMIT: u64 = 0x10_0000;
 pub const ZONE_END: u64 = RING + RING_SIZE;
+
+/// Offsets in the kernel's `struct rt_sigframe`, which begins with the handler's return address.
+pub mod frame {
+    pub const UCONTEXT: usize = 8;
+    pub const STACK_START: usize = 24;
+    pub const STACK_SIZE: usize = 40;
+    /// r8 to r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp, rip and the flags.
+    pub const REGISTERS: usize = 48;
+    pub const FAULT_ADDRESS: usize = 224;
+    /// A pointer to the XSAVE area.
+    pub const AREA: usize = 232;
+    /// A word that the kernel does not use. For [`LEAVE_HANDLER`](super::LEAVE_HANDLER) it is a copy of the mask.
+    pub const SPARE: usize = 240;
+    pub const MASK: usize = 304;
+    pub const INFO: usize = 312;
+    pub const SIZE: usize = 440;
+}
 
 /// What the agent does with a call.
 pub mod mode {
@@ -61,7 +87,8 @@ pub struct Control {
     pub head: u32,
     /// In replay and in a follower, the start of the next record.
     pub cursor: u32,
-    pub reserved: u32,
+    /// Whether the task has been through [`ENTER_HANDLER`] since it was through [`LEFT_HANDLER`].
+    pub in_handler: u32,
     /// When the current wait with a time limit began, in nanoseconds of `CLOCK_MONOTONIC`.
     pub waiting_since: u64,
 }

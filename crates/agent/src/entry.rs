@@ -1,8 +1,11 @@
 //! The fixed entry points of the image, and the little that Rust needs of a C library.
 
 use core::arch::global_asm;
+use core::mem::offset_of;
 
-use cordon_abi::agent::{BAIL, CODE, CONTROL, ENTRY};
+use cordon_abi::agent::{
+    BAIL, CODE, CONTROL, Control, ENTER_HANDLER, ENTRY, HANDLERS_END, LEAVE_HANDLER, LEFT_HANDLER, frame,
+};
 
 use crate::Frame;
 
@@ -11,6 +14,9 @@ const FLAGS: u64 = CONTROL - 8;
 const FRAME: u64 = FLAGS - size_of::<Frame>() as u64;
 const VECTORS: u64 = FRAME - 256;
 const _: () = assert!(VECTORS.is_multiple_of(16));
+
+/// What XSAVE is to take: x87, SSE, AVX and AVX-512.
+const COMPONENTS: u32 = 0xe7;
 
 global_asm!(
     r#"
@@ -77,6 +83,46 @@ cordon_agent_start:
     mov rsp, [{frame} + 64]
     jmp rcx
 
+    .org {enter_handler}
+    mov dword ptr [{in_handler}], 1
+    mov eax, {components}
+    xor edx, edx
+    xsave64 [rcx]
+    xrstor64 [rip + 6f]
+    lea rdx, [rsp + {ucontext}]
+    xor eax, eax
+    jmp r11
+
+    .org {leave_handler}
+    mov rax, [rsp - 8 + {mask}]
+    cmp rax, [rsp - 8 + {spare}]
+    je 4f
+    hlt
+4:  mov rcx, [rsp - 8 + {area}]
+    mov eax, {components}
+    xor edx, edx
+    xrstor64 [rcx]
+    jmp 5f
+
+    .org {left_handler}
+5:  mov dword ptr [{in_handler}], 0
+    add rsp, {registers} - 8
+    mov rax, [rsp + 8 * 16]
+    mov [{frame}], rax
+    .irp name, r8,r9,r10,r11,r12,r13,r14,r15,rdi,rsi,rbp,rbx,rdx,rax,rcx
+    pop \name
+    .endr
+    push qword ptr [rsp + 16]
+    popfq
+    pop rsp
+    jmp [{frame}]
+
+    # An XSAVE area with nothing in use, and the usual MXCSR.
+    .org {handlers_end}
+6:  .zero 24
+    .long 0x1f80
+    .zero 576 - 28
+
     .text
     .globl memcpy, memset, bcmp, rust_eh_personality
 memcpy:
@@ -102,6 +148,17 @@ rust_eh_personality:
     "#,
     bail = const BAIL - CODE,
     entry = const ENTRY - CODE,
+    enter_handler = const ENTER_HANDLER - CODE,
+    leave_handler = const LEAVE_HANDLER - CODE,
+    left_handler = const LEFT_HANDLER - CODE,
+    handlers_end = const HANDLERS_END - CODE,
+    in_handler = const CONTROL + offset_of!(Control, in_handler) as u64,
+    components = const COMPONENTS,
+    ucontext = const frame::UCONTEXT,
+    registers = const frame::REGISTERS,
+    area = const frame::AREA,
+    spare = const frame::SPARE,
+    mask = const frame::MASK,
     flags = const FLAGS,
     frame = const FRAME,
     vectors = const VECTORS,

@@ -13,7 +13,7 @@ pub struct Shared {
     mode: AtomicU32,
     pub head: AtomicU32,
     pub cursor: AtomicU32,
-    reserved: u32,
+    in_handler: u32,
     waiting_since: AtomicU64,
 }
 

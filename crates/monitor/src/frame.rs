@@ -3,18 +3,10 @@
 use std::ops::Range;
 
 use cordon_abi::Memory as _;
+use cordon_abi::agent::frame::*;
 use cordon_tracee::Register::{self, *};
 use cordon_tracee::{Extended, Memory, Registers, Signal, XSAVE_IN_USE};
 
-/// Offsets in the frame, which begins with the handler's return address.
-const UCONTEXT: usize = 8;
-const STACK_START: usize = 24;
-const STACK_SIZE: usize = 40;
-const REGISTERS: usize = 48;
-const FAULT_ADDRESS: usize = 224;
-const AREA: usize = 232;
-const INFO: usize = 312;
-const SIZE: usize = 440;
 const SAVED: [Register; 18] =
     [R8, R9, R10, R11, R12, R13, R14, R15, Rdi, Rsi, Rbp, Rbx, Rdx, Rax, Rcx, Rsp, Rip, Flags];
 
@@ -35,7 +27,8 @@ pub struct Frame {
 /// A task as a signal finds it.
 pub struct Interrupted<'a> {
     pub registers: &'a mut Registers,
-    pub extended: &'a Extended,
+    /// `None` if the task is to store them itself.
+    pub extended: Option<&'a Extended>,
     pub alternate_stack: &'a Range<u64>,
 }
 
@@ -61,11 +54,11 @@ impl Frame {
         Some(extended)
     }
 
-    fn word(&self, offset: usize) -> u64 {
+    pub fn word(&self, offset: usize) -> u64 {
         self.bytes.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
     }
 
-    fn set_word(&mut self, offset: usize, word: u64) {
+    pub fn set_word(&mut self, offset: usize, word: u64) {
         self.bytes[offset..][..8].copy_from_slice(&word.to_le_bytes());
     }
 
@@ -78,9 +71,12 @@ impl Frame {
         self.word(0)
     }
 
+    pub fn alternate_stack(&self) -> Range<u64> {
+        self.word(STACK_START)..self.word(STACK_START).saturating_add(self.word(STACK_SIZE))
+    }
+
     fn begins_alternate_stack(&self) -> bool {
-        let is_on_it = |address: u64| address.wrapping_sub(self.word(STACK_START)) < self.word(STACK_SIZE);
-        is_on_it(self.address) && !is_on_it(self.saved(Rsp))
+        self.alternate_stack().contains(&self.address) && !self.alternate_stack().contains(&self.saved(Rsp))
     }
 
     /// The frame that the same signal gives another task, whose registers are left at the start of `handler`.
@@ -101,7 +97,7 @@ impl Frame {
         frame.set_word(AREA, area_address);
         frame.bytes[INFO..SIZE].copy_from_slice(&signal.0);
         frame.bytes[SIZE..below_area].fill(0);
-        extended.store_in(&mut frame.bytes[below_area..]);
+        extended.inspect(|extended| extended.store_in(&mut frame.bytes[below_area..]));
 
         registers.set_args(&[signal.number() as u64, frame.address + INFO as u64, frame.address + UCONTEXT as u64]);
         (registers[Rip], registers[Rsp], registers[Rax]) = (handler, frame.address, 0);

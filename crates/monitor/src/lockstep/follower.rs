@@ -19,6 +19,7 @@ use libc::{CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_SETTLS, CLONE_VFORK, 
 use super::band::Band;
 use super::feed::Feed;
 use super::outcome::{Route, Tokens};
+use super::swift::{self, Progress, Swift};
 use crate::answer::{answer, asking, is_chance};
 use crate::layout::{Layout, OWN};
 use crate::parting::Parting;
@@ -77,6 +78,7 @@ pub struct Follower {
     stopped: Option<Box<Stopped>>,
     /// How many handlers it is in that broke in on a computation.
     pub loose_handlers: u32,
+    pub(super) swift: Option<Swift>,
     /// Signals from its own timers.
     pub ticks: Vec<Signal>,
     has_bailed: bool,
@@ -90,7 +92,7 @@ impl Drop for Follower {
 
 impl Follower {
     pub(super) fn new(stopped: Stopped, variant: usize, image: Image) -> Self {
-        let (feed, thread, others, loose_handlers, ticks, has_bailed) = Default::default();
+        let (feed, thread, others, loose_handlers, swift, ticks, has_bailed) = Default::default();
         let (tid, stopped) = (stopped.tid(), Some(Box::new(stopped)));
         Self {
             tid,
@@ -102,6 +104,7 @@ impl Follower {
             others,
             stopped,
             loose_handlers,
+            swift,
             ticks,
             has_bailed,
         }
@@ -154,13 +157,17 @@ impl Follower {
     pub(super) fn stopped(&mut self, mut stopped: Stopped, stop: Stop, processor: &mut Processor) -> Result<()> {
         let stop = stopped.fault_first(stop)?;
         let registers = &mut stopped.registers;
+        let progress = self.swift.take().map_or(Progress::Returned, |swift| swift.settle(registers, &self.memory));
+        self.loose_handlers += u32::from(progress != Progress::Returned);
+        let may_bail = OWN.contains(&registers[Rip]) && !swift::CODE.contains(&registers[Rip]);
         match stop {
             Stop::CallEdge => {
                 (registers[Rax], registers[Rip]) = (registers[OrigRax], registers[Rip].wrapping_sub(SYSCALL_BYTES));
                 (self.thread.stand, self.has_bailed) = (Some(Stand::Call), false);
             }
             Stop::Signal(signal) if !signal.is_fault() => self.ticks.push(signal),
-            Stop::Signal(_) if OWN.contains(&registers[Rip]) && self.image.has_agent && !self.has_bailed => {
+            Stop::Signal(_) if progress == Progress::Diverted => {}
+            Stop::Signal(_) if may_bail && self.image.has_agent && !self.has_bailed => {
                 (registers[Rip], self.has_bailed) = (BAIL, true);
             }
             Stop::Signal(signal) => match asking(&signal, registers[Rip], &self.memory) {

@@ -28,6 +28,7 @@ mod patience;
 mod request;
 mod seating;
 pub(crate) mod spin;
+pub(crate) mod swift;
 mod timers;
 pub(crate) mod troupe;
 

@@ -9,11 +9,16 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::troupe::Troupe;
+use crate::now;
+
+/// Between two looks at where the leader is, in microseconds. A look costs half as much as a swift signal.
+const PAUSE: u64 = 10_000;
 
 #[derive(Debug)]
 pub struct Seating {
     usual: CpuSet,
     leaders: Option<usize>,
+    next_look: u64,
 }
 
 impl Troupe {
@@ -21,10 +26,11 @@ impl Troupe {
     pub(super) fn spread_out(&mut self) {
         if self.seating.is_none() {
             let usual = sched_getaffinity(Pid::from_raw(self.followers[0].tid.0));
-            self.seating = usual.ok().map(|usual| Seating { usual, leaders: None });
+            self.seating = usual.ok().map(|usual| Seating { usual, leaders: None, next_look: 0 });
         }
         let has_room = |seating: &&mut Seating| seating.usual.count() as usize == self.followers.len() + 1;
-        let Some(seating) = self.seating.as_mut().filter(has_room) else { return };
+        let Some(seating) = self.seating.as_mut().filter(has_room).filter(|it| it.next_look <= now()) else { return };
+        seating.next_look = now() + PAUSE;
         let leaders = self.lead.and_then(|lead| procfs::last_processor(lead.tid));
         if let Some(leaders) = leaders.filter(|it| seating.leaders.replace(*it) != Some(*it)) {
             let mut others = seating.usual;
@@ -33,8 +39,8 @@ impl Troupe {
         }
     }
 
-    pub fn sit_anywhere(&mut self) {
-        if let Some(Seating { usual, leaders: Some(_) }) = self.seating.take() {
+    pub(super) fn sit_anywhere(&mut self) {
+        if let Some(Seating { usual, leaders: Some(_), .. }) = self.seating.take() {
             self.seat(&usual);
         }
     }

@@ -72,6 +72,13 @@ impl Troupe {
         if number == nr::rt_sigreturn { self.handlers.loose > 0 } else { is_own(number, args, layout) }
     }
 
+    /// All have agreed on what the leader does next, which may change what a signal does.
+    pub fn meet(&mut self) {
+        (self.is_together, self.cue, self.handlers.model) = (true, Cue::Stay, None);
+        self.patience.has_met();
+        self.sit_anywhere();
+    }
+
     /// Takes records that the leader's agent has made.
     pub fn publish(&mut self, records: &[u8]) {
         if !records.is_empty() {
@@ -159,6 +166,7 @@ impl Troupe {
                 follower.loose_handlers = self.handlers.loose;
             }
         }
+        self.handlers.forget_task();
         let from = self.lead.replace(lead).map(|from| from.id);
         self.cue = Cue::Stay;
         self.followers.iter_mut().try_for_each(|follower| follower.switch(from, lead.id))

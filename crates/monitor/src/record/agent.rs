@@ -17,6 +17,7 @@ use super::step::Step;
 use super::task::State;
 use crate::Result;
 use crate::layout::Layout;
+use crate::lockstep::swift;
 use crate::patches::{Patches, Patient};
 
 pub const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.bin"));
@@ -60,7 +61,8 @@ impl Link {
 
     /// Makes a task that is in the agent decline its call. Returns false if that did not help the last time.
     pub fn bail(&mut self, registers: &mut Registers) -> bool {
-        let helps = self.present && (registers[Rip] == UNTRACED_CALL + 2 || registers[Rip] >= ENTRY && !self.bailed);
+        let is_at_work = registers[Rip] >= ENTRY && !swift::CODE.contains(&registers[Rip]);
+        let helps = self.present && (registers[Rip] == UNTRACED_CALL + 2 || is_at_work && !self.bailed);
         if helps {
             (registers[Rip], registers[OrigRax], self.bailed) = (BAIL, !0, true);
         }

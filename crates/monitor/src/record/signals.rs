@@ -128,22 +128,24 @@ impl Step<'_, '_> {
             self.task.state = super::task::State::Running;
             return Ok(Next::Deliver(signal, Until::Event));
         }
+        self.task.waiting_since = None;
+        if self.share_swiftly(signal)? {
+            return Ok(Next::Proceed);
+        }
         self.stopped.registers[Rip] = self.space.patches.origin(self.stopped.registers[Rip]);
         self.task.entering = Some(signal);
-        self.task.waiting_since = None;
         // Stepping stops the task once the kernel has built the frame, before the handler's first instruction.
         Ok(Next::Deliver(signal, Until::NextInstruction))
     }
 
     fn entered_handler(&mut self, signal: Signal) -> Result<Next> {
         let frame = Frame::read(self.stopped.registers[Rsp], &self.space.memory);
+        self.task.signal_mask = self.stopped.signal_mask()?;
         self.share_signal(signal, &frame)?;
         self.event.act(Act::write(frame.address, frame.bytes));
         self.note(Fact::Signal(signal.0.to_vec()));
         self.log_all_registers()?;
         self.settle_here();
-
-        self.task.signal_mask = self.stopped.signal_mask()?;
         self.task.returned = false;
         self.note_handled(signal.number());
         Ok(Next::Proceed)

@@ -62,6 +62,9 @@ impl<'a, 'b> Step<'a, 'b> {
         }
         let stop = stop.map(|stop| self.stopped.fault_first(stop)).transpose()?;
         self.lead(stop, was_running)?;
+        if let Some(next) = self.settle_swift(stop)? {
+            return self.finish(next);
+        }
         let next = match stop {
             None => Next::Proceed,
             Some(Stop::Seccomp) if self.asks_leave() => self.give_leave()?,

@@ -2,14 +2,15 @@
 
 use cordon_tracee::Register::Rip;
 use cordon_tracee::procfs::Status;
-use cordon_tracee::{Signal, Stop, Tid};
+use cordon_tracee::{Signal, Stop, Tid, Until, signal_bit};
 
 use crate::frame::Frame;
 use crate::lockstep::Signals;
 use crate::lockstep::handlers::{Delivery, is_unshared};
 use crate::lockstep::spin::spins;
+use crate::lockstep::swift::Progress;
 use crate::record::schedule::GRACE;
-use crate::record::step::Step;
+use crate::record::step::{Next, Step};
 use crate::record::task::State;
 use crate::{Result, now};
 
@@ -60,9 +61,44 @@ impl Step<'_, '_> {
     pub fn share_signal(&mut self, signal: Signal, frame: &Frame) -> Result<()> {
         let (signals, handler) = (self.signals(), self.stopped.registers[Rip]);
         let Some(troupe) = &mut self.space.troupe else { return Ok(()) };
-        let quarrel = troupe.enter_handler(Delivery { signal, frame: frame.clone(), handler }, signals)?;
+        let quarrel = troupe
+            .enter_handler(Delivery { signal, frame: frame.clone(), handler, mask: self.task.signal_mask }, signals)?;
         self.quarrel(quarrel);
         Ok(())
+    }
+
+    /// Gives every variant a signal that has broken in before, if that needs no help from the kernel.
+    pub fn share_swiftly(&mut self, signal: Signal) -> Result<bool> {
+        // The kernel may yet restart a call, and replay knows only the kernel's frames.
+        let is_in_call = self.stopped.registers.call_number() as i32 >= 0;
+        let is_possible = self.space.agent.present && !is_in_call && !self.run.journal.is_kept();
+        let Some(troupe) = self.space.troupe.as_mut().filter(|_| is_possible) else { return Ok(false) };
+        let leader = (&mut self.stopped.registers, &self.space.memory);
+        let Some(model) = troupe.enter_swiftly(&signal, self.task.signal_mask, leader) else { return Ok(false) };
+        let quarrel = troupe.follow_swiftly(&model, signal)?;
+        self.quarrel(quarrel);
+        Ok(true)
+    }
+
+    /// Hands a swift handler that has not returned over to the kernel. Says what comes next if that is all of the stop.
+    pub fn settle_swift(&mut self, stop: Option<Stop>) -> Result<Option<Next>> {
+        let (registers, memory) = (&mut self.stopped.registers, &self.space.memory);
+        let troupe = self.space.troupe.as_mut().filter(|_| !matches!(stop, Some(Stop::Exiting(_))));
+        let Some((progress, mask)) = troupe.and_then(|it| it.settle_swift(registers, memory)) else { return Ok(None) };
+        self.stopped.set_signal_mask(mask)?;
+        self.task.signal_mask = mask;
+        Ok(match stop {
+            Some(Stop::Signal(signal)) if signal.is_fault() && progress == Progress::Diverted => {
+                self.undo_forced(signal.number())?;
+                Some(Next::Run(Until::Event))
+            }
+            // The kernel queues it again.
+            Some(Stop::Signal(signal)) if !signal.is_fault() && mask & signal_bit(signal.number()) != 0 => {
+                self.task.state = State::Running;
+                Some(Next::Deliver(signal, Until::Event))
+            }
+            _ => None,
+        })
     }
 
     /// Whether a leader that was interrupted while the variants are apart is to stop there. If not, it is looked at

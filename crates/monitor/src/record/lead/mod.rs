@@ -104,9 +104,7 @@ impl Step<'_, '_> {
                 }
             }
         }
-        (troupe.is_together, troupe.cue) = (true, Cue::Stay);
-        troupe.patience.has_met();
-        troupe.sit_anywhere();
+        troupe.meet();
         Ok(Meeting::Held)
     }
 
