@@ -13,12 +13,12 @@ pub const ROWS: &[Row] = &[
     Row {
         name: "startup",
         about: "`true` in a new box, against bubblewrap with like overlays",
-        runs: 50,
+        runs: 500,
         measure: startup,
     },
     Row { name: "build", about: "`make -j2` of zstd in a box, against native", runs: 5, measure: build },
     Row { name: "idle", about: "the memory of 200 idle boxes at once", runs: 1, measure: idle },
-    Row { name: "review", about: "diff and commit of 100,000 new files, against 10,000", runs: 5, measure: review },
+    Row { name: "review", about: "diff and commit of 100,000 new files, against 10,000", runs: 1, measure: review },
 ];
 
 fn startup(runs: usize) -> Vec<Figure> {

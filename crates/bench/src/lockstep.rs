@@ -9,7 +9,7 @@ use crate::figure::{Contender, Figure, Series, alternate, seconds};
 
 pub const ROWS: &[Row] = &[
     Row { name: "variants", about: "programs that compute, as variants in lockstep", runs: 5, measure: programs },
-    Row { name: "variants-timer", about: "a 1 kHz timer over variants in lockstep", runs: 7, measure: timer },
+    Row { name: "variants-timer", about: "a 1 kHz timer over variants in lockstep", runs: 5, measure: timer },
 ];
 
 const TWO: &[&str] = &["--variants", "2"];

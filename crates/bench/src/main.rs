@@ -75,7 +75,12 @@ fn main() -> ExitCode {
     let mut figures = Vec::new();
     for row in chosen {
         eprintln!("{}: {}", row.name, row.about);
-        figures.extend((row.measure)(args.runs.map_or(row.runs, usize::from)));
+        let measured = (row.measure)(args.runs.map_or(row.runs, usize::from));
+        if args.rows.len() != 1 {
+            // All of them take about an hour, which a failure in the last should not waste.
+            eprintln!("{}\n", report::table(&measured));
+        }
+        figures.extend(measured);
     }
     println!("{}", if args.json { report::json(&figures) } else { report::table(&figures) });
     if figures.iter().any(|figure| figure.holds() == Some(false)) { ExitCode::FAILURE } else { ExitCode::SUCCESS }

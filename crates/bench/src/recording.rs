@@ -12,8 +12,8 @@ pub const ROWS: &[Row] = &[
     Row { name: "povray", about: "recording POV-Ray with one render thread", runs: 5, measure: povray },
     Row { name: "make", about: "recording `make -j2` of zstd", runs: 3, measure: make },
     Row { name: "python", about: "recording Python's start-up with imports", runs: 20, measure: python },
-    Row { name: "git", about: "recording git status and git grep over 10,000 files", runs: 9, measure: git },
-    Row { name: "cp", about: "recording `cp -a` of 10,000 files", runs: 9, measure: copy },
+    Row { name: "git", about: "recording git status and git grep over 10,000 files", runs: 5, measure: git },
+    Row { name: "cp", about: "recording `cp -a` of 10,000 files", runs: 3, measure: copy },
     Row { name: "threads", about: "recording xz with two threads, against native", runs: 3, measure: threads },
     Row { name: "long", about: "recording ten times as many calls", runs: 3, measure: long },
 ];

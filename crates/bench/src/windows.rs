@@ -6,7 +6,7 @@ use crate::Row;
 use crate::figure::{Figure, alternate, seconds};
 
 pub const ROWS: &[Row] =
-    &[Row { name: "wine", about: "Windows programs in a box, against Wine on the host", runs: 9, measure }];
+    &[Row { name: "wine", about: "Windows programs in a box, against Wine on the host", runs: 7, measure }];
 
 fn measure(runs: usize) -> Vec<Figure> {
     let scene = Scene::user();
