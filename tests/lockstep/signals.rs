@@ -92,6 +92,14 @@ fn expiries_that_wait_for_a_call_count_as_overruns_and_a_later_action_is_obeyed(
 }
 
 #[test]
+fn every_expiry_of_a_fast_timer_is_a_signal_or_an_overrun() {
+    let scene = with_program("expiries");
+    for options in [&[], TWO, THREE] {
+        assert_eq!(run(&scene, options, &["./program"]).run().stdout, "none lost\n", "{options:?}");
+    }
+}
+
+#[test]
 fn a_timer_that_breaks_in_again_and_again_acts_as_the_kernels_would() {
     let scene = with_program("repeating");
     for mode in ["plain", "slow", "call", "trap", "mask", "stack", "jump", "spoil"] {

@@ -92,13 +92,24 @@ impl Step<'_, '_> {
                 self.undo_forced(signal.number())?;
                 Some(Next::Run(Until::Event))
             }
-            // The kernel queues it again.
             Some(Stop::Signal(signal)) if !signal.is_fault() && mask & signal_bit(signal.number()) != 0 => {
-                self.task.state = State::Running;
-                Some(Next::Deliver(signal, Until::Event))
+                Some(self.put_back(signal)?)
             }
             _ => None,
         })
+    }
+
+    /// Makes a signal pending again that the leader has taken although it should have been blocked.
+    fn put_back(&mut self, signal: Signal) -> Result<Next> {
+        if signal.timer().is_none() {
+            self.task.state = State::Running;
+            return Ok(Next::Deliver(signal, Until::Event));
+        }
+        // The kernel would drop it if its timer had expired again meanwhile, and count no overrun.
+        if self.vote_for(&signal) {
+            self.task.raise(signal)?;
+        }
+        Ok(Next::Run(Until::Event))
     }
 
     /// Whether a leader that was interrupted while the variants are apart is to stop there. If not, it is looked at
