@@ -69,6 +69,28 @@ fn a_host_change_while_the_box_runs_is_found() {
 }
 
 #[test]
+fn a_host_deletion_while_the_box_runs_is_told_from_the_boxs_own_deletions_renames_and_links() {
+    let cases: [(_, &[_]); 5] = [
+        ("rm other", &["f"]),
+        ("mv other renamed", &["f"]),
+        ("mv other d", &["f"]),
+        ("ln other twin", &["f"]),
+        ("ln f twin", &["f", "twin"]),
+    ];
+    for (besides, expected) in cases {
+        for scene in Scene::everyone() {
+            scene.host_sh(&format!("{START}; echo another >other")).run();
+            let script = format!("echo box >>f; {besides}; echo ready; exec sleep 1000");
+            let running = scene.sh("b", &script).any_status().spawn();
+            until("the box has written", || running.stdout().contains("ready"));
+            scene.host_sh("rm f").run();
+            drop(running);
+            assert_eq!(conflicts(&scene), expected, "{besides}");
+        }
+    }
+}
+
+#[test]
 fn host_changes_that_the_box_saw_or_left_alone_are_no_conflict() {
     for scene in Scene::everyone() {
         scene.host_sh(&format!("{START}; echo old >opened")).run();

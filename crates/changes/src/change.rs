@@ -24,6 +24,8 @@ pub enum Conflict {
     Changed,
     Created,
     Deleted,
+    /// Deleted, unless the box made it by renaming another file.
+    Missing,
     Hidden,
 }
 
@@ -206,6 +208,7 @@ impl Display for Conflict {
             Self::Changed => "changed on the host after the box copied it",
             Self::Created => "appeared on the host after the box took its copy",
             Self::Deleted => "was deleted on the host after the box copied it",
+            Self::Missing => "is a copy of a host file, which may have been deleted while the box ran",
             Self::Hidden => "exists on the host, hidden from the box",
         })
     }

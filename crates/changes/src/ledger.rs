@@ -58,6 +58,7 @@ impl Base {
         match (self, host) {
             (Self::Absent, None) => None,
             (Self::Absent, Some(_)) => Some(Conflict::Created),
+            (Self::Contested, None) => Some(Conflict::Missing),
             (_, None) => Some(Conflict::Deleted),
             (Self::Folder(attrs), Some(host)) if host.is_dir() && attrs.mode == host.attrs.mode => None,
             (Self::Other(stamp), Some(host)) if *stamp == host.stamp => None,

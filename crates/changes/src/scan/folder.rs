@@ -1,7 +1,7 @@
 //! One folder, as the box has it and as the host has it.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -27,7 +27,7 @@ pub(super) struct Folder {
     pub hidden: bool,
     depth: usize,
     host_ctime: Option<Time>,
-    has_whiteout: OnceCell<bool>,
+    originals: OnceCell<HashSet<(Time, u64)>>,
 }
 
 /// What shows through where a folder's upper layer has no entry.
@@ -52,7 +52,7 @@ impl Folder {
             born: false,
             hidden: false,
             depth: 0,
-            has_whiteout: OnceCell::new(),
+            originals: OnceCell::new(),
         }
     }
 
@@ -87,7 +87,7 @@ impl Folder {
             hidden: false,
             depth: self.depth + 1,
             host_ctime: host.map(|host| host.meta.stamp.ctime),
-            has_whiteout: OnceCell::new(),
+            originals: OnceCell::new(),
             path,
         }))
     }
@@ -128,17 +128,22 @@ impl Folder {
         Ok((names, false))
     }
 
-    /// Whether a child with no counterpart on the host seems to have lost it during the run. It is a copy of a host
-    /// file, nothing suggests that the box renamed or linked it, and the host has changed this folder.
+    /// Whether a child with no counterpart on the host may have lost it during the run. It is a copy of a host file, the
+    /// host has changed this folder, and nothing shows that the box renamed or linked another file to make it.
     pub fn lost_on_host(&self, boxed: &Boxed, since: Time) -> bool {
-        let has_whiteout = |dir: &Dir| {
-            let is_whiteout = |name: &OsString| matches!(dir.entry(name).stat(), Ok(Some(it)) if it.is_whiteout());
-            dir.names().is_ok_and(|names| names.iter().any(is_whiteout))
-        };
+        let meta = &boxed.version.meta;
         boxed.markers.is_copy()
             && !boxed.is_dir()
-            && boxed.version.meta.links == 1
             && self.host_ctime.is_some_and(|ctime| ctime >= since)
-            && !*self.has_whiteout.get_or_init(|| self.upper.as_ref().is_some_and(has_whiteout))
+            && !self.originals().contains(&(meta.attrs.mtime, meta.size))
+    }
+
+    /// The time and size, which a rename or link keeps, of each host file here that the box has copied or removed.
+    fn originals(&self) -> &HashSet<(Time, u64)> {
+        self.originals.get_or_init(|| {
+            let names = self.upper.iter().flat_map(Dir::names).flatten();
+            let on_host = names.filter_map(|name| self.host.as_ref()?.entry(&name).stat().ok()?);
+            on_host.map(|meta| (meta.attrs.mtime, meta.size)).collect()
+        })
     }
 }
