@@ -1,10 +1,11 @@
 //! The followers of one of the leader's address spaces, and when they may run.
 
+use cordon_abi::lockstep::may_lead;
 use cordon_abi::{Args, nr};
 use cordon_tracee::{Extended, Stop, Stopped, Tid};
 
 use super::band::Band;
-use super::follower::{Follower, Stand};
+use super::follower::{Follower, Stand, shape_of};
 use super::handlers::Handlers;
 use super::mapping::is_own;
 use super::patience::Patience;
@@ -96,6 +97,16 @@ impl Troupe {
     /// Whether a follower can get no further until the leader comes to the monitor.
     pub fn is_kept_waiting(&self) -> bool {
         self.followers.iter().any(|follower| follower.thread.stand.is_some())
+    }
+
+    /// Whether a follower waits at a call that the leader's agent could make by itself.
+    pub fn awaits_a_read(&self) -> bool {
+        let mut calls = self.followers.iter().filter_map(Follower::call);
+        calls.any(|(number, args)| may_lead(number, &shape_of(number, &args)))
+    }
+
+    pub fn runs_apart(&self) -> bool {
+        !self.is_together && self.cue == Cue::Go
     }
 
     pub fn all_wait(&self) -> bool {

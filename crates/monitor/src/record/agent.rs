@@ -45,6 +45,10 @@ impl Link {
         }
     }
 
+    pub fn is_on(&self) -> bool {
+        self.mode != mode::OFF
+    }
+
     /// Makes a running task bring its next call to the monitor.
     pub fn switch_off(&mut self, memory: &Memory) {
         self.set_mode(memory, mode::OFF);

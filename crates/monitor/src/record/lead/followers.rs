@@ -13,6 +13,9 @@ use crate::record::task::{State, Task};
 use crate::record::{Recorder, Stream, unless_gone};
 use crate::{Error, Processor, Result, now};
 
+/// About how many microseconds the agent needs to finish a call.
+const AGENTS_CALL: u64 = 50;
+
 impl Recorder<'_> {
     pub fn stream_followed_by(&self, tid: Tid) -> Option<Stream> {
         self.company.as_ref()?.stream_followed_by(tid)
@@ -33,10 +36,13 @@ impl Recorder<'_> {
 
     /// For a reminder under a follower's id: the leader has not come back as soon as was hoped.
     pub fn recall_leader(&mut self, tid: Tid) -> Result<()> {
-        let troupe = self.stream_followed_by(tid).and_then(|stream| self.troupe(stream));
-        // Only its next step can tell whether it has taken a signal.
-        let lead = troupe.and_then(|(troupe, _)| troupe.lead.filter(|_| troupe.cue == Cue::Hold));
-        Ok(lead.map_or(Ok(()), |lead| lead.tid.interrupt())?)
+        let Some(stream) = self.stream_followed_by(tid) else { return Ok(()) };
+        match self.troupe(stream) {
+            // Only its next step can tell whether it has taken a signal.
+            Some((&mut Troupe { cue: Cue::Hold, lead: Some(lead), .. }, _)) => Ok(lead.tid.interrupt()?),
+            Some((troupe, _)) if troupe.runs_apart() => self.tend(stream),
+            _ => Ok(()),
+        }
     }
 
     /// Takes the followers as far as they can go, and holds the meeting if all have come to it.
@@ -64,9 +70,14 @@ impl Recorder<'_> {
             troupe.advance().map(|()| is_running && troupe.is_kept_waiting())
         };
         // A follower that is ahead even of the leader's agent would not hear of its next call.
-        if advance(space, false)? && advance(space, true)? {
+        if advance(space, false)? && advance(space, true)? && space.agent.is_on() {
             space.agent.switch_off(&space.memory);
-            advance(space, true)?;
+            // The agent may be in the midst of that call, often because the monitor has taken its processor.
+            if advance(space, true)?
+                && let Some(troupe) = space.troupe.as_ref().filter(|troupe| troupe.awaits_a_read())
+            {
+                self.agenda.remind(troupe.followers[0].tid, now() + AGENTS_CALL);
+            }
         }
         Ok(space.troupe.as_ref().is_some_and(|troupe| troupe.all_wait()).then_some(lead))
     }
@@ -102,7 +113,7 @@ impl Recorder<'_> {
         let Some(company) = self.company.as_mut().filter(|company| !company.has_quarrelled) else { return Ok(()) };
         company.check_memory(now())?;
         let window = company.rules.window;
-        let is_apart = |space: &Space| space.troupe.as_ref().is_some_and(|it| !it.is_together && it.cue == Cue::Go);
+        let is_apart = |space: &Space| space.troupe.as_ref().is_some_and(|troupe| troupe.runs_apart());
         for stream in Vec::from_iter(self.spaces.values().filter(|space| is_apart(space)).map(|space| space.stream)) {
             unless_gone(self.tend(stream).and_then(|()| self.watch_window(stream, window)))?;
         }
