@@ -13,6 +13,7 @@ mod recording;
 mod report;
 mod resets;
 mod servers;
+mod steal;
 mod windows;
 
 use std::process::ExitCode;
@@ -20,6 +21,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::figure::Figure;
+use crate::steal::Ticks;
 
 const WORKLOADS: &[&[Row]] = &[
     boxes::ROWS,
@@ -75,7 +77,9 @@ fn main() -> ExitCode {
     let mut figures = Vec::new();
     for row in chosen {
         eprintln!("{}: {}", row.name, row.about);
+        let start = Ticks::now();
         let measured = (row.measure)(args.runs.map_or(row.runs, usize::from));
+        eprintln!("A hypervisor took {}% of the processors' time.", start.stolen_percent());
         if args.rows.len() != 1 {
             // All of them take about an hour, which a failure in the last should not waste.
             eprintln!("{}\n", report::table(&measured));
