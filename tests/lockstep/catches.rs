@@ -116,6 +116,34 @@ fn a_variant_that_never_reaches_its_call_is_non_complying() {
 }
 
 #[test]
+fn a_timer_does_not_hide_a_variant_that_never_reaches_its_call() {
+    let scene = Scene::user();
+    build(&scene, "lagging", "sound", &["-DLAG=0"]);
+    build(&scene, "lagging", "stuck", &["-DLAG=INT_MAX"]);
+    for handler in ["counts", "reads", "writes"] {
+        for (first, second, late) in [("sound", "stuck", 2), ("stuck", "sound", 1)] {
+            let options = ["--variant", first, "--variant", second, "--window", "100ms"];
+            let command = run(&scene, &options, &["lagging", handler, "0"]).timeout(Duration::from_secs(30));
+            let summary = caught(&scene, command, "before\n")["summary"].to_string();
+            assert!(summary.contains(&format!("variant {late} is non-complying")), "{handler}: {summary}");
+        }
+    }
+}
+
+#[test]
+fn a_slow_variant_keeps_its_allowance_across_the_calls_of_handlers() {
+    let scene = Scene::user();
+    build(&scene, "lagging", "quick", &["-DLAG=0"]);
+    build(&scene, "lagging", "slow", &["-DLAG=8"]);
+    for handler in ["counts", "reads", "writes"] {
+        for (first, second) in [("quick", "slow"), ("slow", "quick")] {
+            let options = ["--variant", first, "--variant", second, "--window", "50ms"];
+            assert_eq!(run(&scene, &options, &["lagging", handler, "200"]).run().stdout, "before\nafter\n");
+        }
+    }
+}
+
+#[test]
 fn a_busy_senders_messages_go_once_and_a_leak_among_them_does_not() {
     let scene = with_program("sending");
     for options in [TWO, &["--variants", "3", "--record"]] {

@@ -16,6 +16,7 @@
 pub(crate) mod band;
 mod company;
 pub(crate) mod copies;
+mod deadline;
 mod disagreement;
 mod feed;
 pub(crate) mod follower;

@@ -23,16 +23,19 @@ const READING_SPELL: u32 = 8;
 
 /// The processor time of each variant at some moment.
 #[derive(Debug)]
-struct Stopwatch(Vec<Duration>);
+pub struct Stopwatch(Vec<Duration>);
 
 impl Stopwatch {
-    /// The most that any variant has used since `earlier`, which is set if it is not.
-    fn since(self, earlier: &mut Option<Self>) -> u64 {
-        let Some(Self(earlier)) = earlier else {
-            *earlier = Some(self);
-            return 0;
-        };
+    /// The most that any variant has used since `earlier`.
+    pub fn after(&self, Self(earlier): &Self) -> u64 {
         self.0.iter().zip(earlier).map(|(now, then)| now.saturating_sub(*then).as_micros() as u64).max().unwrap_or(0)
+    }
+
+    /// The same, where `earlier` is set if it is not.
+    fn since(self, earlier: &mut Option<Self>) -> u64 {
+        let used = earlier.as_ref().map_or(0, |earlier| self.after(earlier));
+        earlier.get_or_insert(self);
+        used
     }
 }
 
@@ -46,8 +49,6 @@ pub struct Patience {
     signal: Option<Stopwatch>,
     variant: Option<Stopwatch>,
     turn: Option<Stopwatch>,
-    /// How long the first variant took to get to where it waits.
-    head_start: u64,
     /// The latest signal had to break in, and there has been no call since its handler.
     is_computing: bool,
     next_look: u64,
@@ -57,8 +58,7 @@ pub struct Patience {
 }
 
 impl Patience {
-    /// The leader is about to run, from a point where they are together.
-    pub fn is_parting(&mut self) {
+    pub(super) fn is_parting(&mut self) {
         self.parted = now();
     }
 
@@ -66,7 +66,7 @@ impl Patience {
         self.stretch = now() - self.parted;
     }
 
-    pub fn has_met(&mut self) {
+    pub(super) fn has_met(&mut self) {
         let Self { parted, stretch, reading_spell, is_unruly, .. } = *self;
         *self = Self { parted, stretch, reading_spell: reading_spell.saturating_sub(1), is_unruly, ..Self::default() };
     }
@@ -109,7 +109,7 @@ impl Patience {
 }
 
 impl Troupe {
-    fn stopwatch(&self) -> Stopwatch {
+    pub(super) fn stopwatch(&self) -> Stopwatch {
         let processes = self.lead.map(|lead| lead.process).into_iter().chain(self.followers.iter().map(|it| it.tid));
         Stopwatch(processes.map(|process| time_used(process.0)).collect())
     }
@@ -124,22 +124,16 @@ impl Troupe {
         if is_urgent { FOR_A_TIMER } else { FOR_A_SIGNAL }.saturating_sub(waited)
     }
 
-    /// While some variant waits for another: for how long that one has kept it waiting.
-    pub fn lag(&mut self) -> u64 {
+    /// Some variant has been found waiting for another.
+    pub fn note_wait(&mut self) {
         if self.patience.variant.is_none() {
-            self.patience.head_start = now() - self.patience.parted;
+            self.patience.variant = Some(self.stopwatch());
         }
-        self.stopwatch().since(&mut self.patience.variant)
     }
 
     /// Whether a signal for a leader that waits should no longer wait too.
-    pub fn keeps_signals_waiting(&mut self) -> bool {
-        self.patience.variant.is_some() && self.lag() > FOR_A_SIGNAL
-    }
-
-    /// Variants drift apart in a long computation, so one may take as long again as the first, and the window besides.
-    pub fn is_overdue(&mut self, window: Duration) -> bool {
-        self.lag().saturating_sub(self.patience.head_start) > window.as_micros() as u64
+    pub fn keeps_signals_waiting(&self) -> bool {
+        self.patience.variant.as_ref().is_some_and(|since| self.stopwatch().after(since) > FOR_A_SIGNAL)
     }
 
     /// While another task waits for the turn: whether the holder has kept it for too long.

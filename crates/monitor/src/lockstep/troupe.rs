@@ -5,6 +5,7 @@ use cordon_abi::{Args, nr};
 use cordon_tracee::{Extended, Stop, Stopped, Tid};
 
 use super::band::Band;
+use super::deadline::Legs;
 use super::follower::{Follower, Stand, shape_of};
 use super::handlers::Handlers;
 use super::mapping::is_own;
@@ -47,6 +48,7 @@ pub struct Troupe {
     pub(super) handlers: Handlers,
     pub(super) timers: Timers,
     pub patience: Patience,
+    pub(super) legs: Legs,
     pub(super) seating: Option<Seating>,
 }
 
@@ -64,6 +66,7 @@ impl Troupe {
             handlers: Handlers::new(blank),
             timers: Timers::default(),
             patience: Patience::default(),
+            legs: Legs::default(),
             seating: None,
         })
     }
@@ -76,8 +79,20 @@ impl Troupe {
     /// All have agreed on what the leader does next, which may change what a signal does.
     pub fn meet(&mut self) {
         (self.is_together, self.cue, self.handlers.model) = (true, Cue::Stay, None);
-        self.patience.has_met();
+        self.end_waits();
         self.sit_anywhere();
+    }
+
+    /// All have come to the same place.
+    pub fn end_waits(&mut self) {
+        self.patience.has_met();
+        self.legs.end_waits(self.handlers.loose);
+    }
+
+    /// The leader is about to run, from a point where they are together.
+    pub fn part(&mut self) {
+        self.patience.is_parting();
+        self.legs.begin(self.handlers.loose);
     }
 
     /// Takes records that the leader's agent has made.
@@ -123,7 +138,7 @@ impl Troupe {
     /// Does for each follower what needs no meeting, and resumes it if it may run.
     pub fn advance(&mut self) -> Result<()> {
         for follower in self.followers.iter_mut().filter(|_| self.lead.is_some()) {
-            let is_waiting = follower.thread.stand.is_some();
+            let (is_waiting, depth) = (follower.thread.stand.is_some(), follower.loose_handlers);
             match follower.call() {
                 Some((nr::rt_sigreturn, _)) if follower.loose_handlers > 0 => follower.leave_handler()?,
                 Some((number, args)) if is_own(number, &args, &follower.image.layout) => {
@@ -131,6 +146,9 @@ impl Troupe {
                     follower.answer(result)?;
                 }
                 _ => follower.follow(&self.records)?,
+            }
+            if is_waiting && follower.thread.stand.is_none() {
+                self.legs.end_waits(depth);
             }
             if follower.thread.stand.is_none() && self.cue == Cue::Go {
                 follower.feed.send(&self.records, &follower.memory);

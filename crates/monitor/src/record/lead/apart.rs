@@ -149,7 +149,7 @@ impl Step<'_, '_> {
             return Ok(false);
         }
         troupe.is_together = true;
-        troupe.patience.has_met();
+        troupe.end_waits();
         if !is_harmless {
             troupe.patience.is_unruly = true;
             self.run.warn_once(format!(

@@ -129,6 +129,7 @@ impl Recorder<'_> {
         if troupe.is_together || meeting.is_none() && !troupe.is_kept_waiting() {
             return Ok(());
         }
+        troupe.note_wait();
         if !troupe.is_overdue(window) {
             // It may have a signal to take meanwhile.
             return self.reconvene(task.tid);

@@ -123,7 +123,7 @@ impl Step<'_, '_> {
         if !troupe.is_together {
             return troupe.release();
         }
-        troupe.patience.is_parting();
+        troupe.part();
         if self.task.seek.is_some() {
             return Ok(());
         }

@@ -37,8 +37,8 @@ impl Step<'_, '_> {
         }
         match troupe.compare(Deed::at(Stand::Call, &registers, &self.space.memory))? {
             Finding::Agreed => {
-                troupe.patience.has_met();
-                troupe.patience.is_parting();
+                troupe.end_waits();
+                troupe.part();
                 self.hold_followers();
                 (self.task.state, self.task.ran) = (State::Running, true);
                 Ok(Next::Enter(Until::Event))
