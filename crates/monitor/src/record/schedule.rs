@@ -38,6 +38,11 @@ impl Agenda {
         self.due.entry(tid).and_modify(|due| *due = time.min(*due)).or_insert(time);
     }
 
+    /// Keeps any other time.
+    pub fn remind_at_all(&mut self, tid: Tid, time: u64) {
+        self.due.entry(tid).or_insert(time);
+    }
+
     pub fn cancel(&mut self, tid: Tid) {
         self.due.remove(&tid);
     }

@@ -9,11 +9,12 @@ use libc::{SIGSEGV, SIGTRAP};
 
 use super::actions::Disposition;
 use super::lead::Meeting;
+use super::schedule::GRACE;
 use super::step::{Next, Step};
 use crate::answer::{asking, is_chance};
 use crate::frame::Frame;
 use crate::lockstep::follower::Stand;
-use crate::{Error, Result};
+use crate::{Error, Result, now};
 
 fn stops(signal: &Signal) -> bool {
     matches!(signal.number(), libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)
@@ -56,6 +57,10 @@ impl Step<'_, '_> {
             return self.deliver(signal, disposition);
         }
         self.task.defer(signal);
+        // Any stop swallows an interrupt that was on its way, and there may be no other to bring the task back.
+        if self.task.summoned && self.task.seek.is_none() {
+            self.run.agenda.remind_at_all(self.task.tid, now() + GRACE);
+        }
         if too_soon {
             let mask = self.stopped.signal_mask()? | signal_bit(signal.number());
             self.stopped.set_signal_mask(mask)?;
