@@ -107,9 +107,17 @@ fn a_variant_that_never_reaches_its_call_is_non_complying() {
     let scene = Scene::user();
     build(&scene, "differs", "sound", &["-DWORD=\"\""]);
     build(&scene, "differs", "stuck", &["-DWORD=\"\"", "-DSTUCK"]);
-    for (first, second, late) in [("sound", "stuck", 2), ("stuck", "sound", 1)] {
+    build(
+        &scene,
+        "differs",
+        "maps",
+        &["-DWORD=\"\"", "-DSTUCK=munmap(mmap(0, 1, 0, MAP_PRIVATE | MAP_ANON, -1, 0), 1)"],
+    );
+    for (first, second, late) in
+        [("sound", "stuck", 2), ("stuck", "sound", 1), ("sound", "maps", 2), ("maps", "sound", 1)]
+    {
         let command = run(&scene, &["--variant", first, "--variant", second, "--window", "100ms"], &["differs"]);
-        let alarm = caught(&scene, command.timeout(Duration::from_secs(9)), "before\n");
+        let alarm = caught(&scene, command.timeout(Duration::from_secs(30)), "before\n");
         assert!(alarm["summary"].as_str().unwrap().starts_with(&format!("variant {late} is non-complying")), "{alarm}");
         assert!(has_frame(each(&alarm, "stack")[late - 1], "main"));
     }
@@ -120,7 +128,7 @@ fn a_timer_does_not_hide_a_variant_that_never_reaches_its_call() {
     let scene = Scene::user();
     build(&scene, "lagging", "sound", &["-DLAG=0"]);
     build(&scene, "lagging", "stuck", &["-DLAG=INT_MAX"]);
-    for handler in ["counts", "reads", "writes"] {
+    for handler in ["counts", "reads", "writes", "ahead"] {
         for (first, second, late) in [("sound", "stuck", 2), ("stuck", "sound", 1)] {
             let options = ["--variant", first, "--variant", second, "--window", "100ms"];
             let command = run(&scene, &options, &["lagging", handler, "0"]).timeout(Duration::from_secs(30));

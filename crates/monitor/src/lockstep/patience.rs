@@ -76,7 +76,8 @@ impl Patience {
         (self.reading_spell, self.is_computing) = (READING_SPELL, false);
     }
 
-    pub(super) fn has_moved_on(&mut self) {
+    /// A wait has ended, or signals are to treat it as new.
+    pub fn has_moved_on(&mut self) {
         self.variant = None;
     }
 

@@ -140,15 +140,21 @@ impl Troupe {
         for follower in self.followers.iter_mut().filter(|_| self.lead.is_some()) {
             let (is_waiting, depth) = (follower.thread.stand.is_some(), follower.loose_handlers);
             match follower.call() {
-                Some((nr::rt_sigreturn, _)) if follower.loose_handlers > 0 => follower.leave_handler()?,
+                Some((nr::rt_sigreturn, _)) if depth > 0 => {
+                    follower.leave_handler()?;
+                    self.legs.end_waits(depth);
+                }
+                // This is no progress: it can go on for ever.
                 Some((number, args)) if is_own(number, &args, &follower.image.layout) => {
                     let result = follower.rearrange(number, &args)?;
                     follower.answer(result)?;
                 }
-                _ => follower.follow(&self.records)?,
-            }
-            if is_waiting && follower.thread.stand.is_none() {
-                self.legs.end_waits(depth);
+                _ => {
+                    follower.follow(&self.records)?;
+                    if is_waiting && follower.thread.stand.is_none() {
+                        self.legs.end_waits(depth);
+                    }
+                }
             }
             if follower.thread.stand.is_none() && self.cue == Cue::Go {
                 follower.feed.send(&self.records, &follower.memory);

@@ -52,6 +52,10 @@ impl Step<'_, '_> {
             self.come_to_rest()?;
             return Ok(true);
         }
+        // A leader that has read ahead cannot share a signal yet. It is to wait at its call, and not back off again at once.
+        if patience == 0 && can_stop && !troupe.is_kept_waiting() {
+            troupe.patience.has_moved_on();
+        }
         self.task.summoned = true;
         self.run.agenda.remind(self.task.tid, now() + if can_stop { patience.max(GRACE) } else { patience });
         Ok(false)
