@@ -21,8 +21,8 @@ use crate::failure::{Failure, say};
 use crate::machines;
 use crate::recordings::{Found, LimitFlags, by_kind, shelf};
 
-/// A recorded file may ask gdb to run a script, or to look for its symbols on the network.
-const PRECAUTIONS: [&str; 2] = ["set auto-load off", "set debuginfod enabled off"];
+/// What gdb runs first.
+const SETTINGS: &str = include_str!("debug.gdb");
 
 #[derive(clap::Args)]
 pub struct Debug {
@@ -110,8 +110,10 @@ fn run_gdb(symbols: Option<&Path>, args: Vec<OsString>, serve: impl FnOnce(Owned
     let folder = folder.context("cannot make a folder for gdb's socket")?;
     let path = folder.path().join("socket");
     let listener = UnixListener::bind(&path).with_context(|| format!("cannot listen at {}", path.display()))?;
+    let settings = folder.path().join("settings.gdb");
+    std::fs::write(&settings, SETTINGS).with_context(|| format!("cannot write {}", settings.display()))?;
     let mut gdb = Command::new("gdb");
-    gdb.arg("-q").args(PRECAUTIONS.iter().flat_map(|command| ["-iex", command]));
+    gdb.args(["-q", "-ix"]).arg(settings);
     gdb.args(symbols.iter().flat_map(|path| [Path::new("--symbols"), path]));
     gdb.arg("-ex").arg(format!("target remote {}", path.display())).args(args);
 
