@@ -62,6 +62,13 @@ pub struct BoxFlags {
 impl BoxFlags {
     /// The options that these flags mention, checked, with absolute paths.
     pub fn resolve(&self) -> Result<BoxOptions> {
+        let options = self.resolve_for_machine()?;
+        cordon_sandbox::explain_quotas(&options.quotas)?;
+        Ok(options)
+    }
+
+    /// The same, but for quotas, for which a machine has its own rules.
+    pub fn resolve_for_machine(&self) -> Result<BoxOptions> {
         let policy = self.policy.as_deref().map(|file| crate::policy::load(&absolute(file)?)).transpose()?;
         let options = policy.unwrap_or_default().options()?.overridden_by(&self.options()?);
         check(&options)?;
@@ -135,6 +142,5 @@ fn check(options: &BoxOptions) -> Result<()> {
             None => continue,
         }
     }
-    cordon_sandbox::explain_quotas(&options.quotas)?;
     Ok(())
 }

@@ -81,7 +81,7 @@ impl Command {
             Self::Rm { names, force } => return lifecycle::remove(home, &names, force),
             Self::Ls { json } => list::print(home, json)?,
             Self::Create { name, flags, machine } if machine.machine => {
-                machine.create(home, &name, flags.resolve()?)?
+                machine.create(home, &name, flags.resolve_for_machine()?)?
             }
             Self::Create { name, flags, .. } => lifecycle::create(home, &name, &flags)?,
             Self::Clone { name, new } => lifecycle::clone(&home.open_box(&name)?.lock()?, &new)?,
