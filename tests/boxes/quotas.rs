@@ -30,10 +30,19 @@ time.sleep(0.3)";
     }
 }
 
+fn has_pids_controller() -> bool {
+    let unified = std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").unwrap_or_default();
+    unified.contains("pids") || std::path::Path::new("/sys/fs/cgroup/pids/tasks").exists()
+}
+
 #[test]
 fn processes() {
     for scene in Scene::everyone() {
         let start = |count: u32| format!("for n in $(seq {count}); do sleep 600 & done");
+        if scene.uid == 0 && !has_pids_controller() {
+            scene.sh_with("b", &["--pids", "10"], "true").status(OWN_ERROR).run().says("needs a cgroup");
+            continue;
+        }
         scene.sh_with("b", &["--pids", "10"], &start(9)).run().says("enforcing --pids 10 by");
         scene.sh("b", &start(10)).status(2).run().says("process quota (--pids 10)");
     }

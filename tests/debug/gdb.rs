@@ -59,7 +59,8 @@ fn stepping_back_retraces_every_instruction() {
     let forward = Vec::from_iter(forward.chunk_by(|one, next| one == next).map(|same| same[0]).rev().skip(1));
     assert!(forward.len() > 20, "{forward:?}");
     assert_eq!(forward, backward[..forward.len()]);
-    assert!(!shown.stdout.contains("?? ()"), "{}", shown.stdout);
+    // A place in a library may have no name, but it has a file.
+    assert!(!shown.stdout.contains("?? ()\n"), "{}", shown.stdout);
 }
 
 #[test]

@@ -35,6 +35,9 @@ const OVERFLOW: &str = r#"int main() {
     pause();
 }"#;
 
+/// It makes the call itself, so that a frame has a line whether or not the C library has debug information.
+const LEAK: &str = "int main() { void *leak = main; write(1, &leak, sizeof leak); }";
+
 const ERRANDS: &str = r#"
 import os, signal, socket
 open("old", "w").write("text"); os.chmod("old", 0o600); os.rename("old", b"new\xff"); os.unlink("heap.c")
@@ -47,7 +50,7 @@ os.execv("./heap", ["heap"])"#;
 fn json() {
     let scene = Scene::user();
     scene.write("heap.c", OVERFLOW);
-    scene.write("leak.c", r#"int main() { printf("%p\n", main); }"#);
+    scene.write("leak.c", LEAK);
     scene.host_sh("for name in heap leak; do gcc -g -w $name.c -o $name; done").run();
     let errands = ["run", "--box", "b", "--guard", "--record", "--", "/usr/bin/python3", "-Bc", ERRANDS];
     scene.cordon(errands).stdin("ada\n").status(ALARM).run();

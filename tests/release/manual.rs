@@ -28,7 +28,9 @@ fn the_commands_of_each_page_run() {
             // The default guest is then in this user's cache.
             scene.machine("first").run();
         }
-        let last_event = r#"$(cordon timeline try --json | sed -n '$s/.*"event":\([0-9]*\).*/\1/p')"#;
-        scene.follow(&text.replace("8080", &free_port().to_string()).replace("5956", last_event)).run();
+        // A reader is slower than the X server's start, and picks an event from after it.
+        let start = r#"cordon timeline try --json | sed -n 's/.*"argv":\["xcalc"\],"event":\([0-9]*\).*/\1/p'"#;
+        let text = text.replace("-- xcalc", &format!("-- xcalc; until {start} | grep .; do sleep 0.1; done"));
+        scene.follow(&text.replace("8080", &free_port().to_string()).replace("5956", &format!("$({start})"))).run();
     }
 }

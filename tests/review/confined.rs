@@ -52,7 +52,7 @@ fn a_system_program_is_wrapped_ahead_of_itself_on_the_path() {
         let path = format!("{}/.local/bin:/usr/bin", scene.home.display());
         scene.cordon(["wrap", "touch"]).run().says("first on PATH");
         scene
-            .cordon(["wrap", "touch", "--box", "touching", "--pids", "30"])
+            .cordon(["wrap", "touch", "--box", "touching", "--memory", "300M"])
             .env("PATH", &path)
             .run()
             .shows(".local/bin/touch");
