@@ -123,7 +123,8 @@ fn review(runs: usize) -> Vec<Figure> {
     };
     let (large, small) = (boxed(1000), boxed(100));
     let diff = |scene: &Scene| seconds(scene.cordon(["diff", "b"]));
-    let diffs = alternate(runs, &[("100,000", &|| diff(&large)), ("10,000", &|| diff(&small))]);
+    // The small diff is over too soon for one sample to say much.
+    let diffs = alternate(9 * runs, &[("100,000", &|| diff(&large)), ("10,000", &|| diff(&small))]);
     let commit = |folders| {
         let scene = boxed(folders);
         // A commit waits for the disk, so it must not find others' writes waiting.
