@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
+use super::meeting::{Deed, Quarrel};
 use super::patience::Stopwatch;
 use super::troupe::Troupe;
-use crate::now;
+use crate::{Processor, Result, now};
 
 /// Two looks at a wait that are further apart than this had a long handler between them.
 const LONGEST_LAP: u64 = 50_000;
@@ -66,5 +67,14 @@ impl Troupe {
         wait.length += wait.lap.as_ref().map_or(0, |earlier| time.after(earlier).min(LONGEST_LAP));
         wait.lap = Some(time);
         wait.length.saturating_sub(wait.head_start) > window.as_micros() as u64
+    }
+
+    /// Halts the followers. One that is late stays so, though the halt may find it at some call.
+    pub fn give_up(&mut self, leader: Deed, processor: &mut Processor) -> Result<Quarrel> {
+        let late = Vec::from_iter(self.followers.iter().filter(|it| it.thread.stand.is_none()).map(|it| it.variant));
+        self.halt(processor)?;
+        let mut quarrel = self.quarrel(leader);
+        late.into_iter().for_each(|variant| quarrel.deeds[variant] = Deed::Computing);
+        Ok(quarrel)
     }
 }

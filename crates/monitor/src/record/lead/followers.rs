@@ -134,10 +134,9 @@ impl Recorder<'_> {
             // It may have a signal to take meanwhile.
             return self.reconvene(task.tid);
         }
-        troupe.halt(&mut self.processor)?;
         let deed = meeting.map_or(Deed::Computing, |stopped| Deed::at(troupe.stand, &stopped.registers, memory));
         if let Some(company) = &mut self.company {
-            company.quarrel(stream, troupe.quarrel(deed));
+            company.quarrel(stream, troupe.give_up(deed, &mut self.processor)?);
         }
         Ok(())
     }
