@@ -67,7 +67,7 @@ impl BoxFlags {
         Ok(options)
     }
 
-    /// The same, but for quotas, for which a machine has its own rules.
+    /// The same with quotas unchecked, since a machine has its own rules for them.
     pub fn resolve_for_machine(&self) -> Result<BoxOptions> {
         let policy = self.policy.as_deref().map(|file| crate::policy::load(&absolute(file)?)).transpose()?;
         let options = policy.unwrap_or_default().options()?.overridden_by(&self.options()?);

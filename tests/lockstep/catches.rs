@@ -117,7 +117,8 @@ fn a_variant_that_never_reaches_its_call_is_non_complying() {
         [("sound", "stuck", 2), ("stuck", "sound", 1), ("sound", "maps", 2), ("maps", "sound", 1)]
     {
         let command = run(&scene, &["--variant", first, "--variant", second, "--window", "100ms"], &["differs"]);
-        let alarm = caught(&scene, command.timeout(Duration::from_secs(30)), "before\n");
+        // Less than the default window.
+        let alarm = caught(&scene, command.timeout(Duration::from_secs(9)), "before\n");
         assert!(alarm["summary"].as_str().unwrap().starts_with(&format!("variant {late} is non-complying")), "{alarm}");
         assert!(has_frame(each(&alarm, "stack")[late - 1], "main"));
     }
