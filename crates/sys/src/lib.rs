@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod durable;
 pub mod exec;
 pub mod file_handle;
 pub mod netns;
