@@ -31,3 +31,9 @@ pub fn unshare_network() -> io::Result<()> {
     // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and this keeps it.
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
 }
+
+/// Gives the calling thread, and whatever it starts from now on, a mount namespace of its own.
+pub fn unshare_mounts() -> io::Result<()> {
+    // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and this keeps it.
+    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }?)
+}

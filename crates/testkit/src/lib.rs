@@ -13,6 +13,7 @@
 //! ```
 
 mod command;
+mod disk;
 mod machines;
 mod manual;
 mod scene;
@@ -21,6 +22,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::time::{Duration, Instant};
 
 pub use command::{Background, Cmd, Output};
+pub use disk::Disk;
 pub use rustix::process::Signal;
 pub use scene::{ORDINARY_USER, Scene};
 pub use serde_json::{Value, json};

@@ -16,7 +16,7 @@ use crate::Cmd;
 /// Who stands in for an ordinary user when the tests run as root. Not 65534, which is how unmapped owners look in a box.
 pub const ORDINARY_USER: u32 = 64000;
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Dropping a scene stops its boxes and removes its folders.
 pub struct Scene {
@@ -155,7 +155,7 @@ impl Scene {
     }
 
     /// Tolerates any failure, since it also runs while a test is failing.
-    fn stop_boxes(&self) -> Option<()> {
+    pub(crate) fn stop_boxes(&self) -> Option<()> {
         let listed = self.cordon(["ls", "--json"]).into_command().output().ok()?;
         let listed: Value = serde_json::from_slice(&listed.stdout).ok()?;
         for entry in listed["boxes"].as_array()?.iter().filter(|entry| entry["state"] != "stopped") {
