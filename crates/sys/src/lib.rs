@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+pub mod descriptor;
+pub mod draft;
 pub mod durable;
 pub mod exec;
 pub mod file_handle;
