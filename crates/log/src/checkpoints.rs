@@ -12,6 +12,8 @@ use crate::segment::{HEADING_BYTES, Heading, PREAMBLE_BYTES, read_preamble};
 use crate::{Hash, Recording, Result};
 
 const PLACE_BYTES: usize = 56;
+/// In the list, each place follows its checksum.
+const ENTRY_BYTES: usize = 8 + PLACE_BYTES;
 
 /// Where a segment starts, and what came before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,13 +29,21 @@ impl Place {
     pub(crate) fn list(&self, log: &Path) {
         let numbers = [self.offset, self.segments, self.events].map(u64::to_le_bytes);
         let bytes = [numbers.as_flattened(), &self.head.0].concat();
-        let _ = File::options().append(true).create(true).open(list_of(log)).and_then(|mut it| it.write_all(&bytes));
+        let entry = [&checksum(&bytes)[..], &bytes].concat();
+        let _ = File::options().append(true).create(true).open(list_of(log)).and_then(|mut it| it.write_all(&entry));
     }
 
-    fn from_bytes(bytes: &[u8; PLACE_BYTES]) -> Self {
+    /// `None` if it is damaged, as by a power cut.
+    fn from_entry(entry: &[u8; ENTRY_BYTES]) -> Option<Self> {
+        let bytes = entry.split_first_chunk().filter(|(sum, bytes)| **sum == checksum(bytes))?.1;
         let [offset, segments, events] = std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
-        Self { offset, segments, events, head: Hash(std::array::from_fn(|index| bytes[24 + index])) }
+        Some(Self { offset, segments, events, head: Hash(std::array::from_fn(|index| bytes[24 + index])) })
     }
+}
+
+/// Its top bit is set, so a cordon that expects no checksum takes it for an offset beyond the log, and stops there.
+fn checksum(place: &[u8]) -> [u8; 8] {
+    (u64::from_le_bytes(Hash::of(place).0.as_chunks().0[0]) | 1 << 63).to_le_bytes()
 }
 
 fn list_of(log: &Path) -> PathBuf {
@@ -55,7 +65,7 @@ impl Recording {
         let length = file.metadata().doing("read", path)?.len();
         let head = Hash::of(&read_preamble(&mut file, path)?);
         let listed = fs::read(list_of(path)).unwrap_or_default();
-        let listed = listed.as_chunks().0.iter().map(Place::from_bytes);
+        let listed = listed.as_chunks().0.iter().map_while(Place::from_entry);
         let mut places = Vec::from_iter(listed.take_while(|place| place.offset < length));
 
         let mut next = places.pop().unwrap_or(Place { offset: PREAMBLE_BYTES as u64, segments: 0, events: 0, head });

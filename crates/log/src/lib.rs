@@ -3,6 +3,7 @@
 //! A recording is one file of [`schema`] records, and the file content that they name in a [`Store`] which recordings
 //! share. Whatever is read here may have been made by an enemy: every length is bounded before it is believed.
 
+mod backlog;
 mod checkpoints;
 mod claims;
 mod error;
@@ -10,6 +11,7 @@ pub mod export;
 mod gc;
 mod hash;
 mod inventory;
+mod known;
 mod reader;
 mod record;
 pub mod schema;
@@ -27,6 +29,7 @@ pub use gc::Freed;
 pub use hash::Hash;
 pub use inventory::Inventory;
 pub use reader::{Reader, Summary};
+pub use scratch::Scratch;
 pub use segment::FORMAT_VERSION;
 pub use shelf::{Recording, RecordingName, Shelf};
 pub use store::{Content, Store};

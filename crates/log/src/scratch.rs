@@ -2,13 +2,17 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
+use cordon_sys::durable::DRAFT_PREFIX;
 use tempfile::TempDir;
 
 use crate::error::Doing;
 use crate::{Freed, Result, Shelf};
+
+/// A link in a scratch folder to a file elsewhere that is to go with it.
+const DRAFT: &str = "draft";
 
 /// Removed when it is dropped or, if its process is killed, when the next is made.
 #[derive(Debug)]
@@ -21,7 +25,7 @@ impl Scratch {
     pub fn new(shelf: &Shelf) -> Result<Self> {
         let parent = shelf.scratch_folder();
         let _alone = lock_folder(&parent)?;
-        remove_abandoned(&parent)?;
+        remove_abandoned_in(&parent)?;
         let folder = TempDir::new_in(&parent).doing("make a folder in", &parent)?;
         Ok(Self { _lock: lock_folder(folder.path())?, folder })
     }
@@ -30,12 +34,47 @@ impl Scratch {
         self.folder.path()
     }
 
+    /// If this process is killed, whoever clears this folder away also removes the draft whose passing name is `path`.
+    pub fn adopt_draft(&self, path: &Path) -> Result<()> {
+        std::path::absolute(path).and_then(|path| symlink(path, self.path().join(DRAFT))).doing("write in", self.path())
+    }
+
+    /// A file with no name.
+    pub(crate) fn file(&self) -> Result<File> {
+        tempfile::tempfile_in(self.path()).doing("make a file in", self.path())
+    }
+
     /// How many more bytes its file system takes.
-    pub fn room(&self) -> Result<u64> {
+    pub(crate) fn room(&self) -> Result<u64> {
         let status = rustix::fs::statvfs(self.path()).doing("look at", self.path())?;
         // Some file systems do not say.
         Ok(if status.f_blocks == 0 { u64::MAX } else { status.f_bavail.saturating_mul(status.f_frsize) })
     }
+}
+
+/// Removes the scratch folders of processes that were killed. It makes nothing, so it works on a full disk.
+pub fn clear(shelf: &Shelf) -> Result<Freed> {
+    let parent = shelf.scratch_folder();
+    if !parent.exists() {
+        return Ok(Freed::default());
+    }
+    lock_folder(&parent).and_then(|_alone| remove_abandoned_in(&parent))
+}
+
+fn remove_abandoned_in(parent: &Path) -> Result<Freed> {
+    let clear = |folder: &PathBuf| {
+        let draft = fs::read_link(folder.join(DRAFT)).ok().filter(|draft| is_draft(draft) && !draft.is_dir());
+        // It is outside the state directory, perhaps on a disk that is read-only by now, and must not stop the rest.
+        let elsewhere = draft.and_then(|draft| remove(&draft).ok()).unwrap_or_default();
+        remove(folder).map(|freed| [freed, elsewhere].into_iter().sum::<Freed>())
+    };
+    list(parent)?.iter().filter(|folder| !is_held(folder)).map(clear).sum()
+}
+
+/// Whether this is the name that a file has while it is being written.
+pub fn is_draft(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    [DRAFT_PREFIX, ".tmp"].iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 pub fn open_folder(path: &Path) -> Result<File> {

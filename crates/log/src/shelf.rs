@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use cordon_sys::durable;
 
 use crate::error::Doing;
 use crate::schema::Header;
@@ -85,6 +87,10 @@ impl Shelf {
         self.top.join("unpacked")
     }
 
+    pub(crate) fn log_folder(&self) -> &Path {
+        &self.logs
+    }
+
     pub fn store(&self) -> &Store {
         &self.store
     }
@@ -135,7 +141,10 @@ impl Shelf {
             locked => {
                 locked.map_err(io::Error::from).doing("remove", &path)?;
                 crate::checkpoints::forget_list(&path);
-                fs::remove_file(&path).doing("remove", &path)
+                // Until now the log kept its number from being used again. A full disk must not stop its removal.
+                let _ =
+                    raise(&self.counter(&name.of_box), |last| last.max(name.number)).and_then(|(it, _)| it.sync_all());
+                fs::remove_file(&path).and_then(|()| durable::sync(&self.logs)).doing("remove", &path)
             }
         }
     }
@@ -150,17 +159,27 @@ impl Shelf {
     }
 
     pub(crate) fn next_name(&self, of_box: &str) -> Result<RecordingName> {
-        let counter = self.logs.join(format!("{of_box}.last"));
-        let last = self.find(of_box).map_or(0, |name| name.number);
-        let number = fs::create_dir_all(&self.logs).and_then(|()| count(&counter, last)).doing("write", &counter)?;
-        Ok(RecordingName { of_box: of_box.to_owned(), number })
+        let (counter, floor) = (self.counter(of_box), self.find(of_box).map_or(0, |name| name.number));
+        let raised = durable::create_folder(&self.logs).and_then(|()| raise(&counter, |last| last.max(floor) + 1));
+        Ok(RecordingName { of_box: of_box.to_owned(), number: raised.doing("write", &counter)?.1 })
+    }
+
+    fn counter(&self, of_box: &str) -> PathBuf {
+        self.logs.join(format!("{of_box}.last"))
     }
 }
 
-/// Raises the number in `counter` by one, and beyond `floor`.
-fn count(counter: &Path, floor: u64) -> io::Result<u64> {
-    let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(counter)?;
+/// Raises the number in `counter`, and returns the file and the new number. One write within a sector is never torn.
+fn raise(counter: &Path, next: impl FnOnce(u64) -> u64) -> io::Result<(File, u64)> {
+    let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(counter)?;
     file.lock()?;
-    let next = io::read_to_string(&file)?.trim().parse().unwrap_or(0).max(floor) + 1;
-    file.write_all_at(format!("{next}\n").as_bytes(), 0).map(|()| next)
+    let mut text = Vec::new();
+    file.read_to_end(&mut text)?;
+    let next = next(String::from_utf8_lossy(&text).trim().parse().unwrap_or(0));
+    let line = format!("{next}\n");
+    file.write_all_at(line.as_bytes(), 0)?;
+    if text.len() > line.len() {
+        file.set_len(line.len() as u64)?;
+    }
+    Ok((file, next))
 }

@@ -1,29 +1,36 @@
 //! File content, stored once under its hash, however many processes or recordings use it.
 //!
-//! Each content is a plain file, so that replay can map it. `known/` remembers which content a host file had, by its
-//! inode, size and times, and `derived/` holds what is slow to compute from a content. Both can be thrown away.
+//! Each content is a plain file, so that replay can map it. No file is relied on for its name alone: it is checked first,
+//! and replaced if it is damaged. [`crate::known`] makes that cheap, and [`crate::backlog`] gets the files to the disk.
+//! `derived/` holds what is slow to compute from a content, and can be thrown away.
 
-use std::fs::{self, File, Metadata};
+use std::collections::HashSet;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, symlink};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tempfile::NamedTempFile;
+use cordon_sys::draft::Draft;
 
+use crate::backlog::Backlog;
 use crate::claims::Claims;
 use crate::error::Doing;
+use crate::known::Known;
 use crate::schema::Data;
 use crate::{Error, Hash, Result};
 
-/// A file changed less than this many seconds ago could change again and keep its times.
-const SETTLED_AFTER: i64 = 2;
+/// A content that has been forgotten is only checked again.
+const MOST_REMEMBERED: usize = 1 << 15;
 
 #[derive(Clone, Debug)]
 pub struct Store {
     top: PathBuf,
+    known: Known,
     claims: Arc<Claims>,
+    backlog: Arc<Backlog>,
+    /// The contents that this process has stored or checked.
+    sound: Arc<Mutex<HashSet<Hash>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +52,8 @@ impl Content {
 impl Store {
     /// The store in the folder `top`, which is made on first use.
     pub fn at(top: PathBuf) -> Self {
-        Self { claims: Arc::new(Claims::in_store(&top)), top }
+        let (claims, backlog) = (Arc::new(Claims::in_store(&top)), Arc::new(Backlog::in_store(&top)));
+        Self { known: Known::in_store(&top), claims, backlog, sound: Arc::default(), top }
     }
 
     pub fn path(&self, hash: Hash) -> PathBuf {
@@ -69,7 +77,9 @@ impl Store {
         let put = |(hash, bytes): (Hash, &&[u8])| {
             let content = Content { hash, size: bytes.len() as u64 };
             if !self.has(content) {
-                self.put_at(&self.path(hash), bytes)?;
+                let copy = self.draft()?;
+                copy.file().write_all(bytes).doing("store a file in", &self.top)?;
+                self.publish(copy, content)?;
             }
             Ok(content)
         };
@@ -78,56 +88,60 @@ impl Store {
 
     /// Stores all of a regular file, without moving its position.
     pub fn put_file(&self, file: &File) -> Result<Content> {
-        let metadata = file.metadata().doing("store a file in", &self.top)?;
-        let memo = self.top.join("known").join(identity(&metadata));
-        let remembered = fs::read_link(&memo).ok().and_then(|hash| hash.to_str()?.parse().ok());
-        if let Some(content) = remembered.map(|hash| Content { hash, size: metadata.len() })
-            && self.holds(content)?
-        {
-            return Ok(content);
-        }
-        let content = self.put_range(file, 0, metadata.len())?;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
-        if now - metadata.ctime() > SETTLED_AFTER
-            && file.metadata().is_ok_and(|it| identity(&it) == identity(&metadata))
-        {
-            // Only a cache, which another recorder may just have filled.
-            let _ = with_folder(&memo, || symlink(content.hash.to_string(), &memo));
-        }
-        Ok(content)
+        let size = file.metadata().doing("store a file in", &self.top)?.len();
+        let content = self.known.content_of(file, size).doing("store a file in", &self.top)?;
+        self.put_unless_held(content, Positioned { file, at: 0 }.take(size))
     }
 
     /// Stores part of a regular file, without moving its position or trusting its times.
     pub fn put_range(&self, file: &File, offset: u64, length: u64) -> Result<Content> {
-        let bytes = || Positioned { file, at: offset }.take(length);
-        let content = digest(bytes(), |_| Ok(())).doing("store a file in", &self.top)?;
+        let content = digest_range(file, offset, length).doing("store a file in", &self.top)?;
+        self.put_unless_held(content, Positioned { file, at: offset }.take(length))
+    }
+
+    fn put_unless_held(&self, content: Content, bytes: impl Read) -> Result<Content> {
+        self.claims.claim(&[content.hash])?;
         // The file may be changing, so the copy gets the hash of what was copied.
-        if self.holds(content)? { Ok(content) } else { self.put_stream(bytes()) }
+        if self.has(content) { Ok(content) } else { self.put_stream(bytes) }
     }
 
     /// Stores all that `input` gives, with holes where it is zero.
     pub fn put_stream(&self, input: impl Read) -> Result<Content> {
-        let copy = self.scratch_file()?;
+        let copy = self.draft()?;
         let mut at = 0;
         let content = digest(input, |piece| {
             if piece.iter().any(|byte| *byte != 0) {
-                copy.as_file().write_all_at(piece, at)?;
+                copy.file().write_all_at(piece, at)?;
             }
             at += piece.len() as u64;
             Ok(())
         });
-        let content = content.and_then(|it| copy.as_file().set_len(it.size).map(|()| it));
+        let content = content.and_then(|it| copy.file().set_len(it.size).map(|()| it));
         let content = content.doing("store a file in", &self.top)?;
         self.claims.claim(&[content.hash])?;
-        publish(copy, &self.path(content.hash))?;
-        Ok(content)
+        self.publish(copy, content).map(|()| content)
     }
 
-    /// Moves a content here from another store on the same file system.
+    /// Brings a content here from another store, without copying it if that can be avoided.
     pub(crate) fn take_from(&self, other: &Self, hash: Hash) -> Result<()> {
         self.claims.claim(&[hash])?;
-        let path = self.path(hash);
-        with_folder(&path, || fs::rename(other.path(hash), &path)).doing("store", &path)
+        let (content, path) = (Content { hash, size: other.size(hash)? }, self.path(hash));
+        if with_folder(&path, || fs::hard_link(other.path(hash), &path)).is_ok() {
+            self.backlog.add(path);
+        } else if self.put_unless_held(content, other.open(hash)?)? != content {
+            return Err(mismatch(hash));
+        }
+        Ok(())
+    }
+
+    /// Does some of the work of [`Self::sync`] ahead of time.
+    pub(crate) fn prepare_sync(&self) -> Result<()> {
+        self.backlog.advance()
+    }
+
+    /// Puts on disk every content that this process has stored, or has found stored.
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.backlog.sync()
     }
 
     /// Opens a content that this run has stored.
@@ -144,9 +158,10 @@ impl Store {
     /// Opens a content, and checks it against its hash.
     pub fn open_checked(&self, hash: Hash) -> Result<File> {
         let file = self.open(hash)?;
-        let found = digest(Positioned { file: &file, at: 0 }, |_| Ok(())).doing("read", &self.path(hash))?;
-        if found.hash != hash {
-            return Err(Error::damaged(format!("stored content {hash} does not match its hash")));
+        if digest_range(&file, 0, u64::MAX).doing("read", &self.path(hash))?.hash != hash {
+            // So that the next recording reads it too, and mends it.
+            self.known.forget(&file);
+            return Err(mismatch(hash));
         }
         Ok(file)
     }
@@ -156,45 +171,78 @@ impl Store {
         &self,
         hash: Hash,
         kind: &str,
-        compute: impl FnOnce() -> std::result::Result<Vec<u8>, E>,
+        compute: impl FnOnce(&File) -> std::result::Result<Vec<u8>, E>,
     ) -> std::result::Result<Vec<u8>, E> {
-        let path = self.top.join("derived").join(format!("{hash}.{kind}"));
-        fs::read(&path).or_else(|_| {
-            let bytes = compute()?;
-            self.put_at(&path, &bytes)?;
-            Ok(bytes)
-        })
+        let name = format!("{hash}.{kind}.summed");
+        let path = self.top.join("derived").join(&name);
+        let checksum = |body: &[u8]| blake3::Hasher::new().update(name.as_bytes()).update(body).finalize();
+        if let Ok(cached) = fs::read(&path)
+            && let Some((body, sum)) = cached.split_last_chunk::<{ blake3::OUT_LEN }>()
+            && checksum(body) == *sum
+        {
+            return Ok(body.to_vec());
+        }
+        let (body, mut copy) = (compute(&self.open_checked(hash)?)?, self.draft()?);
+        let written = copy.file().write_all(&[&body, &checksum(&body).as_bytes()[..]].concat());
+        written.and_then(|()| with_folder(&path, || copy.put_at(&path))).doing("store", &path)?;
+        Ok(body)
     }
 
-    /// Whether a content is here, and if so, keeps it here.
-    fn holds(&self, content: Content) -> Result<bool> {
-        self.claims.claim(&[content.hash])?;
-        Ok(self.has(content))
-    }
-
-    /// For a content that has been claimed. The size is checked because a crash of the host can leave a file short.
+    /// Whether a content that has been claimed is here, and undamaged.
     fn has(&self, content: Content) -> bool {
-        self.size(content.hash).is_ok_and(|size| size == content.size)
+        if self.sound().contains(&content.hash) {
+            return true;
+        }
+        let path = self.path(content.hash);
+        let Ok((metadata, file)) = File::open(&path).and_then(|file| Ok((file.metadata()?, file))) else {
+            return false;
+        };
+        if metadata.len() != content.size || self.known.content_of(&file, content.size).ok() != Some(content) {
+            return false;
+        }
+        self.backlog.add_unless_synced(path, &metadata);
+        self.note_sound(content.hash);
+        true
     }
 
-    fn put_at(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let mut copy = self.scratch_file()?;
-        copy.write_all(bytes).doing("store a file in", &self.top)?;
-        publish(copy, path)
+    /// Names a copy of a content that has been claimed. Sealed recordings may rely on a file that has the name already,
+    /// so a copy that is not on disk never takes its place.
+    fn publish(&self, mut copy: Draft, content: Content) -> Result<()> {
+        let path = self.path(content.hash);
+        match with_folder(&path, || copy.add_as(&path)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error).doing("store", &path),
+            Err(_) if self.has(content) => return Ok(()),
+            Err(_) => copy.publish(&path).doing("mend", &path)?,
+            Ok(()) => {}
+        }
+        self.backlog.add(path);
+        self.note_sound(content.hash);
+        Ok(())
     }
 
-    fn scratch_file(&self) -> Result<NamedTempFile> {
-        with_folder(&self.top.join("new"), || NamedTempFile::new_in(&self.top)).doing("store a file in", &self.top)
+    fn note_sound(&self, hash: Hash) {
+        let mut sound = self.sound();
+        if sound.len() >= MOST_REMEMBERED {
+            sound.clear();
+        }
+        sound.insert(hash);
+    }
+
+    fn sound(&self) -> MutexGuard<'_, HashSet<Hash>> {
+        self.sound.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn draft(&self) -> Result<Draft> {
+        with_folder(&self.top.join("new"), || Draft::new(&self.top)).doing("store a file in", &self.top)
     }
 }
 
-fn publish(copy: NamedTempFile, path: &Path) -> Result<()> {
-    with_folder(path, || fs::rename(copy.path(), path)).doing("store", path)?;
-    copy.keep().map(drop).map_err(|failure| failure.error).doing("store", path)
+fn mismatch(hash: Hash) -> Error {
+    Error::damaged(format!("stored content {hash} does not match its hash"))
 }
 
 /// Makes `path` with `make`, after making its folder if that turns out to be missing.
-fn with_folder<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn with_folder<T>(path: &Path, mut make: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     match (make(), path.parent()) {
         (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
             fs::create_dir_all(folder)?;
@@ -204,10 +252,8 @@ fn with_folder<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T
     }
 }
 
-/// The device is left out, since an overlay gets a new one at each mount. No program can choose a file's ctime.
-fn identity(file: &Metadata) -> String {
-    let (changed, modified) = ((file.ctime(), file.ctime_nsec()), (file.mtime(), file.mtime_nsec()));
-    format!("{:x}-{:x}-{:x}.{:x}-{:x}.{:x}", file.ino(), file.len(), changed.0, changed.1, modified.0, modified.1)
+pub(crate) fn digest_range(file: &File, offset: u64, length: u64) -> io::Result<Content> {
+    digest(Positioned { file, at: offset }.take(length), |_| Ok(()))
 }
 
 fn digest(mut input: impl Read, mut also: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Content> {

@@ -10,6 +10,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use cordon_sys::durable;
 use prost::Message;
 
 use crate::error::Doing;
@@ -24,6 +25,8 @@ const PATIENCE: u64 = 50_000;
 const FLUSH_EVERY: Duration = Duration::from_millis(700);
 const SEGMENT_BYTES: usize = 1 << 20;
 const FRAME_BYTES: usize = 64 << 20;
+/// The disk is asked to take the log in pieces of this size, so that the end of a run waits for little of it.
+const WRITEBACK_BYTES: u64 = 4 << 20;
 /// Less of a file than this is not worth a file in the store.
 const SHARED_FROM: usize = 512;
 /// More of anything than this goes to the store, which keeps records small.
@@ -74,7 +77,7 @@ impl Writer {
         self.full.load(Ordering::Relaxed)
     }
 
-    /// Writes what is left and, if there is one, the seal.
+    /// Writes what is left and, if there is one, the seal. When it returns, the log and its content are on disk.
     pub fn finish(self, seal: Option<Seal>) -> Result<Option<Sealed>> {
         if let Some(seal) = seal {
             // If the thread has gone, its result says why.
@@ -152,12 +155,21 @@ impl Log {
                 self.flush(0)?;
             }
             full.store(self.written >= limit, Ordering::Relaxed);
+            self.store.prepare_sync()?;
         }
         self.release(&mut waiting, u64::MAX)?;
-        let Some(seal) = seal else { return self.flush(0).map(|()| None) };
-        self.push(Body::Seal(seal))?;
-        self.flush(Heading::LAST)?;
-        Ok(Some(Sealed { head: self.chain.head, events: self.events }))
+        // The kernel may write the seal out at any time, so the content goes first.
+        let stored = self.store.sync();
+        let sealed = match seal.filter(|_| stored.is_ok()) {
+            Some(seal) => {
+                self.push(Body::Seal(seal))?;
+                self.flush(Heading::LAST)?;
+                Some(Sealed { head: self.chain.head, events: self.events })
+            }
+            None => self.flush(0).map(|()| None)?,
+        };
+        let synced = durable::sync_file(&self.file).and_then(|()| durable::sync(durable::folder_of(&self.path)));
+        stored.and(synced.doing("write", &self.path)).map(|()| sealed)
     }
 
     /// Moves to the store what belongs there.
@@ -240,7 +252,12 @@ impl Log {
         self.heading.flags = flags | if self.frame_bytes == 0 { Heading::FRESH } else { 0 };
         self.frame_bytes += self.records.len();
         let segment = self.chain.segment(self.heading, &self.records)?;
-        (self.written, self.segments) = (self.written + segment.len() as u64, self.segments + 1);
-        self.file.write_all(&segment)
+        let before = self.written;
+        (self.written, self.segments) = (before + segment.len() as u64, self.segments + 1);
+        self.file.write_all(&segment)?;
+        if before / WRITEBACK_BYTES != self.written / WRITEBACK_BYTES {
+            durable::start_writeback(&self.file);
+        }
+        Ok(())
     }
 }

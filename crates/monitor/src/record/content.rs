@@ -8,8 +8,9 @@ use std::time::SystemTime;
 
 use cordon_log::schema::{Data, Original};
 use cordon_log::{Content, Hash, Store};
+use cordon_sys::durable;
 use cordon_tracee::Doing;
-use rustix::fs::FileType;
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fcntl_getfl, openat2};
 
 use super::descriptors::{Open, Status, read_at};
 use crate::Result;
@@ -24,6 +25,9 @@ const SHARED_PIECE: usize = 16 << 10;
 const REFERENCE: usize = 64;
 /// A file's times move in steps that can be this long, in nanoseconds.
 const CLOCK_STEP: i64 = 20_000_000;
+const SECOND: i64 = 1_000_000_000;
+/// The same, on a file system that keeps no fractions of a second.
+const COARSE_CLOCK_STEP: i64 = 2 * SECOND + CLOCK_STEP;
 const MOST_REMEMBERED: usize = 512;
 /// A file that has been forgotten is only stored without need.
 const MOST_ACCOUNTED: usize = 1 << 20;
@@ -33,6 +37,8 @@ struct Snapshot {
     content: Content,
     /// The file's status then, if any later change must have changed that.
     status: Option<Status>,
+    /// Even a change through a shared mapping that a host process has.
+    is_watched: bool,
     stored: Option<File>,
 }
 
@@ -54,6 +60,18 @@ pub struct Contents {
 
 fn wall_clock() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
+}
+
+/// The host's own file, if the box shows it unchanged. An overlay hides the file's device and its pages.
+fn on_host(open: &Open) -> Option<File> {
+    // Whatever the host has there may be a device or a pipe, which it would do harm to open.
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let host =
+        Open::new(!0, openat2(CWD, open.path(), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?.into()).ok()?;
+    // An overlay may number its layers in the high bits of an inode.
+    let likeness = |it: Status| (it.kind(), it.id.inode as u32, it.id.born, it.size, it.modified, it.changed);
+    let file = (likeness(host.status) == likeness(open.status)).then(|| host.reopen().ok())??;
+    fcntl_getfl(&file).is_ok_and(|flags| !flags.contains(OFlags::PATH)).then_some(file)
 }
 
 impl Contents {
@@ -80,22 +98,34 @@ impl Contents {
 
     /// Stores all of a regular file as it is now.
     pub fn snapshot(&mut self, open: &Open) -> Result<Content> {
+        self.take_snapshot(open, true)
+    }
+
+    /// A file that is to be watched may have to be written to the disk first.
+    fn take_snapshot(&mut self, open: &Open, is_watched: bool) -> Result<Content> {
         let status = open.status;
-        if let Some(known) = self.snapshots.get(&status.id).filter(|known| known.status == Some(status)) {
+        let is_current = |known: &&Snapshot| known.status == Some(status) && (known.is_watched || !is_watched);
+        if let Some(known) = self.snapshots.get(&status.id).filter(is_current) {
             return Ok(known.content);
         }
         let trusted = !self.distrusted.contains(&status.id);
-        let settled = trusted && wall_clock() - status.changed > CLOCK_STEP;
+        let step = if status.changed % SECOND == 0 { COARSE_CLOCK_STEP } else { CLOCK_STEP };
+        let mut settled = trusted && wall_clock() - status.changed > step;
         let file = open.reopen()?;
         let (content, stored) = match &self.store {
-            Some(store) if trusted => (store.put_file(&file)?, None),
+            Some(store) if trusted => {
+                let file = on_host(open).unwrap_or(file);
+                // A shared mapping can write to a dirty page without changing the file's times.
+                settled = settled && (!is_watched || durable::write_back(&file).is_ok());
+                (store.put_file(&file)?, None)
+            }
             Some(store) => (store.put_range(&file, 0, status.size)?, None),
             None => (Content { hash: Hash::of(format!("{status:?}").as_bytes()), size: status.size }, Some(file)),
         };
         if self.snapshots.len() >= MOST_REMEMBERED {
             self.snapshots.clear();
         }
-        self.snapshots.insert(status.id, Snapshot { content, status: settled.then_some(status), stored });
+        self.snapshots.insert(status.id, Snapshot { content, status: settled.then_some(status), is_watched, stored });
         Ok(content)
     }
 
@@ -130,7 +160,7 @@ impl Contents {
         let data = match FileType::from_raw_mode(mode) {
             FileType::RegularFile if size > 0 && !read_at(&open.reopen()?, 0, 1).is_empty() => {
                 self.originals.insert(id);
-                self.snapshot(open)?.whole()
+                self.take_snapshot(open, false)?.whole()
             }
             FileType::RegularFile | FileType::Directory | FileType::Fifo | FileType::Socket => Data::default(),
             FileType::Symlink => open.target().into(),
@@ -182,7 +212,7 @@ impl Contents {
         };
         let unstored = || self.snapshots.values().find(|it| it.content.hash == hash)?.stored.as_ref();
         let bytes = match &self.store {
-            Some(store) => store.derived(hash, "sites2", || search(&store.open(hash)?))?,
+            Some(store) => store.derived(hash, "sites2", search)?,
             None => unstored().map_or(Ok(Vec::new()), search)?,
         };
         if self.sites.len() >= MOST_REMEMBERED {
