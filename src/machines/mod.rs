@@ -8,8 +8,9 @@ mod snapshots;
 
 use anyhow::{Result, ensure};
 use cordon_inspect::Progress;
-use cordon_machine::{Cache, MEMORY, Qemu, USUAL_MEMORY};
-use cordon_sandbox::{BoxOptions, Quotas, StoredBox};
+use cordon_log::Freed;
+use cordon_machine::{Cache, MEMORY, Machine, Qemu, USUAL_MEMORY};
+use cordon_sandbox::{BoxOptions, Home, Quotas, StoredBox};
 
 pub use self::create::{MachineFlags, clone};
 pub use self::debug::Debuggee;
@@ -64,6 +65,13 @@ pub fn refuse_review(stored: &StoredBox) -> Result<()> {
         format!("\"{}\" is a machine, whose files are its own and cannot be compared with the host's", stored.name());
     ensure!(!stored.options().machine, Failure::new(cause, "`cordon files` gives what a recorded run changed"));
     Ok(())
+}
+
+/// For `cordon gc`.
+pub fn collect_garbage(home: &Home) -> Result<Freed> {
+    // A box that is too damaged to open is for `cordon rm`.
+    let boxes = home.box_names()?.into_iter().filter_map(|name| home.open_box(&name).ok());
+    boxes.map(|stored| Ok(Machine::of(stored.path()).collect_garbage()?)).sum()
 }
 
 /// For `cordon doctor`.

@@ -76,3 +76,12 @@ fn a_missing_or_old_qemu_is_explained() {
         scene.cordon(["doctor"]).env("CORDON_QEMU", &qemu).run().shows(cause).shows("bookworm-backports");
     }
 }
+
+#[test]
+fn a_cache_that_was_partly_deleted_is_filled_again() {
+    let scene = crate::with_machine();
+    let own = scene.mkdir("cache");
+    let script = r#"cp -as "$0"/. cache; rm -f cache/*.lock cache/booted-*/ram"#;
+    scene.host_sh(script).arg(scene.cache()).run();
+    assert_eq!(scene.sh("m", "echo up").env("CORDON_CACHE", own).run().stdout, "up\n");
+}

@@ -4,6 +4,7 @@ mod create;
 mod investigate;
 mod lifecycle;
 mod network;
+mod power;
 mod recording;
 mod run;
 mod snapshots;

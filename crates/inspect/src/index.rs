@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use tempfile::NamedTempFile;
+use cordon_sys::draft::Draft;
+use cordon_sys::durable::folder_of;
 
 use crate::error::Doing;
 use crate::survey::Survey;
@@ -43,8 +44,9 @@ fn load(index: &Path, key: &str) -> Option<History> {
 
 fn save(index: &Path, key: &str, history: &History) -> io::Result<()> {
     let body = postcard::to_allocvec(history).map_err(io::Error::other)?;
-    let mut draft = NamedTempFile::new_in(index.parent().unwrap_or(index))?;
-    draft.write_all(&body)?;
-    draft.write_all(checksum(key, &body).as_bytes())?;
-    draft.persist(index).map(drop).map_err(|failure| failure.error)
+    let mut draft = Draft::new(folder_of(index))?;
+    draft.file().write_all(&body)?;
+    draft.file().write_all(checksum(key, &body).as_bytes())?;
+    // It needs no sync: the checksum shows what a power cut has done to it.
+    draft.put_at(index)
 }

@@ -4,6 +4,8 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use cordon_sys::durable;
+
 use crate::error::{Context, Error, Result};
 
 /// It may be deleted at any time. Machines keep their own links to what they need.
@@ -28,10 +30,13 @@ impl Cache {
         &self.0
     }
 
-    /// The folder `name`. If there is none, `make` fills an empty one, while any other cordon that wants it waits.
-    pub(crate) fn entry(&self, name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    /// The folder `name`. Unless it has all of `files`, `make` fills an empty one, while any other cordon that wants it
+    /// waits.
+    pub(crate) fn entry(&self, name: &str, files: &[&str], make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let [path, draft, lock] = ["", ".new", ".lock"].map(|suffix| self.0.join(format!("{name}{suffix}")));
-        if path.exists() {
+        // Whoever deletes the cache may stop half way, or take only its oldest files.
+        let is_whole = || files.iter().all(|file| fs::metadata(path.join(file)).is_ok_and(|it| it.len() > 0));
+        if is_whole() {
             return Ok(path);
         }
         let lock = DirBuilder::new().recursive(true).mode(0o700).create(&self.0).and_then(|()| File::create(lock));
@@ -41,17 +46,13 @@ impl Cache {
                 "set CORDON_CACHE to a folder that you can write",
             )
         })?;
-        if !path.exists() {
+        if !is_whole() {
+            cordon_sandbox::remove_tree(&path).cannot_at("remove", &path)?;
             cordon_sandbox::remove_tree(&draft).and_then(|()| fs::create_dir(&draft)).cannot_at("make", &draft)?;
             make(&draft).inspect_err(|_| drop(cordon_sandbox::remove_tree(&draft)))?;
-            publish(&draft, &path).cannot_at("make", &path)?;
+            let published = durable::sync_tree(&draft).and_then(|()| fs::rename(&draft, &path));
+            published.and_then(|()| durable::sync(&self.0)).cannot_at("make", &path)?;
         }
         Ok(path)
     }
-}
-
-/// Gives a finished folder its name, once its files would survive a crash.
-pub(crate) fn publish(draft: &Path, path: &Path) -> std::io::Result<()> {
-    fs::read_dir(draft)?.try_for_each(|entry| File::open(entry?.path())?.sync_all())?;
-    fs::rename(draft, path)
 }

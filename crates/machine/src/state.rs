@@ -10,6 +10,8 @@ use crate::qemu::Rig;
 use crate::{Engine, Qemu, protocol, sparse};
 
 const ABOUT: &str = "state.json";
+const RAM: &str = "ram";
+const DEVICES: &str = "devices";
 
 pub struct State {
     pub(crate) about: About,
@@ -35,6 +37,8 @@ impl About {
 }
 
 impl State {
+    pub(crate) const FILES: [&str; 3] = [ABOUT, RAM, DEVICES];
+
     pub(crate) fn new(about: About, ram: File, devices: File) -> Self {
         Self { about, ram, devices }
     }
@@ -45,13 +49,13 @@ impl State {
         if about.protocol != protocol::VERSION {
             return Err(Error::refused("another release of cordon saved the machine", "restore it with that release"));
         }
-        Ok(Self::new(about, open("ram")?, open("devices")?))
+        Ok(Self::new(about, open(RAM)?, open(DEVICES)?))
     }
 
     /// Copies a rig whose guest is stopped and whose devices are saved.
     pub(crate) fn save(rig: &Rig, about: &About, folder: &Path) -> Result<()> {
         let save = |from, name| File::create_new(folder.join(name)).and_then(|to| sparse::copy(from, &to));
-        let saved = save(&rig.ram, "ram").and_then(|()| save(&rig.devices, "devices"));
+        let saved = save(&rig.ram, RAM).and_then(|()| save(&rig.devices, DEVICES));
         saved
             .and_then(|()| fs::write(folder.join(ABOUT), serde_json::to_vec(about)?))
             .cannot_at("save the machine in", folder)

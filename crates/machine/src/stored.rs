@@ -7,12 +7,18 @@
 //!     kvm                                 exists if it runs under KVM when it is not recorded
 //!     snapshots/TAG/                      a `State`, a copy of the disk, and the service; these never change either
 //! ```
+//!
+//! A name that starts with a dot is something half made or half removed, by whoever has `machine/` locked.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use cordon_log::Freed;
 use cordon_sandbox::{BoxName, Job};
+use cordon_sys::draft::Draft;
+use cordon_sys::durable;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::error::{Context, Error, Result};
 use crate::guest::{self, BASE, KERNEL, MODULES, Progress, Recipe};
@@ -24,6 +30,8 @@ const DISK: &str = "disk.qcow2";
 const KVM: &str = "kvm";
 const SNAPSHOTS: &str = "snapshots";
 const SERVICE: &str = "service.json";
+/// A snapshot that is being made or removed.
+const IN_TRANSIT: &str = ".in-transit";
 
 #[derive(Clone, Debug)]
 pub struct Machine(PathBuf);
@@ -53,7 +61,8 @@ impl Machine {
         if recipe.kvm {
             self.create_file(KVM)?;
         }
-        qemu.create_overlay(&self.create_file(DISK)?, &self.open(BASE)?)
+        qemu.create_overlay(&self.create_file(DISK)?, &self.open(BASE)?)?;
+        self.sync()
     }
 
     /// Makes a machine of a replay as it stands. It cannot be booted, but only restored to the snapshot `tag`.
@@ -63,13 +72,16 @@ impl Machine {
         for (name, from) in [KERNEL, BASE, DISK].into_iter().zip(replay.files()?) {
             sparse::copy(from, &self.create_file(name)?).cannot_at("write in", &self.0)?;
         }
-        self.save_snapshot(tag.as_str(), replay.rig(), &state.about, None)
+        self.save_snapshot(tag.as_str(), replay.rig(), &state.about, None)?;
+        self.sync()
     }
 
     /// The machine must be stopped.
     pub fn clone_to(&self, new: &Self) -> Result<()> {
+        let _alone = self.lock()?;
         share(&self.0, &new.0).and_then(|()| fs::remove_file(new.0.join(DISK))).cannot_at("copy", &self.0)?;
-        new.replace_disk(&self.open(DISK)?)
+        new.replace_disk(&self.open(DISK)?)?;
+        new.sync()
     }
 
     /// Its kernel, booted and waiting for a disk.
@@ -110,11 +122,13 @@ impl Machine {
     }
 
     pub fn remove_snapshot(&self, tag: &BoxName) -> Result<()> {
-        let folder = self.0.join(SNAPSHOTS).join(tag.as_str());
+        let (_alone, snapshots) = (self.lock()?, self.0.join(SNAPSHOTS));
+        let [folder, doomed] = [tag.as_str(), IN_TRANSIT].map(|name| snapshots.join(name));
         if !folder.exists() {
             return self.snapshot(tag).map(drop);
         }
-        cordon_sandbox::remove_tree(&folder).cannot_at("remove", &folder)
+        let hidden = fs::rename(&folder, &doomed).and_then(|()| durable::sync(&snapshots));
+        hidden.and_then(|()| cordon_sandbox::remove_tree(&doomed)).cannot_at("remove", &folder)
     }
 
     /// Takes the disk back to a snapshot's. The machine must be stopped.
@@ -122,19 +136,52 @@ impl Machine {
         self.replace_disk(&snapshot.disk)
     }
 
-    /// Replaces any snapshot that has the tag. No QEMU may be running on the rig.
+    /// Takes the place of any snapshot that has the tag, in one step. No QEMU may be running on the rig.
     pub(crate) fn save_snapshot(&self, tag: &str, rig: &Rig, about: &About, service: Option<&Job>) -> Result<()> {
-        let snapshots = self.0.join(SNAPSHOTS);
-        let draft = fs::create_dir_all(&snapshots).and_then(|()| tempfile::tempdir_in(&snapshots));
-        let (draft, folder) = (draft.cannot_at("write in", &snapshots)?, snapshots.join(tag));
-        State::save(rig, about, draft.path())?;
+        let (_alone, snapshots) = (self.lock()?, self.0.join(SNAPSHOTS));
+        let [folder, draft] = [tag, IN_TRANSIT].map(|name| snapshots.join(name));
+        fs::create_dir_all(&draft).cannot_at("write in", &snapshots)?;
         let finish = || {
-            sparse::copy(&rig.disk, &File::create_new(draft.path().join(DISK))?)?;
-            fs::write(draft.path().join(SERVICE), serde_json::to_vec(&service)?)?;
-            cordon_sandbox::remove_tree(&folder)?;
-            crate::cache::publish(draft.path(), &folder)
+            sparse::copy(&rig.disk, &File::create_new(draft.join(DISK))?)?;
+            fs::write(draft.join(SERVICE), serde_json::to_vec(&service)?)?;
+            durable::sync_tree(&draft)?;
+            let how = if folder.exists() { RenameFlags::EXCHANGE } else { RenameFlags::empty() };
+            renameat_with(CWD, &draft, CWD, &folder, how)?;
+            durable::sync(&snapshots).and_then(|()| durable::sync(&self.0))
         };
-        finish().cannot_at("write", &folder)
+        let saved = State::save(rig, about, &draft).and_then(|()| finish().cannot_at("write", &folder));
+        // This is now the old snapshot, or else an unfinished new one.
+        saved.and(cordon_sandbox::remove_tree(&draft).cannot_at("remove", &draft))
+    }
+
+    /// Frees what a cordon that was killed left half made or half removed, unless another is at work here.
+    pub fn collect_garbage(&self) -> Result<Freed> {
+        let folder = match File::open(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Freed::default()),
+            other => other.cannot_at("open", &self.0)?,
+        };
+        match folder.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(Freed::default()),
+            locked => locked.cannot_at("lock", &self.0).and_then(|()| self.remove_leftovers()),
+        }
+    }
+
+    /// The right to change its files, until the result is dropped.
+    fn lock(&self) -> Result<File> {
+        let folder = File::open(&self.0).and_then(|it| it.lock().map(|()| it)).cannot_at("lock", &self.0)?;
+        self.remove_leftovers().map(|_| folder)
+    }
+
+    fn remove_leftovers(&self) -> Result<Freed> {
+        let entries = [self.0.clone(), self.0.join(SNAPSHOTS)].into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let leftovers = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."));
+        leftovers.map(|entry| Ok(Freed::by_removing(&entry.path())?)).sum()
+    }
+
+    /// Puts a new machine on disk, before its box gets a name.
+    fn sync(&self) -> Result<()> {
+        let synced = durable::sync_tree(&self.0).and_then(|()| durable::sync(durable::folder_of(&self.0)));
+        synced.cannot_at("write in", &self.0)
     }
 
     /// Its kernel, its base and its disk.
@@ -150,13 +197,10 @@ impl Machine {
         sparse::copy(&disk, &copy).map(|()| copy).cannot_at("write in", &self.0)
     }
 
+    /// A power cut leaves the old disk or the new.
     pub fn replace_disk(&self, from: &File) -> Result<()> {
-        let replace = || {
-            let draft = tempfile::NamedTempFile::new_in(&self.0)?;
-            sparse::copy(from, draft.as_file()).and_then(|()| draft.as_file().sync_all())?;
-            draft.persist(self.0.join(DISK)).map(drop).map_err(io::Error::from)
-        };
-        replace().cannot_at("write in", &self.0)
+        let (_alone, draft) = (self.lock()?, Draft::new(&self.0).cannot_at("write in", &self.0)?);
+        sparse::copy(from, draft.file()).and_then(|()| draft.publish(&self.0.join(DISK))).cannot_at("write in", &self.0)
     }
 
     fn open(&self, name: &str) -> Result<File> {

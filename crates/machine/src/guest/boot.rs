@@ -34,7 +34,8 @@ pub fn booted(
     let read = |name| fs::read(folder.join(name)).cannot_at("read", &folder.join(name));
     let initramfs = kernel::initramfs(&read(MODULES)?);
     let key = format!("{} {engine:?} {memory} {} {}", qemu.version(), Hash::of(&read(KERNEL)?), Hash::of(&initramfs));
-    let saved = cache.entry(&format!("booted-{:.12}", Hash::of(key.as_bytes()).to_string()), |into| {
+    let name = format!("booted-{:.12}", Hash::of(key.as_bytes()).to_string());
+    let saved = cache.entry(&name, &State::FILES, |into| {
         let kernel = File::open(folder.join(KERNEL)).cannot_at("open", &folder.join(KERNEL))?;
         boot(&Rig::new(qemu, engine, kernel, memory, memfd("disk")?)?, &initramfs, into, progress)
     })?;

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use cordon_log::Hash;
 
-use super::{Progress, disk, kernel, openssl, tool};
+use super::{BASE, KERNEL, MODULES, Progress, disk, kernel, openssl, tool};
 use crate::error::{Context, Error, Result, last_lines};
 use crate::{Cache, Qemu};
 
@@ -39,7 +39,7 @@ const STAGES: [(&str, &str, u64); 6] = [
 /// The folder in the cache that holds it.
 pub fn default_guest(qemu: &Qemu, cache: &Cache, progress: Progress) -> Result<PathBuf> {
     let ingredients = [RECIPE.concat().as_bytes(), openssl::PROVIDER, openssl::SETTINGS.as_bytes()].concat();
-    cache.entry(&format!("debian-{:.12}", Hash::of(&ingredients).to_string()), |folder| {
+    cache.entry(&format!("debian-{:.12}", Hash::of(&ingredients).to_string()), &[KERNEL, MODULES, BASE], |folder| {
         let (archive, tree) = (folder.join("tree.tar"), folder.join("tree"));
         bootstrap(&archive, progress)?;
         progress("making the disk", 90);

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use cordon_sandbox::describe;
+use cordon_sys::durable;
 
 use super::core::{Core, Running};
 use super::link::NAP;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::lock;
 use crate::protocol::{Answer, Order};
 
@@ -46,7 +47,9 @@ impl Running {
             return;
         }
         let retired = if core.vm.is_some() { self.retire(core, |_| Ok(())) } else { Ok(()) };
-        core.end = Some(match (end, retired) {
+        // QEMU syncs the disk as it quits, but says nothing if that fails, and may have been killed.
+        let synced = durable::sync_file(&self.rig.disk).cannot("write the machine's disk");
+        core.end = Some(match (end, retired.and(synced)) {
             (End::Halted | End::Stopped, Err(error)) => End::Failed(error),
             (end, _) => end,
         });

@@ -7,7 +7,7 @@ use super::core::{Core, Running, SETTLING};
 use super::link::NAP;
 use crate::error::{Context, Error, Result};
 use crate::record::Recorder;
-use crate::{Limits, Position, Replay, Script, lock, sparse};
+use crate::{Limits, Position, Replay, Script, lock};
 
 impl Running {
     pub fn roll_back(&self, position: Position) -> Result<Position> {
@@ -38,7 +38,9 @@ impl Running {
         };
         let mut replay = Replay::at(&self.rig.qemu, &script, position, Limits::default())?;
         replay.save()?.load_into(&self.rig)?;
-        sparse::copy(replay.files()?[2], &self.rig.disk).cannot("take the disk back")?;
+        self.machine.replace_disk(replay.files()?[2])?;
+        let [_, _, disk] = self.machine.files()?;
+        cordon_sys::descriptor::redirect(&self.rig.disk, &disk).cannot("take the disk back")?;
         self.rig.clear_cards();
         self.era.fetch_add(1, SeqCst);
         self.renew(core, &valve, true)?;
