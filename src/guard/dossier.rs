@@ -7,11 +7,12 @@
 //! ```
 
 use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use cordon_guard::Alarm;
 use cordon_sandbox::StoredBox;
+use cordon_sys::durable;
 use serde::Serialize;
 
 const ALARM: &str = "alarm.json";
@@ -41,7 +42,7 @@ impl Dossier {
 
     pub fn add(&self) -> io::Result<PathBuf> {
         let number = self.folders().count() as u32 + 1;
-        fs::create_dir_all(self.folder(number))?;
+        durable::create_folder(&self.folder(number))?;
         let stale = number.checked_sub(WITH_EVIDENCE).filter(|old| *old > 1).map(|old| fs::read_dir(self.folder(old)));
         for entry in stale.into_iter().flatten().flatten().flatten().filter(|entry| entry.file_name() != ALARM) {
             let _ = fs::remove_file(entry.path());
@@ -55,27 +56,33 @@ impl Dossier {
 
     pub fn set_notes(&self, notes: &[String]) -> io::Result<()> {
         match notes {
-            [] => fs::remove_file(self.of_box.join(NOTES)),
+            [] => fs::remove_file(self.of_box.join(NOTES)).and_then(|()| durable::sync(&self.of_box)),
             _ => replace(&self.of_box.join(NOTES), &notes),
         }
     }
 }
 
+/// The evidence reaches the disk before the file that names it. The alarm is stored even if the evidence cannot be.
 pub fn save(folder: &Path, alarm: &Alarm) -> io::Result<()> {
-    replace(&folder.join(ALARM), alarm)
+    let mut evidence = alarm.evidence.iter().map(|name| folder.join(name)).filter(|path| path.exists());
+    let synced = evidence.try_for_each(|path| durable::sync(&path));
+    replace(&folder.join(ALARM), alarm).and(synced)
 }
 
 pub fn load(folder: &Path) -> io::Result<Alarm> {
-    match fs::read(folder.join(ALARM)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            Ok(Alarm { summary: "there was an alarm, whose details could not be stored".into(), ..Alarm::default() })
-        }
-        json => Ok(serde_json::from_slice(&json?)?),
+    let json = match fs::read(folder.join(ALARM)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        json => json?,
+    };
+    if json.is_empty() {
+        return Ok(Alarm {
+            summary: "there was an alarm, whose details could not be stored".into(),
+            ..Alarm::default()
+        });
     }
+    Ok(serde_json::from_slice(&json)?)
 }
 
 fn replace(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    draft.write_all(&serde_json::to_vec(value)?)?;
-    Ok(draft.persist(path).map(drop)?)
+    durable::replace(path, &serde_json::to_vec(value)?)
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use cordon_guard::Alarm;
 use cordon_log::schema::Fact;
-use cordon_log::{Recording, RecordingName};
+use cordon_log::{Recording, RecordingName, Scratch};
 use cordon_sandbox::{Error, Home, State, StoredBox, describe};
 use serde::Serialize;
 
@@ -88,7 +88,7 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
     let Opened { name, recording } = found.one()?;
     let mut alarms = logged_alarms(recording, name)?;
     for alarm in alarms.iter_mut().filter(|alarm| culprit::is_wanted(alarm)) {
-        let scratch = tempfile::tempdir_in(home.path()).context("cannot make a scratch folder")?;
+        let scratch = Scratch::new(&shelf(home))?;
         let outcome = culprit::add(alarm, recording, scratch.path(), limits);
         alarm.missing.extend(outcome.err().map(no_culprit));
         alarm.evidence.clear();
