@@ -58,7 +58,7 @@ pub struct Args {
 }
 
 pub fn screenshot(home: &Home, Args { name, at, output, limits }: &Args) -> Result<()> {
-    let mut draft = Draft::of(output)?;
+    let mut draft = Draft::of(output, home)?;
     ensure!(!draft.out.get_ref().is_terminal(), Failure::new("a picture would garble the terminal", "give -o a file"));
     let frame = match *at {
         Some(at) => replayed(home, &Rec { recording: name.clone(), limits: *limits }, at)?,

@@ -1,40 +1,63 @@
-//! A file that the user has asked for, which appears whole or not at all.
+//! A file that the user has asked for, which appears whole or not at all, and is on disk once it is finished.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cordon_changes::escape;
-use tempfile::{NamedTempFile, TempPath};
+use cordon_log::Scratch;
+use cordon_sandbox::Home;
+use cordon_sys::{draft, durable};
 
 /// It holds what a run read and wrote, secrets included, so only its owner may read it.
 pub struct Draft {
     pub out: BufWriter<File>,
     path: PathBuf,
     /// `None` for a pipe or a device, which is written as it is.
-    passing_name: Option<TempPath>,
+    unfinished: Option<draft::Draft>,
+    /// Tells `gc` what to remove if this process is killed.
+    _note: Option<Scratch>,
+}
+
+/// Whether this is `-`, which means standard input or output.
+pub fn is_standard_stream(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Whether this names a descriptor that cordon was given.
+pub fn is_descriptor(path: &Path) -> bool {
+    is_standard_stream(path) || path.starts_with("/dev/fd") || path == Path::new("/dev/stdout")
 }
 
 impl Draft {
     /// `-` means standard output.
-    pub fn of(path: &Path) -> Result<Self> {
-        let opened = if path == Path::new("-") {
-            std::io::stdout().as_fd().try_clone_to_owned().map(|out| (out.into(), None))
-        } else if path.starts_with("/dev/fd") || path == Path::new("/dev/stdout") || path.exists() && !path.is_file() {
-            File::options().append(true).open(path).map(|file| (file, None))
+    pub fn of(path: &Path, home: &Home) -> Result<Self> {
+        Self::open(path, home).with_context(|| format!("cannot write {}", escape(path)))
+    }
+
+    fn open(path: &Path, home: &Home) -> io::Result<Self> {
+        let (file, unfinished, note) = if is_standard_stream(path) {
+            (io::stdout().as_fd().try_clone_to_owned()?.into(), None, None)
+        } else if is_descriptor(path) || path.exists() && !path.is_file() {
+            (File::options().append(true).open(path)?, None, None)
         } else {
-            let draft = NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(|error| error.kind().into());
-            draft.map(NamedTempFile::into_parts).map(|(file, name)| (file, Some(name)))
+            let name = draft::Draft::passing_name_in(durable::folder_of(path))?;
+            // It must work without the note, since exporting is how one saves what is on a full state disk.
+            let note = Scratch::new(&crate::recordings::shelf(home)).ok().filter(|it| it.adopt_draft(&name).is_ok());
+            let unfinished = draft::Draft::with_passing_name(name)?;
+            (unfinished.file().try_clone()?, Some(unfinished), note)
         };
-        let (file, passing_name) = opened.with_context(|| format!("cannot write {}", escape(path)))?;
-        Ok(Self { out: BufWriter::new(file), path: path.into(), passing_name })
+        Ok(Self { out: BufWriter::new(file), path: path.into(), unfinished, _note: note })
     }
 
     pub fn finish(mut self) -> Result<()> {
-        let publish = |name: TempPath| name.persist(&self.path).map_err(|failure| failure.error);
-        let finished = self.out.flush().and_then(|()| self.passing_name.map_or(Ok(()), publish));
+        let finished = self.out.flush().and_then(|()| match self.unfinished {
+            Some(unfinished) => unfinished.publish(&self.path),
+            // Standard output may be a file.
+            None => durable::sync_file(self.out.get_ref()),
+        });
         finished.with_context(|| format!("cannot write {}", escape(&self.path)))
     }
 }

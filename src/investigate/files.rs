@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cordon_changes::escape;
 use cordon_inspect::{Case, Files, Written, count};
 use cordon_sandbox::{BoxName, BoxOptions, Home};
 
 use super::Rec;
-use crate::failure::say;
+use crate::draft::is_standard_stream;
+use crate::failure::{Failure, USAGE, say};
 
 /// How many files a warning names.
 const MOST_NAMED: usize = 10;
@@ -26,6 +27,9 @@ pub struct Args {
 }
 
 pub fn write(home: &Home, Args { rec, at, to }: Args) -> Result<()> {
+    let refusal =
+        Failure::new("a folder cannot go to standard output", "give --to a folder; for one named -, write ./-");
+    ensure!(!is_standard_stream(&to), refusal.with_status(USAGE));
     let (written, is_of_machine) =
         rec.examine(home, |case, _| Ok((Files::at(case, at)?.write_to(case, &to)?, case.is_of_machine()?)))?;
     say(format_args!("wrote {} to {}{}", count(written.files as u64, "file"), escape(&to), deletions(&written)));

@@ -46,7 +46,7 @@ impl PageFlags {
 }
 
 fn write(home: &Home, rec: Option<Rec>, brief: Brief, output: &Path) -> Result<()> {
-    let mut draft = Draft::of(output)?;
+    let mut draft = Draft::of(output, home)?;
     let page = match rec {
         Some(rec) => rec.examine(home, |case, name| Page::new(case, &Brief { name, ..brief }))?,
         None => Page::without_recording(&brief),

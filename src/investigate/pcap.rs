@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub fn write(home: &Home, Args { rec, output }: Args) -> Result<()> {
-    let mut draft = Draft::of(&output)?;
+    let mut draft = Draft::of(&output, home)?;
     let remedy = "give -o a file, or pipe them into `tshark -r -`";
     ensure!(!draft.out.get_ref().is_terminal(), Failure::new("packets would garble the terminal", remedy));
     let Captured { conversations, packets, unseen } =

@@ -30,7 +30,8 @@ pub enum Command {
     ///
     /// The program runs in an empty box and changes nothing. Time that it spent waiting is skipped.
     Replay {
-        /// A recording as BOX.N, a box for its latest recording, or an exported file with a / in its name
+        /// A recording as BOX.N, a box for its latest recording, an exported file with a / in its name, or - for one on
+        /// standard input
         #[arg(value_name = "REC")]
         recording: String,
         #[command(flatten)]
@@ -40,7 +41,8 @@ pub enum Command {
     },
     /// Check every hash of a recording, then replay it silently
     Verify {
-        /// A recording as BOX.N, a box for its latest recording, or an exported file with a / in its name
+        /// A recording as BOX.N, a box for its latest recording, an exported file with a / in its name, or - for one on
+        /// standard input
         #[arg(value_name = "REC")]
         recording: String,
         /// The head that was printed when the recording was sealed
@@ -53,7 +55,7 @@ pub enum Command {
     Export(transfer::Export),
     /// Add the recordings in an exported file to this state directory, and print their names
     Import {
-        /// A file that `cordon export` wrote
+        /// A file that `cordon export` wrote, or - for standard input
         file: PathBuf,
         #[command(flatten)]
         limits: LimitFlags,
@@ -65,16 +67,18 @@ pub enum Command {
 impl Command {
     pub fn execute(self, home: &Home) -> Result<ExitCode> {
         let shelf = shelf(home);
-        let find = |word: &str, limits| Found::new(&shelf, word, limits);
+        let find = |word: &str, limits| Found::or_input(&shelf, word, limits);
         match self {
-            Self::Replay { recording, show, limits } => replay::replay(find(&recording, limits)?.one()?, show, limits),
+            Self::Replay { recording, show, limits } => {
+                replay::replay(home, find(&recording, limits)?.one()?, show, limits)
+            }
             Self::Verify { recording, head: None, limits } => {
                 find(&recording, limits)?.all.iter().try_for_each(|opened| replay::verify(opened, None, limits))
             }
             Self::Verify { recording, head, limits } => replay::verify(find(&recording, limits)?.one()?, head, limits),
-            Self::Export(export) => transfer::export(&shelf, export),
+            Self::Export(export) => transfer::export(home, export),
             Self::Import { file, limits } => transfer::import(&shelf, &file, limits),
-            Self::Gc => transfer::gc(&shelf),
+            Self::Gc => transfer::gc(home),
         }
         .map(|()| ExitCode::SUCCESS)
     }

@@ -1,13 +1,15 @@
 //! Finding the recordings that a word on the command line means.
 
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cordon_log::export::{Held, Unpacked};
 use cordon_log::{Recording, Shelf};
 
 use super::limits::{LimitFlags, Within};
+use crate::draft::is_standard_stream;
 use crate::failure::{Failure, say};
 
 /// A recording that the user has named.
@@ -34,6 +36,18 @@ impl Found {
         }
         let split = word.rsplit_once(':').filter(|(path, _)| !Path::new(word).exists() && Path::new(path).exists());
         let (path, wanted) = split.map_or((word, None), |(path, name)| (path, Some(name)));
+        Self::in_export(shelf, word, path, wanted, limits)
+    }
+
+    /// As [`Self::new`], and `-` is an export on standard input. It suits a command that reads nothing else there.
+    pub fn or_input(shelf: &Shelf, word: &str, limits: LimitFlags) -> Result<Self> {
+        match is_standard_stream(word.as_ref()) {
+            true => Self::in_export(shelf, word, word, None, limits),
+            false => Self::new(shelf, word, limits),
+        }
+    }
+
+    fn in_export(shelf: &Shelf, word: &str, path: &str, wanted: Option<&str>, limits: LimitFlags) -> Result<Self> {
         let unpacked = unpack(shelf, path.as_ref(), limits)?;
         let mut chosen = Vec::from_iter(&unpacked.recordings);
         if let Some(wanted) = wanted {
@@ -60,7 +74,11 @@ impl Found {
         let [only] = &self.all[..] else {
             let names = Vec::from_iter(self.all.iter().map(|it| it.name.as_str())).join(", ");
             let cause = format!("{} holds {} recordings", self.word, self.all.len());
-            return Err(Failure::new(cause, format!("name one of them: {names}")).into());
+            let remedy = match is_standard_stream(self.word.as_ref()) {
+                true => "`cordon import -` adds them to the state directory, and prints their names".into(),
+                false => format!("name one of them: {names}"),
+            };
+            return Err(Failure::new(cause, remedy).into());
         };
         Ok(only)
     }
@@ -68,6 +86,10 @@ impl Found {
 
 pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<cordon_log::RecordingName> {
     match shelf.find(word) {
+        Err(cordon_log::Error::NoSuchRecording(_)) if is_standard_stream(word.as_ref()) => {
+            let cause = "this command cannot read a recording from standard input";
+            Err(Failure::new(cause, "`cordon import -` adds it to the state directory, and prints its name").into())
+        }
         Err(cordon_log::Error::NoSuchRecording(_)) if Path::new(word).is_file() => {
             let remedy = match word.contains('/') {
                 true => format!("it is a file: `cordon import {word}` makes a recording of it"),
@@ -80,7 +102,15 @@ pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<cordon_log::RecordingName> 
 }
 
 pub fn unpack(shelf: &Shelf, path: &Path, limits: LimitFlags) -> Result<Unpacked> {
-    let unpacked = Unpacked::open(shelf, path, &Within(limits.resolve(Duration::ZERO)));
+    let stage = Within(limits.resolve(Duration::ZERO));
+    let unpacked = if is_standard_stream(path) {
+        let refusal =
+            Failure::new("standard input is a terminal", "pipe an export into it, or give the name of a file");
+        ensure!(!io::stdin().is_terminal(), refusal);
+        Unpacked::receive(shelf, io::stdin(), path, &stage)
+    } else {
+        Unpacked::open(shelf, path, &stage)
+    };
     let unpacked = unpacked.with_context(|| format!("cannot use {}", path.display()))?;
     for Held { name, .. } in unpacked.recordings.iter().filter(|held| held.is_repacked) {
         say(format_args!(

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use cordon_inspect::Progress;
 use cordon_log::{Hash, Inventory};
 use cordon_monitor::replay::{Audience, Options, Replayed};
+use cordon_sandbox::Home;
 
 use super::Bar;
 use super::limits::LimitFlags;
@@ -43,13 +44,18 @@ pub struct ShowFlags {
     asciicast: Option<PathBuf>,
 }
 
-pub fn replay(opened: &Opened, ShowFlags { pid, realtime, asciicast }: ShowFlags, limits: LimitFlags) -> Result<()> {
+pub fn replay(
+    home: &Home,
+    opened: &Opened,
+    ShowFlags { pid, realtime, asciicast }: ShowFlags,
+    limits: LimitFlags,
+) -> Result<()> {
     if (pid.is_some() || realtime || asciicast.is_some()) && machines::is_of_machine(opened) {
         return Err(machines::has_no_processes("each of --pid, --realtime and --asciicast").into());
     }
     let Replayed { events, seal, .. } = match asciicast {
         Some(path) => {
-            let mut draft = Draft::of(&path)?;
+            let mut draft = Draft::of(&path, home)?;
             let mut cast = Asciicast::new(&mut draft.out, &opened.recording)?;
             let replayed = project(opened, pid, limits, &mut cast)?;
             cast.finish()?;

@@ -1,24 +1,25 @@
 //! `export`, `import` and `gc`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cordon_log::export::{Exported, Held};
 use cordon_log::{Freed, Shelf};
-use cordon_sandbox::Size;
+use cordon_sandbox::{Home, Size};
 use serde_json::json;
 
 use super::limits::{LimitFlags, Within};
 use super::open::{on_shelf, unpack};
-use crate::failure::say;
+use crate::draft::{Draft, is_descriptor, is_standard_stream};
+use crate::failure::{Failure, USAGE, say};
 
 #[derive(clap::Args)]
 pub struct Export {
     /// Recordings as BOX.N, or boxes for their latest recordings
     #[arg(value_name = "REC", required = true)]
     recordings: Vec<String>,
-    /// The file to write
+    /// The file to write, or - for standard output
     file: PathBuf,
     /// Leave out data that one recorded process sent and another received; using the file regenerates it by replay
     #[arg(long)]
@@ -30,24 +31,30 @@ pub struct Export {
     limits: LimitFlags,
 }
 
-pub fn export(shelf: &Shelf, Export { recordings: words, file, compact, json, limits }: Export) -> Result<()> {
+pub fn export(home: &Home, Export { recordings: words, file, compact, json, limits }: Export) -> Result<()> {
+    let refusal = Failure::new("the export and its JSON cannot both go to standard output", "give the name of a file");
+    ensure!(!(json && (is_standard_stream(&file) || file == Path::new("/dev/stdout"))), refusal.with_status(USAGE));
+    let shelf = &super::shelf(home);
     let mut names = words.iter().map(|word| on_shelf(shelf, word)).collect::<Result<Vec<_>>>()?;
     names.sort();
     names.dedup();
     let listed = Vec::from_iter(names.iter().map(ToString::to_string)).join(", ");
+    let mut draft = draft_of(&file, home)?;
     let exported = if compact {
         let longest = names.iter().map(|name| shelf.get(name).time_taken()).max().unwrap_or_default();
-        cordon_log::export::export_compact(shelf, &names, &file, &Within(limits.resolve(longest)))
+        cordon_log::export::export_compact(shelf, &names, &mut draft.out, &file, &Within(limits.resolve(longest)))
     } else {
-        cordon_log::export::export(shelf, &names, &file).map_err(Into::into)
+        cordon_log::export::export(shelf, &names, &mut draft.out, &file).map_err(Into::into)
     };
     let Exported { recordings, bytes, log_bytes, file_bytes, omitted_bytes } =
         exported.with_context(|| format!("cannot export {listed}"))?;
+    draft.finish()?;
 
     for (name, inventory) in recordings.iter().filter(|(_, inventory)| !inventory.sealed) {
         say(format_args!("{name} is unsealed: exported {} events, as far as it goes", inventory.events));
     }
-    let ([whole, log, files], file) = ([bytes, log_bytes, file_bytes].map(Size), file.display());
+    let [whole, log, files] = [bytes, log_bytes, file_bytes].map(Size);
+    let file = if is_standard_stream(&file) { "standard output".into() } else { file.display().to_string() };
     let omitted =
         if compact { format!("; left out {} that replay regenerates", Size(omitted_bytes)) } else { String::new() };
     say(format_args!(
@@ -71,6 +78,16 @@ pub fn export(shelf: &Shelf, Export { recordings: words, file, compact, json, li
     Ok(())
 }
 
+fn draft_of(file: &Path, home: &Home) -> Result<Draft> {
+    let remedy = "give the name of a file, as in ./run.cordon, or - for standard output";
+    let is_file = is_descriptor(file) || file.is_file() || !file.exists();
+    ensure!(is_file, Failure::new(format_args!("{} is not a regular file", file.display()), remedy));
+    let draft = Draft::of(file, home)?;
+    let refusal = Failure::new("an export would garble the terminal", "give the name of a file, or pipe it");
+    ensure!(!draft.out.get_ref().is_terminal(), refusal);
+    Ok(draft)
+}
+
 /// Prints each new name on a line of its own, for scripts.
 pub fn import(shelf: &Shelf, file: &Path, limits: LimitFlags) -> Result<()> {
     let unpacked = unpack(shelf, file, limits)?;
@@ -83,7 +100,9 @@ pub fn import(shelf: &Shelf, file: &Path, limits: LimitFlags) -> Result<()> {
     Ok(())
 }
 
-pub fn gc(shelf: &Shelf) -> Result<()> {
-    let Freed { files, bytes } = shelf.collect_garbage()?;
+pub fn gc(home: &Home) -> Result<()> {
+    // One that fails does not keep the others from making room.
+    let parts = [super::shelf(home).collect_garbage().map_err(Into::into), crate::machines::collect_garbage(home)];
+    let Freed { files, bytes } = parts.into_iter().sum::<Result<_>>()?;
     Ok(writeln!(io::stdout(), "freed {} in {files} file{}", Size(bytes), if files == 1 { "" } else { "s" })?)
 }

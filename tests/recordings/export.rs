@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 
-use cordon_testkit::{OWN_ERROR, Scene, UNFAITHFUL};
+use cordon_testkit::{OWN_ERROR, Scene, UNFAITHFUL, USAGE};
 
-use crate::{CHANCE, compile, files_in, forge, head, listed, record, recording, send_elsewhere};
+use crate::{CHANCE, compile, files_in, forge, head, listed, record, recording, send_elsewhere, unlock};
 
 #[test]
 fn an_export_replays_for_another_user_with_the_originals_gone() {
@@ -89,7 +89,7 @@ fn a_failed_export_leaves_the_old_file_and_nothing_else() {
     scene.host_sh(limited).arg(&scene.binary).status(OWN_ERROR).run().says("File too large");
 
     let log = recording(&scene, "b");
-    fs::write(log.store.path(log.inventory().unwrap().contents[0]), "rotten").unwrap();
+    fs::write(unlock(&log.store.path(log.inventory().unwrap().contents[0])), "rotten").unwrap();
     scene.cordon(["export", "b", "out/run.cordon"]).status(UNFAITHFUL).run().says("does not match its hash");
     assert_eq!(scene.read("out/run.cordon"), "old");
     assert_eq!(fs::read_dir(scene.path("out")).unwrap().count(), 1);
@@ -119,4 +119,32 @@ fn an_incompatible_processor_is_refused_up_front_by_feature() {
     scene.sh_with("plain", &["--record", "--cpu", "baseline"], "echo one").run();
     assert!(recording(&scene, "plain").read().unwrap().header().features.is_empty());
     scene.cordon(["verify", "plain"]).run();
+}
+
+#[test]
+fn a_dash_means_standard_output_or_input() {
+    let scene = Scene::user();
+    let run = record(&scene, "b", &format!("({CHANCE}) | cat")).run();
+    for options in [&[][..], &["--compact"]] {
+        let exported = scene.cordon(["export", "b", "-"]).args(options).run();
+        exported.says("to standard output");
+        let other = Scene::user();
+        assert_eq!(other.cordon(["replay", "-"]).stdin(&*exported.bytes).run().stdout, run.stdout);
+        other.cordon(["verify", "-", "--head", head(&run)]).stdin(&*exported.bytes).run();
+        other.cordon(["timeline", "-"]).status(OWN_ERROR).run().says("cordon import -");
+        for cut in [0, exported.bytes.len() - 1] {
+            other.cordon(["import", "-"]).stdin(&exported.bytes[..cut]).status(UNFAITHFUL).run();
+        }
+        assert_eq!(other.cordon(["import", "-"]).stdin(exported.bytes).run().stdout, "b.1\n");
+        other.cordon(["verify", "b", "--head", head(&run)]).run();
+    }
+    scene.cordon(["export", "--json", "b", "-"]).status(USAGE).run().says("standard output");
+    scene.cordon(["files", "b", "--to", "-"]).status(USAGE).run().says("./-");
+    for words in ["export b -", "import -"] {
+        let command = format!("{} {words}", scene.binary.display());
+        scene.host("script").args(["-qec", &command, "/dev/null"]).status(OWN_ERROR).run().shows("terminal");
+    }
+    assert_eq!(fs::read_dir(&scene.work).unwrap().count(), 0);
+    scene.cordon(["export", "b", "./-"]).run();
+    scene.cordon(["verify", "./-"]).run();
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use cordon_log::Hash;
-use cordon_testkit::{OWN_ERROR, Scene, Signal, until, until_some};
+use cordon_testkit::{Disk, OWN_ERROR, Scene, Signal, until, until_some};
 
 use crate::{CHANCE, files_in, record, recording};
 
@@ -112,4 +112,75 @@ fn it_frees_no_content_while_a_log_cannot_be_read() {
     fs::write(log, bytes).unwrap();
     scene.cordon(["gc"]).status(OWN_ERROR).run().says("cordon rm b.1");
     assert!(stored());
+}
+
+#[test]
+fn a_killed_export_leaves_nothing_that_it_misses() {
+    let scene = Scene::user();
+    record(&scene, "b", "true").run();
+    scene.mkdir("out");
+    let export = |options: &[&str]| {
+        let strace = scene.host("strace").args(["-o", "trace"]).args(options).arg(&scene.binary);
+        strace.args(["export", "b", "out/run.cordon"])
+    };
+    let left = || scene.host_sh("ls -A out; find $CORDON_HOME/unpacked -mindepth 1").run().stdout;
+    let killed = "--inject=fsync:signal=KILL";
+    export(&["--trace=open,fsync", killed]).status(128 + 9).run();
+    assert_eq!(fs::read_dir(scene.path("out")).unwrap().count(), 0);
+
+    // As on a file system that has no files without names.
+    let nth = scene.read("trace").lines().position(|line| line.contains("O_TMPFILE")).unwrap() + 1;
+    let no_tmpfile = format!("--inject=open:error=EOPNOTSUPP:when={nth}");
+    export(&[&no_tmpfile, killed]).status(128 + 9).run();
+    assert!(left().starts_with(".draft-"));
+    scene.cordon(["gc"]).run();
+    assert_eq!(left(), "");
+    export(&[&no_tmpfile]).run();
+    assert_eq!(left(), "run.cordon\n");
+    scene.cordon(["verify", "out/run.cordon"]).run();
+}
+
+#[test]
+fn it_frees_unfinished_indexes_and_those_of_logs_that_have_gone() {
+    let scene = Scene::user();
+    for name in ["kept", "gone"] {
+        record(&scene, name, "true").run();
+        scene.cordon(["timeline", name]).run();
+    }
+    scene.host_sh("cd $CORDON_HOME/recordings; rm gone.1; touch kept.1.index.mine; cp kept.1.index .draft-0").run();
+    scene.cordon(["gc"]).run();
+    let left = scene.host_sh("ls -A $CORDON_HOME/recordings").run().stdout;
+    assert_eq!(left, "gone.last\nkept.1\nkept.1.index\nkept.1.index.mine\nkept.last\n");
+}
+
+#[test]
+fn it_works_though_a_recording_has_lost_some_content() {
+    let scene = Scene::user();
+    let [kept, garbage] = ["kept", "garbage"].map(|name| input(&scene, name));
+    record(&scene, "a", "cksum garbage").run();
+    record(&scene, "b", "cksum kept").run();
+    let damaged = recording(&scene, "b");
+    fs::remove_file(damaged.store.path(damaged.inventory().unwrap().contents[0])).unwrap();
+    scene.cordon(["rm", "a.1"]).run();
+    scene.cordon(["gc"]).run();
+    assert!(kept() && !garbage());
+}
+
+#[test]
+fn export_rm_and_gc_work_on_a_full_disk() {
+    let Some(disk) = Disk::new(Scene::user(), 48 << 20) else { return };
+    disk.cordon(["ls"]).run();
+    disk.fill();
+    disk.cordon(["gc"]).run().shows("freed 0B");
+    disk.make_room();
+
+    let stored = input(&disk, "input");
+    record(&disk, "b", "cksum input").run();
+    for words in [&["export", "b", "saved"][..], &["gc"], &["rm", "b.1"], &["gc"]] {
+        disk.fill();
+        disk.cordon(words).run();
+    }
+    assert!(!stored());
+    disk.make_room();
+    disk.cordon(["verify", "./saved"]).run();
 }

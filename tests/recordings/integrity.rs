@@ -4,7 +4,7 @@ use std::fs;
 
 use cordon_testkit::{OWN_ERROR, Scene, Signal, UNFAITHFUL, until};
 
-use crate::{CHANCE, forge, head, listed, record, recording};
+use crate::{CHANCE, forge, head, listed, record, recording, unlock};
 
 const COUNTING: &str = "while :; do date +%N; sleep 0.05; done";
 /// Logs much that does not compress, and says how far it has got.
@@ -45,7 +45,7 @@ fn damage_to_the_log_or_to_stored_content_shows() {
         let whole = fs::read(path).unwrap();
         let mut flipped = whole.clone();
         flipped[whole.len() - 9] ^= 1;
-        fs::write(path, flipped).unwrap();
+        fs::write(unlock(path), flipped).unwrap();
         for verb in ["verify", "replay"] {
             scene.cordon([verb, "b"]).status(UNFAITHFUL).run().says("does not match its hash");
         }

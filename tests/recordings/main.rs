@@ -7,9 +7,12 @@ mod gc;
 mod hostile;
 mod integrity;
 mod one_process;
+mod power;
+mod store;
 
-use std::fs::File;
-use std::path::PathBuf;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use cordon_log::schema::{Event, Header, Seal};
 use cordon_log::{Recording, Shelf, Writer};
@@ -68,9 +71,15 @@ fn files_in(scene: &Scene, folder: &str) -> Vec<PathBuf> {
     found.stdout.lines().map(PathBuf::from).collect()
 }
 
+/// Lets a test damage a stored file, which is read-only.
+fn unlock(path: &Path) -> &Path {
+    fs::set_permissions(path, Permissions::from_mode(0o600)).unwrap();
+    path
+}
+
 /// Gives a file of one scene's to a new scene, of another user if the tests can be one.
 fn send_elsewhere(scene: &Scene, file: &str) -> Scene {
     let other = if scene.is_root() { Scene::user() } else { Scene::caller() };
-    other.write(file, std::fs::read(scene.path(file)).unwrap());
+    other.write(file, fs::read(scene.path(file)).unwrap());
     other
 }

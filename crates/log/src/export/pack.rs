@@ -9,7 +9,7 @@ use super::Unpacked;
 use super::compact::plan::Plan;
 use super::compact::tape::{Rehearsal, Tape};
 use super::compact::{Source, Stage, steps};
-use super::envelope::Draft;
+use super::envelope::Envelope;
 use super::manifest::{Compact, Entry, MOST_RECORDINGS, Manifest, write_number};
 use crate::error::Doing;
 use crate::scratch::Scratch;
@@ -35,36 +35,37 @@ pub struct Exported {
     pub omitted_bytes: u64,
 }
 
-/// Writes recordings, as far as they go now, to the file `path`. It appears whole or not at all.
-pub fn export(shelf: &Shelf, names: &[RecordingName], path: &Path) -> Result<Exported> {
-    let (mut draft, packing) = (Draft::new(path)?, Packing::new(shelf, names, path)?);
+/// Writes recordings, as far as they go now, to `output`, which errors call `path`.
+pub fn export(shelf: &Shelf, names: &[RecordingName], output: &mut dyn Write, path: &Path) -> Result<Exported> {
+    let packing = Packing::new(shelf, names, path)?;
     let contents = packing.contents(&HashSet::new());
-    let exported = packing.write(&mut draft, &packing.manifest(&contents)?, &contents, |output| {
+    packing.write(output, &packing.manifest(&contents)?, &contents, |output| {
         packing
             .sources()
             .iter()
             .try_for_each(|source| io::copy(&mut source.log()?, output).map(drop).doing("write", path))
-    })?;
-    draft.publish().map(|()| exported)
+    })
 }
 
-/// As [`export`], without the data that replay can regenerate. The file is opened once before it appears, so that one
-/// which cannot be restored never takes the place of its recordings.
+/// As [`export`], without the data that replay can regenerate. It is opened once before any of it is output, so that
+/// one which cannot be restored never takes the place of its recordings.
 pub fn export_compact<S: Stage>(
     shelf: &Shelf,
     names: &[RecordingName],
+    output: &mut dyn Write,
     path: &Path,
     stage: &S,
 ) -> std::result::Result<Exported, S::Error> {
-    let (mut draft, packing) = (Draft::new(path)?, Packing::new(shelf, names, path)?);
-    let (sources, scratch) = (packing.sources(), Scratch::new(shelf)?);
+    let scratch = Scratch::new(shelf)?;
+    let (packing, mut file) = (Packing::new(shelf, names, scratch.path())?, scratch.file()?);
+    let sources = packing.sources();
     let mut tape = Tape::for_all(&sources, LONGEST_TAPE.min(scratch.room()? / 2), scratch.path())?;
     stage.play(&mut Rehearsal::new(&mut tape, &sources), shelf.store())?;
     let plan = Plan::new(&sources, &tape, scratch.path())?;
     drop(tape);
-    let exported = packing.write_compact(&mut draft, &plan, scratch.path())?;
-    Unpacked::open(shelf, draft.place(), stage)?;
-    draft.publish()?;
+    let exported = packing.write_compact(&mut file, &plan, scratch.path())?;
+    Unpacked::from_file(shelf, file.try_clone().doing("read", scratch.path())?, scratch.path(), stage)?;
+    file.rewind().and_then(|()| io::copy(&mut file, output)).doing("write", path)?;
     Ok(exported)
 }
 
@@ -113,7 +114,7 @@ impl<'a> Packing<'a> {
         })
     }
 
-    fn write_compact(&self, draft: &mut Draft, plan: &Plan, folder: &Path) -> Result<Exported> {
+    fn write_compact(&self, into: &mut dyn Write, plan: &Plan, folder: &Path) -> Result<Exported> {
         let contents = self.contents(&plan.generated());
         let compact = Some(Compact { sends: plan.tape.sends.len() as u64, tape_bytes: plan.tape.len() });
         let mut manifest = Manifest { compact, ..self.manifest(&contents)? };
@@ -128,7 +129,7 @@ impl<'a> Packing<'a> {
             (entry.preamble, entry.digest) = (written.preamble.to_vec(), written.digest.0.to_vec());
         }
         drop(output);
-        let exported = self.write(draft, &manifest, &contents, |output| {
+        let exported = self.write(into, &manifest, &contents, |output| {
             let table = plan.tape.write_table(output).and_then(|()| file.rewind());
             table.and_then(|()| io::copy(&mut (&file).take(end), output)).map(drop).doing("write", self.path)
         })?;
@@ -139,7 +140,7 @@ impl<'a> Packing<'a> {
     /// Logs and contents have a frame each, so that their sizes can be told apart.
     fn write(
         &self,
-        draft: &mut Draft,
+        into: &mut dyn Write,
         manifest: &Manifest,
         contents: &[Hash],
         logs: impl FnOnce(&mut dyn Write) -> Result<()>,
@@ -149,9 +150,10 @@ impl<'a> Packing<'a> {
             ..SHORT_STEPS => SLOWEST,
             _ => THOROUGH,
         };
-        let log_bytes = draft
+        let mut envelope = Envelope::new(into, self.path)?;
+        let log_bytes = envelope
             .frame(level, |output| manifest.write(output).doing("write", self.path).and_then(|()| logs(output)))?;
-        let file_bytes = draft.frame(QUICK, |output| {
+        let file_bytes = envelope.frame(QUICK, |output| {
             contents.iter().try_for_each(|hash| {
                 let (mut file, size) = (self.shelf.store().open_checked(*hash)?, self.shelf.store().size(*hash)?);
                 write_number(output, size)
@@ -160,7 +162,7 @@ impl<'a> Packing<'a> {
                     .doing("write", self.path)
             })
         })?;
-        let bytes = draft.seal(manifest.unpacked_bytes())?;
+        let bytes = envelope.seal(manifest.unpacked_bytes())?;
         Ok(Exported { recordings: self.recordings.clone(), bytes, log_bytes, file_bytes, omitted_bytes: 0 })
     }
 }

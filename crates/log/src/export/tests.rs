@@ -4,7 +4,7 @@ use std::io::Write;
 
 use proptest::prelude::*;
 
-use super::envelope::Draft;
+use super::envelope::Envelope;
 use super::manifest::{Compact, Entry, Manifest, write_number};
 use super::{Cue, Script, Stage, Unpacked};
 use crate::tests::{log_of, seeded};
@@ -26,11 +26,12 @@ impl Stage for Mute {
 fn open(manifest: &Manifest, rest: &[u8]) -> Result<()> {
     let top = tempfile::tempdir().unwrap();
     let (shelf, path) = (Shelf::in_state_directory(top.path()), top.path().join("export"));
-    let mut draft = Draft::new(&path)?;
+    let mut bytes = Vec::new();
+    let mut envelope = Envelope::new(&mut bytes, &path)?;
     let write = |output: &mut dyn Write| manifest.write(output).and_then(|()| output.write_all(rest));
-    draft.frame(1, |output| write(output).map_err(super::manifest::garbled))?;
-    draft.seal(0)?;
-    draft.publish()?;
+    envelope.frame(1, |output| write(output).map_err(super::manifest::garbled))?;
+    envelope.seal(0)?;
+    std::fs::write(&path, bytes).unwrap();
     let outcome = Unpacked::open(&shelf, &path, &Mute).map(drop);
     assert_eq!(crate::scratch::list(&shelf.scratch_folder())?.first(), None);
     outcome
@@ -78,10 +79,9 @@ fn lies_and_bombs_are_refused() {
 
 #[test]
 fn an_honest_export_is_never_too_small_for_what_it_holds() {
-    let top = tempfile::tempdir().unwrap();
-    assert!(
-        Draft::new(&top.path().join("export")).unwrap().seal(5 << 30).unwrap() >= super::envelope::least_size(5 << 30)
-    );
+    let mut bytes = Vec::new();
+    let size = Envelope::new(&mut bytes, "export".as_ref()).unwrap().seal(5 << 30).unwrap();
+    assert!(size == bytes.len() as u64 && size >= super::envelope::least_size(5 << 30));
 }
 
 proptest! {

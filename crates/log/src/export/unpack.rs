@@ -3,7 +3,11 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+
+use cordon_sys::durable;
+use rustix::fs::OFlags;
 
 use super::compact::Stage;
 use super::compact::restore::Restoration;
@@ -21,7 +25,7 @@ const LONGEST_NAME: usize = 200;
 #[derive(Debug)]
 pub struct Unpacked {
     pub recordings: Vec<Held>,
-    scratch: Scratch,
+    _scratch: Scratch,
 }
 
 #[derive(Debug)]
@@ -38,7 +42,31 @@ pub struct Held {
 impl Unpacked {
     /// Checks and unpacks the file `path`, in the state directory of `shelf`. A compact one is replayed on `stage`.
     pub fn open<S: Stage>(shelf: &Shelf, path: &Path, stage: &S) -> std::result::Result<Self, S::Error> {
-        let (size, input) = envelope::open(path)?;
+        // Opening a named pipe would wait for a writer.
+        let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path);
+        Self::from_file(shelf, file.doing("open", path)?, path, stage)
+    }
+
+    /// As [`Self::open`], for a stream that errors call `path`. Its hash comes last, so it is copied to a file first.
+    pub fn receive<S: Stage>(
+        shelf: &Shelf,
+        input: impl Read,
+        path: &Path,
+        stage: &S,
+    ) -> std::result::Result<Self, S::Error> {
+        let scratch = Scratch::new(shelf)?;
+        let file = scratch.file()?;
+        envelope::receive(input, &file, path)?;
+        Self::from_file(shelf, file, path, stage)
+    }
+
+    pub(super) fn from_file<S: Stage>(
+        shelf: &Shelf,
+        file: File,
+        path: &Path,
+        stage: &S,
+    ) -> std::result::Result<Self, S::Error> {
+        let (size, input) = envelope::open(file, path)?;
         let mut input = Inside { input, failure: None };
         let manifest = Manifest::read(&mut input)?;
         let scratch = Scratch::new(shelf)?;
@@ -63,25 +91,27 @@ impl Unpacked {
             }
             Ok(Held { name, recording, inventory, is_repacked })
         });
-        Ok(Self { recordings: recordings.collect::<Result<_>>()?, scratch })
+        Ok(Self { recordings: recordings.collect::<Result<_>>()?, _scratch: scratch })
     }
 
-    /// Moves the recordings to the shelf, each under its box's next number, and returns their new names.
+    /// Moves the recordings to the shelf, each under its box's next number, and returns their new names. They are on
+    /// disk by then, since the user may remove the file next.
     pub fn import(&self, shelf: &Shelf) -> Result<Vec<RecordingName>> {
         let mut moved = HashSet::new();
         for Held { recording, inventory, .. } in &self.recordings {
             let mut fresh = inventory.contents.iter().filter(|hash| moved.insert(**hash));
             fresh.try_for_each(|hash| shelf.store().take_from(&recording.store, *hash))?;
         }
-        // The user may remove the file next, so no log may reach the disk without its content.
-        let folder = self.scratch.path();
-        File::open(folder).and_then(|it| Ok(rustix::fs::syncfs(it)?)).doing("write", folder)?;
+        // No log may get its name before it is on disk with its content.
+        shelf.store().sync()?;
         let names = self.recordings.iter().map(|Held { name, recording, .. }| {
             let name = shelf.next_name(&name.of_box)?;
             let place = shelf.get(&name).log;
-            fs::rename(&recording.log, &place).doing("make", &place).map(|()| name)
+            durable::sync(&recording.log).and_then(|()| fs::rename(&recording.log, &place)).doing("make", &place)?;
+            Ok(name)
         });
-        names.collect()
+        let names = names.collect::<Result<_>>()?;
+        durable::sync(shelf.log_folder()).doing("write", shelf.log_folder()).map(|()| names)
     }
 }
 
