@@ -4,6 +4,7 @@
 
 pub mod descriptor;
 pub mod draft;
+pub mod descriptors;
 pub mod durable;
 pub mod exec;
 pub mod file_handle;

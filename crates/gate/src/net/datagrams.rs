@@ -16,8 +16,6 @@ use super::worker::{Reactor, Worker};
 use super::{Greeter, Transport, Visitor};
 use crate::hold::{self, Hold, Parcel, Trail, Way};
 
-/// Beyond this many clients, the one that has been silent longest is forgotten.
-const MAX_CLIENTS: usize = 1024;
 /// How many datagrams one socket moves before the others have a turn.
 const TURN: usize = 64;
 /// How many replies may wait for inspection.
@@ -34,6 +32,8 @@ struct Relay {
     server: Ipv4Addr,
     ports: Vec<(UdpSocket, u16)>,
     sessions: Slab<Session>,
+    /// Beyond this many clients, the one that has been silent longest is forgotten.
+    capacity: usize,
     by_client: HashMap<Client, usize>,
     hold: Hold,
     greet: Greeter,
@@ -54,6 +54,7 @@ impl DatagramRelay {
     /// Each socket comes with the box's port that it stands for.
     pub fn start(
         sockets: Vec<(std::net::UdpSocket, u16)>,
+        capacity: usize,
         inside: Arc<SocketMaker>,
         server: Ipv4Addr,
         hold: Hold,
@@ -74,6 +75,7 @@ impl DatagramRelay {
                     server,
                     ports,
                     sessions: Slab::new(),
+                    capacity,
                     by_client: HashMap::new(),
                     hold,
                     greet,
@@ -142,7 +144,7 @@ impl Relay {
             self.sessions[key].last_used = Instant::now();
             return Ok(&self.sessions[key]);
         }
-        if self.sessions.len() >= MAX_CLIENTS
+        if self.sessions.len() >= self.capacity
             && let Some((oldest, _)) = self.sessions.iter().min_by_key(|(_, session)| session.last_used)
         {
             self.by_client.remove(&self.sessions.remove(oldest).client);

@@ -21,8 +21,6 @@ use super::resolv_conf::{ResolvConf, static_hosts};
 use super::worker::{Reactor, Worker};
 use crate::hold::{Hold, Piece, Way};
 
-/// How many questions may be open at once, each with a thread. Further ones are dropped, and the box asks again.
-const MAX_OPEN: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Dns {
@@ -32,12 +30,20 @@ pub(super) struct Dns {
 struct Server {
     udp: UdpSocket,
     tcp: TcpListener,
+    /// How many questions may be open at once. Further ones are dropped, and the box asks again.
+    capacity: usize,
     filter: Arc<Filter>,
     hold: Hold,
 }
 
 impl Dns {
-    pub fn start(inside: &SocketMaker, address: SocketAddr, filter: Arc<Filter>, hold: Hold) -> io::Result<Self> {
+    pub fn start(
+        inside: &SocketMaker,
+        address: SocketAddr,
+        capacity: usize,
+        filter: Arc<Filter>,
+        hold: Hold,
+    ) -> io::Result<Self> {
         static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address));
         let worker = Worker::start("dns", |registry| {
             let bind = |kind| {
@@ -53,7 +59,7 @@ impl Dns {
             for socket in [&udp, &tcp] {
                 registry.register(&mut SourceFd(&socket.as_raw_fd()), Token(0), Interest::READABLE)?;
             }
-            let server = Arc::new(Server { udp: udp.into(), tcp: tcp.into(), filter, hold });
+            let server = Arc::new(Server { udp: udp.into(), tcp: tcp.into(), capacity, filter, hold });
             Ok(move |reactor| server.serve(reactor))
         })?;
         Ok(Self { _worker: worker })
@@ -86,7 +92,7 @@ impl Server {
 
     /// A question that fails is one that got no answer, which any resolver is ready for.
     fn in_background(self: &Arc<Self>, work: impl FnOnce(&Self) -> io::Result<()> + Send + 'static) {
-        if Arc::strong_count(self) <= MAX_OPEN {
+        if Arc::strong_count(self) <= self.capacity {
             let server = Arc::clone(self);
             let _ = thread::Builder::new().spawn(move || work(&server));
         }

@@ -9,6 +9,7 @@
 //!
 //! Every byte passes through this process, and nothing that the box can configure opens another way.
 
+mod capacity;
 mod datagrams;
 mod direction;
 mod dns;
@@ -32,9 +33,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use cordon_sys::descriptors::Share;
 use cordon_sys::netns::SocketMaker;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::capacity::Capacity;
 use self::datagrams::DatagramRelay;
 use self::dns::Dns;
 use self::error::Context;
@@ -115,9 +118,10 @@ impl Prepared {
         }
         let (name_server, ipv6) = (self.name_server(), self.has_ipv6());
         let Self { streams, datagrams, outbound, card } = self;
-        // Each connection takes two descriptors. Should this fail, fewer are served at once.
+        // Should this fail, fewer are served at once.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let capacity = Capacity::new(Share::Network.size(), streams.len(), datagrams.len(), outbound.is_some());
 
         let inside = Arc::new(SocketMaker::new(user, Some(net)).cannot("enter the box's network")?);
         let plug_in = |ipv4, ipv6| link::plug_in(&inside, user, net, ipv4, ipv6);
@@ -134,17 +138,18 @@ impl Prepared {
         let server = if switch.is_some() { link::BOX_V4 } else { Ipv4Addr::LOCALHOST };
         let outbound = outbound.zip(wire).map(|((filter, passt), wire)| {
             let filter = Arc::new(filter);
-            let dns =
-                Dns::start(&inside, name_server, Arc::clone(&filter), hold.clone()).cannot("serve DNS to the box")?;
+            let dns = Dns::start(&inside, name_server, capacity.questions, Arc::clone(&filter), hold.clone())
+                .cannot("serve DNS to the box")?;
             let uplink = Uplink::start(wire, passt, Arc::clone(&filter), Arc::clone(&inside), hold.clone())
                 .cannot("connect the box to passt")?;
             Ok((filter, dns, uplink))
         });
         let outbound = outbound.transpose()?;
-        let streams = (!streams.is_empty())
-            .then(|| StreamRelay::start(streams, Arc::clone(&inside), server, hold.clone(), greet.clone()));
-        let datagrams =
-            (!datagrams.is_empty()).then(|| DatagramRelay::start(datagrams, inside, server, hold.clone(), greet));
+        let streams = (!streams.is_empty()).then(|| {
+            StreamRelay::start(streams, capacity.connections, Arc::clone(&inside), server, hold.clone(), greet.clone())
+        });
+        let datagrams = (!datagrams.is_empty())
+            .then(|| DatagramRelay::start(datagrams, capacity.udp_clients, inside, server, hold.clone(), greet));
         Ok(Network {
             _streams: streams.transpose().cannot("publish TCP ports")?,
             _datagrams: datagrams.transpose().cannot("publish UDP ports")?,

@@ -1,5 +1,6 @@
 //! Published TCP ports: each connection to the host is relayed to a new one on the box's loopback.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use crate::hold::{Hold, Piece, Way};
 const CHUNK: usize = 128 << 10;
 /// How long a slow client may go on reading what a box that has stopped sent it.
 const MAX_LINGER: Duration = Duration::from_secs(5);
-/// How soon to accept again after running out of descriptors.
+/// How soon to accept again after a failure.
 const RETRY: Duration = Duration::from_millis(100);
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
@@ -39,6 +40,7 @@ impl StreamRelay {
     /// Each listener comes with the box's port that it stands for.
     pub fn start(
         ports: Vec<(std::net::TcpListener, u16)>,
+        capacity: usize,
         inside: Arc<SocketMaker>,
         server: Ipv4Addr,
         hold: Hold,
@@ -51,7 +53,8 @@ impl StreamRelay {
                 registry.register(listener, Token(0), Interest::READABLE)?;
             }
             Ok(move |reactor| {
-                Relay { reactor, inside, server, hold, greet, flows: Slab::new(), busy: Vec::new() }.serve(ports)
+                Relay { reactor, inside, server, hold, greet, capacity, flows: Slab::new(), busy: Vec::new() }
+                    .serve(ports)
             })
         })?;
         Ok(Self { _worker: worker })
@@ -66,6 +69,8 @@ struct Relay {
     server: Ipv4Addr,
     hold: Hold,
     greet: Greeter,
+    /// Beyond this many flows, clients wait in the listeners' queues.
+    capacity: usize,
     flows: Slab<Flow>,
     /// The tokens whose turn ended with more to do.
     busy: Vec<usize>,
@@ -73,11 +78,13 @@ struct Relay {
 
 impl Relay {
     fn serve(mut self, ports: Vec<(TcpListener, u16)>) -> io::Result<()> {
-        let mut chunk = vec![0; CHUNK];
-        let mut starved = false;
+        let (mut chunk, mut ports) = (vec![0; CHUNK], VecDeque::from(ports));
+        let mut queues = Queues::Empty;
         while !self.reactor.must_stop() {
-            if self.turn(starved.then_some(RETRY), &mut chunk)? || starved {
-                starved = ports.iter().filter(|(listener, port)| self.accept(listener, *port).is_err()).count() > 0;
+            // A flow ends only in a turn, so clients that wait for room need no timer.
+            let has_news = self.turn((queues == Queues::Failed).then_some(RETRY), &mut chunk)?;
+            if has_news || queues != Queues::Empty {
+                queues = self.accept_waiting(&mut ports);
             }
         }
         drop(ports);
@@ -132,20 +139,42 @@ impl Relay {
         }
     }
 
-    fn accept(&mut self, listener: &TcpListener, port: u16) -> io::Result<()> {
-        loop {
-            let (mut client, peer) = match listener.accept() {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-                accepted => accepted?,
-            };
-            let (registry, token) = (self.reactor.registry(), Token(self.flows.vacant_key() + 1));
-            client.set_nodelay(true)?;
-            registry.register(&mut client, token, BOTH_WAYS)?;
-            let server = dial(&self.inside, self.server.into(), port, registry, token)?;
-            let (inbound, outbound) = (Direction::new(false), Direction::new(self.hold.is_some()));
-            self.flows.insert(Flow { client, peer, server, port, dialling: Dialling::Ipv4, inbound, outbound });
+    /// Takes a client from each port in turn, so that a crowd at one does not keep out those at another.
+    fn accept_waiting(&mut self, ports: &mut VecDeque<(TcpListener, u16)>) -> Queues {
+        let (mut queues, mut fruitless) = (Queues::Empty, 0);
+        while fruitless < ports.len() {
+            if self.flows.len() >= self.capacity {
+                return Queues::AwaitingRoom;
+            }
+            ports.rotate_left(1);
+            fruitless += 1;
+            match self.accept(&ports[0].0, ports[0].1) {
+                Ok(()) => fruitless = 0,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(_) => queues = Queues::Failed,
+            }
         }
+        queues
     }
+
+    fn accept(&mut self, listener: &TcpListener, port: u16) -> io::Result<()> {
+        let (mut client, peer) = listener.accept()?;
+        let (registry, token) = (self.reactor.registry(), Token(self.flows.vacant_key() + 1));
+        client.set_nodelay(true)?;
+        registry.register(&mut client, token, BOTH_WAYS)?;
+        let server = dial(&self.inside, self.server.into(), port, registry, token)?;
+        let (inbound, outbound) = (Direction::new(false), Direction::new(self.hold.is_some()));
+        self.flows.insert(Flow { client, peer, server, port, dialling: Dialling::Ipv4, inbound, outbound });
+        Ok(())
+    }
+}
+
+/// How the listeners' queues were left. A listener tells of a client only once.
+#[derive(Clone, Copy, PartialEq)]
+enum Queues {
+    Empty,
+    AwaitingRoom,
+    Failed,
 }
 
 fn dial(inside: &SocketMaker, address: IpAddr, port: u16, registry: &Registry, token: Token) -> io::Result<TcpStream> {
