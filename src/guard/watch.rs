@@ -240,7 +240,10 @@ impl Surroundings for Sentry {
     }
 
     fn fail(&self, reason: String) {
-        let failure = format!("the guard failed, so the run was stopped and its output withheld: {reason}");
+        let mut failure = format!("the guard failed, so the run was stopped and its output withheld: {reason}");
+        if !reason.contains('\n') {
+            failure.push_str("\ncheck that you may read each program that it runs, and see `cordon doctor`");
+        }
         self.seen().failures.push(failure);
         self.kill();
     }

@@ -150,7 +150,7 @@ impl Watcher for Recorder {
         });
         let work = move || {
             let first = Tid(held.pid.as_raw_pid());
-            let surroundings = InBox { held, judge, began, warnings: RefCell::default() };
+            let surroundings = InBox { held, guard: guard.clone(), judge, began, warnings: RefCell::default() };
             let (began, run) = (options.began, || record(first, options, log, &surroundings));
             let outcome = match guard {
                 // The recorder attends to it at each tick, and needs no bell.
@@ -265,6 +265,7 @@ fn forward(feed: TerminalFeed) -> std::io::Result<Receiver<Terminal>> {
 
 struct InBox {
     held: Held,
+    guard: Option<Arc<Guard>>,
     judge: Option<Judge>,
     began: Instant,
     /// For the end of the run: until then the terminal is the program's.
@@ -304,6 +305,9 @@ impl Surroundings for InBox {
     }
 
     fn kill(&self) {
+        if let Some(guard) = &self.guard {
+            guard.lose_tracer();
+        }
         self.held.killer.kill();
     }
 

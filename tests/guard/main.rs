@@ -4,6 +4,7 @@ mod heap;
 mod report;
 mod response;
 mod scanners;
+mod shortage;
 
 use cordon_testkit::{ALARM, Cmd, Scene, Value};
 

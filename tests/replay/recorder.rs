@@ -2,7 +2,7 @@
 
 use cordon_log::Reader;
 use cordon_log::schema::{Act, Event, Fact, Point};
-use cordon_testkit::{OWN_ERROR, Output, Scene, UNFAITHFUL};
+use cordon_testkit::{Cmd, OWN_ERROR, Output, Scene, UNFAITHFUL};
 use libtest_mimic::Trial;
 use rustix::fs::FileType;
 
@@ -29,6 +29,8 @@ trials![
     the_agent_takes_the_common_calls_of_static_programs_too,
     bypassing_the_agent_harms_only_the_programs_own_replay,
     scribbling_on_the_ring_harms_only_the_programs_own_replay,
+    hundreds_of_threads_or_processes_fit_the_usual_limit_on_descriptors,
+    a_recorder_that_runs_out_of_descriptors_stops_the_run_and_says_why,
 ];
 
 fn build(main: &str, flags: &[&str]) -> Scene {
@@ -243,4 +245,35 @@ fn pid_of(events: &[Event], program: &str) -> String {
     let begins =
         |event: &&Event| event.acts().any(|act| matches!(act, Act::Begin(it) if it.argv[0] == program.as_bytes()));
     events.iter().find(begins).unwrap().task.to_string()
+}
+
+/// `cordon ARGUMENTS`, under a hard limit on open files.
+fn limited(scene: &Scene, limit: u32, arguments: &str) -> Cmd {
+    scene.host_sh(&format!("ulimit -n {limit}; exec \"$0\" {arguments}")).arg(&scene.binary)
+}
+
+fn hundreds_of_threads_or_processes_fit_the_usual_limit_on_descriptors() {
+    let scene = Scene::user();
+    compile(&scene, &folder().join("crowd.c"), &[]);
+    for (options, kind) in [("", "threads"), ("", "processes"), ("--strict", "processes")] {
+        let recorded = limited(&scene, 1024, &format!("run --box b --record {options} -- ./program {kind}")).run();
+        assert_eq!(recorded.stdout, format!("600 {kind}\n"));
+        assert_eq!(limited(&scene, 1024, "replay b").run().stdout, recorded.stdout);
+    }
+}
+
+fn a_recorder_that_runs_out_of_descriptors_stops_the_run_and_says_why() {
+    // The recorder must keep each shared file open, though the program does not.
+    let scene = build(
+        r#"puts("begun"), fflush(stdout);
+        for (int count = 0; count < 300; count++) {
+            int file = memfd_create("shared", 0);
+            ftruncate(file, 4096), mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), close(file);
+        }
+        puts("done");"#,
+        &[],
+    );
+    let output = limited(&scene, 200, "run --box b --record -- ./program").status(OWN_ERROR).run();
+    assert_eq!(output.says("Too many open files").says("ulimit -Hn").stdout, "begun\n");
+    assert_eq!(scene.cordon(["replay", "b"]).any_status().run().stdout, "begun\n");
 }

@@ -63,11 +63,8 @@ impl Guard {
                 self.fail(format_args!("cannot start a thread: {error}"));
             }
             let outcome = tracer();
-            // A tracer that has failed leaves tasks behind, which nothing will audit as they end.
-            if !locked(&self.spaces).is_empty() {
-                self.fail("its tracer has ended");
-                locked(&self.spaces).clear();
-            }
+            self.lose_tracer();
+            locked(&self.spaces).clear();
             locked(&self.state).bell = None;
             self.over.notify_all();
             self.run_errands();
@@ -91,7 +88,9 @@ impl Guard {
             if inventory.is_some() {
                 next_inventory = began + began.elapsed() * INVENTORY_PAUSE;
             }
-            if (is_due || inventory.is_some()) && self.await_audit(Occasion::Epoch) && inventory.is_some() {
+            // Against an inventory with gaps, old files would look new.
+            let is_whole = inventory.as_ref().is_some_and(|inventory| inventory.failure.is_none());
+            if (is_due || inventory.is_some()) && self.await_audit(Occasion::Epoch) && is_whole {
                 *locked(&self.last_inventory) = inventory;
             }
             state = locked(&self.state);

@@ -7,24 +7,36 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use cordon_tracee::{Tid, procfs};
-use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use cordon_tracee::{Doing, Result, Tid, is_shortage, procfs};
+use rustix::fs::ResolveFlags;
 
 use crate::locked;
 
 /// Opens a regular file as the task would, whatever links the box has planted. Nothing else is ever opened for real.
-pub fn open_as(tid: Tid, path: &Path) -> io::Result<File> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let root = open(procfs::path(tid, "root"), flags, Mode::empty())?;
-    let found = openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS)?;
-    let found = File::from(found);
-    if found.metadata()?.is_file() { File::open(own_link(&found)) } else { Err(io::ErrorKind::InvalidInput.into()) }
+///
+/// `None` if the path leads to no such file that may be read.
+pub fn open_as(tid: Tid, path: &Path) -> Result<Option<File>> {
+    const ACTION: &str = "open a file in the box";
+    let Ok(found) = procfs::resolve(tid, path, true, ResolveFlags::NO_MAGICLINKS)? else { return Ok(None) };
+    if !found.metadata().doing(ACTION)?.is_file() {
+        return Ok(None);
+    }
+    match File::open(own_link(&found)) {
+        Err(cause) if !is_shortage(&cause) => Ok(None),
+        other => other.map(Some).doing(ACTION),
+    }
 }
 
 /// The file behind one of the task's mappings, unless it has been deleted or replaced.
-pub fn open_mapped(tid: Tid, path: &Path, inode: u64) -> Option<File> {
-    let is_it = |file: &File| file.metadata().is_ok_and(|it| it.ino() == inode);
-    open_as(tid, path).ok().filter(is_it).or_else(|| File::open(procfs::path(tid, "exe")).ok().filter(is_it))
+pub fn open_mapped(tid: Tid, path: &Path, inode: u64) -> Result<Option<File>> {
+    let is_it = |file: &File| file.metadata().map(|it| it.ino() == inode).doing("look at a mapped file");
+    if let Some(file) = open_as(tid, path)?
+        && is_it(&file)?
+    {
+        return Ok(Some(file));
+    }
+    let program = procfs::open(tid, "exe", File::options().read(true))?;
+    Ok(is_it(&program)?.then_some(program))
 }
 
 pub fn own_link(file: &File) -> String {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use cordon_abi::nr;
 use cordon_tracee::procfs::Status;
-use cordon_tracee::{DirtyPages, Error, Observer, Result, Signal, Stopped, Tid};
+use cordon_tracee::{DirtyPages, Error, Observer, Result, Signal, Stopped, Tid, take_deferred};
 
 use crate::respond::Errand;
 use crate::space::{Charge, Space, Task};
@@ -140,7 +140,7 @@ impl Guard {
     }
 
     fn conclude(&self, outcome: Result<Option<Charge>>, space: Option<Arc<Mutex<Space>>>, actor: Option<Tid>) {
-        match outcome {
+        match take_deferred().and(outcome) {
             Ok(None) | Err(Error::Gone) => {}
             Ok(Some(charge)) => self.judge(Errand { charge, space }, actor),
             Err(error) => self.fail(error),

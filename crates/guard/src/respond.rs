@@ -61,6 +61,8 @@ impl Guard {
             halt(&Vec::from_iter(space.readers()));
             match space.audit(Occasion::Recheck) {
                 Ok(Some(confirmed)) => charge = confirmed,
+                // The process ended before it could be cleared.
+                Ok(None) if space.is_suspected => {}
                 Ok(None) => return,
                 Err(error) => return self.fail(error),
             }
@@ -83,6 +85,13 @@ impl Guard {
         if self.begin_closing() {
             self.surroundings.fail(reason.to_string());
             self.finish_closing();
+        }
+    }
+
+    /// For a tracer that gives up, before it kills the box: nothing will audit its tasks as they end.
+    pub fn lose_tracer(&self) {
+        if !locked(&self.spaces).is_empty() {
+            self.fail("its tracer has ended\nthe recorder says why");
         }
     }
 

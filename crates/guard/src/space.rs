@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use cordon_tracee::{DirtyPages, Error, Memory, Result, Tid};
+use cordon_tracee::{DirtyPages, Error, Memory, Result, Tid, take_deferred};
 
 use crate::subject::{Marks, Occasion};
 use crate::{Finding, Incident, Scanner, Subject, now};
@@ -24,6 +24,8 @@ pub struct Space {
     pub clean_at: u64,
     /// Whether it is as its last audit saw it, having been halted or on its way out since.
     pub is_settled: bool,
+    /// Its latest audit that ran to the end had a finding.
+    pub is_suspected: bool,
     pub notes: Vec<String>,
     scanners: Vec<(Box<dyn Scanner>, Marks)>,
 }
@@ -40,7 +42,16 @@ pub struct Task {
 impl Space {
     pub fn new(pid: u32, program: PathBuf, scanners: Vec<Box<dyn Scanner>>, dirty: &DirtyPages) -> Self {
         let scanners = scanners.into_iter().map(|scanner| (scanner, Marks::new(dirty.another()))).collect();
-        Self { pid, program, tasks: BTreeMap::new(), clean_at: now(), is_settled: false, notes: Vec::new(), scanners }
+        Self {
+            pid,
+            program,
+            tasks: BTreeMap::new(),
+            clean_at: now(),
+            is_settled: false,
+            is_suspected: false,
+            notes: Vec::new(),
+            scanners,
+        }
     }
 
     pub fn forked(&self, pid: u32, dirty: &DirtyPages) -> Self {
@@ -53,16 +64,21 @@ impl Space {
         self.tasks.iter().filter(|(_, task)| !task.is_in_exec).map(|(tid, _)| *tid)
     }
 
-    /// Returns a finding that has outlasted its rechecks.
+    /// Returns a finding that has outlasted its rechecks. There is none if all its tasks have gone.
     pub fn audit(&mut self, occasion: Occasion) -> Result<Option<Charge>> {
         let began = now();
         for tid in Vec::from_iter(self.readers()) {
-            match self.audit_through(&Memory::of(tid), occasion) {
+            let outcome = self.audit_through(&Memory::of(tid), occasion);
+            take_deferred()?;
+            let charge = match outcome {
                 Err(Error::Gone) => continue,
-                Ok(None) if occasion != Occasion::Recheck => self.clean_at = began,
-                other => return other,
+                other => other?,
+            };
+            self.is_suspected = charge.is_some();
+            if charge.is_none() && occasion != Occasion::Recheck {
+                self.clean_at = began;
             }
-            break;
+            return Ok(charge);
         }
         Ok(None)
     }

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 
 use cordon_abi::PAGE;
 use cordon_tracee::Register::{Cs, Rip, Rsp};
-use cordon_tracee::{Doing, Error, Memory, Registers, Result, Stopped, Tid, procfs};
+use cordon_tracee::{Doing, Memory, Registers, Result, Stopped, Tid, procfs};
+use rustix::io::Errno;
 
 /// The kernel's limit on one argument or variable.
 const LONGEST_STRING: usize = 128 << 10;
@@ -37,7 +38,7 @@ impl<'a> Start<'a> {
         let pages = (task.registers[Rsp]..).step_by(PAGE as usize).map(|at| memory.bytes(at, PAGE));
         let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte));
         let mut words = pages.take_while(|it| !it.is_empty()).flat_map(|it| Vec::from_iter(it.chunks(width).map(word)));
-        let count = words.next().ok_or(Error::Gone)?;
+        let count = words.next().ok_or_else(|| procfs::explain(tid, "read a new stack", Errno::FAULT))?;
         let arguments = words.by_ref().take(count as usize).collect();
         let environment = words.by_ref().skip(1).take_while(|word| *word != 0).collect();
         let auxiliary = std::iter::from_fn(|| Some([words.next().filter(|kind| *kind != 0)?, words.next()?])).collect();

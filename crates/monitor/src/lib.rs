@@ -10,6 +10,7 @@ mod code;
 mod courier;
 mod error;
 mod frame;
+mod holes;
 mod landmark;
 mod layout;
 pub mod lockstep;

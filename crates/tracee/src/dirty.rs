@@ -16,7 +16,8 @@ use cordon_sys::trace::memory::{self, Sweep};
 use rangemap::RangeSet;
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
-use crate::{Doing, Gate, Result, Stopped, Tid, procfs};
+use crate::handle::Lease;
+use crate::{Doing, Gate, Handle, Result, Stopped, Tid, procfs};
 
 const USER_SPACE: Range<u64> = 0..0x7fff_ffff_f000;
 
@@ -30,35 +31,48 @@ pub struct DirtyPages {
 
 #[derive(Debug)]
 struct Tracker {
-    pagemap: File,
-    /// `None` before Linux 6.7, when every resident page counts as written.
-    userfaultfd: Option<OwnedFd>,
+    /// `None` before Linux 6.7, or with no descriptors to spare. Every resident page then counts as written.
+    marks: Option<Marks>,
+    /// For when there are no marks.
+    pagemap: Handle<File>,
     watched: Vec<Range<u64>>,
     /// For each handle, the pages whose marks another has cleared.
     owed: BTreeMap<usize, RangeSet<u64>>,
+}
+
+/// What it takes to have the kernel mark written pages.
+#[derive(Debug)]
+struct Marks {
+    pagemap: Arc<File>,
+    userfaultfd: OwnedFd,
+    _lease: Lease,
 }
 
 impl DirtyPages {
     /// `pidfd` is that of the stopped task.
     pub fn new(task: &mut Stopped, gate: Gate, pidfd: impl AsFd) -> Result<Self> {
         const USER_MODE_ONLY: u64 = 1;
-        let handle = Self::without_marks(task.tid())?;
+        let handle = Self::without_marks();
+        let Some(_lease) = Lease::for_tracker() else { return Ok(handle) };
+        let pagemap = Arc::new(procfs::pagemap(task.tid())?);
         // A userfaultfd belongs to the address space that makes it.
         if let Ok(theirs) = i32::try_from(task.call(gate, nr::userfaultfd, &[USER_MODE_ONLY])?)
             && theirs >= 0
         {
+            // Whatever fails here, the tracker is only slower.
             let ours = pidfd_getfd(pidfd, theirs, PidfdGetfdFlags::empty()).ok();
             task.call(gate, nr::close, &[theirs as u64])?;
-            handle.tracker().userfaultfd = ours.filter(|it| memory::mark_writes_with(it.as_fd()).is_ok());
+            let ours = ours.filter(|it| memory::mark_writes_with(it.as_fd()).is_ok());
+            handle.tracker().marks = ours.map(|userfaultfd| Marks { pagemap, userfaultfd, _lease });
         }
         Ok(handle)
     }
 
     /// The slow kind, which any kernel allows.
-    pub fn without_marks(tid: Tid) -> Result<Self> {
-        let pagemap = procfs::open(tid, "pagemap", File::options().read(true))?;
-        let tracker = Tracker { pagemap, userfaultfd: None, watched: Vec::new(), owed: [(0, RangeSet::new())].into() };
-        Ok(Self { tracker: Arc::new(Mutex::new(tracker)), index: 0 })
+    pub fn without_marks() -> Self {
+        let owed = [(0, RangeSet::new())].into();
+        let tracker = Tracker { marks: None, pagemap: Handle::default(), watched: Vec::new(), owed };
+        Self { tracker: Arc::new(Mutex::new(tracker)), index: 0 }
     }
 
     /// A second handle, which starts out knowing what this one does.
@@ -78,8 +92,8 @@ impl DirtyPages {
             watched = watched.iter().flat_map(around).filter(|range| !range.is_empty()).collect();
         }
         let mut tracker = self.tracker();
-        if !watched.iter().all(|range| tracker.marks(range.clone())) {
-            tracker.userfaultfd = None;
+        if !watched.iter().all(|range| tracker.mark_writes_in(range.clone())) {
+            tracker.marks = None;
         }
         tracker.watched = watched;
         Ok(())
@@ -87,15 +101,16 @@ impl DirtyPages {
 
     /// Whether [`DirtyPages::take`] gives only what was written.
     pub fn is_exact(&self) -> bool {
-        self.tracker().userfaultfd.is_some()
+        self.tracker().marks.is_some()
     }
 
     /// At least the watched pages written since the last call. Pages that were not watched then all count.
-    pub fn take(&mut self) -> Result<Vec<Range<u64>>> {
+    pub fn take(&mut self, tid: Tid) -> Result<Vec<Range<u64>>> {
         let mut tracker = self.tracker();
-        let found = match tracker.userfaultfd {
-            Some(_) => tracker.take(USER_SPACE, Sweep::Take, self.index),
-            None => tracker.resident(&tracker.watched, Sweep::Peek),
+        let pagemap = tracker.pagemap(tid)?;
+        let found = match tracker.marks {
+            Some(_) => tracker.take(&pagemap, USER_SPACE, Sweep::Take, self.index),
+            None => resident(&pagemap, &tracker.watched, Sweep::Peek),
         };
         found.doing("find written pages")
     }
@@ -111,8 +126,8 @@ impl DirtyPages {
     /// Makes up for the marks that `mremap` may have lost in `range`. Only a glance needs to be preceded by this.
     pub fn allow_for_moves(&mut self, range: Range<u64>) -> Result<()> {
         let mut tracker = self.tracker();
-        if tracker.userfaultfd.is_some() {
-            let stale = tracker.stale(range).doing("find written pages")?;
+        if let Some(marks) = &tracker.marks {
+            let stale = marks.stale(range).doing("find written pages")?;
             tracker.owed.entry(self.index).or_default().extend(stale);
         }
         Ok(())
@@ -130,10 +145,11 @@ impl DirtyPages {
 
     fn look(&mut self, tid: Tid, range: Range<u64>, sweep: Sweep) -> Result<Vec<Range<u64>>> {
         let tracker = self.tracker();
-        let found = match memory::marked(tracker.pagemap.as_fd(), range.clone(), sweep) {
+        let pagemap = tracker.pagemap(tid)?;
+        let found = match memory::marked(pagemap.as_fd(), range.clone(), sweep) {
             Err(error) if error.raw_os_error() == Some(libc::ENOTTY) => {
                 let within = |area: procfs::Area| area.range.start.max(range.start)..area.range.end.min(range.end);
-                tracker.resident(&Vec::from_iter(procfs::areas(tid)?.into_iter().map(within)), sweep)
+                resident(&pagemap, &Vec::from_iter(procfs::areas(tid)?.into_iter().map(within)), sweep)
             }
             found => found,
         };
@@ -164,8 +180,10 @@ impl DirtyPages {
         sweep: Sweep,
     ) -> Option<Result<Vec<Range<u64>>>> {
         let mut tracker = self.tracker();
-        tracker.marks(within).then_some(())?;
-        let taken: io::Result<Vec<_>> = pages.into_iter().map(|range| tracker.take(range, sweep, self.index)).collect();
+        let pagemap = Arc::clone(&tracker.marks.as_ref()?.pagemap);
+        tracker.mark_writes_in(within).then_some(())?;
+        let taken: io::Result<Vec<_>> =
+            pages.into_iter().map(|range| tracker.take(&pagemap, range, sweep, self.index)).collect();
         Some(taken.map(|taken| taken.concat()).doing("find written pages"))
     }
 
@@ -180,15 +198,11 @@ impl Drop for DirtyPages {
     }
 }
 
-impl Tracker {
-    /// Has writes marked in all the mappings of `range`, if that can be done.
-    fn marks(&self, range: Range<u64>) -> bool {
-        let register = |fd: &OwnedFd| {
-            let stale = self.stale(range.clone())?;
-            memory::mark_writes_in(fd.as_fd(), range.clone())?;
-            stale.into_iter().try_for_each(|pages| memory::mark(fd.as_fd(), pages))
-        };
-        self.userfaultfd.as_ref().is_some_and(|fd| register(fd).is_ok())
+impl Marks {
+    fn register(&self, range: Range<u64>) -> io::Result<()> {
+        let stale = self.stale(range.clone())?;
+        memory::mark_writes_in(self.userfaultfd.as_fd(), range)?;
+        stale.into_iter().try_for_each(|pages| memory::mark(self.userfaultfd.as_fd(), pages))
     }
 
     /// When `mremap` joins a mapping to its neighbour, the kernel stops marking writes in both, but goes on calling the
@@ -196,9 +210,23 @@ impl Tracker {
     fn stale(&self, range: Range<u64>) -> io::Result<Vec<Range<u64>>> {
         memory::marked(self.pagemap.as_fd(), range, Sweep::Stale)
     }
+}
 
-    fn take(&mut self, range: Range<u64>, sweep: Sweep, taker: usize) -> io::Result<Vec<Range<u64>>> {
-        let taken = memory::marked(self.pagemap.as_fd(), range.clone(), sweep)?;
+impl Tracker {
+    fn pagemap(&self, tid: Tid) -> Result<Arc<File>> {
+        match &self.marks {
+            Some(marks) => Ok(Arc::clone(&marks.pagemap)),
+            None => self.pagemap.get(|| procfs::pagemap(tid)),
+        }
+    }
+
+    /// Has writes marked in all the mappings of `range`, if that can be done.
+    fn mark_writes_in(&self, range: Range<u64>) -> bool {
+        self.marks.as_ref().is_some_and(|marks| marks.register(range).is_ok())
+    }
+
+    fn take(&mut self, pagemap: &File, range: Range<u64>, sweep: Sweep, taker: usize) -> io::Result<Vec<Range<u64>>> {
+        let taken = memory::marked(pagemap.as_fd(), range.clone(), sweep)?;
         let all = self.with_owed(taken.clone(), &range, taker);
         for (index, owed) in &mut self.owed {
             if *index != taker {
@@ -219,26 +247,26 @@ impl Tracker {
         let due = owed.overlapping(range).map(|it| it.start.max(range.start)..it.end.min(range.end));
         RangeSet::from_iter(due.chain(found)).into_iter().collect()
     }
+}
 
-    fn resident(&self, ranges: &[Range<u64>], sweep: Sweep) -> io::Result<Vec<Range<u64>>> {
-        const PRESENT_OR_SWAPPED: u64 = 3 << 62;
-        let unwanted = u64::from(sweep == Sweep::PeekPrivate) << 61;
-        let counts = |entry: u64| entry & PRESENT_OR_SWAPPED != 0 && entry & unwanted == 0;
-        let mut resident: Vec<Range<u64>> = Vec::new();
-        let mut entries = vec![0; 1 << 16];
-        for range in ranges {
-            for start in range.clone().step_by(entries.len() / 8 * PAGE as usize) {
-                let wanted = entries.len().min(((range.end - start) / PAGE * 8) as usize);
-                let count = self.pagemap.read_at(&mut entries[..wanted], start / PAGE * 8)?;
-                let pages = (start..range.end).step_by(PAGE as usize).zip(entries[..count].as_chunks::<8>().0);
-                for (page, _) in pages.filter(|(_, entry)| counts(u64::from_le_bytes(**entry))) {
-                    match resident.last_mut() {
-                        Some(last) if last.end == page => last.end += PAGE,
-                        _ => resident.push(page..page + PAGE),
-                    }
+fn resident(pagemap: &File, ranges: &[Range<u64>], sweep: Sweep) -> io::Result<Vec<Range<u64>>> {
+    const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+    let unwanted = u64::from(sweep == Sweep::PeekPrivate) << 61;
+    let counts = |entry: u64| entry & PRESENT_OR_SWAPPED != 0 && entry & unwanted == 0;
+    let mut resident: Vec<Range<u64>> = Vec::new();
+    let mut entries = vec![0; 1 << 16];
+    for range in ranges {
+        for start in range.clone().step_by(entries.len() / 8 * PAGE as usize) {
+            let wanted = entries.len().min(((range.end - start) / PAGE * 8) as usize);
+            let count = pagemap.read_at(&mut entries[..wanted], start / PAGE * 8)?;
+            let pages = (start..range.end).step_by(PAGE as usize).zip(entries[..count].as_chunks::<8>().0);
+            for (page, _) in pages.filter(|(_, entry)| counts(u64::from_le_bytes(**entry))) {
+                match resident.last_mut() {
+                    Some(last) if last.end == page => last.end += PAGE,
+                    _ => resident.push(page..page + PAGE),
                 }
             }
         }
-        Ok(resident)
     }
+    Ok(resident)
 }

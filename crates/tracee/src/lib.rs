@@ -3,10 +3,14 @@
 //! A task can be looked at only through its [`Stopped`], which resuming consumes. A tracee can be killed at any moment,
 //! so anything here may fail with [`Error::Gone`]; its end is then reported by [`wait`] as usual. The result of a call
 //! made in a tracee is the tracee's business, and never an error of this crate.
+//!
+//! Callers pass over a task that has gone, so nothing but the kernel's word for that may become [`Error::Gone`].
 
 mod breakpoints;
+mod deferred;
 mod dirty;
 mod extended;
+mod handle;
 mod inject;
 mod memory;
 mod observer;
@@ -21,8 +25,10 @@ use std::{fmt, io};
 
 pub use breakpoints::{Breakpoint, Watch};
 pub use cordon_sys::trace::ptrace::Until;
+pub use deferred::{defer, take_deferred};
 pub use dirty::DirtyPages;
 pub use extended::{Extended, XSAVE_IN_USE, xsave_offsets};
+pub use handle::Handle;
 pub use inject::{CALL_THEN_TRAP, Gate};
 pub use memory::Memory;
 pub use observer::{Halted, Observer, halt};
@@ -43,8 +49,30 @@ pub enum Error {
          cordon needs ptrace: kernel.yama.ptrace_scope must not be 3, and no debugger or container policy may be in the way"
     )]
     Forbidden(io::Error),
-    #[error("cannot {0}: {1}")]
+    #[error("cannot {0}: {1}{remedy}", remedy = remedy(.1))]
     Io(&'static str, io::Error),
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::EMFILE) => "\nraise the hard limit on open files, which `ulimit -Hn` shows, and run it again",
+        Some(libc::ENFILE) => "\nthe host has too many open files: close some, or raise fs.file-max",
+        Some(libc::ENOMEM) => "\nfree some of the host's memory, and run it again",
+        _ => "",
+    }
+}
+
+/// Turns [`Error::Gone`] into `None`.
+pub fn if_alive<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Gone) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Whether an error says that this process lacks something, and so says nothing of what it asked about.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
 /// Names the action in an I/O error, and recognises the errors that mean that the task has gone.

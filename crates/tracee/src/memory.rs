@@ -1,44 +1,51 @@
 //! A tracee's memory.
 
-use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use cordon_abi::{PAGE, Region};
 use cordon_sys::trace::memory;
 
-use crate::{Doing, Result, Tid, procfs};
+use crate::{Doing, Error, Handle, Result, Tid, defer, procfs};
 
 /// How much is copied at a time from a region whose length a program chose.
 const PIECE: usize = 1 << 18;
 
 /// One address space. What the program has not mapped is simply not there: reads come back short, not as errors.
+/// Any other failure of a method that cannot return it is [deferred](defer).
 #[derive(Debug)]
 pub struct Memory {
     /// Any live task in it.
     pub through: Tid,
-    file: OnceCell<File>,
+    file: Handle<File>,
 }
 
 impl Memory {
     pub fn of(tid: Tid) -> Self {
-        Self { through: tid, file: OnceCell::new() }
+        Self { through: tid, file: Handle::default() }
     }
 
     /// Fills the start of `buffer` with what is readable at `address`, and returns how much that is.
     pub fn read_into(&self, address: u64, buffer: &mut [u8]) -> usize {
-        memory::read(self.through.0, address, buffer).unwrap_or(0)
+        defer(self.copied(memory::read(self.through.0, address, buffer), "read a process's memory")).unwrap_or(0)
     }
 
     /// Fills the start of `buffer` with `ranges`, end to end, as far as they are readable, and returns how far that is.
     /// Unlike the other ways of reading, this tells memory that is not mapped from a process that cannot be read.
     pub fn gather(&self, ranges: &[Range<u64>], buffer: &mut [u8]) -> Result<usize> {
-        match memory::gather(self.through.0, ranges, buffer) {
-            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => Ok(0),
-            other => other.doing("read a process's memory"),
-        }
+        self.copied(memory::gather(self.through.0, ranges, buffer), "read a process's memory")
+    }
+
+    /// How many bytes a copy moved, which is none if the first is not mapped.
+    fn copied(&self, outcome: io::Result<usize>, action: &'static str) -> Result<usize> {
+        outcome.or_else(|cause| match cause.raw_os_error() {
+            Some(libc::EFAULT) => Ok(0),
+            Some(libc::ESRCH) => Err(Error::Gone),
+            _ => Err(procfs::explain(self.through, action, cause)),
+        })
     }
 
     /// The readable start of a region.
@@ -87,35 +94,53 @@ impl Memory {
     pub fn code(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         let count = match self.read_into(address, &mut bytes) {
-            0 => self.file().ok().and_then(|file| file.read_at(&mut bytes, address).ok()).unwrap_or(0),
+            0 => defer(self.read_protected(address, &mut bytes)).unwrap_or(0),
             count => count,
         };
         bytes.truncate(count);
         bytes
     }
 
+    fn read_protected(&self, address: u64, buffer: &mut [u8]) -> Result<usize> {
+        match self.file()?.read_at(buffer, address) {
+            Err(cause) if is_unmapped(&cause) => Ok(0),
+            other => other.doing("read a process's memory"),
+        }
+    }
+
     /// Writes as the program itself could, and returns whether all of it went.
     #[must_use]
     pub fn write(&self, address: u64, bytes: &[u8]) -> bool {
-        memory::write(self.through.0, address, bytes).is_ok_and(|count| count == bytes.len())
+        let written = self.copied(memory::write(self.through.0, address, bytes), "write to a process's memory");
+        defer(written) == Some(bytes.len())
     }
 
     /// Writes even to private pages that are read-only, and below the stack.
     pub fn force(&self, address: u64, bytes: &[u8]) -> Result<()> {
         match self.file()?.write_all_at(bytes, address) {
             // That is how the file says that the address space is no more.
-            Err(error) if error.kind() == io::ErrorKind::WriteZero => Err(crate::Error::Gone),
+            Err(error) if error.kind() == io::ErrorKind::WriteZero => Err(Error::Gone),
             other => other.doing("write to a process's memory"),
         }
     }
 
-    fn file(&self) -> Result<&File> {
-        if let Some(file) = self.file.get() {
-            return Ok(file);
+    /// As [`Memory::force`], for a place that may not be mapped. Returns whether all of it went.
+    #[must_use]
+    pub fn try_force(&self, address: u64, bytes: &[u8]) -> bool {
+        match self.force(address, bytes) {
+            Err(Error::Io(_, cause)) if is_unmapped(&cause) => false,
+            other => defer(other).is_some(),
         }
-        let file = procfs::open(self.through, "mem", File::options().read(true).write(true))?;
-        Ok(self.file.get_or_init(|| file))
     }
+
+    fn file(&self) -> Result<Arc<File>> {
+        self.file.get(|| procfs::open(self.through, "mem", File::options().read(true).write(true)))
+    }
+}
+
+/// How `/proc/PID/mem` says that nothing is mapped at an address, or that nothing can be.
+fn is_unmapped(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EOVERFLOW))
 }
 
 impl cordon_abi::Memory for Memory {

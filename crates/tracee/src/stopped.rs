@@ -3,7 +3,7 @@
 use cordon_sys::trace::ptrace::{self, Queue};
 
 use crate::waiting::{has_report, wait_for_unless};
-use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until, signal_bit, wait_for};
+use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until, signal_bit, take_deferred, wait_for};
 
 /// Why a task stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +93,7 @@ impl Stopped {
     }
 
     pub(crate) fn run(&mut self, until: Until, signal: i32) -> Result<()> {
+        take_deferred()?;
         if self.registers != self.in_kernel {
             ptrace::set_general(self.tid.0, &self.registers.0).doing("set registers")?;
         }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use cordon_sys::trace::ptrace;
 
-use crate::{Doing, Error, Result, Stop, Stopped, Tid, procfs};
+use crate::{Doing, Error, Result, Stop, Stopped, Tid, procfs, take_deferred};
 
 thread_local! {
     /// Statuses taken from the kernel and not yet reported. Like the tracees themselves, they belong to a thread.
@@ -31,6 +31,7 @@ impl Report {
 
 /// The next report of any tracee, or `None` if a signal to this thread came first. [`Error::Gone`] if none is left.
 pub fn wait() -> Result<Option<Report>> {
+    take_deferred()?;
     let next = match UNREPORTED.with_borrow_mut(VecDeque::pop_front) {
         None => ptrace::wait(None, true).doing("wait")?.map(|(tid, status)| (Tid(tid), status)),
         queued => queued,
@@ -81,7 +82,7 @@ pub(crate) fn wait_for_unless(tid: Tid, mut is_overdue: impl FnMut() -> bool) ->
             tid.interrupt()?;
         }
         // The end of a process's first thread is not reported while it has others.
-        if status.is_none() && procfs::has_ended(tid) {
+        if status.is_none() && procfs::has_ended(tid)? {
             return Err(Error::Gone);
         }
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
-use cordon_tracee::{Tid, procfs};
+use cordon_tracee::{Error, Tid, if_alive, procfs};
 
 use super::sockets;
 use crate::space::Space;
@@ -21,6 +21,8 @@ pub struct Inventory {
     processes: BTreeMap<(u32, String), Entry>,
     /// Any task, through which to ask the box's network about its sockets.
     through: Option<Tid>,
+    /// Why a live process is listed without its arguments and files.
+    pub failure: Option<Error>,
 }
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ pub struct Entry {
 
 impl FromIterator<((u32, String), Entry)> for Inventory {
     fn from_iter<T: IntoIterator<Item = ((u32, String), Entry)>>(processes: T) -> Self {
-        Self { processes: processes.into_iter().take(MOST_PROCESSES).collect(), through: None }
+        Self { processes: processes.into_iter().take(MOST_PROCESSES).collect(), ..Self::default() }
     }
 }
 
@@ -44,8 +46,14 @@ impl Inventory {
                 let space = locked(space);
                 ((space.pid, space.program.to_string_lossy().into()), space.tasks.keys().next().copied())
             };
-            inventory.processes.extend(tid.map(|tid| (key, Entry::of(tid))));
-            inventory.through = tid.or(inventory.through);
+            let Some(tid) = tid else { continue };
+            let entry = Entry::of(tid).map_err(|cause| procfs::explain(tid, "look at a process in /proc", cause));
+            let entry = if_alive(entry).unwrap_or_else(|error| {
+                inventory.failure = Some(error);
+                None
+            });
+            inventory.processes.insert(key, entry.unwrap_or_default());
+            inventory.through = Some(tid);
         }
         inventory
     }
@@ -82,19 +90,18 @@ fn presence(is_there: bool, was_there: bool) -> Presence {
 }
 
 impl Entry {
-    /// What cannot be read, as the process ends, is left out.
-    fn of(tid: Tid) -> Self {
+    fn of(tid: Tid) -> io::Result<Self> {
         let mut command = Vec::new();
-        let _ =
-            File::open(procfs::path(tid, "cmdline")).and_then(|it| it.take(LONGEST_COMMAND).read_to_end(&mut command));
+        File::open(procfs::path(tid, "cmdline"))?.take(LONGEST_COMMAND).read_to_end(&mut command)?;
         let argv = String::from_utf8_lossy(&command).trim_end_matches('\0').split('\0').map(str::to_owned).collect();
+        // A descriptor may be closed once it has been listed.
         let file = |entry: fs::DirEntry| {
             Some((
                 entry.file_name().to_str()?.parse().ok()?,
                 fs::read_link(entry.path()).ok()?.to_string_lossy().into(),
             ))
         };
-        let entries = fs::read_dir(procfs::path(tid, "fd")).into_iter().flatten().flatten();
-        Self { argv, credentials: None, files: entries.take(MOST_FILES).filter_map(file).collect() }
+        let entries = fs::read_dir(procfs::path(tid, "fd"))?.take(MOST_FILES).collect::<io::Result<Vec<_>>>()?;
+        Ok(Self { argv, credentials: None, files: entries.into_iter().filter_map(file).collect() })
     }
 }

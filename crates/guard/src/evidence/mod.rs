@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use cordon_symbols::{Core, Mapping, Symbols, Thread, instruction_text};
 use cordon_tracee::Register::Rip;
-use cordon_tracee::{Halted, Memory, Tid, procfs};
+use cordon_tracee::{Halted, Memory, Tid, procfs, take_deferred};
 
 pub use self::inventory::{Entry, Inventory, MOST_FILES};
 pub use self::variant::Suspect;
@@ -70,11 +70,13 @@ impl Scene {
             (alarm.pid, alarm.program) = (accused.pid, accused.program.to_string_lossy().into());
             alarm.clean_at = accused.clean_at.saturating_sub(began);
             accused.through.inspect(|tid| accused.describe(*tid, finding, &mut alarm));
+            alarm.missing.extend(take_deferred().err().map(|error| format!("the memory around the damage: {error}")));
         }
         alarm
     }
 
     pub fn add_evidence(self, alarm: &mut Alarm, before: Option<Inventory>, folder: io::Result<PathBuf>) {
+        alarm.missing.extend(self.inventory.failure.iter().map(|error| format!("some open files: {error}")));
         alarm.processes = self.inventory.since(before);
         let Some((accused, tid)) = self.accused.and_then(|accused| accused.through.map(|tid| (accused, tid))) else {
             return alarm.missing.push("core and program: the box's processes had ended".into());
@@ -128,18 +130,21 @@ fn copy(program: File, mut file: &File) -> io::Result<()> {
 
 /// Of a process whose files are reached through the task `in_box`.
 fn symbols(tid: Tid, in_box: Tid) -> Symbols<'static> {
-    let all = mappings(tid);
+    // Where a name cannot be found, a frame shows its address.
+    let all = mappings(tid).unwrap_or_default();
     let listed = all.iter().map(|(mapping, _)| mapping.clone()).collect();
-    Symbols::new(listed, move |wanted| open_mapped(in_box, &wanted.path, all.iter().find(|(it, _)| it == wanted)?.1))
+    Symbols::new(listed, move |wanted| {
+        open_mapped(in_box, &wanted.path, all.iter().find(|(it, _)| it == wanted)?.1).ok()?
+    })
 }
 
 /// With the inode of each.
-fn mappings(tid: Tid) -> Vec<(Mapping, u64)> {
+fn mappings(tid: Tid) -> cordon_tracee::Result<Vec<(Mapping, u64)>> {
     let mapping = |area: procfs::Area| {
         let path = if area.inode == 0 { PathBuf::new() } else { area.name.into() };
         (Mapping { range: area.range, protection: area.protection, offset: area.offset, path }, area.inode)
     };
-    procfs::areas(tid).unwrap_or_default().into_iter().map(mapping).collect()
+    Ok(procfs::areas(tid)?.into_iter().map(mapping).collect())
 }
 
 impl Accused {
@@ -177,10 +182,12 @@ impl Remains<'_> {
         let thread =
             |(id, it): &(u32, &Halted)| Thread { tid: *id, registers: it.registers.0, fxsave: it.extended.fxsave() };
         let threads = &Vec::from_iter(self.threads.iter().map(thread));
-        let mappings = &Vec::from_iter(mappings(self.tid).into_iter().map(|(mapping, _)| mapping));
+        let mappings =
+            &Vec::from_iter(mappings(self.tid).map_err(io::Error::other)?.into_iter().map(|(mapping, _)| mapping));
         let (resident, memory) =
             (&cordon_tracee::resident_pages(self.tid).map_err(io::Error::other)?, Memory::of(self.tid));
         let core = Core { pid: self.pid, command, auxv: self.auxv, threads, mappings, resident };
-        core.write(file, &|address, into| memory.read_into(address, into))
+        let written = core.write(file, &|address, into| memory.read_into(address, into));
+        take_deferred().map_err(io::Error::other).and(written)
     }
 }

@@ -1,7 +1,7 @@
 //! What is kept of one variant of a program, when variants in lockstep disagree.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use cordon_symbols::Frame;
 use cordon_tracee::{Halted, Memory, Tid, procfs};
@@ -43,7 +43,10 @@ impl Suspect<'_> {
     pub fn keep_program(&self, alarm: &mut Alarm, folder: &Path, name: &str) {
         keep(alarm, folder, name, |file| match self.auxiliary_vector {
             None => copy(fs::File::open(procfs::path(self.leader, "exe"))?, file),
-            Some(_) => copy(open_as(self.leader, self.program)?, file),
+            Some(_) => {
+                let program = open_as(self.leader, self.program).map_err(io::Error::other)?;
+                copy(program.ok_or(io::ErrorKind::NotFound)?, file)
+            }
         });
     }
 }

@@ -58,6 +58,8 @@ pub struct MachineGuard {
 #[derive(Default)]
 struct Gate {
     is_open: bool,
+    /// It was closed for want of a verdict, and the user has yet to be told.
+    lacks_verdict: bool,
     alarms: Vec<Instant>,
     /// How much refused output has been kept since the last.
     withheld: usize,
@@ -112,7 +114,10 @@ impl MachineGuard {
                 match auditor.audit(occasion) {
                     Verdict::Clean => {}
                     Verdict::Harmed(charge) => self.sound(auditor, &charge),
-                    Verdict::Unknown => locked(&self.gate).is_open = false,
+                    Verdict::Unknown => {
+                        let mut gate = locked(&self.gate);
+                        (gate.is_open, gate.lacks_verdict) = (false, true);
+                    }
                 }
             }
         });
@@ -182,6 +187,11 @@ impl Inspector for MachineGuard {
         let kept = crate::audit::keep(batch, &mut locked(&self.gate).withheld);
         if !kept.is_empty() {
             self.surroundings.withhold(kept);
+            if std::mem::take(&mut locked(&self.gate).lacks_verdict) {
+                let cause = "the machine ended before its last output could be audited";
+                self.surroundings
+                    .fail(format!("{cause}\nrun the command again, and let the machine outlast its output"));
+            }
         }
         false
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use cordon_abi::PAGE;
 use cordon_tracee::Register::Rip;
-use cordon_tracee::{DirtyPages, Registers, Result, procfs};
+use cordon_tracee::{DirtyPages, Registers, Result, Tid, procfs};
 use object::LittleEndian as LE;
 use object::elf::{DF_TEXTREL, DT_FLAGS, DT_TEXTREL, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
@@ -18,6 +18,7 @@ use zerocopy::IntoBytes;
 
 use super::loaded::{Loaded, Part};
 use crate::files::open_mapped;
+use crate::start::reading;
 use crate::subject::common;
 use crate::{Finding, Incident, Occasion, Scanner, Start, Subject};
 
@@ -129,44 +130,64 @@ impl Code {
                 if fences && !pages.is_empty() {
                     pages = subject.find(part.pages.clone(), DirtyPages::fence)?;
                 }
-                let mut file = None;
+                let (mut file, mut outcome) = (None, Ok(()));
                 subject.read_each(pages, |address, words| {
                     for (page, found) in (address..).step_by(PAGE as usize).zip(words.as_bytes().chunks(PAGE as usize))
                     {
-                        let known = if part.is_code { &self.passed } else { &self.sealed }.get(&page).cloned();
-                        let expected = match known {
-                            Some(known) if *known == *found => continue,
-                            Some(sealed) if !part.is_code => Some(sealed.to_vec()),
-                            None if !part.is_code => continue,
-                            _ => {
-                                let open = || open_mapped(subject.tid(), &part.path, part.inode);
-                                self.expected_code(file.get_or_insert_with(open).as_ref(), part, page, found)
-                            }
-                        };
-                        match expected {
-                            Some(right) if right == found => drop(self.passed.insert(page, right.into())),
-                            other => findings.push(difference(part, page, found, other)),
+                        if outcome.is_ok() {
+                            let checked = self.check_page(subject.tid(), &mut file, part, page, found);
+                            outcome = checked.map(|finding| findings.extend(finding));
                         }
                     }
                 })?;
+                outcome?;
             }
         }
         Ok(findings)
     }
 
+    /// `file` is the part's, once that has been looked for.
+    fn check_page(
+        &mut self,
+        tid: Tid,
+        file: &mut Option<Option<File>>,
+        part: &Part,
+        page: u64,
+        found: &[u8],
+    ) -> Result<Option<Finding>> {
+        let known = if part.is_code { &self.passed } else { &self.sealed }.get(&page);
+        let expected = match known {
+            Some(known) if **known == *found => return Ok(None),
+            Some(sealed) if !part.is_code => Some(sealed.to_vec()),
+            None if !part.is_code => return Ok(None),
+            _ => {
+                let file = match file {
+                    Some(file) => file,
+                    None => file.insert(open_mapped(tid, &part.path, part.inode)?),
+                };
+                self.expected_code(file.as_ref(), part, page, found)?
+            }
+        };
+        if expected.as_deref() != Some(found) {
+            return Ok(Some(difference(part, page, found, expected)));
+        }
+        self.passed.insert(page, found.into());
+        Ok(None)
+    }
+
     /// The file's page, with those of cordon's patches that have been made. `None` if there is no telling.
-    fn expected_code(&self, file: Option<&File>, part: &Part, page: u64, found: &[u8]) -> Option<Vec<u8>> {
+    fn expected_code(&self, file: Option<&File>, part: &Part, page: u64, found: &[u8]) -> Result<Option<Vec<u8>>> {
         let mut patches = self.patches.range(page.saturating_sub(LONGEST_PATCH)..page + PAGE).peekable();
         let mut expected = match (file, self.passed.get(&page)) {
-            (Some(file), _) if relocates_its_code(file) => return Some(found.to_vec()),
+            (Some(file), _) if relocates_its_code(file) => return Ok(Some(found.to_vec())),
             (Some(file), _) => {
                 let mut content = vec![0; PAGE as usize];
-                file.read_at(&mut content, part.offset + (page - part.pages.start)).ok()?;
+                reading(file.read_at(&mut content, part.offset + (page - part.pages.start)))?;
                 content
             }
             (None, Some(passed)) => passed.to_vec(),
             // The file has been deleted, and only cordon has cause to have made this copy.
-            (None, None) => return patches.peek().map(|_| found.to_vec()),
+            (None, None) => return Ok(patches.peek().map(|_| found.to_vec())),
         };
         for (address, byte) in patches.flat_map(|(start, bytes)| (*start..).zip(bytes.iter())) {
             let index = address.wrapping_sub(page) as usize;
@@ -174,7 +195,7 @@ impl Code {
                 expected[index] = *byte;
             }
         }
-        Some(expected)
+        Ok(Some(expected))
     }
 }
 

@@ -52,7 +52,7 @@ impl Loaded {
         self.parts.clear();
         for (index, first) in areas.iter().enumerate().filter(|(_, area)| area.inode != 0 && area.offset == 0) {
             let key = (first.range.start, first.inode);
-            let mut plan = known.remove(&key).unwrap_or_else(|| Plan::read(memory, key.0).unwrap_or_default());
+            let mut plan = known.remove(&key).map_or_else(|| Plan::read(memory, key.0), Ok)?;
             let end = plan.code.iter().map(|(pages, _)| pages.end).fold(plan.relocations.end, u64::max);
             let own = areas[index..].iter().take_while(|it| it.range.start < end).filter(|it| it.inode == first.inode);
             let path: Arc<Path> = Path::new(&first.name).into();
@@ -82,10 +82,15 @@ impl Loaded {
 }
 
 impl Plan {
-    /// `None` unless a 64-bit ELF file begins at `address`.
-    fn read(memory: &Memory, address: u64) -> Option<Self> {
-        let page = memory.bytes(address, PAGE);
-        let segments = FileHeader64::<LE>::parse(&page[..]).and_then(|it| it.program_headers(LE, &page[..])).ok()?;
+    /// It is empty unless a 64-bit ELF file begins at `address`.
+    fn read(memory: &Memory, address: u64) -> Result<Self> {
+        let (first, mut page) = (address..address + PAGE, vec![0; PAGE as usize]);
+        let length = memory.gather(&[first], &mut page)?;
+        Ok(Self::parse(&page[..length], address).unwrap_or_default())
+    }
+
+    fn parse(page: &[u8], address: u64) -> Option<Self> {
+        let segments = FileHeader64::<LE>::parse(page).and_then(|it| it.program_headers(LE, page)).ok()?;
         let down = |address: u64| address & !(PAGE - 1);
         let bias = address.wrapping_sub(down(segments.iter().find(|it| it.p_type(LE) == PT_LOAD)?.p_vaddr(LE)));
         let mut plan = Self::default();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use cordon_tracee::{Result, procfs};
+use cordon_tracee::{Result, Tid, procfs};
 use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
@@ -109,7 +109,7 @@ impl Scanner for Program {
         if self.forbidden.is_empty() {
             return Ok(None);
         }
-        let named = named(start);
+        let named = named(start)?;
         let candidates = named.iter().map(|(path, file)| (path, file.as_ref()));
         for (path, file) in candidates.chain([(&start.path, Some(&start.file))]) {
             for forbidden in self.forbidden.iter() {
@@ -124,9 +124,8 @@ impl Scanner for Program {
     /// A program may delete itself once it runs.
     fn audit(&mut self, subject: &mut Subject) -> Result<Vec<Finding>> {
         if matches!(subject.occasion, Occasion::Epoch | Occasion::Last) {
-            subject
-                .notes
-                .extend(fs::read_link(procfs::path(subject.tid(), "exe")).ok().and_then(|it| note_if_fileless(&it)));
+            let program = procfs::link(subject.tid(), "exe")?;
+            subject.notes.extend(program.and_then(|it| note_if_fileless(&it)));
         }
         Ok(Vec::new())
     }
@@ -145,19 +144,30 @@ fn note_if_fileless(program: &Path) -> Option<String> {
 }
 
 /// What was asked for, which may be a link or a script, or be named in the loader's arguments: as given and as resolved.
-fn named(start: &Start) -> Vec<(PathBuf, Option<File>)> {
-    let folder = fs::read_link(procfs::path(start.tid(), "cwd")).unwrap_or_default();
+fn named(start: &Start) -> Result<Vec<(PathBuf, Option<File>)>> {
     let open = |name: &Path| {
+        let folder = if name.is_absolute() { PathBuf::new() } else { working_directory(start.tid())? };
         let path = PathBuf::from_iter(folder.join(name).components());
-        (open_as(start.tid(), &path).ok(), path)
+        open_as(start.tid(), &path).map(|file| (path, file))
     };
-    let arguments = start.arguments().skip(1).take(if start.is_loader() { 16 } else { 0 });
-    let loaded = arguments.map(|argument| open(argument.as_ref())).find(|(file, _)| file.is_some());
-    let both = |(file, path): (Option<File>, PathBuf)| {
-        let resolved = file.as_ref().and_then(|file| fs::read_link(own_link(file)).ok());
-        [(path, file)].into_iter().chain(resolved.map(|path| (path, None)))
-    };
-    [open(&start.invoked_as())].into_iter().chain(loaded).flat_map(both).collect()
+    let mut named = vec![open(&start.invoked_as())?];
+    for argument in start.arguments().skip(1).take(if start.is_loader() { 16 } else { 0 }) {
+        if let loaded @ (_, Some(_)) = open(argument.as_ref())? {
+            named.push(loaded);
+            break;
+        }
+    }
+    let mut both = Vec::new();
+    for (path, file) in named {
+        let resolved = file.as_ref().map(|file| reading(fs::read_link(own_link(file)))).transpose()?;
+        both.push((path, file));
+        both.extend(resolved.map(|path| (path, None)));
+    }
+    Ok(both)
+}
+
+fn working_directory(tid: Tid) -> Result<PathBuf> {
+    fs::read_link(procfs::path(tid, "cwd")).map_err(|cause| procfs::explain(tid, "name a working directory", cause))
 }
 
 fn sha256(mut file: &File) -> io::Result<String> {

@@ -12,7 +12,7 @@ use cordon_sys::trace::alarm::Alarm;
 use cordon_tracee::Register::{Cs, OrigRax, Rax, Rbx, Rdi, Rip};
 use cordon_tracee::procfs::Status;
 use cordon_tracee::{
-    DirtyPages, Doing, Error, Gate, Memory, Observer, Registers, Report, Result, Stop, Stopped, Tid, Until,
+    DirtyPages, Doing, Error, Gate, Memory, Observer, Registers, Report, Result, Stop, Stopped, Tid, Until, if_alive,
 };
 use rustix::process::{PidfdFlags, pidfd_open};
 
@@ -132,7 +132,7 @@ impl<'a> Tracer<'a> {
                 Until::CallEdge
             }
             Stop::CallEdge if self.starting.remove(&tid) => {
-                let gate = find_gate(&task);
+                let gate = find_gate(&task)?;
                 let dirty = self.tracker(&mut task, gate)?;
                 self.guard.started(&mut task, dirty);
                 Until::Event
@@ -189,7 +189,11 @@ impl<'a> Tracer<'a> {
             _ => true,
         };
         self.known.insert(tid);
-        if !self.undumpable.is_empty() && self.undumpable.contains(&Tid(Status::of(parent.tid())?.process)) {
+        // The child lives on if its parent has just been killed.
+        if !self.undumpable.is_empty()
+            && let Some(status) = if_alive(Status::of(parent.tid()))?
+            && self.undumpable.contains(&Tid(status.process))
+        {
             self.undumpable.insert(tid);
         }
         let (mut child, stop) = self.early.remove(&tid).map_or_else(|| cordon_tracee::wait_for(tid), Ok)?;
@@ -205,7 +209,7 @@ impl<'a> Tracer<'a> {
         let (tid, filters) = (task.tid(), Status::of(task.tid())?.seccomp_filters);
         let is_unfiltered = filters == *self.own_filters.get_or_insert(filters);
         let Some(gate) = gate.filter(|_| is_unfiltered && task.registers[Cs] == Registers::LONG_MODE) else {
-            return DirtyPages::without_marks(tid);
+            return Ok(DirtyPages::without_marks());
         };
         let pidfd = pidfd_open(tid.as_pid(), PidfdFlags::empty()).doing("name a process")?;
         // A signal then stays pending, with all that it carries, and does not have to be sent again.
@@ -219,13 +223,12 @@ impl<'a> Tracer<'a> {
 }
 
 /// The bytes of a `syscall` instruction, near where a new program starts.
-fn find_gate(task: &Stopped) -> Option<u64> {
+fn find_gate(task: &Stopped) -> Result<Option<u64>> {
     let (memory, entry) = (Memory::of(task.tid()), task.registers[Rip]);
-    let areas = cordon_tracee::procfs::areas(task.tid()).ok()?;
+    let areas = cordon_tracee::procfs::areas(task.tid())?;
     let code =
         areas.iter().filter(|area| area.name == "[vdso]").chain(areas.iter().filter(|it| it.range.contains(&entry)));
     let pages = code.flat_map(|area| area.range.clone().step_by(PAGE as usize)).take(64);
-    pages
-        .into_iter()
-        .find_map(|page| Some(page + memory.bytes(page, PAGE).windows(2).position(|it| it == [0x0f, 0x05])? as u64))
+    let search = |page| Some(page + memory.bytes(page, PAGE).windows(2).position(|it| it == [0x0f, 0x05])? as u64);
+    Ok(pages.into_iter().find_map(search))
 }

@@ -45,7 +45,7 @@ impl Survey {
             // Left by surveys that a system call cut short.
             copies.0.clear();
         }
-        self.latest = dirty.take()?.into_iter().flat_map(|range| range.step_by(PAGE as usize)).collect();
+        self.latest = dirty.take(memory.through)?.into_iter().flat_map(|range| range.step_by(PAGE as usize)).collect();
         // A page that is mapped twice is marked only at the address by which it was written.
         self.latest.extend(layout.aliased().flat_map(|range| self.checksums.range(range)).map(|(page, _)| page));
         self.slow.splice(..0, self.quick.drain(..));

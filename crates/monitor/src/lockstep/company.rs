@@ -117,12 +117,12 @@ impl Company {
         let Some(limit) = self.rules.memory.filter(|_| now >= self.measured + MEASURE_EVERY) else { return Ok(()) };
         self.measured = now;
         let processes = |variant| self.followed.iter().filter(move |(_, it)| it.1 == variant).map(|(tid, _)| *tid);
-        match (1..self.rules.count).find(|variant| memory_of(processes(*variant), limit) > limit) {
-            Some(variant) => Err(Error::Variant(format!(
-                "variant {} used more memory than the box may\nallow it more with --memory",
-                variant + 1
-            ))),
-            None => Ok(()),
+        for variant in 1..self.rules.count {
+            if memory_of(processes(variant), limit)? > limit {
+                let cause = format!("variant {} used more memory than the box may", variant + 1);
+                return Err(Error::Variant(format!("{cause}\nallow it more with --memory")));
+            }
         }
+        Ok(())
     }
 }

@@ -207,7 +207,7 @@ impl Follower {
     #[must_use]
     pub(super) fn write(&self, address: u64, bytes: &[u8]) -> bool {
         let is_stack = || self.image.layout.iter().find(|it| it.range.end > address).is_some_and(|it| it.grows_down);
-        self.memory.write(address, bytes) || is_stack() && self.memory.force(address, bytes).is_ok()
+        self.memory.write(address, bytes) || is_stack() && self.memory.try_force(address, bytes)
     }
 
     /// Plays the task `to`. The one that it played has ended, unless it is named.

@@ -199,8 +199,11 @@ impl Reader<'_> {
             let piece = Vec::from_iter(ranges.iter_mut().filter_map(take));
             let start = self.content.len();
             self.content.resize(start + length as usize, 0);
-            let count =
-                if length == 0 { 0 } else { self.memory.gather(&piece, &mut self.content[start..]).unwrap_or(0) };
+            let count = if length == 0 {
+                0
+            } else {
+                cordon_tracee::defer(self.memory.gather(&piece, &mut self.content[start..])).unwrap_or(0)
+            };
             self.content.truncate(start + count);
             if count != 0 && (index != 0 || start as u64 > PIECE) {
                 let hash = Hash::of(&self.content[start..]);

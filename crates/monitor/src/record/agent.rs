@@ -10,7 +10,7 @@ use cordon_abi::lockstep::{may_ask_leave, may_lead};
 use cordon_abi::{Args, Shape, Traits, errno, nr};
 use cordon_log::schema::Act;
 use cordon_tracee::Register::{OrigRax, Rip};
-use cordon_tracee::{Memory, Registers};
+use cordon_tracee::{Memory, Registers, Tid};
 
 use super::space::Space;
 use super::step::Step;
@@ -82,8 +82,15 @@ impl Space {
     pub fn teach(&mut self, fd: u32, taught: Descriptor) {
         let Some(known) = self.descriptors.get_mut(&fd).filter(|_| u64::from(fd) < MOST_DESCRIPTORS) else { return };
         if std::mem::replace(&mut known.taught, taught) != taught {
-            // The space may have no task but ones that have ended, and then needs no lesson.
-            let _ = self.memory.force(DESCRIPTORS + 4 * u64::from(fd), &taught.0.to_le_bytes());
+            // If the task has been killed, so have all that share its descriptors.
+            let _ = self.memory.write(DESCRIPTORS + 4 * u64::from(fd), &taught.0.to_le_bytes());
+        }
+    }
+
+    /// Has the memory reached through one of `tasks` that is still in it. One may have ended, or be past an exec.
+    pub fn reach_through(&mut self, tasks: impl IntoIterator<Item = Tid>) {
+        if let Some(tid) = tasks.into_iter().find(|tid| Memory::of(*tid).word(CONTROL).is_some()) {
+            self.memory.through = tid;
         }
     }
 

@@ -221,9 +221,7 @@ impl Step<'_, '_> {
         self.raise_deferred()?;
         self.run.outputs.begin(call.traffic.channel, self.task.tid);
         // What a call changes is timed before the change, so that no event that saw it comes earlier.
-        if call.shape.class != Class::Input
-            && !call.shape.is(Traits::OPENS)
-            && (!call.blocks || call.traffic.sink.is_some())
+        if call.shape.class != Class::Input && !call.shape.is(Traits::OPENS) && (!call.blocks || call.traffic.has_sink)
         {
             self.event.time = call.began;
         }

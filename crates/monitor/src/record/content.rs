@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use cordon_log::schema::{Data, Original};
 use cordon_log::{Content, Hash, Store};
+use cordon_sys::descriptors::Share;
 use cordon_sys::durable;
 use cordon_tracee::Doing;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fcntl_getfl, openat2};
@@ -74,6 +75,11 @@ fn on_host(open: &Open) -> Option<File> {
     fcntl_getfl(&file).is_ok_and(|flags| !flags.contains(OFlags::PATH)).then_some(file)
 }
 
+/// The log says so of a file that is not.
+fn is_readable(file: &File) -> bool {
+    read_at(file, 0, 1).is_ok_and(|first| !first.is_empty())
+}
+
 impl Contents {
     pub fn new(store: Option<Store>) -> Self {
         Self {
@@ -122,7 +128,8 @@ impl Contents {
             Some(store) => (store.put_range(&file, 0, status.size)?, None),
             None => (Content { hash: Hash::of(format!("{status:?}").as_bytes()), size: status.size }, Some(file)),
         };
-        if self.snapshots.len() >= MOST_REMEMBERED {
+        // Each may hold a descriptor.
+        if self.snapshots.len() >= MOST_REMEMBERED.min(Share::Contents.size()) {
             self.snapshots.clear();
         }
         self.snapshots.insert(status.id, Snapshot { content, status: settled.then_some(status), is_watched, stored });
@@ -158,12 +165,12 @@ impl Contents {
             return Ok(None);
         }
         let data = match FileType::from_raw_mode(mode) {
-            FileType::RegularFile if size > 0 && !read_at(&open.reopen()?, 0, 1).is_empty() => {
+            FileType::RegularFile if size > 0 && is_readable(&open.reopen()?) => {
                 self.originals.insert(id);
                 self.take_snapshot(open, false)?.whole()
             }
             FileType::RegularFile | FileType::Directory | FileType::Fifo | FileType::Socket => Data::default(),
-            FileType::Symlink => open.target().into(),
+            FileType::Symlink => open.target()?.into(),
             _ => return Ok(None),
         };
         let unreadable = open.status.is_regular() && size > 0 && data.is_empty();
@@ -175,10 +182,15 @@ impl Contents {
         let length = bytes.len() as u64;
         let snapshot = self.snapshots.get_mut(&file.id).filter(|_| bytes.len() > REFERENCE);
         if let Some((snapshot, store)) = snapshot.zip(self.store.as_ref()) {
+            // If it cannot be read, the bytes themselves are logged.
             if snapshot.stored.is_none() {
                 snapshot.stored = store.open(snapshot.content.hash).ok();
             }
-            if snapshot.stored.as_ref().is_some_and(|stored| read_at(stored, offset, length) == bytes) {
+            if snapshot
+                .stored
+                .as_ref()
+                .is_some_and(|stored| read_at(stored, offset, length).is_ok_and(|it| it == bytes))
+            {
                 return snapshot.content.part(offset, length);
             }
         }
@@ -192,7 +204,7 @@ impl Contents {
         let Some(store) = self.store.clone() else { return Ok(Data::default()) };
         let (status, file) = (&open.status, open.reopen()?);
         if length <= 1 << 20 {
-            return Ok(self.read_from(status, offset, read_at(&file, offset, length)));
+            return Ok(self.read_from(status, offset, read_at(&file, offset, length)?));
         }
         if status.size <= LARGEST_READ_WHOLE && offset + length <= status.size {
             return Ok(self.snapshot(open)?.part(offset, length));

@@ -1,6 +1,7 @@
 //! Looking at the files that a task has open, or names.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
@@ -8,12 +9,12 @@ use std::path::{Path, PathBuf};
 
 use cordon_abi::agent::Descriptor;
 use cordon_log::schema::{self, Fact, FileKind};
-use cordon_tracee::{Doing, Tid, procfs};
+use cordon_tracee::{Doing, Tid, defer, is_shortage, procfs};
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, SeekFrom, StatxFlags, fcntl_getfl, makedev, openat2, statx};
 
 use super::step::Step;
-use crate::Result;
 use crate::layout::FileId;
+use crate::{Error, Result};
 
 /// Times are nanoseconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -128,27 +129,41 @@ impl Open {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
     }
 
-    /// Its name in the box.
+    /// Its name in the box, or nothing if that is too long to tell.
     pub fn path(&self) -> Vec<u8> {
-        std::fs::read_link(self.link()).unwrap_or_default().into_os_string().into_vec()
+        let path = defer(answer(std::fs::read_link(self.link()), "name a file")).flatten();
+        path.unwrap_or_default().into_os_string().into_vec()
     }
 
     /// What it points to, if it is a symbolic link.
-    pub fn target(&self) -> Vec<u8> {
-        rustix::fs::readlinkat(&self.file, "", Vec::new()).unwrap_or_default().into_bytes()
+    pub fn target(&self) -> Result<Vec<u8>> {
+        let target = answer(rustix::fs::readlinkat(&self.file, "", Vec::new()), "read a link")?;
+        Ok(target.unwrap_or_default().into_bytes())
     }
 
     /// The names in it, if it is a folder that can be read.
-    pub fn entries(&self) -> Vec<PathBuf> {
-        let listing = (self.status.kind() == FileKind::Directory).then(|| std::fs::read_dir(self.link()).ok());
-        listing.into_iter().flatten().flatten().flatten().map(|entry| entry.file_name().into()).collect()
+    pub fn entries(&self) -> Result<Vec<PathBuf>> {
+        if self.status.kind() != FileKind::Directory {
+            return Ok(Vec::new());
+        }
+        let list = || std::fs::read_dir(self.link())?.map(|entry| Ok(entry?.file_name().into())).collect();
+        let names: io::Result<Vec<PathBuf>> = list();
+        Ok(answer(names, "list a folder")?.unwrap_or_default())
     }
 
     /// What is at a path in this folder, with no link followed.
-    pub fn beneath(&self, path: &Path) -> Option<Self> {
+    pub fn beneath(&self, path: &Path) -> Result<Option<Self>> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let found = openat2(&self.file, path, flags, Mode::empty(), ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
-        Self::new(!0, found.ok()?.into()).ok()
+        answer(found, "look in a folder")?.map_or(Ok(None), |found| Self::named(found.into()))
+    }
+
+    /// One that was reached by its name. `None` if its file system will tell nothing of it, as when it has gone since.
+    pub fn named(file: File) -> Result<Option<Self>> {
+        match Self::new(!0, file) {
+            Err(Error::Tracee(cordon_tracee::Error::Io(_, cause))) if !is_shortage(&cause) => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     pub fn flags(&self) -> OFlags {
@@ -170,17 +185,30 @@ impl Open {
     }
 }
 
-/// As much of a range of a file as there is.
-pub fn read_at(file: &File, offset: u64, length: u64) -> Vec<u8> {
+/// `None` if the file system refuses, as it would refuse the program. What the recorder itself lacks is an error.
+fn answer<T>(
+    result: std::result::Result<T, impl Into<io::Error>>,
+    action: &'static str,
+) -> cordon_tracee::Result<Option<T>> {
+    match result.map_err(Into::into) {
+        Err(cause) if !is_shortage(&cause) => Ok(None),
+        other => other.map(Some).doing(action),
+    }
+}
+
+/// As much of a range of a file as there is, which is nothing if the file may only be written.
+pub fn read_at(file: &File, offset: u64, length: u64) -> Result<Vec<u8>> {
     let (mut bytes, mut done) = (vec![0; length as usize], 0);
-    while let Ok(count @ 1..) = file.read_at(&mut bytes[done..], offset.saturating_add(done as u64)) {
-        done += count;
-        if done == bytes.len() {
-            break;
+    while done < bytes.len() {
+        match file.read_at(&mut bytes[done..], offset.saturating_add(done as u64)) {
+            Ok(0) => break,
+            Err(cause) if cause.raw_os_error() == Some(libc::EBADF) => break,
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            count => done += count.doing("read a file of the program's")?,
         }
     }
     bytes.truncate(done);
-    bytes
+    Ok(bytes)
 }
 
 impl Step<'_, '_> {
@@ -200,20 +228,16 @@ impl Step<'_, '_> {
     }
 
     /// The file that the task would reach by a name, from a folder's descriptor or its working directory.
-    pub fn open_named(&self, folder: Option<u32>, name: &Path, follow: bool) -> Option<Open> {
-        let path = absolute(self.task.tid, folder, name)?;
-        Open::new(!0, reach(self.task.tid, &path, follow, ResolveFlags::empty()).ok()?).ok()
+    pub fn open_named(&self, folder: Option<u32>, name: &Path, follow: bool) -> Result<Option<Open>> {
+        let Some(path) = absolute(self.task.tid, folder, name)? else { return Ok(None) };
+        procfs::resolve(self.task.tid, &path, follow, ResolveFlags::empty())?.map_or(Ok(None), Open::named)
     }
 }
 
-pub fn absolute(tid: Tid, folder: Option<u32>, name: &Path) -> Option<PathBuf> {
-    let start = || std::fs::read_link(procfs::path(tid, &folder.map_or("cwd".into(), |fd| format!("fd/{fd}"))));
-    Some(if name.is_absolute() { name.to_owned() } else { start().ok()?.join(name) })
-}
-
-/// Opens a path in a task's view of the files, for looking and not for reading.
-pub fn reach(tid: Tid, path: &Path, follow: bool, resolve: ResolveFlags) -> rustix::io::Result<File> {
-    let root = rustix::fs::open(procfs::path(tid, "root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let flags = OFlags::PATH | OFlags::CLOEXEC | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
-    openat2(root, path, flags, Mode::empty(), resolve | ResolveFlags::IN_ROOT).map(File::from)
+pub fn absolute(tid: Tid, folder: Option<u32>, name: &Path) -> Result<Option<PathBuf>> {
+    if name.is_absolute() {
+        return Ok(Some(name.to_owned()));
+    }
+    let start = procfs::link(tid, &folder.map_or("cwd".into(), |fd| format!("fd/{fd}")))?;
+    Ok(start.map(|start| start.join(name)))
 }

@@ -12,7 +12,7 @@ use cordon_abi::{PAGE, Shape, nr};
 use cordon_log::schema::{Act, Begin, Map};
 use cordon_tracee::Register::{Cs, Rip, Rsp};
 use cordon_tracee::procfs::{self, Area, Status};
-use cordon_tracee::{CALL_THEN_TRAP, Doing, Gate, Registers, Stopped, Tid, Until};
+use cordon_tracee::{CALL_THEN_TRAP, Gate, Registers, Stopped, Tid, Until};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
 
 use super::actions::Actions;
@@ -62,16 +62,15 @@ impl Step<'_, '_> {
         }
         let (tid, from) = (self.task.tid, exec.args[0] as Stream);
         let program = match File::open(procfs::path(tid, "exe")) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !procfs::has_ended(tid)? => {
                 return Err(Error::Unrecordable("a program was started that you may run but not read"));
             }
-            Err(_) if procfs::has_ended(tid) => return Err(cordon_tracee::Error::Gone.into()),
-            other => Open::new(0, other.doing("open a program")?)?,
+            other => Open::new(0, other.map_err(|cause| procfs::explain(tid, "open a program", cause))?)?,
         };
         let areas = procfs::areas(tid)?;
         let start = self.start(&areas);
         let (status, argv) = (Status::of(tid)?, start.argv());
-        let script = start.script().and_then(|name| self.open_named(None, name, true)).map(|file| file.path());
+        let script = start.script().map_or(Ok(None), |name| self.open_named(None, name, true))?.map(|file| file.path());
         let script = script.filter(|script| *script != program.path()).unwrap_or_default();
         self.event.act(Act::Begin(Begin { from, program: program.path(), argv, umask: status.umask, script }));
         self.log_stack_limit()?;
@@ -87,7 +86,7 @@ impl Step<'_, '_> {
         }
         self.patch(start.address, start.bytes.clone())?;
         self.log_all_registers()?;
-        self.note_directory();
+        self.note_directory()?;
         if from == 0 {
             self.find_outputs()?;
         }
@@ -141,7 +140,7 @@ impl Step<'_, '_> {
     fn log_areas(&mut self, areas: &[Area], program: &Open) -> Result<()> {
         // The only other file that the kernel maps is the program's interpreter.
         let other = areas.iter().find(|area| area.inode != 0 && area.inode != program.status.id.inode);
-        let interpreter = other.and_then(|area| self.open_named(None, area.name.as_ref(), true));
+        let interpreter = other.map_or(Ok(None), |area| self.open_named(None, area.name.as_ref(), true))?;
         let interpreter = interpreter.filter(|file| file.status.is_regular());
         let files = Vec::from_iter([program].into_iter().chain(&interpreter));
         for area in areas {

@@ -23,10 +23,20 @@ const ENOUGH_ASKED: u64 = 32 << 10;
 pub struct Traffic {
     pub source: Option<Open>,
     pub sink: Option<Open>,
+    /// Whether it has each, which stays known once the file has been let go.
+    has_source: bool,
+    pub has_sink: bool,
     /// The sink is standard output (1) or error (2).
     pub channel: Option<u32>,
     /// The shared object whose file the call changes.
     object: Option<u32>,
+}
+
+impl Traffic {
+    /// Whether it has a source that is no regular file.
+    fn reads_stream(&self) -> bool {
+        self.has_source && !self.source.as_ref().is_some_and(|source| source.status.is_regular())
+    }
 }
 
 /// Standard output and error. They take one write at a time, so that the log has the order that the user saw.
@@ -63,15 +73,16 @@ impl Step<'_, '_> {
         Ok(())
     }
 
-    fn channel(&self, open: &Open) -> Option<u32> {
+    fn channel(&self, open: &Open) -> Result<Option<u32>> {
         let is_own_terminal = open.status.kind() == FileKind::Device && open.status.special == makedev(5, 0);
+        let terminal = is_own_terminal.then(|| procfs::terminal(self.task.tid)).transpose()?;
         let is_channel = |channel: &u32| {
-            self.run.outputs.files[*channel as usize - 1].is_some_and(|file| match is_own_terminal {
-                true => file.kind() == FileKind::Device && procfs::terminal(self.task.tid) == file.special,
-                false => (file.id.device, file.id.inode) == (open.status.id.device, open.status.id.inode),
+            self.run.outputs.files[*channel as usize - 1].is_some_and(|file| match terminal {
+                Some(terminal) => file.kind() == FileKind::Device && terminal == file.special,
+                None => (file.id.device, file.id.inode) == (open.status.id.device, open.status.id.inode),
             })
         };
-        if open.fd == 2 { [2, 1] } else { [1, 2] }.into_iter().find(is_channel)
+        Ok(if open.fd == 2 { [2, 1] } else { [1, 2] }.into_iter().find(is_channel))
     }
 
     pub fn prepare_files(&mut self, call: &mut Pending) -> Result<Verdict> {
@@ -89,7 +100,8 @@ impl Step<'_, '_> {
             self.teach(&source, asked)?;
             // A regular file never waits for another task.
             call.blocks &= !source.status.is_regular() || call.shape.position(Role::Sink).is_some();
-            call.traffic.source = Some(source);
+            call.traffic.has_source = true;
+            call.traffic.source = self.keep_if_needed(source);
         }
         let Some(fd) = call.shape.arg(Role::Sink, &call.args) else { return Ok(Verdict::Go) };
         if !self.run.journal.is_kept() && self.is_plain_socket(fd as u32) {
@@ -103,10 +115,10 @@ impl Step<'_, '_> {
             return Ok(Verdict::fail(EIO));
         }
         self.teach(&sink, 0)?;
-        call.traffic.channel = self.channel(&sink);
+        call.traffic.channel = self.channel(&sink)?;
         if let Some(channel) = call.traffic.channel {
             // The data would pass from pipe to pipe, where the recorder cannot see it. Callers fall back on copying.
-            if call.traffic.source.as_ref().is_some_and(|source| !source.status.is_regular()) {
+            if call.traffic.reads_stream() {
                 return Ok(Verdict::fail(EINVAL));
             }
             if self.run.outputs.writer(channel).is_some() {
@@ -115,11 +127,16 @@ impl Step<'_, '_> {
                 return Ok(Verdict::Later(Next::Sleep));
             }
         }
-        call.blocks &=
-            !sink.status.is_regular() || call.traffic.source.as_ref().is_some_and(|it| !it.status.is_regular());
+        call.blocks &= !sink.status.is_regular() || call.traffic.reads_stream();
         let verdict = self.prepare_change(call, &sink)?;
-        call.traffic.sink = Some(sink);
+        call.traffic.has_sink = true;
+        call.traffic.sink = self.keep_if_needed(sink);
         Ok(verdict)
+    }
+
+    /// Any number of tasks may wait on pipes and sockets, and must not each hold one of the recorder's descriptors.
+    fn keep_if_needed(&self, open: Open) -> Option<Open> {
+        (open.status.is_regular() || self.lacks_ends(&open)).then_some(open)
     }
 
     /// Whether it is known to be a socket that the agent could write to unwatched.
@@ -137,7 +154,7 @@ impl Step<'_, '_> {
             return Ok(later);
         }
         call.traffic.object = Some(self.share_file(file)?);
-        call.blocks &= call.traffic.source.is_some();
+        call.blocks &= call.traffic.has_source;
         Ok(Verdict::Go)
     }
 
@@ -161,11 +178,13 @@ impl Step<'_, '_> {
         if !self.space.agent.present || !self.task.uses_agent {
             return Ok(());
         }
-        let unwatched =
-            || !is_memory && self.channel(open).is_none() && !(status.is_regular() && self.is_mapped(status.id));
+        let may_write = access != O_RDONLY
+            && !is_memory
+            && self.channel(open)?.is_none()
+            && !(status.is_regular() && self.is_mapped(status.id));
         let rights = [
             (!unstored && !self.lists_mappings(open), Descriptor::READ),
-            (access != O_RDONLY && unwatched(), Descriptor::WRITE),
+            (may_write, Descriptor::WRITE),
             (status.is_regular(), Descriptor::REGULAR),
             (flags.contains(OFlags::APPEND), Descriptor::APPENDS),
             (status.is_regular() || flags.contains(OFlags::NONBLOCK), Descriptor::NEVER_BLOCKS),
@@ -175,19 +194,26 @@ impl Step<'_, '_> {
     }
 
     /// Takes a file that is about to be mapped off every agent's fast path for writing.
-    pub fn watch_writers(&mut self, file: &Status) {
+    pub fn watch_writers(&mut self, file: &Status) -> Result<()> {
         if self.run.agent.is_none() || !self.run.contents.may_be_written(file) {
-            return;
+            return Ok(());
         }
         // An agent may have made the file, and not said so yet.
-        self.run.drain_running();
+        self.run.drain_running()?;
         for space in self.run.spaces.values_mut().map(AsMut::as_mut).chain([&mut *self.space]) {
             let writes =
                 |known: &super::descriptors::Known| known.status.id == file.id && known.taught.has(Descriptor::WRITE);
-            for fd in Vec::from_iter(space.descriptors.iter().filter(|(_, known)| writes(known)).map(|(fd, _)| *fd)) {
+            let writers =
+                Vec::from_iter(space.descriptors.iter().filter(|(_, known)| writes(known)).map(|(fd, _)| *fd));
+            if !writers.is_empty() && space.stream != self.task.stream {
+                let (stream, members) = (space.stream, &self.run.turns.of(space.stream).members);
+                space.reach_through(members.iter().filter(|it| it.stream == stream).map(|it| it.tid));
+            }
+            for fd in writers {
                 space.teach(fd, Descriptor(0));
             }
         }
+        Ok(())
     }
 
     /// Logs what a call did to files, and returns the offset at which it moved data. `written` is what the kernel wrote
@@ -200,16 +226,16 @@ impl Step<'_, '_> {
         if let Some(bits) = permissions_set(call.number, &call.args, &self.space.memory) {
             self.note(Fact::Permissions(bits));
         }
-        let Traffic { source, sink, channel, object, .. } = &call.traffic;
+        let Traffic { source, sink, has_source, has_sink, channel, object } = &call.traffic;
         let moves_data = !matches!(call.number, nr::ftruncate | nr::fallocate | nr::mmap);
-        let count = if moves_data && (source.is_some() || sink.is_some()) { result as u64 } else { 0 };
+        let count = if moves_data && (*has_source || *has_sink) { result as u64 } else { 0 };
         let [from, to] = [(source, Role::Source), (sink, Role::Sink)].map(|(open, role)| {
             let open = open.as_ref().filter(|open| open.status.is_regular() && count > 0)?;
             Some((open, self.offset_of(call, open, role, count)))
         });
 
         let mut copied = None;
-        if source.is_some() && sink.is_some() {
+        if *has_source && *has_sink {
             if let Some((open, offset)) = from.or(to) {
                 let data = self.run.contents.copied_from(open, offset, count)?;
                 copied = channel.map(|_| data.clone());
@@ -236,7 +262,7 @@ impl Step<'_, '_> {
             (Some(object), to) => self.log_object(object, to.map_or(0..0, |(_, offset)| offset..offset + count))?,
             (None, _) => {}
         }
-        Ok(if sink.is_some() { to } else { from }.map(|(_, offset)| offset))
+        Ok(if *has_sink { to } else { from }.map(|(_, offset)| offset))
     }
 
     /// Where in a regular file a call that has moved `count` bytes began.
@@ -245,7 +271,7 @@ impl Step<'_, '_> {
         let appends = asks_to_append || role == Role::Sink && open.flags().contains(OFlags::APPEND);
         // In a copy, a pointer to the position follows the descriptor.
         let next = call.shape.position(role).map_or(0, |index| index + 1);
-        let is_copy = call.traffic.source.is_some() && call.traffic.sink.is_some();
+        let is_copy = call.traffic.has_source && call.traffic.has_sink;
         let pointed =
             Some(call.args[next]).filter(|at| is_copy && *at != 0 && matches!(call.shape.roles[next], Role::InOut(_)));
         let end = match (call.shape.arg(Role::Offset, &call.args).filter(|offset| *offset != !0), pointed) {

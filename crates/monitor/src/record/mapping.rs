@@ -8,6 +8,7 @@ use cordon_log::schema::{Act, Map};
 use cordon_tracee::Register::Rdx;
 use cordon_tracee::procfs;
 use libc::*;
+use rustix::io::Errno;
 
 use super::calls::{Pending, Verdict};
 use super::descriptors::Open;
@@ -50,7 +51,7 @@ impl Step<'_, '_> {
         if !file.status.is_regular() {
             return Ok(Verdict::fail(ENODEV));
         }
-        self.watch_writers(&file.status);
+        self.watch_writers(&file.status)?;
         let can_write = call.args[3] as i32 & MAP_SHARED != 0 && file.access() == O_RDWR;
         if can_write && self.run.objects.find(Key::File(file.status.id)).is_none() {
             if let later @ Verdict::Later(_) = self.join_sharers(file.status.id) {
@@ -131,7 +132,8 @@ impl Step<'_, '_> {
 
     fn attach_segment(&mut self, id: u32, address: u64) -> Result<()> {
         let areas = procfs::areas(self.task.tid)?;
-        let area = areas.iter().find(|area| area.range.start == address).ok_or(cordon_tracee::Error::Gone)?;
+        let area = areas.iter().find(|area| area.range.start == address);
+        let area = area.ok_or_else(|| procfs::explain(self.task.tid, "find an attached segment", Errno::FAULT))?;
         let length = area.range.end - address;
         let object = match self.run.objects.find(Key::Segment(id)) {
             Some(object) => object,

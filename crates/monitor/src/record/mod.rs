@@ -166,7 +166,8 @@ pub fn record(
             warned: HashSet::new(),
         };
         recorder.adopt_first(stopped)?;
-        recorder.run()
+        recorder.run()?;
+        Ok(cordon_tracee::take_deferred()?)
     });
     let full = journal.is_full();
     if outcome.is_err() || full {

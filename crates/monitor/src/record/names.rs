@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use cordon_abi::{Args, Memory, Name, PAGE, names, nr};
 use cordon_log::schema::{Event, Fact, FileKind, Original};
-use cordon_tracee::Tid;
+use cordon_tracee::{Tid, procfs};
 use libc::{AT_SYMLINK_FOLLOW, O_ACCMODE, O_CREAT, O_DIRECTORY, O_NOFOLLOW, O_RDONLY, O_TRUNC};
 use rustix::fs::{FileType, ResolveFlags};
 use rustix::io::Errno;
 
 use super::calls::Pending;
-use super::descriptors::{Open, absolute, reach};
+use super::descriptors::{Open, absolute};
 use super::step::Step;
 use crate::Result;
 
@@ -56,10 +56,10 @@ impl Step<'_, '_> {
             let name = PathBuf::from(OsString::from_vec(self.space.memory.string(address, PAGE as usize)));
             folder.map(|fd| self.look_at(fd)).transpose()?;
             if let Some(way) = way_to(&name, follows) {
-                let links = links_in(self.task.tid, folder, way, self.run.contents.began);
+                let links = links_in(self.task.tid, folder, way, self.run.contents.began)?;
                 links.into_iter().for_each(|link| self.note(Fact::Original(link)));
             }
-            let found = (!changes_folder(call.number)).then(|| self.open_named(folder, &name, follows));
+            let found = (!changes_folder(call.number)).then(|| self.open_named(folder, &name, follows)).transpose()?;
             let Some(file) = found.flatten() else { continue };
             if let Some(original) = self.run.contents.original(&file)? {
                 self.note(Fact::Original(original));
@@ -74,10 +74,10 @@ impl Step<'_, '_> {
 
     /// Once a folder has moved, nothing else says what was in it. The notes go in events of their own, before the call.
     fn note_all_in(&mut self, folder: &Open, time: u64) -> Result<()> {
-        let (mut ahead, mut notes, mut seen) = (folder.entries(), Vec::new(), 0);
+        let (mut ahead, mut notes, mut seen) = (folder.entries()?, Vec::new(), 0);
         while let Some(path) = ahead.pop() {
-            if let Some(file) = folder.beneath(&path) {
-                ahead.extend(file.entries().into_iter().map(|name| path.join(name)));
+            if let Some(file) = folder.beneath(&path)? {
+                ahead.extend(file.entries()?.into_iter().map(|name| path.join(name)));
                 notes.extend(self.run.contents.original(&file)?.map(|it| Fact::Original(it).into()));
             }
             seen += 1;
@@ -122,7 +122,7 @@ impl Ways {
     }
 
     /// `began` is the start of the run, as in a file's times.
-    pub fn note_links(&mut self, tid: Tid, began: i64, number: u32, args: &Args, event: &mut Event) {
+    pub fn note_links(&mut self, tid: Tid, began: i64, number: u32, args: &Args, event: &mut Event) -> Result<()> {
         let is_folder = |fact: &Fact| matches!(fact, Fact::Descriptor(it) if it.kind() == FileKind::Directory);
         let flags = args[if number == nr::open { 1 } else { 2 }] as i32;
         let (follows, only_reads) = match number {
@@ -133,38 +133,53 @@ impl Ways {
             }
             nr::open | nr::openat => (false, true),
             _ if changes_folder(number) => (false, false),
-            _ => return,
+            _ => return Ok(()),
         };
         let given = event.facts().filter_map(|fact| if let Fact::Path(name) = fact { Some(name) } else { None }).last();
-        let Some(way) = given.and_then(|name| way_to(Path::new(OsStr::from_bytes(name)), follows)) else { return };
+        let Some(way) = given.and_then(|name| way_to(Path::new(OsStr::from_bytes(name)), follows)) else {
+            return Ok(());
+        };
         let folder = names(number, args).last().and_then(|name| name.folder);
         let is_new = match only_reads {
             true => way.is_absolute() && !self.read.contains(way.as_os_str()) && self.read.insert(way.into()),
             false => self.recent.insert((folder, way.into())),
         };
         if is_new {
-            links_in(tid, folder, way, began).into_iter().for_each(|link| event.note(Fact::Original(link)));
+            links_in(tid, folder, way, began)?.into_iter().for_each(|link| event.note(Fact::Original(link)));
         }
+        Ok(())
     }
 }
 
 /// The symbolic links from before the run that a task goes through to reach `way`.
-fn links_in(tid: Tid, folder: Option<u32>, way: &Path, began: i64) -> Vec<Original> {
-    let has_links = |way: &PathBuf| reach(tid, way, true, ResolveFlags::NO_SYMLINKS).is_err_and(|it| it == Errno::LOOP);
-    let (mut ahead, mut links) = (Vec::from_iter(absolute(tid, folder, way).filter(has_links)), Vec::new());
+fn links_in(tid: Tid, folder: Option<u32>, way: &Path, began: i64) -> Result<Vec<Original>> {
+    let (mut ahead, mut links) = (Vec::new(), Vec::new());
+    if let Some(way) = absolute(tid, folder, way)?
+        && matches!(procfs::resolve(tid, &way, true, ResolveFlags::NO_SYMLINKS)?, Err(Errno::LOOP))
+    {
+        ahead.push(way);
+    }
     for _ in 0..MOST_LINKS {
         let Some(way) = ahead.pop() else { break };
         // The links in these two differ from process to process.
         let steps = way.ancestors().filter(|step| !step.starts_with("/proc") && !step.starts_with("/dev"));
-        let found = steps.filter_map(|step| Open::new(!0, reach(tid, step, false, ResolveFlags::empty()).ok()?).ok());
-        for link in found.filter(|it| FileType::from_raw_mode(it.status.mode).is_symlink()).take(MOST_LINKS) {
-            let (path, target) = (link.path(), link.target());
+        let mut found = Vec::new();
+        for step in steps {
+            let file = procfs::resolve(tid, step, false, ResolveFlags::empty())?.map_or(Ok(None), Open::named)?;
+            if let Some(link) = file.filter(|it| FileType::from_raw_mode(it.status.mode).is_symlink()) {
+                found.push((link.path(), link.target()?, link.status));
+            }
+            if found.len() == MOST_LINKS {
+                break;
+            }
+        }
+        for (path, target, status) in found {
             ahead.push(Path::new(OsStr::from_bytes(&path)).with_file_name(OsStr::from_bytes(&target)));
-            let original = Original { path, mode: link.status.mode, data: target.into(), unreadable: false };
-            if link.status.modified <= began && !links.contains(&original) {
+            let original = Original { path, mode: status.mode, data: target.into(), unreadable: false };
+            if status.modified <= began && !links.contains(&original) {
                 links.push(original);
             }
         }
     }
-    links
+    Ok(links)
 }

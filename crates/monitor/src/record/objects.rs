@@ -19,6 +19,7 @@ use super::descriptors::{Open, read_at};
 use super::space::Space;
 use super::step::{Next, Step};
 use crate::Result;
+use crate::holes::next_data;
 use crate::layout::{FileId, Mapping};
 use crate::lockstep::copies::Copies;
 
@@ -200,9 +201,9 @@ impl Step<'_, '_> {
             self.event.act(Act::Resize(Resize { object, size: now }));
         }
         let (mut offset, end) = (range.start, range.end.min(now));
-        while let Some(start) = seek(&*file, SeekFrom::Data(offset)).ok().filter(|start| *start < end) {
+        while let Some(start) = next_data(file, offset).doing("read a mapped file")?.filter(|start| *start < end) {
             offset = seek(&*file, SeekFrom::Hole(start)).unwrap_or(end).min(end).min(start + PIECE).max(start + 1);
-            let bytes = read_at(file, start, offset - start);
+            let bytes = read_at(file, start, offset - start)?;
             copies.write(start, &bytes)?;
             // Stored at once, so that a large file does not pile up in memory.
             let is_large = bytes.len() as u64 >= 16 * PAGE;
@@ -256,7 +257,7 @@ fn thaw(mapping: &Mapping, object: u32, space: &Space, file: &Open) -> Result<Ve
     let file = file.reopen()?;
     for page in range.step_by(PAGE as usize).filter(|_| !shared) {
         let own = space.memory.code(page, PAGE as usize);
-        let mut theirs = read_at(&file, offset + (page - address), PAGE);
+        let mut theirs = read_at(&file, offset + (page - address), PAGE)?;
         theirs.resize(own.len(), 0);
         acts.extend((own != theirs).then(|| Act::write(page, own)));
     }

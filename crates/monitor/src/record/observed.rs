@@ -16,7 +16,7 @@ impl Recorder<'_> {
     /// Keeps the log up to date for as long as the observer keeps the box halted.
     pub fn await_observer(&mut self) -> Result<()> {
         while self.observer.as_ref().is_some_and(|observer| !observer.attend()) {
-            self.drain_running();
+            self.drain_running()?;
             self.journal.tick()?;
             std::thread::sleep(Duration::from_millis(5));
         }

@@ -47,7 +47,7 @@ impl Step<'_, '_> {
         let [first, second, third, ..] = call.args;
         self.task.parting.follow(call.number, &call.args);
         match call.number {
-            nr::chdir | nr::fchdir => self.note_directory(),
+            nr::chdir | nr::fchdir => self.note_directory()?,
             nr::arch_prctl if matches!(first as u32, arch_prctl::ARCH_SET_FS | arch_prctl::ARCH_SET_GS) => {
                 self.log_some_registers(1 << FsBase as u32 | 1 << GsBase as u32, Vec::new());
             }
@@ -60,10 +60,11 @@ impl Step<'_, '_> {
         Ok(())
     }
 
-    pub fn note_directory(&mut self) {
-        if let Ok(path) = std::fs::read_link(procfs::path(self.task.tid, "cwd")) {
+    pub fn note_directory(&mut self) -> Result<()> {
+        if let Some(path) = procfs::link(self.task.tid, "cwd")? {
             self.note(Fact::Directory(path.into_os_string().into_vec()));
         }
+        Ok(())
     }
 
     pub fn log_stack_limit(&mut self) -> Result<()> {

@@ -6,17 +6,17 @@
 use std::mem::offset_of;
 
 use cordon_abi::agent::{CONTROL, Control, Descriptor, NO_OFFSET, Piece, RING, RING_SIZE, Record, piece};
-use cordon_abi::{Role, Shape, Traits, nr, row};
+use cordon_abi::{Args, Role, Shape, Traits, nr, row};
 use cordon_log::schema::{Act, Call, Copied, Data, Event, Fact, Outcome, Point};
 use cordon_tracee::Memory;
 
-use super::Recorder;
 use super::calls::{logged_args, stirs};
 use super::descriptors::{Known, Status};
 use super::space::Space;
 use super::task::State;
-use crate::now;
+use super::{Recorder, unless_gone};
 use crate::ring::{next_piece, next_record};
+use crate::{Result, now};
 
 /// At this many bytes a microsecond, a ring is nearly full by the next tick.
 const FAST_FILLING: u64 = 80;
@@ -29,44 +29,58 @@ fn head(memory: &Memory, control: u64) -> Option<u32> {
 
 impl Recorder<'_> {
     /// Drains the ring of every task that is running.
-    pub fn drain_running(&mut self) {
+    pub fn drain_running(&mut self) -> Result<()> {
         let running = self.tasks.values().filter(|task| matches!(task.state, State::Running) && task.uses_agent);
         for (tid, id, stream) in Vec::from_iter(running.map(|task| (task.tid, task.id, task.stream))) {
             if let Some(mut space) = self.spaces.remove(&stream) {
                 space.memory.through = tid;
-                self.drain(id, &mut space);
+                let drained = self.drain(id, &mut space);
                 self.spaces.insert(stream, space);
+                drained?;
             }
         }
+        Ok(())
     }
 
     /// Logs the calls that `task` has made in the agent since the last time.
-    pub fn drain(&mut self, task: u32, space: &mut Space) {
-        let Some(head) = space.agent.present.then(|| head(&space.memory, CONTROL)).flatten() else { return };
+    pub fn drain(&mut self, task: u32, space: &mut Space) -> Result<()> {
+        let Some(head) = space.agent.present.then(|| head(&space.memory, CONTROL)).flatten() else { return Ok(()) };
         let now = now();
         let earliest = std::mem::replace(&mut space.agent.drained, now).max(1);
         let taken = space.agent.taken;
         let Some(length) = head.checked_sub(taken).filter(|_| u64::from(head) <= RING_SIZE) else {
-            return self.distrust_agent(space);
+            self.distrust_agent(space);
+            return Ok(());
         };
         let bytes = space.memory.bytes(RING + u64::from(taken), length.into());
         if bytes.len() < length as usize {
             // The process has just been killed.
-            return;
+            return Ok(());
         }
         space.agent.taken = head;
         self.agenda.hurried |= u64::from(length) > FAST_FILLING * now.saturating_sub(earliest);
         self.ways.start_draining();
         let mut ring = &bytes[..];
         while !ring.is_empty() {
-            let Some(mut event) = self.transcribe(&mut ring, space) else {
-                return self.distrust_agent(space);
+            let Some((mut event, number, args)) = self.transcribe(&mut ring, space) else {
+                self.distrust_agent(space);
+                return Ok(());
             };
+            if self.journal.is_kept() {
+                unless_gone(self.ways.note_links(
+                    space.memory.through,
+                    self.contents.began,
+                    number,
+                    &args,
+                    &mut event,
+                ))?;
+            }
             let time = if event.time == 0 { earliest } else { event.time };
             (event.stream, event.task, event.time) = (space.stream, task, time.min(now));
             self.log(event);
         }
         space.troupe.iter_mut().for_each(|troupe| troupe.publish(&bytes));
+        Ok(())
     }
 
     fn distrust_agent(&mut self, space: &mut Space) {
@@ -77,7 +91,8 @@ impl Recorder<'_> {
         );
     }
 
-    fn transcribe(&mut self, ring: &mut &[u8], space: &mut Space) -> Option<Event> {
+    /// The event of the next record, with the number and the arguments of its call.
+    fn transcribe(&mut self, ring: &mut &[u8], space: &mut Space) -> Option<(Event, u32, Args)> {
         let (record, mut pieces) = next_record(ring)?;
         let Record { number, args, result, registers, checksum, .. } = record;
         let shape = match row(number)?.shape(&args) {
@@ -125,16 +140,13 @@ impl Recorder<'_> {
                 _ => return None,
             }
         }
-        if self.journal.is_kept() {
-            self.ways.note_links(space.memory.through, self.contents.began, number, &args, &mut event);
-        }
         if number == nr::close {
             space.descriptors.remove(&(args[0] as u32));
         }
         if stirs(number, &shape, result) {
             self.turns.of(space.stream).stir();
         }
-        Some(event)
+        Some((event, number, args))
     }
 }
 

@@ -103,8 +103,8 @@ impl Recorder<'_> {
 
     fn tick(&mut self) -> Result<()> {
         cordon_tracee::collect_all();
-        self.drain_running();
-        self.watch_clock();
+        self.drain_running()?;
+        self.watch_clock()?;
         self.watch_followers()?;
         self.journal.tick()
     }
@@ -234,7 +234,7 @@ impl Recorder<'_> {
                 self.agenda.remind(tid, self.turns.of(task.stream).slice_end().max(now() + GRACE));
             }
             // The end of a process's first thread is not reported while it has others.
-            State::Ending if procfs::has_ended(tid) => drop(self.retire(tid, None)),
+            State::Ending if procfs::has_ended(tid)? => drop(self.retire(tid, None)),
             State::Ending => self.agenda.remind(tid, now() + GRACE),
             _ => self.agenda.unsettle(task.stream),
         }

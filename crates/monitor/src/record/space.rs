@@ -108,11 +108,8 @@ impl Space {
     }
 
     /// Makes sure of a tracker for a task that can no longer make the calls to set one up.
-    pub fn track_without_calls(&mut self, tid: Tid) -> crate::Result<()> {
-        if self.dirty.is_none() {
-            self.dirty = Some(DirtyPages::without_marks(tid)?);
-        }
-        Ok(())
+    pub fn track_without_calls(&mut self) {
+        self.dirty.get_or_insert_with(DirtyPages::without_marks);
     }
 
     pub fn mappings_of(&self, file: FileId) -> Vec<Mapping> {

@@ -1,12 +1,13 @@
 //! What the recorder knows of one thread.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use cordon_tracee::procfs::Status;
-use cordon_tracee::{Doing, Signal, Stop, Stopped, Tid};
+use cordon_tracee::procfs::{self, Status};
+use cordon_tracee::{Doing, Handle, Signal, Stop, Stopped, Tid};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::Stream;
@@ -43,7 +44,7 @@ pub struct Task {
     pub state: State,
     /// It has been let run since its latest point.
     pub ran: bool,
-    pidfd: OnceCell<OwnedFd>,
+    pidfd: Handle<OwnedFd>,
 
     pub call: Option<Box<Pending>>,
     /// The call that `restart_syscall` would go on with.
@@ -88,7 +89,7 @@ impl Task {
             stream,
             state: State::InKernel,
             ran: false,
-            pidfd: OnceCell::new(),
+            pidfd: Handle::default(),
             call: None,
             interrupted: None,
             waiting_since: None,
@@ -135,15 +136,14 @@ impl Task {
         Ok(self.tid.signal(signal.number())?)
     }
 
-    pub fn pidfd(&self) -> Result<BorrowedFd<'_>> {
+    pub fn pidfd(&self) -> Result<Arc<OwnedFd>> {
         const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
-        if let Some(pidfd) = self.pidfd.get() {
-            return Ok(pidfd.as_fd());
-        }
-        // Before Linux 6.9 only a whole process has one.
-        let opened = pidfd_open(self.tid.as_pid(), PIDFD_THREAD);
-        let opened = opened.or_else(|_| pidfd_open(self.process.as_pid(), PidfdFlags::empty())).doing("open a task")?;
-        Ok(self.pidfd.get_or_init(|| opened).as_fd())
+        let open = || match pidfd_open(self.tid.as_pid(), PIDFD_THREAD) {
+            // Before Linux 6.9 only a whole process has one.
+            Err(rustix::io::Errno::INVAL) => pidfd_open(self.process.as_pid(), PidfdFlags::empty()),
+            other => other,
+        };
+        Ok(self.pidfd.get(|| open().map_err(|cause| procfs::explain(self.tid, "open a task", cause)))?)
     }
 
     /// A copy of one of its descriptors, or `None` if that is not open.

@@ -201,7 +201,8 @@ impl Lane {
     /// Gives up on a stretch that takes far longer than it did.
     pub fn check_budget(&mut self, meter: &Meter) -> Result<()> {
         let State::Running(process, stretch) = &mut self.state else { return Ok(()) };
-        let (index, clock) = (stretch.batch.len(), procfs::processor_time(process.tid));
+        let Some(clock) = cordon_tracee::if_alive(procfs::processor_time(process.tid))? else { return Ok(()) };
+        let index = stretch.batch.len();
         let recorded = Duration::from_micros(self.queue[index].event.time.saturating_sub(self.time));
         let spent = clock.saturating_sub(*stretch.clock.get_or_insert(clock));
         if spent <= budget(recorded) {

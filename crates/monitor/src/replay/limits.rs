@@ -112,7 +112,7 @@ impl Meter {
         }
         let own = Tid(rustix::process::getpid().as_raw_pid());
         let (processes, unseen) = (self.processes.iter().copied().chain([own]), objects + self.upkeep());
-        self.allow(unseen + memory_of(processes, self.limits.memory.saturating_sub(unseen)))?;
+        self.allow(unseen + memory_of(processes, self.limits.memory.saturating_sub(unseen))?)?;
         self.next_check = now() + CHECK_EVERY.max(20 * (now() - start));
         Ok(())
     }

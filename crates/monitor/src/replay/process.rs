@@ -185,10 +185,11 @@ impl Paused {
     fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         let memory = &self.process.memory;
         // A logged region may run on into read-only shared memory, which the kernel did not write either.
-        let written = memory.write(address, bytes) || memory.force(address, bytes).is_ok();
+        let written = memory.write(address, bytes) || memory.try_force(address, bytes);
         if written || memory.bytes(address, bytes.len() as u64) == bytes {
             return Ok(());
         }
+        cordon_tracee::take_deferred()?;
         Err(damaged(format!("an event writes to {address:#x}, where nothing is mapped")))
     }
 

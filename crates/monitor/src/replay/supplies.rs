@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use cordon_log::schema::Data;
 use cordon_log::{Hash, Store};
+use cordon_sys::descriptors::Share;
 use cordon_tracee::{Doing, Memory, Stopped};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -45,12 +46,13 @@ impl Supplies {
         if !self.meter.is_due() {
             return Ok(());
         }
-        self.meter.check(self.objects.values().filter_map(|it| it.metadata().ok()).map(|it| it.blocks() * 512).sum())
+        let sizes = self.objects.values().map(|it| it.metadata().map(|it| it.blocks() * 512));
+        self.meter.check(sizes.sum::<std::io::Result<u64>>().doing("measure shared memory")?)
     }
 
     fn content(&mut self, hash: Hash) -> Result<&File> {
         if !self.open.contains_key(&hash) {
-            if self.open.len() >= MOST_OPEN {
+            if self.open.len() >= MOST_OPEN.min(Share::Contents.size()) {
                 self.open.clear();
             }
             if self.checked.len() >= MOST_CHECKED {

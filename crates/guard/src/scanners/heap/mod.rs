@@ -89,14 +89,17 @@ impl Scanner for Heap {
 impl Heap {
     /// Why the program cannot be given the allocator.
     fn obstacle(&self, start: &Start) -> Result<Option<&'static str>> {
-        let library = || open_as(start.tid(), Path::new(LIBRARY)).and_then(|file| file.metadata());
+        let library = || {
+            let file = open_as(start.tid(), Path::new(LIBRARY))?;
+            file.map(|file| reading(file.metadata()).map(|it| Version::of(&it))).transpose()
+        };
         Ok(if !start.is_64_bit() {
             Some("it is a 32-bit program")
         } else if start.auxiliary(libc::AT_BASE) == 0 && !start.is_loader() {
             Some("it is linked statically")
         } else if start.auxiliary(libc::AT_SECURE) != 0 {
             Some("its real and effective ids differ, so its loader refuses the allocator")
-        } else if library().ok().map(|it| Version::of(&it)).as_ref() != self.installed.get() {
+        } else if library()?.as_ref() != self.installed.get() {
             Some("/run/cordon/heap.so is out of its reach, or has been changed")
         } else {
             reading(self.obstacles.get(&start.file, |file| Ok(coverage::obstacle(file))))?

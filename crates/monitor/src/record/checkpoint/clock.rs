@@ -4,14 +4,15 @@
 //! event in it. So an idle box stores nothing, and whatever is running has a checkpoint in the recent part of the log.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
-use cordon_tracee::{Tid, procfs};
+use cordon_tracee::{Tid, if_alive, procfs};
 
 use super::Saved;
-use crate::now;
 use crate::record::task::{State, Task};
 use crate::record::{Recorder, Stream};
+use crate::{Result, now};
 
 /// How often in an epoch the processes' times are read, if they run flat out. Times are microseconds.
 const LOOKS: u64 = 8;
@@ -46,32 +47,33 @@ impl Clock {
     }
 
     /// Returns the processes that have been busy.
-    fn look(&mut self, processes: impl Iterator<Item = Tid>, last_stream: Stream) -> Vec<Tid> {
+    fn look(&mut self, processes: impl Iterator<Item = Tid>, last_stream: Stream) -> Result<Vec<Tid>> {
         let (before, mut busy) = (std::mem::take(&mut self.seen), Vec::new());
         for process in processes {
-            self.seen.entry(process).or_insert_with(|| {
-                let time = procfs::processor_time(process);
+            if let Entry::Vacant(unseen) = self.seen.entry(process)
+                && let Some(time) = if_alive(procfs::processor_time(process))?
+            {
                 let used = time.saturating_sub(before.get(&process).copied().unwrap_or_default());
                 self.spent += used;
                 busy.extend((!used.is_zero()).then_some(process));
-                time
-            });
+                unseen.insert(time);
+            }
         }
         self.spent += START * (last_stream - std::mem::replace(&mut self.last_stream, last_stream));
         if self.spent >= self.every {
             (self.epoch, self.spent) = (self.epoch + 1, Duration::ZERO);
         }
-        busy
+        Ok(busy)
     }
 }
 
 impl Recorder<'_> {
     /// Reads the clock now and then, and summons the busy tasks that are due for a checkpoint.
-    pub fn watch_clock(&mut self) {
-        let Some(clock) = self.clock.as_mut().filter(|clock| now() >= clock.next_look) else { return };
+    pub fn watch_clock(&mut self) -> Result<()> {
+        let Some(clock) = self.clock.as_mut().filter(|clock| now() >= clock.next_look) else { return Ok(()) };
         let between_looks = u64::try_from(clock.every.as_micros()).unwrap_or(u64::MAX) / LOOKS;
         clock.next_look = now() + between_looks.min(LONGEST_BETWEEN_LOOKS);
-        let busy = clock.look(self.tasks.values().map(|task| task.process), self.last_stream);
+        let busy = clock.look(self.tasks.values().map(|task| task.process), self.last_stream)?;
         let is_wanted = |task: &&mut Box<Task>| matches!(task.state, State::Running) && busy.contains(&task.process);
         for task in self.tasks.values_mut().filter(is_wanted) {
             if let Some(space) =
@@ -82,5 +84,6 @@ impl Recorder<'_> {
                 self.agenda.remind(task.tid, now() + PATIENCE);
             }
         }
+        Ok(())
     }
 }

@@ -34,7 +34,7 @@ pub fn save(space: &mut Space, tid: Tid, store: &Store) -> Result<Vec<Act>> {
     if dirty.is_none() {
         *dirty = space.dirty.as_ref().map(DirtyPages::another);
     }
-    let written = dirty.as_mut().map(|it| it.watch(tid, &[OWN, SCRATCH]).and_then(|()| it.take())).transpose()?;
+    let written = dirty.as_mut().map(|it| it.watch(tid, &[OWN, SCRATCH]).and_then(|()| it.take(tid))).transpose()?;
     let (own, areas) = (private_pages(tid)?, procfs::areas(tid)?);
 
     let (mut acts, mut floor) = (Vec::new(), 0);
@@ -83,7 +83,9 @@ pub fn save_objects(
             crate::Result::Ok(())
         };
         if let Some(file) = file {
-            (0..size).step_by(CHUNK as usize).try_for_each(|at| amend(at, &read_at(file, at, CHUNK.min(size - at))))?;
+            (0..size)
+                .step_by(CHUNK as usize)
+                .try_for_each(|at| amend(at, &read_at(file, at, CHUNK.min(size - at))?))?;
             continue;
         }
         // An object with no file can be read only where it is mapped.
@@ -139,6 +141,9 @@ fn read(memory: &Memory, runs: &[Range<u64>]) -> Result<Vec<u8>> {
     for run in runs {
         let piece = memory.code(run.start, (run.end - run.start) as usize);
         if (piece.len() as u64) < run.end - run.start {
+            // Its task has been killed, or the file that it maps has been cut short. Either way this checkpoint is
+            // left out, which loses nothing.
+            cordon_tracee::take_deferred()?;
             return Err(cordon_tracee::Error::Gone.into());
         }
         bytes.extend(piece);

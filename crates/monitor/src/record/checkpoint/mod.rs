@@ -143,16 +143,16 @@ fn saved(task: &Task, registers: &Registers, extended: Extended) -> SavedTask {
 
 /// All of a space but its tasks and its memory.
 fn describe(space: &Space, tid: Tid) -> Result<Vec<Part>> {
-    let link = |name: &str| std::fs::read_link(procfs::path(tid, name)).unwrap_or_default().into_os_string().into_vec();
-    let auxv = std::fs::read(procfs::path(tid, "auxv")).unwrap_or_default();
+    let link = |name: &str| procfs::link(tid, name).map(|path| path.unwrap_or_default().into_os_string().into_vec());
+    let auxv = procfs::read(tid, "auxv")?;
     // The program was not told of the vDSO.
     let auxv = auxv.chunks(16).filter(|entry| !entry.starts_with(&libc::AT_SYSINFO_EHDR.to_le_bytes())).flatten();
     let mut parts = vec![
-        Part::Space(SavedSpace { stream: space.stream, program: link("exe"), auxv: auxv.copied().collect() }),
+        Part::Space(SavedSpace { stream: space.stream, program: link("exe")?, auxv: auxv.copied().collect() }),
         Act::StackLimit(procfs::stack_limit(tid)?).into(),
     ];
     for (fd, known) in &space.descriptors {
-        if let Fact::Descriptor(descriptor) = known.status.note(*fd, link(&format!("fd/{fd}"))) {
+        if let Fact::Descriptor(descriptor) = known.status.note(*fd, link(&format!("fd/{fd}"))?) {
             parts.push(Part::Descriptor(descriptor));
         }
     }

@@ -171,7 +171,7 @@ impl Step<'_, '_> {
             Some(State::Parked(_, Some(Stop::Signal(signal)))) => Some(signal.number()),
             _ => None,
         };
-        Status::of(waiter)
-            .is_ok_and(|it| it.due().chain(taken).any(|signal| !it.catches(signal) && !it.ignores(signal)))
+        cordon_tracee::defer(Status::of(waiter))
+            .is_some_and(|it| it.due().chain(taken).any(|signal| !it.catches(signal) && !it.ignores(signal)))
     }
 }

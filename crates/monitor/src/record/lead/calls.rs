@@ -48,7 +48,9 @@ impl Step<'_, '_> {
         }
 
         let (random, extended) = (random()?, self.stopped.extended()?);
-        let stack = self.space.layout.iter().find(|it| it.grows_down).ok_or(cordon_tracee::Error::Gone)?;
+        let stack = self.space.layout.iter().find(|it| it.grows_down);
+        let stack =
+            stack.ok_or_else(|| procfs::explain(self.task.tid, "find a new stack", rustix::io::Errno::FAULT))?;
         let (registers, stack_limit) = (self.stopped.registers, procfs::stack_limit(self.task.tid)?);
         let model =
             Model { start, registers, extended: &extended, stack, stack_limit, heap: self.space.heap_end, random };
@@ -65,7 +67,7 @@ impl Step<'_, '_> {
     }
 
     fn open_for_variant(&self, path: &std::path::Path) -> Result<Open> {
-        self.open_named(None, path, true).filter(|file| file.status.is_regular()).ok_or_else(|| {
+        self.open_named(None, path, true)?.filter(|file| file.status.is_regular()).ok_or_else(|| {
             Error::Variant(format!("the box has no program {path:?} for a variant to run\ncheck the path"))
         })
     }

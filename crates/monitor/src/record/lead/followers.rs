@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
-use cordon_tracee::{Report, Tid, halt, procfs, signal_bit};
+use cordon_tracee::{Report, Tid, halt, if_alive, procfs, signal_bit};
 
 use crate::lockstep::meeting::{Deed, Quarrel};
 use crate::lockstep::troupe::{Cue, Lead, Troupe};
@@ -63,7 +63,7 @@ impl Recorder<'_> {
         space.memory.through = lead.tid;
         let mut advance = |space: &mut Space, drains: bool| {
             if drains && is_running {
-                self.drain(lead.id, space);
+                self.drain(lead.id, space)?;
             }
             let Some(troupe) = &mut space.troupe else { return Ok(false) };
             self.take_ticks(troupe, lead)?;
@@ -151,7 +151,7 @@ impl Recorder<'_> {
         self.sound(stream, quarrel, window)?;
         while !self.surroundings.is_killed() {
             self.observer.as_ref().map(|observer| observer.attend());
-            self.drain_running();
+            self.drain_running()?;
             self.journal.tick()?;
             std::thread::sleep(Duration::from_millis(5));
         }
@@ -160,13 +160,13 @@ impl Recorder<'_> {
 
     fn sound(&mut self, stream: Stream, Quarrel { lead, deeds }: Quarrel, window: Duration) -> Result<()> {
         let halted = halt(&Vec::from_iter(self.tasks.keys().copied()));
-        self.drain_running();
+        self.drain_running()?;
         let lost = || Error::Variant("the variants disagreed, and ended before that could be looked into".into());
         let task = lead.and_then(|lead| self.tasks.get(&lead.tid)).ok_or_else(lost)?;
         let Space { troupe, layout, .. } = &mut **self.spaces.get_mut(&stream).ok_or_else(lost)?;
         let leader = Leader {
             thread: halted.into_iter().find(|it| it.tid == task.tid),
-            program: std::fs::read_link(procfs::path(task.tid, "exe")).unwrap_or_default().into_os_string().into_vec(),
+            program: if_alive(procfs::link(task.tid, "exe"))?.flatten().unwrap_or_default().into_os_string().into_vec(),
             layout,
             pid: task.pid,
             task: task.id,

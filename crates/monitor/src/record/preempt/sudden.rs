@@ -80,7 +80,7 @@ impl Step<'_, '_> {
         if !self.run.journal.is_kept() {
             return Ok(());
         }
-        self.space.track_without_calls(self.task.tid)?;
+        self.space.track_without_calls();
         let mut seek = self.task.seek.take().unwrap_or_default();
         self.look(&mut seek)?;
         let (stream, process) = (self.task.stream, self.task.process);

@@ -62,7 +62,7 @@ impl Probes {
             } else if !can_patch && hardware.len() < Breakpoint::MOST && address < 1 << 47 {
                 hardware.push(Breakpoint::Execute(address));
             } else if let [held] = paused.process.memory.code(address, 1)[..]
-                && paused.process.memory.force(address, &[INT3]).is_ok()
+                && paused.process.memory.try_force(address, &[INT3])
             {
                 probes.traps.insert(address, held);
             }

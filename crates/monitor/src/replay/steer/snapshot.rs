@@ -7,10 +7,11 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::Duration;
 
 use cordon_tracee::{Doing, Report};
-use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, memfd_create, seek};
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 
 use super::machine::{Actor, Machine, State};
 use crate::Result;
+use crate::holes::next_data;
 use crate::replay::limits::Meter;
 use crate::usage::amount;
 
@@ -46,7 +47,8 @@ impl Machine {
             objects.insert(*object, copy);
         }
         let processes = self.state.actors.values().map(|actor| actor.paused.process.tid);
-        weight += processes.map(|tid| amount(tid, "status", &["RssAnon", "VmPTE"])).sum::<u64>();
+        weight +=
+            processes.map(|tid| amount(tid, "status", &["RssAnon", "VmPTE"])).sum::<cordon_tracee::Result<u64>>()?;
         Ok(Snapshot { state: self.state.duplicate(&mut supplies.meter)?, objects, weight })
     }
 
@@ -88,7 +90,7 @@ pub fn overwrite(file: &File, source: Option<&File>) -> io::Result<u64> {
     if let Some(source) = source {
         file.set_len(source.metadata()?.len())?;
         let (mut piece, mut offset) = (vec![0; 1 << 16], 0);
-        while let Ok(start) = seek(source, SeekFrom::Data(offset)) {
+        while let Some(start) = next_data(source, offset)? {
             let count = source.read_at(&mut piece, start)?;
             file.write_all_at(&piece[..count], start)?;
             offset = start + count.max(1) as u64;
