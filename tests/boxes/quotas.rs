@@ -66,6 +66,37 @@ fn disk() {
 }
 
 #[test]
+fn a_process_that_is_not_dumpable_is_measured_too() {
+    let scene = Scene::user();
+    let script = |megabytes: u32, seconds: f32| {
+        format!(
+            "import ctypes, tempfile, time
+ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+unlisted = tempfile.TemporaryFile(dir='.'); unlisted.write(bytes({megabytes} << 20)); time.sleep({seconds})"
+        )
+    };
+    let run = |script: String| scene.cordon(["run", "--disk", "8M", "--", PYTHON, "-c", &script]);
+    run(script(1, 0.5)).run();
+    run(script(12, 600.0)).status(137).run().says("disk quota (--disk 8M)");
+}
+
+#[test]
+fn a_polled_quota_that_cannot_be_measured_stops_the_box() {
+    for quota in ["--memory", "--disk"] {
+        let scene = Scene::user();
+        let run = scene.sh_with("b", &[quota, "1G"], "echo ready; sleep 600").any_status().spawn();
+        until("the command runs", || run.stdout() == "ready\n");
+        if run.stderr().contains("by cgroup") {
+            continue;
+        }
+        let supervisor = scene.host("pgrep").args(["-P", &run.id().to_string()]).run().stdout;
+        // It polls fewer than this, and has more open.
+        scene.host("prlimit").args(["--nofile=8:", "--pid", supervisor.trim()]).run();
+        assert_ne!(run.wait().says("cannot be enforced: Too many open files").status, 0);
+    }
+}
+
+#[test]
 fn a_breach_between_two_polls_is_still_a_failure() {
     let output = Scene::user().sh_with("b", &["--disk", "2M"], "fallocate -l 4M f").any_status().run();
     assert!([OWN_ERROR, 137].contains(&output.says("disk quota").status));

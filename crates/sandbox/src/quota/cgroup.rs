@@ -52,7 +52,7 @@ impl Limit {
 
     pub fn set(self, group: &Path, version: u8) -> io::Result<()> {
         for (index, (file, value)) in self.settings(version).into_iter().enumerate() {
-            if index == 0 || group.join(file).exists() {
+            if index == 0 || fs::exists(group.join(file))? {
                 fs::write(group.join(file), value)?;
             }
         }
@@ -60,12 +60,12 @@ impl Limit {
     }
 
     /// How often the kernel has had to kill or refuse in order to keep `group` within this limit.
-    pub fn breaches(self, group: &Path, version: u8) -> u64 {
+    pub fn breaches(self, group: &Path, version: u8) -> io::Result<u64> {
         match (self, version) {
             (Self::Memory(_), 1) => counter(&group.join("memory.oom_control"), "oom_kill"),
             (Self::Memory(_), _) => counter(&group.join("memory.events"), "oom_kill"),
             (Self::Pids(_), _) => counter(&group.join("pids.events"), "max"),
-            (Self::Cpus(_), _) => 0,
+            (Self::Cpus(_), _) => Ok(0),
         }
     }
 }
@@ -131,9 +131,10 @@ pub(crate) fn reclaim(group: &Path) -> bool {
 }
 
 /// The number after `key` in a file of such lines.
-pub(crate) fn counter(file: &Path, key: &str) -> u64 {
-    let text = fs::read_to_string(file).unwrap_or_default();
-    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0)
+pub(crate) fn counter(file: &Path, key: &str) -> io::Result<u64> {
+    let text = fs::read_to_string(file)?;
+    let number = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok());
+    number.ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
 #[cfg(test)]

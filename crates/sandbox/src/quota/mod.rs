@@ -1,6 +1,7 @@
 //! Quotas: by cgroup where this user can have one, and otherwise by limits and polling.
 
 pub(crate) mod cgroup;
+mod gauges;
 mod meter;
 mod plan;
 
@@ -13,7 +14,8 @@ use rustix::process::{Pid, Resource, Rlimit, getpriority_process, prlimit, setpr
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::cgroup::Parent;
-use self::meter::{DiskMeter, Gauges};
+use self::gauges::Gauges;
+use self::meter::DiskMeter;
 use self::plan::{Means, Rule};
 use crate::error::{Context, Result};
 use crate::mounts::table::{self, Mount};
@@ -24,6 +26,8 @@ use crate::{Owner, Quotas, StoredBox};
 const FASTEST_GROWTH: f64 = 4e9;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+const REMEDY: &str = "run it again once that is put right; `ulimit -Hn` shows the limit on open files";
 
 fn rules_for(quotas: &Quotas, mounts: &[Mount]) -> Result<Vec<Rule>> {
     if *quotas == Quotas::default() {
@@ -38,6 +42,11 @@ fn rules_for(quotas: &Quotas, mounts: &[Mount]) -> Result<Vec<Rule>> {
 fn explain(rules: &[Rule]) -> Option<String> {
     let each: Vec<String> = rules.iter().map(|rule| format!("{} by {}", rule.option(), rule.method())).collect();
     (!each.is_empty()).then(|| format!("enforcing {}", each.join(", ")))
+}
+
+/// What to tell the user of a box that is killed because its use cannot be measured.
+fn unenforceable(rule: &Rule, why: io::Error) -> String {
+    format!("the box was stopped, as {} cannot be enforced: {why}\n{REMEDY}", rule.option())
 }
 
 /// Says how `quotas` would be enforced, if there are any, or why one cannot be.
@@ -96,7 +105,7 @@ impl Enforcer {
             self.impose(rule, init).cannot(format_args!("enforce {} by {}", rule.option(), rule.method()))?;
         }
         if self.rules.iter().any(|rule| matches!(rule, Rule::PollMemory(_) | Rule::PollDisk(_) | Rule::TaskLimit(_))) {
-            self.gauges = Some(Gauges::new(root).cannot("open the box's /proc")?);
+            self.gauges = Some(Gauges::new(init, root).cannot("open the box's /proc")?);
             self.next_check = Some(Instant::now());
         }
         if let Some(meter) = &mut self.disk_meter {
@@ -156,18 +165,24 @@ impl Enforcer {
         let (mut pause, mut fatal) = (LONGEST_PAUSE, None);
         for rule in &self.rules {
             match *rule {
-                Rule::PollMemory(limit) => match limit.checked_sub(gauges.memory(limit)) {
-                    Some(room) => pause = pause.min(Duration::from_secs_f64(room as f64 / FASTEST_GROWTH)),
-                    None => fatal = Some(rule.breach()),
+                Rule::PollMemory(limit) => match gauges.memory(limit).map(|used| limit.checked_sub(used)) {
+                    Ok(Some(room)) => pause = pause.min(Duration::from_secs_f64(room as f64 / FASTEST_GROWTH)),
+                    Ok(None) => fatal = Some(rule.breach()),
+                    Err(why) => fatal = Some(unenforceable(rule, why)),
                 },
-                Rule::PollDisk(limit) => match self.disk_meter.as_mut().and_then(DiskMeter::poll) {
-                    Some(Ok(used)) if used + gauges.deleted_files() > limit.max(self.disk_at_start) => {
-                        fatal = Some(rule.breach())
+                Rule::PollDisk(limit) => {
+                    let Some(listed) = self.disk_meter.as_mut().and_then(DiskMeter::poll) else { continue };
+                    match listed.map_err(io::Error::other).and_then(|listed| Ok(listed + gauges.deleted_files()?)) {
+                        Ok(used) if used > limit.max(self.disk_at_start) => fatal = Some(rule.breach()),
+                        Ok(_) => {}
+                        Err(why) => fatal = Some(unenforceable(rule, why)),
                     }
-                    Some(Err(why)) => fatal = Some(format!("the box was stopped, as --disk cannot be enforced: {why}")),
-                    _ => {}
-                },
-                Rule::TaskLimit(limit) if gauges.tasks() >= limit.into() && !self.breaches.contains(&rule.breach()) => {
+                }
+                // The kernel enforces this one. The count only serves to name a breach.
+                Rule::TaskLimit(limit)
+                    if gauges.tasks().is_ok_and(|tasks| tasks >= limit.into())
+                        && !self.breaches.contains(&rule.breach()) =>
+                {
                     self.breaches.push(rule.breach());
                 }
                 _ => {}
@@ -182,15 +197,20 @@ impl Enforcer {
     pub fn breaches_after(&mut self, status: u8) -> Vec<String> {
         for (rule, group, reported) in &mut self.groups {
             let Rule::Cgroup(limit, parent) = &*rule else { continue };
-            if std::mem::replace(reported, limit.breaches(group, parent.version)) < *reported {
-                self.breaches.push(rule.breach());
+            match limit.breaches(group, parent.version) {
+                Ok(count) if count > *reported => {
+                    *reported = count;
+                    self.breaches.push(rule.breach());
+                }
+                Ok(_) => {}
+                Err(why) => self.breaches.push(format!("cannot tell whether the box reached {}: {why}", rule.option())),
             }
         }
         // A refused fork leaves no trace. But a shell exits at once, and the others are still there to be counted.
         for rule in &self.rules {
             if let (Rule::TaskLimit(limit), Some(gauges)) = (rule, &self.gauges)
                 && status != 0
-                && gauges.tasks() + u64::from(plan::OWN_TASKS) >= u64::from(*limit)
+                && gauges.tasks().is_ok_and(|tasks| tasks + u64::from(plan::OWN_TASKS) >= u64::from(*limit))
                 && !self.breaches.contains(&rule.breach())
             {
                 self.breaches.push(rule.breach());
@@ -209,9 +229,17 @@ impl Enforcer {
             if let Rule::PollDisk(limit) = *rule
                 && !was_stopped
                 && self.gauges.is_some()
-                && meter.measure().is_ok_and(|used| used > limit.max(self.disk_at_start))
             {
-                outcomes.push(Err(rule.breach()));
+                match meter.measure() {
+                    Ok(used) if used > limit.max(self.disk_at_start) => outcomes.push(Err(rule.breach())),
+                    Ok(_) => {}
+                    Err(why) => {
+                        outcomes.push(Err(format!(
+                            "cannot tell whether the box kept to {}: {why}\n{REMEDY}",
+                            rule.option()
+                        )));
+                    }
+                }
             }
         }
         meter.stop();

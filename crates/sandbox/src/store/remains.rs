@@ -41,7 +41,7 @@ pub(crate) struct Identity {
 impl Identity {
     pub fn of(pid: Pid) -> Option<Self> {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-        let started = crate::supervisor::processes::stat_field(pid, 22)?.parse().ok()?;
+        let started = crate::supervisor::processes::stat_field(pid, 22).ok()??.parse().ok()?;
         Some(Self { boot: boot.trim().to_owned(), pid: pid.as_raw_pid(), started })
     }
 

@@ -1,17 +1,17 @@
 //! Suspending a box.
 
 use std::collections::HashSet;
-use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
 use super::live::LiveBox;
-use super::processes::{descendants, stat_field};
+use super::processes::{descendants, stat_field, unless_ended};
 use crate::LockedBox;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::quota::cgroup;
 
 /// A process in a slow call may take longer to freeze, and will as soon as the call ends.
@@ -41,19 +41,14 @@ impl Frozen {
         let init = live.init.pid();
         let how = match freeze_cgroup(live, locked) {
             Some(group) => How::Cgroup(group),
-            None => {
-                let mut stopped = Vec::new();
-                each_process(init, |pid| {
-                    if stat_field(pid, 3).is_some_and(|state| state != "T") && kill_process(pid, Signal::STOP).is_ok() {
-                        stopped.push(pid);
-                        wait_until(|| stat_field(pid, 3).is_none_or(|state| !["R", "S"].contains(&state.as_str())));
-                    }
-                });
-                How::Signals(stopped)
-            }
+            None => How::Signals(stop_all(init).map_err(|error| {
+                let remedy = "it is still running: try again, or end it with `cordon stop`";
+                Error::refused(format_args!("cannot suspend every process of the box: {error}"), remedy)
+            })?),
         };
         let reclaimed = matches!(&how, How::Cgroup(group) if cgroup::reclaim(group));
-        let advised = descendants(init).into_iter().filter(|&pid| page_out(pid).is_some()).count();
+        // The user is told if the memory was left in place.
+        let advised = descendants(init).unwrap_or_default().into_iter().filter(|&pid| page_out(pid).is_some()).count();
         Ok(Self { how, is_paged_out: reclaimed || advised > 0 })
     }
 
@@ -71,10 +66,7 @@ impl Frozen {
             }
             How::Cgroup(group) => fs::write(group.join("cgroup.freeze"), "0").cannot_at("thaw", group),
             How::Signals(stopped) => {
-                // Children first, so that no shell wakes to find its job stopped.
-                for &pid in stopped.iter().rev() {
-                    let _ = kill_process(pid, Signal::CONT);
-                }
+                continue_all(stopped);
                 Ok(())
             }
         }
@@ -91,28 +83,58 @@ fn freeze_cgroup(live: &mut LiveBox, locked: &LockedBox) -> Option<PathBuf> {
     }
     cgroup::enter(&group, live.init.pid()).ok()?;
     fs::write(group.join("cgroup.freeze"), "1").ok()?;
-    each_process(live.init.pid(), |pid| drop(cgroup::enter(&group, pid)));
-    wait_until(|| cgroup::counter(&group.join("cgroup.events"), "frozen") == 1);
-    Some(group)
+    let gathered = each_process(live.init.pid(), |pid| unless_ended(cgroup::enter(&group, pid)).map(drop));
+    let is_frozen = || Ok(cgroup::counter(&group.join("cgroup.events"), "frozen")? == 1);
+    if gathered.and_then(|()| wait_until(is_frozen)).is_ok() {
+        return Some(group);
+    }
+    // Signals are tried next. Should this fail too, the box is at least no less suspended.
+    let _ = fs::write(group.join("cgroup.freeze"), "0");
+    None
+}
+
+/// Stops every process beneath `init`, and returns those that were not stopped already. If it fails, none is left so.
+fn stop_all(init: Pid) -> io::Result<Vec<Pid>> {
+    let mut stopped = Vec::new();
+    let outcome = each_process(init, |pid| {
+        if stat_field(pid, 3)?.is_none_or(|state| state == "T") {
+            return Ok(());
+        }
+        if unless_ended(kill_process(pid, Signal::STOP).map_err(Into::into))?.is_some() {
+            stopped.push(pid);
+        }
+        wait_until(|| Ok(stat_field(pid, 3)?.is_none_or(|state| !["R", "S"].contains(&state.as_str()))))
+    });
+    outcome.inspect_err(|_| continue_all(&stopped))?;
+    Ok(stopped)
+}
+
+fn continue_all(stopped: &[Pid]) {
+    // Children first, so that no shell wakes to find its job stopped.
+    for &pid in stopped.iter().rev() {
+        // What could be stopped can be continued, unless it has been killed.
+        let _ = kill_process(pid, Signal::CONT);
+    }
 }
 
 /// Calls `halt` once for each process beneath `init`, including those that are born meanwhile.
-fn each_process(init: Pid, mut halt: impl FnMut(Pid)) {
+fn each_process(init: Pid, mut halt: impl FnMut(Pid) -> io::Result<()>) -> io::Result<()> {
     let mut seen = HashSet::new();
     loop {
-        let new: Vec<Pid> = descendants(init).into_iter().filter(|&pid| seen.insert(pid)).collect();
+        let new: Vec<Pid> = descendants(init)?.into_iter().filter(|&pid| seen.insert(pid)).collect();
         if new.is_empty() {
-            return;
+            return Ok(());
         }
-        new.into_iter().for_each(&mut halt);
+        new.into_iter().try_for_each(&mut halt)?;
     }
 }
 
-fn wait_until(done: impl Fn() -> bool) {
+fn wait_until(done: impl Fn() -> io::Result<bool>) -> io::Result<()> {
     let deadline = Instant::now() + PATIENCE;
-    while !done() && Instant::now() < deadline {
+    while !done()? && Instant::now() < deadline {
         std::thread::sleep(Duration::from_micros(200));
     }
+    Ok(())
 }
 
 /// `None` if the kernel would page out none of the process's memory, as it will not for an ordinary user.

@@ -268,9 +268,9 @@ impl Supervisor {
     /// Says whether it has moved the deadline, as it never does one that the user chose.
     fn put_off_for_wine(&mut self) -> bool {
         const STEP: Duration = Duration::from_millis(100);
-        let is_wineserver = |pid| processes::is_named(pid, "wineserver");
+        let may_have_wine = || processes::has_descendant_named(self.live.init.pid(), "wineserver").unwrap_or(true);
         let is_due = !self.is_dismissed && !self.registry_grace.is_zero();
-        if !is_due || !processes::descendants(self.live.init.pid()).into_iter().any(is_wineserver) {
+        if !is_due || !may_have_wine() {
             return false;
         }
         self.registry_grace -= STEP;
