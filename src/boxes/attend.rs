@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use cordon_gate::stdio::{BoxEnds, Pty, Relay, Tap, has_terminal};
+use cordon_gate::stdio::{BoxEnds, Losses, Pty, Relay, Tap, has_terminal};
 use cordon_sandbox::{Client, Ending, Event, Job, OpenedTerminal, Stdio, TerminalNews, TerminalTap};
 use cordon_sys::signals::{Arrival, Signal, SignalSet, Signals};
 use rustix::process::{getpid, kill_current_process_group, kill_process};
@@ -56,13 +56,30 @@ fn attempt(client: &Client, job: Job) -> Result<Attempt> {
     // If the reader of the output has stalled, the user must be able to interrupt the wait for it.
     while signals.take().is_some() {}
     SignalSet::of(FORWARDED).unblock();
-    let delivered = relay.finish();
-    let mut ending = ending?;
-    if let (Attempt::Ended(ending), Err(error)) = (&mut ending, delivered) {
-        ending.notes.push(format!("cannot write the command's output: {error}"));
-        ending.status = if ending.is_alarmed { ending.status } else { OWN_ERROR };
+    let losses = relay.finish();
+    let mut attempt = ending?;
+    report(losses, &mut attempt);
+    Ok(attempt)
+}
+
+/// A command's own status does not show that its input or its output was cut short.
+fn report(Losses { input, output, has_typed_lines }: Losses, attempt: &mut Attempt) {
+    let mut failures = Vec::from_iter(input.map(|error| error.to_string()));
+    failures.extend(output.map(|error| format!("cannot write the command's output: {error}")));
+    let notes = match attempt {
+        Attempt::Ended(ending) => {
+            if !failures.is_empty() && !ending.is_alarmed {
+                ending.status = OWN_ERROR;
+            }
+            &mut ending.notes
+        }
+        Attempt::Restarting(notes) => notes,
+    };
+    notes.extend(failures);
+    if has_typed_lines {
+        let remedy = "type it again; with </dev/null, what you type ahead is left for your shell";
+        notes.push(format!("the command did not read all that you typed, and the rest was discarded\n{remedy}"));
     }
-    Ok(ending)
 }
 
 fn follow(client: &Client, relay: &mut Relay, signals: &Signals) -> Result<Attempt> {

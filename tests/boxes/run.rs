@@ -1,9 +1,14 @@
 //! `cordon run` as a prefix to any command.
 
 use std::ffi::OsStr;
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::process::Stdio;
 
 use cordon_testkit::{OWN_ERROR, Scene, Signal, USAGE, until};
+use rustix::process::{Pid, kill_process};
 
 use crate::{PYTHON, Sleeper, state};
 
@@ -91,6 +96,94 @@ fn a_file_on_standard_input_is_left_where_the_command_stopped_reading() {
     scene.write("lines", "1\n2\n3\n");
     let script = "{ \"$0\" run -- true; \"$0\" run -- sh -c 'read line'; cat; } <lines";
     assert_eq!(scene.host_sh(script).arg(&scene.binary).run().stdout, "2\n3\n");
+}
+
+#[test]
+fn a_pipe_on_standard_input_keeps_what_the_command_did_not_read() {
+    let scene = Scene::user();
+    for options in ["", "--record", "--guard", "--variants 2"] {
+        let run = format!("\"$0\" run --rm {options} --");
+        let host = |script: String| scene.host_sh(&script).arg(&scene.binary).run().stdout;
+        assert_eq!(host(format!("seq 3 | while read n; do {run} echo $n; done")), "1\n2\n3\n");
+        let parts = format!("{run} sh -c 'read line; echo $line'; {run} head -c 5; {run} head -c 300001; cat");
+        assert_eq!(
+            host(format!("seq 100000 | {{ {parts}; }} | cksum")),
+            host("seq 100000 | cksum".into()),
+            "{options}"
+        );
+    }
+}
+
+#[test]
+fn input_keeps_coming_however_the_command_reads_it() {
+    let splicer = "import os\nwhile os.splice(0, 1, 1000): pass";
+    let enlarger = "import fcntl, os; fcntl.fcntl(0, fcntl.F_SETPIPE_SZ, 1 << 20); os.execvp('cat', ['cat'])";
+    let by_lines = "while read line; do echo $line; done";
+    let (scene, input) = (Scene::user(), (0..20_000).map(|n| format!("{n}\n")).collect::<String>());
+    for argv in [[PYTHON, "-c", splicer], [PYTHON, "-c", enlarger], ["sh", "-c", by_lines], ["cat", "/dev/stdin", "-"]]
+    {
+        assert!(scene.cordon(["run", "--"]).args(argv).stdin(input.clone()).run().stdout == input, "{argv:?}");
+    }
+}
+
+/// Runs `argv` in a box with `input` as cordon's standard input.
+fn given(scene: &Scene, input: impl Into<OwnedFd>, argv: &[&str]) -> std::process::Output {
+    scene.cordon(["run", "--"]).args(argv).into_command().stdin(input.into()).output().unwrap()
+}
+
+#[test]
+fn a_socket_on_standard_input_keeps_what_the_command_did_not_read() {
+    let scene = Scene::user();
+    let (mut sender, stream) = UnixStream::pair().unwrap();
+    sender.write_all(b"one two").unwrap();
+    drop(sender);
+    let from_stream = |argv| given(&scene, stream.try_clone().unwrap(), argv).stdout;
+    assert_eq!([&["true"][..], &["head", "-c4"], &["cat"]].map(from_stream), [&b""[..], b"one ", b"two"]);
+
+    let (sender, messages) = UnixDatagram::pair().unwrap();
+    for message in ["one", "two"] {
+        sender.send(message.as_bytes()).unwrap();
+    }
+    let from_messages = |argv| given(&scene, messages.try_clone().unwrap(), argv).stdout;
+    assert_eq!([&["true"][..], &["head", "-c1"], &["head", "-c3"]].map(from_messages), [&b""[..], b"o", b"two"]);
+}
+
+#[test]
+fn input_that_cannot_be_read_is_no_end_of_file() {
+    let scene = Scene::user();
+    // To close a socket with bytes unread is to reset it.
+    let (mut sender, mut input) = UnixStream::pair().unwrap();
+    sender.write_all(b"half").and_then(|()| input.write_all(b"unread")).unwrap();
+    drop(sender);
+    let output = given(&scene, input, &["cat"]);
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(OWN_ERROR), &b"half"[..]));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("Connection reset"), "{output:?}");
+
+    let host = |command: &str| scene.host_sh(&format!("\"$0\" run -- {command}")).arg(&scene.binary);
+    host("cat </").status(OWN_ERROR).run().says("cannot read standard input").says("Is a directory");
+    // As under nohup.
+    host("cat 0>/dev/null").status(1).run().says("Bad file descriptor");
+    host("echo unconcerned 0>/dev/null").run().shows("unconcerned");
+}
+
+#[test]
+fn input_that_another_process_takes_meanwhile_is_not_doubled_unsaid() {
+    let scene = Scene::user();
+    let (mut input, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"once\n").unwrap();
+    let script = "import select, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+select.select([0], [], []); print('offered', flush=True)
+signal.sigwait([signal.SIGUSR1]); sys.stdin.readline()";
+    let mut command = scene.cordon(["run", "--", PYTHON, "-c", script]).into_command();
+    command.stdin(input.try_clone().unwrap()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut run = command.spawn().unwrap();
+    run.stdout.as_mut().unwrap().read_exact(&mut [0; 8]).unwrap();
+    input.read_exact(&mut [0; 5]).unwrap();
+    kill_process(Pid::from_child(&run), Signal::USR1).unwrap();
+    let output = run.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(OWN_ERROR));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("another process was reading"), "{output:?}");
 }
 
 #[test]

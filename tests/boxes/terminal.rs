@@ -5,7 +5,8 @@ use std::io::{Read, Write};
 use std::process::Child;
 use std::sync::{Arc, Mutex};
 
-use cordon_testkit::{Scene, until, until_some};
+use cordon_testkit::{Scene, Signal, until, until_some};
+use rustix::process::{Pid, kill_process};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
@@ -192,5 +193,20 @@ fn no_keystroke_is_pushed_into_the_callers_terminal() {
         let shown = terminal.enter(&format!("cordon run -- {PYTHON} push.py; echo status $?")).expect("status 1");
         assert!(shown.contains("PermissionError"), "{shown}");
         terminal.expect_status(0);
+    }
+}
+
+#[test]
+fn lines_typed_ahead_are_kept_for_the_shell_or_said_to_be_lost() {
+    let scene = Scene::user();
+    let terminal = Terminal::open(&scene);
+    for (redirection, outcome) in [("", "the rest was discarded"), ("</dev/null", "42")] {
+        let sleeper = Sleeper::new();
+        terminal.enter(&format!("cordon run -- {sleeper} {redirection}"));
+        sleeper.until_running();
+        terminal.press("echo $((6 * 7))\r").expect("7))\r\n");
+        kill_process(Pid::from_raw(sleeper.pid().unwrap()).unwrap(), Signal::KILL).unwrap();
+        terminal.expect(outcome);
+        terminal.expect(Terminal::PROMPT);
     }
 }

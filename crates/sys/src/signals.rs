@@ -1,8 +1,9 @@
 //! Signals as events, and the signal state that a program inherits.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 pub use rustix::process::Signal;
 
 /// A set of signals, laid out as the kernel has it: bit N-1 for signal N.
@@ -76,6 +77,18 @@ impl Signals {
         let fd = crate::check(unsafe { libc::syscall(libc::SYS_signalfd4, -1, &set.0, size_of::<u64>(), flags) })?;
         // SAFETY: the descriptor is new, so nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
+    }
+
+    /// Has SIGIO arrive here, for this thread alone, whenever the other end of a pipe is used.
+    pub fn from_pipe(end: BorrowedFd) -> io::Result<Self> {
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: i32 = 0;
+        let signals = Self::catch(&[Signal::IO])?;
+        let owner = [F_OWNER_TID, rustix::thread::gettid().as_raw_pid()];
+        // SAFETY: the kernel reads a `struct f_owner_ex`, which is two ints.
+        crate::check(unsafe { libc::fcntl(end.as_raw_fd(), F_SETOWN_EX, &owner) }.into())?;
+        fcntl_setfl(end, fcntl_getfl(end)? | OFlags::ASYNC)?;
+        Ok(signals)
     }
 
     /// The next signal that waits, if any.

@@ -1,66 +1,72 @@
-//! Bytes on their way into the box.
+//! Standard input that is no terminal. What the command does not read is left for whoever reads next, as
+//! `while read line; do cordon run ...; done` expects.
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::fs::File;
+use std::io::{self, PipeReader};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
-use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{SeekFrom, seek};
-use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread, read, write};
+use rustix::fs::{MemfdFlags, OFlags, SealFlags, SeekFrom, fcntl_add_seals, fcntl_getfl, memfd_create, seek};
+use rustix::io::ioctl_fionbio;
 
-const CHUNK: usize = 64 << 10;
+use super::error::InputError;
+use super::feed::{Feed, Inlet};
+use super::offer::Offer;
+use super::peek::Peekable;
+use super::withdraw::withdraw;
 
-/// A copy that never blocks, one step at a time. The caller's descriptor is shared with other processes and so cannot
-/// be made non-blocking; it is read only when `poll` says that it can be.
-pub(super) struct Feed {
-    from: OwnedFd,
-    /// Closed at the end of input.
-    to: Option<OwnedFd>,
-    pending: Vec<u8>,
-    /// The box's end of the pipe, kept only for a file, to see afterwards how much was never read.
-    unread: Option<OwnedFd>,
+pub(super) enum Input {
+    Offered(Offer),
+    /// A file or a device, with the box's end of the pipe.
+    ReadAhead(Feed, PipeReader),
 }
 
-impl Feed {
-    /// `to` must be non-blocking.
-    pub fn new(from: OwnedFd, to: OwnedFd) -> Self {
-        Self { from, to: Some(to), pending: Vec::new(), unread: None }
-    }
-
-    /// A feed into a new pipe, and the end for the box to read.
-    pub fn through_pipe(from: BorrowedFd) -> io::Result<(Self, OwnedFd)> {
+impl Input {
+    /// Also returns what the command is to have in place of `from`. There is no input if that is not open for reading.
+    pub fn new(from: BorrowedFd) -> io::Result<(Option<Self>, OwnedFd)> {
+        if fcntl_getfl(from)? & OFlags::RWMODE == OFlags::WRONLY {
+            return Ok((None, unreadable_file()?));
+        }
         let (reader, writer) = io::pipe()?;
         ioctl_fionbio(&writer, true)?;
-        let unread = seek(from, SeekFrom::Current(0)).is_ok().then(|| reader.try_clone()).transpose()?.map(Into::into);
-        Ok((Self { unread, ..Self::new(from.try_clone_to_owned()?, writer.into()) }, reader.into()))
-    }
-
-    /// What must be ready before the next step; nothing once the feed has ended.
-    pub fn interest(&self) -> Option<PollFd<'_>> {
-        let to = self.to.as_ref()?;
-        Some(if self.pending.is_empty() {
-            PollFd::new(&self.from, PollFlags::IN)
-        } else {
-            PollFd::new(to, PollFlags::OUT)
-        })
-    }
-
-    pub fn advance(&mut self) {
-        let Some(to) = &self.to else { return };
-        let moved = if self.pending.is_empty() {
-            self.pending.reserve(CHUNK);
-            read(&self.from, rustix::buffer::spare_capacity(&mut self.pending))
-        } else {
-            write(to, &self.pending).inspect(|&written| drop(self.pending.drain(..written)))
+        let input = match Peekable::new(from)? {
+            Some(source) => Self::Offered(Offer::new(source, reader.try_clone()?, writer)?),
+            None => Self::ReadAhead(Feed::new(from.try_clone_to_owned()?, writer.into()), reader.try_clone()?),
         };
-        if !matches!(moved, Ok(1..) | Err(Errno::AGAIN | Errno::INTR)) {
-            self.to = None;
+        Ok((Some(input), reader.into()))
+    }
+
+    pub fn inlet(&mut self) -> &mut dyn Inlet {
+        match self {
+            Self::Offered(offer) => offer,
+            Self::ReadAhead(feed, _) => feed,
         }
     }
 
-    /// Leaves a file where the command stopped reading, as `while read line; do cordon run ...; done <file` expects.
-    pub fn give_back_unread(self) {
-        if let Some(Ok(in_pipe)) = self.unread.as_ref().map(|pipe| ioctl_fionread(pipe.as_fd())) {
-            let _ = seek(&self.from, SeekFrom::Current(-(in_pipe as i64) - self.pending.len() as i64));
+    /// Leaves the caller's input where the command stopped reading.
+    pub fn finish(self) -> Result<(), InputError> {
+        match self {
+            Self::Offered(offer) => offer.finish(),
+            Self::ReadAhead(feed, pipe) => rewind(feed, &pipe),
         }
     }
+}
+
+fn rewind(feed: Feed, pipe: &PipeReader) -> Result<(), InputError> {
+    let unread = withdraw(pipe)? + feed.backlog();
+    if unread == 0 {
+        // A failure further on than the command has read is none of its concern.
+        return feed.failure.map_or(Ok(()), |failure| Err(failure.into()));
+    }
+    // Some devices have no position.
+    if seek(feed.source(), SeekFrom::Current(0)).is_ok() {
+        seek(feed.source(), SeekFrom::Current(-(unread as i64))).map_err(|it| InputError::NotRewound(it.into()))?;
+    }
+    Ok(())
+}
+
+/// `nohup` leaves a command such an input on purpose: it is an error only for one that reads it.
+fn unreadable_file() -> io::Result<OwnedFd> {
+    let empty = memfd_create("input", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fcntl_add_seals(&empty, SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(File::options().write(true).open(format!("/proc/self/fd/{}", empty.as_raw_fd()))?.into())
 }

@@ -4,10 +4,15 @@
 //! `/proc/self/fd`, and given a terminal, it can go on reading it for ever. Streams that are terminals become one pty
 //! of the box's own, and the rest become pipes.
 
+mod error;
+mod feed;
 mod input;
 mod lock;
+mod offer;
 mod output;
+mod peek;
 mod terminal;
+mod withdraw;
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
@@ -22,7 +27,9 @@ use rustix::io::retry_on_intr;
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::isatty;
 
-use self::input::Feed;
+pub use self::error::InputError;
+use self::feed::Inlet;
+use self::input::Input;
 pub use self::lock::Lock;
 use self::output::{Outlet, Silent};
 use self::terminal::Terminal;
@@ -56,12 +63,20 @@ pub struct BoxEnds {
 /// The caller's side. Input moves during [`Self::wait`], which also starts a thread for each stream that has output.
 pub struct Relay {
     terminal: Option<Terminal>,
-    stdin: Option<Feed>,
+    stdin: Option<Input>,
     silent: Vec<Silent>,
     pumps: Vec<JoinHandle<io::Result<()>>>,
     stop: PipeReader,
     /// Closing this tells the pumps to pass on what is left and end.
     running: PipeWriter,
+}
+
+/// What did not get through.
+pub struct Losses {
+    pub input: Option<InputError>,
+    pub output: Option<io::Error>,
+    /// Lines were typed that the command never read.
+    pub has_typed_lines: bool,
 }
 
 /// Whether [`Relay::start`] needs a pty.
@@ -99,9 +114,9 @@ impl Relay {
         let input = match through_pty(stdin()) {
             Some(slave) => slave?,
             None => {
-                let (feed, input) = Feed::through_pipe(stdin())?;
-                relay.stdin = Some(feed);
-                input
+                let (input, inside) = Input::new(stdin())?;
+                relay.stdin = input;
+                inside
             }
         };
         if in_foreground {
@@ -115,9 +130,9 @@ impl Relay {
         loop {
             let is_waiting_for_foreground = self.terminal.as_mut().is_some_and(Terminal::take_keyboard_if_possible);
             let timeout = Timespec::try_from(FOREGROUND_CHECK).ok().filter(|_| is_waiting_for_foreground);
-            let keyboard = self.terminal.as_mut().and_then(Terminal::keyboard);
-            let mut feeds: Vec<&mut Feed> =
-                self.stdin.iter_mut().chain(keyboard).filter(|feed| feed.interest().is_some()).collect();
+            let keyboard = self.terminal.as_mut().and_then(Terminal::keyboard).map(|keys| keys as &mut dyn Inlet);
+            let inlets = self.stdin.iter_mut().map(Input::inlet).chain(keyboard);
+            let mut feeds: Vec<&mut dyn Inlet> = inlets.filter(|feed| feed.interest().is_some()).collect();
             let mut waiting = Vec::from(events.each_ref().map(|event| PollFd::new(event, PollFlags::IN)));
             waiting.extend(feeds.iter().filter_map(|feed| feed.interest()));
             waiting.extend(self.silent.iter().map(|stream| PollFd::new(&stream.from, PollFlags::IN)));
@@ -168,14 +183,14 @@ impl Relay {
         self.terminal.iter().for_each(Terminal::resize);
     }
 
-    /// Passes on what the box has written so far and restores the terminal. Fails if output was lost.
-    pub fn finish(mut self) -> io::Result<()> {
+    /// Passes on what the box has written so far and restores the terminal.
+    pub fn finish(mut self) -> Losses {
         let started = std::mem::take(&mut self.silent).into_iter().try_for_each(|stream| self.pump_or_close(stream));
         drop(self.running);
-        self.stdin.into_iter().for_each(Feed::give_back_unread);
+        let input = self.stdin.and_then(|input| input.finish().err());
         let outcomes: Vec<_> = self.pumps.into_iter().filter_map(|pump| pump.join().ok()).collect();
-        drop(self.terminal);
-        outcomes.into_iter().chain([started]).collect()
+        let has_typed_lines = self.terminal.is_some_and(|terminal| terminal.has_unread_lines());
+        Losses { input, output: outcomes.into_iter().chain([started]).find_map(Result::err), has_typed_lines }
     }
 }
 

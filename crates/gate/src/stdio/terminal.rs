@@ -9,7 +9,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize};
 
-use super::input::Feed;
+use super::feed::Feed;
 use super::{Pty, Tap};
 
 pub(super) struct Terminal {
@@ -95,6 +95,25 @@ impl Terminal {
             // Flushing drops the terminal's answers to any queries that the box printed, before a shell can read them.
             let _ = tcsetattr(self.outer, OptionalActions::Flush, &saved);
         }
+    }
+
+    /// Whether more than blank lines were typed and never read. They cannot be given back: only TIOCSTI could do that,
+    /// and among them may be the terminal's answers to the box's own queries.
+    pub fn has_unread_lines(&self) -> bool {
+        let read_rest = || {
+            let slave =
+                ioctl_tiocgptpeer(&self.master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+            rustix::io::ioctl_fionbio(&slave, true)?;
+            // A line comes in each read.
+            let mut line = [0; 4096];
+            loop {
+                let length = rustix::io::read(&slave, &mut line)?;
+                if length == 0 || !line[..length].trim_ascii().is_empty() {
+                    return rustix::io::Result::Ok(length > 0);
+                }
+            }
+        };
+        self.is_claimed && read_rest() == Ok(true)
     }
 
     pub fn resize(&self) {
