@@ -213,6 +213,23 @@ fn what_is_left_running_is_asked_to_end_and_then_killed() {
 }
 
 #[test]
+fn a_box_whose_processes_cannot_be_listed_is_not_called_suspended() {
+    let scene = Scene::user();
+    let run = scene.sh("b", "echo ready; sleep 600").any_status().spawn();
+    until("the command runs", || run.stdout() == "ready\n");
+    let supervisor = scene.host("pgrep").args(["-P", &run.id().to_string()]).run().stdout;
+    let limit =
+        |most: u32| scene.host("prlimit").args([&format!("--nofile={most}:"), "--pid", supervisor.trim()]).run();
+    // That leaves it one descriptor, by which to hear the request.
+    let is_free = |fd: &u32| std::fs::symlink_metadata(format!("/proc/{}/fd/{fd}", supervisor.trim())).is_err();
+    limit((0..).find(is_free).unwrap() + 1);
+    let refused = scene.cordon(["suspend", "b"]).any_status().run();
+    limit(1024);
+    assert_eq!(refused.says("cannot suspend every process").says("Too many open files").status, OWN_ERROR);
+    assert_eq!(state(&scene, "b").as_deref(), Some("running"));
+}
+
+#[test]
 fn a_box_is_kept_only_if_it_is_named_or_changed() {
     for scene in Scene::everyone() {
         let boxes = || scene.cordon(["ls", "--json"]).json()["boxes"].as_array().unwrap().len();

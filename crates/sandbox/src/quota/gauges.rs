@@ -1,7 +1,7 @@
 //! What a box's processes use, by its own `/proc`. A process that has ended uses nothing; any other gap is an error.
 
 use std::collections::HashMap;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -94,7 +94,10 @@ impl Gauges {
         for descriptor in descriptors.iter().filter_map(|path| number_of(path)) {
             match pidfd_getfd(&pidfd, descriptor, PidfdGetfdFlags::empty()) {
                 Err(Errno::BADF) if task == process => {}
-                copy => note(fd_path(&File::from(copy?)).as_ref(), deleted)?,
+                copy => {
+                    let copy = copy?;
+                    note(fd_path(&copy).as_ref(), deleted)?;
+                }
             }
         }
         Ok(())
@@ -123,7 +126,8 @@ fn note(link: &Path, deleted: &mut Deleted) -> io::Result<()> {
         Ok(Some(Some(file))) => drop(deleted.insert((file.dev(), file.ino()), file.blocks() * 512)),
         // The file is one of the host's, whose server has lost it.
         Err(error) if matches!(error.raw_os_error(), Some(libc::ESTALE | libc::ENOTCONN)) => {}
-        other => drop(other?),
+        Err(error) => return Err(error),
+        Ok(_) => {}
     }
     Ok(())
 }
