@@ -37,14 +37,14 @@ fn first_client(port: u16) -> TcpStream {
 fn a_crowd_of_clients_waits_its_turn_and_gets_nothing_past_the_guard() {
     let scene = with_program(Scene::user(), "crowded.c");
     // A connection takes two descriptors, so one limit of the two would leave none.
-    for (tracer, limit) in [(BOTH_TRACERS[0], 200), (BOTH_TRACERS[0], 201), (BOTH_TRACERS[1], 200)] {
+    for (tracer, limit) in [(BOTH_TRACERS[0], 400), (BOTH_TRACERS[0], 401), (BOTH_TRACERS[1], 400)] {
         let port = free_port();
         let (tcp, udp) = (format!("{port}:7"), format!("{port}:7/udp"));
         let options = [tracer, &["-p", &tcp, "-p", &udp]].concat();
         let run = limited(&scene, limit, &options, &["./program", "7"]).status(ALARM).spawn();
         let first = first_client(port);
-        let crowd = || Vec::from_iter((0..110).map(|_| connect(port).unwrap()));
-        for sender in Vec::from_iter((0..220).map(|_| UdpSocket::bind("127.0.0.1:0").unwrap())) {
+        let crowd = || Vec::from_iter((0..220).map(|_| connect(port).unwrap()));
+        for sender in Vec::from_iter((0..420).map(|_| UdpSocket::bind("127.0.0.1:0").unwrap())) {
             sender.send_to(b"hello", ("127.0.0.1", port)).unwrap();
         }
         // Each leaves once it has been served, which makes room for the next.
@@ -84,8 +84,8 @@ fn an_audit_that_cannot_be_made_releases_nothing_and_says_why() {
 fn more_processes_than_descriptors_are_all_audited() {
     let scene = with_program(Scene::user(), "many_children.c");
     for tracer in BOTH_TRACERS {
-        assert_eq!(limited(&scene, 256, tracer, &["./program"]).run().stdout, "all there\n");
-        let alarm = caught(&scene, limited(&scene, 256, tracer, &["./program", "overflow"]));
+        assert_eq!(limited(&scene, 400, tracer, &["./program"]).run().stdout, "all there\n");
+        let alarm = caught(&scene, limited(&scene, 400, tracer, &["./program", "overflow"]));
         assert_has(&alarm["summary"], "overflow of an object of 16 bytes");
     }
 }

@@ -266,14 +266,14 @@ fn a_recorder_that_runs_out_of_descriptors_stops_the_run_and_says_why() {
     // The recorder must keep each shared file open, though the program does not.
     let scene = build(
         r#"puts("begun"), fflush(stdout);
-        for (int count = 0; count < 300; count++) {
+        for (int count = 0; count < 500; count++) {
             int file = memfd_create("shared", 0);
             ftruncate(file, 4096), mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), close(file);
         }
         puts("done");"#,
         &[],
     );
-    let output = limited(&scene, 200, "run --box b --record -- ./program").status(OWN_ERROR).run();
+    let output = limited(&scene, 400, "run --box b --record -- ./program").status(OWN_ERROR).run();
     assert_eq!(output.says("Too many open files").says("ulimit -Hn").stdout, "begun\n");
     assert_eq!(scene.cordon(["replay", "b"]).any_status().run().stdout, "begun\n");
 }
