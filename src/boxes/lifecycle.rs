@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use cordon_log::Freed;
 use cordon_sandbox::{BoxName, Client, Error, Home, LockedBox, StoredBox};
 
 use super::BoxFlags;
@@ -11,6 +12,7 @@ use crate::failure::{Failure, report, say};
 
 pub fn create(home: &Home, name: &BoxName, flags: &BoxFlags) -> Result<()> {
     let made = home.create_box(name, flags.resolve()?)?;
+    made.sync_name()?;
     cordon_sandbox::explain_quotas(&made.options().quotas)?.inspect(|how| say(how));
     Ok(())
 }
@@ -49,6 +51,12 @@ pub fn remove(home: &Home, names: &[String], force: bool) -> Result<ExitCode> {
     let status = failures.iter().map(report).fold(ExitCode::SUCCESS, |_, status| status);
     home.sweep()?;
     Ok(status)
+}
+
+/// Removes the half-made and half-removed boxes that killed commands have left.
+pub fn collect_garbage(home: &Home) -> Result<Freed> {
+    let (files, bytes) = home.sweep()?;
+    Ok(Freed { files, bytes })
 }
 
 fn remove_one(home: &Home, name: &str, force: bool) -> Result<()> {

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use cordon_sandbox::{BoxName, Home};
 
 pub use self::flags::BoxFlags;
-pub use self::lifecycle::stop;
+pub use self::lifecycle::{clone, collect_garbage, stop};
 pub use self::outfit::WatchFlags;
 use crate::machines::MachineFlags;
 

@@ -30,7 +30,11 @@ pub struct WatchFlags {
 }
 
 pub fn outfit(locked: &LockedBox, flags: &WatchFlags) -> Result<Outfit> {
-    let mut outfit = Outfit { tally: Some(|locked| Ok(crate::review::note_changes(locked)?)), ..Outfit::default() };
+    let mut outfit = Outfit {
+        tally: Some(|locked| Ok(crate::review::note_changes(locked)?)),
+        salvage: Some(|locked| Ok(crate::guard::salvage(locked)?)),
+        ..Outfit::default()
+    };
     let lockstep = flags.lockstep.options(locked.options())?;
     let mut recorder = Recorder::new(recordings::shelf(locked.home()), locked.name(), &flags.recording, lockstep);
     let greet = recorder.as_mut().filter(|_| flags.recording.record).map(Recorder::greeter).unwrap_or(Arc::new(drop));

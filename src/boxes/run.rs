@@ -12,6 +12,7 @@ use super::BoxFlags;
 use super::attend::attend;
 use super::outfit::{WatchFlags, outfit};
 use crate::failure::{Failure, USAGE, say};
+use crate::guard::Dossier;
 use crate::investigate::{Rec, box_at};
 use crate::machines::{self, Start};
 use crate::recordings::LimitFlags;
@@ -21,7 +22,7 @@ pub struct Args {
     /// The box to use [default: a new one]
     #[arg(long = "box", value_name = "NAME")]
     pub name: Option<BoxName>,
-    /// Remove the box afterwards
+    /// Remove the box afterwards, unless there is an alarm. It must hold no earlier work
     #[arg(long)]
     pub rm: bool,
     /// Return once the command runs, as the box's service
@@ -37,6 +38,9 @@ pub struct Args {
     /// The snapshot that a stopped machine resumes.
     #[arg(skip)]
     pub snapshot: Option<BoxName>,
+    /// The box was made and filled for this run alone.
+    #[arg(skip)]
+    pub is_disposable: bool,
 }
 
 pub fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
@@ -55,7 +59,7 @@ pub fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
     };
 
     let start = args.snapshot.as_ref().map_or(Start::Afresh, Start::Snapshot);
-    let (name, client) = enter(home, args.name, &options, &job, &args.watch, start)?;
+    let (name, client) = enter(home, args.name, &options, &job, &args.watch, start, args.rm && !args.is_disposable)?;
     let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, &job)?) };
     let Some(ending) = ending else {
         say(format_args!("box \"{name}\" is running; see `cordon logs {name}`, end it with `cordon stop {name}`"));
@@ -93,7 +97,10 @@ pub fn shell(home: &Home, ShellArgs { name, at, root, limits }: ShellArgs) -> Re
     };
     let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
     let argv = if home.open_box(&name)?.options().machine { machines::shell() } else { vec![shell] };
-    run(home, Args { name: Some(name), rm: at.is_some(), argv, snapshot, ..Args::default() })
+    run(
+        home,
+        Args { name: Some(name), rm: at.is_some(), is_disposable: at.is_some(), argv, snapshot, ..Args::default() },
+    )
 }
 
 pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {
@@ -113,7 +120,8 @@ pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {
         }
         locked => locked?,
     };
-    let service = locked.service()?;
+    // A box that has outlived a run with --rm holds an alarm, or what a crash left.
+    let service = locked.service()?.map(|job| Job { removal: Removal::Never, ..job });
     let watch = service.as_ref().map(|job| serde_json::from_value(job.flags.clone())).transpose()?.unwrap_or_default();
     let client = found(locked, service.as_ref(), &watch, Start::Afresh)?;
     let Some(Ending { status, notes, .. }) = client.serve(service)? else { return Ok(ExitCode::SUCCESS) };
@@ -129,6 +137,7 @@ fn enter(
     job: &Job,
     watch: &WatchFlags,
     start: Start,
+    must_be_empty: bool,
 ) -> Result<(BoxName, Client)> {
     let is_named = name.is_some();
     loop {
@@ -137,6 +146,9 @@ fn enter(
             Ok(_) if !is_named => continue,
             Ok((Ok(mut locked), _)) => {
                 locked.check_owner()?;
+                if must_be_empty {
+                    check_empty(&locked)?;
+                }
                 let before = locked.options().clone();
                 locked.set_options(before.overridden_by(options))?;
                 // Options that the box cannot start with are not worth remembering.
@@ -157,6 +169,25 @@ fn enter(
         };
         return Ok((name, client));
     }
+}
+
+/// `--rm` discards what its own run does, and nothing older.
+fn check_empty(locked: &LockedBox) -> Result<()> {
+    let held = if Dossier::of(locked).folders().next().is_some() {
+        "an alarm"
+    } else if locked.service()?.is_some() {
+        "a service"
+    } else if locked.options().machine && !locked.layers()?.runs.is_empty() {
+        "what earlier runs wrote to its disk"
+    } else if !locked.options().machine && crate::review::note_changes(locked)? > 0 {
+        "changes from earlier runs"
+    } else {
+        cordon_sys::process::wait_until_alone();
+        return Ok(());
+    };
+    let name = locked.name();
+    let remedy = format_args!("leave out --rm, and if that is what you mean, follow the run with `cordon rm {name}`");
+    Err(Failure::new(format_args!("box \"{name}\" holds {held}, which --rm would discard"), remedy).into())
 }
 
 fn found(locked: LockedBox, first: Option<&Job>, watch: &WatchFlags, start: Start) -> Result<Client> {

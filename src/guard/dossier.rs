@@ -43,9 +43,8 @@ impl Dossier {
     pub fn add(&self) -> io::Result<PathBuf> {
         let number = self.folders().count() as u32 + 1;
         durable::create_folder(&self.folder(number))?;
-        let stale = number.checked_sub(WITH_EVIDENCE).filter(|old| *old > 1).map(|old| fs::read_dir(self.folder(old)));
-        for entry in stale.into_iter().flatten().flatten().flatten().filter(|entry| entry.file_name() != ALARM) {
-            let _ = fs::remove_file(entry.path());
+        if let Some(stale) = number.checked_sub(WITH_EVIDENCE).filter(|old| *old > 1) {
+            drop_evidence(&self.folder(stale));
         }
         Ok(self.folder(number))
     }
@@ -59,6 +58,13 @@ impl Dossier {
             [] => fs::remove_file(self.of_box.join(NOTES)).and_then(|()| durable::sync(&self.of_box)),
             _ => replace(&self.of_box.join(NOTES), &notes),
         }
+    }
+}
+
+/// Leaves only the alarm itself in its `folder`. What cannot be removed goes with the box.
+pub fn drop_evidence(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.file_name() != ALARM) {
+        let _ = fs::remove_file(entry.path());
     }
 }
 

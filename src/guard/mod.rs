@@ -6,6 +6,7 @@ mod dossier;
 pub mod machine;
 pub mod report;
 mod rules;
+mod salvage;
 mod text;
 mod watch;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::dossier::Dossier;
+pub use self::salvage::salvage;
 pub use self::watch::fit;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

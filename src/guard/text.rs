@@ -43,6 +43,9 @@ pub fn print(out: &mut dyn Write, heading: &str, alarm: &Alarm) -> io::Result<()
         whose(alarm),
         humantime::format_rfc3339_seconds(time)
     )?;
+    if let Some(name) = &alarm.kept_as {
+        writeln!(out, "  the files that the restart rolled back are kept as box \"{}\"", plain(name))?;
+    }
     match &alarm.culprit {
         Some(culprit) => print_culprit(out, culprit, alarm.machine.as_ref())?,
         None if alarm.damage.is_some() && alarm.recording.is_none() => {

@@ -77,5 +77,6 @@ fn outfit(
 
     let mut outfit = Outfit::default();
     crate::network::connect(&mut outfit, prepared, setup.hold.clone(), greeter);
+    outfit.salvage = Some(|locked| Ok(crate::guard::salvage(locked)?));
     Ok(Outfit { guest: Some(Box::new(Live::new(setup))), ..outfit })
 }

@@ -102,7 +102,12 @@ pub fn import(shelf: &Shelf, file: &Path, limits: LimitFlags) -> Result<()> {
 
 pub fn gc(home: &Home) -> Result<()> {
     // One that fails does not keep the others from making room.
-    let parts = [super::shelf(home).collect_garbage().map_err(Into::into), crate::machines::collect_garbage(home)];
+    let parts = [
+        super::shelf(home).collect_garbage().map_err(Into::into),
+        crate::machines::collect_garbage(home),
+        crate::review::collect_garbage(home),
+        crate::boxes::collect_garbage(home),
+    ];
     let Freed { files, bytes } = parts.into_iter().sum::<Result<_>>()?;
     Ok(writeln!(io::stdout(), "freed {} in {files} file{}", Size(bytes), if files == 1 { "" } else { "s" })?)
 }

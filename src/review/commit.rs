@@ -1,24 +1,23 @@
 //! `cordon commit`.
 
 use std::ffi::OsStr;
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cordon_changes::{
-    Changes, Committer, Journal, Layers, Outcome, Owner, Plan, RegistryChange, Risks, Selection, escape, shell_word,
+    Changes, Error, Journal, KEPT_BYTES, Layers, Plan, Purpose, RegistryChange, Risks, Selection, Writers,
 };
 use cordon_sandbox::{BoxName, BoxOptions, Home, LockedBox};
+use indicatif::HumanBytes;
 
 use super::entry::{Entry, Named, registry_path};
-use super::launcher::Launcher;
+use super::launcher::{Launcher, is_launcher};
+use super::objections::Objections;
 use super::progress::Bar;
-use super::summary::count;
+use super::summary::{self, count};
 use super::{interactive, recover, registry, subject};
 use crate::failure::{Failure, say};
-use crate::guard::Dossier;
-
-/// How many objections are spelt out.
-const MAX_OBJECTIONS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +28,16 @@ pub struct Args {
     /// Ask about each change
     #[arg(long, short)]
     interactive: bool,
-    /// Commit what is risky or comes from a run with an alarm, and overwrite what changed on the host
+    /// Say what would happen, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Merge text that the host has changed too, where the edits do not overlap
+    #[arg(long)]
+    merge: bool,
+    /// Commit what is risky, though not what is in conflict
+    #[arg(long)]
+    accept_risks: bool,
+    /// Commit in spite of risks, alarms, an unclean stop or half a move, and overwrite what changed on the host
     #[arg(long, short)]
     force: bool,
     /// Put each executable behind a launcher that runs it in a box
@@ -43,9 +51,8 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
 }
 
 fn commit(locked: LockedBox, args: &Args) -> Result<()> {
-    let me = cordon_sandbox::Owner::current();
-    let committer = Committer { id: Owner { uid: me.uid, gid: me.gid }, privileged: me.privileged };
     let (layers, risks) = (subject::layers(&locked)?, subject::risks());
+    let (committer, writers) = (subject::committer(), Writers::survey());
     subject::prepare_to_walk();
 
     let (changes, named) = review(&layers, args)?;
@@ -54,55 +61,67 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
     let _wine_is_out = registry::lock(selection.registry().iter().map(RegistryChange::prefix))?;
     let chosen = selection.iter().count() + selection.registry().len();
     let whole = args.paths.is_empty() && chosen == total;
-    let mut objections = if args.force { Vec::new() } else { objections(&selection, &risks) };
-    let mut remedies = Vec::from_iter((!objections.is_empty()).then(|| {
-        format!(
-            "compare with `cordon diff {} --patch PATH`; commit other paths by name, or these too with --force",
-            args.name
-        )
-    }));
-    if !args.force && Dossier::of(&locked).folders().next().is_some() {
-        objections.insert(0, "a run in it raised an alarm, so any of its changes may be an intruder's".into());
-        remedies.insert(0, format!("see `cordon report {}`; to commit all the same, add --force", args.name));
-    }
-    let confined = if args.confined { confine(&mut selection, locked.options())? } else { 0 };
 
+    let mut done = count(chosen, "change", "changes");
+    if args.merge {
+        done += &format!(", {} merged", count(selection.merge(), "of them", "of them"));
+    }
+    let mut objections = Objections::default();
+    if !args.force {
+        objections.to_box(&locked, chosen > 0);
+        objections.to_changes(&args.name, &selection, Some(&risks).filter(|_| !args.accept_risks));
+    }
+    if args.confined {
+        done +=
+            &format!(", with {} confined", count(confine(&mut selection, locked.options())?, "program", "programs"));
+    }
     let mut plan = Plan::new(&layers, selection, committer);
-    if let Some(path) = plan.first_forbidden() {
-        objections.push(format!("only root may change {}", escape(path)));
-        remedies.push(sudo_command(locked.home(), args)?);
-    }
-    if !objections.is_empty() {
-        return Err(
-            Failure::new(objections.join("\n"), format_args!("nothing was changed\n{}", remedies.join("\n"))).into()
-        );
+    objections.to_plan(&plan, &writers, sudo_command(locked.home(), args)?);
+    objections.raise()?;
+
+    let rest = format!("keeps {}", count(total - chosen, "other", "others"));
+    let too_large = Some(plan.bytes_to_keep()).filter(|&bytes| bytes > KEPT_BYTES).map(|bytes| {
+        format!(
+            "it replaces {} of the host's files, and at most {} are kept",
+            HumanBytes(bytes),
+            HumanBytes(KEPT_BYTES)
+        )
+    });
+    if args.dry_run {
+        let entries = Vec::from_iter(Entry::all(plan.selection().iter(), plan.selection().registry()));
+        summary::write(&mut anstream::stdout().lock(), &entries, &risks, |entry| named.has(entry))?;
+        too_large.inspect(|why| say(format_args!("this commit could not be undone: {why}")));
+        let fate = if whole { "would be removed" } else { &rest };
+        say(format_args!("would commit {done}; box \"{}\" {fate}", args.name));
+        return Ok(());
     }
 
-    let mut journal = Journal::begin(&layers, &mut plan, whole)?;
-    let bar = Bar::new();
-    let report = journal.carry_out(&plan, &bar);
-    let outcome = report.map_err(Into::into).and_then(|report| recover::conclude(journal, report, Some(locked), bar));
-    match outcome.map_err(|error| recover::unfinished(&error))? {
-        Outcome::Committed => {}
-        Outcome::Undone(cause) => {
-            let cause = cause.map_or("it was interrupted".into(), |cause| cause.to_string());
-            return Err(Failure::new(cause, "the commit was undone: the host and the box are as they were").into());
-        }
+    let journal = Journal::begin(&layers, &mut plan, if whole { Purpose::Whole } else { Purpose::Part })?;
+    let keep = || journal.keep_for_undo(&layers, &plan, |folder| locked.describe_in(folder), &Bar::new());
+    let not_kept = too_large.or_else(|| keep().err().map(|error| error.to_string()));
+    if let Some(why) = &not_kept
+        && !goes_on_without_undo(why, args.force)
+    {
+        journal.close()?;
+        return Err(Failure::new("it could not have been undone", "nothing was changed").into());
     }
-    let launchers = if args.confined {
-        format!(", with {} confined", count(confined, "program", "programs"))
-    } else {
-        String::new()
-    };
-    let rest = if whole { "is removed".into() } else { format!("keeps {}", count(total - chosen, "other", "others")) };
-    say(format_args!("committed {}{launchers}; box \"{}\" {rest}", count(chosen, "change", "changes"), args.name));
+    recover::carry_out(journal, &plan, locked)?;
+    let fate = if whole { "is removed" } else { &rest };
+    let undo = if not_kept.is_none() { "\n`cordon undo` takes that back" } else { "" };
+    say(format_args!("committed {done}; box \"{}\" {fate}{undo}", args.name));
     Ok(())
 }
 
 /// The box's changes and which of them are named, once the host's Wine has had time to save what it holds.
 fn review(layers: &Layers, args: &Args) -> Result<(Changes, Named)> {
     let scan = || {
-        let changes = cordon_changes::scan_and_note(layers, &Bar::new())?;
+        let changes = match cordon_changes::scan_and_note(layers, &Bar::new()) {
+            // Committing may be the user's way to make room.
+            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::StorageFull => {
+                cordon_changes::scan(layers, &Bar::new())
+            }
+            scanned => scanned,
+        }?;
         Named::new(&args.paths, &changes).map(|named| (changes, named))
     };
     let (changes, named) = scan()?;
@@ -125,31 +144,36 @@ fn select(changes: Changes, named: &Named, args: &Args, risks: &Risks) -> Result
     Ok(changes.select(|change| is_chosen(Entry::File(change)), |change| is_chosen(Entry::Registry(change)))?)
 }
 
-fn objections(selection: &Selection, risks: &Risks) -> Vec<String> {
-    let mut all = Entry::all(selection.iter(), selection.registry()).flat_map(|entry| {
-        let risk = entry.risk(risks).map(|risk| format!("is risky ({risk})"));
-        entry.conflict().into_iter().chain(risk).map(move |objection| format!("{} {objection}", entry.label()))
-    });
-    let mut objections: Vec<String> = all.by_ref().take(MAX_OBJECTIONS).collect();
-    objections.extend(Some(all.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")));
-    objections
+/// Says so and, if there is someone to ask, asks.
+fn goes_on_without_undo(why: &str, force: bool) -> bool {
+    say(format_args!("this commit cannot be undone: {why}"));
+    if force || !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return true;
+    }
+    let answer =
+        write!(io::stderr(), "Commit all the same? [y,n] ").ok().and_then(|()| io::stdin().lines().next()?.ok());
+    answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// The programs get the limits of the box that made them, and none of its privileges.
 fn confine(selection: &mut Selection, made_in: &BoxOptions) -> Result<usize> {
     let options = BoxOptions { hide: made_in.hide.clone(), quotas: made_in.quotas, ..BoxOptions::default() };
     let launcher = Launcher::new(&options, None, false)?;
-    Ok(selection.confine(|path| launcher.script(&cordon_changes::confined_path(path), path))?)
+    Ok(selection.confine(|path| launcher.script(&cordon_changes::confined_path(path), path), is_launcher)?)
 }
 
 fn sudo_command(home: &Home, args: &Args) -> Result<String> {
-    let flags = [(args.interactive, "--interactive"), (args.force, "--force"), (args.confined, "--confined")];
-    let cordon = super::launcher::own_path()?;
-    let mut words = vec![OsStr::new("sudo"), cordon.as_os_str(), "--home".as_ref(), home.path().as_os_str()];
-    words.extend(["commit", args.name.as_str()].map(OsStr::new));
+    let flags = [
+        (args.interactive, "--interactive"),
+        (args.merge, "--merge"),
+        (args.accept_risks, "--accept-risks"),
+        (args.force, "--force"),
+        (args.confined, "--confined"),
+    ];
+    let mut words = Vec::from(["commit", args.name.as_str()].map(OsStr::new));
     words.extend(flags.iter().filter(|(given, _)| *given).map(|(_, flag)| OsStr::new(flag)));
     let absolute = |path: &PathBuf| registry_path(path).map_or_else(|| std::path::absolute(path), |_| Ok(path.clone()));
     let paths = args.paths.iter().map(absolute).collect::<Result<Vec<_>, _>>()?;
     words.extend(paths.iter().map(|path| Path::as_os_str(path)));
-    Ok(words.iter().map(shell_word).collect::<Vec<_>>().join(" "))
+    subject::sudo_command(home, &words)
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anstream::AutoStream;
+use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cordon_changes::Risks;
@@ -47,6 +47,10 @@ struct Row<'a> {
     change: &'static str,
     risk: Option<String>,
     conflict: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    moved_from: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    moved_to: Option<Cow<'a, str>>,
 }
 
 impl<'a> Row<'a> {
@@ -67,6 +71,8 @@ impl<'a> Row<'a> {
             change: verb_name(entry.verb()),
             risk: entry.risk(risks),
             conflict: entry.conflict().is_some(),
+            moved_from: entry.moved_from().map(Path::to_string_lossy),
+            moved_to: entry.moved_to().map(Path::to_string_lossy),
         }
     }
 }
@@ -82,17 +88,25 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
     let risks = subject::risks();
 
     let colour = AutoStream::choice(&io::stdout());
-    let mut out = AutoStream::new(Box::new(BufWriter::new(io::stdout())) as Box<dyn Write>, colour);
+    let for_terminal = io::stdout().is_terminal() || colour != ColorChoice::Never;
+    let mut out: Box<dyn Write> = Box::new(BufWriter::new(io::stdout()));
+    // Taking colours out would take a file's own escape sequences with them.
+    if for_terminal || !args.patch {
+        out = Box::new(AutoStream::new(out, colour));
+    }
     if args.json {
         let rows: Vec<Row> = shown.iter().map(|&entry| Row::new(entry, &risks)).collect();
         writeln!(out, "{}", serde_json::to_string(&rows)?)?;
     } else if args.patch {
-        patch::write(&mut out, &shown, &risks, io::stdout().is_terminal())?;
+        patch::write(&mut out, &shown, &risks, for_terminal)?;
     } else {
         summary::write(&mut out, &shown, &risks, |entry| args.all || named.has(entry))?;
         writeln!(out, "{}", summary::totals(&shown, &risks))?;
     }
     out.flush()?;
+    if !shown.is_empty() && stored.may_have_torn_files() {
+        say(format_args!("box \"{}\" needs --force to be committed: {}", args.name, super::objections::UNCLEAN));
+    }
     if Dossier::of(&stored).folders().next().is_some() {
         say(format_args!(
             "a run raised an alarm, so any change may be an intruder's; see `cordon report {}`",

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cordon_changes::{Change, Changes, Kind, RegistryChange, Risks, Verb, escape, escape_line};
+use cordon_changes::{Change, Changes, Kind, Move, RegistryChange, Risks, Verb, escape, escape_line};
 use cordon_registry::Selector;
 
 use super::subject;
@@ -61,6 +61,19 @@ impl<'a> Entry<'a> {
             Self::File(change) => change.conflict.map(|conflict| conflict.to_string()),
             Self::Registry(change) => change.edit.is_conflict.then(|| "changed on the host too".into()),
         }
+    }
+
+    /// If it is the half of a move that arrives, the path of the half that leaves.
+    pub fn moved_from(self) -> Option<&'a Path> {
+        if let Self::File(Change { moved: Some(Move::From { path, .. }), .. }) = self { Some(path) } else { None }
+    }
+
+    pub fn moved_to(self) -> Option<&'a Path> {
+        if let Self::File(Change { moved: Some(Move::To(path)), .. }) = self { Some(path) } else { None }
+    }
+
+    pub fn path(self) -> Option<&'a Path> {
+        if let Self::File(change) = self { Some(&change.path) } else { None }
     }
 
     /// Whether `other` comes or goes with it.

@@ -22,7 +22,8 @@ q  leave this and all that follow, and commit what was chosen";
 pub fn choose(entries: &[Entry], risks: &Risks) -> Result<HashSet<Id>> {
     let mut out = anstream::stderr();
     let mut chosen = HashSet::new();
-    let (mut rest, mut prefix) = (entries, None);
+    let asked = summary::with_moves_once(entries, |entry| !summary::warnings(entry, risks).is_empty());
+    let (mut rest, mut prefix) = (&asked[..], None);
     while let &[entry, ref after @ ..] = rest {
         let contents = summary::contents(entry, after);
         let unit = &rest[..=contents.len()];
@@ -51,5 +52,9 @@ pub fn choose(entries: &[Entry], risks: &Risks) -> Result<HashSet<Id>> {
         chosen.extend(taken.iter().map(|entry| entry.id()));
         rest = &rest[decided..];
     }
+    // The answer for a move is that for both of its halves.
+    let has_arrived = |entry: &&Entry| entry.moved_to().is_some_and(|to| chosen.contains(&Id::File(to.into())));
+    let left = Vec::from_iter(entries.iter().filter(has_arrived).map(|entry| entry.id()));
+    chosen.extend(left);
     Ok(chosen)
 }

@@ -5,12 +5,14 @@ mod diff;
 mod entry;
 mod interactive;
 mod launcher;
+mod objections;
 mod patch;
 mod progress;
 mod recover;
 mod registry;
 mod subject;
 mod summary;
+mod undo;
 mod wrap;
 
 use std::path::Path;
@@ -20,6 +22,7 @@ use cordon_sandbox::{BoxName, Home};
 
 pub use recover::recovered;
 pub use subject::{note_changes, risks};
+pub use undo::collect_garbage;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -28,6 +31,11 @@ pub enum Command {
     Diff(diff::Args),
     /// Apply a box's changes to the host
     Commit(commit::Args),
+    /// Take a commit back: the host is as before, and the box has its changes again
+    Undo {
+        /// The box whose latest commit it is [default: the latest commit of any]
+        name: Option<BoxName>,
+    },
     /// Make a program always run in a box
     Wrap(Box<wrap::Args>),
     /// What a launcher runs
@@ -36,7 +44,7 @@ pub enum Command {
     /// Finish or undo every interrupted commit
     #[command(hide = true)]
     Recover,
-    /// Note the host's side of a stopped box's changes, and print their number
+    /// Bring a stopped box's ledger up to date, and print the number of its changes
     #[command(hide = true)]
     Note { name: BoxName },
 }
@@ -48,6 +56,7 @@ impl Command {
         match self {
             Self::Diff(args) => diff::execute(&recovered(home()?), &args)?,
             Self::Commit(args) => commit::execute(&recovered(home()?), &args)?,
+            Self::Undo { name } => undo::execute(&recovered(home()?), name.as_ref())?,
             Self::Wrap(args) => wrap::execute(*args)?,
             Self::Launch(args) => match launcher::execute(&args)? {},
             Self::Recover => recover::execute(&home()?),

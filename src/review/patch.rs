@@ -1,6 +1,7 @@
 //! Changes in full: each file as a unified diff under the line that a summary gives it, and a registry as a `.reg` file.
 
-use std::io::{Read, Write};
+use std::io::Write;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
@@ -13,7 +14,6 @@ use super::registry;
 use super::summary::{self, GREEN, RED};
 use crate::failure::say;
 
-const MAX_BYTES: u64 = 8 << 20;
 /// After this the comparison settles for a longer diff than the shortest.
 const MAX_EFFORT: Duration = Duration::from_secs(2);
 const BOLD: Style = Style::new().bold();
@@ -25,8 +25,7 @@ pub fn write(out: &mut impl Write, entries: &[Entry], risks: &Risks, for_termina
     if let Some(export) = registry::export(entries, risks) {
         let is_alone = files.clone().next().is_none();
         if !for_terminal && is_alone && export.needs_utf16() {
-            // Past `out`, which would take some of these bytes for colours.
-            return Ok(std::io::stdout().write_all(&export.utf16())?);
+            return Ok(out.write_all(&export.utf16())?);
         }
         for line in export.text().lines() {
             if for_terminal { writeln!(out, "{}", escape_line(line.as_bytes())) } else { writeln!(out, "{line}") }?;
@@ -38,33 +37,36 @@ pub fn write(out: &mut impl Write, entries: &[Entry], risks: &Risks, for_termina
     files.into_iter().try_for_each(|change| write_file(out, change, risks, for_terminal))
 }
 
-/// Away from a terminal, a carriage return that ends a line is left as it is, so that the patch applies.
+/// The box's own edit, whatever the host has done since. Away from a terminal it is exact, so that it applies.
 fn write_file(out: &mut impl Write, change: &Change, risks: &Risks, for_terminal: bool) -> Result<()> {
     let mut heading = Vec::new();
     summary::write_folded(&mut heading, Entry::File(change), &[], risks)?;
+    if !for_terminal {
+        heading = anstream::adapter::strip_bytes(&heading).into_vec();
+    }
     // As comments, or `patch` would take their signs for part of the hunk before.
     heading.split_inclusive(|&byte| byte == b'\n').try_for_each(|line| out.write_all(&[b"# ", line].concat()))?;
 
-    let [old, new] = [&change.host, &change.boxed].map(|side| side.as_ref().filter(|it| it.meta.kind == Kind::File));
-    if change.same_content || old.or(new).is_none() {
+    if change.same_content && change.conflict.is_none() {
         return Ok(());
     }
-    let (old_text, new_text) = match (text(old), text(new)) {
+    let new = change.boxed.as_ref().filter(|it| it.meta.kind == Kind::File).map(Version::read_text).transpose();
+    let (old, new) = match (change.base_text(), new) {
         (Ok(old), Ok(new)) => (old, new),
-        (Err(why), _) | (_, Err(why)) => return Ok(writeln!(out, "#     not shown: {why}")?),
+        (_, Err(why)) | (Err(why), _) => return Ok(writeln!(out, "#     not shown: {why}")?),
     };
-    let (old_lines, new_lines) = (lines(&old_text), lines(&new_text));
+    let [old_lines, new_lines] = [&old, &new].map(|text| lines(text.as_deref().unwrap_or_default()));
     let deadline = Some(Instant::now() + MAX_EFFORT);
     let diff = similar::capture_diff_slices_deadline(Algorithm::Myers, &old_lines, &new_lines, deadline);
+    let [bold, cyan] = [BOLD, CYAN].map(|style| if for_terminal { style } else { Style::new() });
     for (number, hunk) in similar::group_diff_ops(diff, 3).iter().enumerate() {
         if number == 0 {
-            for (mark, side, version) in [("---", "a", old), ("+++", "b", new)] {
-                let name = version.map_or("/dev/null".into(), |_| format!("{side}{}", escape(&change.path)));
-                // A tab tells `patch` where a name with spaces ends.
-                writeln!(out, "{BOLD}{mark} {name}{BOLD:#}{}", if name.contains(' ') { "\t" } else { "" })?;
+            for (mark, side, text) in [("---", "a", &old), ("+++", "b", &new)] {
+                let name = text.as_ref().map_or("/dev/null".into(), |_| file_name(side, &change.path));
+                writeln!(out, "{bold}{mark} {name}{bold:#}")?;
             }
         }
-        writeln!(out, "{CYAN}{}{CYAN:#}", similar::udiff::UnifiedHunkHeader::new(hunk))?;
+        writeln!(out, "{cyan}{}{cyan:#}", similar::udiff::UnifiedHunkHeader::new(hunk))?;
         for line in hunk.iter().flat_map(|op| op.iter_changes(&old_lines, &new_lines)) {
             write_line(out, line.tag(), line.value(), for_terminal)?;
         }
@@ -72,33 +74,35 @@ fn write_file(out: &mut impl Write, change: &Change, risks: &Risks, for_terminal
     Ok(())
 }
 
+/// As `patch` and git read it: in C's quotes if it needs any escape, and ended by a tab if it has a space.
+fn file_name(side: &str, path: &Path) -> String {
+    let shown = escape(path).to_string();
+    if path.as_os_str() == &*shown && !shown.contains('"') {
+        return format!("{side}{shown}{}", if shown.contains(' ') { "\t" } else { "" });
+    }
+    let quote = |&byte: &u8| match byte {
+        b'"' | b'\\' => format!("\\{}", char::from(byte)),
+        b' '..=b'~' => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    };
+    format!("\"{side}{}\"", String::from_iter(path.as_os_str().as_encoded_bytes().iter().map(quote)))
+}
+
 fn write_line(out: &mut impl Write, tag: ChangeTag, line: &[u8], for_terminal: bool) -> Result<()> {
     let (sign, style) = match tag {
-        ChangeTag::Equal => (' ', Style::new()),
-        ChangeTag::Delete => ('-', RED),
-        ChangeTag::Insert => ('+', GREEN),
+        ChangeTag::Equal => (b' ', Style::new()),
+        ChangeTag::Delete => (b'-', RED),
+        ChangeTag::Insert => (b'+', GREEN),
     };
-    let (body, end) = match line {
-        [body @ .., b'\r', b'\n'] if !for_terminal => (body, "\r\n"),
-        [body @ .., b'\n'] => (body, "\n"),
-        body => (body, "\n\\ No newline at end of file\n"),
-    };
-    Ok(write!(out, "{style}{sign}{}{style:#}{end}", escape_line(body))?)
+    let (body, end) = line.strip_suffix(b"\n").map_or((line, "\n\\ No newline at end of file\n"), |body| (body, "\n"));
+    if for_terminal {
+        write!(out, "{style}{}{}{style:#}{end}", char::from(sign), escape_line(body))?;
+    } else {
+        out.write_all(&[&[sign], body, end.as_bytes()].concat())?;
+    }
+    Ok(())
 }
 
 fn lines(text: &[u8]) -> Vec<&[u8]> {
     text.split_inclusive(|&byte| byte == b'\n').collect()
-}
-
-/// The content, or why it is not fit to show.
-fn text(version: Option<&Version>) -> Result<Vec<u8>, String> {
-    let Some(version) = version else { return Ok(Vec::new()) };
-    let mut bytes = Vec::new();
-    let file = version.open().map_err(|error| error.to_string())?;
-    file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
-    match bytes {
-        _ if bytes.contains(&0) => Err("a binary file".into()),
-        _ if bytes.len() as u64 > MAX_BYTES => Err("too large".into()),
-        text => Ok(text),
-    }
 }

@@ -1,7 +1,7 @@
-//! Ending a commit, whether this process began it or one that died.
+//! Ending a commit or an undo, whether this process began it or one that died.
 
 use anyhow::Result;
-use cordon_changes::{Journal, Outcome, Report, escape, shell_word};
+use cordon_changes::{Journal, Outcome, Plan, Report, escape};
 use cordon_sandbox::{Error, Home, LockedBox, Owner, describe};
 
 use super::progress::Bar;
@@ -23,10 +23,17 @@ pub fn execute(home: &Home) {
     let me = Owner::current();
     subject::prepare_to_walk();
     for name in Journal::pending(home.path()) {
-        let subject = format!("the interrupted commit of box \"{}\"", escape(&name));
-        match recover(home, &name, &me) {
+        let mut is_undo = false;
+        let outcome = Journal::resume(home.path(), &name).map_err(Into::into).and_then(|journal| {
+            is_undo = journal.as_ref().is_some_and(Journal::is_undo);
+            journal.map(|journal| recover(home, &name, &me, journal)).transpose()
+        });
+        let subject =
+            format!("the interrupted {} of box \"{}\"", if is_undo { "undo" } else { "commit" }, escape(&name));
+        match outcome {
             Ok(None) => {}
             Ok(Some(Outcome::Committed)) => say(format_args!("finished {subject}")),
+            Ok(Some(Outcome::Undone(None))) if is_undo => say(format_args!("gave up {subject}; run it again")),
             Ok(Some(Outcome::Undone(None))) => say(format_args!("undid {subject}; its changes are still in the box")),
             Ok(Some(Outcome::Undone(Some(cause)))) => say(format_args!("undid {subject}: {cause}")),
             Err(error) => say(describe(error.context(format!("cannot recover {subject}")).as_ref())),
@@ -34,12 +41,9 @@ pub fn execute(home: &Home) {
     }
 }
 
-fn recover(home: &Home, name: &str, me: &Owner) -> Result<Option<Outcome>> {
-    let Some(mut journal) = Journal::resume(home.path(), name)? else { return Ok(None) };
+fn recover(home: &Home, name: &str, me: &Owner, mut journal: Journal) -> Result<Outcome> {
     if journal.committer().privileged && !me.privileged {
-        let remedy =
-            format!("sudo {} --home {} ls", shell_word(&super::launcher::own_path()?), shell_word(home.path()));
-        return Err(Failure::new("root began it", remedy).into());
+        return Err(Failure::new("root began it", subject::sudo_command(home, &["ls".as_ref()])?).into());
     }
     let locked = match home.open_box(&name.parse()?).and_then(|stored| stored.lock()) {
         Err(Error::NoSuchBox(_) | Error::Running(_)) => None,
@@ -47,11 +51,11 @@ fn recover(home: &Home, name: &str, me: &Owner) -> Result<Option<Outcome>> {
     };
     let bar = Bar::new();
     let report = journal.recover(&bar)?;
-    conclude(journal, report, locked, bar).map(Some)
+    conclude(journal, report, locked, bar)
 }
 
 /// Removes the box or brings it up to date, and only then lets the journal go.
-pub fn conclude(journal: Journal, report: Report, locked: Option<LockedBox>, bar: Bar) -> Result<Outcome> {
+fn conclude(journal: Journal, report: Report, locked: Option<LockedBox>, bar: Bar) -> Result<Outcome> {
     for path in &report.kept {
         bar.say(format_args!("kept what was in the way as {}", escape(path)));
     }
@@ -70,9 +74,21 @@ pub fn conclude(journal: Journal, report: Report, locked: Option<LockedBox>, bar
     Ok(report.outcome)
 }
 
-pub fn unfinished(error: &anyhow::Error) -> Failure {
-    Failure::new(
-        describe(error.as_ref()),
-        "nothing is lost: once that is mended, any cordon command finishes or undoes the commit",
-    )
+/// Takes a journal that has just been begun to its end.
+pub fn carry_out(mut journal: Journal, plan: &Plan, locked: LockedBox) -> Result<()> {
+    let bar = Bar::new();
+    let report = journal.carry_out(plan, &bar);
+    let (cause, remedy) =
+        match report.map_err(Into::into).and_then(|report| conclude(journal, report, Some(locked), bar)) {
+            Ok(Outcome::Committed) => return Ok(()),
+            Ok(Outcome::Undone(cause)) => (
+                cause.map_or("it was interrupted".into(), |cause| cause.to_string()),
+                "what had been done was undone: the host and the box are as they were",
+            ),
+            Err(error) => (
+                describe(error.as_ref()),
+                "nothing is lost: once that is mended, any cordon command finishes or undoes the commit",
+            ),
+        };
+    Err(Failure::new(cause, remedy).into())
 }

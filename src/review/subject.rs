@@ -1,28 +1,32 @@
 //! The box under review, and the user who reviews it, in the terms of `cordon_changes`.
 
 use std::env;
+use std::ffi::OsStr;
 use std::io::{ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use cordon_changes::{Changes, Error, Layers, Owner, Privilege, Risks, resolve};
+use cordon_changes::{Changes, Committer, Error, Layers, Owner, Risks, resolve, shell_word};
 use cordon_sandbox::{Home, StoredBox};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub fn layers(stored: &StoredBox) -> Result<Layers> {
     crate::machines::refuse_review(stored)?;
-    let cordon_sandbox::Layers { upper, owner, owner_is_root_inside: as_root, hidden, runs, .. } = stored.layers()?;
-    let user = Owner { uid: owner.uid, gid: owner.gid };
-    Ok(Layers {
-        name: stored.name().to_string(),
-        upper,
-        privilege: if owner.privileged { Privilege::Root } else { Privilege::Rootless { user, as_root } },
-        hidden,
-        state: stored.home().path().to_owned(),
-        runs,
-        ledger: stored.path().join("ledger"),
-    })
+    Ok(stored.layers_to_review()?)
+}
+
+/// Who this process is. It must not yet have been [prepared to walk](prepare_to_walk).
+pub fn committer() -> Committer {
+    let me = cordon_sandbox::Owner::current();
+    Committer { id: Owner { uid: me.uid, gid: me.gid }, privileged: me.privileged }
+}
+
+/// What to type to have root run cordon with these `arguments`, on this state directory.
+pub fn sudo_command(home: &Home, arguments: &[&OsStr]) -> Result<String> {
+    let cordon = super::launcher::own_path()?;
+    let start = [OsStr::new("sudo"), cordon.as_os_str(), "--home".as_ref(), home.path().as_os_str()];
+    Ok(start.iter().chain(arguments).map(shell_word).collect::<Vec<_>>().join(" "))
 }
 
 /// Readies this process to walk whatever a box has left, which may be deep, and closed even to its owner. The process
@@ -43,8 +47,7 @@ pub fn helper(home: &Home) -> Command {
     command
 }
 
-/// To be called when a box has stopped, with its lock held. Notes what the host is like, so that later changes to it
-/// are known for conflicts, and counts the box's changes.
+/// To be called when a box has stopped, with its lock held. Brings its ledger up to date, and counts its changes.
 pub fn note_changes(stored: &StoredBox) -> Result<usize> {
     match cordon_changes::scan_and_note(&layers(stored)?, &()) {
         Err(Error::Io { cause, .. }) if cause.kind() != ErrorKind::StorageFull => {

@@ -1,10 +1,11 @@
 //! Changes as a person reads them: a line each, with big folders folded.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
-use cordon_changes::{Change, Kind, Risks, Verb, Version, escape};
+use cordon_changes::{Attrs, Change, Kind, Move, Risks, Verb, Version, escape};
 use indicatif::{HumanBytes, HumanCount};
 
 use super::entry::Entry;
@@ -26,7 +27,8 @@ pub fn write(
     risks: &Risks,
     unfolded: impl Fn(Entry) -> bool,
 ) -> io::Result<()> {
-    let (mut rest, mut prefix) = (entries, None);
+    let entries = with_moves_once(entries, |entry| !warnings(entry, risks).is_empty());
+    let (mut rest, mut prefix) = (&entries[..], None);
     while let &[entry, ref after @ ..] = rest {
         let contents = contents(entry, after);
         let folded = if contents.len() > FOLD_ABOVE && !unfolded(entry) { contents } else { &[] };
@@ -35,6 +37,14 @@ pub fn write(
         rest = &after[folded.len()..];
     }
     Ok(())
+}
+
+/// `entries` without the half of each move that leaves, if the other half is there to stand for it and it `is_needed`
+/// for nothing else.
+pub fn with_moves_once<'a>(entries: &[Entry<'a>], is_needed: impl Fn(Entry) -> bool) -> Vec<Entry<'a>> {
+    let sources: HashSet<&Path> = entries.iter().filter_map(|entry| entry.moved_from()).collect();
+    let is_told = |entry: Entry| entry.moved_to().and(entry.path()).is_some_and(|path| sources.contains(path));
+    entries.iter().copied().filter(|&entry| !is_told(entry) || is_needed(entry)).collect()
 }
 
 /// Says whose registry `entry` is in, unless that was the `last` to be named.
@@ -50,7 +60,8 @@ pub fn contents<'a, 'c>(entry: Entry, after: &'a [Entry<'c>]) -> &'a [Entry<'c>]
     &after[..after.partition_point(|&it| entry.encloses(it))]
 }
 
-/// One line for `entry` and its `contents`, and then those of them that carry a warning.
+/// One line for `entry` and its `contents`, and then those of them that carry a warning, or did not merely move
+/// with it.
 pub fn write_folded(out: &mut impl Write, entry: Entry, contents: &[Entry], risks: &Risks) -> io::Result<()> {
     let folded = (!contents.is_empty()).then(|| {
         let entries = count(contents.len(), "entry", "entries");
@@ -58,12 +69,15 @@ pub fn write_folded(out: &mut impl Write, entry: Entry, contents: &[Entry], risk
         if entry.prefix().is_some() { entries } else { format!("{entries}, {}", HumanBytes(bytes)) }
     });
     write_line(out, entry, folded, risks)?;
-    let mut warned = contents.iter().filter(|&&it| !warnings(it, risks).is_empty());
-    warned.try_for_each(|&inner| write_line(out, inner, None, risks))
+    let came_along = |inner: Entry, from: &Path| matches!(inner, Entry::File(Change { moved: Some(Move::From { path, is_edited: false }), .. }) if path.starts_with(from));
+    let stands_out = |inner: Entry| entry.moved_from().is_some_and(|from| !came_along(inner, from));
+    let mut told = contents.iter().filter(|&&it| stands_out(it) || !warnings(it, risks).is_empty());
+    told.try_for_each(|&inner| write_line(out, inner, None, risks))
 }
 
 fn write_line(out: &mut impl Write, entry: Entry, folded: Option<String>, risks: &Risks) -> io::Result<()> {
     let (sign, style) = match entry.verb() {
+        _ if entry.moved_from().is_some() => ('>', YELLOW),
         Verb::Added => ('+', GREEN),
         Verb::Modified => ('~', YELLOW),
         Verb::Deleted => ('-', RED),
@@ -89,16 +103,38 @@ pub fn warnings(entry: Entry, risks: &Risks) -> Vec<String> {
 
 /// What there is to say beyond "the content changed".
 fn details(change: &Change) -> Vec<String> {
+    let mut details = Vec::from_iter(change.moved.as_ref().map(|moved| match moved {
+        Move::From { path, is_edited } => {
+            let edited = if *is_edited { ", and changed" } else { "" };
+            let replaces = if change.host.is_some() && !change.keeps_folder() { ", over what was here" } else { "" };
+            format!("moved from {}{replaces}{edited}", escape(path))
+        }
+        Move::To(path) => format!("moved to {}", escape(path)),
+    }));
     let link = change.boxed.as_ref().filter(|it| it.meta.kind == Kind::Symlink).and_then(|it| it.target().ok());
-    let mut details = Vec::from_iter(link.map(|target| format!("link to {}", escape(&target))));
-    let (Some(Version { meta: old, .. }), Some(Version { meta: new, .. })) = (&change.host, &change.boxed) else {
-        return details;
-    };
-    if old.kind != new.kind {
-        details.push(format!("{}, was {}", kind_name(new.kind), kind_name(old.kind)));
-        return details;
+    details.extend(link.map(|target| format!("link to {}", escape(&target))));
+    if let (Some(Version { meta: old, .. }), Some(Version { meta: new, .. })) = (&change.host, &change.boxed) {
+        let attributes = attribute_details(&old.attrs, &new.attrs);
+        match attributes.is_empty() {
+            _ if old.kind != new.kind => details.push(format!("{}, was {}", kind_name(new.kind), kind_name(old.kind))),
+            true if !change.same_content || !details.is_empty() => {}
+            true if old.attrs.mtime == new.attrs.mtime => details.push("now a hard link".into()),
+            true => details.push("only its time".into()),
+            false => {
+                details.extend((!change.same_content && new.kind == Kind::File).then(|| "new content".into()));
+                details.extend(attributes);
+            }
+        }
     }
-    let (old, new) = (&old.attrs, &new.attrs);
+    details.extend(change.unlisted_links().map(|unlisted| match unlisted {
+        0 => "with its other hard links".into(),
+        _ => format!("with its other hard links, {unlisted} of them not found"),
+    }));
+    details
+}
+
+fn attribute_details(old: &Attrs, new: &Attrs) -> Vec<String> {
+    let mut details = Vec::new();
     if old.mode != new.mode {
         details.push(format!("mode {:o}, was {:o}", new.mode, old.mode));
     }
@@ -108,17 +144,17 @@ fn details(change: &Change) -> Vec<String> {
     if old.xattrs != new.xattrs {
         details.push("extended attributes".into());
     }
-    if change.same_content && details.is_empty() {
-        details.push(if old.mtime == new.mtime { "now a hard link" } else { "only its time" }.into());
-    }
     details
 }
 
 pub fn totals(changes: &[Entry], risks: &Risks) -> String {
-    let verb = |verb| (changes.iter().filter(|change| change.verb() == verb).count(), verb_name(verb));
+    let once = with_moves_once(changes, |_| false);
+    let stayed = || once.iter().filter(|change| change.moved_from().is_none());
+    let verb = |verb| (stayed().filter(|change| change.verb() == verb).count(), verb_name(verb));
+    let moved = (once.len() - stayed().count(), "moved");
     let risky = (changes.iter().filter(|change| change.risk(risks).is_some()).count(), "risky");
     let in_conflict = (changes.iter().filter(|change| change.conflict().is_some()).count(), "in conflict");
-    let counts = [verb(Verb::Added), verb(Verb::Modified), verb(Verb::Deleted), risky, in_conflict];
+    let counts = [verb(Verb::Added), verb(Verb::Modified), moved, verb(Verb::Deleted), risky, in_conflict];
     let parts: Vec<_> =
         counts.iter().filter(|(number, _)| *number > 0).map(|&(number, what)| count(number, what, what)).collect();
     if parts.is_empty() { "no changes".into() } else { parts.join(", ") }

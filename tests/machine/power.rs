@@ -1,15 +1,11 @@
 //! What a power cut of the host leaves of a machine.
 
-use std::fs;
-
 use cordon_testkit::{Disk, Scene, until};
 
 /// A disk with a machine named `m`, which has been through one cut.
 fn with_machine() -> Option<Disk> {
     let disk = Disk::new(Scene::caller(), 2 << 30)?;
     disk.machine("m").run();
-    // The box around the machine is not what is tried here.
-    fs::File::open(disk.state.join("boxes/m/box.json")).and_then(|it| it.sync_all()).unwrap();
     cut_and_boot(&disk);
     Some(disk)
 }

@@ -169,10 +169,10 @@ calls! {
     81 fchdir(fd) Process;
     82 rename(old: Path, new: Path) Effect;
     83 mkdir(path: Path, mode) Effect, FAST;
-    84 rmdir(path: Path) Effect, FAST;
+    84 rmdir(path: Path) Effect;
     85 creat(path: Path, mode) Effect, BLOCKS, OPENS;
     86 link(old: Path, new: Path) Effect;
-    87 unlink(path: Path) Effect, FAST;
+    87 unlink(path: Path) Effect;
     88 symlink(target: Path, path: Path) Effect, FAST;
     89 readlink(path: Path, buf: Out(UpTo(2)), size) Input, FAST;
     90 chmod(path: Path, mode) Effect;
@@ -348,7 +348,7 @@ calls! {
     260 fchownat(dir, path: Path, owner, group, flags) Effect;
     261 futimesat(dir, path: Path, times: TIMES) Effect, FAST;
     262 newfstatat(dir, path: Path, buf: STAT, flags) Input, FAST;
-    263 unlinkat(dir, path: Path, flags) Effect, FAST;
+    263 unlinkat(dir, path: Path, flags) Effect;
     264 renameat(dir, old: Path, new_dir, new: Path) Effect;
     265 linkat(dir, old: Path, new_dir, new: Path, flags) Effect;
     266 symlinkat(target: Path, dir, path: Path) Effect, FAST;

@@ -119,6 +119,11 @@ impl Entry {
             nr::openat => exclusive(&mut actual[2])?,
             // The monitor must know the signal mask.
             nr::epoll_pwait if args[4] != 0 => return None,
+            // The supervisor must first note what the box started from, unless opening the file has seen to that.
+            nr::utimensat if args[1] != 0 => return None,
+            nr::fchmod | nr::fchown | nr::fsetxattr | nr::fremovexattr => {
+                descriptor(args[0]).has(Descriptor::WRITE).then_some(false)?
+            }
             _ => false,
         };
 

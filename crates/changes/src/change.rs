@@ -1,14 +1,12 @@
 //! One difference between a box and the host.
 
 use std::fmt::{self, Display};
-use std::fs::File;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
-
-use crate::dir::Place;
-use crate::error::{Doing, Result};
-use crate::meta::{Kind, Meta, Time};
+use crate::base::{Base, Originals};
+use crate::meta::{Kind, Time};
+use crate::version::{NotText, Version};
 use crate::wine::{Registries, RegistryChange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,15 +24,18 @@ pub enum Conflict {
     Deleted,
     /// Deleted, unless the box made it by renaming another file.
     Missing,
+    /// The box moved it here from a path that the host has since deleted.
+    SourceDeleted,
     Hidden,
 }
 
-/// One side of a change.
-#[derive(Clone, Debug)]
-pub struct Version {
-    pub meta: Meta,
-    /// Where it is stored: in an upper layer, or on the host.
-    pub(crate) source: PathBuf,
+/// The other half of a move.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Move {
+    /// This entry came from that path, and unless it `is_edited` has the content that it had there.
+    From { path: PathBuf, is_edited: bool },
+    /// This entry went to that path.
+    To(PathBuf),
 }
 
 /// At least one of `host` and `boxed` is there.
@@ -48,6 +49,9 @@ pub struct Change {
     pub same_content: bool,
     /// Why this, a Wine registry file, cannot be reviewed value by value.
     pub unreadable: Option<Box<str>>,
+    pub moved: Option<Move>,
+    /// What the box started from, where that is a conflict with what the host has.
+    pub(crate) start: Option<Box<Start>>,
     pub(crate) visibility: Visibility,
     pub(crate) sharing: Sharing,
     pub(crate) upper: Upper,
@@ -55,10 +59,17 @@ pub struct Change {
     pub(crate) shelters: bool,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct Start {
+    pub base: Base,
+    /// The file that may hold its text.
+    pub original: Option<PathBuf>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Visibility {
     Listed,
-    /// A folder's times or user attributes: committed, but not worth a line.
+    /// A folder's time, which moved with its entries: committed, but not worth a line.
     Unlisted,
     /// No change, unless it turns out that the box linked this file to another.
     Undecided,
@@ -68,6 +79,8 @@ pub(crate) enum Visibility {
 #[derive(Clone, Debug)]
 pub(crate) enum Sharing {
     Alone,
+    /// None, and it must not be written over the host's inode either.
+    Severed,
     /// All others with the same number, and none on the host.
     Group(LinkGroup),
     /// It is a host file under a renamed folder, and its source is that file.
@@ -76,6 +89,8 @@ pub(crate) enum Sharing {
     Host {
         twin: Box<Version>,
         stale: bool,
+        /// How many of those names could not be found.
+        unlisted: u32,
     },
 }
 
@@ -94,6 +109,48 @@ pub(crate) enum Upper {
 }
 
 impl Change {
+    /// A listed change with nothing special about it.
+    pub(crate) fn new(path: PathBuf, host: Option<Version>, boxed: Option<Version>) -> Self {
+        Self {
+            path,
+            host,
+            boxed,
+            conflict: None,
+            same_content: false,
+            unreadable: None,
+            moved: None,
+            start: None,
+            visibility: Visibility::Listed,
+            sharing: Sharing::Alone,
+            upper: Upper::Dependent,
+            shelters: false,
+        }
+    }
+
+    /// The text of the file that the box started from, if it started from a file.
+    pub fn base_text(&self) -> Result<Option<Vec<u8>>, NotText> {
+        let on_host = || self.host.as_ref().filter(|host| host.meta.kind == Kind::File).map(Version::read_text);
+        let Some(start) = &self.start else { return on_host().transpose() };
+        match &start.base {
+            Base::Absent | Base::Folder(_) => Ok(None),
+            // Nothing better is known.
+            Base::Stamped(_) | Base::Contested => on_host().transpose(),
+            Base::Snapshot(base) if base.kind != Kind::File => Ok(None),
+            Base::Snapshot(base) if self.host.as_ref().is_some_and(|host| base.has_content_of(host)) => {
+                on_host().transpose()
+            }
+            Base::Snapshot(base) => {
+                let kept = start.original.as_ref().zip(base.digest.as_ref());
+                kept.and_then(|(path, digest)| Originals::read(path, digest)).map(Some).ok_or(NotText::NotKept)
+            }
+        }
+    }
+
+    /// If the file is changed in place for all of its hard links: how many of those are not among the changes.
+    pub fn unlisted_links(&self) -> Option<u32> {
+        if let Sharing::Host { stale: true, unlisted, .. } = self.sharing { Some(unlisted) } else { None }
+    }
+
     pub fn verb(&self) -> Verb {
         match (&self.host, &self.boxed) {
             (None, _) => Verb::Added,
@@ -123,36 +180,6 @@ impl Change {
 
 fn is_dir(side: &Option<Version>) -> bool {
     side.as_ref().is_some_and(|version| version.meta.is_dir())
-}
-
-impl Version {
-    /// Opens a regular file for reading.
-    pub fn open(&self) -> Result<File> {
-        self.place()?.entry().open_file(OFlags::RDONLY).doing("read", &self.source)
-    }
-
-    /// Where a symbolic link points.
-    pub fn target(&self) -> Result<PathBuf> {
-        self.place()?.entry().read_link().doing("read", &self.source)
-    }
-
-    fn place(&self) -> Result<Place> {
-        Place::of(&self.source).doing("read", &self.source)
-    }
-
-    /// Whether both are files with the same bytes, or links to the same place. What cannot be read is not the same.
-    pub(crate) fn same_content(&self, other: &Self) -> bool {
-        match self.meta.kind {
-            kind if kind != other.meta.kind => false,
-            Kind::File if self.meta.size != other.meta.size => false,
-            Kind::File => matches!(
-                (self.open(), other.open()),
-                (Ok(ours), Ok(theirs)) if crate::content::starts_with(&ours, &theirs).unwrap_or(false)
-            ),
-            Kind::Symlink => matches!((self.target(), other.target()), (Ok(ours), Ok(theirs)) if ours == theirs),
-            Kind::Dir | Kind::Fifo | Kind::Socket | Kind::Device => self.meta.device == other.meta.device,
-        }
-    }
 }
 
 /// A host folder that a box renamed, and whose files it still reads from their old place.
@@ -192,14 +219,23 @@ impl Changes {
             || self.registry().iter().any(|change| change.file.starts_with(path))
     }
 
-    pub(crate) fn range(&self, path: &Path) -> std::ops::Range<usize> {
-        let start = self.all.partition_point(|change| change.path.as_path() < path);
-        start..start + self.all[start..].partition_point(|change| change.path.starts_with(path))
+    pub(crate) fn range(&self, path: &Path) -> Range<usize> {
+        range(&self.all, path)
     }
 
     pub(crate) fn index_of(&self, path: &Path) -> Option<usize> {
-        self.all.binary_search_by(|change| change.path.as_path().cmp(path)).ok()
+        index_of(&self.all, path)
     }
+}
+
+/// Which of the sorted `changes` are at or beneath `path`.
+pub(crate) fn range(changes: &[Change], path: &Path) -> Range<usize> {
+    let start = changes.partition_point(|change| change.path.as_path() < path);
+    start..start + changes[start..].partition_point(|change| change.path.starts_with(path))
+}
+
+pub(crate) fn index_of(changes: &[Change], path: &Path) -> Option<usize> {
+    changes.binary_search_by(|change| change.path.as_path().cmp(path)).ok()
 }
 
 impl Display for Conflict {
@@ -209,6 +245,7 @@ impl Display for Conflict {
             Self::Created => "appeared on the host after the box took its copy",
             Self::Deleted => "was deleted on the host after the box copied it",
             Self::Missing => "is a copy of a host file, which may have been deleted while the box ran",
+            Self::SourceDeleted => "was moved here by the box from a path that the host has since deleted",
             Self::Hidden => "exists on the host, hidden from the box",
         })
     }

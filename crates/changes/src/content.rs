@@ -1,4 +1,4 @@
-//! Comparing and copying the bytes of files, at no cost for their holes.
+//! Comparing, hashing and copying the bytes of files, at no cost for their holes.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -9,6 +9,41 @@ use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 const CHUNK: u64 = 1 << 16;
+
+pub(crate) type Digest = [u8; 32];
+
+/// A hash of the file's length and of each chunk that is not all zeros, so that a hole equals the zeros that it reads as.
+pub(crate) fn digest(file: &File) -> io::Result<Digest> {
+    let length = file.metadata()?.len();
+    let mut hasher = blake3::Hasher::new();
+    let mut buffer = vec![0; length.min(CHUNK) as usize];
+    let mut at = 0;
+    while at < length
+        && let Some(data) = next_data(file, at)?.filter(|data| *data < length)
+    {
+        at = data - data % CHUNK;
+        let chunk = &mut buffer[..(length - at).min(CHUNK) as usize];
+        file.read_exact_at(chunk, at)?;
+        hash_chunk(&mut hasher, at, chunk);
+        at += CHUNK;
+    }
+    Ok(hasher.update(&length.to_le_bytes()).finalize().into())
+}
+
+/// The [`digest`] of a file that holds `bytes`.
+pub(crate) fn digest_of(bytes: &[u8]) -> Digest {
+    let mut hasher = blake3::Hasher::new();
+    for (index, chunk) in bytes.chunks(CHUNK as usize).enumerate() {
+        hash_chunk(&mut hasher, index as u64 * CHUNK, chunk);
+    }
+    hasher.update(&(bytes.len() as u64).to_le_bytes()).finalize().into()
+}
+
+fn hash_chunk(hasher: &mut blake3::Hasher, at: u64, chunk: &[u8]) {
+    if chunk.iter().any(|&byte| byte != 0) {
+        hasher.update(chunk).update(&at.to_le_bytes());
+    }
+}
 
 /// Whether `whole` begins with all of `part`.
 pub(crate) fn starts_with(whole: &File, part: &File) -> io::Result<bool> {
@@ -87,13 +122,19 @@ mod tests {
         assert_eq!(duplicate.metadata().unwrap().len(), 1 << 40);
         assert!(duplicate.metadata().unwrap().blocks() < 1 << 14);
         assert!(starts_with(&original, &duplicate).unwrap());
+        assert_eq!(digest(&original).unwrap(), digest(&duplicate).unwrap());
         duplicate.write_all_at(b"x", 1 << 38).unwrap();
         assert!(!starts_with(&original, &duplicate).unwrap());
+        assert_ne!(digest(&original).unwrap(), digest(&duplicate).unwrap());
     }
 
     #[test]
     fn written_zeros_equal_a_hole() {
         assert!(starts_with(&sparse(9000, &[]), &sparse(5000, &[(0, &[0; 5000])])).unwrap());
         assert!(!starts_with(&sparse(5000, &[]), &sparse(9000, &[])).unwrap());
+        let mut dense = vec![0; 300_000];
+        dense[200_000] = 1;
+        assert_eq!(digest(&sparse(300_000, &[(200_000, &[1])])).unwrap(), digest_of(&dense));
+        assert_ne!(digest_of(&dense), digest_of(&dense[1..]));
     }
 }

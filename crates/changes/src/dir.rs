@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
-use crate::meta::{Meta, Xattrs};
+use crate::content::{self, Digest};
+use crate::meta::{Kind, Meta, Xattrs};
 
 /// The deepest that a walk goes. It holds a stack frame and two descriptors for each level.
 pub(crate) const MAX_DEPTH: usize = 400;
@@ -40,6 +41,11 @@ impl Dir {
             return Place::of(path)?.entry().open_dir();
         }
         Ok(Self(fs::openat2(CWD, path, FOLDER, Mode::empty(), ResolveFlags::NO_SYMLINKS)?))
+    }
+
+    /// As [`Self::open`], in the file system whose root is `root`.
+    fn open_beneath(root: BorrowedFd, path: &Path) -> io::Result<Self> {
+        Ok(Self(fs::openat2(root, path, FOLDER, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)?))
     }
 
     pub fn entry<'a>(&'a self, name: &'a (impl AsRef<OsStr> + ?Sized)) -> Entry<'a> {
@@ -73,8 +79,17 @@ impl AsFd for Dir {
 
 impl Place {
     pub fn of(path: &Path) -> io::Result<Self> {
+        Self::with_folder(path, Dir::open)
+    }
+
+    /// As [`Self::of`], in the file system whose root is `root`.
+    pub fn beneath(root: BorrowedFd, path: &Path) -> io::Result<Self> {
+        Self::with_folder(path, |folder| Dir::open_beneath(root, folder))
+    }
+
+    fn with_folder(path: &Path, open: impl FnOnce(&Path) -> io::Result<Dir>) -> io::Result<Self> {
         let (folder, name) = path.parent().zip(path.file_name()).unwrap_or((path, OsStr::new(".")));
-        Ok(Self { dir: Dir::open(folder)?, name: name.to_owned() })
+        Ok(Self { dir: open(folder)?, name: name.to_owned() })
     }
 
     pub fn entry(&self) -> Entry<'_> {
@@ -137,6 +152,15 @@ impl Entry<'_> {
         self.open_file(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
     }
 
+    /// A hash of a file's bytes, a link's target or a device's number. `None` if it cannot be read.
+    pub fn digest(self, meta: &Meta) -> Option<Digest> {
+        match meta.kind {
+            Kind::File => content::digest(&self.open_file(OFlags::RDONLY).ok()?).ok(),
+            Kind::Symlink => Some(content::digest_of(self.read_link().ok()?.as_os_str().as_bytes())),
+            _ => Some(content::digest_of(&meta.device.to_le_bytes())),
+        }
+    }
+
     pub fn read_link(self) -> io::Result<PathBuf> {
         Ok(OsString::from_vec(fs::readlinkat(self.dir, self.name, Vec::new())?.into_bytes()).into())
     }
@@ -157,10 +181,11 @@ impl Entry<'_> {
     }
 
     /// Whether `test` holds for the entry or for anything beneath it.
-    pub fn any_within(self, test: &impl Fn(&Meta) -> bool) -> io::Result<bool> {
+    pub fn any_within(self, test: &impl Fn(Entry, &Meta) -> bool) -> io::Result<bool> {
         let Some(meta) = self.stat()? else { return Ok(false) };
-        if test(&meta) || !meta.is_dir() {
-            return Ok(test(&meta));
+        let holds = test(self, &meta);
+        if holds || !meta.is_dir() {
+            return Ok(holds);
         }
         let dir = self.open_dir()?;
         for name in dir.names()? {
@@ -185,6 +210,14 @@ pub(crate) fn found<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Op
             Ok(None)
         }
         Err(error) => Err(error),
+    }
+}
+
+/// Like [`found`], but a folder that is closed to the caller, as it was to the box, also counts as empty.
+pub(crate) fn in_sight<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        result => found(result),
     }
 }
 

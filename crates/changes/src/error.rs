@@ -16,7 +16,7 @@ pub enum Error {
     #[error("the box has too many changes to review\nremove some from inside the box")]
     TooMany,
 
-    #[error("{} changed on the host during the commit", escape(.0))]
+    #[error("{} changed on the host during the commit, or was opened for writing", escape(.0))]
     Overtaken(PathBuf),
 
     #[error(
@@ -31,6 +31,15 @@ pub enum Error {
         escape(.0)
     )]
     Shelters(PathBuf),
+
+    #[error("{} is in the way of a confined program\nmove it, or commit that program without --confined", escape(.0))]
+    InTheWay(PathBuf),
+
+    #[error(
+        "the box has since renamed {}, whose files it reads from the host\ncommit or remove the box first",
+        escape(.0)
+    )]
+    RenamedSince(PathBuf),
 
     #[error("an earlier commit of it is unfinished\nany cordon command finishes it, once the cause is gone")]
     Unfinished,

@@ -2,26 +2,42 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::Owner;
+use crate::meta::Time;
+
+/// Files are dated by a clock that lags by up to this.
+const JIFFY: Duration = Duration::from_millis(10);
 
 /// No path here has a symbolic link in it.
 #[derive(Clone, Debug)]
 pub struct Layers {
     /// The name of the box.
     pub name: String,
+    /// The box's folder, in which this crate keeps `ledger`, `bases` and `originals`.
+    pub folder: PathBuf,
     /// The upper layers of all its overlays, as one tree that is laid out like `/`.
     pub upper: PathBuf,
+    /// Holds the work directory of each overlay.
+    pub work: PathBuf,
     pub privilege: Privilege,
     /// Host paths that looked empty from inside, in any run.
     pub hidden: BTreeSet<PathBuf>,
     /// cordon's state directory. What a box wrote at that path is never a change, lest it forge a journal.
     pub state: PathBuf,
-    /// When each run began, earliest first.
-    pub runs: Vec<SystemTime>,
-    /// A file, kept with the box, in which this crate notes what the box found on the host.
-    pub ledger: PathBuf,
+    /// Earliest first.
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    /// Taken before anything was mounted.
+    pub started: SystemTime,
+    /// `None` while it lasts, and if nobody saw it end.
+    pub ended: Option<SystemTime>,
+    /// A [`BaseWriter`](crate::BaseWriter) saw all its changes.
+    pub has_bases: bool,
 }
 
 /// Who mounted the overlays, which decides what their upper layers can record.
@@ -40,5 +56,11 @@ impl Layers {
 
     pub(crate) fn is_out_of_sight(&self, path: &Path) -> bool {
         path.ancestors().any(|folder| self.hidden.contains(folder) || folder == self.state)
+    }
+
+    /// Whether `time` fell within a run. An mtime that does is the kernel's; any other was set on purpose.
+    pub(crate) fn was_running_at(&self, time: Time) -> bool {
+        let begun = self.runs.partition_point(|run| Time::from(run.started) - JIFFY <= time);
+        self.runs[..begun].last().is_some_and(|run| time <= run.ended.map_or_else(Time::now, Time::from))
     }
 }

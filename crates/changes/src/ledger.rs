@@ -1,19 +1,16 @@
-//! What the host was like when the box took its copies.
-//!
-//! Overlayfs keeps no base version. So the first scan after a run notes the host's side of each path that the run
-//! touched, and trusts it only if it is older than the run.
+//! What is known of each path that a box has had to do with. The first scan after a run brings it up to date.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::change::Conflict;
+use crate::base::Base;
 use crate::error::Result;
-use crate::meta::{Attrs, Meta, Stamp, Time};
+use crate::meta::{Stamp, Time};
 use crate::wine::Bases;
-use crate::{dir, record};
+use crate::{Layers, dir, record};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
@@ -21,6 +18,8 @@ pub(crate) struct Ledger {
     pub noted_at: Option<Time>,
     pub notes: HashMap<OsString, Note>,
     pub bases: Bases,
+    /// Where each entry that the box has moved is now, and where the host has it.
+    pub moves: BTreeMap<OsString, OsString>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,46 +33,23 @@ pub(crate) struct Note {
     pub born: bool,
 }
 
-/// The host's entry that the box's version derives from.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Base {
-    Absent,
-    /// A folder is known by its attributes, since its ctime also moves with its entries.
-    Folder(Box<Attrs>),
-    Other(Stamp),
-    /// The host changed the path while the box ran, so there is no telling what the box saw.
-    Contested,
-}
-
-impl Base {
-    pub fn of(host: Option<&Meta>) -> Self {
-        match host {
-            None => Self::Absent,
-            Some(meta) if meta.is_dir() => Self::Folder(Box::new(meta.attrs.clone())),
-            Some(meta) => Self::Other(meta.stamp),
-        }
-    }
-
-    pub fn conflict_with(&self, host: Option<&Meta>) -> Option<Conflict> {
-        match (self, host) {
-            (Self::Absent, None) => None,
-            (Self::Absent, Some(_)) => Some(Conflict::Created),
-            (Self::Contested, None) => Some(Conflict::Missing),
-            (_, None) => Some(Conflict::Deleted),
-            (Self::Folder(attrs), Some(host)) if host.is_dir() && attrs.mode == host.attrs.mode => None,
-            (Self::Other(stamp), Some(host)) if *stamp == host.stamp => None,
-            _ => Some(Conflict::Changed),
-        }
+impl Note {
+    pub fn new(base: Base) -> Self {
+        Self { born: matches!(base, Base::Absent), base, idle: None, covered: None }
     }
 }
 
 impl Ledger {
-    pub fn load(file: &Path) -> Result<Self> {
-        Ok(record::load(file)?.unwrap_or_default())
+    pub fn path(layers: &Layers) -> PathBuf {
+        layers.folder.join("ledger")
     }
 
-    pub fn save(&self, file: &Path) -> Result<()> {
-        record::save(file, self)
+    pub fn load(layers: &Layers) -> Result<Self> {
+        Ok(record::load(&Self::path(layers))?.unwrap_or_default())
+    }
+
+    pub fn save(&self, layers: &Layers) -> Result<()> {
+        record::save(&Self::path(layers), self)
     }
 
     /// Renaming or linking a file moves its ctime. Where a commit did that, to the given versions with the given
@@ -81,7 +57,12 @@ impl Ledger {
     pub fn excuse(&mut self, disturbed: &[(Stamp, Time)]) {
         let disturbed: HashMap<_, _> = disturbed.iter().copied().collect();
         for (path, note) in &mut self.notes {
-            if let Base::Other(stamp) = &mut note.base
+            let stamp = match &mut note.base {
+                Base::Stamped(stamp) => Some(stamp),
+                Base::Snapshot(snapshot) => snapshot.stamp.as_mut(),
+                _ => None,
+            };
+            if let Some(stamp) = stamp
                 && let Some(&mtime) = disturbed.get(stamp)
                 && let Ok(Some(host)) = dir::stat(Path::new(path))
                 && (host.stamp.inode, host.attrs.mtime) == (stamp.inode, mtime)

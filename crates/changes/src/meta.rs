@@ -30,6 +30,14 @@ impl Time {
     }
 }
 
+impl std::ops::Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        (SystemTime::from(self) - span).into()
+    }
+}
+
 impl From<SystemTime> for Time {
     fn from(time: SystemTime) -> Self {
         let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -146,6 +154,10 @@ impl Attrs {
             mtime: if self.mtime == base.mtime { edited.mtime } else { self.mtime.max(edited.mtime) },
             xattrs: names.filter_map(xattr).collect(),
         }
+    }
+
+    pub fn same_but_for_time(&self, other: &Self) -> bool {
+        (self.mode, self.owner, &self.xattrs) == (other.mode, other.owner, &other.xattrs)
     }
 
     /// Whether both let the same users do the same things.

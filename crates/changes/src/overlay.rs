@@ -1,12 +1,13 @@
 //! Overlayfs's own notes in an upper layer.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::dir::is_plain;
+use crate::dir::{Dir, Place, found, is_plain};
 use crate::meta::{ACLS, CAPABILITIES, Xattrs};
-use crate::{Privilege, mark};
+use crate::{Layers, Privilege, mark};
 
 #[derive(Default)]
 pub(crate) struct Markers {
@@ -21,10 +22,7 @@ pub(crate) struct Markers {
 impl Markers {
     /// Takes the markers out of an upper entry's attributes, which leaves those that the box saw.
     pub fn take(xattrs: &mut Xattrs, privilege: Privilege) -> Self {
-        let prefix: &[u8] = match privilege {
-            Privilege::Root => b"trusted.overlay.",
-            Privilege::Rootless { .. } => b"user.overlay.",
-        };
+        let prefix = prefix(privilege);
         let mut markers = Self::default();
         for (name, value) in std::mem::take(xattrs) {
             match name.strip_prefix(prefix) {
@@ -46,6 +44,11 @@ impl Markers {
         self.origin.is_some()
     }
 
+    /// Whether the host's folder of the same name shows through this one, if its parent's does.
+    pub fn is_transparent(&self) -> bool {
+        !self.opaque && self.redirect.is_none()
+    }
+
     /// The file handle of the host file that this is a copy of.
     pub fn origin_handle(&self) -> Option<&[u8]> {
         // In `struct ovl_fb` the handle follows version, magic, length, flags, type and a UUID.
@@ -59,6 +62,45 @@ impl Markers {
         let mut names = rest.split(|&byte| byte == b'/').map(OsStr::from_bytes);
         names.try_fold(start?.to_owned(), |path, name| is_plain(name).then(|| path.join(name)))
     }
+}
+
+/// How the names of overlayfs's attributes begin.
+pub(crate) fn prefix(privilege: Privilege) -> &'static [u8] {
+    match privilege {
+        Privilege::Root => b"trusted.overlay.",
+        Privilege::Rootless { .. } => b"user.overlay.",
+    }
+}
+
+/// Whose entry a box sees at a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Hosts,
+    /// The host's folder, of which the upper layer has a copy.
+    CopiedFolder,
+    /// The box has made, changed, moved or removed the entry, or a folder above it.
+    Own,
+}
+
+pub(crate) fn presence(layers: &Layers, path: &Path) -> io::Result<Presence> {
+    let Some(mut dir) = found(Dir::open(&layers.upper))? else { return Ok(Presence::Hosts) };
+    let mut is_copy = true;
+    for name in path.iter().skip(1) {
+        let entry = dir.entry(name);
+        let Some(mut meta) = entry.meta()? else { return Ok(Presence::Hosts) };
+        let markers = Markers::take(&mut meta.attrs.xattrs, layers.privilege);
+        if !meta.is_dir() || !markers.is_transparent() {
+            return Ok(Presence::Own);
+        }
+        (dir, is_copy) = (entry.open_dir()?, markers.is_copy());
+    }
+    Ok(if is_copy { Presence::CopiedFolder } else { Presence::Own })
+}
+
+/// Whether the upper layer's entry at `path` began as a copy of some host entry.
+pub(crate) fn is_copy(layers: &Layers, path: &Path) -> io::Result<bool> {
+    let xattrs = found(Place::of(&layers.in_upper(path)).and_then(|place| place.entry().xattrs()))?;
+    Ok(xattrs.is_some_and(|mut xattrs| Markers::take(&mut xattrs, layers.privilege).is_copy()))
 }
 
 /// Whether an attribute is one that a program sets, rather than a security module or cordon.

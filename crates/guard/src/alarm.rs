@@ -19,6 +19,9 @@ pub struct Alarm {
     pub clean_at: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recording: Option<String>,
+    /// If the box's files were rolled back for a restart: the box that holds them as they were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_as: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<Object>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use cordon_sys::file_handle::same_inode;
 use cordon_tracee::{Doing, Result, Tid, is_shortage, procfs};
 use rustix::fs::ResolveFlags;
 
@@ -29,7 +30,7 @@ pub fn open_as(tid: Tid, path: &Path) -> Result<Option<File>> {
 
 /// The file behind one of the task's mappings, unless it has been deleted or replaced.
 pub fn open_mapped(tid: Tid, path: &Path, inode: u64) -> Result<Option<File>> {
-    let is_it = |file: &File| file.metadata().map(|it| it.ino() == inode).doing("look at a mapped file");
+    let is_it = |file: &File| file.metadata().map(|it| same_inode(it.ino(), inode)).doing("look at a mapped file");
     if let Some(file) = open_as(tid, path)?
         && is_it(&file)?
     {

@@ -15,7 +15,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const MAX_DESCRIPTORS: usize = 8;
+pub(crate) const MAX_DESCRIPTORS: usize = 32;
 /// Room for the largest command line and environment, spelt as JSON.
 const MAX_LENGTH: usize = 64 << 20;
 

@@ -142,18 +142,19 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     std::fs::remove_dir(path)
 }
 
-/// As [`remove_tree`], but if it can, it exits at once and leaves the work to an orphan, so that nobody waits. `namespaces` may
-/// use the tree, and are let go of first. Should this fail, `Home::sweep` tries again.
-pub(crate) fn remove_tree_and_exit(path: &Path, mut namespaces: Vec<OwnedFd>) {
+/// Lets go of `namespaces`, and then removes the `rubbish` that they may use. If it can, it exits at once and leaves the
+/// work to an orphan, so that nobody waits. Should the removal fail, `Home::sweep` tries again.
+pub(crate) fn clear_up_and_exit(mut namespaces: Vec<OwnedFd>, rubbish: Option<&Path>) {
     let keep = Vec::from_iter(namespaces.iter().map(AsRawFd::as_raw_fd));
-    let mut remove = || {
+    let mut clear_up = || {
         namespaces.clear();
+        let Some(path) = rubbish else { return };
         // The lock keeps `sweep` from starting on it too.
         let folder = std::fs::File::open(path).and_then(|folder| folder.lock().map(|()| folder));
         let _ = folder.and_then(|_locked| remove_tree(path));
     };
-    cordon_sys::process::exit_leaving(&keep, &mut remove);
-    remove();
+    cordon_sys::process::exit_leaving(&keep, &mut clear_up);
+    clear_up();
 }
 
 #[derive(PartialEq)]

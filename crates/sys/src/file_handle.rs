@@ -1,4 +1,4 @@
-//! File handles, by which overlayfs names the origin of a copy.
+//! How overlayfs names the files beneath it: by file handle, and by inode number.
 
 use std::ffi::{CString, OsStr};
 use std::io;
@@ -27,4 +27,11 @@ pub fn file_handle(dir: impl AsFd, name: &OsStr) -> io::Result<Vec<u8>> {
         libc::syscall(libc::SYS_name_to_handle_at, dir, name.as_ptr(), &raw mut handle, &raw mut mount_id, 0)
     };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(handle.bytes[..handle.length as usize].to_vec()) }
+}
+
+/// Whether two numbers name one inode, where either may have come through an overlay, which numbers its layers in the
+/// top bits. `stat` gives those bits, and before Linux 6.8 `/proc/PID/maps` does not.
+pub fn same_inode(one: u64, other: u64) -> bool {
+    const LAYER_BITS: u32 = 4;
+    one << LAYER_BITS == other << LAYER_BITS
 }

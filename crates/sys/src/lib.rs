@@ -8,6 +8,7 @@ pub mod descriptors;
 pub mod durable;
 pub mod exec;
 pub mod file_handle;
+pub mod lease;
 pub mod netns;
 pub mod own_files;
 pub mod packet_ring;

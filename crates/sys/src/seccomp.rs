@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 pub use libc::sock_filter as Instruction;
 use rustix::process::Pid;
 
+const AUDIT_ARCH_64BIT: u32 = 1 << 31;
+
 /// Puts this thread and all its descendants under `program`. Needs `no_new_privs`.
 pub fn install(program: &[Instruction]) -> io::Result<()> {
     load(program, 0).map(drop)
@@ -36,6 +38,8 @@ pub struct Notification {
     id: u64,
     pub thread: Option<Pid>,
     pub number: i64,
+    /// The call is a 32-bit one, and `number` is from the table of i386.
+    pub is_i386: bool,
     pub args: [u64; 6],
 }
 
@@ -55,7 +59,8 @@ impl Notifier {
         // SAFETY: the request's number encodes the size of `call`.
         crate::check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) }.into())?;
         let thread = Pid::from_raw(call.pid as i32);
-        Ok(Notification { id: call.id, thread, number: call.data.nr.into(), args: call.data.args })
+        let is_i386 = call.data.arch & AUDIT_ARCH_64BIT == 0;
+        Ok(Notification { id: call.id, thread, number: call.data.nr.into(), is_i386, args: call.data.args })
     }
 
     /// Lets the call go on, or with a `result` (a negative errno for failure) finishes it without running it.

@@ -27,7 +27,9 @@ pub(super) fn set(entry: Entry, wanted: &Attrs, committer: Committer) -> io::Res
 
     let path = entry.short_path();
     let had = &current.attrs.xattrs;
-    for name in had.keys().filter(|name| is_carried(name) && !wanted.xattrs.contains_key(*name)) {
+    for name in
+        had.keys().filter(|name| (is_carried(name) || *name == mark::XATTR) && !wanted.xattrs.contains_key(*name))
+    {
         fs::lremovexattr(&path, &name[..])?;
     }
     for (name, value) in wanted.xattrs.iter().filter(|(name, value)| had.get(*name) != Some(value)) {
@@ -44,6 +46,15 @@ pub(super) fn set(entry: Entry, wanted: &Attrs, committer: Committer) -> io::Res
         fs::chmod(format!("/proc/self/fd/{}", held.as_raw_fd()), Mode::from_raw_mode(wanted.mode))?;
     }
     Ok(())
+}
+
+/// Changes only what differs between `from` and `to`, and of that only what nobody else has changed meanwhile. Says
+/// whether that was all of it.
+pub(super) fn change(entry: Entry, from: &Attrs, to: &Attrs, committer: Committer) -> io::Result<bool> {
+    let current = entry.meta()?.ok_or(Errno::NOENT)?.attrs;
+    let wanted = to.merge(from, &current);
+    set(entry, &wanted, committer)?;
+    Ok(wanted.same_but_for_time(&current.merge(from, to)))
 }
 
 /// Gives a file what a write in place would have kept and no box can set: its security label, and root's own attributes.

@@ -10,18 +10,19 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use cordon_sys::durable;
 use serde::{Deserialize, Serialize};
 
 use super::stage::Stage;
 use super::step::{Action, Scratch, Step};
 use super::tidy::Tidy;
+use super::undo::{self, Kept};
 use super::{Committer, Plan, attrs};
 use crate::change::Sharing;
 use crate::dir::{self, Dir, Place, found};
@@ -29,6 +30,9 @@ use crate::error::{Doing, Error, Result};
 use crate::ledger::Ledger;
 use crate::meta::{Stamp, Time};
 use crate::{Layers, Progress, record};
+
+/// In the journal's folder, what is being kept to undo the commit.
+const UNDO: &str = "undo";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
@@ -53,6 +57,18 @@ struct Contents {
     /// The host files that are renamed or linked on the way, with their mtimes.
     disturbed: Vec<(Stamp, Time)>,
     tidying: Vec<Tidy>,
+    new_times: Option<(Time, Time)>,
+    /// The kept commit that this one takes back.
+    undoes: Option<OsString>,
+}
+
+/// What a journal is for.
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    /// All of a box's changes, after which the box is to be removed.
+    Whole,
+    Part,
+    Undo(&'a Kept),
 }
 
 /// A commit in progress, which no other process can touch while this value lives.
@@ -79,18 +95,21 @@ pub enum Outcome {
 }
 
 impl Journal {
-    /// Writes the journal of `plan`. If it is `whole`, the box is to be removed afterwards.
-    pub fn begin(layers: &Layers, plan: &mut Plan, whole: bool) -> Result<Self> {
+    /// Writes the journal of `plan`.
+    pub fn begin(layers: &Layers, plan: &mut Plan, purpose: Purpose) -> Result<Self> {
+        let whole = matches!(purpose, Purpose::Whole);
         let contents = Contents {
             id: format!("{:08x}", RandomState::new().hash_one(std::process::id()) >> 32),
             committer: plan.committer,
             scanned_at: plan.selection.scanned_at,
-            last_run: layers.runs.last().copied(),
+            last_run: layers.runs.last().map(|run| run.started),
             whole,
             steps: plan.steps.iter().map(|(step, _)| step.clone()).collect(),
             folder_times: folder_times(plan)?,
             disturbed: disturbed(plan),
             tidying: if whole { Vec::new() } else { std::mem::take(&mut plan.selection.tidying) },
+            new_times: plan.new_times,
+            undoes: if let Purpose::Undo(kept) = purpose { Some(kept.folder().into()) } else { None },
         };
         let folder = layers.state.join("commits").join(&layers.name);
         let lock = match make_locked(&layers.state, &folder) {
@@ -98,7 +117,6 @@ impl Journal {
             made => made.doing("make", &folder)?,
         };
         record::save(&Phase::Staging.file(&folder), &contents)?;
-        lock.sync_all().doing("write", &folder)?;
         Self::new(folder, lock, Phase::Staging, contents)
     }
 
@@ -126,9 +144,9 @@ impl Journal {
     }
 
     fn new(folder: PathBuf, lock: File, phase: Phase, contents: Contents) -> Result<Self> {
-        let Contents { committer, scanned_at, .. } = contents;
+        let Contents { committer, scanned_at, new_times, .. } = contents;
         let dir = Dir::open(&folder).doing("open", &folder)?;
-        let scratch = Scratch { dir, id: contents.id.clone(), committer, scanned_at };
+        let scratch = Scratch { dir, id: contents.id.clone(), committer, scanned_at, new_times };
         Ok(Self { folder, lock, phase, scratch, contents })
     }
 
@@ -141,9 +159,27 @@ impl Journal {
         self.contents.whole
     }
 
+    /// Whether it takes an earlier commit back.
+    pub fn is_undo(&self) -> bool {
+        self.contents.undoes.is_some()
+    }
+
+    /// Keeps what it takes to undo `plan`, before that is carried out. `describe_box` fills a new folder with what it
+    /// takes to make the box again. After an error nothing is kept, and the commit can go on all the same.
+    pub fn keep_for_undo(
+        &self,
+        layers: &Layers,
+        plan: &Plan,
+        describe_box: impl FnOnce(&Path) -> io::Result<()>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let draft = self.folder.join(UNDO);
+        undo::keep(layers, plan, &draft, describe_box, progress).inspect_err(|_| drop(fs::remove_dir_all(&draft)))
+    }
+
     /// Whether `layers` are those that were committed, rather than those of a later run or a namesake.
     pub fn is_about(&self, layers: &Layers) -> bool {
-        layers.runs.last().copied() == self.contents.last_run
+        layers.runs.last().map(|run| run.started) == self.contents.last_run
     }
 
     /// Takes a journal that has just been begun to its end. After an error it is left for [`Journal::resume`].
@@ -175,8 +211,19 @@ impl Journal {
             self.advance(Phase::Reverted)?;
         }
         let leftovers = self.clear(&mut kept, progress)?;
+        self.settle_undo()?;
         let outcome = if self.phase == Phase::Swapped { Outcome::Committed } else { Outcome::Undone(cause) };
         Ok(Report { outcome, kept, leftovers })
+    }
+
+    /// A commit that is done can be undone from now on, and one that it has undone no longer can.
+    fn settle_undo(&self) -> Result<()> {
+        let draft = self.folder.join(UNDO);
+        match &self.contents.undoes {
+            _ if self.phase != Phase::Swapped => found(fs::remove_dir_all(&draft)).map(drop).doing("remove", &draft),
+            Some(kept) => undo::forget(Path::new(kept)),
+            None => undo::publish(&draft, self.folder.ancestors().nth(2).expect("it is in the state directory")),
+        }
     }
 
     fn swap(&self, kept: &mut Vec<PathBuf>, progress: &dyn Progress) -> Result<()> {
@@ -236,9 +283,16 @@ impl Journal {
         for tidy in self.contents.tidying.iter().filter(|_| self.phase == Phase::Swapped) {
             tidy.apply(layers)?;
         }
-        let mut ledger = Ledger::load(&layers.ledger)?;
+        let mut ledger = Ledger::load(layers)?;
         ledger.excuse(&self.contents.disturbed);
-        ledger.save(&layers.ledger)?;
+        if self.phase == Phase::Swapped && !self.is_undo() {
+            // What the commit itself has removed must not pass for the host's deletion of something that the box moved.
+            let removals =
+                self.contents.steps.iter().filter(|step| matches!(step.action, Action::Swap { new: false, .. }));
+            let removed: HashSet<&Path> = removals.map(Step::path).collect();
+            ledger.notes.retain(|path, _| !Path::new(path).ancestors().any(|above| removed.contains(above)));
+        }
+        ledger.save(layers)?;
         // What was committed and is still in the upper layer now derives from the host's new version.
         crate::scan_and_note(layers, &()).map(drop)
     }
@@ -308,16 +362,14 @@ fn lock_all(state: &Path) -> io::Result<File> {
 }
 
 fn make_locked(state: &Path, folder: &Path) -> io::Result<File> {
-    let owner = state.metadata()?;
-    let make = |folder: &Path| {
-        DirBuilder::new().mode(0o700).create(folder)?;
-        // Under sudo, the folder must stay open to the user whose state directory this is.
-        if rustix::process::geteuid().is_root() { chown(folder, Some(owner.uid()), Some(owner.gid())) } else { Ok(()) }
-    };
-    make(&state.join("commits"))
-        .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
-    let _all = lock_all(state)?;
-    make(folder)?;
+    if record::make_folder(&state.join("commits"))? {
+        durable::sync(state)?;
+    }
+    let all = lock_all(state)?;
+    if !record::make_folder(folder)? {
+        return Err(ErrorKind::AlreadyExists.into());
+    }
+    all.sync_all()?;
     let lock = File::open(folder)?;
     lock.lock().map(|()| lock)
 }

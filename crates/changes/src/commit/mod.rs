@@ -4,13 +4,18 @@
 //! its place under a spare name, swaps them all in, and only then removes what they displaced.
 
 mod attrs;
+mod in_use;
 mod journal;
 mod plan;
 mod selection;
 mod stage;
 mod step;
 mod tidy;
+mod times;
+mod undo;
 
-pub use journal::{Journal, Outcome, Report};
+pub use in_use::{InUse, Writers};
+pub use journal::{Journal, Outcome, Purpose, Report};
 pub use plan::{Committer, Plan};
 pub use selection::{Selection, confined_path};
+pub use undo::{KEPT_BYTES, KEPT_FOR, Kept, Reversal};

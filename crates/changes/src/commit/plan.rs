@@ -8,11 +8,12 @@ use rustix::fs::{Access, AtFlags, accessat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::Selection;
 use super::step::{Action, Identity, Step};
-use crate::change::{Change, Conflict, Sharing, Version, Visibility};
+use super::{Selection, times};
+use crate::change::{Change, Conflict, Sharing, Visibility};
 use crate::dir::{self, Place};
-use crate::meta::{Kind, Owner};
+use crate::meta::{Kind, Owner, Time};
+use crate::version::Version;
 use crate::{Layers, Privilege, mark};
 
 /// Who commits.
@@ -28,6 +29,8 @@ pub struct Plan {
     pub(super) committer: Committer,
     /// Each step, and the changes that it carries out.
     pub(super) steps: Vec<(Step, Range<usize>)>,
+    /// The first and last of the times that the commit itself gives to files.
+    pub(super) new_times: Option<(Time, Time)>,
 }
 
 impl Plan {
@@ -35,18 +38,23 @@ impl Plan {
         for boxed in selection.chosen.iter_mut().filter_map(|change| change.boxed.as_mut()) {
             finish_attrs(boxed, layers, committer);
         }
+        let new_times = times::renew_written(layers, &mut selection.chosen);
+        Self::of_steps(selection, committer, new_times)
+    }
+
+    /// Takes the chosen versions as they are.
+    pub(super) fn of_steps(selection: Selection, committer: Committer, new_times: Option<(Time, Time)>) -> Self {
         let chosen = &selection.chosen;
         let (mut swaps, mut rewrites, mut adjustments) = (Vec::new(), Vec::new(), Vec::new());
         let mut rewritten = HashSet::new();
         let mut swapped_until = 0;
         for (index, change) in chosen.iter().enumerate() {
             let step = |action| Step { path: (&change.path).into(), action };
-            let has_text = selection.texts.contains_key(&change.path);
-            let shared = kept_inode(change, committer).filter(|_| !has_text);
+            let shared = kept_inode(change, committer);
             if let (Some(host), Some(boxed)) = (shared, &change.boxed)
                 && rewritten.insert(host.meta.stamp)
             {
-                let (before, after) = (host.meta.attrs.clone(), boxed.meta.attrs.clone());
+                let (before, after) = (mark::attrs_with_mark(host), boxed.meta.attrs.clone());
                 let action = Action::Rewrite { file: Identity::of(&host.meta), before, after };
                 rewrites.push((step(action), index..index + 1));
             }
@@ -56,7 +64,7 @@ impl Plan {
                 _ if index < swapped_until || in_place => {}
                 (Some(host), Some(boxed)) if change.keeps_folder() => {
                     let (before, after) = (host.meta.attrs.clone(), boxed.meta.attrs.clone());
-                    let essential = change.visibility == Visibility::Listed;
+                    let essential = change.visibility == Visibility::Listed && !before.same_but_for_time(&after);
                     adjustments.push((step(Action::Adjust { before, after, essential }), index..index + 1));
                 }
                 (host, boxed) => {
@@ -70,7 +78,18 @@ impl Plan {
         }
         // A file is rewritten under its new name, and a folder is closed only after the work inside it.
         let steps = swaps.into_iter().chain(rewrites).chain(adjustments.into_iter().rev()).collect();
-        Self { selection, committer, steps }
+        Self { selection, committer, steps, new_times }
+    }
+
+    pub fn selection(&self) -> &Selection {
+        &self.selection
+    }
+
+    /// The host's files that the commit would replace, rewrite or remove.
+    pub(super) fn displaced_files(&self) -> impl Iterator<Item = &Version> {
+        let chosen = self.selection.chosen.iter();
+        let displaced = chosen.flat_map(|change| change.host.iter().chain(kept_inode(change, self.committer)));
+        displaced.filter(|host| host.meta.kind == Kind::File)
     }
 
     /// A path that the committer is not allowed to change, if there is one.
@@ -103,7 +122,7 @@ impl Plan {
 
 /// The host file that must be written in place, because a new file could not have its other names or its owner.
 pub(super) fn kept_inode(change: &Change, committer: Committer) -> Option<&Version> {
-    if let Sharing::Host { twin, stale } = &change.sharing {
+    if let Sharing::Host { twin, stale, .. } = &change.sharing {
         return stale.then_some(twin);
     }
     let (host, boxed) = (change.host.as_ref()?, change.boxed.as_ref()?);

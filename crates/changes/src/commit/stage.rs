@@ -1,19 +1,20 @@
 //! Building the new entries beside their places, without touching anything that the host has.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
 use super::plan::kept_inode;
 use super::step::{Action, Identity, Scratch, Spare};
 use super::{Plan, attrs};
-use crate::change::{Change, LinkGroup, Sharing, Version};
+use crate::change::{Change, LinkGroup, Sharing};
 use crate::dir::{self, Entry, Place};
 use crate::error::{Doing, Error, Result};
 use crate::meta::Kind;
+use crate::version::Version;
 use crate::{Progress, content};
 
 pub(super) struct Stage<'a> {
@@ -76,7 +77,7 @@ impl<'a> Stage<'a> {
         let place = Place::of(path)?;
         let entry = place.entry();
         let linked = match &change.sharing {
-            Sharing::Alone => false,
+            Sharing::Alone | Sharing::Severed => false,
             Sharing::Moved => link(&boxed.source, entry)?,
             Sharing::Host { twin, .. } => link(&twin.source, entry)?,
             Sharing::Group(group) => match self.groups.get(group) {
@@ -88,15 +89,11 @@ impl<'a> Stage<'a> {
             return Ok(());
         }
 
-        let source = Place::of(&boxed.source)?;
         let node = |kind| fs::mknodat(entry.dir, entry.name, kind, Mode::RUSR | Mode::WUSR, boxed.meta.device);
         match boxed.meta.kind {
             Kind::Dir => return Ok(fs::mkdirat(entry.dir, entry.name, Mode::RWXU)?),
-            Kind::File => match self.plan.selection.texts.get(&change.path) {
-                Some(text) => entry.create_file()?.write_all(text)?,
-                None => content::copy(&source.entry().open_file(OFlags::RDONLY)?, &entry.create_file()?)?,
-            },
-            Kind::Symlink => fs::symlinkat(source.entry().read_link()?, entry.dir, entry.name)?,
+            Kind::File => content::copy(&boxed.open_file()?, &entry.create_file()?)?,
+            Kind::Symlink => fs::symlinkat(Place::of(&boxed.source)?.entry().read_link()?, entry.dir, entry.name)?,
             Kind::Fifo => node(FileType::Fifo)?,
             Kind::Socket => node(FileType::Socket)?,
             // A box can make no device. It can only have renamed a folder with one, which is linked above.

@@ -12,7 +12,7 @@ use rustix::fs::{self, OFlags, RenameFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::{Committer, attrs};
+use super::{Committer, attrs, in_use};
 use crate::content;
 use crate::dir::{Dir, Entry, Place, found};
 use crate::error::{Doing, Error, Result};
@@ -69,6 +69,8 @@ pub(super) struct Scratch {
     pub committer: Committer,
     /// When the changes were reviewed. Whatever was written later is someone else's work.
     pub scanned_at: Time,
+    /// Unless its time is within these, which the commit gave it.
+    pub new_times: Option<(Time, Time)>,
 }
 
 impl Scratch {
@@ -76,8 +78,11 @@ impl Scratch {
         format!(".cordon-{}-{step}.{spare:?}", self.id).to_lowercase()
     }
 
+    /// Whether someone else has written to the entry or to anything in it, or is about to.
     fn is_fresh(&self, entry: Entry) -> io::Result<bool> {
-        entry.any_within(&|meta| meta.attrs.mtime > self.scanned_at && meta.attrs.mtime <= Time::now())
+        let is_ours = |time| self.new_times.is_some_and(|(first, last)| (first..=last).contains(&time));
+        let is_fresh = |time| time > self.scanned_at && time <= Time::now() && !is_ours(time);
+        entry.any_within(&|entry, meta| is_fresh(meta.attrs.mtime) || in_use::is_being_written(entry, meta))
     }
 }
 
@@ -108,7 +113,7 @@ impl Site<'_> {
         let done = match &self.step.action {
             Action::Swap { old, new, .. } => self.swap(*old, *new),
             Action::Rewrite { file, after, .. } => self.rewrite(*file, Spare::New, after, kept),
-            Action::Adjust { after, essential, .. } => self.adjust(after, *essential).map(|()| true),
+            Action::Adjust { before, after, essential } => self.adjust([before, after], *essential),
         };
         if done.doing("write", self.step.path())? { Ok(()) } else { Err(Error::Overtaken(self.step.path().into())) }
     }
@@ -118,7 +123,7 @@ impl Site<'_> {
         let undone = match &self.step.action {
             Action::Swap { old, new, .. } => self.unswap(*old, *new),
             Action::Rewrite { file, before, .. } => self.rewrite(*file, Spare::Old, before, kept).map(drop),
-            Action::Adjust { before, essential, .. } => found(self.adjust(before, *essential)).map(drop),
+            Action::Adjust { before, after, essential } => found(self.adjust([after, before], *essential)).map(drop),
         };
         undone.doing("restore", self.step.path())
     }
@@ -210,9 +215,10 @@ impl Site<'_> {
         attrs::set_times(target, None, wanted.mtime).map(|()| true)
     }
 
-    fn adjust(&self, wanted: &Attrs, essential: bool) -> io::Result<()> {
-        match attrs::set(self.place.entry(), wanted, self.scratch.committer) {
-            Err(error) if !essential && error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+    /// Says whether the attributes that change were still as reviewed.
+    fn adjust(&self, [from, to]: [&Attrs; 2], essential: bool) -> io::Result<bool> {
+        match attrs::change(self.place.entry(), from, to, self.scratch.committer) {
+            Err(error) if !essential && error.kind() == io::ErrorKind::PermissionDenied => Ok(true),
             set => set,
         }
     }

@@ -3,8 +3,9 @@
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::change::{Change, Version};
+use crate::change::Change;
 use crate::meta::Kind;
+use crate::version::Version;
 
 pub(super) const CONFIG: &str = "git config: can make git run commands";
 const HOOK: &str = "git hook: git runs it unasked";

@@ -8,8 +8,9 @@ use std::fmt::{self, Display};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::change::{Change, Version};
+use crate::change::Change;
 use crate::meta::{CAPABILITIES, Kind};
+use crate::version::Version;
 use crate::{escape, wine};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

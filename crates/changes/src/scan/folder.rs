@@ -6,10 +6,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::read::{Boxed, Sides, in_sight};
+use super::read::{Boxed, Sides};
 use crate::Layers;
 use crate::change::Rename;
-use crate::dir::{Dir, MAX_DEPTH, found};
+use crate::dir::{Dir, MAX_DEPTH, found, in_sight};
 use crate::error::{Doing, Error, Result};
 use crate::meta::{Attrs, Meta, Time};
 

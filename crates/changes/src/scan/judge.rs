@@ -1,9 +1,12 @@
 //! Whether the two sides of one path differ, and by whose doing.
 
 use super::read::Sides;
+use crate::Layers;
+use crate::base::{Base, Intent};
 use crate::change::{Conflict, Visibility};
-use crate::ledger::{Base, Note};
-use crate::meta::{Attrs, Meta, Time, Xattrs};
+use crate::ledger::Note;
+use crate::meta::{Attrs, Meta, Xattrs};
+use crate::version::Version;
 
 pub(super) struct Verdict {
     pub note: Note,
@@ -15,43 +18,78 @@ pub(super) struct Verdict {
     pub merged: Option<Attrs>,
 }
 
-/// Without an `old` note, the box first touched the path no earlier than `since`, and `orphaned` is asked whether the
-/// host had an entry then that it has not now.
-pub(super) fn judge(sides: &Sides, old: Option<&Note>, since: Time, orphaned: impl Fn() -> bool) -> Verdict {
-    let host = sides.host.as_ref().map(|host| &host.meta);
-    let boxed = sides.boxed.as_ref().map(|boxed| &boxed.version.meta);
-    let folders = host.zip(boxed).filter(|(host, boxed)| host.is_dir() && boxed.is_dir());
-    let note = old.cloned().unwrap_or_else(|| {
-        let alike = folders.is_some_and(|(host, boxed)| host.attrs.same_access(&boxed.attrs));
-        let contested = host.map_or_else(orphaned, |host| host.stamp.ctime >= since && !alike);
-        let base = if contested { Base::Contested } else { Base::of(host) };
-        Note { base, idle: None, covered: None, born: host.is_none() }
-    });
+pub(super) fn judge(layers: &Layers, sides: &Sides, note: Note) -> Verdict {
+    let host = sides.host.as_ref();
+    let boxed = sides.boxed.as_ref().map(|boxed| &boxed.version);
     let conflict = note.base.conflict_with(host);
-    let same_content =
-        matches!((&sides.host, &sides.boxed), (Some(host), Some(boxed)) if boxed.version.same_content(host));
+    let same_content = host.zip(boxed).is_some_and(|(host, boxed)| boxed.same_content(host));
     let mut verdict = Verdict { note, visibility: Some(Visibility::Listed), same_content, conflict, merged: None };
     match (host, boxed) {
-        (Some(host), Some(boxed)) if folders.is_some() => verdict.merge_folders(host, boxed),
-        (Some(host), Some(boxed)) if same_content && host.attrs == boxed.attrs => {
-            (verdict.note.base, verdict.note.idle) = (Base::of(Some(host)), Some(boxed.stamp.ctime));
-            (verdict.visibility, verdict.conflict) = (None, None);
+        (Some(host), Some(boxed)) if host.meta.is_dir() && boxed.meta.is_dir() => {
+            verdict.merge_folders(layers, &host.meta, &boxed.meta);
         }
-        (_, Some(boxed)) if verdict.note.idle == Some(boxed.stamp.ctime) => verdict.visibility = None,
+        (Some(host), Some(boxed)) if verdict.sides_agree(&host.meta.attrs, &boxed.meta.attrs) => {
+            verdict.rebase(host, boxed)
+        }
+        (_, Some(boxed)) if verdict.is_mere_copy(boxed) => verdict.visibility = None,
+        // Both sides made the same edit, and the box has changed the attributes too.
+        (Some(host), _)
+            if same_content
+                && verdict.note.base.snapshot().is_some_and(|base| base.attrs.same_but_for_time(&host.meta.attrs)) =>
+        {
+            verdict.conflict = None;
+        }
         _ => {}
     }
     verdict
 }
 
 impl Verdict {
+    /// A time alone is a change only while the host's is the one that the box started from.
+    fn sides_agree(&self, host: &Attrs, boxed: &Attrs) -> bool {
+        let host_has_moved = match &self.note.base {
+            Base::Snapshot(base) => self.conflict.is_some() || base.attrs.mtime != host.mtime,
+            Base::Absent => true,
+            Base::Folder(_) | Base::Stamped(_) | Base::Contested => false,
+        };
+        self.same_content && host.same_but_for_time(boxed) && (host.mtime == boxed.mtime || host_has_moved)
+    }
+
+    /// What the two sides agree on is the base of any later edit.
+    fn rebase(&mut self, host: &Version, boxed: &Version) {
+        match &mut self.note.base {
+            Base::Snapshot(base) if self.conflict.is_none() && base.digest.is_some() => {
+                base.attrs.mtime = host.meta.attrs.mtime
+            }
+            base => *base = Base::of(Some(host), Intent::Write),
+        }
+        self.note.idle = Some(boxed.meta.stamp.ctime);
+        (self.visibility, self.conflict) = (None, None);
+    }
+
+    /// Whether the box's entry is still what it started from. If only its time is new, that yields to the host's edit.
+    fn is_mere_copy(&self, boxed: &Version) -> bool {
+        let attrs = &boxed.meta.attrs;
+        self.note.idle == Some(boxed.meta.stamp.ctime)
+            || self.note.base.snapshot().is_some_and(|base| {
+                base.attrs.same_but_for_time(attrs)
+                    && (base.attrs.mtime == attrs.mtime || self.conflict.is_some())
+                    && base.has_content_of(boxed)
+            })
+    }
+
     /// The box's copy of a folder is mostly a by-product of changing something inside, so only its edits count.
-    fn merge_folders(&mut self, host: &Meta, boxed: &Meta) {
+    fn merge_folders(&mut self, layers: &Layers, host: &Meta, boxed: &Meta) {
         let merged = match &self.note.base {
             Base::Folder(base) => host.attrs.merge(base, &boxed.attrs),
             _ => host.attrs.merge(&Attrs { xattrs: Xattrs::new(), ..host.attrs.clone() }, &boxed.attrs),
         };
         if merged.same_access(&host.attrs) {
-            (self.visibility, self.conflict) = ((merged != host.attrs).then_some(Visibility::Unlisted), None);
+            let is_dated_on_purpose = merged.mtime != host.attrs.mtime && !layers.was_running_at(merged.mtime);
+            self.conflict = None;
+            if merged.xattrs == host.attrs.xattrs && !is_dated_on_purpose {
+                self.visibility = (merged != host.attrs).then_some(Visibility::Unlisted);
+            }
         }
         // Where the two sides have come to agree, that is the base of any later edit.
         let agree = match self.note.base {
@@ -59,7 +97,7 @@ impl Verdict {
             _ => merged.same_access(&host.attrs),
         };
         if agree && boxed.attrs.same_access(&host.attrs) {
-            self.note.base = Base::of(Some(if merged == host.attrs { boxed } else { host }));
+            self.note.base = Base::Folder(Box::new(if merged == host.attrs { boxed } else { host }.attrs.clone()));
         }
         self.merged = Some(merged);
     }

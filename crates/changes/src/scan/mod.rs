@@ -3,6 +3,8 @@
 mod folder;
 mod judge;
 mod links;
+mod moves;
+mod notes;
 mod read;
 
 use std::ffi::OsStr;
@@ -11,12 +13,14 @@ use std::path::Path;
 use self::folder::{Folder, Lower};
 use self::judge::Verdict;
 use self::links::Links;
+use self::notes::Notes;
 use self::read::{Boxed, Sides};
-use crate::change::{Change, Changes, Conflict, Rename, Sharing, Upper, Visibility};
+use crate::base::{Base, BaseLog, Originals};
+use crate::change::{Change, Changes, Conflict, Rename, Sharing, Start, Upper, Visibility};
 use crate::dir::{Dir, Place, found};
 use crate::error::{Doing, Error, Result};
-use crate::ledger::{Base, Ledger};
-use crate::meta::Time;
+use crate::ledger::{Ledger, Note};
+use crate::meta::{Kind, Time};
 use crate::wine::{self, Registries};
 use crate::{Layers, Privilege, Progress};
 
@@ -28,24 +32,41 @@ pub fn scan(layers: &Layers, progress: &dyn Progress) -> Result<Changes> {
     Ok(Scan::run(layers, progress)?.0)
 }
 
-/// What a stopped box changed. Also notes the host's side of each change, by which later scans tell a conflict, so the
-/// sooner after each run the better.
+/// What a stopped box changed. Also brings its ledger up to date.
 pub fn scan_and_note(layers: &Layers, progress: &dyn Progress) -> Result<Changes> {
     let (changes, ledger) = Scan::run(layers, progress)?;
     // With nothing to note, a short run is spared the wait for the disk.
-    if !ledger.notes.is_empty() || layers.ledger.exists() {
-        ledger.save(&layers.ledger)?;
+    if !ledger.notes.is_empty() || Ledger::path(layers).exists() {
+        ledger.save(layers)?;
     }
+    BaseLog::remove(layers)?;
+    update_originals(layers, &changes, &ledger)?;
     Ok(changes)
+}
+
+/// Drops the texts that are no longer anything's base. Adds those of edited files that the run had no room for, while
+/// the host still has them.
+fn update_originals(layers: &Layers, changes: &Changes, ledger: &Ledger) -> Result<()> {
+    let originals = Originals::of(layers);
+    let digest = |note: &Note| note.base.snapshot().filter(|base| base.kind == Kind::File)?.digest;
+    originals.retain(ledger.notes.values().filter_map(digest)).doing("tidy", &layers.folder)?;
+    for change in changes.iter().filter(|change| change.boxed.is_some() && change.conflict.is_none()) {
+        if let (Some(host), Some(digest)) = (&change.host, ledger.notes.get(change.path.as_os_str()).and_then(digest))
+            && !originals.path(&digest).exists()
+            && let Ok(file) = host.open()
+        {
+            // Without its text the base still finds conflicts, and only cannot be merged.
+            let _ = originals.keep(file);
+        }
+    }
+    Ok(())
 }
 
 struct Scan<'a> {
     layers: &'a Layers,
     progress: &'a dyn Progress,
-    old: Ledger,
+    old: Notes<'a>,
     new: Ledger,
-    /// When the earliest run that the old ledger does not cover began.
-    since: Time,
     changes: Vec<Change>,
     renames: Vec<Rename>,
     links: Links,
@@ -56,27 +77,32 @@ impl<'a> Scan<'a> {
     fn run(layers: &'a Layers, progress: &'a dyn Progress) -> Result<(Changes, Ledger)> {
         progress.begin("comparing", None);
         let scanned_at = Time::now();
-        let old = Ledger::load(&layers.ledger)?;
-        let mut starts = layers.runs.iter().map(|&start| Time::from(start));
-        let since = starts.find(|&start| Some(start) > old.noted_at).or(old.noted_at).unwrap_or_default();
-        let new = Ledger { noted_at: Some(scanned_at), ..Ledger::default() };
-        let (changes, renames, links) = Default::default();
-        let mut scan = Self { layers, progress, old, new, since, changes, renames, links, path_bytes: 0 };
-
+        let mut scan = Self {
+            layers,
+            progress,
+            old: Notes::load(layers)?,
+            new: Ledger { noted_at: Some(scanned_at), ..Ledger::default() },
+            changes: Vec::new(),
+            renames: Vec::new(),
+            links: Links::default(),
+            path_bytes: 0,
+        };
         if let Some(upper) = found(Dir::open(&layers.upper)).doing("open", &layers.upper)? {
             let root = Path::new("/");
             let host = Place::of(root).doing("open", root)?;
             let meta = host.entry().stat().doing("read", root)?;
             scan.walk(&Folder::root(upper, host.dir, meta))?;
         }
-        let mut all = scan.links.resolve(std::mem::take(&mut scan.changes));
+        let visited = |path: &Path| scan.new.notes.contains_key(path.as_os_str());
+        let mut all = scan.links.resolve(layers, scan.changes, visited)?;
         all.sort_by(|a, b| a.path.cmp(&b.path));
         all.retain(|change| !wine::is_wines_own(change));
+        moves::pair(&mut all, &scan.old, &mut scan.new)?;
 
-        let (mut registries, mut bases) = (Registries::default(), scan.old.bases);
-        let first_run = layers.runs.first().map_or(since, |&start| start.into());
+        let (mut registries, mut bases, since) = (Registries::default(), scan.old.ledger.bases, scan.old.since);
+        let first_run = layers.runs.first().map_or(since, |run| run.started.into());
         let unless_hive = |change: Change| {
-            let since = if scan.old.notes.contains_key(change.path.as_os_str()) { first_run } else { since };
+            let since = if scan.old.ledger.notes.contains_key(change.path.as_os_str()) { first_run } else { since };
             registries.take(layers, change, &mut bases, since)
         };
         let all = all.into_iter().filter_map(unless_hive).collect();
@@ -86,7 +112,7 @@ impl<'a> Scan<'a> {
 
     /// Compares all that may differ in a folder. Says whether the host's folder shelters something from the box.
     fn walk(&mut self, folder: &Folder) -> Result<bool> {
-        let (names, mut shelters) = folder.names(|path| self.old.notes.contains_key(path.as_os_str()))?;
+        let (names, mut shelters) = folder.names(|path| self.old.has(path))?;
         for name in &names {
             shelters |= self.visit(folder, name)?;
         }
@@ -100,16 +126,21 @@ impl<'a> Scan<'a> {
             return Ok(true);
         }
         self.count(&path)?;
-        let Some(mut sides) = Sides::read(self.layers, parent, name, &path)? else { return Ok(false) };
+        let Some(mut sides) = Sides::read(self.layers, parent, name, &path)? else {
+            // The box's deletion must not pass for one of whatever the host puts here later.
+            let note = self.old.get(path.as_os_str()).unwrap_or(Note::new(Base::Absent));
+            self.new.notes.insert(path.into(), note);
+            return Ok(false);
+        };
         let hidden = parent.hidden || self.layers.hidden.contains(&path);
         if sides.boxed.is_none() && (hidden || sides.host.as_ref().is_some_and(|host| host.meta.is_mount)) {
             return Ok(true);
         }
 
-        let since = parent.covered.unwrap_or(self.since);
-        let orphaned = || sides.boxed.as_ref().is_some_and(|boxed| parent.lost_on_host(boxed, since));
-        let verdict = judge::judge(&sides, self.old.notes.get(path.as_os_str()), since, orphaned);
-        let Verdict { mut note, visibility, same_content, conflict, merged } = verdict;
+        let since = parent.covered.unwrap_or(self.old.since);
+        let note = self.old.of(parent, &path, &sides)?;
+        sides.keep_stand_in_at(&note.base, self.layers.privilege);
+        let Verdict { mut note, visibility, same_content, conflict, merged } = judge::judge(self.layers, &sides, note);
         let overwrites_hidden = hidden && sides.host.is_some() && merged.is_none();
         let conflict = if overwrites_hidden { Some(Conflict::Hidden) } else { conflict };
         if let (Some(boxed), Some(merged)) = (&mut sides.boxed, merged) {
@@ -129,11 +160,12 @@ impl<'a> Scan<'a> {
             && sides.host.is_none()
             && sides.boxed.as_ref().is_some_and(Boxed::is_dir)
             && self.changes.len() == first_within;
+        let start = conflict.filter(|conflict| *conflict != Conflict::Hidden).map(|_| self.start(&note));
         self.new.notes.insert(path.clone().into(), note);
 
         let sharing = sides.boxed.as_ref().map_or(Sharing::Alone, Boxed::sharing);
         if matches!(self.layers.privilege, Privilege::Root) {
-            self.links.observe(parent, name, &sides);
+            self.links.observe(parent, name, &sides, conflict);
         }
         let linked = matches!(sharing, Sharing::Group(_));
         let upper = match parent.lower {
@@ -147,21 +179,16 @@ impl<'a> Scan<'a> {
         if let Some(visibility) = visibility.or(linked.then_some(Visibility::Undecided)).or_else(to_date)
             && !(passed_through || shelters && sides.boxed.is_none())
         {
-            let (host, boxed) = (sides.host, sides.boxed.map(|boxed| boxed.version));
-            self.changes.push(Change {
-                path,
-                host,
-                boxed,
-                conflict,
-                same_content,
-                unreadable: None,
-                visibility,
-                sharing,
-                upper,
-                shelters,
-            });
+            let change = Change::new(path, sides.host, sides.boxed.map(|boxed| boxed.version));
+            self.changes.push(Change { conflict, same_content, start, visibility, sharing, upper, shelters, ..change });
         }
         Ok(shelters)
+    }
+
+    fn start(&self, note: &Note) -> Box<Start> {
+        let digest = note.base.snapshot().and_then(|base| base.digest);
+        let original = digest.map(|digest| Originals::of(self.layers).path(&digest));
+        Box::new(Start { base: note.base.clone(), original })
     }
 
     fn count(&mut self, path: &Path) -> Result<()> {

@@ -1,15 +1,16 @@
 //! Reading both sides of one path, in terms that can be compared.
 
 use std::ffi::OsStr;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use super::folder::{Folder, Lower};
-use crate::change::{Sharing, Version};
-use crate::dir::{Dir, found};
+use crate::base::Base;
+use crate::change::Sharing;
+use crate::dir::{Dir, Entry};
 use crate::error::{Doing, Result};
-use crate::meta::{Attrs, Kind, Meta, Owner};
+use crate::meta::{Attrs, Kind, Owner};
 use crate::overlay::{Markers, is_carried};
+use crate::version::Version;
 use crate::{Layers, Privilege};
 
 /// At least one side is there.
@@ -29,8 +30,10 @@ pub(super) struct Boxed {
 impl Sides {
     /// `None` if there is nothing to compare.
     pub fn read(layers: &Layers, parent: &Folder, name: &OsStr, path: &Path) -> Result<Option<Self>> {
-        let upper = parent.upper.as_ref().map(|dir| read_upper(layers, dir, name, path)).transpose()?.flatten();
-        let host = parent.host.as_ref().map(|dir| read_host(dir, name, path.into())).transpose()?.flatten();
+        let read_upper = |dir: &Dir| Boxed::in_upper(layers, dir.entry(name), layers.in_upper(path));
+        let read_host = |dir: &Dir, path: PathBuf| Version::of_host_entry(dir.entry(name), path);
+        let upper = parent.upper.as_ref().map(read_upper).transpose()?.flatten();
+        let host = parent.host.as_ref().map(|dir| read_host(dir, path.into())).transpose()?.flatten();
         let mut boxed = match (upper, &parent.lower) {
             (Some(upper), _) if upper.version.meta.is_whiteout() => None,
             // A socket is dead without the process that bound it. The box's stay behind, and replace none of the host's.
@@ -42,22 +45,44 @@ impl Sides {
             // A running box removed the entry just now.
             (None, Lower::Host) => return Ok(None),
             (None, Lower::Nothing) => None,
-            (None, Lower::Moved(from, dir)) => read_host(dir, name, from.join(name))?
+            (None, Lower::Moved(from, dir)) => read_host(dir, from.join(name))?
                 .filter(|version| !version.meta.is_mount && !layers.is_out_of_sight(&version.source))
                 .map(|version| Boxed { version, markers: Markers::default(), in_upper: false }),
         };
         if let (Some(boxed), Privilege::Rootless { user, as_root }) = (&mut boxed, layers.privilege) {
             let meta = &mut boxed.version.meta;
             match host.as_ref().filter(|host| host.meta.kind == meta.kind) {
-                Some(host) => see_through_stand_in(meta, &host.meta.attrs, user, as_root),
+                Some(host) => {
+                    see_through_stand_in(&mut meta.attrs, host.meta.is_dir(), &host.meta.attrs, user, as_root)
+                }
                 None => meta.attrs.owner = parent.attrs.as_ref().map_or(user, |parent| maker(parent, user, as_root)),
             }
         }
         Ok((host.is_some() || boxed.is_some()).then_some(Self { host, boxed }))
     }
+
+    /// A folder's stand-in still stands for its `base` once the host has changed the real one's mode.
+    pub fn keep_stand_in_at(&mut self, base: &Base, privilege: Privilege) {
+        if let (Some(boxed), Base::Folder(base), Privilege::Rootless { user, .. }) = (&mut self.boxed, base, privilege)
+            && boxed.is_dir()
+            && base.owner.uid != user.uid
+            && (boxed.version.meta.attrs.mode ^ base.mode) & !0o700 == 0
+        {
+            boxed.version.meta.attrs.mode = base.mode;
+        }
+    }
 }
 
 impl Boxed {
+    /// The entry of an upper layer that is at `source`.
+    pub fn in_upper(layers: &Layers, entry: Entry, source: PathBuf) -> Result<Option<Self>> {
+        Ok(entry.meta().doing("read", &source)?.map(|mut meta| {
+            let markers = Markers::take(&mut meta.attrs.xattrs, layers.privilege);
+            meta.attrs.xattrs.retain(|name, _| is_carried(name));
+            Self { version: Version::new(meta, source), markers, in_upper: true }
+        }))
+    }
+
     pub fn is_dir(&self) -> bool {
         self.version.meta.is_dir()
     }
@@ -72,35 +97,9 @@ impl Boxed {
     }
 }
 
-fn read_upper(layers: &Layers, dir: &Dir, name: &OsStr, path: &Path) -> Result<Option<Boxed>> {
-    let source = layers.in_upper(path);
-    Ok(dir.entry(name).meta().doing("read", &source)?.map(|mut meta| {
-        let markers = Markers::take(&mut meta.attrs.xattrs, layers.privilege);
-        meta.attrs.xattrs.retain(|name, _| is_carried(name));
-        Boxed { version: Version { meta, source }, markers, in_upper: true }
-    }))
-}
-
-fn read_host(dir: &Dir, name: &OsStr, source: PathBuf) -> Result<Option<Version>> {
-    Ok(in_sight(dir.entry(name).meta()).doing("read", &source)?.flatten().map(|mut meta| {
-        meta.attrs.xattrs.retain(|name, _| is_carried(name));
-        Version { meta, source }
-    }))
-}
-
-/// Like [`found`], but a folder that is closed to the caller, as it was to the box, also counts as empty.
-pub(super) fn in_sight<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
-        result => found(result),
-    }
-}
-
 /// A rootless box cannot change owners, and holds what is not its user's as a stand-in. That belongs to the user, who
 /// is given on it whatever permissions they have on the host; a folder's stand-in has no extended attributes.
-fn see_through_stand_in(boxed: &mut Meta, host: &Attrs, user: Owner, as_root: bool) {
-    let is_dir = boxed.is_dir();
-    let attrs = &mut boxed.attrs;
+pub(super) fn see_through_stand_in(attrs: &mut Attrs, is_dir: bool, host: &Attrs, user: Owner, as_root: bool) {
     attrs.owner = host.owner;
     if host.owner.uid != user.uid && (is_dir || !as_root) && (attrs.mode ^ host.mode) & !0o700 == 0 {
         attrs.mode = host.mode;

@@ -11,9 +11,10 @@ use std::time::SystemTime;
 
 use cordon_registry::{Edit, HEADER, Hive, Root, Unreadable};
 
-use crate::change::{Change, Conflict, Sharing, Verb, Version, Visibility};
+use crate::change::{Change, Conflict, Sharing, Verb, Visibility};
 use crate::error::{Doing, Result};
 use crate::meta::{Kind, Time};
+use crate::version::Version;
 use crate::{Layers, dir};
 
 /// A new prefix has under 2 MB, and one with an office suite some tens.
@@ -87,13 +88,16 @@ impl Registries {
 }
 
 impl HiveFile {
-    /// The change that gives the host's file these edits and nothing else, and its content.
-    pub fn merged<'a>(mut self, edits: impl DoubleEndedIterator<Item = &'a Edit>, now: Time) -> (Change, Vec<u8>) {
+    /// The change that gives the host's file these edits and nothing else.
+    pub fn merged<'a>(mut self, edits: impl DoubleEndedIterator<Item = &'a Edit>, now: Time) -> Change {
         self.host.apply(edits, SystemTime::from(now).into());
         let mut boxed = self.change.host.clone();
-        boxed.iter_mut().for_each(|version| version.meta.attrs.mtime = now);
-        let change = Change { boxed, conflict: None, visibility: Visibility::Unlisted, ..self.change };
-        (change, self.host.to_string().into_bytes())
+        if let Some(merged) = &mut boxed {
+            merged.set_text(self.host.to_string().into_bytes());
+            merged.meta.attrs.mtime = now;
+        }
+        let (visibility, sharing) = (Visibility::Unlisted, Sharing::Severed);
+        Change { boxed, conflict: None, start: None, same_content: false, visibility, sharing, ..self.change }
     }
 }
 

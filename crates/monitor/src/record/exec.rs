@@ -10,6 +10,7 @@ use std::rc::Rc;
 use cordon_abi::agent::{CODE, DATA, MONITOR_CALL, ZONE, ZONE_END};
 use cordon_abi::{PAGE, Shape, nr};
 use cordon_log::schema::{Act, Begin, Map};
+use cordon_sys::file_handle::same_inode;
 use cordon_tracee::Register::{Cs, Rip, Rsp};
 use cordon_tracee::procfs::{self, Area, Status};
 use cordon_tracee::{CALL_THEN_TRAP, Gate, Registers, Stopped, Tid, Until};
@@ -139,7 +140,7 @@ impl Step<'_, '_> {
 
     fn log_areas(&mut self, areas: &[Area], program: &Open) -> Result<()> {
         // The only other file that the kernel maps is the program's interpreter.
-        let other = areas.iter().find(|area| area.inode != 0 && area.inode != program.status.id.inode);
+        let other = areas.iter().find(|area| area.inode != 0 && !same_inode(area.inode, program.status.id.inode));
         let interpreter = other.map_or(Ok(None), |area| self.open_named(None, area.name.as_ref(), true))?;
         let interpreter = interpreter.filter(|file| file.status.is_regular());
         let files = Vec::from_iter([program].into_iter().chain(&interpreter));
@@ -147,7 +148,7 @@ impl Step<'_, '_> {
             let Area { range, protection, offset, .. } = area.clone();
             let length = range.end - range.start;
             let mut map = Map { address: range.start, length, protection: protection as u32, ..Map::default() };
-            match (area.name.as_str(), files.iter().find(|file| file.status.id.inode == area.inode)) {
+            match (area.name.as_str(), files.iter().find(|file| same_inode(file.status.id.inode, area.inode))) {
                 (_, Some(file)) => {
                     self.map_content(Map { offset, ..map }, file)?;
                     if protection & PROT_WRITE != 0 {

@@ -1,15 +1,18 @@
 //! The calls that the helper looks at, and what their arguments mean.
 
+use std::cell::Cell;
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use cordon_sys::process::read_memory;
 use libc::*;
 use rustix::fs::RenameFlags;
 use rustix::process::Pid;
 
-use super::Needs::{self, Root, User};
+use super::Needs::{self, Bases, Root};
 use crate::confine::filter::Test::{AnyBit, NoBit, NoneOf};
 use crate::confine::filter::{Action, Rule, Test};
 
@@ -28,9 +31,17 @@ pub(super) enum Call {
     Alter(Place),
     /// A change that the owner may make, or anyone who may write.
     Touch(Place),
+    /// A change through a descriptor that is not open for writing, and so has yet to copy its file up.
+    AlterOpen(Place),
     CheckWritable(Place),
-    /// A chown to someone whom the box does not have. `None` is a descriptor.
-    GiveAway(Option<Place>),
+    Chown {
+        /// `None` for a descriptor that is open for writing, or names no file.
+        file: Option<Place>,
+        by_name: bool,
+        /// To someone whom a rootless box does not have.
+        gives_away: bool,
+    },
+    Remove(Place),
     Link {
         from: Place,
         to: Place,
@@ -42,43 +53,65 @@ pub(super) enum Call {
     },
 }
 
-/// A call's number, the boxes that need it, the tests that its arguments must pass, and how to read them.
-type Row = (i64, Needs, &'static [Test], fn(&Args) -> Option<Call>);
+/// A call's number on x86-64 and on i386, the boxes that need it, the tests that its arguments must pass, and how to
+/// read them.
+type Row = (i64, &'static [i64], Needs, &'static [Test], fn(&Args) -> Option<Call>);
 
 const WRITES: i32 = O_WRONLY | O_RDWR | O_TRUNC;
 /// These never open an existing file.
 const MAKES_NEW: i32 = O_EXCL | O_DIRECTORY;
+const SETXATTRAT: i64 = 463;
+const REMOVEXATTRAT: i64 = 466;
 
+/// Calls that only make a new name are absent: where there was nothing, there is no base to note.
 #[rustfmt::skip]
 const CALLS: &[Row] = &[
-    (SYS_openat, User, &[AnyBit(2, WRITES), NoBit(2, MAKES_NEW)], |a| open(a.at(0)?, a.int(2))),
-    (SYS_open, User, &[AnyBit(1, WRITES), NoBit(1, MAKES_NEW)], |a| open(a.path(0)?, a.int(1))),
-    (SYS_openat2, User, &[], |a| open(a.at(0)?, a.int_behind(2).filter(|flags| flags & WRITES != 0)?)),
-    (SYS_creat, User, &[], |a| open(a.path(0)?, O_TRUNC)),
-    (SYS_truncate, User, &[], |a| open(a.path(0)?, O_WRONLY)),
-    (SYS_rename, User, &[], |a| rename(a.path(0)?, a.path(1)?, 0)),
-    (SYS_renameat, User, &[], |a| rename(a.at(0)?, a.at(2)?, 0)),
-    (SYS_renameat2, User, &[], |a| rename(a.at(0)?, a.at(2)?, a.int(4))),
-    (SYS_link, User, &[], |a| link(a.path(0)?, a.path(1)?, 0)),
-    (SYS_linkat, User, &[], |a| link(a.at(0)?, a.at(2)?, a.int(4))),
-    (SYS_chmod, User, &[], |a| a.path(0).map(Call::Alter)),
-    (SYS_fchmodat, User, &[], |a| a.at(0).map(Call::Alter)),
-    (SYS_fchmodat2, User, &[], |a| Some(Call::Alter(a.at(0)?.flagged(a.int(3))))),
-    (SYS_utime, User, &[], |a| a.path(0).map(Call::Touch)),
-    (SYS_utimes, User, &[], |a| a.path(0).map(Call::Touch)),
-    (SYS_utimensat, User, &[NoneOf(1, &[0])], |a| Some(Call::Touch(a.at(0)?.flagged(a.int(3))))),
-    (SYS_setxattr, User, &[], |a| a.path(0).map(Call::Touch)),
-    (SYS_lsetxattr, User, &[], |a| Some(Call::Touch(a.path(0)?.itself()))),
-    (SYS_removexattr, User, &[], |a| a.path(0).map(Call::Touch)),
-    (SYS_lremovexattr, User, &[], |a| Some(Call::Touch(a.path(0)?.itself()))),
-    (SYS_chown, Root, &[], |a| chown(Some(a.path(0)?), a.int(1), a.int(2))),
-    (SYS_lchown, Root, &[], |a| chown(Some(a.path(0)?.itself()), a.int(1), a.int(2))),
-    (SYS_fchown, Root, &[], |a| chown(None, a.int(1), a.int(2))),
-    (SYS_fchownat, Root, &[], |a| chown(Some(a.at(0)?.flagged(a.int(4))), a.int(2), a.int(3))),
-    (SYS_access, Root, &[AnyBit(1, W_OK), NoBit(1, X_OK)], |a| a.path(0).map(Call::CheckWritable)),
-    (SYS_faccessat, Root, &[AnyBit(2, W_OK), NoBit(2, X_OK)], |a| a.at(0).map(Call::CheckWritable)),
-    (SYS_faccessat2, Root, &[AnyBit(2, W_OK), NoBit(2, X_OK)], |a| a.at(0).map(Call::CheckWritable)),
+    (SYS_openat, &[295], Bases, &[AnyBit(2, WRITES), NoBit(2, MAKES_NEW)], |a| open(a.at(0)?, a.int(2))),
+    (SYS_open, &[5], Bases, &[AnyBit(1, WRITES), NoBit(1, MAKES_NEW)], |a| open(a.path(0)?, a.int(1))),
+    (SYS_openat2, &[437], Bases, &[], |a| open(a.at(0)?, a.int_behind(2).filter(|flags| flags & WRITES != 0)?)),
+    (SYS_creat, &[8], Bases, &[], |a| open(a.path(0)?, O_TRUNC)),
+    (SYS_truncate, &[92, 193], Bases, &[], |a| open(a.path(0)?, O_WRONLY)),
+    (SYS_unlink, &[10], Bases, &[], |a| Some(Call::Remove(a.path(0)?.itself()))),
+    (SYS_unlinkat, &[301], Bases, &[], |a| Some(Call::Remove(a.at(0)?.itself()))),
+    (SYS_rmdir, &[40], Bases, &[], |a| Some(Call::Remove(a.path(0)?.itself()))),
+    (SYS_rename, &[38], Bases, &[], |a| rename(a.path(0)?, a.path(1)?, 0)),
+    (SYS_renameat, &[302], Bases, &[], |a| rename(a.at(0)?, a.at(2)?, 0)),
+    (SYS_renameat2, &[353], Bases, &[], |a| rename(a.at(0)?, a.at(2)?, a.int(4))),
+    (SYS_link, &[9], Bases, &[], |a| link(a.path(0)?, a.path(1)?, 0)),
+    (SYS_linkat, &[303], Bases, &[], |a| link(a.at(0)?, a.at(2)?, a.int(4))),
+    (SYS_chmod, &[15], Bases, &[], |a| a.path(0).map(Call::Alter)),
+    (SYS_fchmod, &[94], Bases, &[], |a| a.read_only(0).map(Call::AlterOpen)),
+    (SYS_fchmodat, &[306], Bases, &[], |a| a.at(0).map(Call::Alter)),
+    (SYS_fchmodat2, &[452], Bases, &[], |a| a.at_flagged(a.int(3), Call::Alter)),
+    (SYS_utime, &[30], Bases, &[], |a| a.path(0).map(Call::Touch)),
+    (SYS_utimes, &[271], Bases, &[], |a| a.path(0).map(Call::Touch)),
+    (SYS_futimesat, &[299], Bases, &[NoneOf(1, &[0])], |a| a.at(0).map(Call::Touch)),
+    (SYS_utimensat, &[320, 412], Bases, &[NoneOf(1, &[0])], |a| a.at_flagged(a.int(3), Call::Touch)),
+    (SYS_setxattr, &[226], Bases, &[], |a| a.path(0).map(Call::Touch)),
+    (SYS_lsetxattr, &[227], Bases, &[], |a| Some(Call::Touch(a.path(0)?.itself()))),
+    (SYS_fsetxattr, &[228], Bases, &[], |a| a.read_only(0).map(Call::AlterOpen)),
+    (SETXATTRAT, &[SETXATTRAT], Bases, &[], |a| a.at_flagged(a.int(2), Call::Touch)),
+    (SYS_removexattr, &[235], Bases, &[], |a| a.path(0).map(Call::Touch)),
+    (SYS_lremovexattr, &[236], Bases, &[], |a| Some(Call::Touch(a.path(0)?.itself()))),
+    (SYS_fremovexattr, &[237], Bases, &[], |a| a.read_only(0).map(Call::AlterOpen)),
+    (REMOVEXATTRAT, &[REMOVEXATTRAT], Bases, &[], |a| a.at_flagged(a.int(2), Call::Touch)),
+    (SYS_chown, &[182, 212], Bases, &[], |a| Some(a.chown(Some(a.path(0)?), true, 1))),
+    (SYS_lchown, &[16, 198], Bases, &[], |a| Some(a.chown(Some(a.path(0)?.itself()), true, 1))),
+    (SYS_fchown, &[95, 207], Bases, &[], |a| Some(a.chown(a.read_only(0), false, 1))),
+    (SYS_fchownat, &[298], Bases, &[], |a| match a.is_about_descriptor(a.int(4)) {
+        true => Some(a.chown(a.read_only(0), false, 2)),
+        false => Some(a.chown(Some(a.at(0)?.flagged(a.int(4))), true, 2)),
+    }),
+    (SYS_access, &[33], Root, &[AnyBit(1, W_OK), NoBit(1, X_OK)], |a| a.path(0).map(Call::CheckWritable)),
+    (SYS_faccessat, &[307], Root, &[AnyBit(2, W_OK), NoBit(2, X_OK)], |a| a.at(0).map(Call::CheckWritable)),
+    (SYS_faccessat2, &[439], Root, &[AnyBit(2, W_OK), NoBit(2, X_OK)], |a| a.at(0).map(Call::CheckWritable)),
 ];
+
+/// The names by which a process reaches its own descriptors. The C library changes modes that way.
+const OWN_DESCRIPTORS: [&str; 3] = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"];
+
+/// The supervisor may not look at the calling process, or its path is too long to spell.
+pub(super) struct Unreadable;
 
 fn open(file: Place, flags: i32) -> Option<Call> {
     let file = Place { follow: flags & O_NOFOLLOW == 0, ..file };
@@ -93,24 +126,28 @@ fn link(from: Place, to: Place, flags: i32) -> Option<Call> {
     Some(Call::Link { from: Place { follow: flags & AT_SYMLINK_FOLLOW != 0, ..from }, to })
 }
 
-fn chown(file: Option<Place>, uid: i32, gid: i32) -> Option<Call> {
-    let is_root_or_unchanged = |id| id == 0 || id == -1;
-    if is_root_or_unchanged(uid) && is_root_or_unchanged(gid) {
-        file.map(Call::Alter)
-    } else {
-        Some(Call::GiveAway(file))
+/// The seccomp rules that hand a plain box's calls to the helper, for x86-64 and for i386.
+pub(crate) fn traps(needs: Needs) -> (Vec<Rule>, Vec<Rule>) {
+    let (mut native, mut i386) = (Vec::new(), Vec::new());
+    for &(number, i386_numbers, _, tests, _) in CALLS.iter().filter(|row| row.2 <= needs) {
+        let rule = |number| Rule { number, tests, action: Action::Notify };
+        native.push(rule(number));
+        i386.extend(i386_numbers.iter().copied().map(rule));
     }
+    (native, i386)
 }
 
-/// The seccomp rules that hand a plain box's calls to the helper.
-pub(crate) fn traps(needs: Needs) -> impl Iterator<Item = Rule> {
-    let wanted = CALLS.iter().filter(move |row| row.1 <= needs);
-    wanted.map(|&(number, _, tests, _)| Rule { number, tests, action: Action::Notify })
+/// The x86-64 call that takes the same arguments as this one of i386.
+pub(super) fn from_i386(number: i64) -> Option<i64> {
+    CALLS.iter().find(|row| row.1.contains(&number)).map(|row| row.0)
 }
 
-pub(super) fn decode(needs: Needs, thread: Pid, number: i64, values: [u64; 6]) -> Option<Call> {
-    let (.., tests, read) = CALLS.iter().find(|row| row.0 == number && row.1 <= needs)?;
-    tests.iter().all(|test| test.holds(&values)).then(|| read(&Args { thread, values }))?
+/// `None` if the call is of no interest, or is bound to fail.
+pub(super) fn decode(needs: Needs, thread: Pid, number: i64, values: [u64; 6]) -> Result<Option<Call>, Unreadable> {
+    let Some((.., tests, read)) = CALLS.iter().find(|row| row.0 == number && row.2 <= needs) else { return Ok(None) };
+    let args = Args { thread, values, is_unreadable: Cell::new(false) };
+    let call = tests.iter().all(|test| test.holds(&values)).then(|| read(&args)).flatten();
+    if args.is_unreadable.get() && call.is_none() { Err(Unreadable) } else { Ok(call) }
 }
 
 impl Place {
@@ -126,6 +163,7 @@ impl Place {
 struct Args {
     thread: Pid,
     values: [u64; 6],
+    is_unreadable: Cell<bool>,
 }
 
 impl Args {
@@ -135,7 +173,7 @@ impl Args {
 
     fn int_behind(&self, index: usize) -> Option<i32> {
         let mut bytes = [0; 4];
-        (read_memory(self.thread, self.values[index], &mut bytes).ok()? == 4).then(|| i32::from_ne_bytes(bytes))
+        (self.check(read_memory(self.thread, self.values[index], &mut bytes))? == 4).then(|| i32::from_ne_bytes(bytes))
     }
 
     /// A path, relative to the working directory.
@@ -148,22 +186,58 @@ impl Args {
         self.place(self.int(index), index + 1)
     }
 
-    fn place(&self, folder: i32, index: usize) -> Option<Place> {
-        let path = self.string(self.values[index])?;
-        let start = match folder {
-            _ if path.has_root() => "root".to_owned(),
-            AT_FDCWD => "cwd".to_owned(),
-            _ => format!("fd/{folder}"),
-        };
-        // Seen from outside, these links read as paths from the root of the box.
-        let start = std::fs::read_link(format!("/proc/{}/{start}", self.thread.as_raw_pid())).ok()?;
-        Some(Place { path: start.join(path.strip_prefix("/").unwrap_or(&path)), follow: true })
+    /// A call that takes a descriptor, a path and these `AT_` flags.
+    fn at_flagged(&self, flags: i32, by_name: fn(Place) -> Call) -> Option<Call> {
+        match self.is_about_descriptor(flags) {
+            true => self.read_only(0).map(Call::AlterOpen),
+            false => Some(by_name(self.at(0)?.flagged(flags))),
+        }
     }
 
+    fn is_about_descriptor(&self, flags: i32) -> bool {
+        flags & AT_EMPTY_PATH != 0 && self.string(self.values[1]).is_none()
+    }
+
+    /// `uid` is the index of the new owner, which the new group follows.
+    fn chown(&self, file: Option<Place>, by_name: bool, uid: usize) -> Call {
+        let gives_away = [uid, uid + 1].into_iter().any(|index| !matches!(self.int(index), 0 | -1));
+        Call::Chown { file, by_name, gives_away }
+    }
+
+    /// The file of a descriptor, unless that is open for writing.
+    fn read_only(&self, index: usize) -> Option<Place> {
+        let link = self.link(format_args!("fd/{}", self.int(index)));
+        // The link's mode is that of the descriptor.
+        (self.check(link.symlink_metadata())?.permissions().mode() & 0o200 == 0).then_some(())?;
+        self.check(link.read_link()).filter(|path| path.has_root()).map(|path| Place { path, follow: false })
+    }
+
+    fn place(&self, folder: i32, index: usize) -> Option<Place> {
+        let path = self.string(self.values[index])?;
+        let own = OWN_DESCRIPTORS.iter().find_map(|prefix| path.strip_prefix(prefix).ok());
+        let (start, rest) = match (own.and_then(split_descriptor), folder) {
+            (Some((descriptor, rest)), _) => (self.link(format_args!("fd/{descriptor}")), rest),
+            _ if path.has_root() => (self.link("root"), path.strip_prefix("/").unwrap_or(&path)),
+            (_, AT_FDCWD) => (self.link("cwd"), &*path),
+            _ => (self.link(format_args!("fd/{folder}")), &*path),
+        };
+        // Seen from outside, these links read as paths from the root of the box.
+        let mut path = self.check(start.read_link()).filter(|start| start.has_root())?;
+        if !rest.as_os_str().is_empty() {
+            path.push(rest);
+        }
+        Some(Place { path, follow: true })
+    }
+
+    fn link(&self, name: impl std::fmt::Display) -> PathBuf {
+        format!("/proc/{}/{name}", self.thread.as_raw_pid()).into()
+    }
+
+    /// `None` if it is empty.
     fn string(&self, address: u64) -> Option<PathBuf> {
         let (mut bytes, mut chunk) = (Vec::new(), [0; 256]);
         while bytes.len() < PATH_MAX as usize {
-            let read = read_memory(self.thread, address.checked_add(bytes.len() as u64)?, &mut chunk).ok()?;
+            let read = self.check(read_memory(self.thread, address.checked_add(bytes.len() as u64)?, &mut chunk))?;
             let end = chunk[..read].iter().position(|&byte| byte == 0);
             bytes.extend(&chunk[..end.unwrap_or(read)]);
             if end.is_some() || read == 0 {
@@ -172,4 +246,16 @@ impl Args {
         }
         None
     }
+
+    /// A bad address or descriptor fails the call too, and a thread that has ended makes none.
+    fn check<T>(&self, result: io::Result<T>) -> Option<T> {
+        let is_callers_fault = |error: &io::Error| matches!(error.raw_os_error(), Some(EFAULT | ENOENT | ESRCH));
+        result.inspect_err(|error| self.is_unreadable.set(self.is_unreadable.get() || !is_callers_fault(error))).ok()
+    }
+}
+
+/// The number that `path` begins with, and the rest of it.
+fn split_descriptor(path: &Path) -> Option<(u32, &Path)> {
+    let mut names = path.iter();
+    Some((names.next()?.to_str()?.parse().ok()?, names.as_path()))
 }

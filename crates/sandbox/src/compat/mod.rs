@@ -1,12 +1,13 @@
-//! The compatibility helper, which does for a rootless box what overlayfs there cannot.
+//! The helper, which sees each call that is about to change one of the host's files in a box.
 //!
-//! In a user namespace overlayfs cannot copy up a file whose owner or group is not the user's (EOVERFLOW), nor rename a
-//! host folder (EXDEV). The helper sees such a call before it runs, puts an equal file or folder of the box's own in
-//! place, working through the mount, and lets the call go on.
+//! First it has the file's base version noted. Then it does for a rootless box what overlayfs there cannot: copy up a
+//! file whose owner or group is not the user's (EOVERFLOW), or rename a host folder (EXDEV). It puts an equal file or
+//! folder of the box's own in place, working through the mount, and lets the call go on.
 //!
 //! It is no security boundary: what it reads from a program may change before the kernel reads it. It is harmless
 //! because it resolves every path inside the box's root, and changes only overlays.
 
+mod bases;
 mod calls;
 mod remake;
 
@@ -14,8 +15,9 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use cordon_changes::BaseWriter;
 use cordon_sys::seccomp::Notifier;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{
@@ -34,6 +36,8 @@ use crate::{Layers, Owner};
 /// How much help a box needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Needs {
+    /// The overlays of real root need none.
+    Bases,
     User,
     /// With `--root`, every file must seem to be the user's to change.
     Root,
@@ -49,9 +53,10 @@ pub enum Verdict {
 }
 
 /// The helper for one running box. It keeps the box's root mounted, so drop it when the box ends.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Helper {
     root: Arc<OwnedFd>,
+    bases: Arc<Mutex<BaseWriter>>,
     upper: PathBuf,
     owner: Owner,
     needs: Needs,
@@ -75,24 +80,32 @@ impl Found {
 }
 
 impl Needs {
-    /// `None` for a box of real root's, whose overlays need no help.
-    pub fn of(layers: &Layers) -> Option<Self> {
-        (!layers.owner.privileged).then_some(if layers.owner_is_root_inside { Self::Root } else { Self::User })
+    pub fn of(layers: &Layers) -> Self {
+        match (layers.owner.privileged, layers.owner_is_root_inside) {
+            (true, _) => Self::Bases,
+            (false, false) => Self::User,
+            (false, true) => Self::Root,
+        }
     }
 }
 
 impl Helper {
-    pub(crate) fn new(root: Arc<OwnedFd>, layers: &Layers) -> Option<Self> {
-        Some(Self { root, upper: layers.upper.clone(), owner: layers.owner.clone(), needs: Needs::of(layers)? })
+    pub(crate) fn new(root: Arc<OwnedFd>, layers: &Layers, bases: BaseWriter) -> Self {
+        let bases = Arc::new(Mutex::new(bases));
+        Self { root, bases, upper: layers.upper.clone(), owner: layers.owner.clone(), needs: Needs::of(layers) }
     }
 
     /// Prepares the box for the x86-64 call `number`, before which the thread with the host id `thread` is stopped.
     /// Any call may be passed; most are judged by their number alone.
     pub fn assist(&self, thread: Pid, number: i64, args: [u64; 6]) -> Verdict {
+        let call = calls::decode(self.needs, thread, number, args);
+        if let Err(error) = self.note_bases(&call) {
+            // A change with no base could later overwrite the host's work unseen.
+            return Verdict::Finish(-i64::from(error.raw_os_error().unwrap_or(libc::EIO)));
+        }
         // When help fails the call goes on, and the kernel tells the program what is wrong.
-        calls::decode(self.needs, thread, number, args)
-            .and_then(|call| self.help(thread, call).ok())
-            .unwrap_or(Verdict::Proceed)
+        let call = call.ok().flatten().filter(|_| self.needs >= Needs::User);
+        call.and_then(|call| self.help(thread, call).ok()).unwrap_or(Verdict::Proceed)
     }
 
     /// Answers a plain box's notifier until the box's last process is gone.
@@ -104,7 +117,8 @@ impl Helper {
             }
             // Both steps fail when the caller is killed meanwhile.
             let Ok(call) = notifier.receive() else { continue };
-            let result = match call.thread.map(|thread| self.assist(thread, call.number, call.args)) {
+            let number = if call.is_i386 { calls::from_i386(call.number) } else { Some(call.number) };
+            let result = match call.thread.zip(number).map(|(thread, number)| self.assist(thread, number, call.args)) {
                 Some(Verdict::Finish(result)) => Some(result),
                 _ => None,
             };
@@ -121,10 +135,14 @@ impl Helper {
                 return Ok(self.find_foreign(&file)?.map_or(Verdict::Proceed, |_| Verdict::Finish(0)));
             }
             // The box has one user, so root's giving a file away can only be pretended.
-            Call::GiveAway(file) => {
-                file.map(|file| self.open(&file)).transpose()?;
+            Call::Chown { file, by_name, gives_away: true } if self.needs == Needs::Root => {
+                file.filter(|_| by_name).map(|file| self.open(&file)).transpose()?;
                 return Ok(Verdict::Finish(0));
             }
+            Call::Chown { file: Some(file), by_name: true, .. } if self.needs == Needs::Root => {
+                self.adopt(&file, false, |_| true)?;
+            }
+            Call::Chown { .. } | Call::AlterOpen(_) | Call::Remove(_) => {}
             Call::Link { from, to } => {
                 if self.is_git_cloning(thread, &from, &to) {
                     return Ok(Verdict::Finish(-i64::from(libc::EXDEV)));

@@ -167,7 +167,7 @@ mod tests {
     #[test]
     fn every_call_gets_the_verdict_of_its_first_rule() {
         let (mut native, i386) = super::super::wall::rules(true);
-        native.extend(traps(Needs::Root));
+        native.extend(traps(Needs::Root).0);
         native.push(Rule { number: libc::SYS_mount, tests: &[], action: Action::Trace });
         let program = compile(&native, &i386);
         for (architecture, rules) in [(X86_64, native), (I386, i386)] {

@@ -51,7 +51,7 @@ pub enum Tracing {
 pub(crate) struct Confinement {
     /// `None` unless the box has a watcher.
     pub tracing: Option<Tracing>,
-    /// What the box needs of the compatibility helper, if anything.
+    /// What the box needs of the helper. `None` if it has none of the host's files.
     pub needs: Option<compat::Needs>,
     /// The processor quota is an affinity mask, which must then be fixed.
     pub pinned: bool,
@@ -60,8 +60,11 @@ pub(crate) struct Confinement {
 impl Confinement {
     /// The seccomp program, with the helper's traps unless the tracer is to apply it.
     pub fn filter(self) -> Vec<seccomp::Instruction> {
-        let (mut native, i386) = wall::rules(self.pinned);
-        native.extend(self.needs.filter(|_| !self.leaves_wall_to_tracer()).into_iter().flat_map(compat::traps));
+        let (mut native, mut i386) = wall::rules(self.pinned);
+        if let Some(traps) = self.needs.filter(|_| !self.leaves_wall_to_tracer()).map(compat::traps) {
+            native.extend(traps.0);
+            i386.extend(traps.1);
+        }
         filter::compile(&native, &i386)
     }
 

@@ -12,10 +12,10 @@ use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
 use super::leader;
-use crate::channel::{Channel, readable};
+use crate::channel::{Channel, MAX_DESCRIPTORS, readable};
 use crate::confine::Confinement;
 use crate::error::{Context, Result, describe};
-use crate::mounts::{MountPlan, Stage};
+use crate::mounts::{Entered, MountPlan, Stage};
 use crate::processors::Processors;
 use crate::{StoredBox, userns};
 
@@ -31,8 +31,10 @@ pub(crate) enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Report {
-    /// Notes for the user. With them come descriptors of the root, the mount, IPC, network and user namespaces and, if
-    /// there is one, the seccomp notifier.
+    /// With it come the contexts of some of the overlays.
+    Mounted,
+    /// Notes for the user. With them come descriptors of the root, the stage, the mount, IPC, network and user
+    /// namespaces and, if there is one, the seccomp notifier.
     Booted(Vec<String>),
     /// Why there is no box.
     Failed(String),
@@ -40,9 +42,16 @@ pub(crate) enum Report {
     Emptied,
 }
 
-pub(crate) fn main(channel: OwnedFd, stored: &StoredBox, confinement: Confinement, processors: Processors) -> u8 {
+/// `is_throwaway` is as for [`Stage::new`].
+pub(crate) fn main(
+    channel: OwnedFd,
+    stored: &StoredBox,
+    confinement: Confinement,
+    processors: Processors,
+    is_throwaway: bool,
+) -> u8 {
     let channel = Channel::<Report, Order>::new(channel);
-    let told = match build(&channel, stored, confinement, processors) {
+    let told = match build(&channel, stored, confinement, processors, is_throwaway) {
         Ok((notes, handles)) => {
             channel.send_with(&Report::Booted(notes), &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())
         }
@@ -57,6 +66,7 @@ fn build(
     stored: &StoredBox,
     confinement: Confinement,
     processors: Processors,
+    is_throwaway: bool,
 ) -> Result<(Vec<String>, Vec<OwnedFd>)> {
     // Had the supervisor died before this line, its channel would be closed, and that ends init too.
     set_parent_process_death_signal(Some(Signal::KILL)).cannot("tie the box to its supervisor")?;
@@ -65,17 +75,23 @@ fn build(
     rustix::thread::set_name(c"cordon-init").cannot("name init")?;
     userns::settle_in(stored.owner(), stored.options().root)?;
     cordon_sys::setup::raise_loopback().cannot("bring up the box's loopback")?;
-    let notes = Stage::new(stored)?.enter(processors, || match channel.receive() {
-        Some(Order::Build(plan)) => Some(plan),
-        _ => None,
-    })?;
+    let Entered { notes, stage, contexts } =
+        Stage::new(stored, is_throwaway)?.enter(processors, || match channel.receive() {
+            Some(Order::Build(plan)) => Some(plan),
+            _ => None,
+        })?;
+    for some in contexts.chunks(MAX_DESCRIPTORS) {
+        channel
+            .send_with(&Report::Mounted, &Vec::from_iter(some.iter().map(AsFd::as_fd)))
+            .cannot("reach the supervisor")?;
+    }
 
     let null = open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).cannot("open /dev/null")?;
     super::command::set_stdio([&null; 3]).cannot("close the host's descriptors")?;
     let handle =
         |path: String| open(&path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).cannot(format_args!("open {path}"));
     let root = open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).cannot("open the box's root")?;
-    let mut handles = vec![root];
+    let mut handles = vec![root, stage];
     for namespace in ["mnt", "ipc", "net", "user"] {
         handles.push(handle(format!("/proc/self/ns/{namespace}"))?);
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 use std::{io, iter};
 
 use cordon_sys::setup::restrict_mount;
@@ -20,7 +21,7 @@ use rustix::mount::{
 use rustix::process::{chdir, fchdir, pivot_root, umask};
 
 use super::plan::{Content, MountPlan};
-use super::skeleton::{self, make_folder};
+use super::skeleton::{self, SKELETON, make_folder};
 use super::{own, relative, scaffold};
 use crate::error::{Context, Error, Result};
 use crate::processors::Processors;
@@ -39,12 +40,32 @@ pub(crate) struct Stage<'a> {
     skeleton: OwnedFd,
     masks: OwnedFd,
     own: OwnedFd,
+    is_throwaway: bool,
 }
+
+/// A box's file system, once it is this process's root.
+pub(crate) struct Entered {
+    /// What the user should know about it.
+    pub notes: Vec<String>,
+    /// The tmpfs that holds the skeleton.
+    pub stage: OwnedFd,
+    /// For each overlay, the context through which it can be reconfigured.
+    pub contexts: Vec<OwnedFd>,
+}
+
+struct Mounted {
+    mount: OwnedFd,
+    context: OwnedFd,
+}
+
+/// How long the overlays of the box's last run may take to write their file system out, and so let go of its layers.
+const TEARDOWN: Duration = Duration::from_secs(120);
 
 type Mounts<'p> = BTreeMap<&'p Path, OwnedFd>;
 
 impl<'a> Stage<'a> {
-    pub fn new(stored: &'a StoredBox) -> Result<Self> {
+    /// What a box that `is_throwaway` writes is never synced, whatever it asks for.
+    pub fn new(stored: &'a StoredBox, is_throwaway: bool) -> Result<Self> {
         umask(Mode::empty());
         let folder = |parent: &OwnedFd, name: &str| {
             let made = make_folder(parent, Path::new(name), Mode::RWXU).and_then(|()| open_folder(parent, name));
@@ -57,18 +78,14 @@ impl<'a> Stage<'a> {
         let top = new_mount("tmpfs", &["mode=700"], INERT).cannot("make a tmpfs")?;
         attach(&top, &store, Path::new("work")).cannot("mount a tmpfs")?;
         folder(&top, "root")?;
-        let (skeleton, masks, own) = (folder(&top, "skeleton")?, folder(&top, "masks")?, folder(&top, "own")?);
-        Ok(Self { stored, owner, store, work, skeleton, masks, own, top })
+        let (skeleton, masks, own) = (folder(&top, SKELETON)?, folder(&top, "masks")?, folder(&top, "own")?);
+        Ok(Self { stored, owner, store, work, skeleton, masks, own, top, is_throwaway })
     }
 
-    /// Builds the box's file system and makes it this process's root. Returns what the user should know about it.
+    /// Builds the box's file system and makes it this process's root.
     ///
     /// This is most of the time that a box takes to start, so two threads share it, and one of them awaits the plan.
-    pub fn enter(
-        self,
-        processors: Processors,
-        await_plan: impl Fn() -> Option<MountPlan> + Sync,
-    ) -> Result<Vec<String>> {
+    pub fn enter(self, processors: Processors, await_plan: impl Fn() -> Option<MountPlan> + Sync) -> Result<Entered> {
         let plan = OnceLock::new();
         let plan = || {
             let received = plan.get_or_init(&await_plan).as_ref();
@@ -94,10 +111,16 @@ impl<'a> Stage<'a> {
         // Innermost first: the kernel objects to an upper layer inside one that is already in use.
         let outer = wanted(plan, &uppers).rev().filter(|at| has_any_beneath(&plan.overlays, at));
         let outer = outer.map(|at| (at, self.mount_overlay(plan, at, &uppers[at])));
-        let (mut overlays, mut notes) = (Mounts::new(), Vec::new());
+        let (mut overlays, mut contexts, mut notes) = (Mounts::new(), Vec::new(), Vec::new());
         for (at, outcome) in some.into_iter().chain(others).flatten().chain(outer) {
             match outcome {
-                Ok(mount) => drop(overlays.insert(at, mount)),
+                Ok(Mounted { mount, context }) => {
+                    overlays.insert(at, mount);
+                    contexts.push(context);
+                }
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                    return Err(Error::Busy(self.stored.name().clone()));
+                }
                 Err(error) if at.parent().is_none() => return Err(no_overlay(&error)),
                 // Overlayfs refuses some file systems, such as FAT. Binding one instead would let its sockets through.
                 Err(error) => notes.push(format!("{at:?} looks empty in the box: it cannot be overlaid: {error}")),
@@ -120,7 +143,7 @@ impl<'a> Stage<'a> {
         // Stacking the old root on the new one needs no folder to put it in.
         let pivot = fchdir(&root).and_then(|()| pivot_root(".", ".")).and_then(|()| unmount(".", UnmountFlags::DETACH));
         pivot.and_then(|()| chdir("/")).cannot("change to the box's root")?;
-        Ok(notes)
+        Ok(Entered { notes, stage: self.top, contexts })
     }
 
     /// Mounts one thread's share of the overlays that have no other beneath them. Those that need no skeleton go first.
@@ -130,7 +153,7 @@ impl<'a> Stage<'a> {
         uppers: &Mounts<'p>,
         next: &AtomicUsize,
         is_imitated: &impl Fn() -> bool,
-    ) -> Vec<(&'p Path, io::Result<OwnedFd>)> {
+    ) -> Vec<(&'p Path, io::Result<Mounted>)> {
         let inner = wanted(plan, uppers).filter(|at| !has_any_beneath(&plan.overlays, at));
         let mut inner = Vec::from_iter(inner.map(|at| (needs_skeleton(plan, at), at)));
         inner.sort();
@@ -139,7 +162,7 @@ impl<'a> Stage<'a> {
         ready.map(|&(_, at)| (at, self.mount_overlay(plan, at, &uppers[at]))).collect()
     }
 
-    fn mount_overlay(&self, plan: &MountPlan, at: &Path, upper: &OwnedFd) -> io::Result<OwnedFd> {
+    fn mount_overlay(&self, plan: &MountPlan, at: &Path, upper: &OwnedFd) -> io::Result<Mounted> {
         let overlay = plan.overlays[at];
         let lowers = [
             needs_skeleton(plan, at).then(|| (self.skeleton.as_fd(), relative(at))),
@@ -162,11 +185,23 @@ impl<'a> Stage<'a> {
         } else {
             &["userxattr", "index=off"]
         };
-        // Without `volatile`, unmounting waits for all the dirty data of the file system, whoever wrote it.
-        let common = ["source=cordon", "volatile", "metacopy=off", "xino=off"];
-        let options = [&layers.each_ref().map(String::as_str), features, &common].concat();
+        // Without `xino` a folder gets a new inode number whenever the box follows the host, and `find` gives up on it.
+        let common = ["source=cordon", "metacopy=off", "xino=on"];
+        let mut options = [&layers.each_ref().map(String::as_str), features, &common].concat();
+        options.extend(self.is_throwaway.then_some("volatile"));
         let noexec = if overlay.noexec { MountAttrFlags::MOUNT_ATTR_NOEXEC } else { MountAttrFlags::empty() };
-        Ok(new_mount("overlay", &options, INERT | noexec)?)
+        let (deadline, mut pause) = (Instant::now() + TEARDOWN, Duration::from_millis(1));
+        let context = loop {
+            match new_file_system("overlay", &options) {
+                Err(Errno::BUSY) if Instant::now() < deadline => std::thread::sleep(pause),
+                made => break made?,
+            }
+            pause = (pause * 2).min(Duration::from_millis(250));
+        };
+        if self.owner.privileged {
+            scaffold::mark_as_copy(upper, self.owner);
+        }
+        Ok(Mounted { mount: fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, INERT | noexec)?, context })
     }
 
     /// The same folder at every start, since it holds the overlay's index of hard links.
@@ -253,6 +288,10 @@ fn attach_file(file: &OwnedFd, root: &OwnedFd, path: &Path) -> io::Result<()> {
 
 /// A new file system, not yet mounted anywhere. Each option is `flag` or `key=value`.
 pub(super) fn new_mount(kind: &str, options: &[&str], attributes: MountAttrFlags) -> rustix::io::Result<OwnedFd> {
+    fsmount(new_file_system(kind, options)?, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+}
+
+fn new_file_system(kind: &str, options: &[&str]) -> rustix::io::Result<OwnedFd> {
     let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for option in options {
         match option.split_once('=') {
@@ -260,8 +299,7 @@ pub(super) fn new_mount(kind: &str, options: &[&str], attributes: MountAttrFlags
             None => fsconfig_set_flag(&context, *option)?,
         }
     }
-    fsconfig_create(&context)?;
-    fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+    fsconfig_create(&context).map(|()| context)
 }
 
 /// A second mount of `path`, not yet mounted anywhere.

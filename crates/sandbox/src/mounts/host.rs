@@ -27,6 +27,7 @@ pub(crate) struct Look {
     pub size: u64,
     /// Seconds and nanoseconds.
     pub modified: (i64, i64),
+    pub changed: (i64, i64),
 }
 
 pub(crate) trait Host {
@@ -69,6 +70,7 @@ impl Look {
             gid: found.st_gid,
             size: found.st_size as u64,
             modified: (found.st_mtime, found.st_mtime_nsec as i64),
+            changed: (found.st_ctime, found.st_ctime_nsec as i64),
         })
     }
 }

@@ -1,8 +1,10 @@
 //! The box's file system: planned as a value from a view of the host, then mounted.
 
 mod apply;
+mod follow;
 mod hidden;
 mod host;
+mod imitation;
 mod own;
 mod plan;
 #[cfg(test)]
@@ -13,10 +15,12 @@ pub(crate) mod table;
 
 use std::path::Path;
 
-pub(crate) use apply::Stage;
+pub(crate) use apply::{Entered, Stage};
+pub(crate) use follow::Follower;
 pub(crate) use hidden::hidden_paths;
 pub use hidden::{credential_paths, resolve_links};
 pub(crate) use host::{Look, RealHost};
+pub(crate) use imitation::Imitation;
 pub use own::is_own_folder;
 pub(crate) use plan::{MountPlan, Wishes};
 

@@ -20,7 +20,7 @@ use crate::{Owner, os_text};
 
 /// A file beside a mount is copied at every start, so only a small one, and only so much in all.
 const LARGEST_COPY: u64 = 1 << 20;
-const COPY_BUDGET: u64 = 16 << 20;
+pub(super) const COPY_BUDGET: u64 = 16 << 20;
 
 /// Where users are commonly let write in folders that are not theirs.
 const SHARED_FOLDERS: &[&str] = &["/tmp", "/var/tmp", "/var/crash", "/var/mail", "/usr/local", "/opt", "/srv", "/mnt"];
@@ -55,6 +55,9 @@ pub(crate) struct MountPlan {
     /// The masks that nobody asked for: system folders that the user may not enter, which `--root` gets empty instead.
     #[serde(skip)]
     pub closed: BTreeSet<PathBuf>,
+    /// The folders whose entries are in the skeleton, since no host layer shows them.
+    #[serde(skip)]
+    pub imitated: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,8 +88,7 @@ pub(crate) enum Content {
 
 impl MountPlan {
     pub fn new(host: &impl Host, wishes: &Wishes) -> Self {
-        let hidden = wishes.hidden.iter().map(PathBuf::as_path).collect();
-        let mut planner = Planner { host, wishes, hidden, plan: Self::default(), budget: COPY_BUDGET };
+        let mut planner = Planner::new(host, wishes, COPY_BUDGET, None);
         let root = Path::new("/");
         planner.add_folder(root);
         planner.cover(root);
@@ -103,6 +105,14 @@ impl MountPlan {
                 planner.plan.skeleton.insert(path.clone(), bone);
             }
         }
+        planner.plan
+    }
+
+    /// How to imitate `path` and all in it for a box that is running, and so can get no new mount. The plan copies up
+    /// to `bytes`, has about `entries` at most, and has the folders above `path` too.
+    pub fn addition(host: &impl Host, wishes: &Wishes, path: &Path, bytes: u64, entries: usize) -> Self {
+        let mut planner = Planner::new(host, wishes, bytes, Some(entries));
+        planner.place(path);
         planner.plan
     }
 
@@ -125,16 +135,23 @@ struct Planner<'a, H> {
     hidden: HashSet<&'a Path>,
     plan: MountPlan,
     budget: u64,
+    /// If there can be no new overlay: how many entries the skeleton may have instead.
+    most_entries: Option<usize>,
 }
 
-impl<H: Host> Planner<'_, H> {
+impl<'a, H: Host> Planner<'a, H> {
+    fn new(host: &'a H, wishes: &'a Wishes<'a>, budget: u64, most_entries: Option<usize>) -> Self {
+        let hidden = wishes.hidden.iter().map(PathBuf::as_path).collect();
+        Self { host, wishes, hidden, plan: MountPlan::default(), budget, most_entries }
+    }
+
     /// Puts `folder` in an overlay, and plans the mounts beneath it.
     fn cover(&mut self, folder: &Path) {
         let Wishes { mounts, owner, workplaces, .. } = *self.wishes;
         let beneath = |path: &&Path| path.starts_with(folder) && *path != folder;
         let inner: BTreeSet<&Path> = mounts.iter().map(|mount| mount.at.as_path()).filter(beneath).collect();
         let pseudo = self.is_pseudo(folder);
-        let has_host_layer = !pseudo && (owner.privileged || inner.is_empty());
+        let has_host_layer = !pseudo && (owner.privileged || inner.is_empty()) && self.most_entries.is_none();
         let noexec = table::holding(mounts, folder).is_some_and(|mount| mount.noexec);
         let overlay = Overlay { has_host_layer, noexec };
         // An imitated folder can share the overlay of the imitated folder that it is in.
@@ -149,6 +166,7 @@ impl<H: Host> Planner<'_, H> {
             // A folder that cannot be listed can still be passed through, to places that are known.
             let known = inner.iter().copied().chain(workplaces.iter().map(PathBuf::as_path).filter(beneath));
             let known = known.filter_map(|path| path.ancestors().find(|step| step.parent() == Some(folder)));
+            self.plan.imitated.extend((!pseudo).then(|| folder.to_owned()));
             let listed = if pseudo { Vec::new() } else { self.host.list(folder) };
             listed.iter().map(|name| folder.join(name)).chain(known.map(Path::to_owned)).collect()
         };
@@ -157,7 +175,8 @@ impl<H: Host> Planner<'_, H> {
 
     /// Shows a host path that no host layer shows.
     fn place(&mut self, path: &Path) {
-        if !self.wishes_to_show(path) || !path.parent().is_some_and(|parent| self.add_folder(parent)) {
+        let is_full = self.most_entries.is_some_and(|most| self.plan.skeleton.len() >= most);
+        if is_full || !self.wishes_to_show(path) || !path.parent().is_some_and(|parent| self.add_folder(parent)) {
             return;
         }
         let Some(host) = self.host.look(path) else { return };
@@ -167,6 +186,8 @@ impl<H: Host> Planner<'_, H> {
                 self.add_folder(path);
                 if self.is_worth_an_overlay(path, host) {
                     self.cover(path);
+                } else if !self.is_pseudo(path) && self.may(path, host, 0o1) {
+                    self.plan.imitated.insert(path.to_owned());
                 }
                 return;
             }
@@ -217,8 +238,21 @@ impl<H: Host> Planner<'_, H> {
             SYSTEM_FOLDERS.iter().for_each(|folder| self.mend(Path::new(folder), true));
         }
         for folder in SHARED_FOLDERS.iter().map(Path::new).chain(workplaces.iter().map(PathBuf::as_path)) {
-            self.mend(folder, false);
+            // A stand-in's mode is not the host's, and a copy would inherit it. So no folder gets one for nothing.
+            if self.plan.skeleton.contains_key(folder) || self.has_anything_to_change(folder) {
+                self.mend(folder, false);
+            }
         }
+    }
+
+    /// Whether the user may change `folder`, or something directly in it.
+    fn has_anything_to_change(&self, folder: &Path) -> bool {
+        let Wishes { owner, root_inside, .. } = *self.wishes;
+        let may_change = |path: &Path| {
+            let is_open = |host: Look| host.uid == owner.uid || host.kind != Kind::Link && self.may(path, host, 0o2);
+            self.host.look(path).is_some_and(is_open)
+        };
+        root_inside || may_change(folder) || self.host.list(folder).iter().any(|name| may_change(&folder.join(name)))
     }
 
     /// Gives stand-ins to `top` and to the foreign folders that hang from it: `all`, or those that the user may write.
@@ -291,7 +325,7 @@ impl<H: Host> Planner<'_, H> {
 
     fn invented(&self, kind: Kind, mode: u32, content: Content) -> Bone {
         let Owner { uid, gid, .. } = *self.wishes.owner;
-        Bone { look: Look { kind, mode, uid, gid, size: 0, modified: (0, 0) }, content }
+        Bone { look: Look { kind, mode, uid, gid, size: 0, modified: (0, 0), changed: (0, 0) }, content }
     }
 
     fn is_pseudo(&self, path: &Path) -> bool {

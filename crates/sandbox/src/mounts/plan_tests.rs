@@ -81,7 +81,8 @@ fn world() -> impl Strategy<Value = World> {
     let paths = |most| prop::collection::vec(path(), 0..most);
     (prop::collection::vec(entry, 0..40), paths(6), paths(4), paths(3), any::<bool>()).prop_map(
         |(entries, mounted, hidden, workplaces, privileged)| {
-            let look = |kind, uid, size| Look { kind, mode: 0o755, uid, gid: uid, size, modified: (0, 0) };
+            let look =
+                |kind, uid, size| Look { kind, mode: 0o755, uid, gid: uid, size, modified: (0, 0), changed: (0, 0) };
             let mut files = BTreeMap::from([(PathBuf::from("/"), look(Kind::Folder, 0, 0))]);
             for (path, kind, uid, size) in entries {
                 files.extend(path.ancestors().skip(1).map(|above| (above.into(), look(Kind::Folder, uid, 0))));
@@ -136,9 +137,13 @@ proptest! {
     }
 
     #[test]
-    fn a_workplace_can_be_copied_up(world in world()) {
+    fn a_workplace_with_something_to_write_can_be_copied_up(world in world()) {
         let plan = world.plan();
-        for workplace in world.workplaces.iter().filter(|path| !world.is_hidden(path) && !world.owner.privileged) {
+        let is_open = |folder: &Path| {
+            let is_own = |(path, look): (&PathBuf, &Look)| look.uid == USER && (path == folder || path.parent() == Some(folder));
+            world.files.iter().any(is_own)
+        };
+        for workplace in world.workplaces.iter().filter(|path| !world.is_hidden(path) && !world.owner.privileged && is_open(path)) {
             for folder in workplace.ancestors() {
                 let look = plan.skeleton[folder].look;
                 prop_assert!(!world.owner.is_foreign(look.uid, look.gid));

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Mode, fchmod, fgetxattr, fstat, mkdirat, unlinkat};
+use rustix::fs::{AtFlags, CWD, Mode, XattrFlags, fchmod, fgetxattr, fsetxattr, fstat, mkdirat, unlinkat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +64,7 @@ pub(super) fn raise<'a>(store: BorrowedFd, plan: &'a MountPlan, owner: &Owner) -
             if let (Content::Attributes, Ok(host)) = (&bone.content, open_folder(CWD, path)) {
                 copy_attributes(host, &folder);
             }
+            mark_as_copy(&folder, owner);
             if owner.privileged {
                 set_owner(parent, name, bone.look)?;
             }
@@ -76,6 +77,12 @@ pub(super) fn raise<'a>(store: BorrowedFd, plan: &'a MountPlan, owner: &Owner) -
         }
     }
     Ok(opened)
+}
+
+/// Marks a folder as overlayfs does those that it copies up, by which a scan tells it from one that the box made.
+pub(super) fn mark_as_copy(folder: &OwnedFd, owner: &Owner) {
+    // This fails if overlayfs has marked it. Otherwise, the worst of a failure is a conflict over the folder's mode.
+    let _ = fsetxattr(folder, owner.overlay_xattr("origin"), &[], XattrFlags::CREATE);
 }
 
 /// Whether the upper tree holds nothing but the scaffold, as it was raised.

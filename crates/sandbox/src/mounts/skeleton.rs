@@ -17,10 +17,13 @@ use super::{Look, relative};
 use crate::error::{Context, Result};
 use crate::tree::{copy_attributes, open_folder};
 
+/// The name of its folder in the stage.
+pub(super) const SKELETON: &str = "skeleton";
+
 /// Fills the empty folder `top` with the skeleton. The umask must be zero.
 pub(super) fn build(top: BorrowedFd, plan: &MountPlan, privileged: bool) -> Result<()> {
     for (path, bone) in &plan.skeleton {
-        make(top, path, bone, privileged).cannot_at("imitate", path)?;
+        make(top, relative(path), path, bone, privileged).cannot_at("imitate", path)?;
     }
     // Last, because making an entry changes the time of its folder.
     plan.skeleton
@@ -28,8 +31,15 @@ pub(super) fn build(top: BorrowedFd, plan: &MountPlan, privileged: bool) -> Resu
         .try_for_each(|(path, bone)| set_time(top, relative(path), bone.look).cannot_at("imitate", path))
 }
 
-fn make(top: BorrowedFd, path: &Path, Bone { look, content }: &Bone, privileged: bool) -> io::Result<()> {
-    let (name, mode) = (relative(path), Mode::from_raw_mode(look.mode));
+/// Makes `name`, beneath `top`, an imitation of the host's `path`.
+pub(super) fn make(
+    top: BorrowedFd,
+    name: &Path,
+    path: &Path,
+    Bone { look, content }: &Bone,
+    privileged: bool,
+) -> io::Result<()> {
+    let mode = Mode::from_raw_mode(look.mode);
     match look.kind {
         Kind::Folder => {
             make_folder(top, name, mode)?;

@@ -15,13 +15,16 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::{BoxName, LockedBox};
+use super::history::HISTORY;
+use super::remains::{TORN, UNCLEAN};
+use super::stored::MANIFEST;
+use super::{BoxName, Home, LockedBox};
 use crate::error::{Context, Error, Result};
 use crate::tree::{MAX_DEPTH, attributes, entries, open_folder, remove_tree, times_of, too_deep};
 use crate::userns::Errand;
 
 /// The entries of a box's folder that hold its changes.
-const STATE: [&str; 3] = ["upper", "work", "ledger"];
+const STATE: [&str; 5] = ["upper", "work", "ledger", "bases", "originals"];
 const SAVED: &str = "saved";
 
 impl LockedBox {
@@ -31,15 +34,19 @@ impl LockedBox {
         if self.home().open_box(name).is_ok() {
             return Err(Error::Exists(name.clone()));
         }
-        LockedBox::create(self.home(), name, self.options().clone(), |new| self.copy_to(new.path()))
+        let made = LockedBox::create(self.home(), name, self.options().clone(), |new| self.copy_to(new.path()))?;
+        made.sync_name().map(|()| made)
     }
 
     /// Fills the folder of a clone with all that this crate keeps.
     pub fn copy_to(&self, folder: &Path) -> Result<()> {
-        let is_wanted =
-            |it: &str| is_state(it) || ["history", "alarms"].contains(&it) || it.ends_with(".json") && it != "box.json";
-        let copy = || copy_entries(self.path(), folder, is_wanted);
+        let copy = || copy_and_sync(self.path(), folder, |name| is_state(name) || is_description(name));
         self.as_owner(|| copy().cannot(format_args!("copy box \"{}\"", self.name())))
+    }
+
+    /// Fills `folder` with what [`Home::restore_box`] needs: all of the box but its changes.
+    pub fn describe_in(&self, folder: &Path) -> io::Result<()> {
+        copy_entries(self.path(), folder, |name| is_description(name) || name == MANIFEST).map(drop)
     }
 
     /// Keeps a copy of the box's files for [`Self::roll_back`]. The box must not be mounted.
@@ -48,7 +55,7 @@ impl LockedBox {
         let copy = || {
             remove_tree(&saved)
                 .and_then(|()| fs::create_dir(&saved))
-                .and_then(|()| copy_entries(self.path(), &saved, is_state))
+                .and_then(|()| copy_and_sync(self.path(), &saved, is_state))
         };
         self.as_owner(|| copy().cannot_at("keep the box's files in", &saved))
     }
@@ -62,7 +69,7 @@ impl LockedBox {
             _ => Ok(()),
         };
         self.as_owner(|| {
-            let copied = fs::create_dir(&draft).and_then(|()| copy_entries(&saved, &draft, is_state));
+            let copied = fs::create_dir(&draft).and_then(|()| copy_and_sync(&saved, &draft, is_state));
             let swapped = copied.and_then(|()| STATE.iter().try_for_each(swap));
             swapped.and_then(|()| remove_tree(&draft)).cannot("roll the box's files back")
         })
@@ -78,18 +85,37 @@ impl LockedBox {
     }
 }
 
+impl Home {
+    /// Makes a box with no changes from what [`LockedBox::describe_in`] left in `folder`. It has its old owner.
+    pub fn restore_box(&self, name: &BoxName, folder: &Path) -> Result<LockedBox> {
+        let copy = |new: &LockedBox| copy_and_sync(folder, new.path(), is_description).cannot_at("copy", folder);
+        let made = LockedBox::create_like(folder, self, name, copy)?;
+        made.sync_name().map(|()| made)
+    }
+}
+
 fn is_state(name: &str) -> bool {
     STATE.contains(&name)
 }
 
-fn copy_entries(from: &Path, to: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<()> {
+fn is_description(name: &str) -> bool {
+    [HISTORY, "alarms", UNCLEAN, TORN].contains(&name) || name.ends_with(".json") && name != MANIFEST
+}
+
+fn copy_and_sync(from: &Path, to: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<()> {
+    let to = copy_entries(from, to, is_wanted)?;
+    // A sync waits for everyone's writes, and a new box has nothing to lose.
+    if entries(&to)?.is_empty() { Ok(()) } else { Ok(rustix::fs::syncfs(&to)?) }
+}
+
+/// Returns the folder `to`, open.
+fn copy_entries(from: &Path, to: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<OwnedFd> {
     let (from, to) = (open_folder(CWD, from)?, open_folder(CWD, to)?);
     let mut copier = Copier { top: to.as_fd(), linked: HashMap::new() };
     for (name, _) in entries(&from)?.into_iter().filter(|(name, _)| name.to_str().is_ok_and(&is_wanted)) {
         copier.copy(from.as_fd(), to.as_fd(), &name, Path::new(""))?;
     }
-    // A sync waits for everyone's writes, and a new box has nothing to lose.
-    if entries(&to)?.is_empty() { Ok(()) } else { Ok(rustix::fs::syncfs(&to)?) }
+    Ok(to)
 }
 
 struct Copier<'a> {

@@ -2,8 +2,10 @@
 
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::{BoxName, BoxOptions, LockedBox, StoredBox};
 use crate::AnyError;
@@ -61,6 +63,7 @@ impl Home {
         StoredBox::open(self, name)
     }
 
+    /// A power cut may take the new box away again, until it is run or has had [`LockedBox::sync_name`].
     pub fn create_box(&self, name: &BoxName, options: BoxOptions) -> Result<LockedBox> {
         LockedBox::create(self, name, options, |_| Ok(()))
     }
@@ -72,11 +75,14 @@ impl Home {
         options: BoxOptions,
         fill: impl FnOnce(&Path) -> Result<(), AnyError>,
     ) -> Result<LockedBox> {
-        LockedBox::create(self, name, options, |new| fill(new.path()).map_err(|it| Error::Relayed(describe(&*it))))
+        let fill = |new: &LockedBox| fill(new.path()).map_err(|it| Error::Relayed(describe(&*it)));
+        let made = LockedBox::create(self, name, options, fill)?;
+        made.sync_name().map(|()| made)
     }
 
     /// Removes a box, even one too damaged to open.
     pub fn remove_box(&self, name: &BoxName) -> Result<()> {
+        self.make_room();
         if let Ok(stored) = self.open_box(name) {
             return stored.lock()?.remove();
         }
@@ -102,21 +108,32 @@ impl Home {
         crate::remove_tree(&limbo).cannot_at("remove", &limbo)
     }
 
-    /// Removes what a cordon that was killed left half made or half removed.
-    pub fn sweep(&self) -> Result<()> {
+    /// Removes what a cordon that was killed left half made or half removed. Returns how many files and bytes that was.
+    pub fn sweep(&self) -> Result<(u64, u64)> {
+        let (mut files, mut bytes) = (0, 0);
         let folder = self.boxes_path();
         for entry in fs::read_dir(&folder).cannot_at("list", &folder)?.flatten() {
             let name = entry.file_name();
             let maker = name.to_str().and_then(|name| name.strip_prefix('.')?.split_once("-box-"));
             let gone = |pid| fs::metadata(format!("/proc/{pid}")).is_err_and(|e| e.kind() == ErrorKind::NotFound);
-            if maker.is_some_and(|(pid, _)| gone(pid))
+            // Its maker locks it at once, so after a while a process with that id is some other.
+            let age = entry
+                .metadata()
+                .ok()
+                .and_then(|found| SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs().checked_sub(found.ctime() as u64));
+            if maker.is_some_and(|(pid, _)| gone(pid) || age.is_some_and(|seconds| seconds > 600))
                 && let Ok(leftover) = fs::File::open(entry.path())
                 && leftover.try_lock().is_ok()
             {
+                // What cannot be read is removed all the same, and only goes uncounted.
+                let _ = crate::tree::walk(leftover.as_fd(), &mut |_, _, status| {
+                    (files, bytes) = (files + 1, bytes + status.st_blocks as u64 * 512);
+                    Ok(())
+                });
                 crate::remove_tree(&entry.path()).cannot_at("remove", &entry.path())?;
             }
         }
-        Ok(())
+        Ok((files, bytes))
     }
 }
 

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
+use cordon_changes::Run;
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{CapabilitySet, capabilities};
 use serde::{Deserialize, Serialize};
-
-use crate::os_text;
 
 /// Everything needed to read a box's changes with no mounts.
 ///
@@ -35,8 +33,8 @@ pub struct Layers {
     /// Host paths, with links resolved, that were hidden in any run. The box saw an empty folder or file there, or
     /// nothing, so no deletion in the upper tree is meant for what the host has at or beneath them.
     pub hidden: BTreeSet<PathBuf>,
-    /// When each run of the box began, oldest first, taken before anything was mounted.
-    pub runs: Vec<SystemTime>,
+    /// Oldest first.
+    pub runs: Vec<Run>,
 }
 
 impl Layers {
@@ -48,15 +46,6 @@ impl Layers {
     pub fn is_hidden(&self, path: &Path) -> bool {
         path.ancestors().any(|ancestor| self.hidden.contains(ancestor))
     }
-}
-
-/// One line of a box's history.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Run {
-    pub started: SystemTime,
-    /// What was hidden for the first time.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty", with = "os_text::list")]
-    pub hidden: BTreeSet<PathBuf>,
 }
 
 /// Who made a box. Only they can run it, because the format of its layers depends on who they are.

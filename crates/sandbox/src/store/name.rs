@@ -23,6 +23,13 @@ impl BoxName {
         Self(format!("box-{:06x}", RandomState::new().hash_one(std::process::id()) >> 40))
     }
 
+    /// A name for a box that derives from this one. `suffix` must be short, and fit for a name.
+    #[must_use]
+    pub fn with_suffix(&self, suffix: &str) -> Self {
+        let stem = &self.0[..self.0.len().min(Self::MAX_LENGTH - 1 - suffix.len())];
+        Self(format!("{stem}-{suffix}"))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -1,14 +1,15 @@
 //! What a run leaves to be cleared up, by its supervisor or, if that was killed, by whoever next locks the box.
 
-use std::os::fd::AsFd;
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, fsync, openat, syncfs};
+use rustix::fs::{CWD, FileType, Mode, OFlags, Stat, fsync, openat, syncfs};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
 
-use super::stored::{HISTORY, MANIFEST, PATIENCE};
+use super::stored::PATIENCE;
 use super::{LockedBox, StoredBox};
 use crate::channel::readable;
 use crate::error::{Context, Error, Result};
@@ -16,7 +17,8 @@ use crate::mounts::scaffold::{self, Pole};
 use crate::tree::{open_folder, walk};
 
 const REMAINS: &str = "remains";
-const UNCLEAN: &str = "unclean";
+pub(super) const UNCLEAN: &str = "unclean";
+pub(super) const TORN: &str = "torn";
 
 /// Syncing a file costs a flush of the disk. Beyond this many, one sync of the whole file system is quicker.
 const SYNCED_SINGLY: usize = 32;
@@ -65,16 +67,28 @@ impl Remains {
         }
     }
 
-    /// Leaves the box as a clean stop does, with what changed `since` safely on disk. Its overlays must be gone.
-    pub fn settle(&self, locked: &LockedBox, since: SystemTime) -> Result<()> {
+    /// Ends the run that `started` then. The box's processes must be gone.
+    pub fn stop_cleanly(&self, locked: &LockedBox, started: SystemTime) -> Result<()> {
+        locked.home().make_room();
+        self.settle(locked, started)?;
+        locked.end_run()?;
+        forget(locked)
+    }
+
+    /// Puts what has changed `since` safely on disk.
+    fn settle(&self, locked: &LockedBox, since: SystemTime) -> Result<()> {
         self.release_cgroups();
         scaffold::prune(locked.folder(), &self.scaffold, locked.owner());
-        sync(locked, since).cannot("write the box's changes to disk")?;
-        locked.delete(REMAINS)
+        sync(locked, since).cannot("write the box's changes to disk")
     }
 }
 
-/// The overlays are volatile, so nothing that the box wrote has been synced, whatever it asked for.
+fn forget(locked: &LockedBox) -> Result<()> {
+    locked.delete(REMAINS)?;
+    fsync(locked.folder()).cannot_at("write", locked.path())
+}
+
+/// A box that has stopped cleanly holds whole files, whether or not its programs synced them.
 fn sync(locked: &LockedBox, since: SystemTime) -> std::io::Result<()> {
     // File times come from a clock that lags by a tick.
     let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() as i64 - 1;
@@ -91,9 +105,9 @@ fn sync(locked: &LockedBox, since: SystemTime) -> std::io::Result<()> {
         return Ok(syncfs(upper)?);
     }
     if !changed.is_empty() {
-        // The changes are of no use without the files that describe them.
-        let records = [MANIFEST, HISTORY, "upper", ".", ".."].map(|name| std::fs::File::open(locked.path().join(name)));
-        changed.extend(records.into_iter().flatten().map(Into::into));
+        // Without their bases, the changes would be conflicts.
+        changed.extend(std::fs::File::open(locked.path().join("bases")).map(Into::into));
+        changed.push(upper);
     }
     Ok(changed.iter().try_for_each(fsync)?)
 }
@@ -108,8 +122,10 @@ pub(super) fn clear_up(locked: &LockedBox) -> Result<()> {
     if !remains.init.as_ref().is_none_or(Identity::has_ended) {
         return Err(Error::Busy(locked.name().clone()));
     }
-    locked.write(UNCLEAN, &true)?;
-    remains.settle(locked, SystemTime::UNIX_EPOCH)
+    remains.settle(locked, SystemTime::UNIX_EPOCH)?;
+    locked.forget_saved_files();
+    // A rename, which a full disk does not refuse.
+    std::fs::rename(locked.path().join(REMAINS), locked.path().join(UNCLEAN)).cannot_at("write", locked.path())
 }
 
 impl StoredBox {
@@ -118,12 +134,46 @@ impl StoredBox {
         let has = |file| self.path().join(file).exists();
         has(UNCLEAN) || has(REMAINS) && !self.is_locked()
     }
+
+    /// Whether any run has stopped uncleanly since the box last had no change. Later runs do not mend its files.
+    pub fn may_have_torn_files(&self) -> bool {
+        self.stopped_uncleanly() || self.path().join(TORN).exists()
+    }
+}
+
+impl LockedBox {
+    /// For a box that has no change.
+    pub(crate) fn forget_unclean_stops(&self) -> Result<()> {
+        self.delete(TORN)
+    }
+
+    /// False only if the box has made, written or removed nothing since then. It must be stopped.
+    pub(crate) fn may_have_changed_since(&self, since: SystemTime) -> bool {
+        // File times come from a clock that lags by a tick.
+        let since =
+            since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().saturating_sub(Duration::from_millis(10));
+        let since = (since.as_secs() as i64, u64::from(since.subsec_nanos()));
+        let mut check = |_: BorrowedFd, _: &CStr, status: &Stat| {
+            // Raising and pruning the scaffold moves the ctime of the folders round it.
+            let is_folder = FileType::from_raw_mode(status.st_mode).is_dir();
+            let time = if is_folder {
+                (status.st_mtime, status.st_mtime_nsec)
+            } else {
+                (status.st_ctime, status.st_ctime_nsec)
+            };
+            if time >= since { Err(std::io::ErrorKind::AlreadyExists.into()) } else { Ok(()) }
+        };
+        let upper = open_folder(self.folder(), "upper");
+        self.options().machine || !upper.is_ok_and(|upper| walk(upper.as_fd(), &mut check).is_ok())
+    }
 }
 
 /// What to tell the user, once, about an unclean stop.
 pub(crate) fn take_warning(locked: &LockedBox) -> Result<Option<String>> {
     let was_unclean = locked.path().join(UNCLEAN).exists();
-    locked.delete(UNCLEAN)?;
+    if was_unclean {
+        std::fs::rename(locked.path().join(UNCLEAN), locked.path().join(TORN)).cannot_at("write", locked.path())?;
+    }
     let name = locked.name();
     Ok(was_unclean
         .then(|| format!("box \"{name}\" did not stop cleanly last time; its latest writes may be incomplete")))

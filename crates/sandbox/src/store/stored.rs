@@ -1,6 +1,5 @@
 //! One box on disk, and the lock that guards it.
 
-use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::ops::Deref;
@@ -8,21 +7,20 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
+use cordon_sys::durable;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::layers::Run;
-use super::{BoxName, BoxOptions, Home, Layers, Owner};
+use super::{BoxName, BoxOptions, Home, Owner};
 use crate::error::{Context, Error, Result};
 
 /// Raised only when an older cordon would misread a box.
 const FORMAT: u32 = 1;
 pub(super) const MANIFEST: &str = "box.json";
-pub(super) const HISTORY: &str = "history";
 const CONTROL: &str = "control";
 const SUSPENDED: &str = "suspended";
 
@@ -97,19 +95,6 @@ impl StoredBox {
         &self.manifest.owner
     }
 
-    pub fn layers(&self) -> Result<Layers> {
-        let path = self.path.join(HISTORY);
-        let lines = read_if_there(&path)?.unwrap_or_default();
-        // A crash may leave a line torn, but then the run that it was for never began.
-        let history: Vec<Run> =
-            lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect();
-        let runs = history.iter().map(|run| run.started).collect();
-        let hidden = history.into_iter().flat_map(|run| run.hidden).collect();
-        let owner = self.owner().clone();
-        let owner_is_root_inside = self.options().root && !owner.privileged;
-        Ok(Layers { upper: self.path.join("upper"), owner, owner_is_root_inside, hidden, runs })
-    }
-
     pub fn state(&self) -> State {
         match connect(&self.path) {
             // Its supervisor takes no more callers, but has yet to finish its recording and sync its files.
@@ -153,6 +138,7 @@ impl StoredBox {
         let folder = lock(&self.path, &self.name)?;
         // Whoever held the lock before may have changed the options.
         let locked = LockedBox { stored: Self::open(&self.home, &self.name)?, folder };
+        self.home.make_room();
         locked.delete(CONTROL)?;
         super::remains::clear_up(&locked)?;
         Ok(locked)
@@ -174,7 +160,30 @@ impl LockedBox {
         options: BoxOptions,
         fill: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<Self> {
-        let manifest = Manifest { format: FORMAT, owner: Owner::current(), options };
+        Self::create_for(Owner::current(), home, name, options, fill)
+    }
+
+    /// As [`Self::create`], with the owner and options of the box that was described in `folder`.
+    pub(super) fn create_like(
+        folder: &Path,
+        home: &Home,
+        name: &BoxName,
+        fill: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Self> {
+        let manifest = read_json(&folder.join(MANIFEST), name)?;
+        let Manifest { owner, options, .. } = manifest.ok_or(ErrorKind::NotFound).cannot_at("read", folder)?;
+        Self::create_for(owner, home, name, options, fill)
+    }
+
+    fn create_for(
+        owner: Owner,
+        home: &Home,
+        name: &BoxName,
+        options: BoxOptions,
+        fill: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Self> {
+        home.make_room();
+        let manifest = Manifest { format: FORMAT, owner, options };
         let (limbo, path) = (home.limbo_path(), home.boxes_path().join(name.as_str()));
         let folder = make_private_folder(&limbo, &manifest.owner).cannot_at("make", &limbo)?;
         let stored = StoredBox { home: home.clone(), name: name.clone(), path: limbo.clone(), manifest };
@@ -183,13 +192,25 @@ impl LockedBox {
             Err(Errno::EXIST) => Err(Error::Exists(name.clone())),
             renamed => renamed.cannot_at("make", &path),
         };
-        if let Err(error) = made.write(MANIFEST, &made.manifest).and_then(|()| fill(&made)).and_then(|()| publish()) {
+        if let Err(error) = made.write_first_manifest().and_then(|()| fill(&made)).and_then(|()| publish()) {
             // The first error is the one to tell; `Home::sweep` gets what this leaves.
             let _ = crate::remove_tree(&limbo);
             return Err(error);
         }
         made.stored.path = path;
         Ok(made)
+    }
+
+    /// Nobody can see the folder yet, so this needs no draft, and every start is spared a wait for the disk.
+    fn write_first_manifest(&self) -> Result<()> {
+        let path = self.path.join(MANIFEST);
+        let write = || {
+            let mut file = File::create_new(&path)?;
+            std::os::unix::fs::fchown(&file, Some(self.owner().uid), None)?;
+            file.write_all(&serde_json::to_vec(&self.manifest)?)?;
+            file.sync_data()
+        };
+        write().cannot_at("write", &path)
     }
 
     pub fn set_options(&mut self, options: BoxOptions) -> Result<()> {
@@ -200,21 +221,17 @@ impl LockedBox {
         self.write(MANIFEST, &self.manifest)
     }
 
-    /// Replaces a JSON file in the box's folder, all at once.
+    /// Replaces a JSON file in the box's folder, all at once and for good.
     pub fn write(&self, file: &str, value: &impl Serialize) -> Result<()> {
-        let (path, draft) = (self.path.join(file), self.path.join(format!("{file}.new")));
+        let path = self.path.join(file);
         let json = serde_json::to_vec(value).cannot_at("write", &path)?;
-        fs::write(&draft, json).and_then(|()| fs::rename(&draft, &path)).cannot_at("write", &path)
+        durable::replace(&path, &json).cannot_at("write", &path)
     }
 
-    /// Notes that a run begins, and what is hidden from it that was not before.
-    pub(crate) fn begin_run(&self, started: SystemTime, hidden: BTreeSet<PathBuf>) -> Result<()> {
-        let (path, run) = (self.path.join(HISTORY), Run { started, hidden });
-        let append = || {
-            let mut file = File::options().append(true).create(true).open(&path)?;
-            file.write_all(&[&b"\n"[..], &serde_json::to_vec(&run)?].concat())
-        };
-        append().cannot_at("write", &path)
+    /// Makes sure that the box is still there after a power cut.
+    pub fn sync_name(&self) -> Result<()> {
+        let folders = [&self.home.boxes_path(), self.home.path()];
+        folders.into_iter().try_for_each(|folder| durable::sync(folder).cannot_at("write", folder))
     }
 
     /// Opens the supervisor's socket. The box counts as running from now until it is unlocked.
@@ -271,12 +288,12 @@ fn make_private_folder(path: &Path, owner: &Owner) -> io::Result<File> {
     let folder = File::open(path)?;
     folder.lock()?;
     // A set-group-ID parent would hand its group to every copied file, and a rootless overlay cannot name it.
-    std::os::unix::fs::fchown(&folder, None, Some(owner.gid))?;
+    std::os::unix::fs::fchown(&folder, Some(owner.uid), Some(owner.gid))?;
     folder.set_permissions(fs::Permissions::from_mode(0o700))?;
     Ok(folder)
 }
 
-fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
+pub(super) fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         read => read.map(Some).cannot_at("read", path),

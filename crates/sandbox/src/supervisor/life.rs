@@ -10,7 +10,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::live::{Aftermath, LiveBox};
 use super::log::Log;
-use super::outfit::{AnyError, Outfit, Tally};
+use super::outfit::{AnyError, Outfit, Salvage, Tally};
 use super::peer::{Caller, Peer, Role, null};
 use super::protocol::{ALARM, Ending, Job, Removal, Reply};
 use super::serve::Supervisor;
@@ -26,6 +26,7 @@ struct Life<'a> {
     first: Option<&'a Job>,
     outfit: &'a dyn Fn(&LockedBox) -> Result<Outfit, AnyError>,
     tally: Option<Tally>,
+    salvage: Option<Salvage>,
     has_saved_files: bool,
     restarts: Vec<Instant>,
 }
@@ -46,7 +47,8 @@ pub(super) fn main(
     outfit: impl Fn(&LockedBox) -> Result<Outfit, AnyError>,
 ) -> u8 {
     let founder = Caller::new(founder);
-    let mut life = Life { first, outfit: &outfit, tally: None, has_saved_files: false, restarts: Vec::new() };
+    let mut life =
+        Life { first, outfit: &outfit, tally: None, salvage: None, has_saved_files: false, restarts: Vec::new() };
     let booted =
         leave_the_caller().cannot("start the supervisor").and_then(|signals| Ok((signals, life.boot(&locked)?)));
     let (signals, (live, listener, notes)) = match booted {
@@ -69,8 +71,7 @@ pub(super) fn main(
         let gives_up =
             life.restarts.iter().nth_back(MOST_RESTARTS.0 - 2).is_some_and(|it| it.elapsed() < MOST_RESTARTS.1);
         // A box with an alarm is worth keeping, though the run that raised it was undone.
-        let removal =
-            if removal == Removal::IfUnchanged && !life.restarts.is_empty() { Removal::Never } else { removal };
+        let removal = if life.restarts.is_empty() { removal } else { Removal::Never };
         let mut aftermath = live.take_down(&locked, removal, failure.is_none() && !is_dismissed && !gives_up);
         aftermath.notes.extend(failure.map(|error| Err(describe(&error))));
         if gives_up && aftermath.is_alarmed {
@@ -104,14 +105,14 @@ impl Life<'_> {
     /// Returns notes for the user too.
     fn boot(&mut self, locked: &LockedBox) -> Result<(LiveBox, UnixListener, Vec<String>)> {
         let outfit = (self.outfit)(locked).map_err(|error| Error::Relayed(describe(&*error)))?;
-        self.tally = outfit.tally;
+        (self.tally, self.salvage) = (outfit.tally, outfit.salvage);
         let may_restart = outfit.watcher.as_ref().is_some_and(|watcher| watcher.may_restart())
             || outfit.guest.as_ref().is_some_and(|guest| guest.may_restart());
         if may_restart && !self.has_saved_files {
             locked.save_files()?;
             self.has_saved_files = true;
         }
-        let (live, notes) = LiveBox::boot(locked, self.first.map(|job| &job.launch), outfit)?;
+        let (live, notes) = LiveBox::boot(locked, self.first, outfit)?;
         Ok((live, locked.listen()?, notes))
     }
 
@@ -124,8 +125,15 @@ impl Life<'_> {
             notes.iter().for_each(|note| log.note(note));
             log.close();
         }
+        ended.aftermath.namespaces.clear();
         cordon_sys::process::wait_until_alone();
-        let (live, listener, _) = match ended.locked.roll_back().and_then(|()| self.boot(&ended.locked)) {
+        let mut kept = None;
+        let rolled_back = self.salvage(&ended).and_then(|note| {
+            kept = note;
+            ended.locked.roll_back()
+        });
+        notes.extend(kept.clone());
+        let (live, listener, _) = match rolled_back.and_then(|()| self.boot(&ended.locked)) {
             Ok(booted) => booted,
             Err(error) => {
                 ended.log = service.and_then(|_| Log::open(&ended.locked).ok());
@@ -146,8 +154,21 @@ impl Life<'_> {
                 supervisor.log.iter().for_each(|log| log.note(&describe(&error)));
                 supervisor.dismiss(Duration::ZERO);
             }
+            supervisor.log.iter().zip(kept).for_each(|(log, note)| log.note(&note));
         }
         Ok(supervisor)
+    }
+
+    /// Keeps what the run has written, if anything, as another box. Returns what to tell the user of that.
+    fn salvage(&self, Ended { locked, aftermath, .. }: &Ended) -> Result<Option<String>> {
+        let Some(salvage) = self.salvage.filter(|_| locked.may_have_changed_since(aftermath.started)) else {
+            return Ok(None);
+        };
+        let name = salvage(locked).map_err(|error| {
+            let cause = format_args!("cannot keep what the command had written: {}", describe(&*error));
+            Error::refused(cause, "so the box was not rolled back, and the command is not restarted")
+        })?;
+        Ok(Some(format!("what the command had written is kept as box \"{name}\"")))
     }
 
     /// Unlocks the box, and only then tells those who wait, so that they find it stopped.
@@ -159,6 +180,9 @@ impl Life<'_> {
         }
         let tallied = self.tally.filter(|_| !is_unwanted).map(|tally| tally(&locked));
         let changes = tallied.and_then(|count| count.inspect_err(|error| outcomes.push(Ok(describe(&**error)))).ok());
+        if changes == Some(0) {
+            outcomes.extend(locked.forget_unclean_stops().err().map(|error| Ok(describe(&error))));
+        }
         if let Some(log) = log {
             outcomes.iter().for_each(|(Ok(note) | Err(note))| log.note(note));
             log.close();
@@ -189,8 +213,6 @@ impl Life<'_> {
             };
             peer.dismiss(&reply);
         }
-        if let Some(folder) = rubbish {
-            crate::tree::remove_tree_and_exit(&folder, namespaces);
-        }
+        crate::tree::clear_up_and_exit(namespaces, rubbish.as_deref());
     }
 }

@@ -10,13 +10,14 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
+use cordon_changes::BaseWriter;
 use cordon_sys::process::Child;
 use cordon_sys::seccomp::Notifier;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::guest::{Guest, GuestCommand};
 use super::outfit::{BoxRoot, Disconnect, Held, Killer, Namespaces, Onlooker, Outfit, Siren, Watcher, held_pid};
-use super::protocol::Removal;
+use super::protocol::{Job, Removal};
 use super::tap::TerminalFeed;
 use crate::channel::Channel;
 use crate::compat::{Helper, Needs};
@@ -24,7 +25,7 @@ use crate::confine::Confinement;
 use crate::error::{Context, Error, Result, describe};
 use crate::inside::{Launch, Prelude, Stdio, init, leader};
 use crate::mounts::table::Mount;
-use crate::mounts::{self, MountPlan, RealHost, Wishes, scaffold};
+use crate::mounts::{self, Follower, Imitation, MountPlan, RealHost, Wishes, scaffold};
 use crate::processors::Processors;
 use crate::quota::Enforcer;
 use crate::store::remains::{self, Identity, Remains};
@@ -57,6 +58,7 @@ struct Attached {
     spare_leader: Option<Leader>,
     helper: Option<Helper>,
     helper_thread: Option<JoinHandle<()>>,
+    follower: Option<Follower>,
     network: Option<Disconnect>,
     prelude: Option<Prelude>,
     onlooker: Option<Box<dyn Onlooker>>,
@@ -73,25 +75,30 @@ pub(super) struct Aftermath {
     pub is_alarmed: bool,
     pub restarts: bool,
     pub is_unwanted: bool,
-    /// Those of an unwanted box, which nobody need wait to see torn down.
+    /// When the run began.
+    pub started: SystemTime,
+    /// Tearing the mounts down writes out all that anyone has written to their file system. Nobody need wait for that.
     pub namespaces: Vec<OwnedFd>,
 }
 
 impl LiveBox {
     /// Brings the box up, with no command yet. Returns notes for the user too.
-    pub fn boot(locked: &LockedBox, first: Option<&Launch>, mut outfit: Outfit) -> Result<(Self, Vec<String>)> {
+    pub fn boot(locked: &LockedBox, first: Option<&Job>, mut outfit: Outfit) -> Result<(Self, Vec<String>)> {
         let started = SystemTime::now();
         let (mounts, layers) = (mounts::table::read()?, locked.layers()?);
         // A machine's memory is the size of its RAM.
         let quotas = if outfit.guest.is_some() { Enforcer::default() } else { Enforcer::new(locked, &mounts)? };
         let notes = Vec::from_iter(remains::take_warning(locked)?.into_iter().chain(quotas.explanation()));
         let tracing = outfit.watcher.as_ref().map(|watcher| watcher.tracing());
-        let confinement = Confinement { tracing, needs: Needs::of(&layers), pinned: quotas.pins() };
+        let confinement = Confinement { tracing, needs: Some(Needs::of(&layers)), pinned: quotas.pins() };
         let mut remains = Remains { cgroups: quotas.cgroups(), ..Remains::default() };
         let (orders, far) = Channel::pair().cannot("make a socket")?;
         let processors = Processors::allowed();
-        let init =
-            userns::fork_init(locked.owner(), &[far.as_raw_fd()], || init::main(far, locked, confinement, processors));
+        // A machine writes nothing through its box.
+        let is_throwaway = first.is_some_and(|job| job.removal == Removal::Always) || outfit.guest.is_some();
+        let init = userns::fork_init(locked.owner(), &[far.as_raw_fd()], || {
+            init::main(far, locked, confinement, processors, is_throwaway)
+        });
         let init = Arc::new(init.inspect_err(|_| remains.release_cgroups())?);
         processors.send_away(init.pid());
         remains.init = Identity::of(init.pid());
@@ -108,8 +115,9 @@ impl LiveBox {
             attached: Attached::default(),
         };
         let watcher = outfit.watcher.take();
+        let first = first.map(|job| &job.launch);
         let built = live.order_build(locked, &layers, mounts, first, std::mem::take(&mut outfit.files));
-        match built.and_then(|()| live.attach(locked, &layers, outfit)) {
+        match built.and_then(|imitation| live.attach(locked, &layers, imitation, outfit)) {
             Ok(more) => {
                 live.attached.watcher = watcher;
                 Ok((live, [notes, more].concat()))
@@ -129,7 +137,7 @@ impl LiveBox {
         mut mounts: Vec<Mount>,
         first: Option<&Launch>,
         mut files: Vec<(PathBuf, Vec<u8>)>,
-    ) -> Result<()> {
+    ) -> Result<Imitation> {
         // Most mounts are deep in /sys, /run and the like, and planning need not weigh each path against them.
         mounts.retain(|mount| !mount.at.parent().is_some_and(mounts::is_own_folder));
         let hidden = mounts::hidden_paths(locked, &mounts);
@@ -141,37 +149,55 @@ impl LiveBox {
         let plan = MountPlan::new(&RealHost::default(), &wishes);
         self.remains.scaffold = scaffold::poles(&plan);
         let newly_hidden = &(&hidden | &plan.closed) - &layers.hidden;
+        let imitation = Imitation::new(&plan, &wishes);
         // If init has failed already, its answer says why.
         let _ = self.orders.send(&init::Order::Build(plan));
+        // Init builds the box while this waits for the disk.
+        locked.begin_run(self.started, newly_hidden)?;
         self.remains.record(locked)?;
-        locked.begin_run(self.started, newly_hidden)
+        locked.sync_name()?;
+        Ok(imitation)
     }
 
     /// Waits for init to build the box, and attaches to it everything that works from outside.
-    fn attach(&mut self, locked: &LockedBox, layers: &Layers, outfit: Outfit) -> Result<Vec<String>> {
+    fn attach(
+        &mut self,
+        locked: &LockedBox,
+        layers: &Layers,
+        imitation: Imitation,
+        outfit: Outfit,
+    ) -> Result<Vec<String>> {
         // Started now, while there is nothing to do but wait.
         let (to_helper, work) = mpsc::channel::<(Helper, Notifier)>();
-        if self.confinement.needs.is_some() {
-            let serve = move || work.recv().map_or((), |(helper, notifier)| helper.serve(&notifier));
-            let thread = thread::Builder::new().name("helper".into()).spawn(serve);
-            self.attached.helper_thread = Some(thread.cannot("start a thread")?);
-        }
+        let serve = move || work.recv().map_or((), |(helper, notifier)| helper.serve(&notifier));
+        let thread = thread::Builder::new().name("helper".into()).spawn(serve);
+        self.attached.helper_thread = Some(thread.cannot("start a thread")?);
+        let bases = BaseWriter::new(locked.layers_to_review()?);
         let died = || Error::refused("the box's init died while starting", "see `cordon doctor`");
-        let (notes, handles) = match self.orders.receive_with() {
-            Some((init::Report::Booted(notes), handles)) => (notes, handles),
-            Some((init::Report::Failed(why), _)) => return Err(Error::Relayed(why)),
-            _ => return Err(died()),
+        let mut contexts = Vec::new();
+        let (notes, handles) = loop {
+            match self.orders.receive_with() {
+                Some((init::Report::Mounted, more)) => contexts.extend(more),
+                Some((init::Report::Booted(notes), handles)) => break (notes, handles),
+                Some((init::Report::Failed(why), _)) => return Err(Error::Relayed(why)),
+                _ => return Err(died()),
+            }
         };
         let mut handles = handles.into_iter();
         let mut next = || handles.next().ok_or_else(died);
-        let (root, mounts, ipc, network, user) = (Arc::new(next()?), next()?, next()?, next()?, next()?);
+        let (root, stage) = (Arc::new(next()?), next()?);
+        let (mounts, ipc, network, user) = (next()?, next()?, next()?, next()?);
         self.quotas.apply(self.init.pid(), root.as_fd())?;
         self.attached.spare_leader = self.new_leader().ok();
-        self.attached.helper = Helper::new(Arc::clone(&root), layers);
+        self.attached.helper = Some(Helper::new(Arc::clone(&root), layers, bases));
         self.attached.root = Some(Arc::clone(&root));
         self.attached.namespaces = [mounts, ipc].into_iter().chain(network.try_clone()).collect();
         // If there is nothing to serve, the thread ends.
         let _ = self.attached.helper.clone().zip(next().ok().map(Notifier::new)).map(|work| to_helper.send(work));
+        if outfit.guest.is_none() {
+            self.attached.follower = Some(Follower::start(imitation, stage, contexts).cannot("start a thread")?);
+        }
+        locked.home().fill_reserve();
         let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };
         let onlooker = outfit.onlooker.map(|look| look(BoxRoot(root), &namespaces)).transpose();
         self.attached.onlooker = onlooker.map_err(|error| Error::Relayed(describe(&*error)))?;
@@ -321,18 +347,26 @@ impl LiveBox {
         let parting = parting.or(self.guest.map(|guest| guest.finish())).unwrap_or_default();
         notes.extend(parting.notes.into_iter().chain(refusals.into_iter().flatten().map(Ok)));
         let _ = self.attached.helper_thread.map(JoinHandle::join);
+        let followed = self.attached.follower.map(Follower::finish).transpose();
+        notes.extend(followed.cannot("keep the box's view of the host fresh").err().map(|error| Ok(describe(&error))));
 
         let restarts = may_restart && parting.wants_restart && notes.iter().all(Result::is_ok);
-        let is_needed = restarts || parting.is_alarmed && removal == Removal::IfUnchanged;
         drop((self.attached.helper, self.attached.root));
-        let is_unwanted = !is_needed && (removal == Removal::Always || was_untouched.unwrap_or_else(is_untouched));
-        let namespaces = Vec::from_iter(self.attached.namespaces.into_iter().filter(|_| is_unwanted));
+        let is_unwanted =
+            !parting.is_alarmed && (removal == Removal::Always || was_untouched.unwrap_or_else(is_untouched));
         if is_unwanted {
             self.remains.release_cgroups();
-        } else if let Err(error) = self.remains.settle(locked, self.started) {
+        } else if let Err(error) = self.remains.stop_cleanly(locked, self.started) {
             notes.push(Err(describe(&error)));
         }
-        Aftermath { notes, is_alarmed: parting.is_alarmed, restarts, is_unwanted, namespaces }
+        Aftermath {
+            notes,
+            is_alarmed: parting.is_alarmed,
+            restarts,
+            is_unwanted,
+            started: self.started,
+            namespaces: self.attached.namespaces,
+        }
     }
 }
 

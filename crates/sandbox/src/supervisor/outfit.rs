@@ -15,7 +15,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use rustix::process::{Pid, Signal, pidfd_send_signal};
 
 use crate::channel::Channel;
-use crate::{Helper, LockedBox, Prelude, Tracing};
+use crate::{BoxName, Helper, LockedBox, Prelude, Tracing};
 
 pub type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -29,6 +29,8 @@ pub struct Outfit {
     /// With a watcher, the box runs one command and cannot be joined.
     pub watcher: Option<Box<dyn Watcher>>,
     pub tally: Option<Tally>,
+    /// Needed by a watcher or guest that may restart.
+    pub salvage: Option<Salvage>,
     /// Makes the box a machine. It has no watcher then.
     pub guest: Option<Box<dyn super::Guest>>,
     pub prelude: Option<Prelude>,
@@ -69,6 +71,9 @@ pub(super) type Disconnect = Box<dyn FnOnce() -> Vec<String>>;
 
 /// Counts the changes of a box that has just stopped and is to be kept.
 pub(super) type Tally = fn(&LockedBox) -> Result<usize, AnyError>;
+
+/// Copies a box that is about to be rolled back for a restart, and returns the name of the copy.
+pub(super) type Salvage = fn(&LockedBox) -> Result<BoxName, AnyError>;
 
 pub struct Namespaces {
     pub network: OwnedFd,
@@ -134,7 +139,7 @@ pub struct Held {
     pub argv: Vec<std::ffi::OsString>,
     /// The seccomp wall, which is **not installed** under [`Tracing::EveryCall`]: the watcher must then apply it.
     pub wall: Vec<Instruction>,
-    /// To be shown each call of a rootless box before it runs.
+    /// To be shown each call before it runs.
     pub helper: Option<Helper>,
     pub killer: Killer,
     pub siren: Option<Siren>,

@@ -24,8 +24,8 @@ pub struct Job {
     pub flags: serde_json::Value,
 }
 
-/// Whether to remove the box when it stops. Of several runs' wishes, the strongest wins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Whether to remove the box when it stops, as the run that started it wishes. A box with an alarm is never removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Removal {
     #[default]
     Never,

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use super::log::Log;
 use super::peer::{Peer, Role, Run};
-use super::protocol::{Ending, Job, Reply, Request};
+use super::protocol::{Ending, Job, Removal, Reply, Request};
 use super::serve::{Phase, Supervisor};
 use crate::Stdio;
 use crate::error::{Context, Error, Result, describe};
@@ -142,11 +142,15 @@ impl Supervisor {
         if !self.peers[index].is_founder || !matches!(self.phase, Phase::Running) {
             self.check_joinable()?;
         }
+        if job.removal == Removal::Always && self.removal != Removal::Always {
+            let name = self.locked.name();
+            let cause = format_args!("box \"{name}\" is in use by another command, whose work --rm would discard");
+            return Err(Error::refused(cause, "leave out --rm, or choose another name"));
+        }
         self.start(index, job, stdio, is_service)
     }
 
     pub fn start(&mut self, index: usize, job: Job, stdio: Stdio, is_service: bool) -> Result<()> {
-        self.removal = self.removal.max(job.removal);
         let (has_terminal, service) = (stdio.terminal.is_some(), is_service.then(|| job.clone()));
         self.service = service.clone().or(self.service.take());
         let leader = self.live.launch(job.launch, stdio, is_service)?;

@@ -1,0 +1,68 @@
+//! The text of base versions, for patches and merges.
+//!
+//! Each is a file named by its digest, and is checked against that when read. So none needs syncing, and one that is
+//! missing costs only a merge.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::Layers;
+use crate::content::{self, Digest};
+use crate::dir::found;
+
+/// The largest file that is shown in a patch, or merged.
+pub(crate) const MAX_TEXT: u64 = 8 << 20;
+
+pub(crate) fn is_text(bytes: &[u8]) -> bool {
+    bytes.len() as u64 <= MAX_TEXT && !bytes.contains(&0)
+}
+
+pub(crate) struct Originals(PathBuf);
+
+impl Originals {
+    pub fn of(layers: &Layers) -> Self {
+        Self(layers.folder.join("originals"))
+    }
+
+    pub fn path(&self, digest: &Digest) -> PathBuf {
+        self.0.join(blake3::Hash::from_bytes(*digest).to_string())
+    }
+
+    /// Keeps `file` if it is text.
+    pub fn keep(&self, file: File) -> io::Result<()> {
+        const SNIFFED: u64 = 8 << 10;
+        if file.metadata()?.len() > MAX_TEXT {
+            return Ok(());
+        }
+        let mut bytes = Vec::new();
+        (&file).take(SNIFFED).read_to_end(&mut bytes)?;
+        if is_text(&bytes) {
+            file.take(MAX_TEXT).read_to_end(&mut bytes)?;
+        }
+        if !is_text(&bytes) {
+            return Ok(());
+        }
+        let path = self.path(&content::digest_of(&bytes));
+        crate::record::make_folder(&self.0)?;
+        fs::write(&path, bytes).and_then(|()| crate::record::give_to_owner(&path))
+    }
+
+    pub fn read(path: &Path, digest: &Digest) -> Option<Vec<u8>> {
+        fs::read(path).ok().filter(|bytes| content::digest_of(bytes) == *digest)
+    }
+
+    /// Removes all but the `wanted`.
+    pub fn retain(&self, wanted: impl Iterator<Item = Digest>) -> io::Result<()> {
+        let Some(entries) = found(fs::read_dir(&self.0))? else { return Ok(()) };
+        let wanted: HashSet<PathBuf> = wanted.map(|digest| self.path(&digest)).collect();
+        for entry in entries {
+            let path = entry?.path();
+            if !wanted.contains(&path) {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+}

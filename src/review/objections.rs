@@ -1,0 +1,106 @@
+//! The reasons not to commit, all told at once, each with its remedy.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use cordon_changes::{Change, InUse, Plan, Risks, Selection, Writers, escape};
+use cordon_sandbox::{BoxName, StoredBox};
+
+use super::entry::Entry;
+use crate::failure::{Failure, say};
+use crate::guard::Dossier;
+
+/// How many of one kind are spelt out.
+const MOST_TOLD: usize = 20;
+/// How long to wait for the host's programs to close what they are writing.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Objections {
+    causes: Vec<String>,
+    remedies: Vec<String>,
+}
+
+impl Objections {
+    /// If there are any `causes`, adds them and their `remedy`.
+    pub fn add(&mut self, causes: impl IntoIterator<Item = String>, remedy: impl Display) {
+        let (mut causes, before) = (causes.into_iter(), self.causes.len());
+        self.causes.extend(causes.by_ref().take(MOST_TOLD));
+        self.causes.extend(Some(causes.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")));
+        self.remedies.extend((self.causes.len() > before).then(|| remedy.to_string()));
+    }
+
+    /// Those that hold for any of the box's changes, if it `has_changes`.
+    pub fn to_box(&mut self, stored: &StoredBox, has_changes: bool) {
+        let name = stored.name();
+        let alarm = Dossier::of(stored).folders().next();
+        self.add(
+            alarm.map(|_| "a run in it raised an alarm, so any of its changes may be an intruder's".into()),
+            format_args!("see `cordon report {name}`; to commit all the same, add --force"),
+        );
+        self.add(
+            (has_changes && stored.may_have_torn_files()).then(|| UNCLEAN.into()),
+            format_args!("check its files with `cordon diff {name} --patch`, then add --force"),
+        );
+    }
+
+    /// Without `risks`, those are accepted.
+    pub fn to_changes(&mut self, name: &BoxName, selection: &Selection, risks: Option<&Risks>) {
+        let entries = || Entry::all(selection.iter(), selection.registry());
+        let conflicts = entries().filter_map(|entry| Some(format!("{} {}", entry.label(), entry.conflict()?)));
+        let can_merge = |entry| matches!(entry, Entry::File(change) if Change::can_merge(change));
+        let remedy = match entries().filter(|entry| entry.conflict().is_some()).all(can_merge) {
+            true => "the edits do not overlap, and --merge keeps both".into(),
+            false => format!(
+                "see the box's edit with `cordon diff {name} --patch PATH`; commit other paths by name, or overwrite with --force"
+            ),
+        };
+        self.add(conflicts, remedy);
+
+        let risky = entries().filter_map(|entry| Some(format!("{} is risky ({})", entry.label(), entry.risk(risks?)?)));
+        self.add(
+            risky,
+            format_args!(
+                "read it with `cordon diff {name} --patch PATH`, then add --accept-risks; --force passes conflicts too"
+            ),
+        );
+
+        let halves = selection.split_moves().iter();
+        self.add(
+            halves.map(|(chosen, left)| {
+                format!("{} is half of a move, of which {} is the other", escape(chosen), escape(left))
+            }),
+            "name both, or commit one half with --force",
+        );
+    }
+
+    /// Those that no flag passes. `as_root` is the command that would have root do it.
+    pub fn to_plan(&mut self, plan: &Plan, writers: &Writers, as_root: String) {
+        self.add(plan.first_forbidden().map(|path| format!("only root may change {}", escape(path))), as_root);
+
+        let mut in_use = plan.files_in_use(writers);
+        if let (Some(first), true) = (in_use.first(), self.causes.is_empty()) {
+            say(format_args!("waiting for {} to be closed", escape(&first.path)));
+            let deadline = Instant::now() + PATIENCE;
+            while !in_use.is_empty() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(100));
+                in_use = plan.files_in_use(writers);
+            }
+        }
+        let tell = |InUse { path, by }| {
+            let by = by
+                .map_or("a program".into(), |(pid, name): (u32, String)| format!("{} (process {pid})", escape(&name)));
+            format!("{} is open for writing by {by} on the host", escape(&path))
+        };
+        self.add(in_use.into_iter().map(tell), "close that program, whose later writes would be lost, and try again");
+    }
+
+    pub fn raise(self) -> Result<(), Failure> {
+        if self.causes.is_empty() {
+            return Ok(());
+        }
+        Err(Failure::new(self.causes.join("\n"), format_args!("nothing was changed\n{}", self.remedies.join("\n"))))
+    }
+}
+
+pub const UNCLEAN: &str = "a run in it stopped uncleanly, so a file that it wrote may be empty or incomplete";
