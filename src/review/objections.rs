@@ -50,7 +50,7 @@ impl Objections {
         let conflicts = entries().filter_map(|entry| Some(format!("{} {}", entry.label(), entry.conflict()?)));
         let can_merge = |entry| matches!(entry, Entry::File(change) if Change::can_merge(change));
         let remedy = match entries().filter(|entry| entry.conflict().is_some()).all(can_merge) {
-            true => "the edits do not overlap, and --merge keeps both".into(),
+            true => "the edits do not overlap: keep both with --merge, or only the box's with --force".into(),
             false => format!(
                 "see the box's edit with `cordon diff {name} --patch PATH`; commit other paths by name, or overwrite with --force"
             ),

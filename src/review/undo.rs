@@ -35,6 +35,10 @@ fn undo(home: &Home, kept: &Kept) -> Result<()> {
     if reversal.committer().privileged && !committer.privileged {
         return Err(Failure::new("root made it", as_root).into());
     }
+    if !reversal.committer().privileged && committer.privileged {
+        let cause = format_args!("uid {} made it, and could not see who owned the files", reversal.committer().id.uid);
+        return Err(Failure::new(cause, "undo it as that user").into());
+    }
     let _wine_is_out = registry::lock(reversal.prefixes())?;
     let mut objections = Objections::default();
     objections.add(

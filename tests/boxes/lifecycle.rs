@@ -225,3 +225,14 @@ fn nothing_outlives_a_killed_supervisor_even_when_suspended_and_the_stop_is_flag
         assert!(!scene.sh("b", "true").run().stderr.contains("cleanly"));
     }
 }
+
+#[test]
+fn rm_discards_only_what_its_own_run_does() {
+    let scene = Scene::user();
+    scene.sh("b", "echo work >f").run();
+    scene.sh_with("b", &["--rm"], "touch g").status(OWN_ERROR).run().says("earlier runs");
+    scene.cordon(["start", "b"]).run();
+    scene.sh_with("b", &["--rm"], "touch g").status(OWN_ERROR).run().says("in use by another command");
+    scene.cordon(["stop", "b"]).run();
+    assert_eq!(scene.changes("b").keys().collect::<Vec<_>>(), ["f"]);
+}

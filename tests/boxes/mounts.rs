@@ -179,3 +179,27 @@ fn as_root_a_host_files_links_stay_together_from_run_to_run() {
         assert_eq!(scene.sh("b", "cat b").run().stdout, "1\n2\n");
     }
 }
+
+#[test]
+fn other_peoples_folders_have_their_own_modes_and_still_refuse_the_user() {
+    let scene = Scene::user();
+    let script = "stat -c '%a %n' / /etc /usr /usr/local /var /etc/skel /etc/passwd; cp -r /etc/skel $0; stat -c %a $0
+        for d in / /etc /var /usr/local; do test -w $d || echo closed; (mkdir $d/new; ln -s x $d/new; mv $0 $d) 2>&1 | grep -c denied; done";
+    let native = scene.host_sh(script).arg("native").run().stdout;
+    for options in [&[][..], &["--record"]] {
+        let in_box =
+            scene.sh_with("b", &[options, &["--rm"]].concat(), script).args(["copy", "/etc/skel"]).run().stdout;
+        assert_eq!(in_box, native);
+    }
+}
+
+#[test]
+fn a_running_box_follows_what_lies_beside_a_mount() {
+    let script = r#"mkdir usb; mount -t tmpfs t usb; echo 1 | tee edited >gone; own
+        user "$CORDON" run --box b --detach -- sleep 1000
+        user sh -c 'sed -i s/1/2/ edited; rm gone; mkdir -p new/deep; echo 3 >new/deep/f'
+        box 'until [ "$(cat edited gone new/deep/f 2>/dev/null | xargs)" = "2 3" ]; do sleep 0.1; done; echo 4 >>edited'
+        user "$CORDON" stop b; user "$CORDON" commit b; cat edited"#;
+    let scene = Scene::user();
+    assert_eq!(with_mounts(&scene, &format!("CORDON={}; {script}", scene.binary.display())).stdout, "2\n4\n");
+}

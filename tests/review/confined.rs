@@ -93,3 +93,12 @@ fn wrap_overwrites_nothing() {
     assert_eq!(scene.read(own), "mine");
     scene.cordon(["wrap", "no-such-program"]).status(OWN_ERROR).run().says("no-such-program");
 }
+
+#[test]
+fn confining_a_program_overwrites_nothing() {
+    let scene = Scene::user();
+    scene.write(".tool.confined", "precious\n");
+    scene.sh("b", "echo '#!/bin/sh' >tool; chmod +x tool").run();
+    scene.cordon(["commit", "b", "--confined", "--force"]).status(cordon_testkit::OWN_ERROR).run().says("in the way");
+    assert_eq!(scene.read(".tool.confined"), "precious\n");
+}

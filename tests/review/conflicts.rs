@@ -6,7 +6,7 @@ use crate::tree::tree;
 
 const START: &str = "mkdir -p d/sub; echo old >f; echo old >d/sub/g";
 
-fn conflicts(scene: &Scene) -> Vec<String> {
+pub fn conflicts(scene: &Scene) -> Vec<String> {
     let listed = scene.cordon(["diff", "b", "--json"]).json();
     let conflicting = listed.as_array().unwrap().iter().filter(|change| change["conflict"] == true);
     conflicting
@@ -75,7 +75,7 @@ fn a_host_deletion_while_the_box_runs_is_told_from_the_boxs_own_deletions_rename
         ("mv other renamed", &["f"]),
         ("mv other d", &["f"]),
         ("ln other twin", &["f"]),
-        ("ln f twin", &["f", "twin"]),
+        ("ln f twin", &["f"]),
     ];
     for (besides, expected) in cases {
         for scene in Scene::everyone() {

@@ -51,10 +51,15 @@ fn names_and_contents_cannot_drive_the_terminal() {
             r#"printf 'a\033[2Jb\r' >"$(printf 'x\033[1m\ny\377')"; ln -s "$(printf '\033c')" l; printf '\0' >binary"#,
         )
         .run();
-    let patch = scene.cordon(["diff", "b", "--patch"]).run();
+    let patch =
+        scene.host("script").args(["-qec", &format!("{} diff b --patch", scene.binary.display()), "/dev/null"]).run();
     patch.shows(r"x\x1b[1m\ny\xff").shows(r"+a\x1b[2Jb\r").shows(r"link to \x1bc").shows("a binary file");
     for output in [patch, scene.cordon(["diff", "b"]).run()] {
-        assert!(output.bytes.iter().all(|byte| byte.is_ascii_graphic() || b" \n".contains(byte)), "{}", output.stdout);
+        assert!(
+            output.bytes.iter().all(|byte| byte.is_ascii_graphic() || b" \r\n".contains(byte)),
+            "{}",
+            output.stdout
+        );
     }
 }
 
@@ -106,4 +111,74 @@ fn much_work_shows_its_progress_on_a_terminal_only() {
     };
     on_terminal("diff").shows("comparing");
     on_terminal("commit").shows("copying").shows("/2,10");
+}
+
+#[test]
+fn in_a_pipe_a_patch_is_exact_whatever_the_bytes_and_names() {
+    let scene = Scene::user();
+    scene.host_sh(r#"printf 'caf\351\n\033[1mbold\n' >latin; echo 1 >"$(printf 'a"\tb\377')""#).run();
+    let edit = r#"printf '\033[0m\377\342\200\256\r' >>latin; echo 2 >>a*"#;
+    let expected = scene.sh("b", &format!("{edit}; cat latin a*")).run().bytes;
+    let patch = scene.cordon(["diff", "b", "--patch"]).run().bytes;
+    scene.host("patch").arg(format!("-p{}", scene.work.components().count())).arg("--binary").stdin(patch).run();
+    assert_eq!(scene.host_sh("cat latin a*").run().bytes, expected);
+}
+
+#[test]
+fn a_patch_shows_the_edit_of_the_box_and_not_that_of_the_host() {
+    for scene in Scene::everyone() {
+        scene.host_sh("seq 3 | tee edited >gone").run();
+        scene.sh("b", "echo box | tee -a edited >>gone").run();
+        scene.host_sh("echo host >edited; rm gone").run();
+        let patch = scene.cordon(["diff", "b", "--patch"]).run().stdout;
+        assert_eq!(patch.matches("@@ -1,3 +1,4 @@\n 1\n 2\n 3\n+box\n").count(), 2, "{patch}");
+    }
+}
+
+fn summary(scene: &Scene) -> String {
+    scene.cordon(["diff", "b"]).run().stdout.replace(scene.work.to_str().unwrap(), "")
+}
+
+#[test]
+fn moves_rewrites_and_the_attributes_of_folders_are_told_as_such() {
+    for scene in Scene::everyone() {
+        scene.host_sh("mkdir big dated tagged; (cd big; seq 20 | xargs touch); seq 2 | tee a edited mode >both").run();
+        let script =
+            "mv a t; mv t z; mv edited y; echo 3 >>y; mv big large; echo 1 >large/7; chmod 700 mode both; echo 3 >both
+            touch -d 2001-01-01 dated; setfattr -n user.a -v 1 tagged";
+        scene.sh("b", script).run();
+        let expected = "\
+~ /both  (new content; mode 700, was 644)
+~ /dated/  (only its time)
+> /large/  (moved from /big; 20 entries, 2 B)
+> /large/7  (moved from /big/7, and changed)
+~ /mode  (mode 700, was 644)
+~ /tagged/  (extended attributes)
+> /y  (moved from /edited, and changed)
+> /z  (moved from /a)
+4 modified, 23 moved
+";
+        assert_eq!(summary(&scene), expected);
+        let listed = scene.cordon(["diff", "b", "--json", "a", "z"]).json();
+        assert_eq!(
+            [&listed[0]["moved_to"], &listed[1]["moved_from"]],
+            [&json!(scene.path("z")), &json!(scene.path("a"))]
+        );
+    }
+}
+
+#[test]
+fn every_name_of_a_file_that_root_changes_in_place_is_listed() {
+    let scene = Scene::caller();
+    if scene.is_root() {
+        scene.host_sh("mkdir -p far/away; echo 1 >f; ln f far/away/g; echo 1 >h; ln h i").run();
+        scene.sh("b", "echo 2 | tee -a f >>h; rm h").run();
+        let linked = "(with its other hard links)";
+        assert_eq!(
+            summary(&scene),
+            format!("~ /f  {linked}\n~ /far/away/g  {linked}\n- /h\n~ /i  {linked}\n3 modified, 1 deleted\n")
+        );
+        scene.cordon(["commit", "b"]).run();
+        assert_eq!(scene.host_sh("cat far/away/g i").run().stdout, "1\n2\n1\n2\n");
+    }
 }

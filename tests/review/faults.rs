@@ -144,3 +144,16 @@ fn a_disk_that_really_is_full() {
     let done = scene.host("unshare").args(["-Urm", "sh", "-ec", script]).arg(&scene.binary).run();
     assert_eq!(done.says("No space left on device").says("undone").stdout, ".ballast\na\nold\na\nbig\nnew\n");
 }
+
+#[test]
+fn recovery_leaves_the_mode_that_a_folder_has_since_been_given() {
+    for scene in Scene::everyone() {
+        scene.host_sh("mkdir d").run();
+        scene.sh("b", "touch d/new").run();
+        let killed = scene.host("strace").args(["-qq", "-o", "/dev/null", "--inject=renameat2:signal=KILL:when=1"]);
+        killed.arg(&scene.binary).args(["commit", "b"]).status(137).run();
+        scene.host_sh("chmod 700 d").run();
+        scene.cordon(["ls"]).run().says("finished the interrupted commit");
+        assert_eq!(scene.host_sh("stat -c %a d; ls d").run().stdout, "700\nnew\n");
+    }
+}

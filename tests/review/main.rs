@@ -1,12 +1,17 @@
-//! `diff`, `commit`, `wrap` and `--policy`, tried from outside.
+//! `diff`, `commit`, `undo`, `wrap` and `--policy`, tried from outside.
 
+mod beside;
 mod confined;
 mod conflicts;
 mod diff;
 mod exact;
 mod faults;
+mod merge;
 mod partial;
 mod policy;
+mod power;
 mod random;
 mod risk;
+mod times;
 mod tree;
+mod undo;

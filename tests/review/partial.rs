@@ -28,15 +28,18 @@ fn the_box_follows_the_host_again_where_it_was_committed() {
 }
 
 #[test]
-fn half_of_a_rename_loses_nothing() {
+fn half_of_a_move_is_not_committed_unasked() {
     for scene in Scene::everyone() {
-        scene.write("old/f", "kept\n");
-        scene.sh("b", "mv old new").run();
-        let first = scene.cordon(["commit", "b", "old"]).status(if scene.is_root() { OWN_ERROR } else { 0 }).run();
-        first.says(if scene.is_root() { "renamed" } else { "committed" });
-        scene.cordon(["commit", "b", "new"]).run();
-        scene.cordon(["commit", "b"]).run();
-        assert_eq!(scene.host_sh("ls; cat new/f").run().stdout, "new\nkept\n");
+        scene.host_sh("mkdir old; echo kept | tee old/f a >c").run();
+        scene.sh("b", "mv old new; mv a b; echo more >>b; mv c d").run();
+        for half in ["old", "new", "a", "b"] {
+            scene.cordon(["commit", "b", half]).status(OWN_ERROR).run();
+        }
+        scene.cordon(["commit", "b", "a", "b"]).run();
+        scene.cordon(["commit", "b", "new", "c", "--force"]).run();
+        assert_eq!(scene.host_sh("ls | xargs").run().stdout, "b new old\n");
+        scene.cordon(["commit", "b", "--interactive"]).stdin("y\ny\n").run();
+        assert_eq!(scene.host_sh("ls | xargs; cat new/f d").run().stdout, "b d new\nkept\nkept\n");
     }
 }
 

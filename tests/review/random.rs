@@ -1,10 +1,14 @@
-//! Random edits, made natively and in a box, give equal trees, however the commits are split.
+//! Random edits, made natively and in a box, give equal trees, however the commits are split. Made on both sides at
+//! once, they lose nothing.
 
-use cordon_testkit::Scene;
+use std::collections::BTreeSet;
+
+use cordon_testkit::{OWN_ERROR, Scene};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::tree::{twins, twins_differ};
+use crate::beside::Paused;
+use crate::tree::{differences, tree, twins, twins_differ};
 
 const START: &str = "mkdir -p a/a a/b b; for f in a/a/a a/a/b a/c b/a c; do echo $f >$f; done; ln -s nowhere b/b";
 
@@ -53,6 +57,33 @@ fn run() -> impl Strategy<Value = (Vec<String>, Option<String>)> {
     (prop::collection::vec(edit(), 1..14), prop::option::of(path()))
 }
 
+/// Edits by the side `who`. Each line that they write is unique.
+fn work(who: &'static str) -> impl Strategy<Value = String> {
+    let templates = [
+        "echo L >P",
+        "echo L >>P",
+        "sed -i 1iL P",
+        "echo L >t; mv -T t P",
+        "rm -rf P",
+        "mkdir -p P",
+        "mv -T P Q",
+        "chmod 750 P",
+    ];
+    let edit = (prop::sample::select(templates.to_vec()), path(), path(), any::<u32>());
+    let edit = edit.prop_map(move |(template, p, q, number)| {
+        let edit = template.replace('P', &p).replace('Q', &q).replace('L', &format!("{who}{number}"));
+        format!("({edit}) 2>/dev/null || true")
+    });
+    prop::collection::vec(edit, 1..7).prop_map(|edits| edits.join("\n"))
+}
+
+/// Prints every line of every file.
+const LINES: &str = "find . -type f -exec cat {} + 2>/dev/null || true";
+
+fn lines_by(who: &str, printed: &str) -> BTreeSet<String> {
+    printed.lines().filter(|line| line.starts_with(who)).map(String::from).collect()
+}
+
 fn config() -> Config {
     let usual = Config::default();
     // PROPTEST_CASES and PROPTEST_RNG_SEED ask for a longer search.
@@ -74,13 +105,42 @@ proptest! {
                 prop_assert_eq!(scene.sh("b", &format!("cd boxed\n{script}")).run().stdout, native.stdout);
                 if let Some(path) = path {
                     let done = scene.cordon(["commit", "b", &format!("boxed/{path}")]).any_status().run();
-                    let excused = ["has no change at", "the box renamed"].iter().any(|excuse| done.stderr.contains(excuse));
+                    let excused = ["has no change at", "the box renamed", "half of a move"].iter().any(|excuse| done.stderr.contains(excuse));
                     prop_assert!(done.status == 0 || excused, "{}", done.stderr);
                 }
             }
             scene.cordon(["commit", "b"]).run();
             let differences = twins_differ(&scene);
             prop_assert!(differences.is_empty(), "as uid {}\n{differences}", scene.uid);
+        }
+    }
+
+    /// The box edits, the host edits while it still runs, and again afterwards.
+    #[test]
+    fn nothing_vanishes_without_a_conflict_and_all_can_be_undone(in_box in work("box"), during in work("host"), after in work("host")) {
+        for scene in Scene::everyone() {
+            scene.host_sh(START).run();
+            let run = Paused::new(&scene, &[], &in_box, "true");
+            scene.host_sh(&during).run();
+            run.finish();
+            scene.host_sh(&after).run();
+
+            let in_box = || lines_by("box", &scene.sh("b", LINES).run().stdout);
+            let (before, boxs, hosts) = (tree(&scene.work), in_box(), lines_by("host", &scene.host_sh(LINES).run().stdout));
+            let has_conflict = !crate::conflicts::conflicts(&scene).is_empty();
+            let status = scene.cordon(["commit", "b", "--merge"]).any_status().run().status;
+            if status == 0 {
+                let left = scene.host_sh(LINES).run().stdout;
+                prop_assert_eq!((lines_by("host", &left), lines_by("box", &left)), (hosts, boxs.clone()), "as uid {}", scene.uid);
+            } else {
+                prop_assert!(status == OWN_ERROR && has_conflict);
+                prop_assert_eq!(differences(&tree(&scene.work), &before), "");
+                scene.cordon(["commit", "b", "--force"]).run();
+                prop_assert_eq!(&lines_by("box", &scene.host_sh(LINES).run().stdout), &boxs);
+            }
+            scene.cordon(["undo"]).run();
+            prop_assert_eq!(differences(&tree(&scene.work), &before), "", "as uid {}", scene.uid);
+            prop_assert_eq!(in_box(), boxs, "as uid {}", scene.uid);
         }
     }
 }

@@ -17,6 +17,7 @@ const O_EXCL: u64 = 0o200;
 const O_TRUNC: u64 = 0o1000;
 const O_APPEND: u64 = 0o2000;
 const O_DIRECTORY: u64 = 0o200000;
+const W_OK: u64 = 2;
 const MSG_DONTWAIT: u64 = 0x40;
 const SEEK_CUR: u64 = 1;
 const AT_EMPTY_PATH: u64 = 0x1000;
@@ -124,6 +125,9 @@ impl Entry {
             nr::fchmod | nr::fchown | nr::fsetxattr | nr::fremovexattr => {
                 descriptor(args[0]).has(Descriptor::WRITE).then_some(false)?
             }
+            // A stand-in's mode does not say whether it may be written.
+            nr::access if args[1] & W_OK != 0 => return None,
+            nr::faccessat | nr::faccessat2 if args[2] & W_OK != 0 => return None,
             _ => false,
         };
 

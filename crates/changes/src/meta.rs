@@ -156,6 +156,20 @@ impl Attrs {
         }
     }
 
+    /// Takes the owner of `other`, and its access lists where those differ only in whom they name.
+    pub(crate) fn take_ids_from(&mut self, other: &Self) {
+        // After a version of four bytes, each entry has four of kind and permissions, and four of id.
+        let without_ids = |acl: &[u8]| Vec::from_iter(acl.chunks(4).skip(1).step_by(2).flatten().copied());
+        self.owner = other.owner;
+        for name in ACLS {
+            if let (Some(ours), Some(theirs)) = (self.xattrs.get_mut(name), other.xattrs.get(name))
+                && without_ids(ours) == without_ids(theirs)
+            {
+                ours.clone_from(theirs);
+            }
+        }
+    }
+
     pub fn same_but_for_time(&self, other: &Self) -> bool {
         (self.mode, self.owner, &self.xattrs) == (other.mode, other.owner, &other.xattrs)
     }

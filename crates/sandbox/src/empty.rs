@@ -75,6 +75,6 @@ fn furnish(owner: &Owner, program: &[u8], socket: &UnixStream) -> Result<()> {
     detached.and(set_parent_process_death_signal(Some(Signal::KILL))).cannot("detach the empty box")?;
     // So that its children are reaped as they end.
     SignalSet::of(&[Signal::CHILD]).ignore_only();
-    Confinement { tracing: Some(crate::Tracing::EveryCall), needs: None, pinned: false }.apply()?;
+    Confinement { tracing: Some(crate::Tracing::EveryCall), needs: None, pinned: false }.apply(&["/".into()].into())?;
     set_dumpable_behavior(DumpableBehavior::Dumpable).cannot("let replay trace the empty box")
 }

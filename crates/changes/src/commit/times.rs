@@ -62,6 +62,12 @@ pub(super) fn renew_restored(changes: &mut [Change], since: Time) -> Option<(Tim
             restored.push(index);
         }
     }
+    // A link to the old inode would have its old time.
+    for &index in &restored {
+        if matches!(changes[index].sharing, Sharing::Moved) {
+            changes[index].sharing = Sharing::Severed;
+        }
+    }
     renew(changes, &restored)
 }
 

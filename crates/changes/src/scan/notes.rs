@@ -51,8 +51,8 @@ impl<'a> Notes<'a> {
         let since = parent.covered.unwrap_or(self.since);
         let noted = self.ledger.notes.get(path.as_os_str());
         let base = match (self.log.base(path.as_os_str(), noted.is_some()), noted) {
-            (Some(logged), _) => self.in_hosts_terms(logged.clone(), sides),
-            (None, Some(note)) => return Ok(note.clone()),
+            (Some(logged), _) => self.with_hosts_ids(self.in_hosts_terms(logged.clone(), sides), sides),
+            (None, Some(note)) => return Ok(Note { base: self.with_hosts_ids(note.base.clone(), sides), ..*note }),
             (None, None) if self.has_bases && !self.log.has_gap => infer_from_silence(parent, sides, since),
             (None, None) => return Ok(infer_from_times(parent, sides, since)),
         };
@@ -64,6 +64,18 @@ impl<'a> Notes<'a> {
             base.mtime = host.meta.attrs.mtime;
         }
         Ok(note)
+    }
+
+    /// A rootless box can name nobody but its user, and a scan in a user namespace sees all others as nobody. So ids are
+    /// not compared.
+    fn with_hosts_ids(&self, mut base: Base, sides: &Sides) -> Base {
+        match (&mut base, &sides.host) {
+            _ if matches!(self.layers.privilege, Privilege::Root) => {}
+            (Base::Folder(attrs), Some(host)) => attrs.take_ids_from(&host.meta.attrs),
+            (Base::Snapshot(seen), Some(host)) => seen.attrs.take_ids_from(&host.meta.attrs),
+            _ => {}
+        }
+        base
     }
 
     /// The log has what the box saw, which may have been a stand-in.

@@ -40,7 +40,7 @@ impl Helper {
                     false => bases.before_change(self.root.as_fd(), &new, Intent::Overwrite),
                 }
             }
-            Call::Chown { file: None, .. } | Call::CheckWritable(_) => Ok(()),
+            Call::Chown { file: None, .. } | Call::CheckWritable { .. } => Ok(()),
         }
     }
 
@@ -49,7 +49,7 @@ impl Helper {
     }
 
     /// The path, with no link in it, of what is at `place`. `None` if nothing is, or nothing that an overlay holds.
-    fn real_path(&self, place: &Place) -> io::Result<Option<PathBuf>> {
+    pub(super) fn real_path(&self, place: &Place) -> io::Result<Option<PathBuf>> {
         match self.resolve(&place.path, if place.follow { OFlags::PATH } else { OFlags::PATH | OFlags::NOFOLLOW }) {
             Ok(file) if fstatfs(&file)?.f_type == libc::OVERLAYFS_SUPER_MAGIC => {
                 std::fs::read_link(fd_path(&file)).map(Some)
@@ -62,7 +62,7 @@ impl Helper {
     }
 
     /// As [`Self::real_path`], for a name that need not exist.
-    fn real_name(&self, place: &Place) -> io::Result<Option<PathBuf>> {
+    pub(super) fn real_name(&self, place: &Place) -> io::Result<Option<PathBuf>> {
         let Some((folder, name)) = place.path.parent().zip(place.path.file_name()) else { return Ok(None) };
         Ok(self.real_path(&Place { path: folder.into(), follow: true })?.map(|folder| folder.join(name)))
     }

@@ -12,7 +12,7 @@ use libc::*;
 use rustix::fs::RenameFlags;
 use rustix::process::Pid;
 
-use super::Needs::{self, Bases, Root};
+use super::Needs::{self, Bases, User};
 use crate::confine::filter::Test::{AnyBit, NoBit, NoneOf};
 use crate::confine::filter::{Action, Rule, Test};
 
@@ -33,7 +33,11 @@ pub(super) enum Call {
     Touch(Place),
     /// A change through a descriptor that is not open for writing, and so has yet to copy its file up.
     AlterOpen(Place),
-    CheckWritable(Place),
+    /// An `access` that asks about writing, and perhaps about executing.
+    CheckWritable {
+        file: Place,
+        and_executable: bool,
+    },
     Chown {
         /// `None` for a descriptor that is open for writing, or names no file.
         file: Option<Place>,
@@ -102,9 +106,9 @@ const CALLS: &[Row] = &[
         true => Some(a.chown(a.read_only(0), false, 2)),
         false => Some(a.chown(Some(a.at(0)?.flagged(a.int(4))), true, 2)),
     }),
-    (SYS_access, &[33], Root, &[AnyBit(1, W_OK), NoBit(1, X_OK)], |a| a.path(0).map(Call::CheckWritable)),
-    (SYS_faccessat, &[307], Root, &[AnyBit(2, W_OK), NoBit(2, X_OK)], |a| a.at(0).map(Call::CheckWritable)),
-    (SYS_faccessat2, &[439], Root, &[AnyBit(2, W_OK), NoBit(2, X_OK)], |a| a.at(0).map(Call::CheckWritable)),
+    (SYS_access, &[33], User, &[AnyBit(1, W_OK)], |a| access(a.path(0)?, a.int(1))),
+    (SYS_faccessat, &[307], User, &[AnyBit(2, W_OK)], |a| access(a.at(0)?, a.int(2))),
+    (SYS_faccessat2, &[439], User, &[AnyBit(2, W_OK)], |a| access(a.at(0)?.flagged(a.int(3)), a.int(2))),
 ];
 
 /// The names by which a process reaches its own descriptors. The C library changes modes that way.
@@ -116,6 +120,10 @@ pub(super) struct Unreadable;
 fn open(file: Place, flags: i32) -> Option<Call> {
     let file = Place { follow: flags & O_NOFOLLOW == 0, ..file };
     Some(Call::Write { file, truncates: flags & O_TRUNC != 0 })
+}
+
+fn access(file: Place, mode: i32) -> Option<Call> {
+    Some(Call::CheckWritable { file, and_executable: mode & X_OK != 0 })
 }
 
 fn rename(from: Place, to: Place, flags: i32) -> Option<Call> {

@@ -11,6 +11,7 @@ mod bases;
 mod calls;
 mod remake;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -57,6 +58,9 @@ pub enum Verdict {
 pub struct Helper {
     root: Arc<OwnedFd>,
     bases: Arc<Mutex<BaseWriter>>,
+    /// As in the mount plan, and whether any of them is a file.
+    protected: Arc<BTreeSet<PathBuf>>,
+    protects_files: bool,
     upper: PathBuf,
     owner: Owner,
     needs: Needs,
@@ -90,15 +94,27 @@ impl Needs {
 }
 
 impl Helper {
-    pub(crate) fn new(root: Arc<OwnedFd>, layers: &Layers, bases: BaseWriter) -> Self {
+    pub(crate) fn new(root: Arc<OwnedFd>, layers: &Layers, bases: BaseWriter, protected: BTreeSet<PathBuf>) -> Self {
         let bases = Arc::new(Mutex::new(bases));
-        Self { root, bases, upper: layers.upper.clone(), owner: layers.owner.clone(), needs: Needs::of(layers) }
+        let protects_files = protected.iter().any(|path| path.is_file());
+        Self {
+            root,
+            bases,
+            protected: Arc::new(protected),
+            protects_files,
+            upper: layers.upper.clone(),
+            owner: layers.owner.clone(),
+            needs: Needs::of(layers),
+        }
     }
 
     /// Prepares the box for the x86-64 call `number`, before which the thread with the host id `thread` is stopped.
     /// Any call may be passed; most are judged by their number alone.
     pub fn assist(&self, thread: Pid, number: i64, args: [u64; 6]) -> Verdict {
         let call = calls::decode(self.needs, thread, number, args);
+        if call.as_ref().is_ok_and(|call| call.as_ref().is_some_and(|call| self.is_refused(call))) {
+            return Verdict::Finish(-i64::from(libc::EACCES));
+        }
         if let Err(error) = self.note_bases(&call) {
             // A change with no base could later overwrite the host's work unseen.
             return Verdict::Finish(-i64::from(error.raw_os_error().unwrap_or(libc::EIO)));
@@ -126,12 +142,28 @@ impl Helper {
         }
     }
 
+    /// Whether the call is one that a stand-in's mode allows and the host's would not. Landlock refuses the other kinds.
+    fn is_refused(&self, call: &Call) -> bool {
+        let is_protected = |path: Option<&Path>| path.is_some_and(|path| self.protected.contains(path));
+        let real = |path: io::Result<Option<PathBuf>>| path.ok().flatten();
+        match call {
+            _ if self.protected.is_empty() => false,
+            Call::CheckWritable { file, .. } => is_protected(real(self.real_path(file)).as_deref()),
+            Call::Write { file, .. } => self.protects_files && is_protected(real(self.real_path(file)).as_deref()),
+            // The helper renames folders itself, and Landlock does not hold it.
+            Call::Rename { from, to, .. } => [from, to]
+                .into_iter()
+                .any(|place| is_protected(real(self.real_name(place)).as_deref().and_then(Path::parent))),
+            _ => false,
+        }
+    }
+
     fn help(&self, thread: Pid, call: Call) -> io::Result<Verdict> {
         match call {
             Call::Write { file, truncates } => self.adopt(&file, truncates, |found| self.may_write(found))?,
             Call::Alter(file) => self.adopt(&file, false, |found| self.may_alter(found))?,
             Call::Touch(file) => self.adopt(&file, false, |found| self.may_alter(found) || self.may_write(found))?,
-            Call::CheckWritable(file) => {
+            Call::CheckWritable { file, and_executable: false } if self.needs == Needs::Root => {
                 return Ok(self.find_foreign(&file)?.map_or(Verdict::Proceed, |_| Verdict::Finish(0)));
             }
             // The box has one user, so root's giving a file away can only be pretended.
@@ -142,7 +174,7 @@ impl Helper {
             Call::Chown { file: Some(file), by_name: true, .. } if self.needs == Needs::Root => {
                 self.adopt(&file, false, |_| true)?;
             }
-            Call::Chown { .. } | Call::AlterOpen(_) | Call::Remove(_) => {}
+            Call::CheckWritable { .. } | Call::Chown { .. } | Call::AlterOpen(_) | Call::Remove(_) => {}
             Call::Link { from, to } => {
                 if self.is_git_cloning(thread, &from, &to) {
                     return Ok(Verdict::Finish(-i64::from(libc::EXDEV)));

@@ -7,13 +7,16 @@ pub(crate) mod filter;
 pub(crate) mod jail;
 mod wall;
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 
 use cordon_sys::seccomp;
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetError, Scope,
 };
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use rustix::thread::{
@@ -78,17 +81,27 @@ impl Confinement {
         seccomp::install(&filter::compile(native, i386))
     }
 
-    /// Returns the descriptor of the notifier that the helper must serve, if there is one.
-    pub fn apply(self) -> Result<Option<OwnedFd>> {
+    /// Names may be made and removed only at and beneath the `writable` folders. Returns the descriptor of the notifier
+    /// that the helper must serve, if there is one.
+    pub fn apply(self, writable: &BTreeSet<PathBuf>) -> Result<Option<OwnedFd>> {
         set_no_new_privs(true).cannot("give up gaining privilege")?;
         // cordon's own processes in the box hold channels to the supervisor. This bars ptrace and /proc/PID/fd.
         set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("protect init")?;
-        let root = crate::tree::open_folder(rustix::fs::CWD, "/").cannot("open the box's root")?;
+        let root = crate::tree::open_folder(CWD, "/").cannot("open the box's root")?;
         // `mq_open` reaches the box's queues by a mount of the kernel's own, which is beneath nothing.
         let queues = crate::tree::open_folder(&root, "dev/mqueue").ok();
-        let allow = |folder| Ok(PathBeneath::new(folder, AccessFs::from_all(ABI::V3) & !MAKE_DEVICE));
+        // The box may have removed one, or put a link in its place.
+        let open =
+            |path| openat2(CWD, path, OFlags::PATH | OFlags::DIRECTORY, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok();
+        let all = AccessFs::from_all(ABI::V3) & !MAKE_DEVICE;
+        let allowed = writable
+            .iter()
+            .filter_map(open)
+            .chain(queues)
+            .map(|folder| (folder, all))
+            .chain([(root, all & !CHANGE_NAMES)]);
         landlock_rules()
-            .and_then(|rules| rules.add_rules([root].into_iter().chain(queues).map(allow)))
+            .and_then(|rules| rules.add_rules(allowed.map(|(folder, access)| Ok(PathBeneath::new(folder, access)))))
             .and_then(RulesetCreated::restrict_self)
             .map_err(no_landlock)?;
         drop_capabilities().cannot("drop capabilities")?;
@@ -108,6 +121,8 @@ impl Confinement {
 }
 
 const MAKE_DEVICE: landlock::BitFlags<AccessFs> = landlock::make_bitflags!(AccessFs::{MakeChar | MakeBlock});
+const CHANGE_NAMES: landlock::BitFlags<AccessFs> =
+    landlock::make_bitflags!(AccessFs::{MakeDir | MakeReg | MakeSym | MakeFifo | MakeSock | RemoveDir | RemoveFile});
 
 /// Files outside the box's root cannot be opened, even through a link in `/proc`, and mounts cannot be changed.
 ///

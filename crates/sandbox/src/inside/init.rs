@@ -75,7 +75,7 @@ fn build(
     rustix::thread::set_name(c"cordon-init").cannot("name init")?;
     userns::settle_in(stored.owner(), stored.options().root)?;
     cordon_sys::setup::raise_loopback().cannot("bring up the box's loopback")?;
-    let Entered { notes, stage, contexts } =
+    let Entered { notes, writable, stage, contexts } =
         Stage::new(stored, is_throwaway)?.enter(processors, || match channel.receive() {
             Some(Order::Build(plan)) => Some(plan),
             _ => None,
@@ -95,7 +95,7 @@ fn build(
     for namespace in ["mnt", "ipc", "net", "user"] {
         handles.push(handle(format!("/proc/self/ns/{namespace}"))?);
     }
-    handles.extend(confinement.apply()?);
+    handles.extend(confinement.apply(&writable)?);
     Ok((notes, handles))
 }
 

@@ -1,6 +1,6 @@
 //! Carrying out a mount plan, in a new mount namespace.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -47,6 +47,8 @@ pub(crate) struct Stage<'a> {
 pub(crate) struct Entered {
     /// What the user should know about it.
     pub notes: Vec<String>,
+    /// As in the plan.
+    pub writable: BTreeSet<PathBuf>,
     /// The tmpfs that holds the skeleton.
     pub stage: OwnedFd,
     /// For each overlay, the context through which it can be reconfigured.
@@ -121,6 +123,14 @@ impl<'a> Stage<'a> {
                 Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
                     return Err(Error::Busy(self.stored.name().clone()));
                 }
+                Err(error)
+                    if matches!(
+                        error.raw_os_error(),
+                        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOSPC | libc::EDQUOT)
+                    ) =>
+                {
+                    return Err(error).cannot_at("mount", at);
+                }
                 Err(error) if at.parent().is_none() => return Err(no_overlay(&error)),
                 // Overlayfs refuses some file systems, such as FAT. Binding one instead would let its sockets through.
                 Err(error) => notes.push(format!("{at:?} looks empty in the box: it cannot be overlaid: {error}")),
@@ -143,7 +153,7 @@ impl<'a> Stage<'a> {
         // Stacking the old root on the new one needs no folder to put it in.
         let pivot = fchdir(&root).and_then(|()| pivot_root(".", ".")).and_then(|()| unmount(".", UnmountFlags::DETACH));
         pivot.and_then(|()| chdir("/")).cannot("change to the box's root")?;
-        Ok(Entered { notes, stage: self.top, contexts })
+        Ok(Entered { notes, writable: plan.writable.clone(), stage: self.top, contexts })
     }
 
     /// Mounts one thread's share of the overlays that have no other beneath them. Those that need no skeleton go first.

@@ -52,6 +52,12 @@ pub(crate) struct MountPlan {
     /// Nothing of the host's shows at or beneath these. Unlike a mount, a mask stays with a folder that is renamed.
     #[serde(with = "os_text::list")]
     pub masks: BTreeSet<PathBuf>,
+    /// The folders at and beneath which names may be made and removed. With those that are `protected`, they are all.
+    #[serde(with = "os_text::list")]
+    pub writable: BTreeSet<PathBuf>,
+    /// Stand-ins that have the host's mode, by which the user could write them, as on the host they cannot.
+    #[serde(skip)]
+    pub protected: BTreeSet<PathBuf>,
     /// The masks that nobody asked for: system folders that the user may not enter, which `--root` gets empty instead.
     #[serde(skip)]
     pub closed: BTreeSet<PathBuf>,
@@ -105,6 +111,7 @@ impl MountPlan {
                 planner.plan.skeleton.insert(path.clone(), bone);
             }
         }
+        planner.restore_modes();
         planner.plan
     }
 
@@ -238,7 +245,7 @@ impl<'a, H: Host> Planner<'a, H> {
             SYSTEM_FOLDERS.iter().for_each(|folder| self.mend(Path::new(folder), true));
         }
         for folder in SHARED_FOLDERS.iter().map(Path::new).chain(workplaces.iter().map(PathBuf::as_path)) {
-            // A stand-in's mode is not the host's, and a copy would inherit it. So no folder gets one for nothing.
+            // Not every stand-in can have the host's mode, so no folder gets one for nothing.
             if self.plan.skeleton.contains_key(folder) || self.has_anything_to_change(folder) {
                 self.mend(folder, false);
             }
@@ -279,6 +286,41 @@ impl<'a, H: Host> Planner<'a, H> {
                 }
             }
         }
+    }
+
+    /// A stand-in that the user may not write lacks its owner's permission to, and a copy would inherit that. This gives
+    /// it back wherever writing can be refused in another way: for a file by the helper, and for a folder by Landlock,
+    /// which cannot make an exception beneath a folder that it allows.
+    fn restore_modes(&mut self) {
+        let owner = self.wishes.owner;
+        let MountPlan { skeleton, protected, .. } = &mut self.plan;
+        for (path, Bone { look, content }) in skeleton.iter_mut().filter(|_| !self.wishes.root_inside) {
+            let can_refuse = match look.kind {
+                Kind::Folder => path.parent().is_none_or(|parent| protected.contains(parent)),
+                kind => kind == Kind::File && *content == Content::Copy,
+            };
+            let is_reduced = |host: Look| owner.is_foreign(host.uid, host.gid) && host.mode == look.mode | 0o200;
+            if can_refuse && look.mode & 0o200 == 0 && self.host.look(path).is_some_and(is_reduced) {
+                look.mode |= 0o200;
+                protected.insert(path.clone());
+            }
+        }
+
+        let MountPlan { skeleton, protected, .. } = &self.plan;
+        let is_below_protected = |path: &&PathBuf| path.parent().is_none_or(|parent| protected.contains(parent));
+        let stand_ins = skeleton.iter().filter(|(_, bone)| bone.look.kind == Kind::Folder).map(|(path, _)| path);
+        let mut writable = BTreeSet::from_iter(
+            stand_ins.filter(is_below_protected).filter(|path| !protected.contains(*path)).cloned(),
+        );
+        // Beneath a folder that is foreign and has no stand-in, nothing can be copied up anyway.
+        for folder in
+            protected.iter().filter(|path| !self.plan.imitated.contains(*path) && !self.hidden.contains(path.as_path()))
+        {
+            let inner = self.host.list_folders(folder).into_iter().map(|name| folder.join(name));
+            writable
+                .extend(inner.filter(|path| self.host.look(path).is_some_and(|it| !owner.is_foreign(it.uid, it.gid))));
+        }
+        self.plan.writable = writable;
     }
 
     /// [`Self::shows`], cheaply, for a path whose parent is shown.

@@ -147,7 +147,8 @@ proptest! {
             for folder in workplace.ancestors() {
                 let look = plan.skeleton[folder].look;
                 prop_assert!(!world.owner.is_foreign(look.uid, look.gid));
-                prop_assert_eq!(look.mode & 0o200 != 0, world.files[folder].uid == USER);
+                let is_allowed = plan.writable.iter().any(|above| folder.starts_with(above));
+                prop_assert_eq!(look.mode & 0o200 != 0 && is_allowed, world.files[folder].uid == USER);
             }
         }
     }

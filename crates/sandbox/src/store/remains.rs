@@ -1,6 +1,7 @@
 //! What a run leaves to be cleared up, by its supervisor or, if that was killed, by whoever next locks the box.
 
 use std::ffi::CStr;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -41,17 +42,21 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub fn of(pid: Pid) -> Option<Self> {
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-        let started = crate::supervisor::processes::stat_field(pid, 22).ok()??.parse().ok()?;
-        Some(Self { boot: boot.trim().to_owned(), pid: pid.as_raw_pid(), started })
+    /// `None` if it has ended.
+    pub fn of(pid: Pid) -> io::Result<Option<Self>> {
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned();
+        let Some(started) = crate::supervisor::processes::stat_field(pid, 22)? else { return Ok(None) };
+        Ok(Some(Self { boot, pid: pid.as_raw_pid(), started: started.parse().map_err(io::Error::other)? }))
     }
 
     /// Waits for the process to end. False if it does not.
-    fn has_ended(&self) -> bool {
-        let Some(pid) = Pid::from_raw(self.pid) else { return true };
-        let Ok(process) = pidfd_open(pid, PidfdFlags::empty()) else { return true };
-        Self::of(pid).as_ref() != Some(self) || readable(&[process.as_fd()], Some(PATIENCE)).is_ok_and(|ended| ended[0])
+    fn has_ended(&self) -> io::Result<bool> {
+        let Some(pid) = Pid::from_raw(self.pid) else { return Ok(true) };
+        let process = pidfd_open(pid, PidfdFlags::empty());
+        if Self::of(pid)?.as_ref() != Some(self) {
+            return Ok(true);
+        }
+        Ok(readable(&[process?.as_fd()], Some(PATIENCE))?[0])
     }
 }
 
@@ -119,7 +124,12 @@ pub(super) fn clear_up(locked: &LockedBox) -> Result<()> {
         return Ok(());
     };
     // The kernel lets an upper layer be mounted twice, and then corrupts it.
-    if !remains.init.as_ref().is_none_or(Identity::has_ended) {
+    if !remains
+        .init
+        .as_ref()
+        .map_or(Ok(true), Identity::has_ended)
+        .cannot("tell whether the box's last run has ended")?
+    {
         return Err(Error::Busy(locked.name().clone()));
     }
     remains.settle(locked, SystemTime::UNIX_EPOCH)?;

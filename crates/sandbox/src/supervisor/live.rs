@@ -69,6 +69,12 @@ struct Attached {
     siren: Option<Channel<(), Vec<String>>>,
 }
 
+/// What the supervisor needs of the mount plan once the box is built.
+struct Planned {
+    imitation: Imitation,
+    protected: BTreeSet<PathBuf>,
+}
+
 pub(super) struct Aftermath {
     /// What to tell the user, with failures as errors.
     pub notes: Vec<Result<String, String>>,
@@ -91,7 +97,7 @@ impl LiveBox {
         let notes = Vec::from_iter(remains::take_warning(locked)?.into_iter().chain(quotas.explanation()));
         let tracing = outfit.watcher.as_ref().map(|watcher| watcher.tracing());
         let confinement = Confinement { tracing, needs: Some(Needs::of(&layers)), pinned: quotas.pins() };
-        let mut remains = Remains { cgroups: quotas.cgroups(), ..Remains::default() };
+        let remains = Remains { cgroups: quotas.cgroups(), ..Remains::default() };
         let (orders, far) = Channel::pair().cannot("make a socket")?;
         let processors = Processors::allowed();
         // A machine writes nothing through its box.
@@ -101,7 +107,6 @@ impl LiveBox {
         });
         let init = Arc::new(init.inspect_err(|_| remains.release_cgroups())?);
         processors.send_away(init.pid());
-        remains.init = Identity::of(init.pid());
 
         let mut live = Self {
             killer: Killer { init: Arc::clone(&init), killed: Arc::default(), abandoned: Arc::default() },
@@ -117,7 +122,7 @@ impl LiveBox {
         let watcher = outfit.watcher.take();
         let first = first.map(|job| &job.launch);
         let built = live.order_build(locked, &layers, mounts, first, std::mem::take(&mut outfit.files));
-        match built.and_then(|imitation| live.attach(locked, &layers, imitation, outfit)) {
+        match built.and_then(|planned| live.attach(locked, &layers, planned, outfit)) {
             Ok(more) => {
                 live.attached.watcher = watcher;
                 Ok((live, [notes, more].concat()))
@@ -137,7 +142,7 @@ impl LiveBox {
         mut mounts: Vec<Mount>,
         first: Option<&Launch>,
         mut files: Vec<(PathBuf, Vec<u8>)>,
-    ) -> Result<Imitation> {
+    ) -> Result<Planned> {
         // Most mounts are deep in /sys, /run and the like, and planning need not weigh each path against them.
         mounts.retain(|mount| !mount.at.parent().is_some_and(mounts::is_own_folder));
         let hidden = mounts::hidden_paths(locked, &mounts);
@@ -149,24 +154,19 @@ impl LiveBox {
         let plan = MountPlan::new(&RealHost::default(), &wishes);
         self.remains.scaffold = scaffold::poles(&plan);
         let newly_hidden = &(&hidden | &plan.closed) - &layers.hidden;
-        let imitation = Imitation::new(&plan, &wishes);
+        let planned = Planned { imitation: Imitation::new(&plan, &wishes), protected: plan.protected.clone() };
         // If init has failed already, its answer says why.
         let _ = self.orders.send(&init::Order::Build(plan));
+        self.remains.init = Identity::of(self.init.pid()).cannot("identify the box's init")?;
         // Init builds the box while this waits for the disk.
         locked.begin_run(self.started, newly_hidden)?;
         self.remains.record(locked)?;
         locked.sync_name()?;
-        Ok(imitation)
+        Ok(planned)
     }
 
     /// Waits for init to build the box, and attaches to it everything that works from outside.
-    fn attach(
-        &mut self,
-        locked: &LockedBox,
-        layers: &Layers,
-        imitation: Imitation,
-        outfit: Outfit,
-    ) -> Result<Vec<String>> {
+    fn attach(&mut self, locked: &LockedBox, layers: &Layers, planned: Planned, outfit: Outfit) -> Result<Vec<String>> {
         // Started now, while there is nothing to do but wait.
         let (to_helper, work) = mpsc::channel::<(Helper, Notifier)>();
         let serve = move || work.recv().map_or((), |(helper, notifier)| helper.serve(&notifier));
@@ -189,13 +189,14 @@ impl LiveBox {
         let (mounts, ipc, network, user) = (next()?, next()?, next()?, next()?);
         self.quotas.apply(self.init.pid(), root.as_fd())?;
         self.attached.spare_leader = self.new_leader().ok();
-        self.attached.helper = Some(Helper::new(Arc::clone(&root), layers, bases));
+        self.attached.helper = Some(Helper::new(Arc::clone(&root), layers, bases, planned.protected));
         self.attached.root = Some(Arc::clone(&root));
         self.attached.namespaces = [mounts, ipc].into_iter().chain(network.try_clone()).collect();
         // If there is nothing to serve, the thread ends.
         let _ = self.attached.helper.clone().zip(next().ok().map(Notifier::new)).map(|work| to_helper.send(work));
         if outfit.guest.is_none() {
-            self.attached.follower = Some(Follower::start(imitation, stage, contexts).cannot("start a thread")?);
+            self.attached.follower =
+                Some(Follower::start(planned.imitation, stage, contexts).cannot("start a thread")?);
         }
         locked.home().fill_reserve();
         let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };

@@ -8,7 +8,7 @@ use super::{Entry, Kept, Record, file_of};
 use crate::base::Snapshot;
 use crate::change::{Change, Sharing, Visibility};
 use crate::commit::{Committer, Plan, Selection, times};
-use crate::dir::{Dir, in_sight};
+use crate::dir::{self, Dir, in_sight};
 use crate::error::{Doing, Result};
 use crate::meta::{Attrs, Kind, Meta, Time};
 use crate::version::Version;
@@ -137,6 +137,11 @@ impl Reversal<'_> {
             {
                 return Ok((old, Sharing::Host { twin: Box::new(twin), stale: survivor.is_rewritten, unlisted: 0 }));
             }
+        }
+        // It was kept by a link, and can have its own inode back.
+        if dir::stat(&old.source).doing("read", &old.source)?.is_some_and(|kept| kept.stamp.inode == before.stamp.inode)
+        {
+            return Ok((old, Sharing::Moved));
         }
         let is_linked = before.links > 1 && !before.is_dir();
         Ok((old, if is_linked { Sharing::Group(before.stamp.inode) } else { Sharing::Severed }))
