@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use cordon_gate::net::{Allow, Publish};
-use cordon_sandbox::{BoxOptions, GuardRules, Owner, Quotas, ScreenSize, Size, credential_paths, resolve_links};
+use cordon_sandbox::{BoxOptions, GuardRules, Quotas, ScreenSize, Size, check_pattern, is_pattern, resolve_links};
 
 use crate::failure::{Failure, say};
 
@@ -21,10 +21,13 @@ pub struct BoxFlags {
     /// Publish a port of the box on the host, by default at 127.0.0.1
     #[arg(short, long, value_name = "[ADDR:]HOSTPORT:BOXPORT[/udp]", value_parser = checked::<Publish>)]
     pub publish: Vec<String>,
-    /// Make a folder or file look empty, as credential folders such as ~/.ssh do by default
-    #[arg(long, value_name = "PATH")]
+    /// Pass a variable that would be withheld as a credential, or set one
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = parse_variable)]
+    pub env: Vec<String>,
+    /// Make folders or files look empty, as stores of credentials such as ~/.ssh do by default
+    #[arg(long, value_name = "PATTERN")]
     pub hide: Vec<PathBuf>,
-    /// Show a folder that would be hidden
+    /// Show a folder or file that would be hidden, also one in a hidden folder
     #[arg(long, value_name = "PATH")]
     pub expose: Vec<PathBuf>,
     /// Be uid 0 inside, able to write system folders, with no privilege on the host
@@ -81,6 +84,7 @@ impl BoxFlags {
             net: self.net,
             allow: self.allow.clone(),
             publish: self.publish.clone(),
+            env: self.env.iter().cloned().collect(),
             hide: self.hide.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
             expose: self.expose.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
             root: self.root,
@@ -101,6 +105,12 @@ impl BoxFlags {
 
 fn checked<T: FromStr>(text: &str) -> Result<String, T::Err> {
     text.parse::<T>().map(|_| text.to_owned())
+}
+
+fn parse_variable(text: &str) -> Result<String, &'static str> {
+    let name = text.split('=').next().unwrap_or_default();
+    let is_name = !name.is_empty() && !name.contains(char::is_whitespace) && !text.contains('\0');
+    is_name.then(|| text.to_owned()).ok_or("give the name of a variable, or NAME=VALUE")
 }
 
 fn parse_cpus(text: &str) -> Result<f64, &'static str> {
@@ -128,19 +138,9 @@ fn check(options: &BoxOptions) -> Result<()> {
                 "a box has its own /proc and /sys, which --hide does not alter"
             )
         );
-        if path.try_exists().is_ok_and(|exists| !exists) {
+        if !is_pattern(path) && path.try_exists().is_ok_and(|exists| !exists) {
             say(format_args!("{path:?} does not exist; it will be hidden should it appear"));
         }
     }
-    for path in &options.expose {
-        let (resolved, credentials) = (resolve_links(path), credential_paths(&Owner::current()));
-        match credentials.iter().find(|folder| resolved.starts_with(folder) && **folder != resolved) {
-            Some(folder) => Err(Failure::new(
-                format_args!("cannot expose {path:?} alone, since all of {folder:?} is hidden"),
-                "expose that folder, and --hide what is secret in it",
-            ))?,
-            None => continue,
-        }
-    }
-    Ok(())
+    Ok(options.hide.iter().chain(&options.expose).try_for_each(|pattern| check_pattern(pattern))?)
 }

@@ -11,7 +11,8 @@ use super::BoxFlags;
 use crate::failure::{Failure, report, say};
 
 pub fn create(home: &Home, name: &BoxName, flags: &BoxFlags) -> Result<()> {
-    let made = home.create_box(name, flags.resolve()?)?;
+    let made = home.create_box(name, super::without_credentials(flags.resolve()?))?;
+    home.forget_intent(name)?;
     made.sync_name()?;
     cordon_sandbox::explain_quotas(&made.options().quotas)?.inspect(|how| say(how));
     Ok(())
@@ -64,7 +65,9 @@ fn remove_one(home: &Home, name: &str, force: bool) -> Result<()> {
         return Ok(crate::recordings::shelf(home).remove(&recording)?);
     }
     let name: BoxName = name.parse().map_err(|why| Failure::new(format_args!("there is no box {name:?}"), why))?;
+    let was_intended = home.forget_intent(&name)?;
     match home.remove_box(&name) {
+        Err(Error::NoSuchBox(_)) if was_intended => Ok(()),
         Err(Error::Running(_)) if force => {
             stop(&home.open_box(&name)?, 0)?;
             match home.remove_box(&name) {

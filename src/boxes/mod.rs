@@ -1,6 +1,7 @@
 //! The commands that make, run and remove boxes.
 
 mod attend;
+mod environment;
 mod flags;
 mod lifecycle;
 mod list;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 
 use cordon_sandbox::{BoxName, Home};
 
+pub use self::environment::{revive, without_credentials};
 pub use self::flags::BoxFlags;
 pub use self::lifecycle::{clone, collect_garbage, stop};
 pub use self::outfit::WatchFlags;
@@ -81,7 +83,10 @@ impl Command {
             Self::Rm { names, force } => return lifecycle::remove(home, &names, force),
             Self::Ls { json } => list::print(home, json)?,
             Self::Create { name, flags, machine } if machine.machine => {
-                machine.create(home, &name, flags.resolve_for_machine()?)?
+                anyhow::ensure!(home.open_box(&name).is_err(), cordon_sandbox::Error::Exists(name));
+                home.intend_machine(&name)?;
+                machine.create(home, &name, without_credentials(flags.resolve_for_machine()?))?;
+                home.forget_intent(&name)?;
             }
             Self::Create { name, flags, .. } => lifecycle::create(home, &name, &flags)?,
             Self::Clone { name, new } => lifecycle::clone(&home.open_box(&name)?.lock()?, &new)?,

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::ArgGroup;
-use cordon_sandbox::{LockedBox, Outfit};
+use cordon_gate::net::Publish;
+use cordon_sandbox::{BoxOptions, LockedBox, Outfit};
 use serde::{Deserialize, Serialize};
 
 use crate::guard::GuardFlags;
@@ -41,5 +42,49 @@ pub fn outfit(locked: &LockedBox, flags: &WatchFlags) -> Result<Outfit> {
     let hold = crate::guard::fit(&mut outfit, locked, &flags.guard, recorder)?;
     crate::display::fit(&mut outfit, locked, hold.clone())?;
     crate::network::fit(&mut outfit, locked.options(), hold, greet)?;
+    outfit.has_way_out = has_way_out(locked.options())?;
     Ok(outfit)
+}
+
+fn has_way_out(options: &BoxOptions) -> Result<bool> {
+    let published: Vec<Publish> = options.publish.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
+    Ok(options.net
+        || !options.allow.is_empty()
+        || published.iter().any(|port| !port.host.ip().to_canonical().is_loopback()))
+}
+
+// What a new service may drop of the old one's protection.
+#[derive(clap::Args, Clone, Copy, Debug, Default)]
+pub struct DropFlags {
+    /// Replace a guarded service with one that is not
+    #[arg(long, requires = "detach", conflicts_with = "guard")]
+    no_guard: bool,
+    /// Replace a recorded service with one that is not
+    #[arg(long, requires = "detach", conflicts_with = "record")]
+    no_record: bool,
+    /// Replace a service that runs in variants with one that does not
+    #[arg(long, requires = "detach", conflicts_with = "lockstep")]
+    no_variants: bool,
+}
+
+impl WatchFlags {
+    /// Takes from the `old` service each protection that these flags neither mention nor `drop`. Returns what to tell the user.
+    pub fn inherit(&mut self, old: Self, drop: DropFlags) -> Option<String> {
+        let mut kept = Vec::new();
+        if old.guard.is_on() && !self.guard.is_on() && !drop.no_guard {
+            self.guard.inherit(&old.guard);
+            kept.push("guard");
+        }
+        if old.recording.record && !self.recording.record && !drop.no_record {
+            self.recording = old.recording;
+            kept.push("record");
+        }
+        if old.lockstep.is_on() && !self.lockstep.is_on() && !drop.no_variants {
+            self.lockstep = old.lockstep;
+            kept.push("variants");
+        }
+        let flags = |prefix: &str| Vec::from_iter(kept.iter().map(|name| format!("--{prefix}{name}"))).join(", ");
+        (!kept.is_empty())
+            .then(|| format!("the service keeps the old one's {}; drop that with {}", flags(""), flags("no-")))
+    }
 }

@@ -8,9 +8,9 @@ use cordon_sandbox::{
     BoxName, BoxOptions, Client, Ending, Error, GuardRules, Home, Job, Launch, LockedBox, Removal, State, StoredBox,
 };
 
-use super::BoxFlags;
 use super::attend::attend;
-use super::outfit::{WatchFlags, outfit};
+use super::outfit::{DropFlags, WatchFlags, outfit};
+use super::{BoxFlags, environment};
 use crate::failure::{Failure, USAGE, say};
 use crate::guard::Dossier;
 use crate::investigate::{Rec, box_at};
@@ -30,6 +30,8 @@ pub struct Args {
     pub detach: bool,
     #[command(flatten)]
     pub watch: WatchFlags,
+    #[command(flatten)]
+    pub drop: DropFlags,
     /// The program and its arguments, best after a --
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     pub argv: Vec<OsString>,
@@ -44,6 +46,10 @@ pub struct Args {
 }
 
 pub fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
+    let stored = args.name.as_ref().and_then(|name| home.open_box(name).ok());
+    if let Some(old) = stored.as_ref().filter(|_| args.detach).map(StoredBox::service).transpose()?.flatten() {
+        args.watch.inherit(serde_json::from_value(old.flags)?, args.drop).inspect(|note| say(note));
+    }
     let program = args.watch.lockstep.resolve()?.unwrap_or_default().into();
     let options = args.flags.resolve()?;
     let removal = match args {
@@ -52,15 +58,21 @@ pub fn run(home: &Home, mut args: Args) -> Result<ExitCode> {
         Args { name: None, detach: false, .. } if !args.watch.recording.record => Removal::IfUnchanged,
         _ => Removal::Never,
     };
-    let job = Job {
+    let mut job = Job {
         launch: Launch { program, ..Launch::here(args.argv)? },
         removal,
         flags: serde_json::to_value(&args.watch)?,
+        credentials: Vec::new(),
     };
+    let variables =
+        stored.map_or_else(BoxOptions::default, |stored| stored.options().clone()).overridden_by(&options).env;
+    let withheld = environment::withhold(&mut job, &variables);
+    let options = environment::without_credentials(options);
 
     let start = args.snapshot.as_ref().map_or(Start::Afresh, Start::Snapshot);
     let (name, client) = enter(home, args.name, &options, &job, &args.watch, start, args.rm && !args.is_disposable)?;
     let ending = if args.detach { client.serve(Some(job))? } else { Some(attend(&client, &job)?) };
+    withheld.iter().chain(&client.withheld).for_each(say);
     let Some(ending) = ending else {
         say(format_args!("box \"{name}\" is running; see `cordon logs {name}`, end it with `cordon stop {name}`"));
         return Ok(ExitCode::SUCCESS);
@@ -121,9 +133,10 @@ pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {
         locked => locked?,
     };
     // A box that has outlived a run with --rm holds an alarm, or what a crash left.
-    let service = locked.service()?.map(|job| Job { removal: Removal::Never, ..job });
+    let service = locked.service()?.map(environment::revive).transpose()?;
     let watch = service.as_ref().map(|job| serde_json::from_value(job.flags.clone())).transpose()?.unwrap_or_default();
     let client = found(locked, service.as_ref(), &watch, Start::Afresh)?;
+    client.withheld.iter().for_each(say);
     let Some(Ending { status, notes, .. }) = client.serve(service)? else { return Ok(ExitCode::SUCCESS) };
     notes.iter().for_each(say);
     Ok(ExitCode::from(status))
@@ -160,6 +173,15 @@ fn enter(
                 None => continue,
             },
             Ok((Err(Error::NoSuchBox(_)), _)) | Err(Error::NoSuchBox(_)) => {
+                ensure!(
+                    !is_named || !home.is_meant_for_machine(&name),
+                    Failure::new(
+                        format_args!("\"{name}\" was meant to be a machine, and making that has failed or is not over"),
+                        format_args!(
+                            "run `cordon create {name} --machine` again, or free the name with `cordon rm {name}`"
+                        )
+                    )
+                );
                 match home.create_box(&name, options.clone()) {
                     Err(Error::Exists(_)) if !is_named || home.open_box(&name).is_ok() => continue,
                     made => found(made?, Some(job), watch, start).inspect_err(|_| drop(home.remove_box(&name)))?,

@@ -66,6 +66,15 @@ impl GuardFlags {
         self.guard.is_some()
     }
 
+    /// Takes from `old` whatever these flags do not say.
+    pub fn inherit(&mut self, old: &Self) {
+        *self = Self {
+            guard: self.guard.or(old.guard),
+            epoch: self.epoch.or(old.epoch),
+            on_alarm: self.on_alarm.or(old.on_alarm),
+        };
+    }
+
     pub fn restarts(&self) -> bool {
         self.response() == Response::Restart
     }

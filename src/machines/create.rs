@@ -4,10 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use cordon_machine::{Live, Machine, Parcel, Recipe, Setup};
-use cordon_sandbox::{BoxName, BoxOptions, Error, Home, LockedBox};
+use cordon_sandbox::{BoxName, BoxOptions, Home, LockedBox};
 
 use super::{memory_of, tools, with_bar};
 
@@ -42,7 +42,6 @@ fn parse_copy(text: OsString) -> Result<(PathBuf, PathBuf), &'static str> {
 
 impl MachineFlags {
     pub fn create(self, home: &Home, name: &BoxName, options: BoxOptions) -> Result<()> {
-        ensure!(home.open_box(name).is_err(), Error::Exists(name.clone()));
         let (memory, (qemu, cache), mut parcel) = (memory_of(&options)?, tools()?, Parcel::new()?);
         self.copy.iter().try_for_each(|(from, to)| parcel.add_tree(from, to))?;
         let recipe = Recipe { kernel: self.kernel, image: self.image, kvm: self.kvm };

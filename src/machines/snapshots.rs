@@ -49,10 +49,10 @@ fn restore(stored: &StoredBox, machine: &Machine, tag: &BoxName) -> Result<ExitC
     let snapshot = machine.snapshot(tag)?;
     snapshot.state.check(&super::tools()?.0)?;
     stored.check_owner()?;
+    let service = snapshot.service.clone().map(crate::boxes::revive).transpose()?;
     crate::boxes::stop(stored, 0)?;
     let locked = stored.lock()?;
     machine.restore_disk(&snapshot)?;
-    let service = snapshot.service;
     let watch = service.as_ref().map(|job| serde_json::from_value(job.flags.clone())).transpose()?.unwrap_or_default();
     let (client, notes) = super::found(locked, service.as_ref(), &watch, Start::Snapshot(tag))?;
     notes.iter().for_each(say);

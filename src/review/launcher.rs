@@ -105,7 +105,7 @@ fn files_in(argument: &OsStr) -> Vec<PathBuf> {
 }
 
 fn flags(options: &BoxOptions) -> Vec<OsString> {
-    let BoxOptions { net, allow, publish, hide, expose, root, display, display_size, machine: _, quotas, guard } =
+    let BoxOptions { net, allow, publish, env, hide, expose, root, display, display_size, machine: _, quotas, guard } =
         options;
     if *guard != GuardRules::default() {
         crate::failure::say("the policy's [guard] table is left out: a launcher runs its program unguarded");
@@ -125,6 +125,7 @@ fn flags(options: &BoxOptions) -> Vec<OsString> {
     let texts = switches
         .chain(allow.iter().map(|host| format!("--allow={host}")))
         .chain(publish.iter().map(|port| format!("--publish={port}")))
+        .chain(env.iter().map(|variable| format!("--env={variable}")))
         .chain(limits.into_iter().flatten());
     let paths =
         hide.iter().map(|path| joined("--hide=", path)).chain(expose.iter().map(|path| joined("--expose=", path)));

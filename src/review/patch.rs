@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use cordon_changes::{Change, Kind, Risks, Version, escape, escape_line};
+use cordon_changes::{Change, Risks, escape, escape_line};
 use similar::{Algorithm, ChangeTag};
 
 use super::entry::Entry;
@@ -50,8 +50,7 @@ fn write_file(out: &mut impl Write, change: &Change, risks: &Risks, for_terminal
     if change.same_content && change.conflict.is_none() {
         return Ok(());
     }
-    let new = change.boxed.as_ref().filter(|it| it.meta.kind == Kind::File).map(Version::read_text).transpose();
-    let (old, new) = match (change.base_text(), new) {
+    let (old, new) = match (change.base_text(), change.own_text()) {
         (Ok(old), Ok(new)) => (old, new),
         (_, Err(why)) | (Err(why), _) => return Ok(writeln!(out, "#     not shown: {why}")?),
     };

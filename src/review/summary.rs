@@ -126,6 +126,7 @@ fn details(change: &Change) -> Vec<String> {
             }
         }
     }
+    details.extend(change.is_spliced().then(|| "what the box could not see in it stays".into()));
     details.extend(change.unlisted_links().map(|unlisted| match unlisted {
         0 => "with its other hard links".into(),
         _ => format!("with its other hard links, {unlisted} of them not found"),

@@ -45,7 +45,8 @@ pub fn execute(args: Args) -> Result<()> {
     if args.remove {
         return remove(&args.program);
     }
-    let script = Launcher::new(&args.flags.resolve()?, args.name.as_ref(), args.marked_only)?;
+    let script =
+        Launcher::new(&crate::boxes::without_credentials(args.flags.resolve()?), args.name.as_ref(), args.marked_only)?;
     let original = find(&args.program)?;
     let Wrapping { launcher, program } = Wrapping::of(&original)?;
     let moves = launcher == original && !is_launcher(&original);

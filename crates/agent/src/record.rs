@@ -240,11 +240,11 @@ impl Entry {
 }
 
 /// Whether an open is for writing. That is the agent's only if the file is new, since the monitor must first store an
-/// old one, and see whether it is mapped.
+/// old one, and see whether it is mapped. What seems new to an append may be a hidden file of the host's.
 fn exclusive(flags: &mut u64) -> Option<bool> {
     let writes = *flags & (O_WRITE | O_CREAT | O_TRUNC) != 0;
     if writes {
-        *flags = (*flags & O_CREAT != 0).then_some(*flags | O_EXCL)?;
+        *flags = (*flags & (O_CREAT | O_APPEND) == O_CREAT).then_some(*flags | O_EXCL)?;
     }
     Some(writes)
 }

@@ -50,7 +50,7 @@ pub struct Change {
     /// Why this, a Wine registry file, cannot be reviewed value by value.
     pub unreadable: Option<Box<str>>,
     pub moved: Option<Move>,
-    /// What the box started from, where that is a conflict with what the host has.
+    /// What the box started from, where that is not what the host has.
     pub(crate) start: Option<Box<Start>>,
     pub(crate) visibility: Visibility,
     pub(crate) sharing: Sharing,
@@ -132,7 +132,9 @@ impl Change {
         let on_host = || self.host.as_ref().filter(|host| host.meta.kind == Kind::File).map(Version::read_text);
         let Some(start) = &self.start else { return on_host().transpose() };
         match &start.base {
-            Base::Absent | Base::Folder(_) => Ok(None),
+            Base::Absent | Base::Folder(_) | Base::Unseen => Ok(None),
+            Base::Snapshot(base) if base.kind == Kind::File && base.size == 0 => Ok(Some(Vec::new())),
+            Base::Stamped(_) | Base::Contested if self.conflict == Some(Conflict::Hidden) => Ok(None),
             // Nothing better is known.
             Base::Stamped(_) | Base::Contested => on_host().transpose(),
             Base::Snapshot(base) if base.kind != Kind::File => Ok(None),
@@ -144,6 +146,17 @@ impl Change {
                 kept.and_then(|(path, digest)| Originals::read(path, digest)).map(Some).ok_or(NotText::NotKept)
             }
         }
+    }
+
+    /// The text of the box's own file, if it has a file, without whatever of the host's the commit would add to that.
+    pub fn own_text(&self) -> Result<Option<Vec<u8>>, NotText> {
+        let own = self.boxed.as_ref().filter(|boxed| boxed.meta.kind == Kind::File);
+        own.map(|own| own.as_stored().read_text()).transpose()
+    }
+
+    /// Whether the box could not see all of the host's file, and its edit will be made to that.
+    pub fn is_spliced(&self) -> bool {
+        self.shelters && self.boxed.as_ref().is_some_and(|boxed| boxed.text.is_some())
     }
 
     /// If the file is changed in place for all of its hard links: how many of those are not among the changes.

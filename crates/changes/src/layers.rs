@@ -24,6 +24,9 @@ pub struct Layers {
     pub privilege: Privilege,
     /// Host paths that looked empty from inside, in any run.
     pub hidden: BTreeSet<PathBuf>,
+    /// Folders in which, in some run, nothing showed but what is `shown`.
+    pub veiled: BTreeSet<PathBuf>,
+    pub shown: BTreeSet<PathBuf>,
     /// cordon's state directory. What a box wrote at that path is never a change, lest it forge a journal.
     pub state: PathBuf,
     /// Earliest first.
@@ -56,6 +59,13 @@ impl Layers {
 
     pub(crate) fn is_out_of_sight(&self, path: &Path) -> bool {
         path.ancestors().any(|folder| self.hidden.contains(folder) || folder == self.state)
+    }
+
+    /// Whether `path` lay behind a veil in some run, and showed through in none.
+    pub(crate) fn is_veiled(&self, path: &Path) -> bool {
+        let Some(veil) = path.ancestors().skip(1).find(|above| self.veiled.contains(*above)) else { return false };
+        let leads_to_shown = self.shown.range(path.to_owned()..).next().is_some_and(|shown| shown.starts_with(path));
+        !leads_to_shown && !path.ancestors().take_while(|above| *above != veil).any(|above| self.shown.contains(above))
     }
 
     /// Whether `time` fell within a run. An mtime that does is the kernel's; any other was set on purpose.

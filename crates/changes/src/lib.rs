@@ -14,6 +14,7 @@ mod content;
 mod dir;
 mod error;
 mod escape;
+mod hidden;
 mod layers;
 mod ledger;
 mod mark;
@@ -35,6 +36,7 @@ pub use commit::{
 };
 pub use error::{Error, Result};
 pub use escape::{escape, escape_line, shell_word};
+pub use hidden::HIDDEN_PASSWORD;
 pub use layers::{Layers, Privilege, Run};
 pub use mark::is_marked;
 pub use meta::{Attrs, Kind, Meta, Owner};

@@ -16,7 +16,7 @@ impl Change {
     pub(crate) fn merge(&mut self) -> bool {
         let Some(merged) = self.merged() else { return false };
         self.same_content = self.host.as_ref().is_some_and(|host| merged.same_content(host));
-        (self.boxed, self.conflict, self.start) = (Some(merged), None, None);
+        (self.boxed, self.conflict) = (Some(merged), None);
         true
     }
 
@@ -49,7 +49,7 @@ impl Change {
 }
 
 /// `None` if the edits overlap.
-fn merge_text(base: &[u8], host: &[u8], boxed: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn merge_text(base: &[u8], host: &[u8], boxed: &[u8]) -> Option<Vec<u8>> {
     let merge = TextMergeConfig::new().merge_lines(base, host, boxed);
     let mut text = Vec::new();
     (!merge.is_conflicted() && merge.to_writer(&mut text).is_ok()).then_some(text)

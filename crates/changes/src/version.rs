@@ -60,6 +60,11 @@ impl Version {
         self.text = Some(text.into());
     }
 
+    /// Without the text that was made for the commit.
+    pub(crate) fn as_stored(&self) -> Self {
+        Self { text: None, ..self.clone() }
+    }
+
     /// Opens a regular file for reading.
     pub fn open(&self) -> Result<File> {
         self.open_file().doing("read", &self.source)

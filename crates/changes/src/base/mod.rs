@@ -29,6 +29,8 @@ pub(crate) enum Base {
     /// The host changed the path during a run that kept no base for it, so there is no telling what the box saw.
     Contested,
     Snapshot(Box<Snapshot>),
+    /// The box could not see the host's file, and began by appending to what looked empty or absent.
+    Unseen,
 }
 
 impl Base {
@@ -48,13 +50,13 @@ impl Base {
     pub fn conflict_with(&self, host: Option<&Version>) -> Option<Conflict> {
         let Some(host) = host else {
             return match self {
-                Self::Absent => None,
+                Self::Absent | Self::Unseen => None,
                 Self::Contested => Some(Conflict::Missing),
                 _ => Some(Conflict::Deleted),
             };
         };
         let is_unchanged = match self {
-            Self::Absent => return Some(Conflict::Created),
+            Self::Absent | Self::Unseen => return Some(Conflict::Created),
             Self::Folder(attrs) => host.meta.is_dir() && attrs.mode == host.meta.attrs.mode,
             Self::Stamped(stamp) => *stamp == host.meta.stamp,
             Self::Contested => false,

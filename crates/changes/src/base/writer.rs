@@ -75,6 +75,23 @@ impl BaseWriter {
         self.note(place.entry(), path, Some(intent)).map(drop)
     }
 
+    /// The file need not exist.
+    pub fn before_append(&mut self, view: BorrowedFd, path: &Path) -> io::Result<()> {
+        let may_be_unseen = self.layers.is_out_of_sight(path) || self.layers.is_veiled(path);
+        if may_be_unseen && self.layers.in_upper(path).symlink_metadata().is_err() && path.is_file() {
+            let seen = found(Place::beneath(view, path).and_then(|place| place.entry().stat()))?.flatten();
+            if seen.is_none_or(|seen| seen.size == 0) {
+                let is_new = self.noted.insert(path.into(), Stamp::default()) != Some(Stamp::default());
+                return if is_new {
+                    self.append(&Record::First { path: path.into(), base: Base::Unseen })
+                } else {
+                    Ok(())
+                };
+            }
+        }
+        self.before_change(view, path, Intent::Write)
+    }
+
     /// What is at `to` needs a [`Self::before_change`] of its own.
     pub fn before_rename(&mut self, view: BorrowedFd, from: &Path, to: &Path) -> io::Result<()> {
         let Some(place) = found(Place::beneath(view, from))? else { return Ok(()) };

@@ -19,8 +19,8 @@ pub struct Selection {
     registry: Vec<RegistryChange>,
     /// Each chosen half of a move whose other half is left in the box, and that other half.
     split_moves: Vec<(PathBuf, PathBuf)>,
-    /// The paths at which a launcher takes the place of the box's file.
-    pub(super) launchers: HashSet<PathBuf>,
+    /// Where confined programs go.
+    pub(super) programs: HashSet<PathBuf>,
     /// How to make the box see the host's version of what was chosen.
     pub(super) tidying: Vec<Tidy>,
     pub(super) scanned_at: Time,
@@ -74,7 +74,7 @@ impl Changes {
             chosen: selected,
             registry,
             split_moves,
-            launchers: HashSet::new(),
+            programs: HashSet::new(),
             tidying,
             scanned_at: self.scanned_at,
         };
@@ -160,7 +160,7 @@ impl Selection {
             chosen: changes,
             registry: Vec::new(),
             split_moves: Vec::new(),
-            launchers: HashSet::new(),
+            programs: HashSet::new(),
             tidying: Vec::new(),
             scanned_at,
         }
@@ -230,11 +230,11 @@ impl Selection {
             programs.push(Change { sharing: Sharing::Severed, ..Change::new(path, host, Some(boxed.clone())) });
             boxed.set_text(launcher(&change.path));
             change.same_content = false;
-            self.launchers.insert(change.path.clone());
         }
         if let Some(program) = programs.iter().find(|program| index_of(&self.chosen, &program.path).is_some()) {
             return Err(Error::InTheWay(program.path.clone()));
         }
+        self.programs.extend(programs.iter().map(|program| program.path.clone()));
         let count = programs.len();
         self.chosen.extend(programs);
         self.chosen.sort_by(|a, b| a.path.cmp(&b.path));

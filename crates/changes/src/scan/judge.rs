@@ -50,9 +50,12 @@ impl Verdict {
         let host_has_moved = match &self.note.base {
             Base::Snapshot(base) => self.conflict.is_some() || base.attrs.mtime != host.mtime,
             Base::Absent => true,
-            Base::Folder(_) | Base::Stamped(_) | Base::Contested => false,
+            Base::Folder(_) | Base::Stamped(_) | Base::Contested | Base::Unseen => false,
         };
-        self.same_content && host.same_but_for_time(boxed) && (host.mtime == boxed.mtime || host_has_moved)
+        !matches!(self.note.base, Base::Unseen)
+            && self.same_content
+            && host.same_but_for_time(boxed)
+            && (host.mtime == boxed.mtime || host_has_moved)
     }
 
     /// What the two sides agree on is the base of any later edit.

@@ -132,7 +132,8 @@ impl<'a> Scan<'a> {
             self.new.notes.insert(path.into(), note);
             return Ok(false);
         };
-        let hidden = parent.hidden || self.layers.hidden.contains(&path);
+        let is_veiled = sides.host.is_some() && self.layers.is_veiled(&path) && !self.old.has_seen(&path);
+        let hidden = parent.hidden || self.layers.hidden.contains(&path) || is_veiled;
         if sides.boxed.is_none() && (hidden || sides.host.as_ref().is_some_and(|host| host.meta.is_mount)) {
             return Ok(true);
         }
@@ -140,8 +141,13 @@ impl<'a> Scan<'a> {
         let since = parent.covered.unwrap_or(self.old.since);
         let note = self.old.of(parent, &path, &sides)?;
         sides.keep_stand_in_at(&note.base, self.layers.privilege);
+        if hidden && note.born {
+            sides.keep_hosts_folder();
+        }
         let Verdict { mut note, visibility, same_content, conflict, merged } = judge::judge(self.layers, &sides, note);
-        let overwrites_hidden = hidden && sides.host.is_some() && merged.is_none();
+        // In a later run it may have been exposed.
+        let has_seen = conflict.is_none() && note.base.snapshot().is_some();
+        let overwrites_hidden = hidden && sides.host.is_some() && merged.is_none() && !has_seen;
         let conflict = if overwrites_hidden { Some(Conflict::Hidden) } else { conflict };
         if let (Some(boxed), Some(merged)) = (&mut sides.boxed, merged) {
             boxed.version.meta.attrs = merged;
@@ -160,7 +166,7 @@ impl<'a> Scan<'a> {
             && sides.host.is_none()
             && sides.boxed.as_ref().is_some_and(Boxed::is_dir)
             && self.changes.len() == first_within;
-        let start = conflict.filter(|conflict| *conflict != Conflict::Hidden).map(|_| self.start(&note));
+        let start = conflict.map(|_| self.start(&note));
         self.new.notes.insert(path.clone().into(), note);
 
         let sharing = sides.boxed.as_ref().map_or(Sharing::Alone, Boxed::sharing);
@@ -180,7 +186,11 @@ impl<'a> Scan<'a> {
             && !(passed_through || shelters && sides.boxed.is_none())
         {
             let change = Change::new(path, sides.host, sides.boxed.map(|boxed| boxed.version));
-            self.changes.push(Change { conflict, same_content, start, visibility, sharing, upper, shelters, ..change });
+            let mut change = Change { conflict, same_content, start, visibility, sharing, upper, shelters, ..change };
+            if change.splice_into_hidden() && matches!(parent.lower, Lower::Host) {
+                change.upper = Upper::Removable;
+            }
+            self.changes.push(change);
         }
         Ok(shelters)
     }

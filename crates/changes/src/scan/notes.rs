@@ -42,6 +42,11 @@ impl<'a> Notes<'a> {
         self.ledger.notes.contains_key(path.as_os_str()) || self.log.base(path.as_os_str(), false).is_some()
     }
 
+    /// Whether the box is known to have seen something at `path`.
+    pub fn has_seen(&self, path: &Path) -> bool {
+        self.get(path.as_os_str()).is_some_and(|note| !matches!(note.base, Base::Absent | Base::Unseen))
+    }
+
     /// The note for `path`, a child of `parent`.
     pub fn of(&mut self, parent: &Folder, path: &Path, sides: &Sides) -> Result<Note> {
         let is_running = self.layers.runs.last().is_some_and(|run| run.ended.is_none());
@@ -53,6 +58,12 @@ impl<'a> Notes<'a> {
         let base = match (self.log.base(path.as_os_str(), noted.is_some()), noted) {
             (Some(logged), _) => self.with_hosts_ids(self.in_hosts_terms(logged.clone(), sides), sides),
             (None, Some(note)) => return Ok(Note { base: self.with_hosts_ids(note.base.clone(), sides), ..*note }),
+            // Whatever the host has there, the box did not start from it.
+            (None, None)
+                if self.layers.is_out_of_sight(path) && sides.host.as_ref().is_some_and(|it| !it.meta.is_dir()) =>
+            {
+                Base::Absent
+            }
             (None, None) if self.has_bases && !self.log.has_gap => infer_from_silence(parent, sides, since),
             (None, None) => return Ok(infer_from_times(parent, sides, since)),
         };
@@ -86,7 +97,7 @@ impl<'a> Notes<'a> {
         match &mut base {
             Base::Folder(attrs) => see_through_stand_in(attrs, true, &host.meta.attrs, user, as_root),
             Base::Snapshot(seen) => see_through_stand_in(&mut seen.attrs, false, &host.meta.attrs, user, as_root),
-            Base::Absent | Base::Stamped(_) | Base::Contested => {}
+            Base::Absent | Base::Stamped(_) | Base::Contested | Base::Unseen => {}
         }
         base
     }

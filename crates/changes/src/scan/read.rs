@@ -61,6 +61,16 @@ impl Sides {
         Ok((host.is_some() || boxed.is_some()).then_some(Self { host, boxed }))
     }
 
+    /// The box made a folder only because it could not see the host's, whose attributes are to stay.
+    pub fn keep_hosts_folder(&mut self) {
+        if let (Some(boxed), Some(host)) = (&mut self.boxed, &self.host)
+            && boxed.is_dir()
+            && host.meta.is_dir()
+        {
+            boxed.version.meta.attrs = Attrs { mtime: boxed.version.meta.attrs.mtime, ..host.meta.attrs.clone() };
+        }
+    }
+
     /// A folder's stand-in still stands for its `base` once the host has changed the real one's mode.
     pub fn keep_stand_in_at(&mut self, base: &Base, privilege: Privilege) {
         if let (Some(boxed), Base::Folder(base), Privilege::Rootless { user, .. }) = (&mut self.boxed, base, privilege)

@@ -92,7 +92,8 @@ impl HiveFile {
     pub fn merged<'a>(mut self, edits: impl DoubleEndedIterator<Item = &'a Edit>, now: Time) -> Change {
         self.host.apply(edits, SystemTime::from(now).into());
         let mut boxed = self.change.host.clone();
-        if let Some(merged) = &mut boxed {
+        if let (Some(merged), Some(own)) = (&mut boxed, &self.change.boxed) {
+            merged.source.clone_from(&own.source);
             merged.set_text(self.host.to_string().into_bytes());
             merged.meta.attrs.mtime = now;
         }

@@ -25,7 +25,13 @@ impl Helper {
 
     fn note_call(&self, call: &Call) -> io::Result<()> {
         match call {
-            Call::Write { file, truncates } => {
+            Call::Write { file, truncates: false, appends: true } => {
+                match self.real_path(file)?.map_or_else(|| self.real_name(file), |path| Ok(Some(path)))? {
+                    Some(path) => self.bases().before_append(self.root.as_fd(), &path),
+                    None => Ok(()),
+                }
+            }
+            Call::Write { file, truncates, .. } => {
                 self.note(file, if *truncates { Intent::Overwrite } else { Intent::Write })
             }
             Call::Alter(file) | Call::Touch(file) | Call::AlterOpen(file) => self.note(file, Intent::Alter),

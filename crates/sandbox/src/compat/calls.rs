@@ -26,6 +26,7 @@ pub(super) enum Call {
     Write {
         file: Place,
         truncates: bool,
+        appends: bool,
     },
     /// A change that only the file's owner may make.
     Alter(Place),
@@ -119,7 +120,7 @@ pub(super) struct Unreadable;
 
 fn open(file: Place, flags: i32) -> Option<Call> {
     let file = Place { follow: flags & O_NOFOLLOW == 0, ..file };
-    Some(Call::Write { file, truncates: flags & O_TRUNC != 0 })
+    Some(Call::Write { file, truncates: flags & O_TRUNC != 0, appends: flags & O_APPEND != 0 })
 }
 
 fn access(file: Place, mode: i32) -> Option<Call> {

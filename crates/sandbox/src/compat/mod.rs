@@ -160,7 +160,7 @@ impl Helper {
 
     fn help(&self, thread: Pid, call: Call) -> io::Result<Verdict> {
         match call {
-            Call::Write { file, truncates } => self.adopt(&file, truncates, |found| self.may_write(found))?,
+            Call::Write { file, truncates, .. } => self.adopt(&file, truncates, |found| self.may_write(found))?,
             Call::Alter(file) => self.adopt(&file, false, |found| self.may_alter(found))?,
             Call::Touch(file) => self.adopt(&file, false, |found| self.may_alter(found) || self.may_write(found))?,
             Call::CheckWritable { file, and_executable: false } if self.needs == Needs::Root => {

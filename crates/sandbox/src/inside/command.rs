@@ -72,6 +72,16 @@ impl Launch {
         self.argv.first().filter(|_| self.program.is_empty()).unwrap_or(&self.program)
     }
 
+    pub fn set(&mut self, name: &OsStr, value: &OsStr) {
+        self.unset(name);
+        self.env.push([name, value].join(OsStr::new("=")));
+    }
+
+    pub fn unset(&mut self, name: &OsStr) {
+        self.env
+            .retain(|entry| !entry.as_bytes().strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"=")));
+    }
+
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         let value = |entry| OsStr::as_bytes(entry).strip_prefix(name.as_bytes())?.strip_prefix(b"=");
         self.env.iter().find_map(|entry| value(entry)).map(OsStr::from_bytes)

@@ -21,8 +21,8 @@ use rustix::mount::{
 use rustix::process::{chdir, fchdir, pivot_root, umask};
 
 use super::plan::{Content, MountPlan};
-use super::skeleton::{self, SKELETON, make_folder};
-use super::{own, relative, scaffold};
+use super::skeleton::{self, SKELETON, VEILS, make_folder};
+use super::{own, relative, scaffold, veils};
 use crate::error::{Context, Error, Result};
 use crate::processors::Processors;
 use crate::tree::{fd_path, open_folder};
@@ -55,6 +55,8 @@ pub(crate) struct Entered {
     pub contexts: Vec<OwnedFd>,
 }
 
+const ROOTLESS: &[&str] = &["userxattr", "index=off"];
+
 struct Mounted {
     mount: OwnedFd,
     context: OwnedFd,
@@ -63,7 +65,7 @@ struct Mounted {
 /// How long the overlays of the box's last run may take to write their file system out, and so let go of its layers.
 const TEARDOWN: Duration = Duration::from_secs(120);
 
-type Mounts<'p> = BTreeMap<&'p Path, OwnedFd>;
+pub(super) type Mounts<'p> = BTreeMap<&'p Path, OwnedFd>;
 
 impl<'a> Stage<'a> {
     /// What a box that `is_throwaway` writes is never synced, whatever it asks for.
@@ -96,7 +98,7 @@ impl<'a> Stage<'a> {
         let (raised, imitated) = (OnceLock::new(), OnceLock::new());
         let uppers = || raised.get_or_init(|| scaffold::raise(self.store.as_fd(), plan()?, self.owner)).as_ref().ok();
         let imitate = || {
-            skeleton::build(self.skeleton.as_fd(), plan()?, self.owner.privileged)?;
+            skeleton::build(self.skeleton.as_fd(), &plan()?.skeleton, self.owner.privileged)?;
             skeleton::build_masks(self.masks.as_fd(), plan()?)
         };
         let is_imitated = || imitated.get_or_init(imitate).is_ok();
@@ -111,7 +113,8 @@ impl<'a> Stage<'a> {
         let uppers = raised.into_inner().transpose()?.unwrap_or_default();
 
         // Innermost first: the kernel objects to an upper layer inside one that is already in use.
-        let outer = wanted(plan, &uppers).rev().filter(|at| has_any_beneath(&plan.overlays, at));
+        let veils = self.mount_veils(plan, &uppers)?;
+        let outer = wanted(plan, &uppers).rev().filter(|at| is_outer(plan, at));
         let outer = outer.map(|at| (at, self.mount_overlay(plan, at, &uppers[at])));
         let (mut overlays, mut contexts, mut notes) = (Mounts::new(), Vec::new(), Vec::new());
         for (at, outcome) in some.into_iter().chain(others).flatten().chain(outer) {
@@ -146,6 +149,9 @@ impl<'a> Stage<'a> {
             }
         }
         bind_large_files(plan, &root, &uppers[Path::new("/")], &mut notes)?;
+        let (veils, more): (Mounts, Vec<_>) = veils.into_iter().map(|(at, it)| ((at, it.mount), it.context)).unzip();
+        contexts.extend(more);
+        veils::draw(&root, &plan.veils, &veils, self.owner.privileged)?;
         for (name, mount) in &own {
             attach(mount, &root, Path::new(name)).cannot(format_args!("mount /{name}"))?;
         }
@@ -164,12 +170,35 @@ impl<'a> Stage<'a> {
         next: &AtomicUsize,
         is_imitated: &impl Fn() -> bool,
     ) -> Vec<(&'p Path, io::Result<Mounted>)> {
-        let inner = wanted(plan, uppers).filter(|at| !has_any_beneath(&plan.overlays, at));
+        let inner = wanted(plan, uppers).filter(|at| !is_outer(plan, at));
         let mut inner = Vec::from_iter(inner.map(|at| (needs_skeleton(plan, at), at)));
         inner.sort();
         let mine = iter::from_fn(|| inner.get(next.fetch_add(1, Relaxed)));
         let ready = mine.filter(|(needs_skeleton, _)| !needs_skeleton || is_imitated());
         ready.map(|&(_, at)| (at, self.mount_overlay(plan, at, &uppers[at]))).collect()
+    }
+
+    /// Leaves out those whose folders the box has deleted or replaced.
+    fn mount_veils<'p>(&self, plan: &'p MountPlan, uppers: &Mounts) -> Result<Vec<(&'p Path, Mounted)>> {
+        if plan.veils.folders.is_empty() {
+            return Ok(Vec::new());
+        }
+        let top = make_folder(&self.top, Path::new(VEILS), Mode::RWXU).and_then(|()| open_folder(&self.top, VEILS));
+        let top = top.cannot("make the veils' folder")?;
+        skeleton::build(top.as_fd(), &plan.veils.skeleton, self.owner.privileged)?;
+        let features: &[&str] = if self.owner.privileged { &["redirect_dir=follow", "index=off"] } else { ROOTLESS };
+        let mount = |at: &Path, upper| {
+            let work = self.work_folder(&Path::new(VEILS).join(relative(at)))?;
+            self.mount(
+                &[open_folder(&top, relative(at))?],
+                upper,
+                &work,
+                features,
+                plan.overlays[plan.overlay_of(at)].noexec,
+            )
+        };
+        let wanted = plan.veils.folders.iter().rev().filter_map(|at| Some((at.as_path(), uppers.get(at.as_path())?)));
+        wanted.map(|(at, upper)| Ok((at, mount(at, upper).cannot_at("veil", at)?))).collect()
     }
 
     fn mount_overlay(&self, plan: &MountPlan, at: &Path, upper: &OwnedFd) -> io::Result<Mounted> {
@@ -182,24 +211,37 @@ impl<'a> Stage<'a> {
         let open = |(top, path)| openat(top, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
         let lowers = lowers.into_iter().flatten().map(open).collect::<Result<Vec<_>, _>>()?;
         let work = self.work_folder(at)?;
+        if !self.owner.privileged {
+            return self.mount(&lowers, upper, &work, ROOTLESS, overlay.noexec);
+        }
+        // The index ties an upper layer to its top lower one, and the skeleton is new at every start.
+        let _ = fremovexattr(upper, self.owner.overlay_xattr("origin"));
+        // A veil over the whole overlay shares its upper layer, and the index would make that an error.
+        let index = if plan.veils.folders.contains(at) { "index=off" } else { "index=on" };
+        let mounted = self.mount(&lowers, upper, &work, &["redirect_dir=on", index], overlay.noexec)?;
+        scaffold::mark_as_copy(upper, self.owner);
+        Ok(mounted)
+    }
+
+    fn mount(
+        &self,
+        lowers: &[OwnedFd],
+        upper: &OwnedFd,
+        work: &OwnedFd,
+        features: &[&str],
+        noexec: bool,
+    ) -> io::Result<Mounted> {
         // Naming layers by descriptor needs no escaping, and keeps host paths out of the box's mount table.
         let layers = [
             format!("lowerdir={}", lowers.iter().map(fd_path).collect::<Vec<_>>().join(":")),
             format!("upperdir={}", fd_path(upper)),
-            format!("workdir={}", fd_path(&work)),
+            format!("workdir={}", fd_path(work)),
         ];
-        let features: &[&str] = if self.owner.privileged {
-            // The index ties an upper layer to its top lower one, and the skeleton is new at every start.
-            let _ = fremovexattr(upper, self.owner.overlay_xattr("origin"));
-            &["redirect_dir=on", "index=on"]
-        } else {
-            &["userxattr", "index=off"]
-        };
         // Without `xino` a folder gets a new inode number whenever the box follows the host, and `find` gives up on it.
         let common = ["source=cordon", "metacopy=off", "xino=on"];
         let mut options = [&layers.each_ref().map(String::as_str), features, &common].concat();
         options.extend(self.is_throwaway.then_some("volatile"));
-        let noexec = if overlay.noexec { MountAttrFlags::MOUNT_ATTR_NOEXEC } else { MountAttrFlags::empty() };
+        let noexec = if noexec { MountAttrFlags::MOUNT_ATTR_NOEXEC } else { MountAttrFlags::empty() };
         let (deadline, mut pause) = (Instant::now() + TEARDOWN, Duration::from_millis(1));
         let context = loop {
             match new_file_system("overlay", &options) {
@@ -208,9 +250,6 @@ impl<'a> Stage<'a> {
             }
             pause = (pause * 2).min(Duration::from_millis(250));
         };
-        if self.owner.privileged {
-            scaffold::mark_as_copy(upper, self.owner);
-        }
         Ok(Mounted { mount: fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, INERT | noexec)?, context })
     }
 
@@ -233,6 +272,11 @@ impl<'a> Stage<'a> {
 /// The overlays that the box has not deleted or replaced.
 fn wanted<'p>(plan: &MountPlan, uppers: &Mounts<'p>) -> impl DoubleEndedIterator<Item = &'p Path> {
     uppers.keys().copied().filter(|at| plan.overlays.contains_key(*at))
+}
+
+/// Whether another overlay's upper layer lies within this one's.
+fn is_outer(plan: &MountPlan, at: &Path) -> bool {
+    has_any_beneath(&plan.overlays, at) || plan.veils.folders.iter().any(|veil| veil.starts_with(at))
 }
 
 fn needs_skeleton(plan: &MountPlan, at: &Path) -> bool {

@@ -9,10 +9,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rustix::fs::{AtFlags, Mode, chmodat, renameat, statat, unlinkat};
 use rustix::io::Errno;
 
-use super::host::{Host, Kind, Look, RealHost};
+use super::host::{Host, Kind, RealHost};
 use super::plan::{Bone, COPY_BUDGET, Content, MountPlan, Wishes};
 use super::relative;
-use super::skeleton::{self, SKELETON};
+use super::skeleton::{self, SKELETON, VEILS};
 use super::table::Mount;
 use crate::tree::{Writable, fd_path, open_folder};
 use crate::{Owner, remove_tree};
@@ -32,6 +32,8 @@ pub(crate) struct Imitation {
     folders: BTreeMap<PathBuf, (i64, i64)>,
     /// What those folders hold.
     entries: BTreeMap<PathBuf, Bone>,
+    /// The copies that veils show, which are followed but get no company.
+    veiled: BTreeMap<PathBuf, Bone>,
     /// The folders that are mounts in the box, or lead to one.
     fixed: BTreeSet<PathBuf>,
     /// When the host was last looked at, in seconds.
@@ -47,6 +49,13 @@ impl Imitation {
             hidden: wishes.hidden.clone(),
             folders: BTreeMap::new(),
             entries: BTreeMap::new(),
+            veiled: plan
+                .veils
+                .skeleton
+                .iter()
+                .filter(|(_, bone)| bone.content == Content::Copy)
+                .map(|(path, bone)| (path.clone(), bone.clone()))
+                .collect(),
             fixed: plan.overlays.keys().flat_map(|at| at.ancestors()).map(Path::to_owned).collect(),
             looked_at: now(),
         };
@@ -67,19 +76,43 @@ impl Imitation {
 
     pub fn update(&mut self, stage: BorrowedFd) -> io::Result<()> {
         let host = RealHost::default();
-        let outdated = self.outdated(&host);
-        outdated.iter().map(|path| self.replace(stage, &host, path)).fold(Ok(()), Result::and)
-    }
-
-    fn outdated(&mut self, host: &RealHost) -> BTreeSet<PathBuf> {
         let last_look = std::mem::replace(&mut self.looked_at, now());
         // A second change within one tick of the clock leaves the ctime as it was.
-        let differs = |found: Option<Look>, known| found.is_none_or(|it| it.changed != known || known.0 >= last_look);
+        let differs = |path: &Path, known| host.look(path).is_none_or(|it| it.changed != known || known.0 >= last_look);
+        let mut outcome = Ok(());
+        for path in self.outdated(&host, differs) {
+            outcome = outcome.and(self.replace(stage, &host, &path));
+        }
+        let veiled = self.veiled.iter().filter(|(path, bone)| differs(path, bone.look.changed));
+        for path in Vec::from_iter(veiled.map(|(path, _)| path.clone())) {
+            outcome = outcome.and(self.replace_veiled(stage, &host, &path));
+        }
+        outcome
+    }
+
+    fn replace_veiled(&mut self, stage: BorrowedFd, host: &RealHost, path: &Path) -> io::Result<()> {
+        let place = Path::new(VEILS).join(relative(path));
+        match host.look(path).map(|look| look.kind) {
+            None => unlinkat(stage, &place, AtFlags::empty())
+                .or_else(|error| if error == Errno::NOENT { Ok(()) } else { Err(error.into()) }),
+            Some(Kind::File | Kind::Link) => {
+                let Some(bone) =
+                    self.plan(host, path).skeleton.remove(path).filter(|bone| bone.content == Content::Copy)
+                else {
+                    return Ok(());
+                };
+                self.put(stage, &place, path, &bone).map(|()| drop(self.veiled.insert(path.into(), bone)))
+            }
+            Some(Kind::Folder | Kind::Special) => Ok(()),
+        }
+    }
+
+    /// `differs` says whether the host's entry may no longer be the one with that ctime.
+    fn outdated(&mut self, host: &RealHost, differs: impl Fn(&Path, (i64, i64)) -> bool) -> BTreeSet<PathBuf> {
         let mut outdated = BTreeSet::new();
         for (folder, listed) in &mut self.folders {
-            let found = host.look(folder);
-            match found.filter(|look| look.kind == Kind::Folder) {
-                Some(look) if differs(found, *listed) => {
+            match host.look(folder).filter(|look| look.kind == Kind::Folder) {
+                Some(look) if differs(folder, *listed) => {
                     *listed = look.changed;
                     let paths = host.list(folder).into_iter().map(|name| folder.join(name));
                     outdated.extend(paths.filter(|path| !self.entries.contains_key(path)));
@@ -88,10 +121,11 @@ impl Imitation {
                 _ => {}
             }
         }
-        let copies = self.entries.iter().filter(|(_, bone)| bone.content == Content::Copy);
-        outdated.extend(
-            copies.filter(|(path, bone)| differs(host.look(path), bone.look.changed)).map(|(path, _)| path.clone()),
-        );
+        let copies = self
+            .entries
+            .iter()
+            .filter(|(path, bone)| bone.content == Content::Copy && differs(path, bone.look.changed));
+        outdated.extend(copies.map(|(path, _)| path.clone()));
         outdated
     }
 
@@ -121,14 +155,22 @@ impl Imitation {
                 false => unlinkat(stage, in_stage(path), AtFlags::empty())?,
             }
         }
-        plan.skeleton.iter().try_for_each(|(path, bone)| self.put(stage, path, bone))?;
+        plan.skeleton.iter().try_for_each(|(path, bone)| self.put(stage, &in_stage(path), path, bone))?;
         self.adopt(&plan, path);
         Ok(())
     }
 
     fn plan(&self, host: &RealHost, path: &Path) -> MountPlan {
         let Self { owner, root_inside, mounts, hidden, .. } = self;
-        let wishes = Wishes { owner, root_inside: *root_inside, mounts, hidden, workplaces: &[], files: &[] };
+        let wishes = Wishes {
+            owner,
+            root_inside: *root_inside,
+            mounts,
+            hidden,
+            workplaces: &[],
+            files: &[],
+            veils: &BTreeMap::new(),
+        };
         let others = || self.entries.iter().filter(|(other, _)| !other.starts_with(path)).map(|(_, bone)| bone);
         let copied: u64 = others().filter(|bone| bone.content == Content::Copy).map(|bone| bone.look.size).sum();
         // There is always room to replace an entry.
@@ -137,11 +179,11 @@ impl Imitation {
         MountPlan::addition(host, &wishes, path, COPY_BUDGET.saturating_sub(copied), entries)
     }
 
-    fn put(&self, stage: BorrowedFd, path: &Path, bone: &Bone) -> io::Result<()> {
-        let parent = open_folder(stage, in_stage(path.parent().unwrap_or(path)))?;
+    /// Makes `place`, in the stage, an imitation of the host's `path`.
+    fn put(&self, stage: BorrowedFd, place: &Path, path: &Path, bone: &Bone) -> io::Result<()> {
+        let parent = open_folder(stage, place.parent().unwrap_or(place))?;
         let _writable = Writable::new(parent.as_fd())?;
-        let place = in_stage(path);
-        let name = if bone.look.kind == Kind::Folder { &place } else { Path::new(DRAFT) };
+        let name = if bone.look.kind == Kind::Folder { place } else { Path::new(DRAFT) };
         let _ = unlinkat(stage, DRAFT, AtFlags::empty());
         skeleton::make(stage, name, path, bone, self.owner.privileged)?;
         skeleton::set_time(stage, name, bone.look)?;
@@ -149,7 +191,7 @@ impl Imitation {
             // This process has a umask.
             chmodat(stage, name, Mode::from_raw_mode(bone.look.mode), AtFlags::empty())?;
         }
-        match renameat(stage, name, stage, &place) {
+        match renameat(stage, name, stage, place) {
             // A link that has left the host meanwhile.
             Err(Errno::NOENT) => Ok(()),
             renamed => Ok(renamed?),

@@ -2,7 +2,6 @@
 
 mod apply;
 mod follow;
-mod hidden;
 mod host;
 mod imitation;
 mod own;
@@ -12,13 +11,12 @@ mod plan_tests;
 pub(crate) mod scaffold;
 mod skeleton;
 pub(crate) mod table;
+mod veils;
 
 use std::path::Path;
 
 pub(crate) use apply::{Entered, Stage};
 pub(crate) use follow::Follower;
-pub(crate) use hidden::hidden_paths;
-pub use hidden::{credential_paths, resolve_links};
 pub(crate) use host::{Look, RealHost};
 pub(crate) use imitation::Imitation;
 pub use own::is_own_folder;

@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::hidden::SHADOW_FILES;
 use super::host::{Host, Kind, Look};
 use super::own::{OWN_FOLDERS, is_own_folder};
 use super::table::{self, Mount};
+use crate::sight::SHADOW_FILES;
 use crate::{Owner, os_text};
 
 /// A file beside a mount is copied at every start, so only a small one, and only so much in all.
@@ -39,6 +39,8 @@ pub(crate) struct Wishes<'a> {
     pub workplaces: &'a [PathBuf],
     /// Files to show in place of the host's.
     pub files: &'a [(PathBuf, Vec<u8>)],
+    /// Each veiled folder, and what shows in it.
+    pub veils: &'a BTreeMap<PathBuf, BTreeSet<PathBuf>>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -52,6 +54,7 @@ pub(crate) struct MountPlan {
     /// Nothing of the host's shows at or beneath these. Unlike a mount, a mask stays with a folder that is renamed.
     #[serde(with = "os_text::list")]
     pub masks: BTreeSet<PathBuf>,
+    pub veils: Veils,
     /// The folders at and beneath which names may be made and removed. With those that are `protected`, they are all.
     #[serde(with = "os_text::list")]
     pub writable: BTreeSet<PathBuf>,
@@ -64,6 +67,18 @@ pub(crate) struct MountPlan {
     /// The folders whose entries are in the skeleton, since no host layer shows them.
     #[serde(skip)]
     pub imitated: BTreeSet<PathBuf>,
+}
+
+/// A veil is one more overlay, on top of all the others and with no host layer. What shows in it is either in a skeleton
+/// of its own, or is a hole: a second mount of the folder or large file that the veil covers.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Veils {
+    #[serde(with = "os_text::list")]
+    pub folders: BTreeSet<PathBuf>,
+    #[serde(with = "os_text::keys")]
+    pub skeleton: BTreeMap<PathBuf, Bone>,
+    #[serde(with = "os_text::list")]
+    pub holes: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,12 +120,13 @@ impl MountPlan {
         if !wishes.owner.privileged {
             planner.mend_foreign_folders();
         }
-        for (path, bytes) in wishes.files {
-            if planner.shows(path) && path.parent().is_some_and(|parent| planner.add_folder(parent)) {
-                let bone = planner.invented(Kind::File, 0o644, Content::Given(bytes.clone()));
-                planner.plan.skeleton.insert(path.clone(), bone);
-            }
+        wishes.files.iter().for_each(|(path, bytes)| planner.give(path, bytes));
+        let veils = Planner::new(host, wishes, COPY_BUDGET, None).plan_veils();
+        // Both overlays must find these in the upper layer, since neither sees what the other copies up.
+        for (folder, _) in veils.skeleton.iter().filter(|(_, bone)| bone.look.kind == Kind::Folder) {
+            planner.add_folder(folder);
         }
+        planner.plan.veils = veils;
         planner.restore_modes();
         planner.plan
     }
@@ -209,6 +225,49 @@ impl<'a, H: Host> Planner<'a, H> {
             Kind::Special => return,
         };
         self.plan.skeleton.insert(path.to_owned(), Bone { look, content });
+    }
+
+    /// Shows `bytes` at `path`, where the host has a file or nothing.
+    fn give(&mut self, path: &Path, bytes: &[u8]) {
+        let Some(parent) = path.parent().filter(|parent| !is_own_folder(parent) && !self.is_pseudo(parent)) else {
+            return;
+        };
+        if self.host.look(parent).is_none() && parent.parent().is_some_and(|above| self.add_folder(above)) {
+            self.plan.skeleton.insert(parent.to_owned(), self.invented(Kind::Folder, 0o755, Content::Nothing));
+        }
+        if self.add_folder(parent) {
+            let Bone { look, content } = self.invented(Kind::File, 0o644, Content::Given(bytes.to_vec()));
+            let host = self.host.look(path).filter(|host| host.kind == Kind::File);
+            let look = host.map_or(look, |host| self.stand_in(path, host));
+            self.plan.skeleton.insert(path.to_owned(), Bone { look, content });
+        }
+    }
+
+    fn plan_veils(mut self) -> Veils {
+        let Wishes { veils, files, .. } = *self.wishes;
+        let folders =
+            BTreeSet::from_iter(veils.keys().filter(|folder| self.shows(folder) && self.add_folder(folder)).cloned());
+        let mut holes = BTreeSet::new();
+        for (veil, shown) in veils.iter().filter(|(veil, _)| folders.contains(*veil)) {
+            let is_in_hole = |path: &Path| {
+                path.ancestors().skip(1).take_while(|above| above != veil).any(|above| shown.contains(above))
+            };
+            for path in shown.iter().filter(|path| !is_in_hole(path)) {
+                // The folders on the way are there even if the path is not, so that the box does not make its own.
+                let is_shown = |above: &&Path| self.shows(above) && self.host.look(above).is_some();
+                path.ancestors().skip(1).find(is_shown).map(|above| self.add_folder(above));
+                match (files.iter().find(|(given, _)| given == path), self.host.look(path)) {
+                    (Some((_, bytes)), _) => self.give(path, bytes),
+                    (None, Some(host)) if host.kind == Kind::Folder => {
+                        holes.extend((self.shows(path) && self.add_folder(path)).then(|| path.clone()));
+                    }
+                    (None, _) => self.place(path),
+                }
+            }
+        }
+        let large = self.plan.skeleton.iter().filter(|(_, bone)| bone.content == Content::Bound);
+        holes.extend(large.map(|(path, _)| path.clone()));
+        Veils { folders, skeleton: self.plan.skeleton, holes }
     }
 
     /// Each overlay costs a millisecond, and a stand-in does as well for a folder in which there is nothing to see.

@@ -51,7 +51,10 @@ enum Seen {
 impl World {
     fn plan(&self) -> MountPlan {
         let Self { owner, mounts, hidden, workplaces, .. } = self;
-        MountPlan::new(self, &Wishes { owner, root_inside: false, mounts, hidden, workplaces, files: &[] })
+        MountPlan::new(
+            self,
+            &Wishes { owner, root_inside: false, mounts, hidden, workplaces, files: &[], veils: &BTreeMap::new() },
+        )
     }
 
     fn is_hidden(&self, path: &Path) -> bool {

@@ -12,6 +12,7 @@ use rustix::fs::{AtFlags, CWD, Mode, XattrFlags, fchmod, fgetxattr, fsetxattr, f
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use super::host::Kind;
 use super::plan::{Content, MountPlan};
 use super::skeleton::{set_owner, set_time};
 use crate::error::{Context, Result};
@@ -36,7 +37,8 @@ impl Pole {
 }
 
 fn paths(plan: &MountPlan) -> BTreeSet<&Path> {
-    plan.overlays.keys().flat_map(|at| at.ancestors()).collect()
+    let veiled = plan.veils.skeleton.iter().filter(|(_, bone)| bone.look.kind == Kind::Folder).map(|(path, _)| path);
+    plan.overlays.keys().chain(veiled).flat_map(|at| at.ancestors()).collect()
 }
 
 pub(crate) fn poles(plan: &MountPlan) -> Vec<Pole> {

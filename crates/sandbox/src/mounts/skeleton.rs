@@ -1,13 +1,14 @@
 //! Building the two layers that lie between a box's changes and the host.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, chmodat, chownat, mkdirat, mknodat, openat,
-    readlink, symlinkat, utimensat,
+    AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, chmodat, chownat, linkat, mkdirat, mknodat,
+    openat, readlink, symlinkat, utimensat,
 };
 use rustix::io::Errno;
 
@@ -17,18 +18,17 @@ use super::{Look, relative};
 use crate::error::{Context, Result};
 use crate::tree::{copy_attributes, open_folder};
 
-/// The name of its folder in the stage.
+/// The folders of the stage that hold the box's skeleton, and that of its veils.
 pub(super) const SKELETON: &str = "skeleton";
+pub(super) const VEILS: &str = "veils";
 
 /// Fills the empty folder `top` with the skeleton. The umask must be zero.
-pub(super) fn build(top: BorrowedFd, plan: &MountPlan, privileged: bool) -> Result<()> {
-    for (path, bone) in &plan.skeleton {
+pub(super) fn build(top: BorrowedFd, skeleton: &BTreeMap<PathBuf, Bone>, privileged: bool) -> Result<()> {
+    for (path, bone) in skeleton {
         make(top, relative(path), path, bone, privileged).cannot_at("imitate", path)?;
     }
     // Last, because making an entry changes the time of its folder.
-    plan.skeleton
-        .iter()
-        .try_for_each(|(path, bone)| set_time(top, relative(path), bone.look).cannot_at("imitate", path))
+    skeleton.iter().try_for_each(|(path, bone)| set_time(top, relative(path), bone.look).cannot_at("imitate", path))
 }
 
 /// Makes `name`, beneath `top`, an imitation of the host's `path`.
@@ -79,13 +79,15 @@ pub(super) fn make(
 
 /// Fills the empty folder `top` with a whiteout for each mask.
 pub(super) fn build_masks(top: BorrowedFd, plan: &MountPlan) -> Result<()> {
+    // There are hundreds, and a link costs half as much as a new whiteout.
+    const FIRST: &str = "../whiteout";
+    mknodat(top, FIRST, FileType::CharacterDevice, Mode::empty(), 0).cannot("make a whiteout")?;
     let mut made = Path::new("/");
     for path in &plan.masks {
         let folder = path.parent().unwrap_or(path);
         let missing: Vec<&Path> = folder.ancestors().take_while(|above| !made.starts_with(above)).collect();
         let folders = missing.iter().rev().try_for_each(|above| make_folder(top, relative(above), Mode::RWXU));
-        let whiteout = || mknodat(top, relative(path), FileType::CharacterDevice, Mode::empty(), 0);
-        folders.and_then(|()| whiteout()).cannot_at("hide", path)?;
+        folders.and_then(|()| linkat(top, FIRST, top, relative(path), AtFlags::empty())).cannot_at("hide", path)?;
         made = folder;
     }
     Ok(())

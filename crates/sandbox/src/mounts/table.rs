@@ -111,8 +111,16 @@ pub(crate) fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount>
     mounts.iter().filter(|mount| path.starts_with(&mount.at)).max_by_key(|mount| mount.at.as_os_str().len())
 }
 
-/// Every place where bind mounts show `path` or a part of it, `path` included.
-pub(crate) fn aliases(mounts: &[Mount], path: &Path) -> Vec<PathBuf> {
+/// Every other place where bind mounts show one of `paths`, or a part of it.
+pub(crate) fn other_names<'a>(mounts: &[Mount], paths: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    let is_bound = |mount: &Mount| mounts.iter().any(|other| other.device == mount.device && other.id != mount.id);
+    let bound = Vec::from_iter(mounts.iter().filter(|mount| is_bound(mount)));
+    let paths = paths.filter(|path| bound.iter().any(|mount| path.starts_with(&mount.at)));
+    paths.flat_map(|path| aliases(mounts, path).into_iter().skip(1)).collect()
+}
+
+/// The same for one path, which comes first.
+fn aliases(mounts: &[Mount], path: &Path) -> Vec<PathBuf> {
     let rebase = |path: &Path, from: &Path, to: &Path| Some(to.iter().chain(path.strip_prefix(from).ok()?).collect());
     let mut found = vec![path.to_owned()];
     let Some(home) = holding(mounts, path) else { return found };

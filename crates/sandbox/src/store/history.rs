@@ -16,14 +16,25 @@ use crate::os_text;
 
 pub(super) const HISTORY: &str = "history";
 
+/// What was so for the first time in a run. See [`Layers`].
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Unseen {
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", with = "os_text::list")]
+    pub hidden: BTreeSet<PathBuf>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", with = "os_text::list")]
+    pub veiled: BTreeSet<PathBuf>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty", with = "os_text::list")]
+    pub shown: BTreeSet<PathBuf>,
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum Line {
     Start {
         started: SystemTime,
-        /// What was hidden for the first time.
-        #[serde(default, skip_serializing_if = "BTreeSet::is_empty", with = "os_text::list")]
-        hidden: BTreeSet<PathBuf>,
+        #[serde(flatten)]
+        unseen: Unseen,
         /// Whether the run logs its base versions.
         #[serde(default)]
         bases: bool,
@@ -36,13 +47,15 @@ enum Line {
 impl StoredBox {
     pub fn layers(&self) -> Result<Layers> {
         let text = read_if_there(&self.path().join(HISTORY))?.unwrap_or_default();
-        let (mut runs, mut hidden) = (Vec::<Run>::new(), BTreeSet::new());
+        let (mut runs, mut all) = (Vec::<Run>::new(), Unseen::default());
         // A crash may leave a line torn, but then the run that it was for never began, or never ended.
         for line in text.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
             match (line, runs.last_mut()) {
-                (Line::Start { started, hidden: more, bases }, _) => {
+                (Line::Start { started, mut unseen, bases }, _) => {
                     runs.push(Run { started, ended: None, has_bases: bases });
-                    hidden.extend(more);
+                    all.hidden.append(&mut unseen.hidden);
+                    all.veiled.append(&mut unseen.veiled);
+                    all.shown.append(&mut unseen.shown);
                 }
                 (Line::End { ended }, Some(run)) => run.ended = Some(ended),
                 (Line::End { .. }, None) => {}
@@ -55,12 +68,13 @@ impl StoredBox {
 
         let owner = self.owner().clone();
         let owner_is_root_inside = self.options().root && !owner.privileged;
-        Ok(Layers { upper: self.path().join("upper"), owner, owner_is_root_inside, hidden, runs })
+        let Unseen { hidden, veiled, shown } = all;
+        Ok(Layers { upper: self.path().join("upper"), owner, owner_is_root_inside, hidden, veiled, shown, runs })
     }
 
     /// The same, in the terms of the crate that finds and commits a box's changes.
     pub fn layers_to_review(&self) -> Result<cordon_changes::Layers> {
-        let Layers { upper, owner, owner_is_root_inside: as_root, hidden, runs } = self.layers()?;
+        let Layers { upper, owner, owner_is_root_inside: as_root, hidden, veiled, shown, runs } = self.layers()?;
         let user = cordon_changes::Owner { uid: owner.uid, gid: owner.gid };
         Ok(cordon_changes::Layers {
             name: self.name().to_string(),
@@ -69,6 +83,8 @@ impl StoredBox {
             work: self.path().join("work"),
             privilege: if owner.privileged { Privilege::Root } else { Privilege::Rootless { user, as_root } },
             hidden,
+            veiled,
+            shown,
             state: self.home().path().to_owned(),
             runs,
         })
@@ -76,9 +92,8 @@ impl StoredBox {
 }
 
 impl LockedBox {
-    /// Notes that a run begins, and what is hidden from it that was not before.
-    pub(crate) fn begin_run(&self, started: SystemTime, hidden: BTreeSet<PathBuf>) -> Result<()> {
-        self.add_to_history(&Line::Start { started, hidden, bases: true })
+    pub(crate) fn begin_run(&self, started: SystemTime, unseen: Unseen) -> Result<()> {
+        self.add_to_history(&Line::Start { started, unseen, bases: true })
     }
 
     pub(super) fn end_run(&self) -> Result<()> {

@@ -80,6 +80,28 @@ impl Home {
         made.sync_name().map(|()| made)
     }
 
+    /// Notes that `name` is meant for a machine. Should making that fail, the name must not pass for a new, ordinary box.
+    pub fn intend_machine(&self, name: &BoxName) -> Result<()> {
+        let file = self.intent_path(name);
+        cordon_sys::durable::replace(&file, &[]).cannot_at("write", &file)
+    }
+
+    pub fn is_meant_for_machine(&self, name: &BoxName) -> bool {
+        self.intent_path(name).exists()
+    }
+
+    /// Says whether there was one.
+    pub fn forget_intent(&self, name: &BoxName) -> Result<bool> {
+        match fs::remove_file(self.intent_path(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true).cannot_at("remove", &self.intent_path(name)),
+        }
+    }
+
+    fn intent_path(&self, name: &BoxName) -> PathBuf {
+        self.boxes_path().join(format!("{name}.machine"))
+    }
+
     /// Removes a box, even one too damaged to open.
     pub fn remove_box(&self, name: &BoxName) -> Result<()> {
         self.make_room();

@@ -33,6 +33,9 @@ pub struct Layers {
     /// Host paths, with links resolved, that were hidden in any run. The box saw an empty folder or file there, or
     /// nothing, so no deletion in the upper tree is meant for what the host has at or beneath them.
     pub hidden: BTreeSet<PathBuf>,
+    /// Folders in which, in some run, nothing showed but what is `shown`.
+    pub veiled: BTreeSet<PathBuf>,
+    pub shown: BTreeSet<PathBuf>,
     /// Oldest first.
     pub runs: Vec<Run>,
 }

@@ -30,6 +30,7 @@ pub(crate) mod remains;
 mod reserve;
 mod stored;
 
+pub(crate) use history::Unseen;
 pub use home::Home;
 pub use layers::{Layers, Owner};
 pub use name::BoxName;

@@ -16,10 +16,12 @@ pub struct BoxOptions {
     pub allow: Vec<String>,
     /// Published ports, each `[ADDR:]HOSTPORT:BOXPORT[/udp]`.
     pub publish: Vec<String>,
-    /// Absolute paths to hide, beyond the credential folders.
+    /// Each `NAME` to pass although it holds a credential, or `NAME=VALUE` to set.
+    pub env: BTreeSet<String>,
+    /// Absolute paths and patterns to hide, beyond the stores of credentials.
     #[serde(with = "os_text::list")]
     pub hide: BTreeSet<PathBuf>,
-    /// Absolute paths of credential folders to show.
+    /// Absolute paths and patterns to show, although they would be hidden.
     #[serde(with = "os_text::list")]
     pub expose: BTreeSet<PathBuf>,
     /// Be uid 0 inside.
@@ -62,18 +64,28 @@ pub struct Quotas {
 
 impl BoxOptions {
     /// These options with `newer` laid over them. What `newer` does not mention stays; its ports, hosts and
-    /// guard's rules replace the old lists, and its `net` lifts the old hosts; hidden and exposed paths add up, and for
-    /// any one path the newer word wins.
+    /// guard's rules replace the old lists, and its `net` lifts the old hosts; variables and hidden and exposed paths add up, and for
+    /// any one the newer word wins.
     #[must_use]
     pub fn overridden_by(&self, newer: &Self) -> Self {
         fn replaced<T: Clone>(old: &[T], new: &[T]) -> Vec<T> {
             if new.is_empty() { old } else { new }.to_vec()
+        }
+        fn name(variable: &str) -> &str {
+            variable.split_once('=').map_or(variable, |(name, _)| name)
         }
         let (old, new) = (self.quotas, newer.quotas);
         Self {
             net: self.net || newer.net,
             allow: if newer.net { newer.allow.clone() } else { replaced(&self.allow, &newer.allow) },
             publish: replaced(&self.publish, &newer.publish),
+            env: self
+                .env
+                .iter()
+                .filter(|old| newer.env.iter().all(|new| name(new) != name(old)))
+                .chain(&newer.env)
+                .cloned()
+                .collect(),
             hide: &(&self.hide - &newer.expose) | &newer.hide,
             expose: &(&self.expose | &newer.expose) - &newer.hide,
             root: self.root || newer.root,

@@ -21,6 +21,8 @@ pub struct Client {
     channel: Channel<Request, Reply>,
     /// The supervisor, if this client started it.
     supervisor: Option<Child>,
+    /// If this client started the box: what that cannot see, and how to show it.
+    pub withheld: Vec<String>,
 }
 
 /// News of a command that runs in the foreground.
@@ -59,14 +61,22 @@ impl Client {
         let keep = [far.as_raw_fd(), locked.folder().as_raw_fd()];
         let supervisor = fork(UnshareFlags::empty(), &keep, || super::life::main(far, locked, first, outfit))
             .cannot("start the supervisor")?;
-        let client = Self { name, channel, supervisor: Some(supervisor) };
-        let (notes, _) = client.reply().map_err(|error| client.lost_if_silent(error))?;
-        Ok((client, notes))
+        let client = Self { name, channel, supervisor: Some(supervisor), withheld: Vec::new() };
+        match client.channel.receive() {
+            Some(Reply::Booted { notes, withheld }) => Ok((Self { withheld, ..client }, notes)),
+            Some(Reply::Failed(message)) => Err(Error::Relayed(message)),
+            _ => Err(client.lost()),
+        }
     }
 
     /// Connects to a running box, to control it.
     pub fn connect(stored: &StoredBox) -> Result<Self> {
-        Ok(Self { name: stored.name().clone(), channel: Channel::new(stored.connect()?), supervisor: None })
+        Ok(Self {
+            name: stored.name().clone(),
+            channel: Channel::new(stored.connect()?),
+            supervisor: None,
+            withheld: Vec::new(),
+        })
     }
 
     /// Connects to a running box, to run a command in it. The box keeps running meanwhile.
@@ -117,7 +127,7 @@ impl Client {
                 Ok(Event::Ended(ending))
             }
             Reply::Failed(message) => Err(Error::Relayed(message)),
-            Reply::Done(_) => Err(self.lost()),
+            Reply::Booted { .. } | Reply::Done(_) => Err(self.lost()),
         }
     }
 
@@ -156,10 +166,6 @@ impl Client {
             Some((Reply::Failed(message), _)) => Err(Error::Relayed(message)),
             _ => Err(Error::NotRunning(self.name.clone())),
         }
-    }
-
-    fn lost_if_silent(&self, error: Error) -> Error {
-        if matches!(error, Error::NotRunning(_)) { self.lost() } else { error }
     }
 
     fn lost(&self) -> Error {

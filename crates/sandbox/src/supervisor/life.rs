@@ -59,7 +59,7 @@ pub(super) fn main(
         }
     };
     // A failure to send shows as a hang-up in the loop.
-    let _ = founder.send(&Reply::Done(notes));
+    let _ = founder.send(&Reply::Booted { notes, withheld: live.withheld.clone() });
     let _ = rustix::process::chdir("/");
     let founder = Peer { caller: Some(founder), role: Role::Joined, is_founder: true };
     let removal = first.map_or(Removal::Never, |job| job.removal);

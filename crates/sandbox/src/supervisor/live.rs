@@ -28,6 +28,8 @@ use crate::mounts::table::Mount;
 use crate::mounts::{self, Follower, Imitation, MountPlan, RealHost, Wishes, scaffold};
 use crate::processors::Processors;
 use crate::quota::Enforcer;
+use crate::sight::Sight;
+use crate::store::Unseen;
 use crate::store::remains::{self, Identity, Remains};
 use crate::{Layers, LockedBox, Owner, userns};
 
@@ -42,6 +44,8 @@ pub(super) struct LiveBox {
     pub quotas: Enforcer,
     pub remains: Remains,
     pub guest: Option<Box<dyn Guest>>,
+    /// What the box cannot see that the user may have meant it to.
+    pub withheld: Vec<String>,
     orders: Channel<init::Order, init::Report>,
     confinement: Confinement,
     started: SystemTime,
@@ -114,6 +118,7 @@ impl LiveBox {
             quotas,
             remains,
             guest: None,
+            withheld: Vec::new(),
             orders,
             confinement,
             started,
@@ -121,7 +126,7 @@ impl LiveBox {
         };
         let watcher = outfit.watcher.take();
         let first = first.map(|job| &job.launch);
-        let built = live.order_build(locked, &layers, mounts, first, std::mem::take(&mut outfit.files));
+        let built = live.order_build(locked, &layers, mounts, first, &mut outfit);
         match built.and_then(|planned| live.attach(locked, &layers, planned, outfit)) {
             Ok(more) => {
                 live.attached.watcher = watcher;
@@ -141,25 +146,36 @@ impl LiveBox {
         layers: &Layers,
         mut mounts: Vec<Mount>,
         first: Option<&Launch>,
-        mut files: Vec<(PathBuf, Vec<u8>)>,
+        outfit: &mut Outfit,
     ) -> Result<Planned> {
         // Most mounts are deep in /sys, /run and the like, and planning need not weigh each path against them.
         mounts.retain(|mount| !mount.at.parent().is_some_and(mounts::is_own_folder));
-        let hidden = mounts::hidden_paths(locked, &mounts);
+        let Sight { hidden, given: mut files, veils, notes } = match outfit.guest {
+            Some(_) => Sight::without_state(locked),
+            None => Sight::new(locked, first, &mounts, outfit.has_way_out)?,
+        };
+        self.withheld = notes;
+        files.extend(outfit.files.drain(..).filter(|(path, _)| !path.ancestors().any(|above| hidden.contains(above))));
         let root_inside = layers.owner_is_root_inside;
         files.extend(root_inside.then(|| (APT_SETTINGS.0.into(), APT_SETTINGS.1.into())));
         // The owner's groups may have changed since the box was made.
         let (owner, workplaces) = (&Owner::current(), &workplaces(first));
-        let wishes = Wishes { owner, root_inside, mounts: &mounts, hidden: &hidden, workplaces, files: &files };
-        let plan = MountPlan::new(&RealHost::default(), &wishes);
+        let wishes =
+            Wishes { owner, root_inside, mounts: &mounts, hidden: &hidden, workplaces, files: &files, veils: &veils };
+        let mut plan = MountPlan::new(&RealHost::default(), &wishes);
         self.remains.scaffold = scaffold::poles(&plan);
-        let newly_hidden = &(&hidden | &plan.closed) - &layers.hidden;
+        let closed = std::mem::take(&mut plan.closed);
         let planned = Planned { imitation: Imitation::new(&plan, &wishes), protected: plan.protected.clone() };
         // If init has failed already, its answer says why.
         let _ = self.orders.send(&init::Order::Build(plan));
         self.remains.init = Identity::of(self.init.pid()).cannot("identify the box's init")?;
         // Init builds the box while this waits for the disk.
-        locked.begin_run(self.started, newly_hidden)?;
+        let unseen = Unseen {
+            hidden: hidden.into_iter().chain(closed).filter(|path| !layers.hidden.contains(path)).collect(),
+            shown: veils.values().flatten().filter(|path| !layers.shown.contains(*path)).cloned().collect(),
+            veiled: veils.into_keys().filter(|path| !layers.veiled.contains(path)).collect(),
+        };
+        locked.begin_run(self.started, unseen)?;
         self.remains.record(locked)?;
         locked.sync_name()?;
         Ok(planned)

@@ -26,6 +26,8 @@ pub struct Outfit {
     /// Files to show in the box in place of the host's. They are no change unless the box writes them.
     pub files: Vec<(PathBuf, Vec<u8>)>,
     pub network: Option<Connect>,
+    /// Whether its network lets it reach, or be reached from, another machine.
+    pub has_way_out: bool,
     /// With a watcher, the box runs one command and cannot be joined.
     pub watcher: Option<Box<dyn Watcher>>,
     pub tally: Option<Tally>,

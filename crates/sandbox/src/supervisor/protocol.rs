@@ -22,6 +22,19 @@ pub struct Job {
     /// Whatever else the command line needs to start this job again.
     #[serde(default)]
     pub flags: serde_json::Value,
+    /// The variables that hold credentials. They are never stored, and `start` takes them from its caller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<String>,
+}
+
+impl Job {
+    /// As it may be written to disk.
+    #[must_use]
+    pub fn without_credentials(&self) -> Self {
+        let mut job = self.clone();
+        self.credentials.iter().for_each(|name| job.launch.unset(name.as_ref()));
+        job
+    }
 }
 
 /// Whether to remove the box when it stops, as the run that started it wishes. A box with an alarm is never removed.
@@ -66,6 +79,11 @@ pub(super) enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
+    /// To the founder: things to tell the user now, and what the box cannot see.
+    Booted {
+        notes: Vec<String>,
+        withheld: Vec<String>,
+    },
     /// With things to tell the user and, if it opened something, descriptors.
     Done(Vec<String>),
     Failed(String),

@@ -84,7 +84,9 @@ impl Supervisor {
         let name = self.locked.name();
         let service = self.peers.iter().find_map(|peer| peer.run()?.service.as_ref());
         match (&self.phase, &mut self.live.guest) {
-            (Phase::Running, Some(guest)) => guest.snapshot(tag, service).map_err(|it| Error::Relayed(describe(&*it))),
+            (Phase::Running, Some(guest)) => guest
+                .snapshot(tag, service.map(Job::without_credentials).as_ref())
+                .map_err(|it| Error::Relayed(describe(&*it))),
             (Phase::Halted, _) => Err(self.halted("take a snapshot of")),
             (Phase::Suspended(_), _) => Err(Error::refused(
                 format_args!("cannot take a snapshot of \"{name}\" while it is suspended"),

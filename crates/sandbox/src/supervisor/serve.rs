@@ -177,7 +177,7 @@ impl Supervisor {
         let Some(run) = peer.run() else { return };
         let (status, mut notes) = match (run.leader.receive(), &run.service) {
             (Some(Report::Started), Some(job)) => {
-                let kept = self.locked.write(SERVICE, job);
+                let kept = self.locked.write(SERVICE, &job.without_credentials());
                 cordon_sys::process::trim_heap();
                 return peer
                     .dismiss(&kept.map_or_else(|error| Reply::Failed(describe(&error)), |()| Reply::Done(Vec::new())));

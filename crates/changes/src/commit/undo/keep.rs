@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{Entry, Kept, LABEL, RECORD, Record, Survivor, file_of};
+use super::{Entry, InBox, Kept, LABEL, RECORD, Record, Survivor, file_of, own_file_of};
 use crate::base::Snapshot;
 use crate::change::{Change, Sharing};
 use crate::commit::plan::{Plan, kept_inode};
@@ -68,20 +68,28 @@ pub(in crate::commit) fn keep(
             let (file, is_rewritten) = (file_of(draft, index), inside.is_some_and(|(_, is_rewritten)| is_rewritten));
             let saved = match copies.insert(host.meta.stamp, file.clone()) {
                 _ if inside.is_some() && !is_rewritten => Ok(()),
-                Some(copy) if host.meta.kind == Kind::File => fs::hard_link(copy, &file),
+                Some(first) if host.meta.kind == Kind::File => fs::hard_link(first, &file),
                 _ => save(host, &file, is_rewritten),
             };
             saved.doing("keep a copy of", &change.path)?;
             let path = inside.map(|(path, _)| path).or(outside.get(&host.meta.stamp).map(PathBuf::as_path));
             survivor = path.map(|path| Survivor { path: path.into(), is_rewritten });
         }
+        let in_box = match &change.boxed {
+            _ if plan.selection.programs.contains(&change.path) => InBox::Nothing,
+            Some(made) if made.text.is_some() => {
+                copy(&made.as_stored(), &own_file_of(draft, index)).doing("keep the box's", &change.path)?;
+                InBox::Own
+            }
+            _ => InBox::Same,
+        };
         entries.push(Entry {
             path: (&change.path).into(),
             before: change.host.as_ref().map(|host| Meta { attrs: mark::attrs_with_mark(host), ..host.meta.clone() }),
             after: change.boxed.as_ref().map(snapshot),
             survivor,
             overruled: change.start.as_ref().map(|start| start.base.clone()),
-            is_launcher: plan.selection.launchers.contains(&change.path),
+            in_box,
         });
     }
 
@@ -114,12 +122,14 @@ fn save(host: &Version, to: &Path, is_rewritten: bool) -> io::Result<()> {
     let link = || rustix::fs::linkat(&place.dir, place.entry().name, rustix::fs::CWD, to, rustix::fs::AtFlags::empty());
     match host.meta.kind {
         Kind::File if host.meta.links == 1 && !is_rewritten && link().is_ok() => Ok(()),
-        Kind::File => {
-            content::copy(&host.open_file()?, &File::options().write(true).create_new(true).mode(0o600).open(to)?)
-        }
+        Kind::File => copy(host, to),
         Kind::Symlink => symlink(place.entry().read_link()?, to),
         Kind::Dir | Kind::Fifo | Kind::Socket | Kind::Device => Ok(()),
     }
+}
+
+fn copy(file: &Version, to: &Path) -> io::Result<()> {
+    content::copy(&file.open_file()?, &File::options().write(true).create_new(true).mode(0o600).open(to)?)
 }
 
 /// For each displaced file that has a hard link which the commit leaves alone, that link, if it can be found.

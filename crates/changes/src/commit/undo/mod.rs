@@ -7,6 +7,7 @@
 //! undo/TIME.BYTES.BOX/    in the state directory
 //!     record              each path, as it was before and as the commit left it
 //!     files/N             the old content of entry N
+//!     files/N.own         the box's file, where the commit wrote another
 //!     box/                what it takes to make the box again, without its changes
 //! ```
 
@@ -63,8 +64,18 @@ struct Entry {
     survivor: Option<Survivor>,
     /// What the box had started from, if the commit overwrote something else.
     overruled: Option<Base>,
-    /// The commit put a launcher here, and the box's file at its confined path.
-    is_launcher: bool,
+    in_box: InBox,
+}
+
+/// What the box had at an entry's path.
+#[derive(Serialize, Deserialize)]
+enum InBox {
+    /// What the commit left there.
+    Same,
+    /// A file that the commit merged, or replaced with a launcher. It is kept too.
+    Own,
+    /// Nothing: this is where a confined program went.
+    Nothing,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -141,6 +152,10 @@ impl Kept {
 
 fn file_of(kept: &Path, index: usize) -> PathBuf {
     kept.join("files").join(index.to_string())
+}
+
+fn own_file_of(kept: &Path, index: usize) -> PathBuf {
+    file_of(kept, index).with_extension("own")
 }
 
 /// Makes the `draft` of a finished commit, if it has one, the latest that can be undone.

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, RenameFlags, XattrFlags};
 
-use super::Reversal;
+use super::{InBox, Reversal, own_file_of};
 use crate::base::{Base, Intent, Snapshot};
 use crate::change::{Change, Visibility, index_of};
-use crate::commit::{Committer, attrs, confined_path};
+use crate::commit::{Committer, attrs};
 use crate::dir::{Dir, Entry, Place};
 use crate::error::{Doing, Error, Result};
 use crate::ledger::{Ledger, Note};
@@ -36,15 +36,25 @@ impl Reversal<'_> {
         progress.begin("refilling the box", Some(self.changes.len()));
         let mut ledger = Ledger::load(layers)?;
         let mut upper = Upper::open(layers, committer, self.record.new_times).doing("open", &layers.upper)?;
-        let entries: HashMap<&Path, _> =
-            self.record.entries.iter().map(|entry| (Path::new(&entry.path), entry)).collect();
-        let launchers = entries.iter().filter(|(_, entry)| entry.is_launcher);
-        let programs: HashMap<PathBuf, &Path> = launchers.map(|(path, _)| (confined_path(path), *path)).collect();
-        for change in self.changes.iter().filter(|change| !programs.contains_key(&change.path)) {
+        let entries: HashMap<&Path, _> = self
+            .record
+            .entries
+            .iter()
+            .enumerate()
+            .map(|(index, entry)| (Path::new(&entry.path), (index, entry)))
+            .collect();
+        for change in &self.changes {
             progress.advance();
-            let entry = entries[&*change.path];
-            let program = if entry.is_launcher { Version::on_host(&confined_path(&change.path))? } else { None };
-            upper.put(change, program.as_ref().or(change.host.as_ref())).doing("restore the box's", &change.path)?;
+            let (index, entry) = entries[&*change.path];
+            let version = match entry.in_box {
+                InBox::Same => change.host.clone(),
+                InBox::Own => change
+                    .host
+                    .as_ref()
+                    .map(|host| Version::new(host.meta.clone(), own_file_of(self.kept.folder(), index))),
+                InBox::Nothing => continue,
+            };
+            upper.put(change, version.as_ref()).doing("restore the box's", &change.path)?;
             if change.visibility == Visibility::Listed {
                 let base = entry.overruled.clone().unwrap_or_else(|| base_of(change));
                 ledger.notes.insert((&change.path).into(), Note::new(base));
