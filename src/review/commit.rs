@@ -68,15 +68,15 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
     }
     let mut objections = Objections::default();
     if !args.force {
-        objections.to_box(&locked, chosen > 0);
-        objections.to_changes(&args.name, &selection, Some(&risks).filter(|_| !args.accept_risks));
+        objections.against_box(&locked, chosen > 0);
+        objections.against_changes(&args.name, &selection, Some(&risks).filter(|_| !args.accept_risks));
     }
     if args.confined {
         done +=
             &format!(", with {} confined", count(confine(&mut selection, locked.options())?, "program", "programs"));
     }
     let mut plan = Plan::new(&layers, selection, committer);
-    objections.to_plan(&plan, &writers, sudo_command(locked.home(), args)?);
+    objections.against_plan(&plan, &writers, sudo_command(locked.home(), args)?);
     objections.raise()?;
 
     let rest = format!("keeps {}", count(total - chosen, "other", "others"));

@@ -31,7 +31,7 @@ impl Objections {
     }
 
     /// Those that hold for any of the box's changes, if it `has_changes`.
-    pub fn to_box(&mut self, stored: &StoredBox, has_changes: bool) {
+    pub fn against_box(&mut self, stored: &StoredBox, has_changes: bool) {
         let name = stored.name();
         let alarm = Dossier::of(stored).folders().next();
         self.add(
@@ -45,7 +45,7 @@ impl Objections {
     }
 
     /// Without `risks`, those are accepted.
-    pub fn to_changes(&mut self, name: &BoxName, selection: &Selection, risks: Option<&Risks>) {
+    pub fn against_changes(&mut self, name: &BoxName, selection: &Selection, risks: Option<&Risks>) {
         let entries = || Entry::all(selection.iter(), selection.registry());
         let conflicts = entries().filter_map(|entry| Some(format!("{} {}", entry.label(), entry.conflict()?)));
         let can_merge = |entry| matches!(entry, Entry::File(change) if Change::can_merge(change));
@@ -75,7 +75,7 @@ impl Objections {
     }
 
     /// Those that no flag passes. `as_root` is the command that would have root do it.
-    pub fn to_plan(&mut self, plan: &Plan, writers: &Writers, as_root: String) {
+    pub fn against_plan(&mut self, plan: &Plan, writers: &Writers, as_root: String) {
         self.add(plan.first_forbidden().map(|path| format!("only root may change {}", escape(path))), as_root);
 
         let mut in_use = plan.files_in_use(writers);

@@ -46,7 +46,7 @@ fn undo(home: &Home, kept: &Kept) -> Result<()> {
         "move that work aside and put back what the commit left, or undo the later commit first",
     );
     let mut plan = reversal.plan(committer);
-    objections.to_plan(&plan, &writers, as_root);
+    objections.against_plan(&plan, &writers, as_root);
     objections.raise()?;
 
     let locked = box_for(home, name, kept, &reversal)?;

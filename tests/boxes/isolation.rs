@@ -4,7 +4,7 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
-use cordon_testkit::{Cmd, OWN_ERROR, Scene};
+use cordon_testkit::{Cmd, Scene};
 
 use crate::{PYTHON, Sleeper, compile};
 
@@ -192,7 +192,6 @@ fn credentials_and_cordons_state_are_hidden_unless_exposed() {
         let exposed =
             guest.scene.sh_with("b", &["--expose=~/.ssh", "--expose", guest.scene.state.to_str().unwrap()], &search);
         assert_eq!(exposed.run().stdout, format!("{}/.ssh/id\n", guest.scene.home.display()));
-        guest.scene.sh_with("c", &["--expose=~/.ssh/id"], "true").status(OWN_ERROR).run().says("expose that folder");
     }
 }
 

@@ -5,6 +5,7 @@ mod lifecycle;
 mod mounts;
 mod quotas;
 mod run;
+mod secrets;
 mod terminal;
 mod tools;
 mod watched;
@@ -16,6 +17,7 @@ use cordon_testkit::{Scene, until};
 
 /// Debian's, since the one on `PATH` may live where an ordinary user cannot go.
 const PYTHON: &str = "/usr/bin/python3";
+const GIT: &str = "git -c user.name=n -c user.email=e -c init.defaultBranch=main";
 
 /// The state that `cordon ls` gives for the box `name`, if it lists one.
 fn state(scene: &Scene, name: &str) -> Option<String> {

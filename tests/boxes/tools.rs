@@ -4,9 +4,7 @@ use std::path::Path;
 
 use cordon_testkit::Scene;
 
-use crate::PYTHON;
-
-const GIT: &str = "git -c user.name=n -c user.email=e -c init.defaultBranch=main";
+use crate::{GIT, PYTHON};
 
 #[test]
 fn python_makes_a_venv_and_pip_installs_into_it() {

@@ -64,7 +64,8 @@ fn a_thousand_random_overflows_are_found_and_nothing_escapes() {
     let try_seeds = |seeds: std::ops::Range<u32>| {
         let scene = with_program(Scene::user(), "random_overflow.c");
         for seed in seeds {
-            let output = guarded(&scene, &["--rm"], &["./program", &seed.to_string()]).status(ALARM).run();
+            let output = guarded(&scene, &[], &["./program", &seed.to_string()]).status(ALARM).run();
+            scene.cordon(["rm", "b"]).run();
             output.says("alarm (heap)").says("overflow of");
             assert!(!output.stdout.contains('!') && !output.stderr.contains('!'), "seed {seed}: {output:?}");
         }

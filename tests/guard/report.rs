@@ -105,7 +105,8 @@ fn the_report_shows_what_changed_and_lets_no_text_drive_the_terminal() {
 #[test]
 fn a_recording_alone_has_its_alarm_and_culprit() {
     let scene = with_program(Scene::user(), "misuse.c");
-    guarded(&scene, &["--record", "--rm"], &["./program", "overflow"]).status(ALARM).run();
+    guarded(&scene, &["--record"], &["./program", "overflow"]).status(ALARM).run();
+    scene.cordon(["rm", "b"]).run();
     scene.cordon(["export", "b.1", "sent"]).run();
     for subject in ["b", "b.1", "./sent"] {
         let alarm = &scene.cordon(["report", subject, "--json"]).json()["alarms"][0];

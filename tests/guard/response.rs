@@ -114,7 +114,14 @@ fn a_service_restarts_on_the_files_that_it_began_with() {
             }
             scene.cordon(["stop", "b"]).run();
             assert_eq!(scene.sh("b", "cat requests; chmod 700 closed; ls closed").run().stdout, "earlier,againfile\n");
-            assert_eq!(alarms(&scene).len(), 2);
+            let raised = alarms(&scene);
+            assert_eq!(raised.len(), 2);
+            for (alarm, written) in raised.iter().zip(["earlier,up", "earlier,again"]) {
+                let kept = alarm["kept_as"].as_str().unwrap();
+                assert_eq!(scene.sh(kept, "cat requests").run().stdout, format!("{written}{TOO_LONG}"));
+                scene.cordon(["commit", kept]).status(OWN_ERROR).run().says("raised an alarm");
+                scene.cordon(["rm", kept]).run();
+            }
             scene.cordon(["rm", "b"]).run();
         }
     }
@@ -134,7 +141,8 @@ fn a_box_with_an_alarm_is_kept_and_needs_force_as_does_its_clone() {
     let scene = with_program(Scene::user(), "misuse.c");
     scene.cordon(["run", "--guard", "--", "true"]).run();
     scene.cordon(["run", "--guard", "--", "./program", "overflow"]).status(ALARM).run();
-    assert_eq!(scene.cordon(["ls", "--json"]).json()["boxes"].as_array().unwrap().len(), 1);
+    scene.cordon(["run", "--rm", "--guard", "--", "./program", "overflow"]).status(ALARM).run();
+    assert_eq!(scene.cordon(["ls", "--json"]).json()["boxes"].as_array().unwrap().len(), 2);
 
     scene.sh_with("b", &["--guard"], "touch made; ./program overflow").status(ALARM).run();
     scene.sh("b", "true").run();
@@ -172,4 +180,21 @@ fn a_guarded_box_is_the_same_box() {
         }
         assert!(alarms(&scene).is_empty());
     }
+}
+
+#[test]
+fn a_new_service_keeps_the_protection_of_the_old_unless_told() {
+    let scene = Scene::user();
+    let replace = |options: &[&str]| {
+        let output = scene.sh_with("b", &[options, &["--detach"]].concat(), "sleep 600").run();
+        let joined = scene.sh("b", "true").any_status().run();
+        scene.cordon(["stop", "b"]).run();
+        (output, joined.status == 0, scene.cordon(["ls", "--json"]).json()["recordings"].as_array().unwrap().len())
+    };
+    replace(&["--guard", "--record"]);
+    let (output, is_plain, recordings) = replace(&[]);
+    output.says("--no-guard").says("--no-record");
+    assert_eq!((is_plain, recordings), (false, 2));
+    assert!(matches!(replace(&["--no-record"]), (_, false, 2)));
+    assert!(matches!(replace(&["--no-guard"]), (_, true, 2)));
 }

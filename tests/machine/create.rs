@@ -64,6 +64,9 @@ fn what_cannot_make_a_machine_is_refused_and_leaves_nothing() {
         scene.machine("m").args(options).status(status).run().says(cause);
         assert_eq!(boxes(&scene), [], "{options:?}");
     }
+    scene.sh("m", "true").status(OWN_ERROR).run().says("meant to be a machine");
+    scene.cordon(["rm", "m"]).run();
+    scene.sh("m", "true").run();
 }
 
 #[test]

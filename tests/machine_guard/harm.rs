@@ -47,7 +47,7 @@ fn a_hidden_process_is_traced_and_replayed_though_the_logs_are_wiped() {
 #[test]
 fn an_overflow_is_traced_from_an_export_and_across_segments() {
     let scene = with_machine(LINUX_6_12);
-    let options = ["--record", "--rm", "--epoch", "1h", "--checkpoint-every", "1s"];
+    let options = ["--record", "--epoch", "1h", "--checkpoint-every", "1s"];
     assert_eq!(guarded(&scene, &options, "sleep 2; /opt/misuse overflow").status(ALARM).run().stdout, "");
     scene.cordon(["export", "m.1", "sent"]).run();
     let alarm = &alarms(&scene, "./sent")[0];

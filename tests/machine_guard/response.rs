@@ -49,6 +49,8 @@ fn a_service_goes_on_after_a_restart_without_what_it_wrote() {
     until("it answers again", || ask(port, "again").as_deref() == Some("again"));
     scene.cordon(["stop", "m"]).any_status().run();
     assert_eq!(scene.sh("m", "cat /requests").run().stdout, "again");
+    let kept = alarms(&scene, "m")[0]["kept_as"].as_str().unwrap().to_owned();
+    scene.sh(&kept, "true").run();
 }
 
 #[test]

@@ -14,13 +14,25 @@ pub const HIDDEN_PASSWORD: &str = "*hidden*";
 impl Change {
     /// If this would overwrite a hidden file, and the edit can be made to the real text instead, makes it that.
     pub(crate) fn splice_into_hidden(&mut self) -> bool {
-        let is_plain = self.conflict == Some(Conflict::Hidden) && matches!(self.sharing, Sharing::Alone);
-        let Some(text) = is_plain.then(|| self.spliced()).flatten() else { return false };
-        let (Some(host), Some(boxed)) = (&self.host, &mut self.boxed) else { return false };
+        let is_hidden = self.conflict == Some(Conflict::Hidden);
+        let spliced = || self.shadow_backup().or_else(|| is_hidden.then(|| self.spliced())?);
+        let text = matches!(self.sharing, Sharing::Alone).then(spliced).flatten();
+        let (Some(text), Some(boxed)) = (text, &mut self.boxed) else { return false };
         boxed.set_text(text);
-        boxed.meta.attrs = crate::Attrs { mtime: boxed.meta.attrs.mtime, ..host.meta.attrs.clone() };
-        (self.conflict, self.same_content) = (None, false);
+        self.same_content = false;
+        if let Some(host) = self.host.as_ref().filter(|_| is_hidden) {
+            boxed.meta.attrs = crate::Attrs { mtime: boxed.meta.attrs.mtime, ..host.meta.attrs.clone() };
+            self.conflict = None;
+        }
         true
+    }
+
+    /// `useradd` and its like keep a copy of the accounts as they saw them, under the same name and a `-`.
+    fn shadow_backup(&self) -> Option<Vec<u8>> {
+        let accounts = self.path.to_str()?.strip_suffix('-').filter(|file| is_shadow(file.as_ref()))?;
+        let own = self.own_text().ok()??;
+        let is_masked = own.windows(HIDDEN_PASSWORD.len()).any(|text| text == HIDDEN_PASSWORD.as_bytes());
+        Some(with_passwords(&[], &is_masked.then(|| std::fs::read(accounts))?.ok()?, &own))
     }
 
     fn spliced(&self) -> Option<Vec<u8>> {
@@ -47,7 +59,7 @@ fn is_history(path: &Path) -> bool {
 }
 
 fn is_shadow(path: &Path) -> bool {
-    ["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-"].iter().any(|file| path == Path::new(file))
+    ["/etc/shadow", "/etc/gshadow"].iter().any(|file| path == Path::new(file))
 }
 
 /// The box's `own` accounts with their `real` hashes, and those that the host has added since they were `seen`.
