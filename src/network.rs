@@ -1,5 +1,6 @@
 //! Fitting a box's supervisor with the network that the box's options ask for.
 
+use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 
 use anyhow::Result;
@@ -34,17 +35,27 @@ pub fn connect(outfit: &mut Outfit, prepared: Prepared, hold: Hold, greet: Greet
 
 /// A program seldom says which host it could not reach, and never why.
 fn explain(refusals: &[Refusal]) -> Vec<String> {
-    let (mut not_allowed, mut closed) = (Vec::new(), Vec::new());
+    let mut places = BTreeMap::<_, Vec<_>>::new();
+    let mut lines = Vec::new();
     for refusal in refusals {
-        match refusal {
-            Refusal::Name(name) => not_allowed.push(escape(name).to_string()),
-            Refusal::NotAllowed(peer) => not_allowed.push(peer.to_string()),
-            Refusal::Closed(peer) => closed.push(peer.to_string()),
-        }
+        let (reason, place) = match refusal {
+            Refusal::Name(name) => ("not named by --allow", escape(name).to_string()),
+            Refusal::NotAllowed(peer) => ("not named by --allow", peer.to_string()),
+            Refusal::Closed(peer) => ("closed to every box", peer.to_string()),
+            Refusal::LoopbackOnly(port) => {
+                lines.push(format!(
+                    "clients from beyond the host's loopback were kept from port {port}, whose server listens only on \
+                     loopback\nto let them in, have it listen on all addresses"
+                ));
+                continue;
+            }
+        };
+        places.entry(reason).or_default().push(place);
     }
-    let reasons = [(not_allowed, "not named by --allow"), (closed, "closed to every box")];
-    let given = reasons.iter().filter(|(places, _)| !places.is_empty());
-    given.map(|(places, reason)| format!("the box was kept from {} ({reason})", places.join(", "))).collect()
+    lines.extend(
+        places.iter().map(|(reason, places)| format!("the box was kept from {} ({reason})", places.join(", "))),
+    );
+    lines
 }
 
 /// For `cordon doctor`: passt is there, and starts.

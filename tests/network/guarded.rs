@@ -6,7 +6,7 @@ use std::thread;
 
 use cordon_testkit::{ALARM, Cmd, Scene, until, until_some};
 
-use crate::world::in_world;
+use crate::world::{far_away, in_world};
 
 const PRELUDE: &str = "
 import ctypes, socket, time
@@ -56,7 +56,7 @@ fn no_connection_datagram_or_question_leaves_after_the_damage() {
 #[test]
 fn bulk_gets_through_whole_and_forbidden_text_does_not_however_it_is_split() {
     in_world(|_| {
-        let (scene, listener) = (Scene::user(), TcpListener::bind("203.0.113.10:9").unwrap());
+        let (scene, listener) = (Scene::user(), far_away(|| TcpListener::bind("203.0.113.10:9").unwrap()));
         let send = "peer.sendall(b'sword' * 1000000); time.sleep(1); dribble(peer, b'a swordfish')";
         let wanted = ["sword".repeat(1_000_000), "a swordfis".into()].concat().into_bytes();
 

@@ -1,5 +1,6 @@
 //! `-p`, `--net` and `--allow`. Each test runs in a network namespace of its own, with servers of its own.
 
+mod clients;
 mod guarded;
 mod outbound;
 mod published;

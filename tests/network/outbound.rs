@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cordon_testkit::{Output, Scene, Signal, USAGE, until};
 
-use crate::world::in_world;
+use crate::world::{far_away, in_world};
 
 /// Tries each target from a box, and checks whether it answers with an `echo`, is `refused`, or its name is `unknown`.
 #[track_caller]
@@ -62,7 +62,8 @@ fn net_works_with_no_default_route() {
 #[test]
 fn loopback_and_link_local_addresses_are_closed() {
     in_world(|world| {
-        world.echo("[::]:7");
+        world.echo_here("[::]:7");
+        world.echo("203.0.113.10:7");
         let hosts =
             ["127.0.0.1", "::1", "inward.test", "169.254.7.7", "::ffff:169.254.7.7", "192.0.0.1", "fd63:6f72:646e::1"];
         let targets: Vec<_> = hosts.iter().flat_map(|host| ["tcp", "udp"].map(|it| format!("{it}/{host}/7"))).collect();
@@ -109,7 +110,7 @@ fn allow_opens_only_what_it_names() {
 #[test]
 fn an_upload_arrives_whole_even_if_the_sender_ends_at_once() {
     in_world(|_| {
-        let listener = TcpListener::bind("203.0.113.10:7").unwrap();
+        let listener = far_away(|| TcpListener::bind("203.0.113.10:7").unwrap());
         // A reader that pauses leaves the last of the data in the box's kernel when the sender ends.
         let reader = thread::spawn(move || {
             let stream = listener.accept().unwrap().0;
@@ -128,7 +129,7 @@ fn an_upload_arrives_whole_even_if_the_sender_ends_at_once() {
 #[test]
 fn a_reply_to_a_half_closed_connection_is_never_repeated() {
     in_world(|_| {
-        let listener = TcpListener::bind("203.0.113.10:7").unwrap();
+        let listener = far_away(|| TcpListener::bind("203.0.113.10:7").unwrap());
         thread::spawn(move || {
             let mut stream = listener.accept().unwrap().0;
             stream.read_to_end(&mut Vec::new()).unwrap();
@@ -147,7 +148,8 @@ fn large_downloads_at_once_arrive_whole() {
     in_world(|_| {
         let scene = Scene::user();
         let digest = scene.host_sh("head -c 40M /dev/urandom >big; md5sum <big").run().stdout;
-        let server = scene.host("python3").args(["-um", "http.server", "-b", "203.0.113.10", "8000"]).spawn();
+        let server =
+            far_away(|| scene.host("python3").args(["-um", "http.server", "-b", "203.0.113.10", "8000"]).spawn());
         until("the server listens", || server.stdout().contains("Serving"));
         let fetch = "for i in 1 2 3 4 5 6; do curl -sS one.test:8000/big | md5sum & done; wait";
         assert_eq!(scene.sh_with("b", &["--allow", "one.test"], fetch).run().stdout, digest.repeat(6));

@@ -30,7 +30,7 @@ fn serve(scene: &Scene, publish: &str, script: &str, address: &str) -> Backgroun
 fn two_boxes_serve_port_80_each_on_its_own_address() {
     in_world(|_| {
         for scene in Scene::everyone() {
-            let boxes = [("one", "127.0.0.2:8080"), ("two", "203.0.113.10:8080")];
+            let boxes = [("one", "127.0.0.2:8080"), ("two", "203.0.113.1:8080")];
             for (name, address) in boxes {
                 let script = format!("echo {name} >index.html; exec python3 -m http.server 80");
                 scene.sh_with(name, &["--detach", "-p", &format!("{address}:80")], &script).run();

@@ -1,32 +1,41 @@
 //! A small network for one test, cut off from any other.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::AsFd;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use cordon_testkit::Scene;
+use rustix::thread::move_into_link_name_space;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
 const INSIDE: &str = "CORDON_TEST_IN_WORLD";
 
-/// Addresses set aside for documentation, and link-local ones, all on a wire that leads nowhere.
-const WIRING: &str =
-    "ip link set lo up; ip link add wire type veth peer name end; ip link set end up; ip link set wire up
-    for a in 203.0.113.1/24 203.0.113.10/24 203.0.113.11/24 169.254.7.7/16; do ip address add $a dev wire; done
-    for a in 2001:db8::1/64 2001:db8::10/64 fe80::7/64; do ip address add $a dev wire nodad; done
+/// This host and one beyond it, with addresses that are set aside for documentation, or link-local. Descriptor 9 keeps
+/// the far host's namespace.
+const WIRING: &str = "touch far; unshare --net=far true; exec 9<far; umount -l far
+    ip link set lo up; ip link add wire type veth peer name end netns /proc/self/fd/9; ip link set wire up
+    for a in 203.0.113.1/24 169.254.7.7/16; do ip address add $a dev wire; done
+    for a in 2001:db8::1/64 fe80::7/64; do ip address add $a dev wire nodad; done
+    nsenter --net=/proc/self/fd/9 sh -ec 'ip link set lo up; ip link set end up
+        for a in 203.0.113.10/24 203.0.113.11/24; do ip address add $a dev end; done
+        for a in 2001:db8::10/64 fe80::10/64; do ip address add $a dev end nodad; done'
     ip route add default via 203.0.113.254; ip route add default via 2001:db8::fe
     printf 'nameserver 127.0.0.1\nsearch test\n' >resolv.conf; mount --bind resolv.conf /etc/resolv.conf
-    echo '203.0.113.11 static.test' >hosts; mount --bind hosts /etc/hosts";
+    printf '203.0.113.11 static.test\n203.0.113.1 this.test\n' >hosts; mount --bind hosts /etc/hosts";
 
-const ZONE: [(&str, &str); 5] = [
+const ZONE: [(&str, &str); 6] = [
     ("one.test", "203.0.113.10"),
     ("two.test", "203.0.113.11"),
     ("six.test", "2001:db8::10"),
     ("www.one.test", "203.0.113.10"),
     ("inward.test", "127.0.0.1"),
+    ("rebound.test", "203.0.113.1"),
 ];
 
 /// What the world's servers have been sent.
@@ -57,9 +66,19 @@ pub fn in_world(body: impl FnOnce(&World)) {
     assert!(done.status.success() && report.contains("1 passed"), "{report}");
 }
 
+/// Does `work` on the far host. The sockets and processes that it makes stay there.
+pub fn far_away<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let enter = || move_into_link_name_space(File::open("/proc/self/fd/9").unwrap().as_fd(), None).unwrap();
+    thread::scope(|scope| scope.spawn(|| (enter(), work()).1).join().unwrap())
+}
+
 impl World {
-    /// Sends back whatever comes to `address`, by TCP once it has all come, and by UDP.
+    /// Sends back whatever comes to `address` on the far host, by TCP once it has all come, and by UDP.
     pub fn echo(&self, address: &str) {
+        far_away(|| self.echo_here(address));
+    }
+
+    pub fn echo_here(&self, address: &str) {
         let (tcp, udp) = (TcpListener::bind(address).unwrap(), UdpSocket::bind(address).unwrap());
         let (address, visits) = (tcp.local_addr().unwrap(), Arc::clone(&self.visits));
         thread::spawn(move || {
@@ -127,4 +146,13 @@ pub fn exchange(address: &str, request: &[u8]) -> std::io::Result<Vec<u8>> {
     stream.write_all(request)?;
     stream.shutdown(Shutdown::Write)?;
     stream.read_to_end(&mut reply).map(|_| reply)
+}
+
+/// Sends a datagram from the address `from`. Returns the socket's whole address, and the reply.
+pub fn ask_by_udp(from: &str, address: &str) -> (SocketAddr, Option<String>) {
+    let (client, mut reply) = (UdpSocket::bind((from, 0)).unwrap(), [0; 99]);
+    client.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
+    client.send_to(b"who?", address).unwrap();
+    let length = client.recv(&mut reply).ok();
+    (client.local_addr().unwrap(), length.map(|length| String::from_utf8_lossy(&reply[..length]).into()))
 }

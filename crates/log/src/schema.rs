@@ -492,7 +492,7 @@ pub struct Socket {
     pub peer: u32,
 }
 
-/// Who is behind a flow through a published port, which the program sees as local. Its event has no stream.
+/// Who is behind a flow through a published port, whom the program may see otherwise. Its event has no stream.
 #[derive(Clone, PartialEq, Message)]
 pub struct Visitor {
     #[prost(bool, tag = "1")]

@@ -4,11 +4,13 @@
 //! burst. A ring has no such cap.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+use crate::socket::set_option;
 
 const SLOT: usize = 1 << 16;
 const SLOTS: usize = 256;
@@ -28,10 +30,10 @@ impl PacketRing {
     /// Makes a packet socket receive every frame that comes in at the interface with this index, and send out of it.
     pub fn attach(socket: impl AsFd, index: u32) -> io::Result<Self> {
         let (socket, size, count) = (socket.as_fd(), SLOT as u32, SLOTS as u32);
-        set_option(socket, libc::PACKET_IGNORE_OUTGOING, &[1])?;
-        set_option(socket, libc::PACKET_VERSION, &[libc::tpacket_versions::TPACKET_V2 as u32])?;
+        set_option(socket, libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &[1])?;
+        set_option(socket, libc::SOL_PACKET, libc::PACKET_VERSION, &[libc::tpacket_versions::TPACKET_V2 as u32])?;
         // `struct tpacket_req`: blocks and frames, here one and the same.
-        set_option(socket, libc::PACKET_RX_RING, &[size, count, size, count])?;
+        set_option(socket, libc::SOL_PACKET, libc::PACKET_RX_RING, &[size, count, size, count])?;
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choosing disturbs nothing.
         let slots = unsafe { mmap(null_mut(), SLOT * SLOTS, access, MapFlags::SHARED, socket, 0) }?;
@@ -81,12 +83,4 @@ impl Drop for PacketRing {
         // SAFETY: this is the whole mapping, and no frame is on loan.
         let _ = unsafe { munmap(self.slots.as_ptr().cast(), SLOT * SLOTS) };
     }
-}
-
-fn set_option(socket: BorrowedFd, name: i32, words: &[u32]) -> io::Result<()> {
-    // SAFETY: the kernel only reads `words`, whose size it is given.
-    let set = unsafe {
-        libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, name, words.as_ptr().cast(), size_of_val(words) as u32)
-    };
-    crate::check(set.into()).map(drop)
 }

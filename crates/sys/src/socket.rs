@@ -1,4 +1,4 @@
-//! Asking about a socket of any family.
+//! What rustix cannot ask of a socket, or set on one.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -33,4 +33,33 @@ pub fn peer_process(socket: BorrowedFd) -> io::Result<i32> {
     // SAFETY: the kernel writes at most `length` bytes, and any bytes make a `ucred`.
     check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut length) }.into())?;
     Ok(peer.pid)
+}
+
+/// Lets a socket take an address that its namespace does not have.
+pub fn set_transparent(socket: BorrowedFd) -> io::Result<()> {
+    // It is one flag for both families.
+    set_option(socket, libc::SOL_IP, libc::IP_TRANSPARENT, &[1])
+}
+
+/// Has a socket use only the interface with this index.
+pub fn bind_to_interface(socket: BorrowedFd, index: u32) -> io::Result<()> {
+    set_option(socket, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, &[index])
+}
+
+/// Has `bind` leave the choice of a port to `connect`, which can share one among connections to different places.
+pub fn defer_port(socket: BorrowedFd) -> io::Result<()> {
+    set_option(socket, libc::SOL_IP, libc::IP_BIND_ADDRESS_NO_PORT, &[1])
+}
+
+/// Has the kernel choose this port, if it is among those that it chooses from. 0 undoes that. Needs Linux 6.3.
+pub fn prefer_port(socket: BorrowedFd, port: u16) -> io::Result<()> {
+    const IP_LOCAL_PORT_RANGE: i32 = 51;
+    set_option(socket, libc::SOL_IP, IP_LOCAL_PORT_RANGE, &[u32::from(port) << 16 | u32::from(port)])
+}
+
+pub(crate) fn set_option(socket: BorrowedFd, level: i32, name: i32, words: &[u32]) -> io::Result<()> {
+    // SAFETY: the kernel only reads `words`, whose size it is given.
+    let set =
+        unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, words.as_ptr().cast(), size_of_val(words) as u32) };
+    check(set.into()).map(drop)
 }

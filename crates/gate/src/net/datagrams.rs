@@ -1,17 +1,16 @@
-//! Published UDP ports. Each client gets a socket of its own on the box's loopback, by which its replies are known.
+//! Published UDP ports. Each client gets a socket of its own in the box, by which its replies are known.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cordon_sys::netns::SocketMaker;
 use mio::net::UdpSocket;
 use mio::{Interest, Token};
-use rustix::net::{AddressFamily, SocketType};
 use slab::Slab;
 
+use super::entrance::{Attempt, Entrance, WayBack};
 use super::worker::{Reactor, Worker};
 use super::{Greeter, Transport, Visitor};
 use crate::hold::{self, Hold, Parcel, Trail, Way};
@@ -28,8 +27,7 @@ pub(super) struct DatagramRelay {
 /// The first tokens are the published ports', and the sessions' follow.
 struct Relay {
     reactor: Reactor,
-    inside: Arc<SocketMaker>,
-    server: Ipv4Addr,
+    entrance: Arc<Entrance>,
     ports: Vec<(UdpSocket, u16)>,
     sessions: Slab<Session>,
     /// Beyond this many clients, the one that has been silent longest is forgotten.
@@ -46,6 +44,10 @@ type Client = (usize, SocketAddr);
 struct Session {
     client: Client,
     socket: UdpSocket,
+    _way_back: Option<WayBack>,
+    attempt: Attempt,
+    /// The last datagram, until a server has answered: it may have to be sent again in the other family.
+    unanswered: Option<Vec<u8>>,
     last_used: Instant,
     trail: Trail,
 }
@@ -55,8 +57,7 @@ impl DatagramRelay {
     pub fn start(
         sockets: Vec<(std::net::UdpSocket, u16)>,
         capacity: usize,
-        inside: Arc<SocketMaker>,
-        server: Ipv4Addr,
+        entrance: Arc<Entrance>,
         hold: Hold,
         greet: Greeter,
     ) -> io::Result<Self> {
@@ -71,8 +72,7 @@ impl DatagramRelay {
             Ok(move |reactor| {
                 Relay {
                     reactor,
-                    inside,
-                    server,
+                    entrance,
                     ports,
                     sessions: Slab::new(),
                     capacity,
@@ -113,8 +113,15 @@ impl Relay {
     fn carry(&mut self, token: usize, buffer: &mut [u8]) -> io::Result<()> {
         let sent = if let Some(key) = token.checked_sub(self.ports.len()) {
             let session = self.sessions.get_mut(key).ok_or(ErrorKind::WouldBlock)?;
-            let (length, (port, address)) = (session.socket.recv(buffer)?, session.client);
-            session.last_used = Instant::now();
+            let length = match session.socket.recv(buffer) {
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                    self.try_elsewhere(key);
+                    return Ok(());
+                }
+                received => received?,
+            };
+            let (port, address) = session.client;
+            (session.last_used, session.unanswered) = (Instant::now(), None);
             if let Some(inspector) = &self.hold {
                 let (before, bytes) =
                     (session.trail.advance(&buffer[..length], &**inspector), buffer[..length].to_vec());
@@ -124,12 +131,12 @@ impl Relay {
                 }
                 return Ok(());
             }
-            self.ports[port].0.send_to(&buffer[..length], address)
+            self.ports[port].0.send_to(&buffer[..length], address).map(drop)
         } else {
             let (length, address) = self.ports[token].0.recv_from(buffer)?;
-            self.session((token, address)).and_then(|session| session.socket.send(&buffer[..length]))
+            self.send_in((token, address), &buffer[..length])
         };
-        sent.map(drop).map_err(io::Error::other)
+        sent.map_err(io::Error::other)
     }
 
     fn release(&mut self) {
@@ -139,29 +146,64 @@ impl Relay {
         }
     }
 
-    fn session(&mut self, client: Client) -> io::Result<&Session> {
+    /// The key of the client's session.
+    fn session(&mut self, client: Client) -> io::Result<usize> {
         if let Some(&key) = self.by_client.get(&client) {
-            self.sessions[key].last_used = Instant::now();
-            return Ok(&self.sessions[key]);
+            return Ok(key);
         }
         if self.sessions.len() >= self.capacity
             && let Some((oldest, _)) = self.sessions.iter().min_by_key(|(_, session)| session.last_used)
         {
-            self.by_client.remove(&self.sessions.remove(oldest).client);
+            self.close(oldest);
         }
-        let socket = std::net::UdpSocket::from(self.inside.socket(AddressFamily::INET, SocketType::DGRAM, None)?);
-        let port = self.ports[client.0].1;
-        socket.connect((self.server, port))?;
-        (self.greet)(Visitor { transport: Transport::Udp, from: client.1, seen_as: socket.local_addr()?, port });
-        socket.set_nonblocking(true)?;
-        let (mut socket, key) = (UdpSocket::from_std(socket), self.sessions.vacant_key());
+        self.open(client, Attempt::First)
+    }
+
+    fn open(&mut self, client: Client, attempt: Attempt) -> io::Result<usize> {
+        let (port, key) = (self.ports[client.0].1, self.sessions.vacant_key());
+        let mut socket = UdpSocket::from(self.entrance.dial(Transport::Udp, client.1, port, attempt)?);
+        let seen_as = socket.local_addr()?;
+        let _way_back = self.entrance.way_back(port, seen_as)?;
         self.reactor.registry().register(&mut socket, Token(self.ports.len() + key), Interest::READABLE)?;
+        (self.greet)(Visitor { transport: Transport::Udp, from: client.1, seen_as, port });
         self.by_client.insert(client, key);
-        Ok(self.sessions.vacant_entry().insert(Session {
-            client,
-            socket,
-            last_used: Instant::now(),
-            trail: Trail::default(),
-        }))
+        let (last_used, unanswered, trail) = (Instant::now(), Some(Vec::new()), Trail::default());
+        Ok(self.sessions.insert(Session { client, socket, _way_back, attempt, unanswered, last_used, trail }))
+    }
+
+    fn close(&mut self, key: usize) -> Session {
+        let session = self.sessions.remove(key);
+        self.by_client.remove(&session.client);
+        session
+    }
+
+    fn send_in(&mut self, client: Client, datagram: &[u8]) -> io::Result<()> {
+        let key = self.session(client)?;
+        let session = &mut self.sessions[key];
+        session.last_used = Instant::now();
+        match session.socket.send(datagram) {
+            // That is the fate of the datagram before.
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                self.try_elsewhere(key);
+                let key = self.session(client)?;
+                self.sessions[key].socket.send(datagram).map(drop)
+            }
+            sent => {
+                session.unanswered.iter_mut().for_each(|last| datagram.clone_into(last));
+                sent.map(drop)
+            }
+        }
+    }
+
+    /// Nothing listens where the session leads. If the other family has no server either, the client starts anew.
+    fn try_elsewhere(&mut self, key: usize) {
+        if self.sessions[key].unanswered.is_none() {
+            return;
+        }
+        let Session { client, attempt, unanswered, .. } = self.close(key);
+        match (attempt == Attempt::First).then(|| self.open(client, Attempt::Second)) {
+            Some(Ok(key)) => drop(self.sessions[key].socket.send(&unanswered.unwrap_or_default())),
+            _ => self.entrance.note_refused(Transport::Udp, client.1, self.ports[client.0].1),
+        }
     }
 }

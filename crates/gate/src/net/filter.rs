@@ -2,22 +2,24 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
-use super::link;
 use super::spec::{Allow, Host, Outbound};
+use super::{link, lock};
 
 const MAX_REFUSALS: usize = 8;
 /// Bounds the memory that a name server, which a wildcard lets the box choose, can fill.
 const MAX_ADDRESSES: usize = 1 << 16;
 
-/// Something that a box tried to reach.
+/// Something that a box, or a client of its, tried to reach.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
     /// As the box spelt it, so not yet fit to show.
     Name(String),
     NotAllowed(SocketAddr),
     Closed(SocketAddr),
+    /// A client from elsewhere came for the server at this port of the box's loopback.
+    LoopbackOnly(u16),
 }
 
 pub(super) struct Filter {
@@ -74,15 +76,11 @@ impl Filter {
     }
 }
 
-fn lock<T>(set: &Mutex<T>) -> MutexGuard<'_, T> {
-    set.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
-}
-
 /// Whether an address means the host itself or its link, where services trust whoever reaches them.
 pub(super) fn is_closed(address: IpAddr) -> bool {
     match address {
         // passt gives the addresses of its own link a meaning.
-        _ if link::OWN_ADDRESSES.contains(&address) => true,
+        _ if link::is_own(address) => true,
         // 0.0.0.0 reaches loopback, and from 224 on are multicast and broadcast.
         IpAddr::V4(address) => {
             address.is_loopback() || address.is_link_local() || matches!(address.octets(), [0 | 224.., ..])

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!              box                |            gate             |     host
-//!  server <-- loopback <----------+-- relay, datagrams <--------+-- published port
+//!  server <-- entrance <----------+-- relay, datagrams <--------+-- published port
 //!  client --> eth0 ---- frames ---+-> uplink: filter --> passt -+-> the world
 //!  resolver --> loopback, port 53 +-> dns ----------------------+-> the host's name servers
 //! ```
@@ -13,25 +13,28 @@ mod capacity;
 mod datagrams;
 mod direction;
 mod dns;
+mod entrance;
 mod error;
 mod filter;
 mod frame;
 mod link;
 mod mend;
+mod netlink;
 mod outgoing;
 mod passt;
 mod quarantine;
 mod relay;
 mod resolv_conf;
+mod routes;
 mod spec;
 mod switch;
 mod uplink;
 mod visitors;
 mod worker;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use cordon_sys::descriptors::Share;
 use cordon_sys::netns::SocketMaker;
@@ -40,6 +43,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use self::capacity::Capacity;
 use self::datagrams::DatagramRelay;
 use self::dns::Dns;
+use self::entrance::Entrance;
 use self::error::Context;
 pub use self::error::{Error, Result};
 use self::filter::Filter;
@@ -49,7 +53,7 @@ pub use self::quarantine::Quarantine;
 use self::relay::StreamRelay;
 use self::resolv_conf::{GATE_DNS, ResolvConf};
 pub use self::spec::{Allow, BadSpec, Outbound, Publish, Transport};
-use self::switch::Switch;
+use self::switch::{Switch, UdpClients};
 use self::uplink::Uplink;
 pub use self::visitors::{Greeter, Visitor};
 use crate::hold::Hold;
@@ -58,16 +62,20 @@ use crate::hold::Hold;
 pub struct Prepared {
     streams: Vec<(std::net::TcpListener, u16)>,
     datagrams: Vec<(std::net::UdpSocket, u16)>,
+    /// The published addresses that are not loopback.
+    open: Vec<IpAddr>,
     outbound: Option<(Filter, Passt)>,
     card: Option<OwnedFd>,
 }
 
 /// A running box's network. Dropping it closes it, once what the box has sent is delivered.
+#[derive(Default)]
 pub struct Network {
     _streams: Option<StreamRelay>,
     _datagrams: Option<DatagramRelay>,
     outbound: Option<(Arc<Filter>, Dns, Uplink)>,
     _switch: Option<Switch>,
+    entrance: Option<Arc<Entrance>>,
 }
 
 impl Prepared {
@@ -84,7 +92,8 @@ impl Prepared {
             }
         }
         let outbound = Filter::new(outbound).map(|filter| Passt::start().map(|passt| (filter, passt))).transpose()?;
-        Ok(Self { streams, datagrams, outbound, card: None })
+        let open = published.iter().map(|port| port.host.ip()).filter(|address| !address.is_loopback()).collect();
+        Ok(Self { streams, datagrams, open, outbound, card: None })
     }
 
     /// Has the network serve a machine in place of the box's own processes. Each message on `card` is a frame.
@@ -98,8 +107,10 @@ impl Prepared {
         self.streams.is_empty() && self.datagrams.is_empty() && self.outbound.is_none()
     }
 
+    /// Whether `eth0` has IPv6. The clients of a machine come in that way too.
     pub fn has_ipv6(&self) -> bool {
-        self.outbound.as_ref().is_some_and(|(_, passt)| passt.has_ipv6())
+        self.card.is_some() && self.open.iter().any(IpAddr::is_ipv6)
+            || self.outbound.as_ref().is_some_and(|(_, passt)| passt.has_ipv6())
     }
 
     /// What the box must have as `/etc/resolv.conf`, if it has outbound network.
@@ -114,10 +125,10 @@ impl Prepared {
     /// Connects the box that has these namespaces, and whose loopback is up. Root's boxes have no `user` namespace.
     pub fn connect(self, user: Option<BorrowedFd>, net: BorrowedFd, hold: &Hold, greet: Greeter) -> Result<Network> {
         if self.is_closed() {
-            return Ok(Network { _streams: None, _datagrams: None, outbound: None, _switch: None });
+            return Ok(Network::default());
         }
         let (name_server, ipv6) = (self.name_server(), self.has_ipv6());
-        let Self { streams, datagrams, outbound, card } = self;
+        let Self { streams, datagrams, open, outbound, card } = self;
         // Should this fail, fewer are served at once.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -125,17 +136,19 @@ impl Prepared {
 
         let inside = Arc::new(SocketMaker::new(user, Some(net)).cannot("enter the box's network")?);
         let plug_in = |ipv4, ipv6| link::plug_in(&inside, user, net, ipv4, ipv6);
+        let udp_clients = UdpClients::default();
         let plugged = match card {
-            Some(card) => plug_in(link::GATE_V4, false)
-                .and_then(|desk| Switch::start(&card, desk))
-                .map(|(switch, intake)| (Some(switch), Some((card, intake)))),
-            None if outbound.is_none() => Ok((None, None)),
-            None => {
-                plug_in(link::BOX_V4, ipv6).and_then(|end| Ok((None, Some((end.as_fd().try_clone_to_owned()?, end)))))
+            Some(card) => {
+                let tcp_ports = streams.iter().map(|(_, port)| *port).collect();
+                plug_in(link::GATE_V4, ipv6.then_some(link::GATE_V6))
+                    .and_then(|desk| Switch::start(&card, desk, tcp_ports, Arc::clone(&udp_clients)))
+                    .map(|(switch, intake)| (Some(switch), Some((card, intake))))
             }
+            None if outbound.is_none() => Ok((None, None)),
+            None => plug_in(link::BOX_V4, ipv6.then_some(link::BOX_V6))
+                .and_then(|end| Ok((None, Some((end.as_fd().try_clone_to_owned()?, end))))),
         };
         let (switch, wire) = plugged.cannot("give the box a network interface")?;
-        let server = if switch.is_some() { link::BOX_V4 } else { Ipv4Addr::LOCALHOST };
         let outbound = outbound.zip(wire).map(|((filter, passt), wire)| {
             let filter = Arc::new(filter);
             let dns = Dns::start(&inside, name_server, capacity.questions, Arc::clone(&filter), hold.clone())
@@ -145,23 +158,38 @@ impl Prepared {
             Ok((filter, dns, uplink))
         });
         let outbound = outbound.transpose()?;
-        let streams = (!streams.is_empty()).then(|| {
-            StreamRelay::start(streams, capacity.connections, Arc::clone(&inside), server, hold.clone(), greet.clone())
-        });
-        let datagrams = (!datagrams.is_empty())
-            .then(|| DatagramRelay::start(datagrams, capacity.udp_clients, inside, server, hold.clone(), greet));
-        Ok(Network {
-            _streams: streams.transpose().cannot("publish TCP ports")?,
-            _datagrams: datagrams.transpose().cannot("publish UDP ports")?,
-            outbound,
-            _switch: switch,
-        })
+        let mut network = Network { outbound, _switch: switch, ..Network::default() };
+        if streams.is_empty() && datagrams.is_empty() {
+            return Ok(network);
+        }
+        let entrance = match network._switch {
+            Some(_) => Entrance::to_machine(inside, udp_clients, ipv6),
+            None => Entrance::to_box(inside, &open),
+        };
+        let entrance = Arc::new(entrance.cannot("route replies to the clients of published ports")?);
+        if !streams.is_empty() {
+            let relay =
+                StreamRelay::start(streams, capacity.connections, Arc::clone(&entrance), hold.clone(), greet.clone());
+            network._streams = Some(relay.cannot("publish TCP ports")?);
+        }
+        if !datagrams.is_empty() {
+            let relay =
+                DatagramRelay::start(datagrams, capacity.udp_clients, Arc::clone(&entrance), hold.clone(), greet);
+            network._datagrams = Some(relay.cannot("publish UDP ports")?);
+        }
+        network.entrance = Some(entrance);
+        Ok(network)
     }
 }
 
 impl Network {
-    /// The first few places that the box tried to reach and was refused.
+    /// The first few places that the box or its clients tried to reach, and were refused.
     pub fn refusals(&self) -> Vec<Refusal> {
-        self.outbound.as_ref().map(|(filter, ..)| filter.refusals()).unwrap_or_default()
+        let outward = self.outbound.iter().flat_map(|(filter, ..)| filter.refusals());
+        outward.chain(self.entrance.iter().flat_map(|entrance| entrance.refusals())).collect()
     }
+}
+
+fn lock<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
+    value.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }

@@ -1,19 +1,19 @@
-//! Published TCP ports: each connection to the host is relayed to a new one on the box's loopback.
+//! Published TCP ports: each connection to the host is relayed to a new one in the box.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cordon_sys::netns::SocketMaker;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
-use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketType, sockopt};
+use rustix::net::{self, sockopt};
 use slab::Slab;
 
 use super::direction::{Direction, Progress};
+use super::entrance::{Attempt, Entrance};
 use super::worker::{Reactor, Worker};
 use super::{Greeter, Transport, Visitor};
 use crate::hold::{Hold, Piece, Way};
@@ -41,8 +41,7 @@ impl StreamRelay {
     pub fn start(
         ports: Vec<(std::net::TcpListener, u16)>,
         capacity: usize,
-        inside: Arc<SocketMaker>,
-        server: Ipv4Addr,
+        entrance: Arc<Entrance>,
         hold: Hold,
         greet: Greeter,
     ) -> io::Result<Self> {
@@ -53,8 +52,7 @@ impl StreamRelay {
                 registry.register(listener, Token(0), Interest::READABLE)?;
             }
             Ok(move |reactor| {
-                Relay { reactor, inside, server, hold, greet, capacity, flows: Slab::new(), busy: Vec::new() }
-                    .serve(ports)
+                Relay { reactor, entrance, hold, greet, capacity, flows: Slab::new(), busy: Vec::new() }.serve(ports)
             })
         })?;
         Ok(Self { _worker: worker })
@@ -64,9 +62,7 @@ impl StreamRelay {
 /// Token 0 is every listener's. A flow's two sockets share the token after its key.
 struct Relay {
     reactor: Reactor,
-    inside: Arc<SocketMaker>,
-    /// Where servers are, as seen from `inside`.
-    server: Ipv4Addr,
+    entrance: Arc<Entrance>,
     hold: Hold,
     greet: Greeter,
     /// Beyond this many flows, clients wait in the listeners' queues.
@@ -104,7 +100,7 @@ impl Relay {
         let mut held = Vec::new();
         for &token in ready.iter().filter(|&&token| token > 0) {
             let Some(flow) = self.flows.get_mut(token - 1) else { continue };
-            let progress = flow.advance(&self.inside, &self.greet, self.reactor.registry(), Token(token), chunk);
+            let progress = flow.advance(&self.entrance, &self.greet, self.reactor.registry(), Token(token), chunk);
             if progress.is_ok() && flow.outbound.held().is_some() {
                 held.push(token);
             }
@@ -162,9 +158,9 @@ impl Relay {
         let (registry, token) = (self.reactor.registry(), Token(self.flows.vacant_key() + 1));
         client.set_nodelay(true)?;
         registry.register(&mut client, token, BOTH_WAYS)?;
-        let server = dial(&self.inside, self.server.into(), port, registry, token)?;
+        let server = watch(self.entrance.dial(Transport::Tcp, peer, port, Attempt::First)?, registry, token)?;
         let (inbound, outbound) = (Direction::new(false), Direction::new(self.hold.is_some()));
-        self.flows.insert(Flow { client, peer, server, port, dialling: Dialling::Ipv4, inbound, outbound });
+        self.flows.insert(Flow { client, peer, server, port, dialling: Some(Attempt::First), inbound, outbound });
         Ok(())
     }
 }
@@ -177,17 +173,10 @@ enum Queues {
     Failed,
 }
 
-fn dial(inside: &SocketMaker, address: IpAddr, port: u16, registry: &Registry, token: Token) -> io::Result<TcpStream> {
-    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let socket = std::net::TcpStream::from(inside.socket(family, SocketType::STREAM, None)?);
-    socket.set_nonblocking(true)?;
-    socket.set_nodelay(true)?;
-    match net::connect(&socket, &SocketAddr::new(address, port)) {
-        Ok(()) | Err(Errno::INPROGRESS) => {}
-        Err(error) => return Err(error.into()),
-    }
-    let mut socket = TcpStream::from_std(socket);
-    registry.register(&mut socket, token, BOTH_WAYS).map(|()| socket)
+fn watch(server: OwnedFd, registry: &Registry, token: Token) -> io::Result<TcpStream> {
+    let mut server = TcpStream::from(server);
+    server.set_nodelay(true)?;
+    registry.register(&mut server, token, BOTH_WAYS).map(|()| server)
 }
 
 struct Flow {
@@ -195,44 +184,41 @@ struct Flow {
     peer: SocketAddr,
     server: TcpStream,
     port: u16,
-    dialling: Dialling,
+    /// `None` once it is connected.
+    dialling: Option<Attempt>,
     inbound: Direction,
     outbound: Direction,
-}
-
-/// A server that listens on `localhost` may have either of its addresses.
-#[derive(Clone, Copy, PartialEq)]
-enum Dialling {
-    Ipv4,
-    Ipv6,
-    Connected,
 }
 
 impl Flow {
     fn advance(
         &mut self,
-        inside: &SocketMaker,
+        entrance: &Entrance,
         greet: &Greeter,
         registry: &Registry,
         token: Token,
         chunk: &mut [u8],
     ) -> io::Result<Progress> {
-        if self.dialling != Dialling::Connected {
+        if let Some(attempt) = self.dialling {
             // Asked in this order, since the attempt may end between the two questions.
             if self.server.peer_addr().is_err() {
-                match (self.server.take_error()?, self.dialling) {
-                    (None, _) => return Ok(Progress::Blocked),
-                    (Some(error), Dialling::Ipv4) if error.kind() == ErrorKind::ConnectionRefused => {
-                        self.server = dial(inside, Ipv6Addr::LOCALHOST.into(), self.port, registry, token)?;
-                        self.dialling = Dialling::Ipv6;
+                match self.server.take_error()? {
+                    None => return Ok(Progress::Blocked),
+                    Some(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                        let again = match attempt {
+                            Attempt::First => entrance.dial(Transport::Tcp, self.peer, self.port, Attempt::Second),
+                            Attempt::Second => Err(error),
+                        };
+                        let again = again.inspect_err(|_| entrance.note_refused(Transport::Tcp, self.peer, self.port));
+                        self.server = watch(again?, registry, token)?;
+                        self.dialling = Some(Attempt::Second);
                         return Ok(Progress::Blocked);
                     }
-                    (Some(error), Dialling::Ipv6) if error.kind() == ErrorKind::ConnectionRefused => return Err(error),
                     // It was connected and has been reset, but what it sent before is still to be read.
-                    (Some(_), _) => {}
+                    Some(_) => {}
                 }
             }
-            self.dialling = Dialling::Connected;
+            self.dialling = None;
             greet(Visitor {
                 transport: Transport::Tcp,
                 from: self.peer,

@@ -52,6 +52,7 @@ impl Uplink {
             filter,
             inside,
             half_closed,
+            has_ipv6: passt.has_ipv6(),
             received: AtomicUsize::new(0),
         });
         let incoming = Arc::clone(&ends);
@@ -72,6 +73,7 @@ struct Ends {
     filter: Arc<Filter>,
     inside: Arc<SocketMaker>,
     half_closed: Option<Mutex<HalfClosed>>,
+    has_ipv6: bool,
     /// Bytes from passt, for the reminders.
     received: AtomicUsize,
 }
@@ -133,6 +135,11 @@ impl Ends {
         let peer = frame.destination;
         if !self.filter.permits(peer) {
             self.filter.note(if is_closed(peer.ip()) { Refusal::Closed(peer) } else { Refusal::NotAllowed(peer) });
+            frame.rejection().inspect(|rejection| self.deliver(rejection));
+            return Ok(false);
+        }
+        // A machine may have IPv6 for its clients alone, and passt would not answer.
+        if peer.is_ipv6() && !self.has_ipv6 {
             frame.rejection().inspect(|rejection| self.deliver(rejection));
             return Ok(false);
         }

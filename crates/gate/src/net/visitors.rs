@@ -1,4 +1,4 @@
-//! Saying who is behind each flow through a published port, since the program sees only the relay.
+//! Saying who is behind each flow through a published port, since the program may see another port or family.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -4,7 +4,7 @@
 //! comes first makes the connection, and the other joins it. No program can use its end before its own call.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use cordon_abi::{MMSGHDR, MSGHDR, nr};
 use cordon_log::schema::{Act, Fact, Socket, Visitor};
@@ -253,7 +253,7 @@ impl Survey<'_> {
 
     pub(super) fn learn_visitor(&mut self, visitor: &Visitor) {
         let (Ok(seen_as), Ok(from)) = (visitor.seen_as.parse::<SocketAddr>(), visitor.from.parse()) else { return };
-        let meeting = Meeting::between(SocketAddr::new(seen_as.ip(), visitor.port as u16), seen_as);
+        let meeting = Meeting::between((Ipv4Addr::UNSPECIFIED, visitor.port as u16).into(), seen_as);
         let node = if visitor.is_stream {
             self.meet(meeting, Side::Client, 0)
         } else {
