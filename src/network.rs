@@ -42,6 +42,10 @@ fn explain(refusals: &[Refusal]) -> Vec<String> {
             Refusal::Name(name) => ("not named by --allow", escape(name).to_string()),
             Refusal::NotAllowed(peer) => ("not named by --allow", peer.to_string()),
             Refusal::Closed(peer) => ("closed to every box", peer.to_string()),
+            Refusal::OwnAddress(peer) => ("the host's own address; to open it, give it to --allow", peer.to_string()),
+            Refusal::Nameless(peer) => {
+                ("no site's name could be read; to open all sites there, give the address to --allow", peer.to_string())
+            }
             Refusal::LoopbackOnly(port) => {
                 lines.push(format!(
                     "clients from beyond the host's loopback were kept from port {port}, whose server listens only on \

@@ -2,6 +2,7 @@
 
 mod clients;
 mod guarded;
+mod names;
 mod outbound;
 mod published;
 mod world;

@@ -82,6 +82,42 @@ fn loopback_and_link_local_addresses_are_closed() {
 }
 
 #[test]
+fn the_hosts_own_addresses_are_closed_unless_they_are_named() {
+    in_world(|world| {
+        world.echo_here("[::]:7");
+        let hosts = ["203.0.113.1", "::ffff:203.0.113.1", "2001:db8::1", "this.test", "rebound.test"];
+        let targets: Vec<_> = hosts.iter().flat_map(|host| ["tcp", "udp"].map(|it| format!("{it}/{host}/7"))).collect();
+        let refused: Vec<_> = targets.iter().map(|target| (&**target, "refused")).collect();
+        for scene in Scene::everyone() {
+            reaches(&scene, &["--net"], &refused).says("203.0.113.1:7").says("the host's own address");
+            reaches(&scene, &["--allow", "rebound.test"], &[("tcp/rebound.test/7", "refused")]);
+        }
+        assert!(world.visits.lock().unwrap().is_empty());
+        reaches(&Scene::user(), &["--allow", "[2001:db8::1]:7"], &[("tcp/2001:db8::1/7", "echo")]);
+        reaches(&Scene::user(), &["--allow", "this.test:7"], &[("tcp/this.test/7", "echo")]);
+    });
+}
+
+#[test]
+fn an_address_is_closed_from_the_moment_that_it_is_the_hosts() {
+    in_world(|world| {
+        world.echo_here("[::]:7");
+        ["203.0.113.10:7", "203.0.113.11:7", "[2001:db8::10]:7"].iter().for_each(|it| world.echo(it));
+        let scene = Scene::user();
+        scene.sh_with("b", &["--net", "--detach"], "sleep 600").run();
+        let reach = || {
+            let run = scene.cordon(["run", "--box", "b", "--", "python3", "-c", include_str!("reach.py")]);
+            run.args(["tcp/203.0.113.10/7", "udp/203.0.113.11/7", "tcp/2001:db8::10/7"]).run().stdout
+        };
+        assert_eq!(reach(), "echo\n".repeat(3));
+        let take = "ip address add 203.0.113.10 dev lo; ip route add local 203.0.113.11 dev lo
+            ip address add 2001:db8::10 dev lo nodad";
+        assert!(std::process::Command::new("sh").args(["-ec", take]).status().unwrap().success());
+        assert_eq!(reach(), "refused\n".repeat(3));
+    });
+}
+
+#[test]
 fn allow_opens_only_what_it_names() {
     in_world(|world| {
         ["203.0.113.10:7", "203.0.113.10:9", "203.0.113.11:7", "[2001:db8::10]:7"].iter().for_each(|it| world.echo(it));

@@ -16,7 +16,7 @@ use simple_dns::rdata::RData;
 use simple_dns::{OPCODE, Packet, PacketFlag, RCODE};
 
 use super::Transport;
-use super::filter::{Filter, Refusal};
+use super::filter::{Filter, Refusal, Source};
 use super::resolv_conf::{ResolvConf, static_hosts};
 use super::worker::{Reactor, Worker};
 use crate::hold::{Hold, Piece, Way};
@@ -44,7 +44,7 @@ impl Dns {
         filter: Arc<Filter>,
         hold: Hold,
     ) -> io::Result<Self> {
-        static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address));
+        static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address, Source::HostsFile));
         let worker = Worker::start("dns", |registry| {
             let bind = |kind| {
                 let socket = inside.socket(AddressFamily::INET, kind, None)?;
@@ -122,7 +122,7 @@ impl Server {
             return failure(&parsed, RCODE::ServerFailure);
         };
         for address in addresses_in(&answer) {
-            readings.iter().for_each(|name| self.filter.learn(name, address));
+            readings.iter().for_each(|name| self.filter.learn(name, address, Source::NameServer));
         }
         Ok(answer)
     }

@@ -17,13 +17,11 @@ use libc::{RTM_DELRULE, RTM_NEWRULE};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketType};
 
-use super::link::{self, BOX_V4, BOX_V6, DOORS, GATE_V4, GATE_V6};
+use super::link::{self, BOX_V4, BOX_V6, DOORS, GATE_V4, GATE_V6, NAT64};
 use super::netlink::Netlink;
 use super::switch::UdpClients;
 use super::{Refusal, Transport, lock, routes};
 
-/// The well-known prefix for IPv4 addresses that are seen over IPv6.
-const NAT64: Ipv6Addr = Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0);
 /// How often the box's sockets may be listed to explain a refusal.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 

@@ -1,9 +1,11 @@
 //! Where a box may send.
 
-use std::collections::{BTreeSet, HashSet};
-use std::net::{IpAddr, SocketAddr};
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Mutex;
 
+use super::host::OwnAddresses;
 use super::spec::{Allow, Host, Outbound};
 use super::{link, lock};
 
@@ -18,36 +20,66 @@ pub enum Refusal {
     Name(String),
     NotAllowed(SocketAddr),
     Closed(SocketAddr),
+    OwnAddress(SocketAddr),
+    /// The address is open for the sake of a name, and the box gave none that could be read.
+    Nameless(SocketAddr),
     /// A client from elsewhere came for the server at this port of the box's loopback.
     LoopbackOnly(u16),
+}
+
+/// How a peer may be sent to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Access {
+    Free,
+    /// Only to ask for an allowed name.
+    ByName,
+}
+
+/// Who says that an address is to be open, the most trusted first.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
+pub(super) enum Source {
+    Rule,
+    HostsFile,
+    /// Whoever owns a name can point it anywhere, so this never opens the host itself.
+    NameServer,
 }
 
 pub(super) struct Filter {
     /// `None` allows all that is not closed.
     allowed: Option<Vec<Allow>>,
     /// The allowed addresses and ports, which grow as allowed names are looked up. No port means any.
-    addresses: Mutex<HashSet<(IpAddr, Option<u16>)>>,
+    addresses: Mutex<HashMap<(IpAddr, Option<u16>), Source>>,
+    own: OwnAddresses,
     refusals: Mutex<BTreeSet<Refusal>>,
 }
 
 impl Filter {
-    pub fn new(outbound: Outbound) -> Option<Self> {
+    pub fn new(outbound: Outbound) -> io::Result<Option<Self>> {
         let allowed = match outbound {
-            Outbound::Nowhere => return None,
+            Outbound::Nowhere => return Ok(None),
             Outbound::Anywhere => None,
             Outbound::Only(allowed) => Some(allowed),
         };
-        let literal =
-            |rule: &Allow| if let Host::Address(address) = rule.host { Some((address, rule.port)) } else { None };
+        let literal = |rule: &Allow| match rule.host {
+            Host::Address(address) => Some(((address, rule.port), Source::Rule)),
+            _ => None,
+        };
         let addresses = Mutex::new(allowed.iter().flatten().filter_map(literal).collect());
-        Some(Self { allowed, addresses, refusals: Mutex::default() })
+        Ok(Some(Self { allowed, addresses, own: OwnAddresses::watch()?, refusals: Mutex::default() }))
     }
 
     /// A ping has port 0, and so passes only to a host whose every port is allowed.
-    pub fn permits(&self, peer: SocketAddr) -> bool {
-        let listed =
-            || [None, Some(peer.port())].iter().any(|&port| lock(&self.addresses).contains(&(peer.ip(), port)));
-        !is_closed(peer.ip()) && (self.allowed.is_none() || listed())
+    pub fn access(&self, peer: SocketAddr) -> Result<Access, Refusal> {
+        let listed = |port| lock(&self.addresses).get(&(peer.ip(), port)).copied();
+        match [None, Some(peer.port())].into_iter().filter_map(listed).min() {
+            _ if is_closed(peer.ip()) => Err(Refusal::Closed(peer)),
+            Some(Source::Rule) => Ok(Access::Free),
+            Some(Source::HostsFile) => Ok(Access::ByName),
+            _ if self.own.contains(behind_nat64(peer.ip())) => Err(Refusal::OwnAddress(peer)),
+            Some(Source::NameServer) => Ok(Access::ByName),
+            None if self.allowed.is_none() => Ok(Access::Free),
+            None => Err(Refusal::NotAllowed(peer)),
+        }
     }
 
     /// A question is itself a way to send data out, so only allowed names may be looked up.
@@ -55,12 +87,18 @@ impl Filter {
         self.allowed.as_ref().is_none_or(|allowed| allowed.iter().any(|rule| rule.host.matches(name)))
     }
 
-    pub fn learn(&self, name: &str, address: IpAddr) {
+    /// Whether a server at `port` may be asked for this site.
+    pub fn permits_site(&self, name: &str, port: u16) -> bool {
+        self.allowed.iter().flatten().any(|rule| rule.host.matches(name) && rule.port.is_none_or(|it| it == port))
+    }
+
+    pub fn learn(&self, name: &str, address: IpAddr, source: Source) {
         let mut addresses = lock(&self.addresses);
         if addresses.len() < MAX_ADDRESSES {
-            addresses.extend(
-                self.allowed.iter().flatten().filter(|rule| rule.host.matches(name)).map(|rule| (address, rule.port)),
-            );
+            for rule in self.allowed.iter().flatten().filter(|rule| rule.host.matches(name)) {
+                // The more trusted sources come first.
+                addresses.entry((address, rule.port)).or_insert(source);
+            }
         }
     }
 
@@ -78,9 +116,9 @@ impl Filter {
 
 /// Whether an address means the host itself or its link, where services trust whoever reaches them.
 pub(super) fn is_closed(address: IpAddr) -> bool {
-    match address {
+    match behind_nat64(address) {
         // passt gives the addresses of its own link a meaning.
-        _ if link::is_own(address) => true,
+        address if link::is_own(address) => true,
         // 0.0.0.0 reaches loopback, and from 224 on are multicast and broadcast.
         IpAddr::V4(address) => {
             address.is_loopback() || address.is_link_local() || matches!(address.octets(), [0 | 224.., ..])
@@ -88,9 +126,18 @@ pub(super) fn is_closed(address: IpAddr) -> bool {
         // These spell an IPv4 address, and the first two take in `::` and `::1`.
         IpAddr::V6(address) => match address.segments() {
             [0, 0, 0, 0, 0, 0 | 0xffff, ..] => true,
-            [0x64, 0xff9b, 0, 0, 0, 0, ..] => is_closed(std::net::Ipv4Addr::from_bits(address.to_bits() as u32).into()),
             _ => address.is_unicast_link_local() || address.is_multicast(),
         },
+    }
+}
+
+/// The IPv4 address that a translator would send to, or else the address itself.
+fn behind_nat64(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(it) if it.to_bits() >> 32 == link::NAT64.to_bits() >> 32 => {
+            Ipv4Addr::from_bits(it.to_bits() as u32).into()
+        }
+        _ => address,
     }
 }
 
@@ -100,8 +147,10 @@ mod tests {
 
     #[test]
     fn every_spelling_of_loopback_and_link_local_is_closed() {
-        let filter = Filter::new(Outbound::Anywhere).unwrap();
-        let permits = |address: &str| filter.permits(SocketAddr::new(address.parse().unwrap(), 80));
+        let filter = Filter::new(Outbound::Anywhere).unwrap().unwrap();
+        let permits = |address: &str| {
+            !matches!(filter.access(SocketAddr::new(address.parse().unwrap(), 80)), Err(Refusal::Closed(_)))
+        };
         let closed = "127.0.0.1 127.9.9.9 0.0.0.0 169.254.7.7 224.0.0.1 255.255.255.255 192.0.0.1 :: ::1 ::ffff:127.0.0.1 \
                       ::127.0.0.1 64:ff9b::169.254.7.7 fe80::1 febf::1 ff02::1";
         closed.split_whitespace().for_each(|address| assert!(!permits(address), "{address}"));
@@ -112,11 +161,11 @@ mod tests {
 
     #[test]
     fn a_name_opens_only_its_own_port_and_never_a_closed_address() {
-        let filter = Filter::new(Outbound::Only(vec!["a.test:443".parse().unwrap()])).unwrap();
-        let permits = |peer: &str| filter.permits(peer.parse().unwrap());
+        let filter = Filter::new(Outbound::Only(vec!["a.test:443".parse().unwrap()])).unwrap().unwrap();
+        let permits = |peer: &str| filter.access(peer.parse().unwrap()).is_ok();
         assert!(!permits("203.0.113.7:443"));
         for (name, address) in [("a.test", "203.0.113.7"), ("a.test", "127.0.0.1"), ("b.test", "203.0.113.8")] {
-            filter.learn(name, address.parse().unwrap());
+            filter.learn(name, address.parse().unwrap(), Source::NameServer);
         }
         assert!(permits("203.0.113.7:443"));
         assert!(!permits("203.0.113.7:80") && !permits("127.0.0.1:443") && !permits("203.0.113.8:443"));

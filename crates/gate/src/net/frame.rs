@@ -5,11 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 use etherparse::icmpv4::DestUnreachableHeader;
 use etherparse::icmpv6::DestUnreachableCode;
 use etherparse::{
-    Icmpv4Type, Icmpv6Type, IpHeaders, IpNumber, NetSlice, PacketBuilder, PacketBuilderStep, SlicedPacket, TcpSlice,
-    TransportSlice,
+    Icmpv4Type, Icmpv6Type, IpHeaders, IpNumber, NetSlice, PacketBuilder, PacketBuilderStep, SlicedPacket, TcpHeader,
+    TcpSlice, TransportSlice,
 };
 
-use super::link::{BOX_MAC, GATE_MAC};
+use super::link::{BOX_MAC, BOX_V4, BOX_V6, GATE_MAC};
 
 pub(super) const ETHERNET_HEADER: usize = 14;
 const HOP_LIMIT: u8 = 64;
@@ -102,17 +102,34 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// A bare ACK, as if from the box.
-pub(super) fn acknowledgement(
-    from: SocketAddr,
-    to: SocketAddr,
-    sequence: u32,
-    acknowledged: u32,
-    window: u16,
-) -> Option<Vec<u8>> {
-    let mut frame = Vec::new();
-    let tcp = packet([BOX_MAC, GATE_MAC], from, to)?.tcp(from.port(), to.port(), sequence, window);
-    tcp.ack(acknowledged).write(&mut frame, &[]).ok().map(|()| frame)
+/// A TCP segment of the gate's making.
+#[derive(Clone, Copy)]
+pub(super) struct Segment {
+    pub from: SocketAddr,
+    pub to: SocketAddr,
+    pub sequence: u32,
+    pub acknowledged: u32,
+    pub window: u16,
+    pub ends: bool,
+    pub resets: bool,
+}
+
+impl Segment {
+    /// With the same addresses and numbers, and no flag but ACK.
+    pub fn like(frame: &Frame, tcp: &TcpSlice) -> Self {
+        let (sequence, acknowledged, window) = (tcp.sequence_number(), tcp.acknowledgment_number(), tcp.window_size());
+        Self { from: frame.source, to: frame.destination, sequence, acknowledged, window, ends: false, resets: false }
+    }
+
+    pub fn frame(self, payload: &[u8]) -> Option<Vec<u8>> {
+        let mut header = TcpHeader::new(self.from.port(), self.to.port(), self.sequence, self.window);
+        (header.ack, header.acknowledgment_number) = (true, self.acknowledged);
+        (header.fin, header.rst) = (self.ends, self.resets);
+        let is_outward = [IpAddr::V4(BOX_V4), IpAddr::V6(BOX_V6)].contains(&self.from.ip());
+        let cards = if is_outward { [BOX_MAC, GATE_MAC] } else { [GATE_MAC, BOX_MAC] };
+        let mut frame = Vec::new();
+        packet(cards, self.from, self.to)?.tcp_header(header).write(&mut frame, payload).ok().map(|()| frame)
+    }
 }
 
 fn packet([sender, receiver]: [[u8; 6]; 2], from: SocketAddr, to: SocketAddr) -> Option<PacketBuilderStep<IpHeaders>> {

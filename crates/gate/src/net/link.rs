@@ -27,6 +27,8 @@ pub const GATE_V6: Ipv6Addr = Ipv6Addr::new(0xfd63, 0x6f72, 0x646e, 0, 0, 0, 0, 
 /// Where a box's servers are called by clients from beyond the host's loopback.
 pub const DOORS: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(192, 0, 0, 3)), IpAddr::V6(Ipv6Addr::new(0xfd63, 0x6f72, 0x646e, 0, 0, 0, 0, 3))];
+/// The well-known prefix for IPv4 addresses that are seen over IPv6.
+pub const NAT64: Ipv6Addr = Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0);
 pub const BOX_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 pub const GATE_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 

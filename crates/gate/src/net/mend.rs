@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use etherparse::TcpSlice;
 
-use super::frame::{self, Frame};
+use super::frame::{Frame, Segment};
 
 const ACKNOWLEDGED: Range<usize> = 8..12;
 const FLAGS: Range<usize> = 12..14;
@@ -97,13 +97,15 @@ impl Reminders {
             return frames;
         }
         let was_heavy = received.swap(0, Ordering::Relaxed) >= Self::HEAVY;
-        for (&(source, destination), connection) in &mut self.connections {
+        for (&(from, to), connection) in &mut self.connections {
             let spoke = std::mem::take(&mut connection.spoke);
             if !spoke
                 && connection.may_have_lost
                 && let Some((sequence, acknowledged, window)) = connection.last
             {
-                frames.extend(frame::acknowledgement(source, destination, sequence, acknowledged, window));
+                frames.extend(
+                    Segment { from, to, sequence, acknowledged, window, ends: false, resets: false }.frame(&[]),
+                );
             }
             connection.may_have_lost = was_heavy || spoke && connection.may_have_lost;
             if connection.may_have_lost {

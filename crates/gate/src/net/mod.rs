@@ -17,8 +17,10 @@ mod entrance;
 mod error;
 mod filter;
 mod frame;
+mod host;
 mod link;
 mod mend;
+mod names;
 mod netlink;
 mod outgoing;
 mod passt;
@@ -91,7 +93,10 @@ impl Prepared {
                 }
             }
         }
-        let outbound = Filter::new(outbound).map(|filter| Passt::start().map(|passt| (filter, passt))).transpose()?;
+        let outbound = Filter::new(outbound)
+            .cannot("watch the host's addresses")?
+            .map(|filter| Passt::start().map(|passt| (filter, passt)))
+            .transpose()?;
         let open = published.iter().map(|port| port.host.ip()).filter(|address| !address.is_loopback()).collect();
         Ok(Self { streams, datagrams, open, outbound, card: None })
     }

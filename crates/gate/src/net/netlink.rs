@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use cordon_sys::netns::SocketMaker;
 use libc::{NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST, NLMSG_ERROR};
 use rustix::io::retry_on_intr;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketType};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 const HEADER: usize = 16;
 
@@ -19,12 +19,21 @@ impl Netlink {
         Ok(Self(Mutex::new(namespace.socket(AddressFamily::NETLINK, SocketType::RAW, None)?)))
     }
 
+    pub fn of_host() -> io::Result<Self> {
+        Ok(Self(Mutex::new(net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?)))
+    }
+
     pub fn add(&self, kind: u16, parts: &[Vec<u8>]) -> io::Result<()> {
         self.exchange(kind, NLM_F_ACK | NLM_F_CREATE, parts).map(drop)
     }
 
     pub fn delete(&self, kind: u16, parts: &[Vec<u8>]) -> io::Result<()> {
         self.exchange(kind, NLM_F_ACK, parts).map(drop)
+    }
+
+    /// The first bytes of the answer.
+    pub fn get(&self, kind: u16, parts: &[Vec<u8>]) -> io::Result<[u8; 8]> {
+        self.exchange(kind, 0, parts)
     }
 
     fn exchange(&self, kind: u16, flags: i32, parts: &[Vec<u8>]) -> io::Result<[u8; 8]> {

@@ -14,10 +14,12 @@ use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use rustix::net::{SendFlags, send};
 
-use super::filter::{Filter, Refusal, is_closed};
+use super::filter::{Access, Filter, Refusal};
 use super::frame::Frame;
 use super::link::BOX_MAC;
+use super::lock;
 use super::mend::{self, HalfClosed, Reminders};
+use super::names::{self, Fault, Passage, Streams};
 use super::outgoing::HeldFrames;
 use super::passt::{self, MAX_FRAME, Passt};
 use super::switch::Intake;
@@ -53,6 +55,7 @@ impl Uplink {
             inside,
             half_closed,
             has_ipv6: passt.has_ipv6(),
+            streams: Mutex::default(),
             received: AtomicUsize::new(0),
         });
         let incoming = Arc::clone(&ends);
@@ -74,6 +77,7 @@ struct Ends {
     inside: Arc<SocketMaker>,
     half_closed: Option<Mutex<HalfClosed>>,
     has_ipv6: bool,
+    streams: Mutex<Streams>,
     /// Bytes from passt, for the reminders.
     received: AtomicUsize,
 }
@@ -133,17 +137,44 @@ impl Ends {
     fn pass_out(&self, bytes: &mut [u8], reminders: &mut Reminders) -> io::Result<bool> {
         let Some(frame) = Frame::parse(bytes) else { return Ok(false) };
         let peer = frame.destination;
-        if !self.filter.permits(peer) {
-            self.filter.note(if is_closed(peer.ip()) { Refusal::Closed(peer) } else { Refusal::NotAllowed(peer) });
-            frame.rejection().inspect(|rejection| self.deliver(rejection));
-            return Ok(false);
+        let is_datagram = frame.tcp().is_none();
+        let access = self.filter.access(peer).and_then(|access| match access {
+            Access::ByName if is_datagram && names::may_name_a_site(peer.port(), frame.payload()) => {
+                Err(Refusal::Nameless(peer))
+            }
+            _ => Ok(access),
+        });
+        match (access.map_err(|refusal| self.filter.note(refusal)), frame.tcp()) {
+            // A machine may have IPv6 for its clients alone, and passt would not answer.
+            (access, _) if access.is_err() || peer.is_ipv6() && !self.has_ipv6 => {
+                frame.rejection().inspect(|rejection| self.deliver(rejection));
+                return Ok(false);
+            }
+            (Ok(Access::ByName), Some((tcp, _))) => {
+                let allows = |name: &str| self.filter.permits_site(name, peer.port());
+                let Passage { passes_as_it_is, to_passt, to_box, fault } =
+                    lock(&self.streams).outgoing(&frame, tcp, &allows);
+                match fault {
+                    Some(Fault::OtherName(name)) => self.filter.note(Refusal::Name(name)),
+                    Some(Fault::NoName) => self.filter.note(Refusal::Nameless(peer)),
+                    None => {}
+                }
+                to_box.inspect(|frame| self.deliver(frame));
+                if !passes_as_it_is {
+                    return to_passt
+                        .into_iter()
+                        .try_fold(false, |_, mut frame| self.send_to_passt(&mut frame, reminders));
+                }
+            }
+            _ => {}
         }
-        // A machine may have IPv6 for its clients alone, and passt would not answer.
-        if peer.is_ipv6() && !self.has_ipv6 {
-            frame.rejection().inspect(|rejection| self.deliver(rejection));
-            return Ok(false);
-        }
-        if let Some((tcp, offset)) = frame.tcp() {
+        self.send_to_passt(bytes, reminders)
+    }
+
+    fn send_to_passt(&self, bytes: &mut [u8], reminders: &mut Reminders) -> io::Result<bool> {
+        if let Some(frame) = Frame::parse(bytes)
+            && let Some((tcp, offset)) = frame.tcp()
+        {
             reminders.note(&frame, tcp);
             if let Some(number) = self.half_closed(|connections| connections.outgoing(&frame, tcp)) {
                 mend::set_acknowledged(&mut bytes[offset..], number);
@@ -159,13 +190,18 @@ impl Ends {
             let bytes = passt::receive(&mut passt, &mut buffer)?;
             self.received.fetch_add(bytes.len(), Ordering::Relaxed);
             // Anyone may write to a UDP socket that passt has opened.
-            let Some(frame) = Frame::parse(bytes).filter(|frame| self.filter.permits(frame.source)) else { continue };
+            let Some(frame) = Frame::parse(bytes).filter(|frame| self.filter.access(frame.source).is_ok()) else {
+                continue;
+            };
+            let mut follows = None;
             if let Some((tcp, offset)) = frame.tcp() {
+                follows = lock(&self.streams).incoming(&frame, tcp);
                 self.half_closed(|connections| connections.incoming(&frame, tcp));
                 mend::acknowledge_in_reset(&mut bytes[offset..]);
             }
             bytes[..BOX_MAC.len()].copy_from_slice(&BOX_MAC);
             self.deliver(bytes);
+            follows.inspect(|frame| self.deliver(frame));
         }
     }
 
