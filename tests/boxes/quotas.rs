@@ -1,5 +1,8 @@
 //! Quotas bind, say how, and name a breach.
 
+use std::fs;
+use std::path::{Path, PathBuf};
+
 use cordon_testkit::{OWN_ERROR, Scene, USAGE, until};
 
 use crate::{PYTHON, state};
@@ -31,8 +34,8 @@ time.sleep(0.3)";
 }
 
 fn has_pids_controller() -> bool {
-    let unified = std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").unwrap_or_default();
-    unified.contains("pids") || std::path::Path::new("/sys/fs/cgroup/pids/tasks").exists()
+    let unified = fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").unwrap_or_default();
+    unified.contains("pids") || Path::new("/sys/fs/cgroup/pids/tasks").exists()
 }
 
 #[test]
@@ -143,4 +146,55 @@ fn a_quota_that_is_senseless_or_cannot_be_enforced_is_refused_and_not_remembered
     scene.sh_with("b", &["--nice", "-20"], "true").status(OWN_ERROR).run().says("only root");
     scene.sh_with("b", &["--memory", "512"], "true").status(OWN_ERROR).run().says("without a unit");
     assert_eq!(state(&scene, "b"), None);
+}
+
+/// This process's group in each hierarchy that a box may use, and how that hierarchy's line in `/proc/PID/cgroup` begins.
+fn own_groups() -> Vec<(String, PathBuf)> {
+    let group = |line: &str| {
+        let (start, own) = line.split_once(":/")?;
+        let mounts = match start.split_once(':')?.1 {
+            "" => vec!["unified", ""],
+            name @ ("memory" | "pids") => vec![name],
+            _ => return None,
+        };
+        let mut groups = mounts.into_iter().map(|mount| Path::new("/sys/fs/cgroup").join(mount).join(own));
+        Some((format!("{start}:"), groups.find(|group| group.join("cgroup.procs").exists())?))
+    };
+    fs::read_to_string("/proc/self/cgroup").unwrap().lines().filter_map(group).collect()
+}
+
+#[test]
+fn neither_a_quota_nor_suspending_takes_a_box_out_of_its_callers_group() {
+    // Only root can make the groups.
+    for scene in Scene::everyone().filter(|_| Scene::caller().is_root()) {
+        let (groups, name) = (own_groups(), format!("cordon-test-{}", std::process::id()));
+        let mut script = String::new();
+        for (_, own) in &groups {
+            // The user may make a group beside the caller's, and none beneath it.
+            let parent = own.join(&name);
+            fs::create_dir_all(parent.join("caller")).unwrap();
+            [&parent, &parent.join("cgroup.procs"), &parent.join("caller/cgroup.procs")]
+                .iter()
+                .for_each(|it| scene.own(it));
+            script += &format!("echo $PID >{}/caller/cgroup.procs; ", parent.display());
+        }
+        let seconds = format!("600.{}", std::process::id());
+        let start = format!(
+            "until [ -e go ]; do sleep 0.01; done; exec ../cordon run --box b --detach --memory 1G -- sleep {seconds}"
+        );
+        let caller = scene.host_sh(&start).spawn();
+        Scene::caller().host_sh(&script).env("PID", caller.id().to_string()).run();
+        scene.write("go", "");
+        caller.wait();
+        scene.cordon(["suspend", "b"]).run();
+        let pid = scene.host("pgrep").args(["-xf", &format!("sleep {seconds}")]).run().stdout;
+        let memberships = fs::read_to_string(format!("/proc/{}/cgroup", pid.trim())).unwrap();
+        scene.cordon(["stop", "b"]).run();
+        for (start, own) in &groups {
+            until("the groups are empty", || fs::remove_dir(own.join(&name).join("caller")).is_ok());
+            fs::remove_dir(own.join(&name)).unwrap();
+            let line = memberships.lines().find(|line| line.starts_with(start)).unwrap();
+            assert!(line.contains(&format!("{name}/caller")), "{line}");
+        }
+    }
 }

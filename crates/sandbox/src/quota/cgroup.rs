@@ -94,7 +94,8 @@ impl Parent {
 }
 
 /// Where a group might go, given this process's `/proc/self/cgroup`: beneath its own group, so that the caller's
-/// limits still hold. In v2 a group that has processes cannot hand controllers down, so there also beside its own.
+/// limits still hold. In v2 a group that has processes cannot hand controllers down. So there one that needs a controller
+/// may also go beside its own, if that leaves no limit behind.
 fn candidates(memberships: &str, controller: Option<&str>, mounts: &[Mount]) -> Vec<Parent> {
     let names = |list: &str| controller.is_some_and(|wanted| list.split(',').any(|name| name == wanted));
     let mut found = Vec::new();
@@ -107,12 +108,34 @@ fn candidates(memberships: &str, controller: Option<&str>, mounts: &[Mount]) -> 
         };
         for mount in mounts.iter().filter(is_its_mount) {
             let Ok(own) = Path::new(own).strip_prefix(&mount.root) else { continue };
-            found.extend(
-                own.ancestors().take(version.into()).map(|group| Parent { path: mount.at.join(group), version }),
-            );
+            let group = mount.at.join(own);
+            let may_leave = version == 2 && controller.is_some() && sets_no_limit(&group).unwrap_or(false);
+            let beside = own.parent().filter(|_| may_leave).map(|parent| mount.at.join(parent));
+            found.extend([group].into_iter().chain(beside).map(|path| Parent { path, version }));
         }
     }
     found
+}
+
+/// Whether a cgroup v2 holds its processes to nothing that its parent does not.
+fn sets_no_limit(group: &Path) -> io::Result<bool> {
+    // Some files give no limit as the largest multiple of a page.
+    let is_boundless = |word: &str| word == "max" || word.parse().is_ok_and(|number: u64| number >= 1 << 62);
+    for entry in fs::read_dir(group)? {
+        let path = entry?.path();
+        let is_unset: &dyn Fn(&str) -> bool = match path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+        {
+            "cpuset.cpus" | "cpuset.mems" => &str::is_empty,
+            "cpu.idle" => &|line| line == "0",
+            name if name.ends_with(".weight") => &|line| ["100", "default 100"].contains(&line),
+            name if name.ends_with(".max") || name.ends_with(".high") => &|line| line.split(' ').any(is_boundless),
+            _ => continue,
+        };
+        if !fs::read_to_string(&path)?.lines().all(is_unset) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub(crate) fn make_for_freezing(name: &BoxName) -> Option<PathBuf> {
@@ -147,11 +170,31 @@ mod tests {
     }
 
     #[test]
-    fn a_v2_group_goes_beneath_or_beside_the_callers() {
-        let found = candidates("0::/app.slice/term.scope\n", Some("memory"), &[mount("/cg", "cgroup2", "rw")]);
-        let expected =
-            ["/cg/app.slice/term.scope", "/cg/app.slice"].map(|path| Parent { path: path.into(), version: 2 });
-        assert_eq!(found, expected);
+    fn a_v2_group_goes_beside_the_callers_only_if_that_has_no_limit() {
+        let top = tempfile::tempdir().unwrap();
+        let (own, mounts) = (top.path().join("slice/scope"), [mount(top.path().to_str().unwrap(), "cgroup2", "rw")]);
+        let places = |controller| {
+            Vec::from_iter(candidates("0::/slice/scope\n", controller, &mounts).into_iter().map(|it| it.path))
+        };
+        assert_eq!(places(Some("pids")), [&*own], "its limits cannot be read");
+        fs::create_dir_all(&own).unwrap();
+        let settings = [
+            ("memory.max", "max\n", "62914560\n"),
+            ("memory.high", "max\n", "4096\n"),
+            ("memory.swap.max", "max\n", "0\n"),
+            ("pids.max", "max\n", "50\n"),
+            ("cpu.max", "max 100000\n", "50000 100000\n"),
+            ("cpu.weight", "100\n", "10\n"),
+            ("cpuset.cpus", "\n", "0\n"),
+            ("io.max", "", "8:0 rbps=1000 wbps=max riops=max wiops=max\n"),
+            ("hugetlb.2MB.max", "9223372036854771712\n", "0\n"),
+        ];
+        for (file, unlimited, limited) in settings {
+            fs::write(own.join(file), limited).unwrap();
+            assert_eq!(places(Some("pids")), [&*own], "{file}");
+            fs::write(own.join(file), unlimited).unwrap();
+            assert_eq!(places(Some("pids")), [own.clone(), top.path().join("slice")], "{file}");
+        }
     }
 
     #[test]

@@ -45,7 +45,7 @@ pub(super) fn plan(quotas: &Quotas, means: &Means) -> Result<Vec<Rule>> {
         rules.push(by_cgroup(Limit::Cpus(cpus)).or(pin).ok_or_else(|| {
             Error::refused(
                 format_args!("cannot enforce --cpus {cpus}: a fraction needs a cgroup with the cpu controller"),
-                "give a whole number, or run under `systemd-run --user --scope -p CPUWeight=100`",
+                "give a whole number, or run under `systemd-run --user --scope -p CPUWeight=100 -p TasksMax=infinity`",
             )
         })?);
     }
@@ -63,7 +63,7 @@ pub(super) fn plan(quotas: &Quotas, means: &Means) -> Result<Vec<Rule>> {
         rules.push(by_cgroup(Limit::Pids(count)).or(limit).ok_or_else(|| {
             Error::refused(
                 "cannot enforce --pids: for root that needs a cgroup with the pids controller",
-                "mount one, or run cordon as an ordinary user",
+                "mount one, run under `systemd-run --scope -p TasksMax=infinity`, or run cordon as an ordinary user",
             )
         })?);
     }
