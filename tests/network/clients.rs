@@ -142,3 +142,22 @@ fn a_client_can_also_be_called_by_the_box() {
         assert_eq!(run.args(["tcp/one.test/7", "udp/one.test/7"]).run().stdout, "echo\necho\n");
     });
 }
+
+#[test]
+fn an_ipv6_packet_cannot_claim_to_be_from_loopback() {
+    in_world(|_| {
+        let forge = r"import socket, struct
+ends = b''.join(socket.inet_pton(socket.AF_INET6, it) for it in ('::ffff:127.0.0.1', '2001:db8::1'))
+udp = lambda checksum: struct.pack('!4H', 5000, 8080, 14, checksum) + b'forged'
+checksum = -int.from_bytes(ends + struct.pack('!HH', 14, 17) + udp(0), 'big') % 0xffff
+packet = struct.pack('!IHBB', 6 << 28, 14, 17, 64) + ends + udp(checksum)
+socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_RAW).sendto(packet, ('2001:db8::1', 0))
+socket.socket(socket.AF_INET6, socket.SOCK_DGRAM).sendto(b'honest', ('2001:db8::1', 8080))";
+        let listen = "import socket; s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('', 80)); print('ready', flush=True); print(s.recv(9).decode())";
+        let scene = Scene::user();
+        let server = scene.cordon(["run", "-p", "[::]:8080:80/udp", "--", "python3", "-c", listen]).spawn();
+        until("the server listens", || server.stdout().contains("ready"));
+        assert!(far_away(|| std::process::Command::new("python3").args(["-c", forge]).status()).unwrap().success());
+        assert_eq!(server.wait().stdout, "ready\nhonest\n");
+    });
+}

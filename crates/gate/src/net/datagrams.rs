@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
 use mio::net::UdpSocket;
 use mio::{Interest, Token};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use slab::Slab;
 
 use super::entrance::{Attempt, Entrance, WayBack};
@@ -50,6 +51,20 @@ struct Session {
     unanswered: Option<Vec<u8>>,
     last_used: Instant,
     trail: Trail,
+}
+
+/// Each family gets a socket of its own. On one for both, an IPv6 packet from anywhere could claim to be from
+/// `::ffff:127.0.0.1`, and could not be told from a client on the host's loopback.
+pub(super) fn listen(address: SocketAddr) -> io::Result<Vec<std::net::UdpSocket>> {
+    if address.is_ipv4() {
+        return Ok(vec![std::net::UdpSocket::bind(address)?]);
+    }
+    let socket = net::socket_with(AddressFamily::INET6, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    let is_for_both = address.ip().is_unspecified() && !sockopt::ipv6_v6only(&socket)?;
+    sockopt::set_ipv6_v6only(&socket, true)?;
+    net::bind(&socket, &address)?;
+    let ipv4 = is_for_both.then(|| std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, address.port())));
+    Ok([socket.into()].into_iter().chain(ipv4.transpose()?).collect())
 }
 
 impl DatagramRelay {
@@ -134,6 +149,9 @@ impl Relay {
             self.ports[port].0.send_to(&buffer[..length], address).map(drop)
         } else {
             let (length, address) = self.ports[token].0.recv_from(buffer)?;
+            if address.ip() != address.ip().to_canonical() {
+                return Ok(());
+            }
             self.send_in((token, address), &buffer[..length])
         };
         sent.map_err(io::Error::other)

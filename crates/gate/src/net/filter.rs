@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Mutex;
 
 use super::host::OwnAddresses;
@@ -12,6 +12,21 @@ use super::{link, lock};
 const MAX_REFUSALS: usize = 8;
 /// Bounds the memory that a name server, which a wildcard lets the box choose, can fill.
 const MAX_ADDRESSES: usize = 1 << 16;
+
+/// The clouds' metadata services that are not at a link-local address. They hand out the host's credentials.
+const METADATA: [IpAddr; 8] = [
+    // Alibaba Cloud and Azure.
+    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+    IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
+    // AWS, for instances and for pods, and Google Cloud.
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x23)),
+    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
+    // Oracle Cloud, Linode and Scaleway.
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xc1, 0, 0, 0, 0, 0xa9fe, 0xa9fe)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xa9fe, 0xa9fe, 0, 0, 0, 0, 1)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42)),
+];
 
 /// Something that a box, or a client of its, tried to reach.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,6 +134,7 @@ pub(super) fn is_closed(address: IpAddr) -> bool {
     match behind_nat64(address) {
         // passt gives the addresses of its own link a meaning.
         address if link::is_own(address) => true,
+        address if METADATA.contains(&address) => true,
         // 0.0.0.0 reaches loopback, and from 224 on are multicast and broadcast.
         IpAddr::V4(address) => {
             address.is_loopback() || address.is_link_local() || matches!(address.octets(), [0 | 224.., ..])

@@ -89,7 +89,8 @@ impl Prepared {
             match port.transport {
                 Transport::Tcp => streams.push((relay::listen(port.host).map_err(unavailable)?, port.inside)),
                 Transport::Udp => {
-                    datagrams.push((std::net::UdpSocket::bind(port.host).map_err(unavailable)?, port.inside))
+                    let sockets = datagrams::listen(port.host).map_err(unavailable)?;
+                    datagrams.extend(sockets.into_iter().map(|socket| (socket, port.inside)));
                 }
             }
         }

@@ -88,6 +88,8 @@ impl Relay {
         while self.flows.iter().any(|(_, flow)| !flow.outbound.finished) && Instant::now() < deadline {
             self.turn(Some(RETRY), &mut chunk)?;
         }
+        // A reply that is cut short must not look whole.
+        self.flows.drain().filter(|flow| !flow.outbound.finished).for_each(Flow::reset);
         Ok(())
     }
 

@@ -53,7 +53,9 @@ pub enum BadSpec {
     Host,
     #[error("a port is a number from 1 to 65535, not {0:?}")]
     Port(String),
-    #[error("the host's loopback, and link-local and multicast addresses, are closed to every box")]
+    #[error(
+        "the host's loopback, link-local and multicast addresses, and clouds' metadata services are closed to every box"
+    )]
     Closed,
 }
 
