@@ -26,7 +26,7 @@ fn a_guest_reaches_only_what_it_is_allowed_to() {
     in_world_with_machine(|world, scene| {
         ["203.0.113.10:7", "203.0.113.11:7", "[2001:db8::10]:7"].iter().for_each(|it| world.echo(it));
         world.echo_here("[::]:7");
-        let targets = ["one.test:7", "203.0.113.11:7", "six.test:7", "inward.test:7"];
+        let targets = ["one.test:7", "203.0.113.11:7", "six.test:7", "inward.test:7", "203.0.113.1:7"];
         assert!(answering(scene, &[], &targets).is_empty());
         assert!(world.visits.lock().unwrap().is_empty() && world.questions.lock().unwrap().is_empty());
         scene.cordon(["clone", "m", "plain"]).run();
