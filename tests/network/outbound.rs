@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cordon_testkit::{Output, Scene, Signal, USAGE, until};
 
-use crate::world::in_world;
+use crate::world::{far_away, in_world};
 
 /// Tries each target from a box, and checks whether it answers with an `echo`, is `refused`, or its name is `unknown`.
 #[track_caller]
@@ -62,7 +62,8 @@ fn net_works_with_no_default_route() {
 #[test]
 fn loopback_and_link_local_addresses_are_closed() {
     in_world(|world| {
-        world.echo("[::]:7");
+        world.echo_here("[::]:7");
+        world.echo("203.0.113.10:7");
         let hosts =
             ["127.0.0.1", "::1", "inward.test", "169.254.7.7", "::ffff:169.254.7.7", "192.0.0.1", "fd63:6f72:646e::1"];
         let targets: Vec<_> = hosts.iter().flat_map(|host| ["tcp", "udp"].map(|it| format!("{it}/{host}/7"))).collect();
@@ -77,6 +78,42 @@ fn loopback_and_link_local_addresses_are_closed() {
             .status(USAGE)
             .run()
             .says("closed to every box");
+    });
+}
+
+#[test]
+fn the_hosts_own_addresses_are_closed_unless_they_are_named() {
+    in_world(|world| {
+        world.echo_here("[::]:7");
+        let hosts = ["203.0.113.1", "::ffff:203.0.113.1", "2001:db8::1", "this.test", "rebound.test"];
+        let targets: Vec<_> = hosts.iter().flat_map(|host| ["tcp", "udp"].map(|it| format!("{it}/{host}/7"))).collect();
+        let refused: Vec<_> = targets.iter().map(|target| (&**target, "refused")).collect();
+        for scene in Scene::everyone() {
+            reaches(&scene, &["--net"], &refused).says("203.0.113.1:7").says("the host's own address");
+            reaches(&scene, &["--allow", "rebound.test"], &[("tcp/rebound.test/7", "refused")]);
+        }
+        assert!(world.visits.lock().unwrap().is_empty());
+        reaches(&Scene::user(), &["--allow", "[2001:db8::1]:7"], &[("tcp/2001:db8::1/7", "echo")]);
+        reaches(&Scene::user(), &["--allow", "this.test:7"], &[("tcp/this.test/7", "echo")]);
+    });
+}
+
+#[test]
+fn an_address_is_closed_from_the_moment_that_it_is_the_hosts() {
+    in_world(|world| {
+        world.echo_here("[::]:7");
+        ["203.0.113.10:7", "203.0.113.11:7", "[2001:db8::10]:7"].iter().for_each(|it| world.echo(it));
+        let scene = Scene::user();
+        scene.sh_with("b", &["--net", "--detach"], "sleep 600").run();
+        let reach = || {
+            let run = scene.cordon(["run", "--box", "b", "--", "python3", "-c", include_str!("reach.py")]);
+            run.args(["tcp/203.0.113.10/7", "udp/203.0.113.11/7", "tcp/2001:db8::10/7"]).run().stdout
+        };
+        assert_eq!(reach(), "echo\n".repeat(3));
+        let take = "ip address add 203.0.113.10 dev lo; ip route add local 203.0.113.11 dev lo
+            ip address add 2001:db8::10 dev lo nodad";
+        assert!(std::process::Command::new("sh").args(["-ec", take]).status().unwrap().success());
+        assert_eq!(reach(), "refused\n".repeat(3));
     });
 }
 
@@ -109,7 +146,7 @@ fn allow_opens_only_what_it_names() {
 #[test]
 fn an_upload_arrives_whole_even_if_the_sender_ends_at_once() {
     in_world(|_| {
-        let listener = TcpListener::bind("203.0.113.10:7").unwrap();
+        let listener = far_away(|| TcpListener::bind("203.0.113.10:7").unwrap());
         // A reader that pauses leaves the last of the data in the box's kernel when the sender ends.
         let reader = thread::spawn(move || {
             let stream = listener.accept().unwrap().0;
@@ -128,7 +165,7 @@ fn an_upload_arrives_whole_even_if_the_sender_ends_at_once() {
 #[test]
 fn a_reply_to_a_half_closed_connection_is_never_repeated() {
     in_world(|_| {
-        let listener = TcpListener::bind("203.0.113.10:7").unwrap();
+        let listener = far_away(|| TcpListener::bind("203.0.113.10:7").unwrap());
         thread::spawn(move || {
             let mut stream = listener.accept().unwrap().0;
             stream.read_to_end(&mut Vec::new()).unwrap();
@@ -147,7 +184,8 @@ fn large_downloads_at_once_arrive_whole() {
     in_world(|_| {
         let scene = Scene::user();
         let digest = scene.host_sh("head -c 40M /dev/urandom >big; md5sum <big").run().stdout;
-        let server = scene.host("python3").args(["-um", "http.server", "-b", "203.0.113.10", "8000"]).spawn();
+        let server =
+            far_away(|| scene.host("python3").args(["-um", "http.server", "-b", "203.0.113.10", "8000"]).spawn());
         until("the server listens", || server.stdout().contains("Serving"));
         let fetch = "for i in 1 2 3 4 5 6; do curl -sS one.test:8000/big | md5sum & done; wait";
         assert_eq!(scene.sh_with("b", &["--allow", "one.test"], fetch).run().stdout, digest.repeat(6));
