@@ -188,9 +188,8 @@ fn git_in_a_box_leaves_a_hidden_tracked_file_as_it_is() {
             scene.write(path, "real\n");
         }
         scene.host_sh(&format!("{GIT} init -q; git add .; {GIT} commit -qm one")).run();
-        let script =
-            format!("cat key vault/*; echo new >code; git diff --name-only; git add -A; {GIT} commit -qam two");
-        assert_eq!(scene.sh_with("b", &["--hide", "key", "--hide", "vault"], &script).run().stdout, "code\n");
+        let script = format!("cat key vault/*; echo new >code; {GIT} commit -qam two; git add -A; git status --short");
+        assert_eq!(scene.sh_with("b", &["--hide", "key", "--hide", "vault"], &script).run().stdout, "");
         scene.cordon(["commit", "b"]).run();
         let after = scene.host_sh("git status --short; git show HEAD:key 'HEAD:vault/a b' HEAD:code; cat key").run();
         assert_eq!(after.stdout, "real\nreal\nnew\nreal\n");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cordon_testkit::{Cmd, Scene, until};
+use cordon_testkit::{Cmd, Scene, Signal, until};
 
 use crate::figure::{Figure, Series, alternate, seconds};
 use crate::{Row, c_project};
@@ -16,27 +16,73 @@ pub const ROWS: &[Row] = &[
         runs: 500,
         measure: startup,
     },
+    Row { name: "home", about: "the same from a project in a home of 100,000 files", runs: 300, measure: home },
+    Row { name: "end", about: "a small run, while another process dirties the disk", runs: 20, measure: end },
     Row { name: "build", about: "`make -j2` of zstd in a box, against native", runs: 5, measure: build },
     Row { name: "idle", about: "the memory of 200 idle boxes at once", runs: 1, measure: idle },
     Row { name: "review", about: "diff and commit of 100,000 new files, against 10,000", runs: 1, measure: review },
 ];
 
 fn startup(runs: usize) -> Vec<Figure> {
-    let scene = Scene::user();
+    vec![against_bubblewrap("start-up", &Scene::user(), &[], runs)]
+}
+
+fn home(runs: usize) -> Vec<Figure> {
+    let mut scene = Scene::user();
+    let script =
+        "cd; mkdir -p .ssh .aws .cache/pip .cargo .config/gh; touch .ssh/id .aws/credentials .bashrc .bash_history
+        for p in $(seq 100); do git init -q src/$p; touch src/$p/.env
+            for d in $(seq 10); do mkdir src/$p/$d; (cd src/$p/$d; touch $(seq 100)); done
+        done; cd src/1; git add [0-9]*; sync";
+    scene.host_sh(script).run();
+    scene.work = scene.home.join("src/1");
+    // That starts a network stack too, which bubblewrap has no like of.
+    let veiled = against_bubblewrap("the same with a way out", &scene, &["--allow", "192.0.2.1"], runs);
+    vec![against_bubblewrap("start-up in a large home", &scene, &[], runs), Figure { limit: None, ..veiled }]
+}
+
+fn against_bubblewrap(name: &str, scene: &Scene, options: &[&str], runs: usize) -> Figure {
     let has_overlays = scene.host_sh("bwrap --help || true").run().stdout.contains("--overlay");
     assert!(has_overlays, "this row needs bubblewrap 0.11 or later, which can mount overlays");
-    let overlays =
-        mount_points(&scene.cordon(["run", "--", "grep", " - overlay ", "/proc/self/mountinfo"]).run().stdout);
+    let boxed = |argv: &[&str]| scene.cordon(["run"]).args(options).arg("--").args(argv);
+    let overlays = mount_points(&boxed(&["grep", " - overlay ", "/proc/self/mountinfo"]).run().stdout);
     let milliseconds = |command| 1000.0 * seconds(command);
     let series = alternate(
         runs,
         &[
-            ("cordon", &|| milliseconds(scene.cordon(["run", "--", "true"]))),
-            ("bwrap", &|| milliseconds(bubblewrap(&scene, &overlays, true))),
-            ("bwrap with layers in memory", &|| milliseconds(bubblewrap(&scene, &overlays, false))),
+            ("cordon", &|| milliseconds(boxed(&["true"]))),
+            ("bwrap", &|| milliseconds(bubblewrap(scene, &overlays, true))),
+            ("bwrap with layers in memory", &|| milliseconds(bubblewrap(scene, &overlays, false))),
         ],
     );
-    vec![Figure { name: format!("start-up, {} overlays", overlays.len()), unit: "ms", series, limit: Some(1.5) }]
+    Figure { name: format!("{name}, {} overlays", overlays.len()), unit: "ms", series, limit: Some(1.5) }
+}
+
+fn end(runs: usize) -> Vec<Figure> {
+    let scene = Scene::user();
+    let small_run = || {
+        let time = 1000.0 * seconds(scene.sh("b", "echo changed >note"));
+        scene.cordon(["rm", "b"]).run();
+        time
+    };
+    let beside_a_writer = || {
+        let mut writer = scene
+            .host_sh(
+                "head -c 512M /dev/zero >dirt; touch ready; exec dd if=/dev/zero of=dirt bs=1M count=1000 conv=notrunc",
+            )
+            .any_status()
+            .spawn();
+        until("the disk is dirty", || scene.path("ready").exists());
+        let time = small_run();
+        if writer.is_running() {
+            writer.signal(Signal::KILL);
+        }
+        writer.wait();
+        scene.host_sh("rm dirt ready; sync").run();
+        time
+    };
+    let series = alternate(runs, &[("beside a writer", &beside_a_writer), ("alone", &small_run)]);
+    vec![Figure { name: "a run that changes one file".into(), unit: "ms", series, limit: None }]
 }
 
 fn mount_points(mountinfo: &str) -> BTreeSet<PathBuf> {
@@ -47,11 +93,12 @@ fn mount_points(mountinfo: &str) -> BTreeSet<PathBuf> {
 /// not timed. Rootless, a folder with mounts beneath it cannot be a lower layer, so an empty one stands in for it.
 fn bubblewrap(scene: &Scene, overlays: &BTreeSet<PathBuf>, on_disk: bool) -> Cmd {
     let mounts = mount_points(&fs::read_to_string("/proc/self/mountinfo").expect("the mount table"));
-    scene.host_sh("test ! -e layers || { chmod -R u+rwx layers; rm -r layers; }").run();
+    let layers = scene.top.join("layers");
+    scene.host_sh("test ! -e layers || { chmod -R u+rwx layers; rm -r layers; }").current_dir(&scene.top).run();
     let mut command = scene.host("bwrap").args(["--unshare-all", "--die-with-parent", "--chdir", "/"]);
     for (number, at) in overlays.iter().enumerate() {
         let [empty, upper, work] =
-            ["empty", "upper", "work"].map(|name| scene.mkdir(format!("layers/{number}/{name}")));
+            ["empty", "upper", "work"].map(|name| scene.mkdir(layers.join(format!("{number}/{name}"))));
         let holds_mounts = mounts.iter().any(|mount| mount != at && mount.starts_with(at));
         command = command.arg("--overlay-src").arg(if holds_mounts { &empty } else { at });
         command = if on_disk {
