@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::time::Duration;
 
-use cordon_testkit::{ALARM, Cmd, OWN_ERROR, Scene, free_port, until_some};
+use cordon_testkit::{ALARM, Cmd, OWN_ERROR, Scene, free_port, until, until_some};
 
 use crate::{BOTH_TRACERS, alarms, assert_has, caught, with_program};
 
@@ -88,4 +88,24 @@ fn more_processes_than_descriptors_are_all_audited() {
         let alarm = caught(&scene, limited(&scene, 400, tracer, &["./program", "overflow"]));
         assert_has(&alarm["summary"], "overflow of an object of 16 bytes");
     }
+}
+
+#[test]
+fn a_caller_that_cannot_be_accepted_waits_while_the_supervisor_sleeps() {
+    let scene = Scene::user();
+    let run = scene.sh("b", "echo up; sleep 999").any_status().spawn();
+    until("it runs", || run.stdout() == "up\n");
+    let supervisor = scene.host("pgrep").args(["-P", &run.id().to_string()]).run().stdout.trim().to_owned();
+    let limit =
+        |soft: &str| drop(scene.host("prlimit").args([&format!("--nofile={soft}:"), "--pid", &supervisor]).run());
+    let sleeps = || {
+        let status = std::fs::read_to_string(format!("/proc/{supervisor}/status")).unwrap();
+        status.lines().find_map(|it| it.strip_prefix("voluntary_ctxt_switches:")?.trim().parse::<u64>().ok()).unwrap()
+    };
+    limit("8");
+    let (before, stop) = (sleeps(), scene.cordon(["stop", "b"]).spawn());
+    until("it has slept between its attempts", || sleeps() > before + 5);
+    limit("1024");
+    stop.wait();
+    run.wait();
 }

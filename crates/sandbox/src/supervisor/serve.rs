@@ -29,6 +29,9 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 /// How much longer a machine has, to write what it has cached to its disk.
 const DISK_GRACE: Duration = Duration::from_secs(30);
 
+/// How long callers wait in the listener's queue when one cannot be taken, as for want of a descriptor.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
 const KILLED: u8 = 128 + 9;
 
 pub(super) struct Supervisor {
@@ -48,6 +51,8 @@ pub(super) struct Supervisor {
     pub is_dismissed: bool,
     /// How long the deadline of a stop may yet be put off for a wineserver.
     registry_grace: Duration,
+    /// The listener is left alone until then, since it stays ready for as long as accepting fails.
+    next_accept: Instant,
 }
 
 pub(super) enum Phase {
@@ -85,6 +90,7 @@ impl Supervisor {
             service: None,
             is_dismissed: false,
             registry_grace: REGISTRY_GRACE,
+            next_accept: Instant::now(),
         }
     }
 
@@ -117,7 +123,9 @@ impl Supervisor {
     fn wait(&self, signals: &Signals, is_alive: bool) -> io::Result<Vec<Source>> {
         let mut sources = vec![(Source::Signals, signals.as_fd())];
         sources.extend(self.live.siren().map(|siren| (Source::Siren, siren)));
-        sources.extend(self.listener.as_ref().map(|listener| (Source::Listener, listener.as_fd())));
+        let pause = Some(self.next_accept).filter(|until| *until > Instant::now());
+        let listener = self.listener.as_ref().filter(|_| pause.is_none());
+        sources.extend(listener.map(|listener| (Source::Listener, listener.as_fd())));
         for (index, peer) in self.peers.iter().enumerate() {
             sources.extend(peer.run().map(|run| (Source::Leader(index), run.leader.as_fd())));
             sources.extend(peer.caller.as_ref().map(|caller| (Source::Caller(index), caller.as_fd())));
@@ -128,6 +136,7 @@ impl Supervisor {
             Phase::Stopping(deadline) => self.live.quotas.next_check().into_iter().chain([deadline]).min(),
             Phase::Suspended(_) | Phase::Halted | Phase::Killed => None,
         };
+        let deadline = deadline.into_iter().chain(pause).min();
         let (sources, descriptors): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
         let ready =
             readable(&descriptors, deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())))?;
@@ -135,12 +144,14 @@ impl Supervisor {
     }
 
     fn accept(&mut self) {
-        if let Some(Ok((socket, _))) = self.listener.as_ref().map(UnixListener::accept) {
-            self.peers.push(Peer {
+        match self.listener.as_ref().map(UnixListener::accept) {
+            Some(Ok((socket, _))) => self.peers.push(Peer {
                 caller: Some(Caller::new(socket).impatient()),
                 role: Role::Visitor,
                 is_founder: false,
-            });
+            }),
+            Some(Err(_)) => self.next_accept = Instant::now() + ACCEPT_PAUSE,
+            None => {}
         }
     }
 
