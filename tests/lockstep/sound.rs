@@ -26,6 +26,13 @@ fn pointers_that_the_kernel_keeps_or_lists_are_each_variants_own() {
 }
 
 #[test]
+fn a_file_that_becomes_executable_long_after_it_was_mapped_gives_all_the_same_chance() {
+    let scene = with_program("late_code");
+    scene.host_sh("cp program twin; mkdir files; for name in $(seq 600); do echo $name >files/$name; done").run();
+    run(&scene, TWO, &["./program"]).run().shows("drew ");
+}
+
+#[test]
 fn everyday_tools_give_what_they_give_alone() {
     let script = "
         seq 30000 >numbers; sort -r numbers | uniq | gzip | gunzip | tr 1 2 | cut -c2- | md5sum

@@ -32,6 +32,15 @@ impl<'a> Segment<'a> {
     }
 }
 
+/// How much of a file's start [`is_loadable`] needs.
+pub const HEADER: u64 = size_of::<elf::FileHeader64<object::LittleEndian>>() as u64;
+
+/// Whether a file that starts so has segments, without which it has no [`sites`].
+pub fn is_loadable(start: &[u8]) -> bool {
+    let header = object::from_bytes::<elf::FileHeader64<object::LittleEndian>>(start);
+    start.starts_with(&elf::ELFMAG) && header.is_ok_and(|(it, _)| it.e_phnum.get(object::LittleEndian) > 0)
+}
+
 /// The file offset of each byte to replace. A file that is not ELF has none that can be found.
 pub fn sites(file: &[u8]) -> Vec<u64> {
     let Ok(elf) = Elf::parse(file) else { return Vec::new() };

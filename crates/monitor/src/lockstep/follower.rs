@@ -10,6 +10,7 @@ use std::rc::Rc;
 use cordon_abi::agent::BAIL;
 use cordon_abi::lockstep::may_lead;
 use cordon_abi::{Args, Shape, nr, row};
+use cordon_log::Hash;
 use cordon_log::schema::Act;
 use cordon_tracee::Register::{FsBase, OrigRax, Rax, Rip, Rsp};
 use cordon_tracee::{Extended, Memory, Registers, Signal, Stop, Stopped, Tid, Until, wait_for};
@@ -54,6 +55,8 @@ pub struct Image {
     pub band: Band,
     pub layout: Layout,
     pub patches: Patches,
+    /// The instructions to disarm in each file that it has mapped.
+    pub sites: HashMap<Hash, Rc<[u64]>>,
     pub has_agent: bool,
     /// From its start to the program's break.
     pub heap: Range<u64>,

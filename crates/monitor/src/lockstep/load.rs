@@ -123,6 +123,7 @@ impl Follower {
             patches: Patches::avoiding(band.arena.clone()),
             band,
             layout: Default::default(),
+            sites: Default::default(),
             has_agent: company.has_agent,
             heap: heap..heap,
             tokens: Default::default(),

@@ -16,7 +16,7 @@ use super::copies::Copies;
 use super::follower::Follower;
 use crate::Result;
 use crate::code::chance::DISARMED;
-use crate::layout::{Layout, OWN, effect_of, overlap, pages, replaced_by};
+use crate::layout::{Backing, Layout, OWN, effect_of, overlap, pages, replaced_by};
 
 const HUGE_PAGE: u64 = 2 << 20;
 /// For `MAP_32BIT`.
@@ -94,6 +94,9 @@ impl Follower {
         if let Some(range) = self.image.layout.apply(&act).filter(|_| !matches!(act, Act::Protect(_))) {
             self.image.patches.forget(range);
         }
+        if matches!(number, nr::mmap | nr::mprotect) && args[2] as i32 & PROT_EXEC != 0 {
+            self.disarm_files(&pages(if number == nr::mmap { result as u64 } else { args[0] }, args[1]))?;
+        }
         Ok(result)
     }
 
@@ -126,20 +129,28 @@ impl Follower {
             let (task, memory) = self.task()?;
             args[4] = company.courier.find(&key).map_or_else(|| company.courier.pass(key, file, task, memory), Ok)?;
         }
-        let [_, length, protection, _, _, offset] = args;
-        let result = self.change(nr::mmap, &args, |map| match filling {
+        if let Filling::File(source) = filling
+            && !source.sites.is_empty()
+        {
+            self.image.sites.insert(source.content, source.sites.clone());
+        }
+        let offset = args[5];
+        self.change(nr::mmap, &args, |map| match filling {
             Filling::Zeros => map,
             Filling::File(source) => Map { content: source.content.0.to_vec(), offset, ..map },
             Filling::Object(object, _) => Map { object, offset, ..map },
-        })?;
-        if let Filling::File(source) = filling
-            && !failed(result)
-            && protection as i32 & PROT_EXEC != 0
-        {
-            let sites = source.sites.iter().filter_map(|site| site.checked_sub(offset)).filter(|site| *site < length);
-            sites.map(|site| result as u64 + site).try_for_each(|site| self.disarm(site))?;
+        })
+    }
+
+    /// Disarms the code from files in a range that has just become executable.
+    fn disarm_files(&self, range: &Range<u64>) -> Result<()> {
+        for mapping in self.image.layout.within(range) {
+            let Backing::Content(hash) = mapping.backing else { continue };
+            let sites = self.image.sites.get(&hash).into_iter().flat_map(|sites| sites.iter());
+            let addresses = sites.filter_map(|site| site.checked_sub(mapping.offset)?.checked_add(mapping.range.start));
+            addresses.filter(|address| mapping.range.contains(address)).try_for_each(|site| self.disarm(site))?;
         }
-        Ok(result)
+        Ok(())
     }
 
     /// `xsave` is left alone: it is disarmed only so that replay finds the same bytes in memory.

@@ -227,7 +227,8 @@ impl Contents {
             Some(store) => store.derived(hash, "sites2", search)?,
             None => unstored().map_or(Ok(Vec::new()), search)?,
         };
-        if self.sites.len() >= MOST_REMEMBERED {
+        // With no store they could not be had again, and a mapping may become executable at any time.
+        if self.sites.len() >= MOST_REMEMBERED && self.store.is_some() {
             self.sites.clear();
         }
         let sites = bytes.as_chunks().0.iter().map(|site| u64::from_le_bytes(*site)).collect();

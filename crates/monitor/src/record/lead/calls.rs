@@ -7,6 +7,7 @@ use cordon_tracee::procfs;
 use libc::{CLONE_PARENT_SETTID, CLONE_PIDFD, MAP_32BIT, MAP_FIXED, MAP_FIXED_NOREPLACE, O_RDWR, PROT_EXEC};
 
 use crate::answer::random;
+use crate::code::functions;
 use crate::lockstep::Source;
 use crate::lockstep::band::{Band, is_alike};
 use crate::lockstep::follower::Follower;
@@ -16,7 +17,7 @@ use crate::lockstep::outcome::{LISTED_RANGE, Outcome};
 use crate::lockstep::troupe::Troupe;
 use crate::patches::Patches;
 use crate::record::calls::{Pending, Verdict};
-use crate::record::descriptors::Open;
+use crate::record::descriptors::{Open, read_at};
 use crate::record::space::Space;
 use crate::record::step::Step;
 use crate::record::task::Task;
@@ -80,14 +81,11 @@ impl Step<'_, '_> {
 
     fn source(&mut self, open: &Open, is_code: bool) -> Result<Source> {
         let content = self.run.contents.snapshot(open)?.hash;
+        let file = open.reopen()?;
+        // It may be made executable later, when the file is no longer at hand.
+        let is_code = is_code || functions::is_loadable(&read_at(&file, 0, functions::HEADER)?);
         let sites = if is_code { self.run.contents.sites(content)? } else { [].into() };
-        Ok(Source {
-            file: open.reopen()?,
-            version: (open.status.id, open.status.changed),
-            path: open.path(),
-            content,
-            sites,
-        })
+        Ok(Source { file, version: (open.status.id, open.status.changed), path: open.path(), content, sites })
     }
 
     /// The child has a `space` if it does not share its parent's.
