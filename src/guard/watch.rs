@@ -27,6 +27,8 @@ const fn rule(number: i64, tests: &'static [Test], action: Action) -> Rule {
 }
 
 const UNTRACED: &[Test] = &[AnyBit(0, libc::CLONE_UNTRACED)];
+const KILLS: &[Test] = &[OneOf(1, &[libc::SIGKILL])];
+const KILLS_THREAD: &[Test] = &[OneOf(2, &[libc::SIGKILL])];
 
 /// What [`cordon_guard::trace`] must see, and what would get a process out of its sight.
 const TRAPS: Tracing = Tracing::Only {
@@ -37,6 +39,12 @@ const TRAPS: Tracing = Tracing::Only {
         rule(libc::SYS_mmap, &[AnyBit(3, libc::MAP_DENYWRITE), NoBit(3, libc::MAP_FIXED)], Action::Trace),
         rule(libc::SYS_clone, UNTRACED, Action::Fail(libc::EINVAL)),
         rule(libc::SYS_prctl, &[OneOf(0, &[libc::PR_SET_DUMPABLE, libc::PR_GET_DUMPABLE])], Action::Trace),
+        rule(libc::SYS_kill, KILLS, Action::Trace),
+        rule(libc::SYS_tkill, KILLS, Action::Trace),
+        rule(libc::SYS_rt_sigqueueinfo, KILLS, Action::Trace),
+        rule(libc::SYS_pidfd_send_signal, KILLS, Action::Trace),
+        rule(libc::SYS_tgkill, KILLS_THREAD, Action::Trace),
+        rule(libc::SYS_rt_tgsigqueueinfo, KILLS_THREAD, Action::Trace),
     ],
     // execve, execveat, clone and prctl.
     i386: &[

@@ -1,6 +1,7 @@
 //! The guard, tried from outside on small programs that do themselves harm.
 
 mod heap;
+mod kills;
 mod report;
 mod response;
 mod scanners;

@@ -25,6 +25,10 @@ const INVENTORY_PAUSE: u32 = 200;
 #[derive(Default)]
 pub struct State {
     pub gate: Gate,
+    /// Why no audit can vouch for the output that waits.
+    pub doubt: Option<String>,
+    /// No alarm lists what is withheld, so notes do.
+    pub has_failed: bool,
     /// When the run began.
     pub began: u64,
     /// How many audits have begun, and finished.
@@ -53,6 +57,7 @@ impl Guard {
     ///
     /// `began` is in microseconds of `CLOCK_MONOTONIC`. `bell` is rung from other threads when the tracer should call `attend` soon.
     pub fn during<T>(&self, began: u64, bell: impl Fn() + Send + 'static, tracer: impl FnOnce() -> T) -> T {
+        cordon_tracee::mind_exit_stops();
         let mut state = locked(&self.state);
         state.began = began;
         state.bell = Some(Box::new(bell));
@@ -126,6 +131,7 @@ impl Guard {
             let outcome = held.audit(occasion);
             self.note_once(std::mem::take(&mut held.notes));
             match outcome {
+                Ok(None) if held.is_out_of_reach && !held.is_settled => self.miss(&held),
                 Ok(None) => {}
                 Ok(Some(charge)) => {
                     drop(held);
@@ -147,8 +153,12 @@ impl Guard {
             state = self.await_progress(state);
         }
         let kept = keep(batch, &mut state.withheld);
+        let has_failed = state.has_failed;
         drop(state);
-        if !kept.is_empty() {
+        if has_failed {
+            let losses = batch.iter().filter(|piece| !piece.bytes.is_empty());
+            self.note_once(losses.map(|piece| format!("what was on its way to {} was withheld", piece.way)).collect());
+        } else if !kept.is_empty() {
             self.surroundings.withhold(kept);
         }
     }
@@ -179,10 +189,15 @@ impl Inspector for Guard {
         {
             self.send_for_tracer(Errand { charge, space: None });
         }
-        let is_open = match self.options.mode {
-            Mode::Sync => self.await_audit(Occasion::Output),
-            Mode::BestEffort => locked(&self.state).gate == Gate::Open,
-        };
+        if self.options.mode == Mode::Sync {
+            self.await_audit(Occasion::Output);
+        }
+        if batch.iter().any(|piece| !piece.bytes.is_empty()) {
+            self.fail_if_in_doubt();
+        }
+        let state = locked(&self.state);
+        let is_open = state.gate == Gate::Open && state.doubt.is_none();
+        drop(state);
         if !is_open {
             self.withhold(batch);
         }

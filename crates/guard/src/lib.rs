@@ -14,6 +14,7 @@ mod alarm;
 mod audit;
 mod evidence;
 mod files;
+mod kills;
 pub mod machine;
 mod observe;
 mod respond;
@@ -82,6 +83,8 @@ pub struct Guard {
     options: Options,
     surroundings: Arc<dyn Surroundings>,
     spaces: Mutex<HashMap<Tid, Arc<Mutex<space::Space>>>>,
+    /// Those that a call is just now killing.
+    victims: Mutex<Vec<Arc<Mutex<space::Space>>>>,
     state: Mutex<audit::State>,
     /// Signalled when an audit or an errand ends, or the gate closes.
     progress: Condvar,
@@ -99,6 +102,7 @@ impl Guard {
             options,
             surroundings,
             spaces: Mutex::default(),
+            victims: Mutex::default(),
             state: Mutex::default(),
             progress: Condvar::new(),
             over: Condvar::new(),

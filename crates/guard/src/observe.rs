@@ -57,7 +57,13 @@ impl Observer for Guard {
             // After vfork, the memory outlives the exec.
             let pid = space.tasks.get(&tid).map(|task| task.pid);
             let is_shared = space.readers().any(|other| Some(space.tasks[&other].pid) != pid);
-            if is_shared { Ok(None) } else { last_audit(space) }
+            if is_shared {
+                return Ok(None);
+            }
+            let charge = last_audit(space)?;
+            // Its other threads run on until the exec ends them.
+            space.is_settled &= space.readers().count() == 1;
+            Ok(charge)
         });
         self.set_in_exec(tid, true);
     }
@@ -76,8 +82,26 @@ impl Observer for Guard {
         self.in_space(tid, None, |space| space.witness(tid, Incident::Patch(address, bytes)));
     }
 
+    fn killing(&self, task: &Stopped) {
+        let victims = self.halt_victims(task).map_err(|error| self.conclude(Err(error), None, None));
+        for space in victims.iter().flatten() {
+            let reader = locked(space).readers().next();
+            reader.into_iter().for_each(|tid| self.in_space(tid, None, last_audit));
+        }
+        *locked(&self.victims) = victims.unwrap_or_default();
+    }
+
+    fn killed(&self, killer: Tid) {
+        self.conclude(self.release_survivors(killer).map(|()| None), None, None);
+    }
+
     fn exiting(&self, task: &Stopped) {
         let (tid, is_one_thread) = (task.tid(), task.registers.call_number() == nr::exit);
+        // After its last audit it has run nothing. If that came before an exec, this may be another address space.
+        let is_done = |space: &Space| space.is_settled && space.tasks.get(&tid).is_some_and(|task| task.is_in_exec);
+        if self.space_of(tid).is_some_and(|space| is_done(&locked(&space))) {
+            return self.left(tid);
+        }
         // An exec that was killed on the way has left the task where it was.
         self.set_in_exec(tid, false);
         self.in_space(tid, None, |space| {
@@ -93,8 +117,8 @@ impl Observer for Guard {
         let mut space = locked(&space);
         space.tasks.remove(&tid);
         locked(&self.spaces).remove(&tid);
-        if space.tasks.is_empty() && !space.is_settled && self.is_open() && !self.surroundings.is_killed() {
-            self.note_once(vec![format!("{:?} was killed as it ended, and missed its last audit", space.program)]);
+        if space.tasks.is_empty() && !space.is_settled {
+            self.miss(&space);
         }
     }
 
@@ -126,8 +150,10 @@ impl Guard {
     fn set_in_exec(&self, tid: Tid, is_in_exec: bool) {
         let Some(space) = self.space_of(tid) else { return };
         let mut space = locked(&space);
-        space.tasks.entry(tid).and_modify(|task| task.is_in_exec = is_in_exec);
-        space.is_settled &= is_in_exec;
+        let Some(task) = space.tasks.get_mut(&tid) else { return };
+        if std::mem::replace(&mut task.is_in_exec, is_in_exec) && !is_in_exec {
+            space.is_settled = false;
+        }
     }
 
     fn in_space(&self, tid: Tid, actor: Option<Tid>, look: impl FnOnce(&mut Space) -> Result<Option<Charge>>) {
@@ -154,6 +180,7 @@ fn identify(tid: Tid) -> Result<Task> {
 
 /// Each thread of a dying process may be the last that stops for the tracer, so there can be several of these.
 fn last_audit(space: &mut Space) -> Result<Option<Charge>> {
-    space.is_settled = true;
-    space.audit(if space.tasks.len() > 2 { Occasion::Epoch } else { Occasion::Last })
+    let charge = space.audit(if space.tasks.len() > 2 { Occasion::Epoch } else { Occasion::Last })?;
+    space.is_settled |= !space.is_out_of_reach;
+    Ok(charge)
 }

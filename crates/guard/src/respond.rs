@@ -83,6 +83,7 @@ impl Guard {
     /// Nothing is released from now on.
     pub fn fail(&self, reason: impl Display) {
         if self.begin_closing() {
+            locked(&self.state).has_failed = true;
             self.surroundings.fail(reason.to_string());
             self.finish_closing();
         }

@@ -24,6 +24,8 @@ pub struct Space {
     pub clean_at: u64,
     /// Whether it is as its last audit saw it, having been halted or on its way out since.
     pub is_settled: bool,
+    /// Its latest audit found no task through which to read it.
+    pub is_out_of_reach: bool,
     /// Its latest audit that ran to the end had a finding.
     pub is_suspected: bool,
     pub notes: Vec<String>,
@@ -48,6 +50,7 @@ impl Space {
             tasks: BTreeMap::new(),
             clean_at: now(),
             is_settled: false,
+            is_out_of_reach: false,
             is_suspected: false,
             notes: Vec::new(),
             scanners,
@@ -67,6 +70,7 @@ impl Space {
     /// Returns a finding that has outlasted its rechecks. There is none if all its tasks have gone.
     pub fn audit(&mut self, occasion: Occasion) -> Result<Option<Charge>> {
         let began = now();
+        self.is_out_of_reach = false;
         for tid in Vec::from_iter(self.readers()) {
             let outcome = self.audit_through(&Memory::of(tid), occasion);
             take_deferred()?;
@@ -80,6 +84,7 @@ impl Space {
             }
             return Ok(charge);
         }
+        self.is_out_of_reach = true;
         Ok(None)
     }
 
@@ -99,6 +104,10 @@ impl Space {
                 }
             }
             charge = charge.or(found.map(|finding| (scanner.name(), finding)));
+        }
+        if charge.is_none() {
+            // Memory that has gone has no written pages either, and so looks clean.
+            memory.gather(std::slice::from_ref(&(0..1)), &mut [0])?;
         }
         Ok(charge)
     }

@@ -31,12 +31,12 @@ pub use extended::{Extended, XSAVE_IN_USE, xsave_offsets};
 pub use handle::Handle;
 pub use inject::{CALL_THEN_TRAP, Gate};
 pub use memory::Memory;
-pub use observer::{Halted, Observer, halt};
+pub use observer::{Halted, Observer, halt, is_killing};
 pub use registers::{Register, Registers};
 pub use resident::{private_pages, resident_pages};
 pub use signal::{Signal, signal_bit};
 pub use stopped::{Stop, Stopped};
-pub use waiting::{Report, collect_all, wait, wait_for};
+pub use waiting::{Report, await_report, collect_all, mind_exit_stops, wait, wait_for};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use cordon_abi::nr;
 use cordon_sys::trace::ptrace;
 
 use crate::{DirtyPages, Extended, Registers, Signal, Stopped, Tid};
@@ -20,12 +21,26 @@ pub trait Observer: std::fmt::Debug + Send + Sync {
     fn faulted(&self, tid: Tid, signal: &Signal);
     /// Before the tracer itself changes memory that the program could not.
     fn patching(&self, tid: Tid, address: u64, bytes: &[u8]);
+    /// Before a call that [`is_killing`]. The tracer then resumes that task alone, until the call's end.
+    fn killing(&self, task: &Stopped);
+    /// Straight after that, even if the task could not be resumed.
+    fn killed(&self, killer: Tid);
     /// While the task's memory is still there. A task that is killed at the wrong moment skips this.
     fn exiting(&self, task: &Stopped);
     /// The task has ended, or has a new program.
     fn left(&self, tid: Tid);
     /// To be called between any two reports. While it returns false, the tracer is to resume no task.
     fn attend(&self) -> bool;
+}
+
+/// Whether these are the registers of a call that sends SIGKILL.
+pub fn is_killing(registers: &Registers) -> bool {
+    let signal = match registers.call_number() {
+        nr::kill | nr::tkill | nr::rt_sigqueueinfo | nr::pidfd_send_signal => registers.args()[1],
+        nr::tgkill | nr::rt_tgsigqueueinfo => registers.args()[2],
+        _ => 0,
+    };
+    signal as i32 == libc::SIGKILL
 }
 
 /// A task as [`halt`] found it.

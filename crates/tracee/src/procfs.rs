@@ -146,6 +146,7 @@ pub struct Status {
     /// The process and the thread, as they see themselves.
     pub inner_pid: u32,
     pub inner_tid: u32,
+    pub inner_group: u32,
     pub umask: u32,
     pub seccomp_filters: u32,
     ignored: u64,
@@ -169,6 +170,7 @@ impl Status {
                 "Tgid" => status.process = last()?.parse().ok()?,
                 "NStgid" => status.inner_pid = last()?.parse().ok()?,
                 "NSpid" => status.inner_tid = last()?.parse().ok()?,
+                "NSpgid" => status.inner_group = last()?.parse().ok()?,
                 "Umask" => status.umask = u32::from_str_radix(last()?, 8).ok()?,
                 "Seccomp_filters" => status.seccomp_filters = last()?.parse().ok()?,
                 "SigIgn" => status.ignored = signals()?,

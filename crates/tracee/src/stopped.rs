@@ -97,6 +97,9 @@ impl Stopped {
         if self.registers != self.in_kernel {
             ptrace::set_general(self.tid.0, &self.registers.0).doing("set registers")?;
         }
+        if crate::waiting::MINDS_EXIT_STOPS.get() {
+            self.check_alive()?;
+        }
         ptrace::resume(self.tid.0, until, signal).doing("resume a task")
     }
 

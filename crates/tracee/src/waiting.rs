@@ -1,6 +1,6 @@
 //! Waiting for this thread's tracees.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
 use cordon_sys::trace::ptrace;
@@ -10,6 +10,13 @@ use crate::{Doing, Error, Result, Stop, Stopped, Tid, procfs, take_deferred};
 thread_local! {
     /// Statuses taken from the kernel and not yet reported. Like the tracees themselves, they belong to a thread.
     static UNREPORTED: RefCell<VecDeque<(Tid, i32)>> = const { RefCell::new(VecDeque::new()) };
+    pub(crate) static MINDS_EXIT_STOPS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// From now on this thread looks, before it resumes a task, whether that has been killed meanwhile. It would then be in
+/// its exit stop, and pass that unreported.
+pub fn mind_exit_stops() {
+    MINDS_EXIT_STOPS.set(true);
 }
 
 #[derive(Debug)]
@@ -54,8 +61,19 @@ pub fn collect_all() {
 }
 
 pub(crate) fn has_report(tid: Tid) -> bool {
-    collect_all();
+    if let Ok(Some((_, status))) = ptrace::wait(Some(tid.0), false) {
+        UNREPORTED.with_borrow_mut(|queue| queue.push_back((tid, status)));
+    }
     UNREPORTED.with_borrow(|queue| queue.iter().any(|(it, _)| *it == tid))
+}
+
+/// Waits until a task has stopped or ended, and leaves that for [`wait`] to report.
+pub fn await_report(tid: Tid) -> Result<()> {
+    // The end of a process's first thread is not reported while it has others.
+    while !has_report(tid) && !procfs::has_ended(tid)? {
+        std::thread::sleep(std::time::Duration::from_micros(50));
+    }
+    Ok(())
 }
 
 /// The next stop of one task. If it ends instead, that is left for [`wait`] to report.

@@ -13,6 +13,7 @@ use cordon_tracee::Register::{Cs, OrigRax, Rax, Rbx, Rdi, Rip};
 use cordon_tracee::procfs::Status;
 use cordon_tracee::{
     DirtyPages, Doing, Error, Gate, Memory, Observer, Registers, Report, Result, Stop, Stopped, Tid, Until, if_alive,
+    is_killing,
 };
 use rustix::process::{PidfdFlags, pidfd_open};
 
@@ -24,8 +25,8 @@ const HALTED_POLL: Duration = Duration::from_millis(5);
 
 /// Follows the process `first`, which execs once `release` is called, and all that it starts, until they have all ended.
 ///
-/// Its seccomp filter must trace every exec, `mprotect` to read-only, the loader's first `mmap` of each library, and
-/// `prctl` about being dumpable. The calling thread becomes their tracer, so it should end next.
+/// Its seccomp filter must trace every exec, `mprotect` to read-only, the loader's first `mmap` of each library,
+/// `prctl` about being dumpable, and each call that sends SIGKILL. The calling thread becomes their tracer, so it should end next.
 pub fn trace(guard: &Guard, first: Tid, release: impl FnOnce()) {
     let follow = || {
         let bell = Arc::new(Alarm::new().doing("set a timer")?);
@@ -125,6 +126,13 @@ impl<'a> Tracer<'a> {
             Stop::Seccomp if task.registers.call_number() == nr::prctl => {
                 self.feign_dumpability(&mut task)?;
                 Until::Event
+            }
+            Stop::Seccomp if is_killing(&task.registers) => {
+                self.guard.killing(&task);
+                self.await_leave();
+                let resumed = task.resume(Until::CallEdge);
+                self.guard.killed(tid);
+                return resumed;
             }
             // An exec, perhaps by its 32-bit number.
             Stop::Seccomp => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cordon_abi::agent::MONITOR_CALL;
 use cordon_abi::nr;
-use cordon_tracee::{DirtyPages, Gate, Observer, Stopped};
+use cordon_tracee::{DirtyPages, Gate, Observer, Stopped, Until, is_killing};
 
 use super::Recorder;
 use super::space::Space;
@@ -63,6 +63,18 @@ impl Step<'_, '_> {
             nr::mmap | nr::mprotect => self.tell(|observer, task| observer.mapping(task)),
             _ => {}
         }
+    }
+
+    /// Resumes the task into the kernel.
+    pub fn enter_observed(self, until: Until) -> Result<()> {
+        let kills = self.task.call.is_some() && is_killing(&self.stopped.registers);
+        let Some(observer) = self.run.observer.as_ref().filter(|_| kills) else {
+            return Ok(self.stopped.resume(until)?);
+        };
+        observer.killing(&self.stopped);
+        let resumed = self.stopped.resume(until);
+        observer.killed(self.task.tid);
+        Ok(resumed?)
     }
 
     /// An exec that succeeds returns in another space.

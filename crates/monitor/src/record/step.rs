@@ -112,7 +112,7 @@ impl<'a, 'b> Step<'a, 'b> {
                 self.cue_followers()?;
                 self.stopped.resume(until)?;
             }
-            Next::Enter(until) => self.stopped.resume(until)?,
+            Next::Enter(until) => self.enter_observed(until)?,
             Next::Deliver(signal, until) => self.stopped.deliver(&signal, until)?,
             Next::Await(stop) => self.task.state = State::Meeting(Box::new(self.stopped), stop),
             Next::Listen => self.stopped.resume(Until::Continued)?,

@@ -178,9 +178,10 @@ pub struct Killer {
 
 impl Killer {
     pub fn kill(&self) {
+        // First, so that whoever sees a process die of this knows why.
+        self.killed.store(true, Ordering::SeqCst);
         // Fails only if init has already ended.
         let _ = pidfd_send_signal(&*self.init, Signal::KILL);
-        self.killed.store(true, Ordering::SeqCst);
     }
 
     pub fn is_killed(&self) -> bool {
