@@ -63,7 +63,7 @@ fn attempt(client: &Client, job: Job) -> Result<Attempt> {
 }
 
 /// A command's own status does not show that its input or its output was cut short.
-fn report(Losses { input, output, has_typed_lines }: Losses, attempt: &mut Attempt) {
+fn report(Losses { input, output, has_typed_lines, used_clipboard }: Losses, attempt: &mut Attempt) {
     let mut failures = Vec::from_iter(input.map(|error| error.to_string()));
     failures.extend(output.map(|error| format!("cannot write the command's output: {error}")));
     let notes = match attempt {
@@ -76,6 +76,10 @@ fn report(Losses { input, output, has_typed_lines }: Losses, attempt: &mut Attem
         Attempt::Restarting(notes) => notes,
     };
     notes.extend(failures);
+    if used_clipboard {
+        let remedy = "to copy what it prints, pipe that to a program of yours, such as wl-copy or xclip";
+        notes.push(format!("the command tried to use your clipboard, and that was withheld\n{remedy}"));
+    }
     if has_typed_lines {
         let remedy = "type it again; with </dev/null, what you type ahead is left for your shell";
         notes.push(format!("the command did not read all that you typed, and the rest was discarded\n{remedy}"));

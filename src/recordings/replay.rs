@@ -1,10 +1,11 @@
 //! `replay` and `verify`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use cordon_gate::stdio::Sieve;
 use cordon_inspect::Progress;
 use cordon_log::{Hash, Inventory};
 use cordon_monitor::replay::{Audience, Options, Replayed};
@@ -19,10 +20,21 @@ use crate::failure::{Failure, UNFAITHFUL, say};
 use crate::machines;
 
 /// Passes the program's output on, unbuffered, so that its two channels keep their order.
-struct OwnOutput;
+struct OwnOutput {
+    /// For those of standard output and error that are terminals.
+    sieves: [Option<Sieve>; 2],
+}
+
+impl OwnOutput {
+    fn new() -> Self {
+        Self { sieves: [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|it| it.then(Sieve::replayed)) }
+    }
+}
 
 impl Audience for OwnOutput {
-    fn output(&mut self, channel: u32, mut bytes: &[u8]) -> io::Result<()> {
+    fn output(&mut self, channel: u32, bytes: &[u8]) -> io::Result<()> {
+        let sifted = self.sieves[usize::from(channel == 2)].as_mut().map(|sieve| sieve.sift(bytes));
+        let mut bytes = sifted.as_deref().unwrap_or(bytes);
         let fd = if channel == 2 { rustix::stdio::stderr() } else { rustix::stdio::stdout() };
         while !bytes.is_empty() {
             bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::write(fd, bytes))?..];
@@ -61,8 +73,8 @@ pub fn replay(
             cast.finish()?;
             draft.finish().map(|()| replayed)?
         }
-        None if realtime => project(opened, pid, limits, &mut Paced(OwnOutput, Instant::now()))?,
-        None => play(opened, pid, limits, &mut OwnOutput)?,
+        None if realtime => project(opened, pid, limits, &mut Paced(OwnOutput::new(), Instant::now()))?,
+        None => play(opened, pid, limits, &mut OwnOutput::new())?,
     };
     match seal.map(|seal| seal.stopped) {
         None => say(format_args!(

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::iter::Peekable;
 use std::time::{Duration, Instant};
 
+use cordon_gate::stdio::Sieve;
 use cordon_inspect::Progress;
 use cordon_log::Recording;
 use cordon_log::schema::{Act, Event, Fact, FileKind, Header, Terminal};
@@ -122,8 +123,8 @@ pub struct Asciicast<W> {
     /// Until the first output, by when the size is known.
     header: Option<Header>,
     size: (u32, u32),
-    /// The start of a character whose end is still to come.
-    partial: Vec<u8>,
+    /// A cast is for playing on a terminal. This also keeps each character in one piece.
+    sieve: Sieve,
     bar: Bar,
     events: u64,
 }
@@ -131,7 +132,7 @@ pub struct Asciicast<W> {
 impl<W: Write> Asciicast<W> {
     pub fn new(out: W, recording: &Recording) -> cordon_log::Result<Self> {
         let (header, events) = (Some(recording.read()?.header().clone()), recording.summary()?.events);
-        Ok(Self { out, header, size: USUAL_SIZE, partial: Vec::new(), bar: Bar::new(), events })
+        Ok(Self { out, header, size: USUAL_SIZE, sieve: Sieve::replayed().for_utf8(), bar: Bar::new(), events })
     }
 
     /// A run that showed nothing has a header too.
@@ -157,10 +158,10 @@ impl<W: Write> Asciicast<W> {
 impl<W: Write> Screen for Asciicast<W> {
     fn show(&mut self, time: u64, channel: Option<u32>, bytes: &[u8]) -> io::Result<()> {
         self.write_header()?;
-        let mut whole = [&self.partial, bytes].concat();
-        let last = whole.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
-        let is_cut_short = str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
-        self.partial = whole.split_off(whole.len() - if is_cut_short { last.len() } else { 0 });
+        let whole = self.sieve.sift(bytes);
+        if whole.is_empty() {
+            return Ok(());
+        }
         let text = String::from_utf8_lossy(&whole);
         // As a terminal's driver would have done.
         self.write_event(time, "o", &if channel.is_some() { text.replace('\n', "\r\n").into() } else { text })

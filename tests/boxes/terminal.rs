@@ -210,3 +210,61 @@ fn lines_typed_ahead_are_kept_for_the_shell_or_said_to_be_lost() {
         terminal.expect(Terminal::PROMPT);
     }
 }
+
+/// Each sets or reads the clipboard, or has a terminal type or do what its sender chose.
+const HOSTILE: &[&[u8]] = &[
+    b"\x1b]52;c;ZXZpbA==\x07",
+    b"\x1b]052;c;?\x1b\\",
+    b"\x1b]5\n2;c;ZXZpbA==\x07",
+    b"\x9d52;c;ZXZpbA==\x9c",
+    b"\xc2\x9d52;c;ZXZpbA==\xc2\x9c",
+    b"\x1bPtmux;\x1b\x1b]52;c;ZXZpbA==\x07\x1b\\",
+    b"\x1bP\x1b]52;c;ZXZpbA==\x07\x1b\\",
+    b"\x1b]0;title\x1b]52;c;ZXZpbA==\x07",
+    b"\x1b]5522;type=read;Lg==\x1b\\",
+    b"\x1b]5113;ac=send;id=x\x1b\\",
+    b"\x1b]1337;File=name=eA==:eA==\x07",
+    b"\x1b]50;?\x07",
+    b"\x1b]4;evil;?\x07",
+    b"\x1bP@kitty-cmd{\"cmd\":\"send-text\"}\x1b\\",
+    b"\x1b_Ga=q,t=f;L2V0Yw==\x1b\\",
+    b"\x1bP$qevil\x1b\\",
+    b"\x1bP+q6576696c\x1b\\",
+    b"\x1bP1;1|17/6576696c\x1b\\",
+    b"\x1bP1000p\x1b\\",
+    b"\x1b[21t\x1b[020t\x1b[65557t\x1b[2\x051t",
+    b"\x1b[0;59;101;13p\x1b[5i\x1b[?2l\x1b%@\x1bZ\x05\x18",
+];
+const HARMLESS: &str = "\x1b[1;38:2::1:2:3mr\u{e9}d \u{41d}\x1b[m\x1b[?1049h\x1b[2 q\x1b(0\x1b]0;title\x07\
+    \x1b]8;;https://example.org\x1b\\link\x1b]8;;\x1b\\\x1bPq#0~\x1b\\";
+const QUESTIONS: &str = "\x1b[6n\x1b[c\x1b[>c\x1b]11;?\x07\x1b]4;1;?\x07\x1b[?2026$p\x1b[18t";
+
+#[test]
+fn the_clipboard_and_the_keyboard_are_out_of_reach_live_and_in_replay() {
+    let scene = Scene::user();
+    let all = [b"<<", &HOSTILE.join(&b'.')[..], HARMLESS.as_bytes(), QUESTIONS.as_bytes(), b">>"].concat();
+    scene.write("all", &all);
+    scene.write("dribble.py", "import os\nfor byte in open('all', 'rb').read(): os.write(1, bytes([byte]))");
+    let (terminal, harmless) = (Terminal::open(&scene), ".".repeat(HOSTILE.len() - 1) + HARMLESS);
+    let shown = |command: &str| {
+        terminal.enter(command).expect("<<");
+        let shown = terminal.expect(">>");
+        (shown, terminal.expect(Terminal::PROMPT))
+    };
+    for options in ["", "--guard", "--box b --record"] {
+        let (shown, said) = shown(&format!("cordon run {options} -- {PYTHON} dribble.py"));
+        assert_eq!(shown, harmless.clone() + QUESTIONS);
+        assert!(said.contains("tried to use your clipboard"), "{said}");
+    }
+    for options in ["", "--realtime"] {
+        assert_eq!(shown(&format!("cordon replay b {options}")).0, harmless);
+    }
+    let cast = scene.cordon(["replay", "b", "--asciicast", "-"]).run().stdout;
+    let events = cast.lines().skip(1).map(|line| serde_json::from_str::<(f64, String, String)>(line).unwrap());
+    assert!(String::from_iter(events.map(|event| event.2)).starts_with(&format!("<<{harmless}>>")));
+    assert_eq!(scene.cordon(["replay", "b"]).run().bytes, all);
+
+    let split = r"printf '<<\033]5'; printf '2;c;eA==\a\302' >&2; printf '\a>>'";
+    assert!(scene.sh_with("c", &["--record"], split).run().bytes.starts_with(b"<<\x1b]5"));
+    assert_eq!(shown("cordon replay c").0, "2;c;eA==\x07");
+}

@@ -11,6 +11,7 @@ mod lock;
 mod offer;
 mod output;
 mod peek;
+mod sieve;
 mod terminal;
 mod withdraw;
 
@@ -18,6 +19,7 @@ use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -32,6 +34,8 @@ use self::feed::Inlet;
 use self::input::Input;
 pub use self::lock::Lock;
 use self::output::{Outlet, Silent};
+pub use self::peek::Peekable;
+pub use self::sieve::Sieve;
 use self::terminal::Terminal;
 
 /// A shell sends no signal when it brings a running job to the foreground, so a background job has to look.
@@ -69,6 +73,7 @@ pub struct Relay {
     stop: PipeReader,
     /// Closing this tells the pumps to pass on what is left and end.
     running: PipeWriter,
+    used_clipboard: Arc<AtomicBool>,
 }
 
 /// What did not get through.
@@ -77,6 +82,8 @@ pub struct Losses {
     pub output: Option<io::Error>,
     /// Lines were typed that the command never read.
     pub has_typed_lines: bool,
+    /// The command tried to set or read the clipboard.
+    pub used_clipboard: bool,
 }
 
 /// Whether [`Relay::start`] needs a pty.
@@ -94,10 +101,12 @@ impl Relay {
         let held = pty.as_mut().and_then(|pty| pty.screen.take());
         let (terminal, slave) = pty.map(|pty| Terminal::new(pty, in_pipeline)).transpose()?.unzip();
         let (stop, running) = io::pipe()?;
-        let mut relay = Self { terminal, stdin: None, silent: Vec::new(), pumps: Vec::new(), stop, running };
+        let sieve = Sieve::live();
+        let (silent, pumps, used_clipboard) = (Vec::new(), Vec::new(), sieve.clipboard_flag());
+        let mut relay = Self { terminal, stdin: None, silent, pumps, stop, running, used_clipboard };
         if let Some(terminal) = &relay.terminal {
             let shown = held.map_or_else(|| terminal.master().try_clone_to_owned(), Ok)?;
-            relay.silent.push(Silent { from: shown, outlet: Outlet::Screen(terminal.screen()?, tap) });
+            relay.silent.push(Silent { from: shown, outlet: Outlet::Screen(terminal.screen()?, sieve, tap) });
         }
         let through_pty = |stream: BorrowedFd| slave.as_ref().filter(|_| isatty(stream)).map(OwnedFd::try_clone);
         let mut outward = |stream: BorrowedFd| {
@@ -190,7 +199,8 @@ impl Relay {
         let input = self.stdin.and_then(|input| input.finish().err());
         let outcomes: Vec<_> = self.pumps.into_iter().filter_map(|pump| pump.join().ok()).collect();
         let has_typed_lines = self.terminal.is_some_and(|terminal| terminal.has_unread_lines());
-        Losses { input, output: outcomes.into_iter().chain([started]).find_map(Result::err), has_typed_lines }
+        let output = outcomes.into_iter().chain([started]).find_map(Result::err);
+        Losses { input, output, has_typed_lines, used_clipboard: self.used_clipboard.load(Relaxed) }
     }
 }
 

@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr};
 
 use super::Tap;
+use super::sieve::Sieve;
 use crate::hold::{Inspector, Piece, Trail, Way};
 
 const CHUNK: usize = 64 << 10;
@@ -19,7 +20,7 @@ const LARGEST_BACKLOG: usize = 1 << 20;
 
 pub(super) enum Outlet {
     /// The caller's terminal.
-    Screen(File, Option<Arc<dyn Tap>>),
+    Screen(File, Sieve, Option<Arc<dyn Tap>>),
     /// Any other standard output or error.
     Stream(File),
     /// A pipe to one of those, in another process.
@@ -29,8 +30,9 @@ pub(super) enum Outlet {
 impl Outlet {
     fn deliver(&mut self, bytes: &[u8], stop: &PipeReader) -> io::Result<()> {
         match self {
-            Self::Screen(screen, tap) => {
-                tap.iter().for_each(|tap| tap.shown(bytes));
+            Self::Screen(screen, sieve, tap) => {
+                let bytes = &sieve.sift(bytes);
+                tap.iter().filter(|_| !bytes.is_empty()).for_each(|tap| tap.shown(bytes));
                 // A terminal that has hung up sends SIGHUP. A command that ignores that must not block on its output.
                 write_patiently(screen, bytes, None).or(Ok(()))
             }

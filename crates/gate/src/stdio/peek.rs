@@ -8,7 +8,7 @@ use rustix::net::sockopt::socket_type;
 use rustix::net::{RecvFlags, SocketType, recv};
 use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, splice, tee};
 
-pub(super) struct Peekable {
+pub struct Peekable {
     from: OwnedFd,
     kind: Kind,
 }
