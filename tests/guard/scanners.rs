@@ -91,6 +91,20 @@ fn forbidden_text_is_stopped_wherever_it_is_split() {
 }
 
 #[test]
+fn the_start_of_forbidden_text_waits_for_the_rest_and_a_prompt_does_not() {
+    let scene = Scene::user();
+    scene.write("policy.toml", "[guard]\nforbid_output = ['swordfish']");
+    let script = "printf 'a swordfis'; sleep 0.3; printf h";
+    assert_eq!(guarded(&scene, &POLICY, &["sh", "-c", script]).status(ALARM).run().stdout, "a ");
+    let script = "printf swordfis; sleep 0.1; printf 't, swordfis'";
+    assert_eq!(guarded(&scene, &POLICY, &["sh", "-c", script]).run().stdout, "swordfist, swordfis");
+    let mut asking = guarded(&scene, &POLICY, &["sh", "-c", "printf 'how many ports'; sleep 999"]).any_status().spawn();
+    cordon_testkit::until("the prompt is whole", || asking.stdout() == "how many ports");
+    asking.signal(cordon_testkit::Signal::TERM);
+    asking.wait();
+}
+
+#[test]
 #[cfg(feature = "yara")]
 fn yara_rules_match_what_a_program_has_written() {
     let scene = Scene::user();

@@ -1,6 +1,6 @@
 //! The network of a guarded box or machine.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
@@ -58,7 +58,7 @@ fn bulk_gets_through_whole_and_forbidden_text_does_not_however_it_is_split() {
     in_world(|_| {
         let (scene, listener) = (Scene::user(), TcpListener::bind("203.0.113.10:9").unwrap());
         let send = "peer.sendall(b'sword' * 1000000); time.sleep(1); dribble(peer, b'a swordfish')";
-        let wanted = ["sword".repeat(1_000_000), "a swordfis".into()].concat().into_bytes();
+        let wanted = ["sword".repeat(1_000_000), "a ".into()].concat().into_bytes();
 
         let received = thread::spawn(move || all_from(listener.accept().unwrap().0));
         let client = format!("peer = socket.create_connection(('203.0.113.10', 9)); {send}");
@@ -72,6 +72,28 @@ fn bulk_gets_through_whole_and_forbidden_text_does_not_however_it_is_split() {
         let reply = || Some(all_from(TcpStream::connect("127.0.0.1:8080").ok()?)).filter(|it| !it.is_empty());
         assert!(is_right(until_some("the server answers", reply)));
         run.wait().says("on its way to the client");
+    });
+}
+
+#[test]
+fn a_message_that_ends_as_forbidden_text_begins_is_not_stalled() {
+    in_world(|_| {
+        let (scene, listener) = (Scene::user(), TcpListener::bind("203.0.113.10:9").unwrap());
+        let answer = |mut peer: TcpStream| {
+            peer.read_exact(&mut [0; 5]).ok()?;
+            peer.write_all(b"go on").ok().map(|()| all_from(peer))
+        };
+        let talk = "peer.send(b'ports'); peer.recv(9); peer.send(b'a swordfis'); peer.close()";
+        let client = format!("peer = socket.create_connection(('203.0.113.10', 9)); {talk}");
+        let run = python(&scene, &["--net"], &client).spawn();
+        assert_eq!(answer(listener.accept().unwrap().0).unwrap(), b"a swordfis");
+        run.wait();
+
+        let server = format!("peer = socket.create_server(('', 80)).accept()[0]; {talk}");
+        let run = python(&scene, &["-p", "8080:80"], &server).spawn();
+        let received = until_some("the server greets", || answer(TcpStream::connect("127.0.0.1:8080").ok()?));
+        assert_eq!(received, b"a swordfis");
+        run.wait();
     });
 }
 

@@ -6,14 +6,26 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// Decides whether output may leave. Several threads ask at once.
 pub trait Inspector: Send + Sync {
     /// How many of a flow's earlier bytes it needs to see with each piece.
     fn lookbehind(&self) -> usize;
 
+    /// Given the last bytes of a flow, those that may be the start of something that it would refuse.
+    fn opening(&self, end: &[u8]) -> Option<Opening>;
+
     /// Waits for a verdict on a batch, which the box has already written. A batch that is refused is dropped.
     fn admit(&self, batch: &[Piece]) -> bool;
+}
+
+/// The last bytes of a flow, which are to wait for the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Opening {
+    pub length: usize,
+    /// After so long with no more they leave, since they may be the end of a prompt. `None` if they say too much for that.
+    pub patience: Option<Duration>,
 }
 
 /// With no inspector, nothing is held.
@@ -58,6 +70,10 @@ impl fmt::Display for Way {
 pub struct Trail(Vec<u8>);
 
 impl Trail {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     /// Returns the trail as it was before `bytes`.
     pub fn advance(&mut self, bytes: &[u8], inspector: &dyn Inspector) -> Vec<u8> {
         let wanted = inspector.lookbehind();
@@ -65,6 +81,50 @@ impl Trail {
         let old = &self.0[self.0.len().saturating_sub(wanted - new.len())..];
         let next = [old, new].concat();
         std::mem::replace(&mut self.0, next)
+    }
+}
+
+/// A stream whose [`Opening`] is kept back, and offered again with what follows it.
+#[derive(Debug, Default)]
+pub struct Holdback {
+    /// What has left.
+    trail: Trail,
+    kept: Vec<u8>,
+    due: Option<Instant>,
+    keeps_nothing: bool,
+}
+
+impl Holdback {
+    /// When to make a batch even if there are no new bytes.
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// Makes a batch of `new` bytes by putting those that were kept before them, if there is cause to.
+    pub fn begin(&mut self, new: &mut Vec<u8>, is_last: bool) {
+        self.keeps_nothing = is_last || new.is_empty() && self.due.is_some_and(|due| due <= Instant::now());
+        if self.keeps_nothing || !new.is_empty() {
+            self.due = None;
+            new.splice(..0, self.kept.drain(..));
+        }
+    }
+
+    /// The bytes that came before the batch.
+    pub fn before(&self) -> &[u8] {
+        self.trail.bytes()
+    }
+
+    /// Takes from the end of an admitted batch what may not leave yet.
+    pub fn keep_opening(&mut self, batch: &mut Vec<u8>, inspector: &dyn Inspector) {
+        if batch.is_empty() {
+            return;
+        }
+        let end = [self.before(), &batch[batch.len().saturating_sub(inspector.lookbehind())..]].concat();
+        if let Some(Opening { length, patience }) = inspector.opening(&end).filter(|_| !self.keeps_nothing) {
+            self.kept = batch.split_off(batch.len().saturating_sub(length));
+            self.due = patience.map(|patience| Instant::now() + patience);
+        }
+        self.trail.advance(batch, inspector);
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use cordon_gate::hold::{Inspector, Piece};
+use cordon_gate::hold::{Inspector, Opening, Piece};
 
 use crate::evidence::Inventory;
 use crate::respond::Errand;
@@ -180,6 +180,10 @@ pub fn keep(batch: &[Piece], so_far: &mut usize) -> Vec<Withheld> {
 impl Inspector for Guard {
     fn lookbehind(&self) -> usize {
         self.options.scanners.iter().map(|scanner| scanner.lookbehind()).max().unwrap_or(0)
+    }
+
+    fn opening(&self, end: &[u8]) -> Option<Opening> {
+        self.options.scanners.iter().filter_map(|scanner| scanner.opening(end)).max_by_key(|it| it.length)
     }
 
     fn admit(&self, batch: &[Piece]) -> bool {

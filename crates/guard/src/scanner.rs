@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cordon_gate::hold::Piece;
+use cordon_gate::hold::{Opening, Piece};
 use cordon_tracee::{Registers, Result};
 
 use crate::{Start, Subject};
@@ -38,6 +38,11 @@ pub trait Scanner: dyn_clone::DynClone + Send + Sync {
     /// How many of a flow's earlier bytes [`Self::screen`] needs.
     fn lookbehind(&self) -> usize {
         0
+    }
+
+    /// Given the last bytes of a flow, those that [`Self::screen`] may object to once it has seen more.
+    fn opening(&self, _end: &[u8]) -> Option<Opening> {
+        None
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
+use std::time::Instant;
 
 use mio::net::TcpStream;
 
-use crate::hold::{Inspector, Trail};
+use crate::hold::{Holdback, Inspector};
 
 /// How many chunks one connection moves before the others have a turn.
 const TURN: usize = 8;
@@ -27,7 +28,7 @@ pub(super) struct Direction {
     /// While that is awaited, what the source had left.
     held: Option<Progress>,
     failure: Option<io::Error>,
-    trail: Trail,
+    holdback: Holdback,
 }
 
 impl Direction {
@@ -85,6 +86,7 @@ impl Direction {
                 break Progress::More;
             }
         };
+        self.holdback.begin(&mut self.waiting, left == Progress::Finished || self.failure.is_some());
         self.held = Some(left).filter(|left| *left != Progress::Blocked || !self.waiting.is_empty());
         Ok(())
     }
@@ -93,12 +95,18 @@ impl Direction {
         self.held.map(|_| &self.waiting[..])
     }
 
-    /// The bytes that came before those held. Call it once for each batch.
-    pub fn bytes_before(&mut self, inspector: &dyn Inspector) -> Vec<u8> {
-        self.trail.advance(&self.waiting, inspector)
+    /// The bytes that came before those held.
+    pub fn bytes_before(&self) -> Vec<u8> {
+        self.holdback.before().to_vec()
     }
 
-    pub fn release(&mut self, to: &TcpStream) -> io::Result<Progress> {
+    /// When it needs a turn even if neither socket has news.
+    pub fn due(&self) -> Option<Instant> {
+        self.holdback.due()
+    }
+
+    pub fn release(&mut self, to: &TcpStream, inspector: &dyn Inspector) -> io::Result<Progress> {
+        self.holdback.keep_opening(&mut self.waiting, inspector);
         Ok(match (self.held.take(), self.flush(to)?) {
             (Some(Progress::Finished), true) => self.finish(to),
             (Some(left), true) => left,

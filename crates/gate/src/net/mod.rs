@@ -23,6 +23,7 @@ mod passt;
 mod quarantine;
 mod relay;
 mod resolv_conf;
+mod siding;
 mod spec;
 mod switch;
 mod uplink;

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::frame::Frame;
+use super::siding::{Segment, Siding};
 use crate::hold::{self, Inspector, Parcel, Trail, Way};
 
 /// A batch ends at this many frames.
@@ -14,7 +16,8 @@ const MAX_FLOWS: usize = 1 << 14;
 
 pub(super) struct HeldFrames {
     inspector: Arc<dyn Inspector>,
-    waiting: Vec<Parcel<Vec<u8>>>,
+    waiting: Vec<Parcel<Segment>>,
+    siding: Siding,
     flows: HashMap<(SocketAddr, SocketAddr), Flow>,
 }
 
@@ -27,18 +30,35 @@ struct Flow {
 
 impl HeldFrames {
     pub fn new(inspector: Arc<dyn Inspector>) -> Self {
-        Self { inspector, waiting: Vec::new(), flows: HashMap::new() }
+        Self { inspector, waiting: Vec::new(), siding: Siding::default(), flows: HashMap::new() }
     }
 
     /// Returns whether the batch has room for another.
     pub fn add(&mut self, bytes: &[u8]) -> bool {
         if let Some(frame) = Frame::parse(bytes)
+            && let known = self.next_of(&frame)
             && let Some(before) = self.bytes_before(&frame)
         {
+            let label = self.segment(&frame, bytes, known);
             let way = Way::Outbound(frame.destination);
-            self.waiting.push(Parcel { way, before, bytes: frame.payload().to_vec(), label: bytes.to_vec() });
+            self.waiting.push(Parcel { way, before, bytes: frame.payload().to_vec(), label });
         }
         self.waiting.len() < BATCH
+    }
+
+    fn next_of(&self, frame: &Frame) -> Option<u32> {
+        self.flows.get(&(frame.source, frame.destination))?.next
+    }
+
+    /// `known` is how far the flow had got before this frame.
+    fn segment(&self, frame: &Frame, bytes: &[u8], known: Option<u32>) -> Segment {
+        let new = match (known, self.next_of(frame)) {
+            (Some(known), Some(next)) => next.wrapping_sub(known) as usize,
+            (None, Some(_)) => frame.payload().len(),
+            (_, None) => 0,
+        };
+        let flow = self.flows.get(&(frame.source, frame.destination)).filter(|_| new > 0);
+        Segment::new(frame, bytes, new, flow.and_then(|flow| self.inspector.opening(flow.trail.bytes())))
     }
 
     /// `None` for a segment that comes after a gap. Its sender will send it again, and text cannot hide at the seam.
@@ -67,6 +87,20 @@ impl HeldFrames {
 
     /// The frames that may leave.
     pub fn release(&mut self) -> impl Iterator<Item = Vec<u8>> + use<> {
-        hold::admitted(&mut self.waiting, &*self.inspector).into_iter().map(|parcel| parcel.label)
+        let mut leaving = Vec::new();
+        for parcel in hold::admitted(&mut self.waiting, &*self.inspector) {
+            self.siding.pass(parcel.label, &mut leaving);
+        }
+        let overdue = self.siding.take_overdue();
+        // There may have been an alarm since they were admitted.
+        if !overdue.is_empty() && self.inspector.admit(&[]) {
+            leaving.extend(overdue);
+        }
+        leaving.into_iter()
+    }
+
+    /// How soon it has frames to release even if no more come.
+    pub fn pause(&self) -> Option<Duration> {
+        self.siding.pause()
     }
 }

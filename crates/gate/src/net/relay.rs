@@ -1,6 +1,6 @@
 //! Published TCP ports: each connection to the host is relayed to a new one on the box's loopback.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -53,8 +53,18 @@ impl StreamRelay {
                 registry.register(listener, Token(0), Interest::READABLE)?;
             }
             Ok(move |reactor| {
-                Relay { reactor, inside, server, hold, greet, capacity, flows: Slab::new(), busy: Vec::new() }
-                    .serve(ports)
+                Relay {
+                    reactor,
+                    inside,
+                    server,
+                    hold,
+                    greet,
+                    capacity,
+                    flows: Slab::new(),
+                    busy: Vec::new(),
+                    timers: BTreeSet::new(),
+                }
+                .serve(ports)
             })
         })?;
         Ok(Self { _worker: worker })
@@ -74,6 +84,8 @@ struct Relay {
     flows: Slab<Flow>,
     /// The tokens whose turn ended with more to do.
     busy: Vec<usize>,
+    /// The tokens that have kept bytes back, and until when.
+    timers: BTreeSet<(Instant, usize)>,
 }
 
 impl Relay {
@@ -97,8 +109,13 @@ impl Relay {
 
     /// Serves the flows that have news. Says whether a listener has any.
     fn turn(&mut self, timeout: Option<Duration>, chunk: &mut [u8]) -> io::Result<bool> {
+        let next_timer = self.timers.first().map(|(due, _)| due.saturating_duration_since(Instant::now()));
+        let timeout = timeout.into_iter().chain(next_timer).min();
         let mut ready = self.reactor.wait(if self.busy.is_empty() { timeout } else { Some(Duration::ZERO) })?;
         ready.append(&mut self.busy);
+        while self.timers.first().is_some_and(|(due, _)| *due <= Instant::now()) {
+            ready.extend(self.timers.pop_first().map(|(_, token)| token));
+        }
         ready.sort_unstable();
         ready.dedup();
         let mut held = Vec::new();
@@ -125,15 +142,20 @@ impl Relay {
 
     /// Has the replies of these flows inspected together, and sends them or resets their connections.
     fn release(&mut self, tokens: &[usize]) {
-        let Some(inspector) = self.hold.as_deref().filter(|_| !tokens.is_empty()) else { return };
-        let before = Vec::from_iter(tokens.iter().map(|token| self.flows[token - 1].outbound.bytes_before(inspector)));
+        let Some(inspector) = self.hold.clone().filter(|_| !tokens.is_empty()) else { return };
+        let before = Vec::from_iter(tokens.iter().map(|token| self.flows[token - 1].outbound.bytes_before()));
         let pieces = tokens.iter().map(|token| &self.flows[token - 1]).zip(&before).filter_map(|(flow, before)| {
             Some(Piece { way: Way::Reply(flow.peer), before, bytes: flow.outbound.held()? })
         });
         let is_admitted = inspector.admit(&Vec::from_iter(pieces));
         for &token in tokens {
             let Flow { client, inbound, outbound, .. } = &mut self.flows[token - 1];
-            let sent = if is_admitted { outbound.release(client) } else { Err(ErrorKind::PermissionDenied.into()) };
+            let sent = if is_admitted {
+                outbound.release(client, &*inspector)
+            } else {
+                Err(ErrorKind::PermissionDenied.into())
+            };
+            self.timers.extend(outbound.due().map(|due| (due, token)));
             let other_way = if inbound.finished { Progress::Finished } else { Progress::Blocked };
             self.settle(token, sent.map(|progress| progress.max(other_way)));
         }

@@ -100,7 +100,10 @@ impl Ends {
                 {
                     break;
                 }
-                None => drop(reactor.wait(stopped.map(|_| QUIET).or(reminders.pause()))?),
+                None => {
+                    let pauses = [stopped.map(|_| QUIET), reminders.pause(), held.as_ref().and_then(HeldFrames::pause)];
+                    reactor.wait(pauses.into_iter().flatten().min())?;
+                }
             }
         }
         Ok(())
@@ -120,7 +123,9 @@ impl Ends {
         held: &mut HeldFrames,
         reminders: &mut Reminders,
     ) -> Option<io::Result<bool>> {
-        let mut has_room = intake.receive(|bytes| held.add(bytes))?;
+        let mut has_room = intake
+            .receive(|bytes| held.add(bytes))
+            .or_else(|| held.pause().filter(Duration::is_zero).map(|_| false))?;
         while has_room {
             has_room = intake.receive(|bytes| held.add(bytes)).unwrap_or(false);
         }

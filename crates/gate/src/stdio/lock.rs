@@ -12,7 +12,7 @@ use rustix::termios::isatty;
 
 use super::is_same_file;
 use super::output::{self, Outlet};
-use crate::hold::{Inspector, Trail, Way};
+use crate::hold::{Holdback, Inspector, Way};
 
 pub struct Lock {
     inspector: Arc<dyn Inspector>,
@@ -49,7 +49,7 @@ impl Lock {
     }
 
     fn pump(&mut self, from: OwnedFd, to: OwnedFd, way: Way) -> io::Result<()> {
-        let outlet = Outlet::Held(File::from(to), Arc::clone(&self.inspector), way, Trail::default());
+        let outlet = Outlet::Held(File::from(to), Arc::clone(&self.inspector), way, Holdback::default());
         output::pump(from, outlet, self.stop.try_clone()?).map(|pump| self.pumps.push(pump))
     }
 

@@ -5,13 +5,14 @@ use std::io::{self, ErrorKind, PipeReader, Write};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr};
 
 use super::Tap;
 use super::sieve::Sieve;
-use crate::hold::{Inspector, Piece, Trail, Way};
+use crate::hold::{Holdback, Inspector, Piece, Way};
 
 const CHUNK: usize = 64 << 10;
 
@@ -24,11 +25,12 @@ pub(super) enum Outlet {
     /// Any other standard output or error.
     Stream(File),
     /// A pipe to one of those, in another process.
-    Held(File, Arc<dyn Inspector>, Way, Trail),
+    Held(File, Arc<dyn Inspector>, Way, Holdback),
 }
 
 impl Outlet {
-    fn deliver(&mut self, bytes: &[u8], stop: &PipeReader) -> io::Result<()> {
+    /// With no `bytes`, it passes on what it has kept back, if that is due or these are the last.
+    fn deliver(&mut self, bytes: &mut Vec<u8>, is_last: bool, stop: &PipeReader) -> io::Result<()> {
         match self {
             Self::Screen(screen, sieve, tap) => {
                 let bytes = &sieve.sift(bytes);
@@ -37,15 +39,21 @@ impl Outlet {
                 write_patiently(screen, bytes, None).or(Ok(()))
             }
             Self::Stream(stream) => write_patiently(stream, bytes, None),
-            Self::Held(pipe, inspector, way, trail) => {
-                let before = &trail.advance(bytes, &**inspector);
-                if inspector.admit(&[Piece { way: *way, before, bytes }]) {
-                    write_patiently(pipe, bytes, Some(stop))
-                } else {
-                    Ok(())
+            Self::Held(pipe, inspector, way, holdback) => {
+                holdback.begin(bytes, is_last);
+                if bytes.is_empty() || !inspector.admit(&[Piece { way: *way, before: holdback.before(), bytes }]) {
+                    return Ok(());
                 }
+                holdback.keep_opening(bytes, &**inspector);
+                write_patiently(pipe, bytes, Some(stop))
             }
         }
+    }
+
+    /// How long it can wait for more bytes.
+    fn patience(&self) -> Option<Timespec> {
+        let Self::Held(.., holdback) = self else { return None };
+        holdback.due()?.saturating_duration_since(Instant::now()).try_into().ok()
     }
 }
 
@@ -82,19 +90,19 @@ fn copy(from: &OwnedFd, mut outlet: Outlet, stop: &PipeReader) -> io::Result<()>
     let mut since_stop = 0;
     while since_stop < LARGEST_BACKLOG {
         let mut waiting = [PollFd::new(from, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut waiting, None))?;
+        retry_on_intr(|| poll(&mut waiting, outlet.patience().as_ref()))?;
         let is_stopping = !waiting[1].revents().is_empty();
         chunk.clear();
         match read(from, rustix::buffer::spare_capacity(&mut chunk)) {
             Err(Errno::AGAIN) if !is_stopping => {}
             // A pty says EIO where a pipe says end of file.
             Ok(0) | Err(Errno::IO | Errno::AGAIN) => break,
-            Ok(_) => outlet.deliver(&chunk, stop)?,
+            Ok(length) => since_stop += if is_stopping { length } else { 0 },
             Err(error) => return Err(error.into()),
         }
-        since_stop += if is_stopping { chunk.len() } else { 0 };
+        outlet.deliver(&mut chunk, false, stop)?;
     }
-    Ok(())
+    outlet.deliver(&mut Vec::new(), true, stop)
 }
 
 /// Writes it all, even to a descriptor that someone else has made non-blocking.

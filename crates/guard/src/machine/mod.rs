@@ -21,7 +21,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use cordon_abi::heap::LIBRARY;
-use cordon_gate::hold::{Inspector, Piece};
+use cordon_gate::hold::{Inspector, Opening, Piece};
 use cordon_machine::{Controls, Parcel};
 
 use self::audit::{Auditor, Charge, Verdict};
@@ -153,11 +153,11 @@ impl MachineGuard {
 
     /// Does `work` unless the gate is closed.
     fn with_auditor(&self, work: impl FnOnce(&mut Auditor)) {
-        locked(&self.auditor).as_mut().filter(|_| self.opening().is_some()).map(work);
+        locked(&self.auditor).as_mut().filter(|_| self.open_spell().is_some()).map(work);
     }
 
     /// Tells one time that the gate is open from another. `None` while it is closed.
-    fn opening(&self) -> Option<usize> {
+    fn open_spell(&self) -> Option<usize> {
         let gate = locked(&self.gate);
         gate.is_open.then_some(gate.alarms.len())
     }
@@ -168,9 +168,13 @@ impl Inspector for MachineGuard {
         self.options.output.as_ref().map_or(0, Scanner::lookbehind)
     }
 
+    fn opening(&self, end: &[u8]) -> Option<Opening> {
+        self.options.output.as_ref()?.opening(end)
+    }
+
     /// An empty batch asks only for a verdict, so it waits in either mode.
     fn admit(&self, batch: &[Piece]) -> bool {
-        let before = self.opening();
+        let before = self.open_spell();
         if let Some(scanner) = &self.options.output
             && let Some(finding) = batch.iter().find_map(|piece| scanner.screen(piece))
         {
@@ -179,7 +183,7 @@ impl Inspector for MachineGuard {
         } else if self.options.mode == Mode::Sync || batch.is_empty() {
             self.await_audit(Occasion::Output);
         }
-        if before.is_some() && before == self.opening() {
+        if before.is_some() && before == self.open_spell() {
             return true;
         }
         // The alarm must be stored first.

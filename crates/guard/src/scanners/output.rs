@@ -1,17 +1,35 @@
 //! Text that must not leave.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use aho_corasick::{AhoCorasick, BuildError};
-use cordon_gate::hold::Piece;
+use cordon_gate::hold::{Opening, Piece};
 
 use crate::{Finding, Scanner};
 
+/// How long the first bytes of a text wait for the rest, by their number. Any output ends in one or two now and then, and
+/// so does the echo of a key.
+const PATIENCE: [Duration; 4] =
+    [Duration::from_millis(25), Duration::from_millis(100), Duration::from_millis(600), Duration::from_secs(2)];
+
 #[derive(Clone)]
-pub struct Output(AhoCorasick);
+pub struct Output {
+    texts: AhoCorasick,
+    sorted: Arc<[String]>,
+}
 
 impl Output {
     /// None of the texts may be empty.
     pub fn new(forbidden: &[String]) -> Result<Self, BuildError> {
-        AhoCorasick::new(forbidden).map(Self)
+        let mut sorted = forbidden.to_vec();
+        sorted.sort();
+        Ok(Self { texts: AhoCorasick::new(forbidden)?, sorted: sorted.into() })
+    }
+
+    fn starting_with(&self, start: &[u8]) -> impl Iterator<Item = &String> {
+        let first = self.sorted.partition_point(|text| text.as_bytes() < start);
+        self.sorted[first..].iter().take_while(move |text| text.as_bytes().starts_with(start))
     }
 }
 
@@ -22,12 +40,21 @@ impl Scanner for Output {
 
     fn screen(&self, piece: &Piece) -> Option<Finding> {
         let seam = || [piece.before, &piece.bytes[..piece.bytes.len().min(self.lookbehind())]].concat();
-        let entry = self.0.find(piece.bytes).or_else(|| self.0.find(&seam()))?.pattern().as_usize() + 1;
+        let entry = self.texts.find(piece.bytes).or_else(|| self.texts.find(&seam()))?.pattern().as_usize() + 1;
         // The summary is printed, so it must not quote the text.
         Some(Finding::new(format!("forbidden text (entry {entry} of forbid_output) was on its way to {}", piece.way)))
     }
 
     fn lookbehind(&self) -> usize {
-        self.0.max_pattern_len().saturating_sub(1)
+        self.texts.max_pattern_len().saturating_sub(1)
+    }
+
+    fn opening(&self, end: &[u8]) -> Option<Opening> {
+        let mut tails = (1..=end.len().min(self.lookbehind())).rev().map(|length| &end[end.len() - length..]);
+        let longest = tails.find(|tail| self.starting_with(tail).next().is_some())?;
+        let is_most_of_one = |tail: &[u8]| self.starting_with(tail).any(|text| 2 * tail.len() > text.len());
+        let says_too_much = is_most_of_one(longest) || tails.any(is_most_of_one);
+        let patience = PATIENCE[longest.len().min(PATIENCE.len()) - 1];
+        Some(Opening { length: longest.len(), patience: (!says_too_much).then_some(patience) })
     }
 }
