@@ -1,6 +1,6 @@
 //! Running commands in a guest.
 
-use cordon_testkit::{Scene, Signal, until};
+use cordon_testkit::{OWN_ERROR, Scene, Signal, until};
 
 use crate::with_machine;
 
@@ -35,4 +35,19 @@ fn commands_are_given_their_surroundings_their_signals_and_a_terminal() {
 
     let shell = scene.host("script").args(["-qec", "stty rows 31 cols 97; ../cordon shell m", "/dev/null"]);
     shell.stdin("tty; stty size; exit 5\n").status(5).run().shows("/dev/pts/0").shows("31 97");
+}
+
+#[test]
+fn input_that_a_command_does_not_read_is_left_for_the_caller() {
+    let scene = with_machine();
+    scene.sh_with("m", &["--detach"], "sleep 999").run();
+    let host = |script: &str| scene.host_sh(&format!("run() {{ ../cordon run --box m -- \"$@\"; }}; {script}"));
+    assert_eq!(host("seq 3 | while read n; do run echo $n; done").run().stdout, "1\n2\n3\n");
+    let share = "{ run sh -c 'read a; read b; echo $b'; run head -c 300000 | wc -c; run true; wc -c; }";
+    for script in [format!("seq 100000 | {share}"), format!("seq 100000 >numbers; {share} <numbers")] {
+        assert_eq!(host(&script).run().stdout, "2\n300000\n288891\n");
+    }
+    host("run cat <.").status(OWN_ERROR).run().says("cannot read standard input");
+    host("run cat 0>/dev/null").status(1).run().says("Bad file descriptor");
+    host("run true 0>/dev/null").run();
 }

@@ -4,9 +4,9 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use cordon_testkit::{OWN_ERROR, Scene, free_port, until};
+use cordon_testkit::{ALARM, OWN_ERROR, Scene, free_port, until};
 
-use crate::{LINUX_6_12, alarms, assert_has, guarded, with_machine};
+use crate::{LINUX_6_12, alarms, assert_has, guarded, policy, with_machine};
 
 const TOO_LONG: &str = "far more than sixteen bytes";
 
@@ -70,4 +70,21 @@ fn a_rollback_needs_a_recorded_machine() {
     scene.sh_with("b", &["--guard", "--on-alarm", "rollback"], "true").status(OWN_ERROR).run().says("only a machine");
     scene.machine("m").run();
     guarded(&scene, &["--on-alarm", "rollback"], "true").status(OWN_ERROR).run().says("add --record");
+}
+
+#[test]
+fn output_is_withheld_if_the_machine_ends_before_there_is_a_verdict() {
+    let scene = with_machine(LINUX_6_12);
+    // A list with a loop in it may be one that the kernel is changing, so the audit waits for that to end.
+    let script = "/opt/prank.sh loop; echo escaped; sleep 0.1; echo o >/proc/sysrq-trigger; sleep 999";
+    let done = guarded(&scene, &["--epoch", "1h"], script).status(OWN_ERROR).run();
+    assert_eq!(done.says("before its last output could be audited").stdout, "");
+}
+
+#[test]
+fn the_start_of_forbidden_text_waits_for_the_rest() {
+    let scene = with_machine(LINUX_6_12);
+    let rules = policy(&scene, "forbid_output = ['swordfish']");
+    assert_eq!(guarded(&scene, &rules, "printf swordfis; sleep 0.2; printf 't sword'").run().stdout, "swordfist sword");
+    assert_eq!(guarded(&scene, &rules, "printf swordfis; sleep 0.5; printf h").status(ALARM).run().stdout, "");
 }

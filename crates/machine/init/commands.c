@@ -1,12 +1,16 @@
 #include "commands.h"
 
 #include <signal.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include "spawn.h"
 
 /* The most that a pipe can hold. What comes after that was written, by something left running, after the end. */
 enum { LARGEST_BACKLOG = 1 << 20 };
+/* A read of less than this is a sip. */
+enum { SIP = 256 };
+enum { SPLICE_WITHOUT_WAITING = 2 };
 
 struct command {
     /* 0 in a free place. */
@@ -19,6 +23,10 @@ struct command {
     /* Input that is yet to be written lies between these places in a ring. */
     enum stream inlet;
     uint64_t written, received;
+    /* The command's end of its input, if that is a pipe, and how much of the input cordon knows that it has read. */
+    int unread;
+    uint64_t acknowledged;
+    bool is_sipping;
     bool is_input_over;
     char ring[WINDOW];
 };
@@ -41,6 +49,7 @@ static struct command *find(uint32_t id) {
 
 static void release(struct command *command) {
     for (int stream = 0; stream < STREAMS; stream++) shut(&command->ends[stream]);
+    shut(&command->unread);
     command->id = 0;
 }
 
@@ -52,7 +61,7 @@ static int start(uint32_t id, const struct start *order) {
         memset(command, 0, offsetof(struct command, ring));
         memset(command->ends, -1, sizeof command->ends);
         command->id = id, command->inlet = order->streams[0];
-        if ((command->pid = spawn(order, words, command->ends)) < 0) return release(command), command->pid;
+        if ((command->pid = spawn(order, words, command->ends, &command->unread)) < 0) return release(command), command->pid;
     }
     command->is_waiting = false;
     for (int stream = OUTPUT; stream < STREAMS; stream++) command->credit[stream] = WINDOW;
@@ -72,6 +81,7 @@ void obey(struct message *message) {
         if (words_length + message->length <= sizeof words) memcpy(words + words_length, message->bytes, message->length);
         words_length += message->length;
     } else if (message->kind == START) {
+        if (message->length < sizeof message->start) message->start.is_unreadable = false;
         int result = start(message->command, &message->start);
         words_length = 0;
         tell_number(result ? FAILED : STARTED, message->command, 0, -result);
@@ -105,17 +115,40 @@ size_t list_interests(struct pollfd *into) {
     return count;
 }
 
+/* Tells cordon how much more the command has read, or has been given if it reads a terminal. */
+static void acknowledge(struct command *command) {
+    int left = 0;
+    if (command->acknowledged < command->written) sys(ioctl, command->unread, FIONREAD, &left);
+    int64_t more = command->written - left - command->acknowledged;
+    command->is_sipping = left && more > 0 && more < SIP;
+    if (more <= 0) return;
+    command->acknowledged += more;
+    tell_number(ACK, command->id, INPUT, more);
+}
+
+/* The rest stays the caller's, so what the command has left running must not get it too. */
+static void withdraw_input(struct command *command) {
+    long taken = sys(vmsplice, command->unread, (&(struct iovec){command->ring, WINDOW}), 1, SPLICE_WITHOUT_WAITING);
+    if (taken > 0) command->written -= taken;
+    acknowledge(command);
+}
+
+bool is_any_sipping(void) {
+    EACH(command) if (command->is_sipping && !command->is_waiting) return true;
+    return false;
+}
+
 static void move_input(struct command *command) {
     size_t at = command->written % WINDOW, waiting = command->received - command->written;
     if (waiting) {
         long moved = sys(write, command->ends[command->inlet], command->ring + at, waiting < WINDOW - at ? waiting : WINDOW - at);
         if (moved > 0) {
             command->written += moved;
-            tell_number(ACK, command->id, INPUT, moved);
         } else if (moved != -EAGAIN) {
-            command->written = command->received;
+            command->acknowledged = command->written = command->received;
         }
     }
+    acknowledge(command);
     if (command->is_input_over && command->written == command->received) shut(&command->ends[INPUT]);
 }
 
@@ -157,6 +190,7 @@ bool move_streams(void) {
         move_input(command);
         for (enum stream stream = OUTPUT; stream < STREAMS; stream++) move_output(command, stream);
         if (command->has_exited && !drain(command)) {
+            withdraw_input(command);
             tell_number(EXITED, command->id, 0, command->status);
             release(command);
         }
@@ -180,7 +214,7 @@ void forsake_commands(uint32_t kept) {
         command->is_forsaken = !command->is_waiting;
         if (command->is_forsaken) command->id = UINT32_MAX;
         command->is_input_over |= command->is_forsaken;
-        command->written = command->received;
+        command->acknowledged = command->written = command->received;
         for (int stream = OUTPUT; stream < STREAMS; stream++) command->credit[stream] = command->is_forsaken ? WINDOW : 0;
     }
 }

@@ -16,6 +16,9 @@ size_t list_interests(struct pollfd *into);
 /* Moves what can be moved, and reports the commands that are over. Returns whether any is left. */
 bool move_streams(void);
 
+/* Whether a command is reading its input a few bytes at a time, as a shell does. To wake for each read would slow it. */
+bool is_any_sipping(void);
+
 void note_exit(int pid, int status);
 
 /* After a restore, nobody listens to any command but the kept one, and to that only once it is started again. */

@@ -65,10 +65,18 @@ static void hear(struct message *message, int wire) {
     }
 }
 
+static int watch_for(int signal) {
+    return sys(signalfd4, -1, &(uint64_t){1ULL << (signal - 1)}, sizeof(uint64_t), O_NONBLOCK | O_CLOEXEC);
+}
+
+static void take_signals(int watch) {
+    char signal[128];
+    while (sys(read, watch, signal, sizeof signal) > 0) {}
+}
+
 /* Returns whether any process is left. */
 static bool reap(int children) {
-    char signal[128];
-    while (sys(read, children, signal, sizeof signal) > 0) {}
+    take_signals(children);
     int pid, status;
     while ((pid = sys(wait4, -1, &status, WNOHANG)) > 0) note_exit(pid, status);
     return pid != -ECHILD;
@@ -80,16 +88,20 @@ _Noreturn void init(void) {
     boot();
     int wire = open_link();
     if (wire < 0) give_up("the kernel has no driver virtio_net, or no packet sockets");
-    uint64_t all = ~0ULL, child = 1 << (SIGCHLD - 1);
+    uint64_t all = ~0ULL;
     sys(rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all);
-    int children = sys(signalfd4, -1, &child, sizeof child, O_NONBLOCK | O_CLOEXEC);
+    int children = watch_for(SIGCHLD), reads = watch_for(SIGIO);
     tell(READY, 0, 0, NULL, 0);
 
-    static struct pollfd interests[2 + MOST_COMMANDS * STREAMS];
+    static struct pollfd interests[3 + MOST_COMMANDS * STREAMS];
     interests[0] = (struct pollfd){wire, POLLIN, 0};
-    interests[1] = (struct pollfd){children, POLLIN, 0};
     for (;;) {
-        sys(poll, interests, 2 + list_interests(interests + 2), deadline == INT64_MAX ? -1 : 20);
+        bool naps = is_any_sipping();
+        /* Any signal wakes all who poll a signalfd, so in a nap the end of a command waits too. */
+        interests[1] = (struct pollfd){naps ? -1 : children, POLLIN, 0};
+        interests[2] = (struct pollfd){naps ? -1 : reads, POLLIN, 0};
+        sys(poll, interests, 3 + list_interests(interests + 3), naps ? 4 : deadline == INT64_MAX ? -1 : 20);
+        if (interests[2].revents) take_signals(reads);
         for (struct message *message; (message = receive());) hear(message, wire);
         if (deadline != INT64_MAX && milliseconds() >= deadline) sys(kill, -1, SIGKILL);
         bool is_in_use = reap(children);

@@ -34,6 +34,8 @@ struct __attribute__((packed)) start {
     struct size size;
     /* Which stream each of descriptors 0 to 2 is. */
     uint8_t streams[3];
+    /* Descriptor 0 is to be open, but not for reading. */
+    uint8_t is_unreadable;
 };
 
 struct __attribute__((packed)) message {

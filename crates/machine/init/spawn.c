@@ -28,6 +28,10 @@ static int become_command(const struct start *order, char *words, const int ends
     sys(setsid);
     sys(ioctl, ends[TERMINAL], TIOCSCTTY, 0);
     for (int descriptor = 0; descriptor < 3; descriptor++) sys(dup2, ends[order->streams[descriptor]], descriptor);
+    if (order->is_unreadable) {
+        sys(close, 0);
+        sys(open, "/dev/null", O_WRONLY);
+    }
     if (sys(chdir, words)) sys(chdir, "/root");
     sys(umask, order->umask);
     for (int signal = 1; signal <= 64; signal++) {
@@ -60,10 +64,12 @@ static int open_stream(enum stream stream, struct size size, int *own, int *far)
         sys(pipe2, pipe, O_CLOEXEC);
         *own = pipe[stream == INPUT], *far = pipe[stream != INPUT];
     }
-    return *far < 0 ? *far : sys(fcntl, *own, F_SETFL, O_NONBLOCK);
+    if (*far < 0) return *far;
+    if (stream == INPUT) sys(fcntl, *own, F_SETOWN, 1);
+    return sys(fcntl, *own, F_SETFL, O_NONBLOCK | (stream == INPUT ? O_ASYNC : 0));
 }
 
-int spawn(const struct start *order, char *words, int ends[STREAMS]) {
+int spawn(const struct start *order, char *words, int ends[STREAMS], int *unread) {
     int far[STREAMS] = {-1, -1, -1, -1}, outcome[2] = {-1, -1};
     int result = sys(pipe2, outcome, O_CLOEXEC);
     for (int descriptor = 0; descriptor < 3 && !result; descriptor++) {
@@ -75,7 +81,8 @@ int spawn(const struct start *order, char *words, int ends[STREAMS]) {
         sys(write, outcome[1], &result, sizeof result);
         sys(exit, 127);
     }
-    for (int stream = 0; stream < STREAMS; stream++) shut(&far[stream]);
+    *unread = far[INPUT];
+    for (int stream = OUTPUT; stream < STREAMS; stream++) shut(&far[stream]);
     /* Executing closes the pipe, and leaves the result as it is. */
     shut(&outcome[1]);
     sys(read, outcome[0], &result, sizeof result);

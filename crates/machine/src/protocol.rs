@@ -61,7 +61,7 @@ pub enum News {
     /// With the number of the error.
     Failed(i32),
     Printed(Stream, Vec<u8>),
-    /// It has been given this much more of its input.
+    /// It has read this much more of its input, or if that is a terminal, been given it.
     Read(u32),
     Exited(u8),
 }
@@ -142,15 +142,15 @@ impl Order {
 
     /// Starts a command with these streams as descriptors 0 to 2, or takes it up again if it is running.
     /// They must be sent with no other command's between them.
-    pub fn start(command: u32, launch: &Launch, streams: [Stream; 3], size: Size) -> Vec<Self> {
+    pub fn start(command: u32, launch: &Launch, streams: [Stream; 3], size: Size, has_input: bool) -> Vec<Self> {
         let words =
             [launch.cwd.as_os_str()].into_iter().chain(launch.argv.iter().chain(&launch.env).map(AsRef::as_ref));
         let words = Vec::from_iter(words.flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0])));
         let counts = [launch.argv.len() as u32, launch.env.len() as u32, launch.umask].map(u32::to_le_bytes);
         let (signals, size, streams) =
             (launch.ignored_signals.to_le_bytes(), size.map(u16::to_le_bytes), streams.map(|it| it as u8));
-        let start =
-            Self::plain(START, command, &[counts.as_flattened(), &signals, size.as_flattened(), &streams].concat());
+        let fields = [counts.as_flattened(), &signals, size.as_flattened(), &streams, &[(!has_input).into()]];
+        let start = Self::plain(START, command, &fields.concat());
         words.chunks(MOST_PAYLOAD).map(|some| Self::plain(WORDS, command, some)).chain([start]).collect()
     }
 

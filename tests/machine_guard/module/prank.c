@@ -77,6 +77,8 @@ static int __init prank(void)
 		unlink_process();
 	else if (!strcmp(act, "module"))
 		unlink_module();
+	else if (!strcmp(act, "loop"))
+		THIS_MODULE->list.next = &THIS_MODULE->list;
 	else if (strcmp(act, "nothing"))
 		return -EINVAL;
 	return 0;

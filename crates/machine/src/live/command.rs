@@ -4,19 +4,22 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
 
-use cordon_gate::hold::{Hold, Piece, Trail, Way};
+use cordon_gate::hold::{Hold, Holdback, Piece, Way};
 use cordon_sandbox::{Launch, Stdio};
 use rustix::event::PollFlags;
 use rustix::fs::fstat;
-use rustix::io::{Errno, read, write};
-use rustix::termios::{OptionalActions, isatty, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::io::{Errno, write};
+use rustix::termios::{OptionalActions, isatty, tcgetattr, tcsetattr};
 
 use super::core::Running;
+use super::input::{Input, is_readable, size_of};
 use super::link::{Link, Route, is_ready};
 use super::spawn;
-use crate::error::{Context, Result};
-use crate::protocol::{MOST_PAYLOAD, News, Order, Size, Stream};
+use crate::error::{Context, Error, Result};
+use crate::protocol::{News, Order, Stream};
 
 const OWN_VARIABLES: [&str; 5] = [
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -59,38 +62,45 @@ pub fn run(
     let screen = terminal.as_ref().map(OwnedFd::try_clone).transpose().cannot("set up the terminal")?;
     let size = terminal.as_ref().map(size_of).unwrap_or_default();
     let mut outlets = [(Stream::Output, Some(output)), (Stream::Error, Some(error)), (Stream::Terminal, screen)]
-        .map(|(stream, file)| Outlet { stream, file, waiting: Vec::new(), trail: Trail::default() });
+        .map(|(stream, file)| Outlet::new(stream, file));
 
-    let (route, inbox) = running.link.start(id, Order::start(id, launch, streams, size));
-    let (machine, shared) = (running.clone(), route.clone());
-    let mut failure = spawn("input", move || feed(&machine.link, id, &shared, &input, terminal.as_ref(), size)).err();
+    let (route, inbox) = running.link.start(id, Order::start(id, launch, streams, size, is_readable(&input)));
+    let input = Arc::new(Input::new(input, route.clone()).cannot("pass on standard input")?);
+    let (machine, feeder) = (running.clone(), input.clone());
+    let mut failure = spawn("input", move || feeder.feed(&machine.link, id, terminal.as_ref(), size)).err();
     let (mut started, mut outcome) = (Some(started), None);
-    while outcome.is_none()
-        && failure.is_none()
-        && let Ok(first) = inbox.recv()
-    {
+    while outcome.is_none() && failure.is_none() {
+        let due = outlets.iter().filter_map(|outlet| outlet.holdback.due()).min();
+        let first = inbox.recv_timeout(due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now())));
+        if first == Err(RecvTimeoutError::Disconnected) {
+            outcome = Some(Outcome::Lost);
+        }
         // All that has come is one batch for the inspector.
         let era = route.era.load(SeqCst);
-        for (of_era, news) in [first].into_iter().chain(inbox.try_iter().take(256)) {
+        for (of_era, news) in first.into_iter().chain(inbox.try_iter().take(256)) {
             route.note_taken(&news);
             match news {
                 _ if of_era < era => {}
                 News::Started => failure = started.take().and_then(|tell| tell(streams[0] == Stream::Terminal).err()),
-                News::Printed(stream, bytes) => outlets[stream as usize - 1].waiting.extend(bytes),
+                News::Printed(stream, bytes) => outlets[stream as usize - 1].receive(bytes),
                 News::Failed(errno) => outcome = Some(Outcome::NotStarted(errno)),
                 News::Exited(status) => outcome = Some(Outcome::Exited(status)),
                 News::Read(_) => {}
             }
         }
-        let is_admitted = admit(&mut outlets, outcome.is_some(), hold);
+        admit(&mut outlets, outcome.is_some(), hold);
         if route.era.load(SeqCst) != era {
-            outlets.iter_mut().for_each(|outlet| outlet.waiting.clear());
+            outlets.iter_mut().for_each(|outlet| (outlet.waiting, outlet.received) = (Vec::new(), 0));
             outcome = None;
         }
-        outlets.iter_mut().for_each(|outlet| outlet.deliver(&running.link, id, &route, is_admitted));
+        outlets.iter_mut().for_each(|outlet| outlet.deliver(&running.link, id, &route));
     }
     running.link.forget(id);
-    failure.map_or(Ok(outcome.unwrap_or(Outcome::Lost)), Err)
+    let fed = input.finish().map_err(|error| {
+        let cause = format!("cannot read standard input, so the command's input ended early: {error}");
+        Error::refused(cause, "do not rely on what it made of it; if it needs no input, run it with </dev/null")
+    });
+    failure.map_or(fed.map(|()| outcome.unwrap_or(Outcome::Lost)), Err)
 }
 
 /// Which stream each of descriptors 0 to 2 is to be in the guest.
@@ -108,67 +118,49 @@ fn make_raw(terminal: &OwnedFd) -> rustix::io::Result<()> {
     tcsetattr(terminal, OptionalActions::Now, &settings)
 }
 
-fn size_of(terminal: &OwnedFd) -> Size {
-    tcgetwinsize(terminal).map(|size| [size.ws_row, size.ws_col]).unwrap_or_default()
-}
-
-/// Sends the command its input and the size of its terminal, until it ends.
-fn feed(link: &Link, id: u32, route: &Route, input: &OwnedFd, terminal: Option<&OwnedFd>, mut size: Size) {
-    let (mut buffer, mut closed_in) = ([0; MOST_PAYLOAD], None);
-    while !route.is_over.load(SeqCst) {
-        // No signal comes to a terminal that is nobody's controlling one.
-        if let Some(new) = terminal.map(size_of).filter(|new| *new != size) {
-            size = new;
-            link.send(&Order::resize(id, size));
-        }
-        let (room, era) = (route.room().min(MOST_PAYLOAD), route.era.load(SeqCst));
-        if closed_in == Some(era) {
-            std::thread::sleep(super::link::NAP);
-        } else if room > 0 && is_ready(input, PollFlags::IN) && !route.is_over.load(SeqCst) {
-            match read(input, &mut buffer[..room]) {
-                Ok(length @ 1..) => {
-                    route.note_sent(length);
-                    link.send(&Order::input(id, &buffer[..length]));
-                }
-                Err(Errno::INTR | Errno::AGAIN) => {}
-                _ => {
-                    link.send(&Order::close(id, Stream::Input));
-                    closed_in = Some(era);
-                }
-            }
-        }
-    }
-}
-
 struct Outlet {
     stream: Stream,
     /// `None` once its reader has left.
     file: Option<OwnedFd>,
     waiting: Vec<u8>,
-    trail: Trail,
+    /// How much init has sent since it last had an acknowledgement.
+    received: usize,
+    holdback: Holdback,
 }
 
-/// A command's end waits for a verdict as its output does.
-fn admit(outlets: &mut [Outlet; 3], has_ended: bool, hold: &Hold) -> bool {
-    let Some(inspector) = hold.as_deref() else { return true };
-    let before = outlets.each_mut().map(|outlet| outlet.trail.advance(&outlet.waiting, inspector));
-    let pieces = [Way::Output, Way::Error, Way::Terminal].into_iter().zip(&before).zip(outlets.iter());
-    let pieces = pieces.map(|((way, before), outlet)| Piece { way, before, bytes: &outlet.waiting });
+/// Leaves waiting only what may be passed on now. A command's end waits for a verdict as its output does.
+fn admit(outlets: &mut [Outlet; 3], has_ended: bool, hold: &Hold) {
+    let Some(inspector) = hold.as_deref() else { return };
+    outlets.iter_mut().for_each(|outlet| outlet.holdback.begin(&mut outlet.waiting, has_ended));
+    let pieces = [Way::Output, Way::Error, Way::Terminal].into_iter().zip(outlets.iter());
+    let pieces = pieces.map(|(way, outlet)| Piece { way, before: outlet.holdback.before(), bytes: &outlet.waiting });
     let batch = Vec::from_iter(pieces.filter(|piece| !piece.bytes.is_empty()));
-    batch.is_empty() && !has_ended || inspector.admit(&batch)
+    if batch.is_empty() && !has_ended || inspector.admit(&batch) {
+        outlets.iter_mut().for_each(|outlet| outlet.holdback.keep_opening(&mut outlet.waiting, inspector));
+    } else {
+        outlets.iter_mut().for_each(|outlet| outlet.waiting.clear());
+    }
 }
 
 impl Outlet {
-    fn deliver(&mut self, link: &Link, id: u32, route: &Route, is_admitted: bool) {
+    fn new(stream: Stream, file: Option<OwnedFd>) -> Self {
+        Self { stream, file, waiting: Vec::new(), received: 0, holdback: Holdback::default() }
+    }
+
+    fn receive(&mut self, bytes: Vec<u8>) {
+        self.received += bytes.len();
+        self.waiting.extend(bytes);
+    }
+
+    fn deliver(&mut self, link: &Link, id: u32, route: &Route) {
         let bytes = std::mem::take(&mut self.waiting);
-        if bytes.is_empty() {
-            return;
-        }
-        if self.file.take_if(|file| is_admitted && !write_all(file, &bytes, route)).is_some() {
+        if self.file.take_if(|file| !write_all(file, &bytes, route)).is_some() {
             // The command gets its own SIGPIPE.
             link.send(&Order::close(id, self.stream));
         }
-        link.send(&Order::acknowledge(id, self.stream, bytes.len()));
+        if self.received > 0 {
+            link.send(&Order::acknowledge(id, self.stream, std::mem::take(&mut self.received)));
+        }
     }
 }
 

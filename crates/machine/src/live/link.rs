@@ -50,10 +50,14 @@ pub struct Route {
 }
 
 impl Route {
-    /// How much more input init has room for. It waits a while for there to be some.
-    pub fn room(&self) -> usize {
-        let waited = self.was_read.wait_timeout_while(lock(&self.unread), NAP, |unread| *unread >= WINDOW);
+    /// How much more input init has room for. It waits a while for there to be `least`.
+    pub fn room(&self, least: usize) -> usize {
+        let waited = self.was_read.wait_timeout_while(lock(&self.unread), NAP, |unread| *unread + least > WINDOW);
         WINDOW.saturating_sub(*waited.unwrap_or_else(PoisonError::into_inner).0)
+    }
+
+    pub fn unread(&self) -> usize {
+        *lock(&self.unread)
     }
 
     pub fn note_sent(&self, length: usize) {

@@ -6,6 +6,7 @@ mod core;
 mod ending;
 mod generation;
 mod handover;
+mod input;
 mod keeper;
 mod link;
 mod rollback;
