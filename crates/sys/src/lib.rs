@@ -3,8 +3,8 @@
 #![allow(unsafe_code)]
 
 pub mod descriptor;
-pub mod draft;
 pub mod descriptors;
+pub mod draft;
 pub mod durable;
 pub mod exec;
 pub mod file_handle;
