@@ -104,6 +104,8 @@ impl Input {
                 other => other?,
             },
         };
+        // Each copy costs a round trip, so those of a long input had better be large.
+        self.pipe.iter().filter(|_| length >= WINDOW / 4).for_each(|pipe| pipe.enlarge(WINDOW));
         self.route.note_sent(length);
         Ok(Some(length))
     }
