@@ -4,11 +4,13 @@
 //! alarms/N/alarm.json     N counts from 1. The folder alone marks the box, should nothing else get written
 //! alarms/N/...            cores, and a copy of the program
 //! guard-notes.json        what the latest guarded run noted
+//! watched                 a line for each run that could raise an alarm: a time in it, in microseconds since 1970
 //! ```
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cordon_guard::Alarm;
 use cordon_sandbox::StoredBox;
@@ -17,6 +19,7 @@ use serde::Serialize;
 
 const ALARM: &str = "alarm.json";
 const NOTES: &str = "guard-notes.json";
+const WATCHED: &str = "watched";
 
 /// A service that restarts could fill the disk with cores. Only the first alarm and this many of the latest keep theirs.
 const WITH_EVIDENCE: u32 = 10;
@@ -47,6 +50,17 @@ impl Dossier {
             drop_evidence(&self.folder(stale));
         }
         Ok(self.folder(number))
+    }
+
+    pub fn note_watch(&self) -> io::Result<()> {
+        let line = format!("{}\n", UNIX_EPOCH.elapsed().unwrap_or_default().as_micros());
+        fs::File::options().append(true).create(true).open(self.of_box.join(WATCHED))?.write_all(line.as_bytes())
+    }
+
+    /// A time in each run that had a guard or variants.
+    pub fn watches(&self) -> Vec<SystemTime> {
+        let lines = fs::read_to_string(self.of_box.join(WATCHED)).unwrap_or_default();
+        lines.lines().filter_map(|line| Some(UNIX_EPOCH + Duration::from_micros(line.parse().ok()?))).collect()
     }
 
     pub fn notes(&self) -> Vec<String> {

@@ -58,6 +58,7 @@ struct Guarded {
 
 impl Warden for Guarded {
     fn begin(self: Arc<Self>, machine: Controls, launch: &mut Launch) -> Result<(), AnyError> {
+        self.post.sentry.take_post();
         machine.recording().inspect(|(name, _)| _ = self.post.recording.set((*name).clone()));
         *locked(&self.post.machine) = Some(machine.clone());
         let begun = self.guard.begin(machine).map_err(|error| format!("cannot guard the machine: {error}\n{NEEDS}"));
@@ -95,6 +96,7 @@ impl Post {
 impl Surroundings for Post {
     fn note(&self, note: &str) {
         self.sentry.note(note);
+        self.machine().inspect(|machine| machine.tell(note));
     }
 
     fn sound(&self, alarm: &Alarm) -> io::Result<PathBuf> {
@@ -106,6 +108,7 @@ impl Surroundings for Post {
     }
 
     fn respond(&self, alarm: Alarm) {
+        let announcement = self.sentry.announcement(&alarm);
         self.sentry.respond(alarm);
         let Some(machine) = self.machine() else { return };
         match self.response {
@@ -113,7 +116,7 @@ impl Surroundings for Post {
             Response::Freeze => {
                 machine.sound_siren(self.sentry.parting().notes.into_iter().map(|(Ok(it) | Err(it))| it).collect());
             }
-            Response::Rollback => {}
+            Response::Rollback => machine.tell(&announcement),
         }
     }
 

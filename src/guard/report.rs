@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::dossier::{self, Dossier};
 use super::{culprit, text};
-use crate::investigate::PageFlags;
+use crate::investigate::{PageFlags, runs_at};
 use crate::recordings::{Found, LimitFlags, Opened, shelf};
 
 /// How long the log of a frozen box may take to reach the disk.
@@ -38,11 +38,13 @@ pub struct Report {
     pub alarms: Vec<Alarm>,
     /// What the guard noted, such as programs that it could not cover.
     pub notes: Vec<String>,
+    /// Whether any of the runs is known to have had a guard or variants.
+    pub guarded: bool,
 }
 
 pub fn execute(home: &Home, args: &Args) -> Result<()> {
     let report = gather(home, &args.subject, args.limits)?;
-    if let Some(written) = args.page.write(home, &args.subject, &report.alarms, args.limits) {
+    if let Some(written) = args.page.write(home, &args.subject, &report, args.limits) {
         return written;
     }
     let mut out = anstream::stdout().lock();
@@ -50,8 +52,13 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
         return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?);
     }
     let count = report.alarms.len();
-    if count == 0 {
+    if count == 0 && report.guarded {
         writeln!(out, "No alarm was raised.")?;
+    } else if count == 0 {
+        writeln!(
+            out,
+            "Not guarded, as far as is on record: only a run with --guard or --variants can raise an alarm."
+        )?;
     }
     for (index, alarm) in report.alarms.iter().enumerate() {
         let heading = if count == 1 { "Alarm".into() } else { format!("Alarm {} of {count}", index + 1) };
@@ -81,7 +88,21 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
             }
         }
         if recording.is_none() || !alarms.is_empty() {
-            return Ok(Report { alarms, notes: if recording.is_none() { dossier.notes() } else { Vec::new() } });
+            let mut report = Report { guarded: !alarms.is_empty(), alarms, notes: Vec::new() };
+            if recording.is_none() {
+                let runs = stored.layers()?.runs;
+                let times = report.alarms.iter().map(|alarm| UNIX_EPOCH + Duration::from_micros(alarm.time));
+                let watched = runs_at(&runs, times.chain(dossier.watches())).len();
+                report.guarded |= watched > 0;
+                report.notes = dossier.notes();
+                if (1..runs.len()).contains(&watched) {
+                    report.notes.push(format!(
+                        "only {watched} of the box's {} runs are known to have been guarded",
+                        runs.len()
+                    ));
+                }
+            }
+            return Ok(report);
         }
     }
     let found = Found::new(&shelf(home), subject, limits)?;
@@ -93,7 +114,8 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
         alarm.missing.extend(outcome.err().map(no_culprit));
         alarm.evidence.clear();
     }
-    Ok(Report { alarms, notes: Vec::new() })
+    let is_watched = recording.read()?.header().watch.is_some_and(|it| it.has_guard || it.has_variants);
+    Ok(Report { guarded: is_watched || !alarms.is_empty(), alarms, notes: Vec::new() })
 }
 
 /// Finds the culprit, the first time that it is asked for, and gives the evidence whole paths.

@@ -43,6 +43,9 @@ pub fn print(out: &mut dyn Write, heading: &str, alarm: &Alarm) -> io::Result<()
         whose(alarm),
         humantime::format_rfc3339_seconds(time)
     )?;
+    if let Some(name) = alarm.recording.as_deref().map(plain) {
+        writeln!(out, "  in the recording {name}: see `cordon timeline {name}`")?;
+    }
     if let Some(name) = &alarm.kept_as {
         writeln!(out, "  the files that the restart rolled back are kept as box \"{}\"", plain(name))?;
     }

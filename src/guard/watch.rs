@@ -115,6 +115,7 @@ impl Watcher for Guarded {
     }
 
     fn watch(&mut self, mut held: Held) -> Result<(), AnyError> {
+        self.sentry.take_post();
         self.sentry.levers.get_or_init(|| (held.killer.clone(), held.siren.take()));
         if let Some(recorder) = &mut self.recorder {
             return recorder.watch(held);
@@ -166,6 +167,15 @@ impl Sentry {
         let (of_box, dossier, response) = (locked.name().to_string(), Dossier::of(locked), flags.response());
         let _ = dossier.set_notes(&[]);
         Self { of_box, dossier, response, recording, to_log, levers: OnceLock::new(), seen: Mutex::default() }
+    }
+
+    /// Notes that the run which has begun is watched. If that cannot be stored, reports only claim less for it.
+    pub fn take_post(&self) {
+        let _ = self.dossier.note_watch();
+    }
+
+    pub fn announcement(&self, alarm: &Alarm) -> String {
+        text::announcement(alarm, &self.of_box)
     }
 
     pub fn parting(&self) -> Parting {

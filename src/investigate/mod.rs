@@ -1,6 +1,7 @@
 //! The commands that put questions to a recording.
 
 mod files;
+mod other_runs;
 mod page;
 mod pager;
 mod pcap;
@@ -16,6 +17,7 @@ use cordon_inspect::{Case, History};
 use cordon_sandbox::Home;
 
 pub use self::files::box_at;
+pub use self::other_runs::runs_at;
 pub use self::page::PageFlags;
 use crate::failure::say;
 use crate::machines::is_of_machine;
@@ -75,12 +77,16 @@ impl Rec {
         })
     }
 
-    fn history(&self, home: &Home) -> Result<History> {
+    /// With what to call the recording.
+    fn history(&self, home: &Home) -> Result<(History, String)> {
         let (history, name) = self.examine(home, |case, name| Ok((History::of(case)?, name.to_owned())))?;
         if history.seal.is_none() {
             say(format_args!("{name} is unsealed: its run is still going on, or was cut short"));
         }
-        Ok(history)
+        if history.may_overstate_sent() {
+            say(cordon_inspect::MAY_OVERSTATE_SENT);
+        }
+        Ok((history, name))
     }
 }
 

@@ -1,5 +1,6 @@
 //! `report -o`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,7 +12,8 @@ use cordon_sandbox::Home;
 use super::Rec;
 use crate::draft::Draft;
 use crate::failure::say;
-use crate::recordings::LimitFlags;
+use crate::guard::report::Report;
+use crate::recordings::{LimitFlags, on_shelf, shelf};
 
 #[derive(clap::Args)]
 pub struct PageFlags {
@@ -21,21 +23,35 @@ pub struct PageFlags {
     /// Let the page quote source code from this folder [default: the working directory, unless it holds your home]
     #[arg(long, value_name = "DIR", requires = "output")]
     source: Vec<PathBuf>,
+    /// Leave tokens, passwords and keys in the page, which otherwise masks them
+    #[arg(long, requires = "output")]
+    show_secrets: bool,
 }
 
 impl PageFlags {
-    /// Writes the page, if one is wanted. It is about one run: that of the last alarm, or else `subject`'s.
-    pub fn write(&self, home: &Home, subject: &str, alarms: &[Alarm], limits: LimitFlags) -> Option<Result<()>> {
-        let recording = alarms.last().map_or(Some(subject), |alarm| alarm.recording.as_deref());
-        let own = Vec::from_iter(alarms.iter().filter(|alarm| alarm.recording.as_deref() == recording).cloned());
+    /// Writes the page, if one is wanted. It is about the recording that `subject` means to every other command, unless
+    /// a later run, which was not recorded, has raised an alarm.
+    pub fn write(&self, home: &Home, subject: &str, report: &Report, limits: LimitFlags) -> Option<Result<()>> {
         let output = self.output.as_ref()?;
-        if own.len() < alarms.len() {
-            say(format_args!("{subject} has alarms from earlier runs too; for a page on one, name it as BOX.N"));
-        }
-        let rec = recording.map(|recording| Rec { recording: recording.into(), limits });
         Some(self.folders().and_then(|folders| {
-            let brief = Brief { name: subject, alarms: &own, risks: &crate::review::risks(), source_folders: &folders };
-            write(home, rec, brief, output)
+            let recording = choose(home, subject, report.alarms.last())?;
+            // An alarm whose recording has been removed is shown without it.
+            let of_run = recording.as_ref().or(report.alarms.last().and_then(|alarm| alarm.recording.as_ref()));
+            let (alarms, others): (Vec<_>, Vec<_>) =
+                report.alarms.iter().cloned().partition(|it| subject.contains('/') || it.recording.as_ref() == of_run);
+            let runs = BTreeSet::from_iter(others.iter().map(|it| it.recording.as_deref().unwrap_or("not recorded")));
+            let elsewhere = (!runs.is_empty())
+                .then(|| format!("{subject} has alarms from other runs too: {}", Vec::from_iter(runs).join(", ")));
+            elsewhere.iter().for_each(|remark| say(format_args!("{remark}; for a page on one, name it as BOX.N")));
+            let brief = Brief {
+                name: subject,
+                alarms: &alarms,
+                risks: &crate::review::risks(),
+                source_folders: &folders,
+                remarks: &Vec::from_iter(elsewhere.into_iter().chain(report.notes.iter().cloned())),
+                shows_secrets: self.show_secrets,
+            };
+            write(home, recording.map(|recording| Rec { recording, limits }), brief, output)
         }))
     }
 
@@ -43,6 +59,20 @@ impl PageFlags {
         let real = |folder: &PathBuf| folder.canonicalize().with_context(|| format!("cannot use {}", escape(folder)));
         self.source.iter().map(real).chain(project_folder().filter(|_| self.source.is_empty()).map(Ok)).collect()
     }
+}
+
+/// The recording that the page is about, if it has one.
+fn choose(home: &Home, subject: &str, last: Option<&Alarm>) -> Result<Option<String>> {
+    if subject.contains('/') {
+        return Ok(Some(subject.into()));
+    }
+    let (shelf, unrecorded) = (shelf(home), last.filter(|alarm| alarm.recording.is_none()));
+    let name = match on_shelf(&shelf, subject) {
+        Err(_) if last.is_some() => return Ok(None),
+        name => name?,
+    };
+    let started = shelf.get(&name).read()?.header().started;
+    Ok(unrecorded.is_none_or(|alarm| alarm.time < started).then(|| name.to_string()))
 }
 
 fn write(home: &Home, rec: Option<Rec>, brief: Brief, output: &Path) -> Result<()> {
@@ -54,7 +84,11 @@ fn write(home: &Home, rec: Option<Rec>, brief: Brief, output: &Path) -> Result<(
     page.write(&mut draft.out).with_context(|| format!("cannot write {}", escape(output)))?;
     draft.finish()?;
     let quoted: String = page.quoted.iter().map(|path| format!("\nit quotes this host's {}", escape(path))).collect();
-    say(format_args!("wrote {}, which shows command lines and what is in the changed files{quoted}", escape(output)));
+    let secrets = match brief.shows_secrets {
+        true => "secrets and all",
+        false => "with secrets masked (--show-secrets keeps them)",
+    };
+    say(format_args!("wrote {}, which shows command lines and changed files, {secrets}{quoted}", escape(output)));
     Ok(())
 }
 

@@ -41,7 +41,7 @@ pub struct Args {
 pub fn print(home: &Home, args: Args) -> Result<()> {
     let Args { rec, pid: pids, children: with_children, kind: kinds, since, until, json, .. } = args;
     let paths = args.path.iter().map(|path| readings(path)).collect::<Result<Vec<_>>>()?.concat();
-    let history = rec.history(home)?;
+    let (history, _) = rec.history(home)?;
     let timeline = Timeline::new(&history, &Filter { pids, with_children, kinds, paths, since, until })?;
     match timeline.entries[..] {
         _ if json => pager::plain(|out| write_json(&timeline, out))?,

@@ -6,6 +6,7 @@ use anyhow::Result;
 use cordon_inspect::causes::{Question, Subject, Trace};
 use cordon_sandbox::Home;
 
+use super::other_runs::{self, Interest};
 use super::{Rec, pager, readings};
 
 #[derive(clap::Args)]
@@ -44,18 +45,23 @@ pub struct Args {
 }
 
 pub fn print(home: &Home, args: Args) -> Result<()> {
-    let files = args.path.as_deref().map(readings).transpose()?.unwrap_or_default().into_iter().map(Subject::File);
-    let subjects = files.chain(args.pid.map(Subject::Process)).chain(args.peer.map(Subject::Peer));
+    let paths = args.path.as_deref().map(readings).transpose()?.unwrap_or_default();
+    let files = paths.iter().cloned().map(Subject::File);
+    let subjects = files.chain(args.pid.map(Subject::Process)).chain(args.peer.clone().map(Subject::Peer));
     let question = Question { is_forward: args.forward, at: args.at, is_exhaustive: args.all };
-    let history = args.rec.history(home)?;
+    let (history, name) = args.rec.history(home)?;
     anyhow::ensure!(!history.is_of_machine, crate::machines::has_no_processes("`why`"));
 
     let mut traces = subjects.chain(args.event.map(Subject::Event)).map(|it| Trace::new(&history, &it, question));
     let first = traces.next().expect("clap insists on a subject");
-    let trace = first.or_else(|error| traces.flatten().next().ok_or(error))?;
-    match (args.json, args.dot) {
+    let trace = first.or_else(|error| traces.flatten().next().ok_or(error));
+    let printed = trace.as_ref().map(|trace| match (args.json, args.dot) {
         (true, _) => pager::plain(|out| trace.write_json(out)),
         (_, true) => pager::plain(|out| trace.write_dot(out)),
         _ => pager::page(|out| trace.write_text(out)),
-    }
+    });
+    printed.unwrap_or(Ok(()))?;
+    let inherited = trace.iter().flat_map(Trace::inherited_files).filter(|_| !args.forward).collect();
+    other_runs::tell(home, &name, args.rec.limits, &Interest { paths: &paths, inherited, peer: args.peer.as_deref() })?;
+    Ok(trace.map(drop)?)
 }

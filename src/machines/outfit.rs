@@ -66,7 +66,7 @@ fn outfit(
         Setup { has_service, ..Setup::new(qemu, Machine::of(locked.path()), state, locked.name().as_str()) };
     let command = first.iter().flat_map(|job| &job.launch.argv).map(|word| word.as_bytes().to_vec()).collect();
     let greeter;
-    (setup.recording, greeter) = watch.recording.plan_for_machine(locked, command);
+    (setup.recording, greeter) = watch.recording.plan_for_machine(locked, command, watch.guard.is_on());
     crate::guard::machine::fit(&mut setup, locked, &watch.guard)?;
 
     let (wire, card) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)

@@ -18,7 +18,7 @@ use cordon_sandbox::Home;
 
 pub use self::limits::LimitFlags;
 pub use self::list::{print_table, rows};
-pub use self::open::{Found, Opened};
+pub use self::open::{Found, Opened, on_shelf};
 pub use self::progress::Bar;
 pub use self::record::{RecordFlags, Recorder};
 pub use self::replay::by_kind;

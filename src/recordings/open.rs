@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cordon_log::export::{Held, Unpacked};
-use cordon_log::{Recording, Shelf};
+use cordon_log::{Recording, RecordingName, Shelf};
 
 use super::limits::{LimitFlags, Within};
 use crate::draft::is_standard_stream;
@@ -84,7 +84,7 @@ impl Found {
     }
 }
 
-pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<cordon_log::RecordingName> {
+pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<RecordingName> {
     match shelf.find(word) {
         Err(cordon_log::Error::NoSuchRecording(_)) if is_standard_stream(word.as_ref()) => {
             let cause = "this command cannot read a recording from standard input";
@@ -97,8 +97,24 @@ pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<cordon_log::RecordingName> 
             };
             Err(Failure::new(format!("there is no recording {word:?}"), remedy).into())
         }
+        Ok(latest) if latest.of_box == word => Ok(before_restart(shelf, &latest).unwrap_or(latest)),
         found => Ok(found?),
     }
+}
+
+/// If cordon began a recording by restarting after an alarm, the one that has the alarm. That is what a box's name
+/// means then, for every command, so that the events which its report names can be looked up.
+fn before_restart(shelf: &Shelf, restart: &RecordingName) -> Option<RecordingName> {
+    let alarmed = RecordingName { number: restart.number.checked_sub(1)?, ..restart.clone() };
+    let header = |name| Some(shelf.get(name).read().ok()?.header().clone());
+    let after = header(restart).filter(|header| header.watch.is_some_and(|watch| watch.is_restart))?;
+    // An imported recording has another number than it had.
+    header(&alarmed).filter(|before| before.command == after.command && before.started < after.started)?;
+    say(format_args!(
+        "{} means {alarmed}, which raised its last alarm; the run since the restart is {restart}",
+        restart.of_box
+    ));
+    Some(alarmed)
 }
 
 pub fn unpack(shelf: &Shelf, path: &Path, limits: LimitFlags) -> Result<Unpacked> {

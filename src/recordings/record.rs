@@ -3,20 +3,21 @@
 use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use cordon_abi::Args;
-use cordon_gate::net::{self, Greeter, Transport};
+use cordon_gate::net::{self, Greeter, News, Transport};
 use cordon_guard::Guard;
-use cordon_log::schema::{Alarm, Terminal, Visitor};
+use cordon_log::schema::{Alarm, Departure, Fact, Terminal, Visitor, Watch};
 use cordon_log::{RecordingName, Shelf};
 use cordon_machine::RecordPlan;
 use cordon_monitor::Processor;
 use cordon_monitor::lockstep::{self, Disagreement};
-use cordon_monitor::record::{Options, Recorded, Surroundings, record};
+use cordon_monitor::record::{Options, Recorded, Surroundings, Unsealed, record};
 use cordon_sandbox::{
     AnyError, BoxName, Held, Parting, Size, StoredBox, TerminalFeed, TerminalNews, Tracing, Verdict, Watcher, describe,
 };
@@ -75,11 +76,16 @@ impl RecordFlags {
         Ok(())
     }
 
-    pub fn plan_for_machine(&self, stored: &StoredBox, command: Vec<Vec<u8>>) -> (Option<RecordPlan>, Greeter) {
+    pub fn plan_for_machine(
+        &self,
+        stored: &StoredBox,
+        command: Vec<Vec<u8>>,
+        has_guard: bool,
+    ) -> (Option<RecordPlan>, Greeter) {
         let (shelf, of_box) = (super::shelf(stored.home()), stored.name().to_string());
         let segment_length = self.checkpoint_every.unwrap_or(SEGMENT);
-        let (greeter, visitors) = guest_book();
-        let plan = RecordPlan { shelf, of_box, command, max_log: self.max_log, segment_length, visitors };
+        let ((greeter, gate), watch) = (gate_book(), watch(has_guard, false));
+        let plan = RecordPlan { shelf, of_box, command, max_log: self.max_log, segment_length, watch, gate };
         (self.record.then_some(plan), greeter)
     }
 }
@@ -87,15 +93,33 @@ impl RecordFlags {
 /// Raises the alarm for variants that disagree, given the time since the run began.
 type Judge = Box<dyn Fn(&Disagreement, u64) + Send>;
 
-/// A greeter, and those whom it greets.
-fn guest_book() -> (Greeter, Receiver<Visitor>) {
+/// For the header of a recording that is about to begin.
+fn watch(has_guard: bool, has_variants: bool) -> Watch {
+    // A supervisor begins a second run only after an alarm in its first.
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
+    Watch { has_guard, has_variants, is_restart: HAS_RUN.swap(true, Ordering::Relaxed) }
+}
+
+/// A greeter, and what the gate tells it.
+fn gate_book() -> (Greeter, Receiver<Fact>) {
     let (sender, receiver) = channel();
-    let greeter = Arc::new(move |net::Visitor { transport, from, seen_as, port }| {
-        let (seen_as, from) = (seen_as.to_string(), SocketAddr::new(from.ip().to_canonical(), from.port()).to_string());
-        // One who comes after the run has ended is no part of it.
-        let _ = sender.send(Visitor { is_stream: transport == Transport::Tcp, seen_as, port: port.into(), from });
-    });
-    (greeter, receiver)
+    let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port()).to_string();
+    let fact = move |news| match news {
+        News::Visitor(net::Visitor { transport, from, seen_as, port }) => {
+            let (is_stream, seen_as) = (transport == Transport::Tcp, plain(seen_as));
+            Fact::Visitor(Visitor { is_stream, seen_as, port: port.into(), from: plain(from) })
+        }
+        News::Departure(net::Departure { transport, port, peer, length, segment }) => Fact::Departure(Departure {
+            is_stream: transport == Transport::Tcp,
+            port: port.into(),
+            peer: plain(peer),
+            length: length as u32,
+            sequence: segment.map(|(sequence, _)| sequence),
+            opens: segment.is_some_and(|(_, opens)| opens),
+        }),
+    };
+    // What comes after the run has ended is no part of it.
+    (Arc::new(move |news| drop(sender.send(fact(news)))), receiver)
 }
 
 pub struct Recorder {
@@ -105,7 +129,7 @@ pub struct Recorder {
     leads: bool,
     lockstep: Option<lockstep::Options>,
     judge: Option<Judge>,
-    visitors: Option<Receiver<Visitor>>,
+    gate: Option<Receiver<Fact>>,
     shelf: Shelf,
     of_box: BoxName,
     flags: RecordFlags,
@@ -114,7 +138,7 @@ pub struct Recorder {
 }
 
 struct Report {
-    outcome: cordon_monitor::Result<Option<Recorded>>,
+    outcome: Unsealed,
     warnings: Vec<String>,
 }
 
@@ -136,13 +160,14 @@ impl Watcher for Recorder {
             processor: if self.flags.cpu == Some(Cpu::Baseline) { Processor::baseline() } else { Processor::native() },
             checkpoint_every,
             terminal: held.terminal.take().filter(|_| is_logged).map(forward).transpose()?,
-            visitors: self.visitors.take(),
+            gate: self.gate.take(),
             observer: guard.clone().map(|guard| guard as _),
             alarms: self.alarms.take(),
             lockstep: self.lockstep.take(),
             ..Options::default()
         };
-        let header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
+        let mut header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
+        header.watch = Some(watch(guard.is_some(), self.leads));
         let log = is_logged.then(|| self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)).transpose()?;
         let log = log.map(|(name, writer)| {
             self.name.get_or_init(|| name);
@@ -178,7 +203,7 @@ impl Recorder {
         lockstep: Option<lockstep::Options>,
     ) -> Option<Self> {
         let (of_box, flags) = (of_box.clone(), flags.clone());
-        let (guard, alarms, judge, visitors, name, thread) = Default::default();
+        let (guard, alarms, judge, gate, name, thread) = Default::default();
         let leads = lockstep.is_some();
         (flags.record || leads).then_some(Self {
             guard,
@@ -186,7 +211,7 @@ impl Recorder {
             leads,
             lockstep,
             judge,
-            visitors,
+            gate,
             shelf,
             of_box,
             flags,
@@ -212,16 +237,17 @@ impl Recorder {
         Arc::clone(&self.name)
     }
 
-    /// Where the gate is to announce visitors, so that they are logged.
+    /// Where the gate is to tell its news, so that it is logged.
     pub fn greeter(&mut self) -> Greeter {
-        let (greeter, visitors) = guest_book();
-        self.visitors = Some(visitors);
+        let (greeter, gate) = gate_book();
+        self.gate = Some(gate);
         greeter
     }
 
     fn conclude(self) -> Result<Option<String>, AnyError> {
         let Some(thread) = self.thread else { return Ok(None) };
         let Report { outcome, warnings } = thread.join().map_err(|_| "the recorder failed")?;
+        let outcome = outcome.seal();
         let Some(name) = self.name.get() else {
             outcome.map_err(|error| format!("the run was stopped: {}", describe(&error)))?;
             return Ok((!warnings.is_empty()).then(|| warnings.join("\n")));

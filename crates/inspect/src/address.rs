@@ -39,11 +39,6 @@ impl Address {
     pub fn internet(&self) -> Option<SocketAddr> {
         if let Self::Internet(address) = self { Some(*address) } else { None }
     }
-
-    /// Whether a user who types `text` means this, as a whole or by its host alone.
-    pub fn is_meant_by(&self, text: &str) -> bool {
-        self.to_string() == text || self.internet().is_some_and(|it| text.parse() == Ok(it.ip()))
-    }
 }
 
 impl Display for Address {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use crate::address::Address;
+use crate::hosts::Hosts;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct History {
@@ -23,6 +24,11 @@ pub struct History {
     pub has_agent: bool,
     /// Its one program stands for a whole guest, and it has no files and no flows.
     pub is_of_machine: bool,
+    /// Whether a guard or variants could have raised an alarm, if the recording says.
+    pub is_watched: Option<bool>,
+    pub hosts: Hosts,
+    /// In order, the events of the frames that a machine sent and the gate did not let out.
+    pub withheld_frames: Vec<u64>,
     pub images: Vec<Image>,
     pub nodes: Vec<Node>,
     pub flows: Vec<Flow>,
@@ -101,8 +107,13 @@ pub struct Connection {
     pub programs: [Option<NodeId>; 2],
     /// The true client, if it came through a published port.
     pub visitor: Option<SocketAddr>,
+    /// The name that the client had looked the server up by.
+    pub host: Option<String>,
     pub opened: Moment,
+    /// To the outside, only what left the box.
     pub sent: [u64; 2],
+    /// The rest of what the side in the box sent.
+    pub withheld: u64,
     pub received: [u64; 2],
 }
 
@@ -208,6 +219,8 @@ pub enum Deed {
     Segment {
         number: u64,
         is_new_generation: bool,
+        /// It begins where an alarm took the machine back to.
+        is_rollback: bool,
     },
 }
 
@@ -264,6 +277,25 @@ impl History {
         named.into_iter().map(|(_, id)| id).collect()
     }
 
+    /// Whether it had an alarm, and is from a release that did not log what the gate let out.
+    pub fn may_overstate_sent(&self) -> bool {
+        self.is_watched.is_none() && self.has_alarm() && self.connections().any(|(_, it)| it.inside().is_some())
+    }
+
+    pub fn has_alarm(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry.deed, Deed::Alarm { .. }))
+    }
+
+    /// The paths that the run wrote, made, deleted, renamed or gave a mode.
+    pub fn changed_paths(&self) -> impl Iterator<Item = &Path> {
+        let paths = self.entries.iter().flat_map(|entry| match &entry.deed {
+            Deed::Write { path, .. } | Deed::Delete(path) | Deed::Chmod { path, .. } => [Some(path), None],
+            Deed::Rename { from, to } => [Some(from), Some(to)],
+            _ => [None, None],
+        });
+        paths.flatten().map(PathBuf::as_path)
+    }
+
     pub fn program(&self, id: NodeId) -> &Program {
         let Node::Program(program) = &self[id] else { unreachable!("only programs act") };
         program
@@ -296,6 +328,28 @@ impl File {
 }
 
 impl Connection {
+    pub fn new(protocol: Protocol, opened: Moment) -> Self {
+        let (addresses, programs, visitor, host, sent, withheld, received) = Default::default();
+        Self { protocol, addresses, programs, visitor, host, opened, sent, withheld, received }
+    }
+
+    /// The side that is in the box, if the other is not.
+    pub fn inside(&self) -> Option<Side> {
+        match self.programs {
+            [Some(_), None] => Some(Side::Client),
+            [None, Some(_)] => Some(Side::Server),
+            _ => None,
+        }
+    }
+
+    /// Who is truly at one side, with the name that it went by.
+    pub fn party(&self, side: Side) -> String {
+        match &self.host {
+            Some(host) if side == Side::Server => format!("{} ({})", self.address(side), cordon_changes::escape(host)),
+            _ => self.address(side).to_string(),
+        }
+    }
+
     /// Who is truly at one side. The client of a Unix socket seldom has a name, and goes by the server's.
     pub fn address(&self, side: Side) -> Address {
         match (side, self.visitor) {

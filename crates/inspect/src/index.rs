@@ -13,7 +13,7 @@ use crate::survey::Survey;
 use crate::{Case, History, Result, machine};
 
 /// Raise this whenever a survey of the same log would give another history.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 impl History {
     pub fn of(case: Case) -> Result<Self> {

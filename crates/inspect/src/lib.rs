@@ -8,9 +8,11 @@
 mod address;
 mod case;
 pub mod causes;
+mod departures;
 mod error;
 mod files;
 pub mod history;
+mod hosts;
 mod index;
 mod machine;
 mod outline;
@@ -26,3 +28,6 @@ pub use error::{Error, Result};
 pub use files::{Files, Written};
 pub use history::History;
 pub use words::count;
+
+/// What to say of a history that [may overstate](History::may_overstate_sent) what was sent.
+pub const MAY_OVERSTATE_SENT: &str = "The release that made this recording did not log what left the box, so output that its alarm withheld counts as sent.";

@@ -75,8 +75,9 @@ impl Connection {
         let port = self.address(Side::Server).internet().filter(|_| side == Side::Server);
         let port = port.map(|address| format!(" on port {}", address.port())).unwrap_or_default();
         let [sent, received] = [self.sent, self.received].map(|bytes| bytes[side as usize]);
-        let (other, protocol) = (self.address(side.other()), self.protocol.name());
-        format!("{other}{port} ({protocol}; sent {}, received {received})", count(sent, "byte"))
+        let (other, protocol) = (self.party(side.other()), self.protocol.name());
+        let withheld = if self.withheld == 0 { String::new() } else { format!(", withheld {}", self.withheld) };
+        format!("{other}{port} ({protocol}; sent {}{withheld}, received {received})", count(sent, "byte"))
     }
 }
 
@@ -110,7 +111,7 @@ impl History {
                 let what = if it.protocol == Protocol::Tcp { "TCP connection" } else { "UDP datagrams" };
                 match (it.programs, server.internet()) {
                     ([None, _], Some(server)) => format!("{what} from {client} to port {}", server.port()),
-                    ([_, None], _) => format!("{what} to {server}"),
+                    ([_, None], _) => format!("{what} to {}", it.party(Side::Server)),
                     _ => format!("{what} from {client} to {server}"),
                 }
             }
@@ -165,7 +166,12 @@ impl History {
                 format!("printed {}", escape_line(start.strip_suffix(b"\n").unwrap_or(start)))
             }
             Deed::Console(line) => format!("kernel: {}", escape_line(line)),
-            Deed::Segment { number, is_new_generation: true } => format!("segment {number} began, in a new generation"),
+            Deed::Segment { number, is_rollback: true, .. } => {
+                format!("was rolled back to its last clean audit; segment {number} began, in a new generation")
+            }
+            Deed::Segment { number, is_new_generation: true, .. } => {
+                format!("segment {number} began, in a new generation")
+            }
             Deed::Segment { number, .. } => format!("segment {number} began"),
         }
     }

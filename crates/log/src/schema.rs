@@ -46,9 +46,24 @@ pub struct Header {
     /// Where the processor's XSAVE put each enabled component, if the program was shown XSAVE.
     #[prost(uint32, repeated, tag = "6")]
     pub xsave_offsets: Vec<u32>,
+    /// A recording that has this also has a [`Departure`] for all that left the box.
+    #[prost(message, optional, tag = "7")]
+    pub watch: Option<Watch>,
     /// If this is a recording of a machine, the version of QEMU that ran it.
     #[prost(string, tag = "20")]
     pub qemu: String,
+}
+
+/// What could raise an alarm in the run.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Watch {
+    #[prost(bool, tag = "1")]
+    pub has_guard: bool,
+    #[prost(bool, tag = "2")]
+    pub has_variants: bool,
+    /// cordon began the run, after an alarm in the box's previous recording.
+    #[prost(bool, tag = "3")]
+    pub is_restart: bool,
 }
 
 /// The last record of a recording that was finished.
@@ -364,7 +379,7 @@ pub struct Amend {
 /// A fact for investigators, which replay does not need.
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 20")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 20")]
     pub fact: Option<Fact>,
 }
 
@@ -399,6 +414,8 @@ pub enum Fact {
     Permissions(u32),
     #[prost(message, tag = "13")]
     Saved(Saved),
+    #[prost(message, tag = "14")]
+    Departure(Departure),
     #[prost(message, tag = "8")]
     Alarm(Alarm),
     #[prost(message, tag = "20")]
@@ -505,6 +522,26 @@ pub struct Visitor {
     /// The true address and port.
     #[prost(string, tag = "4")]
     pub from: String,
+}
+
+/// Bytes that the gate let out. With no guard, replies through a published port have none. Its event has no stream.
+#[derive(Clone, PartialEq, Message)]
+pub struct Departure {
+    #[prost(bool, tag = "1")]
+    pub is_stream: bool,
+    /// The box's own port, and the true address and port of the other side.
+    #[prost(uint32, tag = "2")]
+    pub port: u32,
+    #[prost(string, tag = "3")]
+    pub peer: String,
+    #[prost(uint32, tag = "4")]
+    pub length: u32,
+    /// For a TCP segment, which may repeat an earlier one, the number of its first byte.
+    #[prost(fixed32, optional, tag = "5")]
+    pub sequence: Option<u32>,
+    /// It is a SYN.
+    #[prost(bool, tag = "6")]
+    pub opens: bool,
 }
 
 /// The box was halted for this. Its event has no stream.

@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant, SystemTime};
 
 use cordon_log::schema::machine::{Advance, Close, Open, Origin, Step};
-use cordon_log::schema::{Event, Fact, Header, Seal, Visitor};
+use cordon_log::schema::{Event, Fact, Header, Seal, Watch};
 use cordon_log::{Recording, RecordingName, Sealed, Shelf, Writer};
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +30,9 @@ pub struct RecordPlan {
     pub command: Vec<Vec<u8>>,
     pub max_log: Option<u64>,
     pub segment_length: Duration,
-    /// Who comes through a published port.
-    pub visitors: Receiver<Visitor>,
+    pub watch: Watch,
+    /// Who comes through a published port, and what leaves the machine.
+    pub gate: Receiver<Fact>,
 }
 
 /// What any thread may add events to.
@@ -41,7 +42,7 @@ pub(crate) struct Recorder {
     pub segment_length: Duration,
     began: Instant,
     writer: Mutex<Option<Writer>>,
-    visitors: Mutex<Receiver<Visitor>>,
+    gate: Mutex<Receiver<Fact>>,
 }
 
 /// The segment that one QEMU is writing.
@@ -66,13 +67,14 @@ impl Recorder {
             recorder: env!("CARGO_PKG_VERSION").into(),
             started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64),
             command: plan.command,
+            watch: Some(plan.watch),
             qemu: qemu.version().into(),
             ..Header::default()
         };
         let (name, writer) = plan.shelf.record(&plan.of_box, header, plan.max_log)?;
         let (recording, segment_length) = (plan.shelf.get(&name), plan.segment_length);
-        let (writer, visitors) = (Mutex::new(Some(writer)), Mutex::new(plan.visitors));
-        Ok(Self { name, recording, segment_length, began: Instant::now(), writer, visitors })
+        let (writer, gate) = (Mutex::new(Some(writer)), Mutex::new(plan.gate));
+        Ok(Self { name, recording, segment_length, began: Instant::now(), writer, gate })
     }
 
     fn now(&self) -> u64 {
@@ -91,7 +93,7 @@ impl Recorder {
 
     /// Returns whether the log can take more.
     pub fn tick(&self) -> bool {
-        lock(&self.visitors).try_iter().for_each(|visitor| self.note(Fact::Visitor(visitor)));
+        lock(&self.gate).try_iter().for_each(|fact| self.note(fact));
         self.append(None, self.now())
     }
 

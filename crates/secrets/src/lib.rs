@@ -7,6 +7,7 @@ mod patterns;
 mod text;
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -23,6 +24,26 @@ pub fn is_credential(name: &OsStr, value: &OsStr) -> bool {
     let is_path = || bytes.starts_with(b"/") && Path::new(value).exists();
     let suspect = name.holds_secret(bytes) || (looks_random(bytes) && !name.is_public());
     (suspect && !is_path()) || !find(bytes).is_empty()
+}
+
+/// Whether a file is named as one that holds nothing but secrets, which its text need not show: `.pgpass`, `api_token`.
+pub fn is_secret_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    let is_bare = path.extension().is_none_or(|extension| extension == "txt");
+    let is_listed = |known: &&str| path.as_os_str().as_bytes().ends_with(known.as_bytes());
+    patterns::SECRET_FILES.iter().any(is_listed)
+        || (is_bare && Name::new(name.strip_suffix(b".txt").unwrap_or(name)).ends_in_secret())
+}
+
+/// Where `text` has words that are most likely keys, though nothing marks them so.
+pub fn find_random(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/_-".contains(byte);
+    let words = text.split(move |byte| !is_part(byte)).scan(0, |start, word| {
+        let range = *start..*start + word.len();
+        *start = range.end + 1;
+        Some(range)
+    });
+    words.filter(|word| looks_random(&text[word.clone()]) && !text[word.clone()].starts_with(b"sha"))
 }
 
 /// Whether this is a long run of base64 that no person wrote. Hashes and UUIDs have letters of one case, and are not.

@@ -33,6 +33,10 @@ impl<'a> Name<'a> {
         self.has_secret_pair() || (self.secret_word().is_some() && !is_among(self.last(), ABOUT_A_SECRET))
     }
 
+    pub fn ends_in_secret(&self) -> bool {
+        self.secret_word().is_some_and(|at| at + 1 == self.0.len())
+    }
+
     /// Whether `value` is a secret, given that it goes under this name.
     pub fn holds_secret(&self, value: &[u8]) -> bool {
         if !self.names_secret() || value.is_empty() || is_among(value, SWITCHES) {

@@ -86,6 +86,10 @@ pub const SWITCHES: &[&str] = &[
 /// What stands before the credential in an HTTP header.
 pub const SCHEMES: &[&str] = &["basic ", "bearer ", "bot ", "digest ", "negotiate ", "ntlm ", "token "];
 
+/// How the paths end of files that hold nothing but secrets.
+pub const SECRET_FILES: &[&str] =
+    &["pgpass", "netrc", "htpasswd", "/shadow", "/gshadow", ".key", ".secret", ".token", ".pass", ".password", ".psk"];
+
 /// Parameters that sign a URL.
 pub const URL_PARAMETERS: &[&str] = &["key", "sig", "signature", "x-amz-signature", "x-goog-signature"];
 

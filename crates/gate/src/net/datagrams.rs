@@ -12,7 +12,7 @@ use slab::Slab;
 
 use super::entrance::{Attempt, Entrance, WayBack};
 use super::worker::{Reactor, Worker};
-use super::{Greeter, Transport, Visitor};
+use super::{Greeter, News, Transport, Visitor};
 use crate::hold::{self, Hold, Parcel, Trail, Way};
 
 /// How many datagrams one socket moves before the others have a turn.
@@ -142,6 +142,7 @@ impl Relay {
     fn release(&mut self) {
         let Some(inspector) = &self.hold else { return };
         for Parcel { bytes, label: (port, address), .. } in hold::admitted(&mut self.held, &**inspector) {
+            (self.greet)(News::departure(Transport::Udp, self.ports[port].1, address, bytes.len()));
             let _ = self.ports[port].0.send_to(&bytes, address);
         }
     }
@@ -165,7 +166,7 @@ impl Relay {
         let seen_as = socket.local_addr()?;
         let _way_back = self.entrance.way_back(port, seen_as)?;
         self.reactor.registry().register(&mut socket, Token(self.ports.len() + key), Interest::READABLE)?;
-        (self.greet)(Visitor { transport: Transport::Udp, from: client.1, seen_as, port });
+        (self.greet)(News::Visitor(Visitor { transport: Transport::Udp, from: client.1, seen_as, port }));
         self.by_client.insert(client, key);
         let (last_used, unanswered, trail) = (Instant::now(), Some(Vec::new()), Trail::default());
         Ok(self.sessions.insert(Session { client, socket, _way_back, attempt, unanswered, last_used, trail }))

@@ -15,10 +15,10 @@ use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use simple_dns::rdata::RData;
 use simple_dns::{OPCODE, Packet, PacketFlag, RCODE};
 
-use super::Transport;
 use super::filter::{Filter, Refusal};
 use super::resolv_conf::{ResolvConf, static_hosts};
 use super::worker::{Reactor, Worker};
+use super::{Greeter, News, Transport};
 use crate::hold::{Hold, Piece, Way};
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -34,6 +34,8 @@ struct Server {
     capacity: usize,
     filter: Arc<Filter>,
     hold: Hold,
+    address: SocketAddr,
+    greet: Greeter,
 }
 
 impl Dns {
@@ -43,6 +45,7 @@ impl Dns {
         capacity: usize,
         filter: Arc<Filter>,
         hold: Hold,
+        greet: Greeter,
     ) -> io::Result<Self> {
         static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address));
         let worker = Worker::start("dns", |registry| {
@@ -59,7 +62,7 @@ impl Dns {
             for socket in [&udp, &tcp] {
                 registry.register(&mut SourceFd(&socket.as_raw_fd()), Token(0), Interest::READABLE)?;
             }
-            let server = Arc::new(Server { udp: udp.into(), tcp: tcp.into(), capacity, filter, hold });
+            let server = Arc::new(Server { udp: udp.into(), tcp: tcp.into(), capacity, filter, hold, address, greet });
             Ok(move |reactor| server.serve(reactor))
         })?;
         Ok(Self { _worker: worker })
@@ -72,13 +75,15 @@ impl Server {
         while !reactor.must_stop() {
             let asked = self.udp.recv_from(&mut buffer).map(|(length, asker)| {
                 let query = buffer[..length].to_vec();
-                self.in_background(move |it| it.udp.send_to(&it.answer(&query, Transport::Udp)?, asker).map(drop));
+                self.in_background(move |it| {
+                    it.udp.send_to(&it.answer(&query, Transport::Udp, asker)?, asker).map(drop)
+                });
             });
-            let called = self.tcp.accept().map(|(mut asker, _)| {
+            let called = self.tcp.accept().map(|(mut asker, from)| {
                 self.in_background(move |it| {
                     set_patience(&asker)?;
                     loop {
-                        let answer = it.answer(&read_message(&mut asker)?, Transport::Tcp)?;
+                        let answer = it.answer(&read_message(&mut asker)?, Transport::Tcp, from)?;
                         write_message(&mut asker, &answer)?;
                     }
                 });
@@ -98,7 +103,7 @@ impl Server {
         }
     }
 
-    fn answer(&self, query: &[u8], transport: Transport) -> io::Result<Vec<u8>> {
+    fn answer(&self, query: &[u8], transport: Transport, asker: SocketAddr) -> io::Result<Vec<u8>> {
         let parsed = Packet::parse(query).map_err(io::Error::other)?;
         let ([question], OPCODE::StandardQuery) = (&parsed.questions[..], parsed.opcode()) else {
             return failure(&parsed, RCODE::NotImplemented);
@@ -118,6 +123,8 @@ impl Server {
         if self.hold.as_ref().is_some_and(|inspector| !inspector.admit(&pieces)) {
             return failure(&parsed, RCODE::ServerFailure);
         }
+        let prefix = if transport == Transport::Tcp { size_of::<u16>() } else { 0 };
+        (self.greet)(News::departure(transport, asker.port(), self.address, prefix + query.len()));
         let Some(answer) = conf.servers().into_iter().find_map(|server| ask(server, query, transport).ok()) else {
             return failure(&parsed, RCODE::ServerFailure);
         };

@@ -55,7 +55,7 @@ use self::resolv_conf::{GATE_DNS, ResolvConf};
 pub use self::spec::{Allow, BadSpec, Outbound, Publish, Transport};
 use self::switch::{Switch, UdpClients};
 use self::uplink::Uplink;
-pub use self::visitors::{Greeter, Visitor};
+pub use self::visitors::{Departure, Greeter, News, Visitor};
 use crate::hold::Hold;
 
 /// The host's side of a box's network: all that can be refused before there is a box.
@@ -151,10 +151,12 @@ impl Prepared {
         let (switch, wire) = plugged.cannot("give the box a network interface")?;
         let outbound = outbound.zip(wire).map(|((filter, passt), wire)| {
             let filter = Arc::new(filter);
-            let dns = Dns::start(&inside, name_server, capacity.questions, Arc::clone(&filter), hold.clone())
-                .cannot("serve DNS to the box")?;
-            let uplink = Uplink::start(wire, passt, Arc::clone(&filter), Arc::clone(&inside), hold.clone())
-                .cannot("connect the box to passt")?;
+            let dns =
+                Dns::start(&inside, name_server, capacity.questions, Arc::clone(&filter), hold.clone(), greet.clone())
+                    .cannot("serve DNS to the box")?;
+            let uplink =
+                Uplink::start(wire, passt, Arc::clone(&filter), Arc::clone(&inside), hold.clone(), greet.clone())
+                    .cannot("connect the box to passt")?;
             Ok((filter, dns, uplink))
         });
         let outbound = outbound.transpose()?;

@@ -15,7 +15,7 @@ use slab::Slab;
 use super::direction::{Direction, Progress};
 use super::entrance::{Attempt, Entrance};
 use super::worker::{Reactor, Worker};
-use super::{Greeter, Transport, Visitor};
+use super::{Greeter, News, Transport, Visitor};
 use crate::hold::{Hold, Piece, Way};
 
 const CHUNK: usize = 128 << 10;
@@ -128,7 +128,10 @@ impl Relay {
         });
         let is_admitted = inspector.admit(&Vec::from_iter(pieces));
         for &token in tokens {
-            let Flow { client, inbound, outbound, .. } = &mut self.flows[token - 1];
+            let Flow { client, peer, port, inbound, outbound, .. } = &mut self.flows[token - 1];
+            if let Some(bytes) = outbound.held().filter(|bytes| is_admitted && !bytes.is_empty()) {
+                (self.greet)(News::departure(Transport::Tcp, *port, *peer, bytes.len()));
+            }
             let sent = if is_admitted { outbound.release(client) } else { Err(ErrorKind::PermissionDenied.into()) };
             let other_way = if inbound.finished { Progress::Finished } else { Progress::Blocked };
             self.settle(token, sent.map(|progress| progress.max(other_way)));
@@ -219,12 +222,12 @@ impl Flow {
                 }
             }
             self.dialling = None;
-            greet(Visitor {
+            greet(News::Visitor(Visitor {
                 transport: Transport::Tcp,
                 from: self.peer,
                 seen_as: self.server.local_addr()?,
                 port: self.port,
-            });
+            }));
         }
         // A server may answer and close without reading all that it is sent. Its answer still counts.
         let inbound =

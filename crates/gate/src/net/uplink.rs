@@ -22,6 +22,7 @@ use super::outgoing::HeldFrames;
 use super::passt::{self, MAX_FRAME, Passt};
 use super::switch::Intake;
 use super::worker::{Reactor, Worker};
+use super::{Greeter, News};
 use crate::hold::Hold;
 
 /// How long passt is given to pass on the last frame of a box that has stopped.
@@ -42,6 +43,7 @@ impl Uplink {
         filter: Arc<Filter>,
         inside: Arc<SocketMaker>,
         hold: Hold,
+        greet: Greeter,
     ) -> io::Result<Self> {
         // A passt that has hung must not keep the box from stopping.
         passt.socket().set_write_timeout(Some(Duration::from_secs(20)))?;
@@ -52,6 +54,7 @@ impl Uplink {
             filter,
             inside,
             half_closed,
+            greet,
             has_ipv6: passt.has_ipv6(),
             received: AtomicUsize::new(0),
         });
@@ -74,6 +77,7 @@ struct Ends {
     inside: Arc<SocketMaker>,
     half_closed: Option<Mutex<HalfClosed>>,
     has_ipv6: bool,
+    greet: Greeter,
     /// Bytes from passt, for the reminders.
     received: AtomicUsize,
 }
@@ -143,6 +147,7 @@ impl Ends {
             frame.rejection().inspect(|rejection| self.deliver(rejection));
             return Ok(false);
         }
+        News::of_frame(&frame).into_iter().for_each(&*self.greet);
         if let Some((tcp, offset)) = frame.tcp() {
             reminders.note(&frame, tcp);
             if let Some(number) = self.half_closed(|connections| connections.outgoing(&frame, tcp)) {

@@ -1,9 +1,11 @@
-//! Saying who is behind each flow through a published port, since the program may see another port or family.
+//! Saying who is behind each flow through a published port, since the program may see another port or family,
+//! and what has left the box, since a program knows only what it wrote.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::Transport;
+use super::frame::Frame;
 
 pub struct Visitor {
     pub transport: Transport,
@@ -13,5 +15,37 @@ pub struct Visitor {
     pub port: u16,
 }
 
-/// Called on a relay's thread, before any of the visitor's data is passed on. It must not wait.
-pub type Greeter = Arc<dyn Fn(Visitor) + Send + Sync>;
+/// Bytes that the gate has let out. Replies through a published port are told of only if they were held.
+pub struct Departure {
+    pub transport: Transport,
+    /// The box's own.
+    pub port: u16,
+    pub peer: SocketAddr,
+    pub length: usize,
+    /// For a TCP segment, which may repeat an earlier one: the number of its first byte, and whether it is a SYN.
+    pub segment: Option<(u32, bool)>,
+}
+
+pub enum News {
+    /// It comes before any of the visitor's data is passed on.
+    Visitor(Visitor),
+    Departure(Departure),
+}
+
+impl News {
+    pub(super) fn departure(transport: Transport, port: u16, peer: SocketAddr, length: usize) -> Self {
+        Self::Departure(Departure { transport, port, peer, length, segment: None })
+    }
+
+    /// `None` if the frame neither opens a connection nor has data.
+    pub(super) fn of_frame(frame: &Frame) -> Option<Self> {
+        let segment = frame.tcp().map(|(tcp, _)| (tcp.sequence_number().wrapping_add(tcp.syn().into()), tcp.syn()));
+        let transport = if segment.is_some() { Transport::Tcp } else { Transport::Udp };
+        let (port, peer, length) = (frame.source.port(), frame.destination, frame.payload().len());
+        let is_telling = length > 0 || segment.is_some_and(|(_, opens)| opens);
+        is_telling.then_some(Self::Departure(Departure { transport, port, peer, length, segment }))
+    }
+}
+
+/// Called on the gate's threads. It must not wait.
+pub type Greeter = Arc<dyn Fn(News) + Send + Sync>;

@@ -7,11 +7,12 @@ mod graph;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use cordon_changes::escape;
 
-use crate::history::{Flow, How, Node, NodeId, Side};
+use crate::history::{Address, Flow, How, Node, NodeId, Side};
 use crate::{Error, History, Result};
 
 /// What nearly every program reads. A file here is left out unless the run had changed it.
@@ -148,6 +149,14 @@ impl<'a> Trace<'a> {
         self.links.values_mut().for_each(|links| links.retain(|link| kept.contains(&link.far)));
     }
 
+    /// The files among the causes that were there before the run.
+    pub fn inherited_files(&self) -> impl Iterator<Item = &Path> {
+        self.links.keys().filter_map(|node| match &self.history[*node] {
+            Node::File(file) if file.is_from_host => file.names.first().map(|(_, path)| &**path),
+            _ => None,
+        })
+    }
+
     /// Where the search came to the edge of the box, the nearest in time first.
     pub(crate) fn edges_of_box(&self) -> Vec<NodeId> {
         let is_edge = |link: &&Link| self.history[link.far].is_edge_of_box() && !self.roots.contains(&link.far);
@@ -179,13 +188,7 @@ fn roots(history: &History, subject: &Subject, Question { is_forward, at, .. }: 
             (meant.into_iter().collect(), format!("process {pid} had not started{by_then}"))
         }
         Subject::Peer(text) => {
-            let meant = history.connections().filter(|(_, connection)| {
-                let outside = [Side::Client, Side::Server].into_iter().filter(|side| {
-                    connection.programs[*side as usize].is_none() || !connection.programs.contains(&None)
-                });
-                outside.into_iter().any(|side| connection.address(side).is_meant_by(text))
-            });
-            (meant.map(|(id, _)| id).collect(), format!("the run had no connection with {}", escape(text)))
+            (connections_with(history, text)?, format!("the run had no connection with {}", escape(text)))
         }
         Subject::Event(event) => {
             let meant = history.entries.iter().filter(|entry| entry.at.event == *event).map(|entry| entry.on);
@@ -193,4 +196,28 @@ fn roots(history: &History, subject: &Subject, Question { is_forward, at, .. }: 
         }
     };
     if found.is_empty() { Err(Error::refused(cause, "`cordon timeline` shows what it did")) } else { Ok(found) }
+}
+
+/// Those with an address, a name or a Unix socket, and a port if one is given.
+pub fn connections_with(history: &History, text: &str) -> Result<Vec<NodeId>> {
+    let (host, port) = match text.rsplit_once(':').map(|(host, port)| (host, port.parse::<u16>())) {
+        Some((host, Ok(port))) if text.parse::<IpAddr>().is_err() => (host, Some(port)),
+        _ => (text, None),
+    };
+    let literal = host.trim_matches(['[', ']']).parse::<IpAddr>().ok().map(|it| it.to_canonical());
+    let addresses = BTreeSet::from_iter(literal.map_or_else(|| history.hosts.addresses(host), |it| vec![it]));
+    let has_ends = |it: SocketAddr| addresses.contains(&it.ip()) && port.is_none_or(|port| port == it.port());
+    let is_meant = |address: Address| address.internet().map_or_else(|| address.to_string() == text, has_ends);
+    let meant = history.connections().filter(|(_, connection)| {
+        let mut peers = [Side::Client, Side::Server].into_iter().filter(|side| connection.inside() != Some(*side));
+        peers.any(|side| is_meant(connection.address(side)))
+    });
+    let meant = Vec::from_iter(meant.map(|(id, _)| id));
+    let is_unknown_name = meant.is_empty() && addresses.is_empty() && !text.starts_with(['/', '@']);
+    if is_unknown_name && history.connections().any(|(_, it)| it.address(Side::Server).internet().is_some()) {
+        let cause =
+            format!("cannot tell whether the run had a connection with {}: it never looked that name up", escape(host));
+        return Err(Error::refused(cause, "give an address; `cordon timeline --kind connect,accept` lists the run's"));
+    }
+    Ok(meant)
 }

@@ -27,9 +27,11 @@ pub fn history(case: Case) -> Result<History> {
         command,
         started: reader.header().started,
         is_of_machine: true,
+        is_watched: reader.header().watch.map(|it| it.has_guard),
         ..History::default()
     };
     let (mut traffic, mut line, mut segments) = (Traffic::default(), Vec::new(), 0);
+    let (watch, mut is_alarmed) = (reader.header().watch, false);
     let mut pace = Pace::new(case, "reading the log", case.recording.summary()?.events);
     while let Some(event) = reader.next_event()? {
         history.end = Moment { event: history.end.event + 1, time: event.time };
@@ -37,19 +39,21 @@ pub fn history(case: Case) -> Result<History> {
         for fact in event.facts() {
             match fact {
                 Fact::Alarm(it) => {
+                    is_alarmed = true;
                     add(&mut history, Deed::Alarm { scanner: it.scanner.clone(), summary: it.summary.clone() })
                 }
-                Fact::Visitor(visitor) => traffic.greet(visitor),
+                Fact::Visitor(visitor) => traffic.greet(visitor, history.end.event),
+                Fact::Departure(departure) => traffic.departures.count(departure, history.end.event),
                 _ => {}
             }
         }
         match event.machine_step() {
             Some(Step::Open(open)) => {
                 segments += 1;
-                add(
-                    &mut history,
-                    Deed::Segment { number: segments, is_new_generation: open.origin() == Origin::Resumed },
-                );
+                let is_new_generation = open.origin() == Origin::Resumed;
+                let is_rollback = is_new_generation && std::mem::take(&mut is_alarmed);
+                watch.filter(|_| is_rollback).inspect(|watch| traffic.settle(&mut history, *watch));
+                add(&mut history, Deed::Segment { number: segments, is_new_generation, is_rollback });
             }
             Some(Step::Started(())) => add(&mut history, Deed::Exec),
             Some(Step::Exited(status)) => add(&mut history, Deed::Exit(libc::W_EXITCODE((*status & 0xff) as i32, 0))),
@@ -70,6 +74,7 @@ pub fn history(case: Case) -> Result<History> {
     if !line.is_empty() {
         add(&mut history, Deed::Console(line));
     }
+    watch.filter(|it| it.has_guard || reader.seal().is_some()).inspect(|watch| traffic.settle(&mut history, *watch));
     traffic.name_visitors(&mut history);
     Ok(History { seal: reader.seal().map(|seal| seal.stopped.clone()), head: reader.head().to_string(), ..history })
 }

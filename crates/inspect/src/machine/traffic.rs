@@ -5,15 +5,17 @@ use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-use cordon_log::schema::Visitor;
 use cordon_log::schema::machine::Step;
+use cordon_log::schema::{Visitor, Watch};
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use pcap_file::DataLink;
 
 use super::history::GUEST;
 use crate::case::Pace;
+use crate::departures::Departures;
 use crate::error::Doing;
 use crate::history::{Address, Connection, Deed, Entry, Node, NodeId, Protocol, Side};
+use crate::hosts::NAME_SERVER;
 use crate::pcap::{Capture, Captured};
 use crate::{Case, History, Result};
 
@@ -24,6 +26,9 @@ pub struct Traffic {
     open: HashMap<(bool, SocketAddr, SocketAddr), Flow>,
     /// The true clients, by whether they came by TCP, the address that the guest saw, and its port.
     visitors: HashMap<(bool, SocketAddr, u32), VecDeque<SocketAddr>>,
+    pub departures: Departures,
+    /// The guest's frames with data since the last settlement: the event, the connection, and how much it had sent by then.
+    unsettled: Vec<(u64, NodeId, u64)>,
 }
 
 struct Flow {
@@ -34,16 +39,16 @@ struct Flow {
     next: [Option<u32>; 2],
 }
 
-struct Packet {
+struct Packet<'a> {
     ends: [SocketAddr; 2],
-    length: u32,
+    payload: &'a [u8],
     /// `None` for UDP.
     sequence: Option<u32>,
     opens: bool,
 }
 
-impl Packet {
-    fn parse(frame: &[u8]) -> Option<Self> {
+impl<'a> Packet<'a> {
+    fn parse(frame: &'a [u8]) -> Option<Self> {
         let packet = SlicedPacket::from_ethernet(frame).ok()?;
         let [from, to]: [IpAddr; 2] = match packet.net? {
             NetSlice::Ipv4(ip) => [ip.header().source_addr().into(), ip.header().destination_addr().into()],
@@ -58,30 +63,27 @@ impl Packet {
             TransportSlice::Udp(udp) => ([udp.source_port(), udp.destination_port()], udp.payload(), None, false),
             _ => return None,
         };
-        Some(Self {
-            ends: [(from, ports[0]).into(), (to, ports[1]).into()],
-            length: payload.len() as u32,
-            sequence,
-            opens,
-        })
+        Some(Self { ends: [(from, ports[0]).into(), (to, ports[1]).into()], payload, sequence, opens })
     }
 }
 
 impl Traffic {
     pub fn follow(&mut self, history: &mut History, frame: &[u8], is_sent: bool) {
-        let Some(Packet { ends: [from, to], length, sequence, opens }) = Packet::parse(frame) else { return };
+        let Some(Packet { ends: [from, to], payload, sequence, opens }) = Packet::parse(frame) else { return };
+        if !is_sent && from.port() == NAME_SERVER {
+            history.hosts.hear(payload.get(if sequence.is_some() { 2 } else { 0 }..).unwrap_or_default());
+        }
+        let length = payload.len() as u32;
         let key = if is_sent { (sequence.is_some(), from, to) } else { (sequence.is_some(), to, from) };
         if self.open.get(&key).is_none_or(|flow| opens && flow.first != sequence) {
             let (node, at) = (NodeId(history.nodes.len() as u32), history.end);
             let (guest, deed) = if is_sent { (Side::Client, Deed::Connect) } else { (Side::Server, Deed::Accept) };
+            let protocol = if sequence.is_some() { Protocol::Tcp } else { Protocol::Udp };
             history.nodes.push(Node::Connection(Connection {
-                protocol: if sequence.is_some() { Protocol::Tcp } else { Protocol::Udp },
                 addresses: [from, to].map(Address::Internet),
                 programs: [is_sent, !is_sent].map(|is_guest| is_guest.then_some(GUEST)),
-                visitor: None,
-                opened: at,
-                sent: [0; 2],
-                received: [0; 2],
+                host: history.hosts.name(to.ip(), &[]).filter(|_| is_sent),
+                ..Connection::new(protocol, at)
             }));
             history.entries.push(Entry { at, by: GUEST, on: node, deed });
             self.open.insert(key, Flow { node, guest, first: sequence, next: [None; 2] });
@@ -95,13 +97,39 @@ impl Traffic {
             *next = next.wrapping_add(fresh);
             fresh
         });
+        let event = history.end.event;
         if let Node::Connection(connection) = &mut history[flow.node] {
             let counts = if is_sent { &mut connection.sent } else { &mut connection.received };
             counts[flow.guest as usize] += u64::from(fresh);
+            // A segment that is sent again ends before the last byte so far.
+            let behind = sequence.zip(flow.next[sender as usize]);
+            let behind = behind.map_or(0, |(sequence, next)| next.wrapping_sub(sequence).wrapping_sub(length));
+            let end = counts[flow.guest as usize].saturating_sub(behind.into());
+            self.unsettled.extend((is_sent && length > 0).then_some((event, flow.node, end)));
         }
     }
 
-    pub fn greet(&mut self, visitor: &Visitor) {
+    /// What has not left by now never will: the run is over, or has been rolled back.
+    pub fn settle(&mut self, history: &mut History, watch: Watch) {
+        for (event, node, end) in std::mem::take(&mut self.unsettled) {
+            let Node::Connection(connection) = &mut history[node] else { continue };
+            let Some(guest) = connection.inside() else { continue };
+            let kept = self.departures.settle(connection, watch);
+            // A guest that has been taken back uses those sequence numbers again.
+            if let [Some(own), Some(peer)] =
+                [guest, guest.other()].map(|it| connection.addresses[it as usize].internet())
+                && let Some(flow) = self.open.get_mut(&(true, own, peer)).filter(|flow| flow.node == node)
+            {
+                flow.next[guest as usize] = flow.next[guest as usize].map(|next| next.wrapping_sub(kept as u32));
+            }
+            if end > connection.sent[guest as usize] {
+                history.withheld_frames.push(event);
+            }
+        }
+    }
+
+    pub fn greet(&mut self, visitor: &Visitor, event: u64) {
+        self.departures.greet(visitor, event, visitor.is_stream);
         if let (Ok(seen_as), Ok(from)) = (visitor.seen_as.parse(), visitor.from.parse()) {
             self.visitors.entry((visitor.is_stream, seen_as, visitor.port)).or_default().push_back(from);
         }
@@ -128,11 +156,13 @@ pub fn write_frames(case: Case, out: impl Write, place: &Path) -> Result<Capture
     for (number, event) in (1..=history.end.event).zip(case.recording.read()?) {
         let event = event?;
         pace.step(number)?;
-        if let Some(Step::Sent(frame) | Step::Received(frame)) = event.machine_step() {
+        if let Some(Step::Sent(frame) | Step::Received(frame)) = event.machine_step()
+            && history.withheld_frames.binary_search(&number).is_err()
+        {
             capture.time = history.started.saturating_add(event.time);
             capture.add(frame).doing("write", place)?;
         }
     }
     let packets = capture.finish().doing("write", place)?;
-    Ok(Captured { conversations: history.connections().count(), packets, unseen: 0 })
+    Ok(Captured::of(&history, history.connections().count(), packets, 0))
 }

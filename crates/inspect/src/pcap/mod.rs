@@ -19,7 +19,7 @@ use crate::error::Doing;
 use crate::history::{Connection, NodeId, Protocol, Side};
 use crate::regenerate::{Order, Orders};
 use crate::survey::{Passage, Step, Survey, Surveyed};
-use crate::{Case, Result};
+use crate::{Case, History, Result};
 
 /// No call moves more.
 const LONGEST: u64 = 1 << 31;
@@ -30,6 +30,17 @@ pub struct Captured {
     pub packets: u64,
     /// Bytes that the kernel spliced between a socket and a pipe, which no program saw. They show as lost segments.
     pub unseen: u64,
+    /// Bytes that were sent and did not leave the box. They are not in the capture.
+    pub withheld: u64,
+    /// As [`History::may_overstate_sent`].
+    pub may_overstate: bool,
+}
+
+impl Captured {
+    pub(crate) fn of(history: &History, conversations: usize, packets: u64, unseen: u64) -> Self {
+        let withheld = history.connections().fold(0u64, |sum, (_, it)| sum.saturating_add(it.withheld));
+        Self { conversations, packets, unseen, withheld, may_overstate: history.may_overstate_sent() }
+    }
 }
 
 /// `place` names `out` in errors. `scratch` is a folder for the data, which replay gives in no fixed order.
@@ -49,6 +60,7 @@ pub fn write(case: Case, out: impl Write, place: &Path, scratch: &Path) -> Resul
         conversations.contains_key(connection)
             && !(is_other_inside && matches!(step, Step::Data { is_sent: false, .. }))
     });
+    leave_out_withheld(&history, &mut passages);
 
     let (mut orders, mut offset, mut last_steps) = (Orders::default(), 0, HashMap::new());
     for (index, passage) in passages.iter().enumerate() {
@@ -93,5 +105,20 @@ pub fn write(case: Case, out: impl Write, place: &Path, scratch: &Path) -> Resul
         sent.doing("write", place)?;
     }
     let packets = capture.finish().doing("write", place)?;
-    Ok(Captured { conversations: conversations.len(), packets, unseen })
+    Ok(Captured::of(&history, conversations.len(), packets, unseen))
+}
+
+/// What was withheld is the end of what was sent, and the close that followed it.
+fn leave_out_withheld(history: &History, passages: &mut Vec<Passage>) {
+    let cut = history.connections().filter(|(_, connection)| connection.withheld > 0);
+    let mut left: HashMap<_, _> = cut.filter_map(|(id, it)| Some((id, it.sent[it.inside()? as usize]))).collect();
+    passages.retain_mut(|passage| match (left.get_mut(&passage.connection), &mut passage.step) {
+        (Some(left), Step::Data { is_sent: true, length, .. }) => {
+            *length = (*length).min(*left);
+            *left -= *length;
+            *length > 0
+        }
+        (Some(_), Step::Close | Step::Shutdown) => false,
+        _ => true,
+    });
 }

@@ -9,6 +9,7 @@ use similar::{Algorithm, ChangeTag};
 
 use super::findings::Finding;
 use super::line;
+use super::mask::{Mask, Secrets};
 use crate::files::{Before, Item, Layout, Version};
 use crate::regenerate::Orders;
 use crate::words::count;
@@ -40,8 +41,18 @@ pub struct Change {
     pub diff: Vec<(&'static str, String)>,
 }
 
-impl Changes {
-    pub fn new(case: Case, files: &Files, findings: &[Finding]) -> Result<Self> {
+/// The changes that the page is to list, with the contents that it is to compare.
+pub struct Chosen<'a> {
+    files: &'a Files,
+    /// Each with whether it is notable.
+    items: Vec<(&'a Item, bool)>,
+    /// A place in `items`, and what it held before and after.
+    contents: Vec<(usize, [Vec<u8>; 2])>,
+    trouble: Option<String>,
+}
+
+impl<'a> Chosen<'a> {
+    pub fn new(case: Case, files: &'a Files, findings: &[Finding]) -> Result<Self> {
         let has_finding = |item: &Item| findings.iter().any(|finding| finding.path == item.path);
         let rank = |item: &Item| match (&item.now, item.before) {
             _ if has_finding(item) => 0,
@@ -67,18 +78,34 @@ impl Changes {
             Err(error) => return Err(error),
         };
 
-        let mut listed = Vec::from_iter(items.iter().map(|item| describe(item, files, rank(item) < 2)));
+        let mut contents = contents.into_iter();
+        let contents = compared.iter().map_while(|(index, _)| Some((*index, [contents.next()?, contents.next()?])));
+        let (contents, items) = (contents.collect(), items.iter().map(|item| (*item, rank(item) < 2)).collect());
+        Ok(Self { files, items, contents, trouble })
+    }
+
+    pub fn teach(&self, secrets: &mut Secrets) {
+        for (index, texts) in &self.contents {
+            let texts = texts.iter().filter(|text| !text.contains(&0));
+            texts.for_each(|text| secrets.learn_file(&self.items[*index].0.path, text));
+        }
+    }
+
+    pub fn show(self, mask: &Mask) -> Changes {
+        let Self { files, items, contents, trouble } = self;
+        let mut listed =
+            Vec::from_iter(items.iter().map(|(item, is_notable)| describe(item, files, *is_notable, mask)));
         let (deadline, mut room) = (Instant::now() + MOST_EFFORT, MOST_BYTES_SHOWN);
-        for ((index, _), [before, now]) in compared.iter().zip(contents.as_chunks().0) {
+        for (index, [before, now]) in &contents {
             let change = &mut listed[*index];
             if before.contains(&0) || now.contains(&0) {
                 change.remark += ", binary";
             } else if room > 0 {
-                change.diff = diff(before, now, deadline);
+                change.diff = diff([before, now], |text| mask.file(&items[*index].0.path, text), deadline);
                 room = room.saturating_sub(change.diff.iter().map(|(_, text)| text.len()).sum());
             }
         }
-        Ok(Self { more: files.items.len() - listed.len(), listed, trouble })
+        Changes { more: files.items.len() - listed.len(), listed, trouble }
     }
 }
 
@@ -103,7 +130,8 @@ pub fn contents_of(case: Case, mut orders: Orders, layouts: &[&Layout]) -> Resul
     Ok(contents)
 }
 
-fn describe(item: &Item, files: &Files, is_notable: bool) -> Change {
+fn describe(item: &Item, files: &Files, is_notable: bool, mask: &Mask) -> Change {
+    let escape = |path| escape(&mask.path(path)).to_string();
     let mode = item.mode.map(|mode| format!(", mode {mode:o}")).unwrap_or_default();
     let remark = match &item.now {
         Version::File(layout) => count(layout.size, "byte") + &mode,
@@ -120,15 +148,18 @@ fn describe(item: &Item, files: &Files, is_notable: bool) -> Change {
         (Version::File(_), Before::SomethingElse) => "replaced",
         _ => "modified",
     };
-    Change { path: escape(&item.path).to_string(), verb, remark, is_notable, diff: Vec::new() }
+    Change { path: escape(&item.path), verb, remark, is_notable, diff: Vec::new() }
 }
 
-fn diff(before: &[u8], now: &[u8], deadline: Instant) -> Vec<(&'static str, String)> {
-    let [before, now] = [before, now].map(|text| Vec::from_iter(text.split_inclusive(|byte| *byte == b'\n')));
+/// It compares the true lines and shows the masked ones, so that a secret which was changed is seen to have been.
+fn diff(texts: [&[u8]; 2], mask: impl Fn(&[u8]) -> Vec<u8>, deadline: Instant) -> Vec<(&'static str, String)> {
+    let masked = texts.map(mask);
+    let [before, now, shown_before, shown_now] = [texts[0], texts[1], &masked[0], &masked[1]]
+        .map(|text| Vec::from_iter(text.split_inclusive(|byte| *byte == b'\n')));
     let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &now, Some(deadline));
     let hunks = similar::group_diff_ops(steps, 3);
     let mut lines = hunks.iter().flat_map(|hunk| {
-        let changes = hunk.iter().flat_map(|step| step.iter_changes(&before, &now)).map(|change| {
+        let changes = hunk.iter().flat_map(|step| step.iter_changes(&shown_before, &shown_now)).map(|change| {
             let (class, sign) = match change.tag() {
                 ChangeTag::Equal => ("same", ' '),
                 ChangeTag::Delete => ("old", '-'),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use cordon_changes::{Risks, escape};
+use cordon_changes::Risks;
 
 use crate::files::{Before, Item, Version};
 use crate::history::{How, Node, NodeId};
@@ -15,7 +15,6 @@ const SET_ID: u32 = 0o6000;
 
 pub struct Finding {
     pub path: PathBuf,
-    pub shown: String,
     pub reason: String,
 }
 
@@ -29,7 +28,7 @@ pub fn of(history: &History, files: &Files, risks: &Risks) -> Vec<Finding> {
     });
     let mut seen = HashSet::new();
     let all = changed.chain(vanished).filter(|(path, _)| seen.insert(*path)).take(MOST_FINDINGS);
-    all.map(|(path, reason)| Finding { path: path.into(), shown: escape(path).to_string(), reason }).collect()
+    all.map(|(path, reason)| Finding { path: path.into(), reason }).collect()
 }
 
 fn concern(item: &Item, risks: &Risks) -> Option<String> {

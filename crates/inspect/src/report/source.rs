@@ -13,6 +13,7 @@ use cordon_symbols::Frame;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::changes::contents_of;
+use super::mask::Mask;
 use super::{line, plain};
 use crate::Case;
 use crate::files::Layout;
@@ -50,13 +51,13 @@ impl<'a> Sources<'a> {
         Self { recorded, folders, texts: HashMap::new(), from_recording: 0, quoted: Vec::new() }
     }
 
-    pub fn excerpt(&mut self, frame: &Frame) -> Option<Excerpt> {
+    pub fn excerpt(&mut self, frame: &Frame, mask: &Mask) -> Option<Excerpt> {
         let (name, own) = (frame.file.as_ref()?, frame.line? as usize);
         let path = without_detours(Path::new(name)).filter(|path| is_source_code(path.as_os_str()))?;
         if !self.texts.contains_key(&path) {
             let text = self.in_recording(&path).map(|text| (text, "as the run saw it"));
             let text = text.or_else(|| Some((self.on_host(&path)?, "as it is on the host that made this page")));
-            self.texts.insert(path.clone(), text);
+            self.texts.insert(path.clone(), text.map(|(text, origin)| (mask.bytes(&text), origin)));
         }
         let (text, origin) = self.texts[&path].as_ref()?;
         let near = (1..).zip(text.split(|byte| *byte == b'\n')).filter(|(number, _)| own.abs_diff(*number) <= CONTEXT);

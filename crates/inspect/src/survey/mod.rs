@@ -4,6 +4,7 @@
 //! event make sense: one that does not is passed over.
 
 mod descriptors;
+mod inputs;
 mod ledger;
 mod memory;
 mod names;
@@ -12,11 +13,13 @@ mod sockets;
 mod transfers;
 pub mod tree;
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use cordon_abi::{Args, Role, Shape, failed, row};
+use cordon_log::Store;
 use cordon_log::schema::{Act, Event, Fact, Point};
 
 use self::descriptors::Descriptors;
@@ -27,7 +30,8 @@ use self::sockets::Sockets;
 pub use self::sockets::{Passage, Step};
 use self::tree::Tree;
 use crate::case::Pace;
-use crate::history::{Moment, NodeId};
+use crate::departures::Departures;
+use crate::history::{Moment, Node, NodeId};
 use crate::{Case, History, Result};
 
 pub struct Survey<'a> {
@@ -40,6 +44,9 @@ pub struct Survey<'a> {
     tree: Tree,
     objects: Objects,
     sockets: Sockets,
+    departures: Departures,
+    store: &'a Store,
+    variables: HashSet<Vec<u8>>,
 }
 
 /// All that a survey in detail has found.
@@ -47,6 +54,8 @@ pub struct Surveyed {
     pub history: History,
     pub tree: Tree,
     pub passages: Vec<Passage>,
+    /// Each `NAME=value` that a program was started with.
+    pub variables: HashSet<Vec<u8>>,
 }
 
 /// Who is behind an event.
@@ -93,8 +102,21 @@ impl<'a> Survey<'a> {
     fn run(case: Case<'a>, until: u64, in_detail: bool) -> Result<Surveyed> {
         let mut reader = case.recording.read()?;
         let pace = Pace::new(case, "reading the log", case.recording.summary()?.events.min(until));
-        let (ledger, processes, descriptors, tree, objects, sockets) = Default::default();
-        let mut survey = Self { pace, in_detail, ledger, processes, descriptors, tree, objects, sockets };
+        let (ledger, processes, descriptors, tree, objects, sockets, departures, variables) = Default::default();
+        let store = &case.recording.store;
+        let mut survey = Self {
+            pace,
+            in_detail,
+            ledger,
+            processes,
+            descriptors,
+            tree,
+            objects,
+            sockets,
+            departures,
+            store,
+            variables,
+        };
         for number in 1..=until {
             let Some(event) = &reader.next_event()? else { break };
             survey.ledger.now = Moment { event: number, time: event.time };
@@ -103,21 +125,34 @@ impl<'a> Survey<'a> {
         survey.release_all_objects();
 
         let header = reader.header();
-        let history = History {
+        let mut history = History {
             command: words(&header.command),
             started: header.started,
             seal: reader.seal().map(|seal| seal.stopped.clone()),
             head: reader.head().to_string(),
             has_agent: header.agent != 0,
+            is_watched: header.watch.map(|it| it.has_guard || it.has_variants),
             ..survey.ledger.close()
         };
-        Ok(Surveyed { history, tree: survey.tree, passages: survey.sockets.passages })
+        // Until a run is over, what has not left may yet. Under a guard, it is being withheld for now.
+        let is_over = history.seal.is_some() || history.has_alarm();
+        if let Some(watch) = header.watch.filter(|it| is_over || it.has_guard) {
+            for node in &mut history.nodes {
+                if let Node::Connection(connection) = node {
+                    survey.departures.settle(connection, watch);
+                }
+            }
+        }
+        Ok(Surveyed { history, tree: survey.tree, passages: survey.sockets.passages, variables: survey.variables })
     }
 
     fn take(&mut self, event: &Event) -> Result<()> {
         self.keep_pace()?;
         if let Some(Act::Begin(begin)) = event.acts().next() {
             self.begin(event, begin);
+            if self.in_detail {
+                self.learn_variables(event);
+            }
         }
         let (actor, call) = self.follow_task(event).unzip();
         let call = call.flatten();
@@ -127,6 +162,7 @@ impl<'a> Survey<'a> {
                 (Fact::Original(original), _) => self.learn_original(original, index),
                 (Fact::Alarm(alarm), _) => self.alarmed(alarm),
                 (Fact::Visitor(visitor), _) => self.learn_visitor(visitor),
+                (Fact::Departure(departure), _) => self.departures.count(departure, self.ledger.now.event),
                 (Fact::Directory(path), Some(actor)) => self.change_directory(actor, as_path(path)),
                 (Fact::Signal(details), Some(actor)) => self.signalled(actor, details),
                 _ => {}

@@ -14,6 +14,7 @@ use super::descriptors::Open;
 use super::tree::Kind;
 use super::{Actor, Call, Survey};
 use crate::history::{Address, Change, Connection, Deed, How, Moment, Node, NodeId, Protocol, Side};
+use crate::hosts::NAME_SERVER;
 use crate::regenerate::Source;
 
 /// How many of those who wait at a Unix socket are searched for the right process.
@@ -230,13 +231,15 @@ impl Survey<'_> {
     }
 
     fn add_connection(&mut self, protocol: Protocol) -> NodeId {
-        let (addresses, programs, visitor, sent, received) = Default::default();
-        let opened = self.ledger.now;
-        self.ledger.add(Node::Connection(Connection { protocol, addresses, programs, visitor, opened, sent, received }))
+        self.ledger.add(Node::Connection(Connection::new(protocol, self.ledger.now)))
     }
 
     fn join(&mut self, by: Actor, node: NodeId, side: Side, local: &Address, remote: &Address) {
+        let history = &self.ledger.history;
+        let server = remote.internet().filter(|_| side == Side::Client);
+        let host = server.and_then(|server| history.hosts.name(server.ip(), &history.image(by.program).argv));
         let Node::Connection(connection) = &mut self.ledger.history[node] else { return };
+        connection.host = connection.host.take().or(host);
         connection.programs[side as usize] = Some(by.program);
         for (side, address) in [(side, local), (side.other(), remote)] {
             let known = &mut connection.addresses[side as usize];
@@ -253,6 +256,7 @@ impl Survey<'_> {
 
     pub(super) fn learn_visitor(&mut self, visitor: &Visitor) {
         let (Ok(seen_as), Ok(from)) = (visitor.seen_as.parse::<SocketAddr>(), visitor.from.parse()) else { return };
+        self.departures.greet(visitor, self.ledger.now.event, true);
         let meeting = Meeting::between((Ipv4Addr::UNSPECIFIED, visitor.port as u16).into(), seen_as);
         let node = if visitor.is_stream {
             self.meet(meeting, Side::Client, 0)
@@ -282,9 +286,12 @@ impl Survey<'_> {
             self.add_passage((node, side), Step::Data { is_sent, source, skip, length });
             skip = skip.saturating_add(length);
         }
-        if let Node::Connection(Connection { sent, received, .. }) = &mut self.ledger.history[node] {
+        if let Node::Connection(Connection { sent, received, addresses, .. }) = &mut self.ledger.history[node] {
             let total = &mut if is_sent { sent } else { received }[side as usize];
             *total = total.saturating_add(skip);
+            if !is_sent && addresses[side.other() as usize].internet().is_some_and(|it| it.port() == NAME_SERVER) {
+                self.hear_name_server(call);
+            }
         }
         Some(node)
     }

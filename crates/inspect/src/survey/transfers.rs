@@ -55,6 +55,7 @@ impl Survey<'_> {
                         at_position: false,
                     });
                 }
+                self.read_if_hosts(call, id);
                 Some(self.node_of(id))
             }
             Open::Channel(node) => Some(node),

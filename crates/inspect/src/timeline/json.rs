@@ -39,13 +39,18 @@ fn object(history: &History, entry: &Entry) -> Map<String, Value> {
 fn details(history: &History, entry: &Entry) -> Value {
     let traffic = |side: Side| {
         let connection = history.connection(entry.on);
-        json!({
+        let mut object = json!({
             "address": connection.address(side.other()).to_string(),
             "local": connection.addresses[side as usize].to_string(),
             "protocol": connection.protocol,
             "sent": connection.sent[side as usize],
+            "withheld": connection.withheld,
             "received": connection.received[side as usize],
-        })
+        });
+        if side == Side::Client {
+            object["host"] = json!(connection.host);
+        }
+        object
     };
     match &entry.deed {
         Deed::Exec => json!({"argv": argv_json(&history.image(entry.by).argv)}),
@@ -61,7 +66,9 @@ fn details(history: &History, entry: &Entry) -> Value {
         Deed::Alarm { scanner, summary } => json!({"scanner": scanner, "summary": summary}),
         Deed::Output { bytes, start } => json!({"bytes": bytes, "text": String::from_utf8_lossy(start)}),
         Deed::Console(line) => json!({"text": String::from_utf8_lossy(line)}),
-        Deed::Segment { number, is_new_generation } => json!({"segment": number, "new_generation": is_new_generation}),
+        Deed::Segment { number, is_new_generation, is_rollback } => {
+            json!({"segment": number, "new_generation": is_new_generation, "rollback": is_rollback})
+        }
     }
 }
 

@@ -52,6 +52,11 @@ impl Controls {
         self.0.supervisor.iter().for_each(|(_, siren)| siren.sound(notes.clone()));
     }
 
+    /// Adds a line to the log of the machine's service, if it has one.
+    pub fn tell(&self, note: &str) {
+        self.0.supervisor.iter().for_each(|(_, siren)| siren.log(note.into()));
+    }
+
     pub fn recording(&self) -> Option<(&RecordingName, &Recording)> {
         self.0.recorder.as_ref().map(|recorder| (&recorder.name, &recorder.recording))
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use cordon_log::schema::{Alarm, Event, Fact, Seal, Terminal, Visitor};
+use cordon_log::schema::{Alarm, Event, Fact, Seal, Terminal};
 use cordon_log::{Sealed, Writer};
 use cordon_tracee::Doing;
 
@@ -22,7 +22,7 @@ pub struct Journal {
     writer: Option<Writer>,
     pub terminal: Option<Receiver<Terminal>>,
     pub alarms: Option<Receiver<Alarm>>,
-    pub visitors: Option<Receiver<Visitor>>,
+    pub gate: Option<Receiver<Fact>>,
     started: u64,
     waiting: Vec<Event>,
     waiting_bytes: u64,
@@ -36,7 +36,7 @@ impl Journal {
             writer,
             terminal: None,
             alarms: None,
-            visitors: None,
+            gate: None,
             started,
             waiting: Vec::new(),
             waiting_bytes: 0,
@@ -65,7 +65,7 @@ impl Journal {
     /// Fails once the log can no longer be written.
     pub fn tick(&mut self) -> Result<()> {
         self.take_terminal(Duration::ZERO);
-        self.take_visitors();
+        self.take_gate();
         self.take_alarm();
         if now() - self.sent > if self.waiting.is_empty() { HEARTBEAT } else { GATHER } {
             self.send();
@@ -78,10 +78,16 @@ impl Journal {
         self.writer.as_ref().is_some_and(Writer::is_full)
     }
 
-    pub fn finish(mut self, seal: Option<Seal>) -> Result<Option<Sealed>> {
+    /// Hands over all that the programs have done, once they have ended.
+    pub fn drain(&mut self) {
         // The last of the output is still on its way through the pty.
         self.take_terminal(Duration::from_secs(1));
-        self.take_visitors();
+        self.terminal = None;
+        self.send();
+    }
+
+    pub fn finish(mut self, seal: Option<Seal>) -> Result<Option<Sealed>> {
+        self.take_gate();
         self.take_alarm();
         self.send();
         Ok(self.writer.map(|writer| writer.finish(seal)).transpose()?.flatten())
@@ -93,9 +99,9 @@ impl Journal {
         }
     }
 
-    fn take_visitors(&mut self) {
-        while let Some(visitor) = self.visitors.as_ref().and_then(|visitors| visitors.try_recv().ok()) {
-            self.push(Event { time: now(), notes: vec![Fact::Visitor(visitor).into()], ..Event::default() });
+    fn take_gate(&mut self) {
+        while let Some(fact) = self.gate.as_ref().and_then(|gate| gate.try_recv().ok()) {
+            self.push(Event { time: now(), notes: vec![fact.into()], ..Event::default() });
         }
     }
 

@@ -42,7 +42,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, SystemTime};
 
 use cordon_abi::Args;
-use cordon_log::schema::{Alarm, Header, Seal, Terminal, Visitor};
+use cordon_log::schema::{Alarm, Fact, Header, Seal, Terminal};
 use cordon_log::{Content, Sealed, Store, Writer};
 use cordon_sys::seccomp::Instruction;
 use cordon_tracee::{Observer, Report, Stop, Stopped, Tid, Until};
@@ -85,8 +85,8 @@ pub struct Options {
     pub checkpoint_every: Option<Duration>,
     /// What the user's terminal is sent, if the program has one.
     pub terminal: Option<Receiver<Terminal>>,
-    /// Who comes through the box's published ports.
-    pub visitors: Option<Receiver<Visitor>>,
+    /// Who comes through the box's published ports, and what leaves the box.
+    pub gate: Option<Receiver<Fact>>,
     /// The guard.
     pub observer: Option<Arc<dyn Observer>>,
     pub alarms: Option<Receiver<Alarm>>,
@@ -98,9 +98,9 @@ pub struct Options {
 impl Default for Options {
     /// For a run that begins now.
     fn default() -> Self {
-        let (checkpoint_every, terminal, visitors, observer, alarms, lockstep) = Default::default();
+        let (checkpoint_every, terminal, gate, observer, alarms, lockstep) = Default::default();
         let (processor, began) = (Processor::native(), crate::now());
-        Self { agent: true, processor, checkpoint_every, terminal, visitors, observer, alarms, lockstep, began }
+        Self { agent: true, processor, checkpoint_every, terminal, gate, observer, alarms, lockstep, began }
     }
 }
 
@@ -128,21 +128,16 @@ pub struct Recorded {
 }
 
 /// Records the process `first`, which is about to exec, and all that it starts, until they have all ended. With
-/// no `log` they are only led in lockstep, and nothing is returned.
+/// no `log` they are only led in lockstep.
 ///
 /// If they can no longer be recorded they are killed. The calling thread becomes their tracer, so it should end next.
-pub fn record(
-    first: Tid,
-    options: Options,
-    log: Option<(Writer, Store)>,
-    surroundings: &dyn Surroundings,
-) -> Result<Option<Recorded>> {
+pub fn record(first: Tid, options: Options, log: Option<(Writer, Store)>, surroundings: &dyn Surroundings) -> Unsealed {
     crate::allow_many_descriptors();
     let (writer, store) = log.unzip();
     let mut journal = journal::Journal::new(writer, options.began);
     let outcome = first_exec(first, surroundings).and_then(|stopped| {
         let Some(stopped) = stopped else { return Ok(()) };
-        (journal.terminal, journal.visitors, journal.alarms) = (options.terminal, options.visitors, options.alarms);
+        (journal.terminal, journal.gate, journal.alarms) = (options.terminal, options.gate, options.alarms);
         let contents = content::Contents::new(store);
         let agent = options.agent.then(|| contents.put(agent::IMAGE)).transpose()?;
         let mut recorder = Recorder {
@@ -177,16 +172,32 @@ pub fn record(
         true => Ok(cordon_tracee::Doing::doing(Err(std::io::ErrorKind::Interrupted), "finish the run")?),
         false => Ok(()),
     });
-    let stopped = match &outcome {
-        Ok(()) if full => Some("its log reached the size limit".into()),
-        Ok(()) => Some(String::new()),
-        Err(Error::Unrecordable(what)) => Some(what.to_string()),
-        Err(_) => None,
-    };
-    // If the log failed, the reason is the writer's.
-    let sealed = journal.finish(stopped.map(|stopped| Seal { stopped }))?;
-    outcome?;
-    Ok(sealed.map(|sealed| Recorded { sealed, full }))
+    journal.drain();
+    Unsealed { journal, outcome, full }
+}
+
+/// A run whose programs have ended. Their last output may still leave the box, or raise an alarm.
+pub struct Unsealed {
+    journal: journal::Journal,
+    outcome: Result<()>,
+    full: bool,
+}
+
+impl Unsealed {
+    /// Call it once the gate has closed. A run with no log returns nothing.
+    pub fn seal(self) -> Result<Option<Recorded>> {
+        let Self { journal, outcome, full } = self;
+        let stopped = match &outcome {
+            Ok(()) if full => Some("its log reached the size limit".into()),
+            Ok(()) => Some(String::new()),
+            Err(Error::Unrecordable(what)) => Some(what.to_string()),
+            Err(_) => None,
+        };
+        // If the log failed, the reason is the writer's.
+        let sealed = journal.finish(stopped.map(|stopped| Seal { stopped }))?;
+        outcome?;
+        Ok(sealed.map(|sealed| Recorded { sealed, full }))
+    }
 }
 
 /// Lets the process search for its program unrecorded. `None` if it finds none.

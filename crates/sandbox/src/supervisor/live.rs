@@ -16,7 +16,7 @@ use cordon_sys::seccomp::Notifier;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::guest::{Guest, GuestCommand};
-use super::outfit::{BoxRoot, Disconnect, Held, Killer, Namespaces, Onlooker, Outfit, Siren, Watcher, held_pid};
+use super::outfit::{Blast, BoxRoot, Disconnect, Held, Killer, Namespaces, Onlooker, Outfit, Siren, Watcher, held_pid};
 use super::protocol::{Job, Removal};
 use super::tap::TerminalFeed;
 use crate::channel::Channel;
@@ -66,7 +66,7 @@ struct Attached {
     terminal_feed: Option<TerminalFeed>,
     /// For a watcher that holds output: the pty's master, and a pipe to the caller.
     held_terminal: Option<[OwnedFd; 2]>,
-    siren: Option<Channel<(), Vec<String>>>,
+    siren: Option<Channel<(), Blast>>,
 }
 
 pub(super) struct Aftermath {
@@ -234,8 +234,11 @@ impl LiveBox {
         self.attached.siren.as_ref().map(AsFd::as_fd)
     }
 
-    pub fn hear_siren(&mut self) -> Option<Vec<String>> {
-        self.attached.siren.take()?.receive()
+    pub fn hear_siren(&mut self) -> Option<Blast> {
+        let siren = self.attached.siren.take()?;
+        let blast = siren.receive()?;
+        self.attached.siren = (!blast.is_halted).then_some(siren);
+        Some(blast)
     }
 
     pub fn set_suspended(&self, is_suspended: bool) {

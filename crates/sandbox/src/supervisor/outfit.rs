@@ -121,13 +121,25 @@ pub struct Parting {
     pub wants_restart: bool,
 }
 
-/// Tells the supervisor that a watcher has halted the box for good, over an alarm.
-pub struct Siren(pub(super) Channel<Vec<String>, ()>);
+/// Tells the supervisor of an alarm while the box is still up.
+pub struct Siren(pub(super) Channel<Blast, ()>);
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) struct Blast {
+    pub notes: Vec<String>,
+    pub is_halted: bool,
+}
 
 impl Siren {
+    /// The watcher has halted the box for good.
     pub fn sound(&self, notes: Vec<String>) {
         // If the supervisor is gone, so is the box.
-        let _ = self.0.send(&notes);
+        let _ = self.0.send(&Blast { notes, is_halted: true });
+    }
+
+    /// The box carries on, and its service's log should say this now.
+    pub fn log(&self, note: String) {
+        let _ = self.0.send(&Blast { notes: vec![note], is_halted: false });
     }
 }
 

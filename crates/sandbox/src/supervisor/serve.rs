@@ -161,7 +161,10 @@ impl Supervisor {
 
     /// Lets a foreground run return, and keeps the box as it stands.
     fn hear_siren(&mut self) {
-        let Some(notes) = self.live.hear_siren() else { return };
+        let Some(super::outfit::Blast { notes, is_halted }) = self.live.hear_siren() else { return };
+        if !is_halted {
+            return self.log.iter().for_each(|log| notes.iter().for_each(|note| log.note(note)));
+        }
         let is_in_use = self.listener.is_some() && self.peers.iter().any(|peer| peer.run().is_some());
         if !is_in_use || self.locked.set_suspended(true).is_err() {
             return self.kill();
