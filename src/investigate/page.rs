@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cordon_changes::escape;
+use cordon_changes::{Places, escape};
 use cordon_guard::Alarm;
 use cordon_inspect::report::{Brief, Page};
 use cordon_sandbox::Home;
@@ -46,7 +46,7 @@ impl PageFlags {
             let brief = Brief {
                 name: subject,
                 alarms: &alarms,
-                risks: &crate::review::risks(),
+                places: &Places::of_host(),
                 source_folders: &folders,
                 remarks: &Vec::from_iter(elsewhere.into_iter().chain(report.notes.iter().cloned())),
                 shows_secrets: self.show_secrets,

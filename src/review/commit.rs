@@ -51,12 +51,12 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
 }
 
 fn commit(locked: LockedBox, args: &Args) -> Result<()> {
-    let (layers, risks) = (subject::layers(&locked)?, subject::risks());
+    let layers = subject::layers(&locked)?;
     let (committer, writers) = (subject::committer(), Writers::survey());
     subject::prepare_to_walk();
 
     let (changes, named) = review(&layers, args)?;
-    let total = changes.count();
+    let (total, risks) = (changes.count(), Risks::new(&changes));
     let mut selection = select(changes, &named, args, &risks)?;
     let _wine_is_out = registry::lock(selection.registry().iter().map(RegistryChange::prefix))?;
     let chosen = selection.iter().count() + selection.registry().len();

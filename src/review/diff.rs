@@ -85,7 +85,7 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
         cordon_changes::scan(&layers, &Bar::new()).with_context(|| format!("cannot review box \"{}\"", args.name))?;
     let named = Named::new(&args.paths, &changes)?;
     let shown: Vec<Entry> = Entry::all(changes.iter(), changes.registry()).filter(|&it| named.includes(it)).collect();
-    let risks = subject::risks();
+    let risks = Risks::new(&changes);
 
     let colour = AutoStream::choice(&io::stdout());
     let for_terminal = io::stdout().is_terminal() || colour != ColorChoice::Never;

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use cordon_sandbox::{BoxName, Home};
 
 pub use recover::recovered;
-pub use subject::{note_changes, risks};
+pub use subject::note_changes;
 pub use undo::collect_garbage;
 
 #[derive(clap::Subcommand)]

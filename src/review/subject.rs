@@ -1,13 +1,12 @@
 //! The box under review, and the user who reviews it, in the terms of `cordon_changes`.
 
-use std::env;
 use std::ffi::OsStr;
 use std::io::{ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use cordon_changes::{Changes, Committer, Error, Layers, Owner, Risks, resolve, shell_word};
+use cordon_changes::{Changes, Committer, Error, Layers, Owner, resolve, shell_word};
 use cordon_sandbox::{Home, StoredBox};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -62,12 +61,6 @@ pub fn print_noted(stored: &StoredBox) -> Result<()> {
     prepare_to_walk();
     let count = cordon_changes::scan_and_note(&layers(stored)?, &())?.count();
     Ok(writeln!(std::io::stdout(), "{count}")?)
-}
-
-pub fn risks() -> Risks {
-    let search_path: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
-    let config = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Risks::new(env::home_dir().as_deref(), config.as_deref(), &search_path)
 }
 
 /// The path in `changes` that a user means by `typed`. The host's links are followed only as far as is needed to come

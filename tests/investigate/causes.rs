@@ -142,3 +142,15 @@ fn it_stops_where_something_entered_the_box() {
     scene.cordon(["why", "b", "--peer", "10.0.0.1"]).status(OWN_ERROR).run().says("no connection");
     scene.cordon(["why", "b"]).status(USAGE).run();
 }
+
+#[test]
+fn why_tells_of_the_boxs_other_runs() {
+    let scene = Scene::user();
+    scene.sh_with("b", &["--record"], "echo 1 >source").run();
+    assert_eq!(scene.cordon(["why", "b", "source"]).run().stderr, "");
+    scene.sh_with("b", &["--record"], "cat source >copy; echo 2 >other").run();
+    scene.sh("b", "echo 3 >copy").run();
+    let asked = scene.cordon(["why", "b", "copy"]).run();
+    asked.says("b.2 alone").says("1 later run was not recorded").says("b.1 had changed").says("/source");
+    scene.cordon(["why", "b.1", "other"]).any_status().run().says("b.2 changed").says("had not touched");
+}

@@ -1,6 +1,9 @@
 //! `report -o`, as a real browser shows it.
 
-use cordon_testkit::{ALARM, Scene, Value, json};
+use std::io::Write;
+use std::net::TcpStream;
+
+use cordon_testkit::{ALARM, Scene, Value, free_port, json, until};
 
 use crate::{entries, record};
 
@@ -116,7 +119,7 @@ fn text_from_the_box_stays_text_and_nothing_is_loaded() {
         view.performance.getEntriesByType('resource').length, texts('h1')[0], texts('#files .new'), texts('#entries td, svg title')]";
     let seen = browse(&scene, probe);
     assert_eq!(seen.as_array().unwrap()[..4], [0, 0, 2, 0]);
-    assert_eq!(seen[4], "No alarm was raised, but some changes need a look");
+    assert_eq!(seen[4], "This run was not guarded, and some changes need a look");
     assert_eq!(seen[5], json!([format!("+{attack}"), format!("+{attack}")]));
     assert!(seen[6].as_array().unwrap().iter().filter(|it| it.as_str().unwrap().contains("<img src=x")).count() > 2);
 }
@@ -145,4 +148,115 @@ fn the_timeline_zooms_and_filters_and_a_long_one_is_sampled() {
         [&seen["found"], &seen["redrawn"]],
         [&json!([format!("made the folder {}", scene.path("needle").display())]), &json!(true)]
     );
+}
+
+#[test]
+fn the_page_masks_secrets_unless_asked_not_to() {
+    let scene = Scene::user();
+    let marked = format!("ghp_{}", "k3Y".repeat(12));
+    let secrets = [
+        &*marked,
+        "in-a-file-1",
+        "was-there-2",
+        "by-option-3",
+        "in-the-env-4",
+        "of-a-key-5",
+        "withheld-6",
+        "of-a-url-7",
+    ];
+    scene.write("settings.ini", "password = was-there-2\ndebug = 0\n");
+    scene.write("policy.toml", "[guard]\nforbid_output = ['leak']");
+    // The long argument puts the token where a command line is cut short.
+    let script = format!(
+        r#"printf 'password = in-a-file-1\ndebug = 1\n' >settings.ini; /bin/true {} {marked}
+        /bin/true --password 'two by-option-3' https://ada:of-a-url-7@example.test; echo in-a-file-1 >copy
+        DEPLOY_TOKEN=in-the-env-4 sh -c '/bin/true $DEPLOY_TOKEN; echo $DEPLOY_TOKEN >notes'
+        printf -- '-----BEGIN PRIVATE KEY-----\nof-a-key-5\n-----END PRIVATE KEY-----\n' >identity
+        printf 'leak\r\nCookie: withheld-6\r\n'"#,
+        "x".repeat(170)
+    );
+    scene.write("script", script);
+    let run = ["run", "--box", "b", "--record", "--guard", "--policy", "policy.toml", "--", "sh", "script"];
+    scene.cordon(run).status(ALARM).run();
+    let masked = scene.cordon(["report", "b", "-o", "-"]).run();
+    masked.says("--show-secrets").shows("+debug = 1").shows("-password = [masked]").shows("+password = [masked]");
+    let shown = scene.cordon(["report", "b", "-o", "-", "--show-secrets"]).run().stdout;
+    for secret in secrets.map(|secret| &secret[..10]) {
+        assert!(shown.contains(secret) && !masked.stdout.contains(secret), "{secret}");
+    }
+}
+
+#[test]
+fn only_a_guarded_run_is_given_the_all_clear() {
+    let scene = Scene::user();
+    let calm = r#"id="verdict" class="calm""#;
+    scene.sh_with("b", &["--record"], "true").run();
+    let page = scene.cordon(["report", "b", "-o", "-"]).run();
+    assert!(!page.shows("was not guarded").stdout.contains(calm));
+    for subject in ["b", "b.1"] {
+        assert!(!scene.cordon(["report", subject]).run().shows("Not guarded").stdout.contains("No alarm"));
+    }
+    scene.sh_with("b", &["--record", "--guard"], "true").run();
+    scene.cordon(["report", "b.2", "-o", "-"]).run().shows("No alarm was raised").shows(calm);
+    scene.cordon(["report", "b"]).run().shows("No alarm was raised").shows("only 1 of the box's 2 runs");
+}
+
+#[test]
+fn the_verdict_names_the_client_whose_input_did_the_harm_and_not_the_latest() {
+    let scene = Scene::user();
+    let server = r#"#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+int main(void) {
+    struct sockaddr_in at = {AF_INET, htons(80)};
+    int door = socket(AF_INET, SOCK_STREAM, 0), peer = -1;
+    bind(door, (void *)&at, sizeof at), listen(door, 9), write(1, "ready", 5);
+    for (int count = 0; count < 3; count++) {
+        char line[99] = "";
+        read(peer = accept(door, 0, 0), line, 98);
+        strcpy(malloc(8), line);
+    }
+    write(peer, "done", 4), pause();
+}"#;
+    scene.write("server.c", server);
+    scene.host_sh("gcc -g -w server.c -o server").run();
+    let port = free_port();
+    let run = scene.cordon([
+        "run",
+        "--box",
+        "b",
+        "--record",
+        "--guard",
+        "--epoch",
+        "1h",
+        &format!("-p{port}:80"),
+        "./server",
+    ]);
+    let run = run.status(ALARM).spawn();
+    until("the server is ready", || run.stdout().contains("ready"));
+    let clients = ["early", "much-too-long", "late"].map(|text| {
+        let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        client.write_all(text.as_bytes()).map(|()| client).unwrap()
+    });
+    run.wait();
+    let guilty =
+        format!("last input from outside the box: <b>TCP connection from {}", clients[1].local_addr().unwrap());
+    scene.cordon(["report", "b", "-o", "-"]).run().shows(&guilty);
+}
+
+#[test]
+fn after_a_restart_every_command_means_the_recording_with_the_alarm() {
+    let scene = Scene::user();
+    scene.write("policy.toml", "[guard]\nforbid_output = ['leak']");
+    let flags = ["--record", "--guard", "--on-alarm", "restart", "--policy", "policy.toml"];
+    scene.sh_with("b", &flags, "if read word; then echo $word; sleep 60; fi").stdin("leak\n").any_status().run();
+    scene.cordon(["report", "b"]).run().shows("cordon timeline b.1");
+    scene.cordon(["report", "b", "-o", "-"]).run().shows("<title>b.1:").shows("<h1>Alarm");
+    scene.cordon(["timeline", "b"]).run().shows("ALARM").says("b means b.1").says("b.2");
+
+    scene.sh_with("b", &["--record"], "/bin/true later").run();
+    scene.cordon(["report", "b", "-o", "-"]).run().shows("<title>b.3:").shows("alarms from other runs too: b.1");
+    scene.cordon(["timeline", "b"]).run().shows("later");
 }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 
-use cordon_testkit::{Scene, free_port, json, until};
+use cordon_testkit::{ALARM, Scene, free_port, json, until};
 
 use crate::{PYTHON, entries, record_python};
 
@@ -127,4 +127,38 @@ datagrams.sendto(data.upper(), sender)
     assert_eq!(follow(&scene, "tcp", 1), [&b"second"[..], b"done"]);
     assert_eq!(follow(&scene, "udp", 0), [b"ping", b"PING"]);
     assert_eq!(tshark(&scene, &["-Y", "udp.dstport == 53000", "-Tfields", "-eip.src"]), "127.0.0.9\n");
+}
+
+#[test]
+fn replies_that_were_withheld_are_not_shown_as_sent() {
+    let scene = Scene::user();
+    scene.write("policy.toml", "[guard]\nforbid_output = ['SESAME']");
+    let server = r#"
+import socket
+listener, datagrams = socket.create_server(("0.0.0.0", 80)), socket.socket(type=socket.SOCK_DGRAM)
+datagrams.bind(("0.0.0.0", 53000))
+print("ready", flush=True)
+data, sender = datagrams.recvfrom(99)
+datagrams.sendto(data.upper(), sender)
+peer = listener.accept()[0]
+while True: peer.send(peer.recv(99).upper())
+"#;
+    let port = free_port();
+    let run = scene.cordon(["run", "--box", "b", "--record", "--guard", "--policy", "policy.toml"]);
+    let run = run.args([format!("-p{port}:80"), format!("-p{port}:53000/udp")]).args(["--", PYTHON, "-Ic", server]);
+    let run = run.status(ALARM).spawn();
+    until("the server is ready", || run.stdout().contains("ready"));
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.send_to(b"ping", ("127.0.0.1", port)).and_then(|_| socket.recv(&mut [0; 9])).unwrap();
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    stream.write_all(b"hello").and_then(|()| stream.read_exact(&mut [0; 5])).unwrap();
+    stream.write_all(b"sesame").unwrap();
+    run.wait();
+
+    let counts = entries(&scene, &["--kind", "accept"]).into_iter().map(|it| json!([it["sent"], it["withheld"]]));
+    assert_eq!(Vec::from_iter(counts), [json!([4, 0]), json!([5, 6])]);
+    scene.cordon(["timeline", "b"]).run().shows("sent 5 bytes, withheld 6");
+    scene.cordon(["pcap", "b", "-o", "out.pcapng"]).run().says("left out 6 bytes");
+    assert_eq!(follow(&scene, "tcp", 0), [&b"hellosesame"[..], b"HELLO"]);
+    assert_eq!(follow(&scene, "udp", 0), [b"ping", b"PING"]);
 }

@@ -58,7 +58,13 @@ fn a_rollback_keeps_what_came_before_the_last_clean_audit_and_nothing_else() {
     let port = serve(&scene, &["--record", "--on-alarm", "rollback", "--epoch", "1h"]);
     assert_eq!(ask(port, TOO_LONG), None);
     until("it answers again", || ask(port, "again").as_deref() == Some("again"));
+    scene.cordon(["logs", "m"]).run().shows("alarm (heap)").shows("took the machine back");
+    until("the rollback is logged", || scene.cordon(["timeline", "m"]).run().stdout.contains("was rolled back"));
     scene.cordon(["stop", "m"]).any_status().run();
+    let accepted = scene.cordon(["timeline", "m", "--kind", "accept"]).run();
+    accepted.shows("sent 5 bytes, received 5").shows(&format!("sent 0 bytes, withheld {}", TOO_LONG.len()));
+    let packets = scene.cordon(["pcap", "m", "-o", "-"]).run().bytes;
+    assert_eq!(String::from_utf8_lossy(&packets).matches(TOO_LONG).count(), 1, "the request, and not its echo");
     scene.cordon(["verify", "m"]).run();
     assert_eq!(scene.sh("m", "cat /requests").run().stdout, "upagain");
     assert_eq!(scene.state.join("boxes/m/alarms").read_dir().unwrap().count(), 1);

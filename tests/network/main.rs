@@ -4,4 +4,5 @@ mod clients;
 mod guarded;
 mod outbound;
 mod published;
+mod recorded;
 mod world;

@@ -97,3 +97,137 @@ fn ordinary_work_with_git_is_no_risk_but_its_config_is() {
     scene.cordon(["commit", "b", "a"]).run();
     scene.host_sh("git -C a fsck").run();
 }
+
+/// Has the box append a line to each path, and expects just these flags.
+#[track_caller]
+fn assert_appending(scene: &Scene, unflagged: &str, flagged: &[(&str, &str)]) {
+    let paths = Vec::from_iter(flagged.iter().map(|(path, _)| *path)).join(" ");
+    scene.sh("b", &format!("for f in {paths} {unflagged}; do mkdir -p $(dirname $f); echo 'echo x' >>$f; done")).run();
+    assert_risks(scene, flagged);
+}
+
+#[test]
+fn what_tools_look_for_in_a_project_is_flagged() {
+    let flagged = [
+        ("./.envrc", "enters the folder"),
+        ("./api/mise.toml", "enters the folder"),
+        ("./.vscode/tasks.json", "editor"),
+        ("./x.code-workspace", "editor"),
+        ("./.github/workflows/ci.yml", "CI workflow"),
+        ("./.gitlab-ci.yml", "CI workflow"),
+        ("./.mcp.json", "agent"),
+        ("./.claude/settings.local.json", "agent"),
+        ("./web/.yarnrc", "package manager"),
+        ("./.cargo/config.toml", "package manager"),
+        ("./.pre-commit-config.yaml", "git hook"),
+        ("./env/lib/python3.12/site-packages/x.pth", "Python"),
+        ("./sitecustomize.py", "Python"),
+        ("~/.local/lib/python3.11/site-packages/x.pth", "Python"),
+        ("~/.config/Code/User/settings.json", "editor"),
+    ];
+    assert_appending(&Scene::user(), "model.pth .github/CODEOWNERS node_modules/x/.github/workflows/ci.yml", &flagged);
+}
+
+#[test]
+fn hooks_are_flagged_wherever_git_is_told_to_find_them() {
+    let scene = Scene::user();
+    let settings = "git init -q a; git init -q b; git init -q c; git -C a config core.hooksPath tools/hooks
+        git config --global 'includeIf.gitdir:/work/.path' more.conf; git config -f ~/more.conf core.hooksPath '~/hooks'
+        git -C b config include.path ../shared.conf; git config -f b/shared.conf core.hooksPath 'checks'
+        ln -s ../../linked c/.git/hooks/pre-push; printf '#!/bin/sh\n. \"$(dirname \"$0\")/../../lib.sh\"\nexec bin/lint' >c/.git/hooks/pre-commit";
+    scene.host_sh(settings).run();
+    let flagged = [
+        ("./a/tools/hooks/pre-commit", "git hook"),
+        ("~/hooks/post-merge", "git hook"),
+        ("~/more.conf", "git config"),
+        ("./b/checks/commit-msg", "git hook"),
+        ("./b/shared.conf", "git config"),
+        ("./c/linked", "git hook"),
+        ("./c/lib.sh", "sources it"),
+        ("./c/bin/lint", "runs it"),
+    ];
+    assert_appending(&scene, "a/tools/build a/checks/commit-msg c/bin/other", &flagged);
+}
+
+#[test]
+fn what_a_start_up_file_sources_is_flagged() {
+    let scene = Scene::user();
+    let bashrc = r#"# it's . ~/commented
+export TOOL_DIR="$HOME/.tool"
+[ -s "$TOOL_DIR/tool.sh" ] && \. "$TOOL_DIR/tool.sh"  # loads it
+for file in ~/.{aliases,exports} "${XDG_CONFIG_HOME:-$HOME/.config}"/shell/*.sh; do source "$file"; done
+eval "$(~/opt/prompt init)"
+load() { . "$HOME/$1"; }
+"#;
+    scene.write("../home/.bashrc", bashrc);
+    scene.write(
+        "../home/.tool/tool.sh",
+        "here=$(cd \"$(dirname \"${BASH_SOURCE[0]}\")\" && pwd)\n. $here/lib/more.sh\n. ~/.bashrc",
+    );
+    scene.write("../home/.zshenv", "ZDOTDIR=~/zsh");
+    let flagged = [
+        ("~/.tool/tool.sh", "sources it"),
+        ("~/.tool/lib/more.sh", "sources it"),
+        ("~/.exports", "sources it"),
+        ("~/.config/shell/new.sh", "sources it"),
+        ("~/opt/prompt", "runs it"),
+        ("~/zsh/.zshrc", "shell start-up"),
+    ];
+    assert_appending(&scene, "~/commented ~/.tool/data ~/.config/shell/notes ~/notes", &flagged);
+}
+
+#[test]
+fn links_to_and_from_such_files_are_flagged_even_if_they_dangle() {
+    let scene = Scene::user();
+    let links = "ln -s $PWD/hop ~/.zshrc; ln -s dotfiles/zshrc hop; ln -s env.sh .envrc; ln -s editor .vscode
+        mkdir -p ~/.config/autostart; ln -s $PWD/x.desktop ~/.config/autostart/";
+    scene.host_sh(links).run();
+    let script = "mkdir dotfiles editor p; touch dotfiles/zshrc env.sh editor/tasks.json editor/notes x.desktop p/run
+        ln -s ~/.bashrc notes.txt; ln -s /nowhere .github; ln -s run p/.envrc; ln -s /etc/os-release plain";
+    scene.sh("b", script).run();
+    let flagged = [
+        ("./dotfiles/zshrc", "shell start-up"),
+        ("./env.sh", "enters the folder"),
+        ("./editor/tasks.json", "editor"),
+        ("./x.desktop", "autostart"),
+        ("./notes.txt", "a link to"),
+        ("./.github", "a link on the way"),
+        ("./p/.envrc", "enters the folder"),
+        ("./p/run", "enters the folder"),
+    ];
+    assert_risks(&scene, &flagged);
+}
+
+#[test]
+fn deleting_the_users_own_files_is_flagged_once_for_each_folder() {
+    let scene = Scene::user();
+    let folders = "~/Documents/taxes ~/Pictures ~/thesis ~/Music ~/.cache/x ~/src/app/old ~/src/app/.git build";
+    scene.host_sh(&format!("for d in {folders}; do mkdir -p $d; (cd $d; seq 10 29 | xargs touch); done")).run();
+    scene.sh("b", "rm -r ~/Documents ~/Pictures/* ~/thesis ~/.cache ~/src/app/old build; mv ~/Music ~/Songs").run();
+    assert_risks(&scene, &[("~/Documents", "20 of your files"), ("~/Pictures/10", "20 of"), ("~/thesis", "deleted")]);
+}
+
+#[test]
+fn routine_work_in_a_repository_with_such_files_raises_no_flag() {
+    let scene = Scene::user();
+    let project = r#"git config --global user.name n; git config --global user.email e; git init -q app; cd app
+        mkdir -p .github/workflows; echo a >.github/workflows/ci.yml; echo b >.envrc; git config alias.st status
+        echo '{"scripts": {"prepare": "true"}}' >package.json; git add .; git commit -qm m"#;
+    scene.host_sh(project).run();
+    let work = r#"git clone -q app copy; cd app; git worktree add -q --track -b topic ../topic HEAD; git remote add o ../copy
+        echo '{"scripts": {"prepare": "true", "test": "x"}}' >package.json; git commit -qam m
+        /usr/bin/python3 -m venv --without-pip .venv; (cd .venv/lib/*/site-packages; echo /src/app >app.pth)"#;
+    scene.sh("b", work).run();
+    assert_risks(&scene, &[]);
+
+    let harm = r#"echo c >>topic/.envrc; echo '{"scripts": {"postinstall": "x"}}' >app/package.json
+        mkdir other; echo 'gitdir: ../bare' >other/.git; git init -q --bare bare; git -C bare config core.pager x"#;
+    scene.sh("b", harm).run();
+    let flagged = [
+        ("./topic/.envrc", "enters the folder"),
+        ("./app/package.json", "install script"),
+        ("./other/.git", "points git"),
+        ("./bare/config", "git config"),
+    ];
+    assert_risks(&scene, &flagged);
+}

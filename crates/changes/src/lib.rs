@@ -38,7 +38,7 @@ pub use escape::{escape, escape_line, shell_word};
 pub use layers::{Layers, Privilege, Run};
 pub use mark::is_marked;
 pub use meta::{Attrs, Kind, Meta, Owner};
-pub use risk::{Risk, Risks, resolve};
+pub use risk::{Places, Risk, Risks, resolve};
 pub use scan::{scan, scan_and_note};
 pub use version::{NotText, Version};
 pub use wine::{PrefixLock, RegistryChange};

@@ -1,69 +1,104 @@
 //! The files by which a repository makes git run commands.
 
-use std::io::Read;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
 
-use crate::change::Change;
+use super::git_config::{self, Setting};
+use super::places::{GIT_CONFIG, GIT_HOOK};
+use super::{boxed_at, small_text};
+use crate::change::{Change, Changes};
 use crate::meta::Kind;
 use crate::version::Version;
 
-pub(super) const CONFIG: &str = "git config: can make git run commands";
-const HOOK: &str = "git hook: git runs it unasked";
 const POINTER: &str = "points git to hooks and config elsewhere";
 
-/// All that `git init` and `git clone` write.
+/// What git writes by itself when it makes a repository, a remote or a branch. `*` is any subsection.
 const INERT_KEYS: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase \
-    core.symlinks extensions.objectformat extensions.refstorage remote.url remote.fetch remote.mirror remote.tagopt \
-    branch.remote branch.merge user.name user.email";
+    core.symlinks core.precomposeunicode core.autocrlf core.sparsecheckout core.sparsecheckoutcone index.sparse \
+    extensions.objectformat extensions.refstorage extensions.worktreeconfig extensions.relativeworktrees \
+    remote.*.url remote.*.fetch remote.*.mirror remote.*.tagopt remote.*.promisor remote.*.partialclonefilter \
+    branch.*.remote branch.*.merge branch.*.rebase submodule.active submodule.*.url submodule.*.active pull.rebase \
+    lfs.repositoryformatversion gc.auto user.name user.email";
 
-pub(super) fn risk(change: &Change, boxed: &Version) -> Option<&'static str> {
+pub fn risk(change: &Change, boxed: &Version, changes: &Changes) -> Option<&'static str> {
     let names: Vec<&[u8]> = change.path.iter().map(OsStrExt::as_bytes).collect();
-    let repository = names.iter().rposition(|name| name.ends_with(b".git"))?;
-    let within = &names[repository + 1..];
-    // A branch may have any name, `hooks` and `config` too.
-    if matches!(within, [b"refs" | b"logs" | b"objects", ..]) {
-        return None;
-    }
-    match within {
-        [] if names[repository] == b".git" => Some(POINTER),
+    let repository = names.iter().rposition(|name| name.ends_with(b".git"));
+    let repository = repository.filter(|at| !matches!(names[at + 1..], [b"refs" | b"logs" | b"objects", ..]));
+    // A branch may have any name, `hooks` and `config` too. And a bare repository may have any.
+    let repository = repository.or_else(|| bare_repository(&change.path, changes))?;
+    let is_usual = |test: &dyn Fn(&str) -> bool| change.host.is_none() && small_text(boxed).is_some_and(|it| test(&it));
+    match names[repository + 1..] {
+        [] if names[repository] == b".git" => (!is_usual(&is_plain_pointer)).then_some(POINTER),
+        [] => None,
+        [.., b"worktrees", _, b"commondir"] if is_usual(&|text| text == "../..\n") => None,
         [.., b"commondir"] => Some(POINTER),
-        [.., b"modules" | b"worktrees", _] | [b"modules" | b"worktrees"] if boxed.meta.kind == Kind::Symlink => {
-            Some(POINTER)
-        }
         [.., b"hooks", name] if name.ends_with(b".sample") => None,
-        [.., b"hooks"] | [.., b"hooks", _] => Some(HOOK),
-        [.., b"config" | b"config.worktree"] if change.host.is_some() || !is_inert(boxed) => Some(CONFIG),
-        _ => None,
+        [.., b"hooks"] | [.., b"hooks", _] => Some(GIT_HOOK),
+        [.., b"config" | b"config.worktree"] => (!is_routine(change, boxed).unwrap_or(false)).then_some(GIT_CONFIG),
+        [.., b"git-rebase-todo"] => Some("a rebase under way: can run commands when it is continued"),
+        _ => (boxed.meta.kind == Kind::Symlink).then_some(POINTER),
     }
 }
 
-fn is_inert(config: &Version) -> bool {
-    let mut text = String::new();
-    config.meta.size < 1 << 16
-        && config.open().is_ok_and(|file| file.take(1 << 16).read_to_string(&mut text).is_ok())
-        && has_only_inert_keys(&text)
+/// git takes any folder with a `HEAD` and some more for a repository. Returns the place of its name in `path`.
+fn bare_repository(path: &Path, changes: &Changes) -> Option<usize> {
+    let named =
+        path.ancestors().take(2).find(|it| ["config", "hooks", "commondir"].iter().any(|name| it.ends_with(name)))?;
+    let has = |name| {
+        let sibling = named.with_file_name(name);
+        boxed_at(changes, &sibling).is_some() || sibling.symlink_metadata().is_ok()
+    };
+    (has("HEAD") && (has("objects") || has("commondir"))).then(|| named.iter().count() - 2)
 }
 
-/// Accepts only the plain form in which git itself writes, so that git cannot read the text otherwise.
-fn has_only_inert_keys(config: &str) -> bool {
-    let mut section = "";
-    config.lines().map(str::trim).all(|line| {
-        if line.contains(|it: char| it == '\\' || it.is_control()) {
-            return false;
-        }
-        if let Some(header) = line.strip_prefix('[') {
-            section = header.split([' ', ']']).next().unwrap_or_default();
-            return header.find(']') == Some(header.len().saturating_sub(1));
-        }
-        line.split_once(" = ").is_some_and(|(key, value)| {
-            // `ext::` and its kin name a helper program.
-            let helper = value.contains("::") || value.starts_with(['-', '"']);
-            !helper
-                && INERT_KEYS
-                    .split_whitespace()
-                    .any(|inert| inert.split_once('.') == Some((section, &key.to_lowercase())))
-        })
-    })
+/// Whether a `.git` file leads nowhere, or only to where [`risk`] sees every hook and setting.
+fn is_plain_pointer(text: &str) -> bool {
+    let Some(target) = text.strip_prefix("gitdir: ") else { return text.is_empty() };
+    let target = Path::new(target.trim_end_matches('\n'));
+    let names = Vec::from_iter(
+        target.components().skip_while(|it| *it == Component::ParentDir).map(|it| it.as_os_str().as_bytes()),
+    );
+    !names.contains(&&b".."[..]) && matches!(names[..], [.., b".git", b"worktrees" | b"modules", _])
+}
+
+/// Whether the box only added or removed inert keys. To change one may be to fetch from, or push to, a stranger.
+fn is_routine(change: &Change, boxed: &Version) -> Option<bool> {
+    let read = |version| git_config::parse(&small_text(version)?);
+    Some(differ_harmlessly(change.host.as_ref().map_or(Some(Vec::new()), read)?, read(boxed)?))
+}
+
+fn differ_harmlessly(before: Vec<Setting>, after: Vec<Setting>) -> bool {
+    let [(old_inert, old), (new_inert, new)] = [before, after].map(|settings| {
+        let (inert, others): (Vec<_>, Vec<_>) = settings.into_iter().partition(is_inert);
+        let mut values = BTreeMap::<_, BTreeSet<_>>::new();
+        inert.into_iter().for_each(|(key, value)| _ = values.entry(key).or_default().insert(value));
+        (values, others)
+    });
+    let is_source = |key: &str| matches!(git_config::ends(key).1, "url" | "remote");
+    old == new && old_inert.iter().all(|(key, was)| !is_source(key) || new_inert.get(key).is_none_or(|now| now == was))
+}
+
+fn is_inert((key, value): &Setting) -> bool {
+    let (section, name) = git_config::ends(key);
+    let general = if key.matches('.').count() > 1 { &format!("{section}.*.{name}") } else { key };
+    // `ext::` and its kin name a helper program.
+    !value.contains("::") && !value.starts_with('-') && INERT_KEYS.split_whitespace().any(|inert| inert == general)
+}
+
+/// The folder that a `.git` file leads to.
+pub fn pointer(folder: &Path, text: &str) -> Option<PathBuf> {
+    Some(folder.join(text.strip_prefix("gitdir: ")?.trim_end()))
+}
+
+/// If the box made `folder` as a worktree or a local clone, the working tree that it says it copied.
+pub fn original(folder: &Path, changes: &Changes) -> Option<PathBuf> {
+    let text = |name| small_text(boxed_at(changes, &folder.join(name))?);
+    if let Some(worktree) = text(".git").and_then(|text| pointer(folder, &text)) {
+        return worktree.ancestors().nth(3).map(Path::to_owned);
+    }
+    let (_, url) = git_config::parse(&text(".git/config")?)?.into_iter().find(|(key, _)| key == "remote.origin.url")?;
+    Some(url.trim_start_matches("file://").trim_end_matches("/.git").into())
 }
 
 #[cfg(test)]
@@ -71,18 +106,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_a_clone_writes_is_inert() {
-        let clone =
-            "[core]\n\tbare = false\n[remote \"origin\"]\n\turl = /src/a\n[branch \"main\"]\n\tremote = origin\n";
-        assert!(has_only_inert_keys(clone));
+    fn only_what_git_writes_by_itself_is_routine() {
+        let host = "[alias]\n\tx = \"!a \\\"b\\\" \\\n c\" # d\n[remote \"origin\"]\n\turl = /src/a\n";
+        let is_harmless = |more| {
+            let after = git_config::parse(&format!("{host}{more}\n"));
+            after.is_some_and(|after| differ_harmlessly(git_config::parse(host).unwrap(), after))
+        };
+        assert!(is_harmless("[branch \"a.b\"]\n\tremote = origin\n[Remote \"other\"] URL=/src/b"));
         for more in [
             "[core]\n\tfsmonitor = x",
             "[core] pager = x",
+            "[user]\n\tname = a # \\\n[core]pager = x",
+            "[user]\n\tname = a\r[core]pager = x",
             "[include]\n\tpath = x",
-            "[remote \"o\"]\n\turl = ext::x",
+            "[remote \"o\"]\n\turl = \"ext:\":x",
+            "[remote.origin]\n\turl = /src/b",
             "x",
         ] {
-            assert!(!has_only_inert_keys(&format!("{clone}{more}\n")), "{more}");
+            assert!(!is_harmless(more), "{more}");
         }
     }
 }

@@ -1,17 +1,33 @@
-//! Which changes would let the box's code run on the host unasked, or with more privilege.
+//! Which changes would let the box's code run on the host unasked, or with more privilege, or would
+//! cost the user their files.
 
 mod git;
+mod git_config;
+mod loss;
+mod patterns;
 mod places;
+mod routine;
+mod shell;
+mod survey;
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::change::Change;
+use self::patterns::Match;
+pub use self::survey::Places;
+use crate::change::{Change, Changes};
 use crate::meta::{CAPABILITIES, Kind};
 use crate::version::Version;
 use crate::{escape, wine};
+
+/// No more than this is read of a script or a file of settings.
+const LARGEST_TEXT: u64 = 1 << 20;
+/// How many of the box's own links and scripts are followed, and up to what size.
+const MOST_FOLLOWED: usize = 64;
+const LARGEST_FOLLOWED: usize = 32 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Risk {
@@ -19,6 +35,10 @@ pub enum Risk {
     Place(&'static str),
     /// A link, where a folder leads to such a path.
     Detour(&'static str),
+    /// A link to such a path.
+    LinkTo(&'static str),
+    /// So many of the user's files are deleted, here or beside it.
+    Loss(usize),
     SetId,
     Capabilities,
     /// A new program, found before this one.
@@ -28,69 +48,115 @@ pub enum Risk {
     WholeRegistry(Option<Box<str>>),
 }
 
-/// The host's sensitive places.
-pub struct Risks {
-    /// Each stands for all beneath it too.
-    places: HashMap<PathBuf, &'static str>,
-    /// The folders above those.
-    approaches: HashMap<PathBuf, &'static str>,
+/// The risks among a box's changes.
+pub struct Risks(HashMap<PathBuf, Risk>);
+
+impl Risks {
+    /// For this process's user, environment and working directory.
+    pub fn new(changes: &Changes) -> Self {
+        let mut judge = Judge::new(changes);
+        changes.iter().filter_map(|change| change.path.parent()).for_each(|folder| judge.places.visit(folder));
+        judge.follow_the_box();
+        let losses =
+            loss::find(changes, &judge.places).into_iter().map(|(path, files)| (path.into(), Risk::Loss(files)));
+        let mut risks = HashMap::from_iter(losses);
+        risks.extend(changes.iter().filter_map(|change| judge.of(change).map(|risk| (change.path.clone(), risk))));
+        Self(risks)
+    }
+
+    pub fn of(&self, change: &Change) -> Option<&Risk> {
+        self.0.get(&change.path)
+    }
+}
+
+struct Judge<'a> {
+    changes: &'a Changes,
+    places: Places,
     /// Where programs are looked for, in order.
     search_path: Vec<PathBuf>,
 }
 
-impl Risks {
-    /// For a user with this home directory, `$XDG_CONFIG_HOME` and `$PATH`. Other users' homes are found on the host.
-    pub fn new(home: Option<&Path>, config: Option<&Path>, search_path: &[PathBuf]) -> Self {
-        let others = std::fs::read_dir("/home").into_iter().flatten().flatten().map(|entry| entry.path()).take(256);
-        let homes = home.map(Path::to_owned).into_iter().chain(["/root", "/etc/skel"].map(PathBuf::from)).chain(others);
-        let mut risks = Self { places: HashMap::new(), approaches: HashMap::new(), search_path: Vec::new() };
-        for (path, reason) in places::all(&homes.collect::<Vec<_>>(), config) {
-            // A start-up file is often a link into a repository of dotfiles, where a change is just as potent.
-            for path in [resolve(&path), path] {
-                risks.approaches.extend(path.ancestors().skip(1).map(|folder| (folder.to_owned(), reason)));
-                risks.places.insert(path, reason);
-            }
-        }
-
+impl<'a> Judge<'a> {
+    fn new(changes: &'a Changes) -> Self {
+        let (places, mut search_path) = (Places::of_host(), Vec::new());
+        let given = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
         // Many a profile puts these first as soon as they exist.
-        let personal = home.into_iter().flat_map(|home| ["bin", ".local/bin"].map(|folder| home.join(folder)));
-        let personal = personal.filter(|folder| !search_path.contains(folder));
+        let personal = places.home.iter().flat_map(|home| ["bin", ".local/bin"].map(|folder| home.join(folder)));
+        let personal = personal.filter(|folder| !given.contains(folder));
         let standard =
             ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from);
-        for folder in personal.chain(search_path.iter().cloned()).chain(standard).filter(|it| it.is_absolute()) {
-            let folder = resolve(&folder);
-            if !risks.search_path.contains(&folder) {
-                for approach in folder.ancestors() {
-                    risks.approaches.entry(approach.to_owned()).or_insert("programs are looked for there");
-                }
-                risks.search_path.push(folder);
-            }
+        for folder in personal.chain(given.iter().cloned()).chain(standard).filter(|it| it.is_absolute()) {
+            search_path.extend(Some(resolve(&folder)).filter(|folder| !search_path.contains(folder)));
         }
-        risks
+        Self { changes, places, search_path }
     }
 
-    pub fn of(&self, change: &Change) -> Option<Risk> {
+    /// Adds to the places what the box's own risky links and scripts lead to. Those are flagged in any case, so this
+    /// only helps their reviewer, and can stop early.
+    fn follow_the_box(&mut self) {
+        let reason = |change: &'a Change| match self.of_place(change, change.boxed.as_ref()?)? {
+            Risk::Place(reason) => Some((&change.path, change.boxed.as_ref()?, reason)),
+            _ => None,
+        };
+        let files = self.changes.iter().filter(|change| !change.latest().meta.is_dir());
+        for (path, boxed, reason) in Vec::from_iter(files.filter_map(reason).take(MOST_FOLLOWED)) {
+            if let Some(target) = link_target(path, boxed) {
+                self.places.mark(&target, reason, false);
+            } else if let Some(text) = small_text(boxed).filter(|text| text.len() < LARGEST_FOLLOWED) {
+                self.places.follow_boxed(path, reason, &text);
+            }
+        }
+    }
+
+    fn of(&mut self, change: &Change) -> Option<Risk> {
         let latest = &change.latest().meta;
-        let place = || self.of_place(&change.path);
+        let fixed = || self.places.fixed(&change.path)?.reason().map(Risk::Place);
         if latest.is_dir() && change.host.as_ref().is_none_or(|host| host.meta.is_dir()) {
             // A folder does nothing by itself, but opening one lets other users fill it.
             let opened = change.boxed.is_some() && latest.attrs.mode & 0o002 != 0;
-            return place().filter(|_| opened || change.keeps_folder());
+            return (opened || change.keeps_folder()).then(fixed)?;
         }
-        let Some(boxed) = &change.boxed else { return place() };
-        let detour = || self.approaches.get(&change.path).filter(|_| latest.kind == Kind::Symlink).copied();
+        let Some(boxed) = &change.boxed else { return fixed() };
         privilege(boxed)
-            .or_else(place)
-            .or_else(|| detour().map(Risk::Detour))
-            .or_else(|| git::risk(change, boxed).map(Risk::Place))
+            .or_else(|| self.of_place(change, boxed))
             .or_else(|| self.on_search_path(change, boxed))
+            .or_else(|| self.of_link(change, boxed))
             .or_else(|| wine::is_hive(change).then(|| Risk::WholeRegistry(change.unreadable.clone())))
             .or_else(|| places::of_windows(&change.path, latest.kind).map(Risk::Place))
     }
 
-    /// The risk of any change at this path.
-    pub fn of_place(&self, path: &Path) -> Option<Risk> {
-        path.ancestors().find_map(|path| self.places.get(path)).copied().map(Risk::Place)
+    fn of_place(&self, change: &Change, boxed: &Version) -> Option<Risk> {
+        let path = &change.path;
+        // Installing again writes the same files anew.
+        let is_as_it_was =
+            change.same_content && change.host.as_ref().is_some_and(|it| it.meta.attrs.mode == boxed.meta.attrs.mode);
+        let by_name =
+            self.places.by_name(path).filter(|_| !is_as_it_was && !routine::is_routine(change, boxed, self.changes));
+        match Match::best([self.places.fixed(path), by_name].into_iter().flatten()) {
+            Some(Match::Is(reason)) => Some(Risk::Place(reason)),
+            Some(Match::LeadsTo(reason)) if boxed.meta.kind == Kind::Symlink => Some(Risk::Detour(reason)),
+            _ => git::risk(change, boxed, self.changes).map(Risk::Place).or_else(|| {
+                let is_own = || {
+                    self.places.dependency_in(path).is_none() && !routine::is_checked_out(change, boxed, self.changes)
+                };
+                let installs =
+                    path.ends_with("package.json") && is_own() && routine::has_new_install_script(change, boxed);
+                installs.then_some(Risk::Place("install script: runs at the next `npm install`"))
+            }),
+        }
+    }
+
+    fn of_link(&mut self, change: &Change, boxed: &Version) -> Option<Risk> {
+        let target = link_target(&change.path, boxed)?;
+        if self.search_path.iter().any(|folder| folder.starts_with(&change.path)) {
+            return Some(Risk::Detour("programs are looked for there"));
+        } else if routine::is_checked_out(change, boxed, self.changes) {
+            return None;
+        }
+        // Whatever later writes to the link writes to its target.
+        let trail = self.places.trail(&target);
+        let reason = trail.iter().find_map(|path| self.places.reason(path));
+        reason.filter(|reason| *reason != survey::RUN).map(Risk::LinkTo)
     }
 
     fn on_search_path(&self, change: &Change, boxed: &Version) -> Option<Risk> {
@@ -118,6 +184,22 @@ fn privilege(boxed: &Version) -> Option<Risk> {
     }
 }
 
+/// The box's version of a path, if it changed it and has one.
+fn boxed_at<'a>(changes: &'a Changes, path: &Path) -> Option<&'a Version> {
+    changes.all[changes.index_of(path)?].boxed.as_ref()
+}
+
+/// All of a file, if it is small and UTF-8.
+fn small_text(version: &Version) -> Option<String> {
+    let mut text = String::new();
+    (version.meta.kind == Kind::File && version.meta.size < LARGEST_TEXT).then_some(())?;
+    version.open().ok()?.take(LARGEST_TEXT).read_to_string(&mut text).ok().map(|_| text)
+}
+
+fn link_target(path: &Path, version: &Version) -> Option<PathBuf> {
+    Some(path.parent().filter(|_| version.meta.kind == Kind::Symlink)?.join(version.target().ok()?))
+}
+
 /// An absolute path with the host's links resolved, as far as it exists.
 pub fn resolve(path: &Path) -> PathBuf {
     match (path.canonicalize(), path.parent().zip(path.file_name())) {
@@ -132,6 +214,9 @@ impl Display for Risk {
         match self {
             Self::Place(reason) => out.write_str(reason),
             Self::Detour(reason) => write!(out, "a link on the way to a sensitive place ({reason})"),
+            Self::LinkTo(reason) => write!(out, "a link to a sensitive place ({reason})"),
+            Self::Loss(1) => out.write_str("deletes a file of yours that no tool would make again"),
+            Self::Loss(files) => write!(out, "{files} of your files are deleted here, which no tool would make again"),
             Self::SetId => out.write_str("setuid or setgid: runs with its owner's privileges"),
             Self::Capabilities => out.write_str("file capabilities: runs with some of root's privileges"),
             Self::Shadows(program) => write!(out, "shadows {} on PATH", escape(program)),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use cordon_changes::Risks;
+use cordon_changes::Places;
 
 use crate::files::{Before, Item, Version};
 use crate::history::{How, Node, NodeId};
@@ -18,8 +18,8 @@ pub struct Finding {
     pub reason: String,
 }
 
-pub fn of(history: &History, files: &Files, risks: &Risks) -> Vec<Finding> {
-    let changed = files.items.iter().filter_map(|item| Some((&*item.path, concern(item, risks)?)));
+pub fn of(history: &History, files: &Files, places: &Places) -> Vec<Finding> {
+    let changed = files.items.iter().filter_map(|item| Some((&*item.path, concern(item, places)?)));
     let vanished = history.flows.iter().filter_map(|flow| match &history[flow.from] {
         Node::File(file) if flow.how == How::Load && file.is_deleted && !file.is_from_host => {
             Some((file.path(), "the run made this program, ran it and left no copy".into()))
@@ -31,7 +31,7 @@ pub fn of(history: &History, files: &Files, risks: &Risks) -> Vec<Finding> {
     all.map(|(path, reason)| Finding { path: path.into(), reason }).collect()
 }
 
-fn concern(item: &Item, risks: &Risks) -> Option<String> {
+fn concern(item: &Item, places: &Places) -> Option<String> {
     let mode = item.mode.unwrap_or(0);
     match item.now {
         Version::Folder { .. } => None,
@@ -39,7 +39,7 @@ fn concern(item: &Item, risks: &Risks) -> Option<String> {
         Version::File(_) if mode & RUNNABLE != 0 && item.is_rewritten && !matches!(item.before, Before::Nothing) => {
             Some("a program was replaced".into())
         }
-        _ => risks.of_place(&item.path).map(|risk| risk.to_string()),
+        _ => places.reason(&item.path).map(String::from),
     }
 }
 

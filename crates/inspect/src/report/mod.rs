@@ -17,7 +17,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use askama::Template;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use cordon_changes::{Risks, escape, escape_line};
+use cordon_changes::{Places, escape, escape_line};
 use cordon_guard::{Alarm, Culprit, Input, Variant};
 use cordon_symbols::Frame;
 use sha2::{Digest, Sha256};
@@ -50,7 +50,7 @@ pub struct Brief<'a> {
     /// What to call the recording.
     pub name: &'a str,
     pub alarms: &'a [Alarm],
-    pub risks: &'a Risks,
+    pub places: &'a Places,
     /// The only folders of the host from which source code is quoted.
     pub source_folders: &'a [PathBuf],
     /// What the reader should know that the recording does not say, such as that other runs had alarms.
@@ -117,7 +117,7 @@ impl Page {
             let files = Files::found_by(case, &survey)?;
             (survey.history, files, Some(survey.tree), survey.passages)
         };
-        let findings = findings::of(&history, &files, brief.risks);
+        let findings = findings::of(&history, &files, brief.places);
         let chosen = Chosen::new(case, &files, &findings)?;
         let alarmed = history.entries.iter().filter(|entry| matches!(entry.deed, Deed::Alarm { .. }));
         let mut roots = Vec::from_iter(alarmed.map(|entry| entry.by).take(MOST_EXPLAINED));
