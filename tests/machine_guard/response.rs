@@ -63,8 +63,12 @@ fn a_rollback_keeps_what_came_before_the_last_clean_audit_and_nothing_else() {
     scene.cordon(["stop", "m"]).any_status().run();
     let accepted = scene.cordon(["timeline", "m", "--kind", "accept"]).run();
     accepted.shows("sent 5 bytes, received 5").shows(&format!("sent 0 bytes, withheld {}", TOO_LONG.len()));
-    let packets = scene.cordon(["pcap", "m", "-o", "-"]).run().bytes;
-    assert_eq!(String::from_utf8_lossy(&packets).matches(TOO_LONG).count(), 1, "the request, and not its echo");
+    scene.cordon(["pcap", "m", "-o", "m.pcapng"]).run();
+    let replies = |text: &str| {
+        let filter = format!("tcp.srcport == 7000 && frame contains {text:?}");
+        scene.host("tshark").args(["-r", "m.pcapng", "-n", "-Y", &filter]).run().stdout.lines().count()
+    };
+    assert!(replies("again") > 0 && replies(TOO_LONG) == 0);
     scene.cordon(["verify", "m"]).run();
     assert_eq!(scene.sh("m", "cat /requests").run().stdout, "upagain");
     assert_eq!(scene.state.join("boxes/m/alarms").read_dir().unwrap().count(), 1);

@@ -5,10 +5,10 @@ use cordon_testkit::{ALARM, OWN_ERROR, Scene, Value, json};
 use crate::world::in_world;
 
 const PRELUDE: &str = "
-import socket, time
+import socket
 def talk(host, text):
     peer = socket.create_connection((host, 7)); peer.sendall(text); peer.shutdown(socket.SHUT_WR)
-    while data := peer.recv(99999): open('from-' + host, 'ab').write(data)
+    open('from-' + host, 'wb').write(peer.recv(9))
 def post(host, text): socket.socket(type=socket.SOCK_DGRAM).sendto(text, (host, 7))
 ";
 
