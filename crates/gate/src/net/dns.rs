@@ -15,7 +15,7 @@ use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use simple_dns::rdata::RData;
 use simple_dns::{OPCODE, Packet, PacketFlag, RCODE};
 
-use super::filter::{Filter, Refusal};
+use super::filter::{Filter, Refusal, Source};
 use super::resolv_conf::{ResolvConf, static_hosts};
 use super::worker::{Reactor, Worker};
 use super::{Greeter, News, Transport};
@@ -47,7 +47,7 @@ impl Dns {
         hold: Hold,
         greet: Greeter,
     ) -> io::Result<Self> {
-        static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address));
+        static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address, Source::HostsFile));
         let worker = Worker::start("dns", |registry| {
             let bind = |kind| {
                 let socket = inside.socket(AddressFamily::INET, kind, None)?;
@@ -129,7 +129,7 @@ impl Server {
             return failure(&parsed, RCODE::ServerFailure);
         };
         for address in addresses_in(&answer) {
-            readings.iter().for_each(|name| self.filter.learn(name, address));
+            readings.iter().for_each(|name| self.filter.learn(name, address, Source::NameServer));
         }
         Ok(answer)
     }

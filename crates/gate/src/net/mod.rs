@@ -17,8 +17,10 @@ mod entrance;
 mod error;
 mod filter;
 mod frame;
+mod host;
 mod link;
 mod mend;
+mod names;
 mod netlink;
 mod outgoing;
 mod passt;
@@ -87,11 +89,15 @@ impl Prepared {
             match port.transport {
                 Transport::Tcp => streams.push((relay::listen(port.host).map_err(unavailable)?, port.inside)),
                 Transport::Udp => {
-                    datagrams.push((std::net::UdpSocket::bind(port.host).map_err(unavailable)?, port.inside))
+                    let sockets = datagrams::listen(port.host).map_err(unavailable)?;
+                    datagrams.extend(sockets.into_iter().map(|socket| (socket, port.inside)));
                 }
             }
         }
-        let outbound = Filter::new(outbound).map(|filter| Passt::start().map(|passt| (filter, passt))).transpose()?;
+        let outbound = Filter::new(outbound)
+            .cannot("watch the host's addresses")?
+            .map(|filter| Passt::start().map(|passt| (filter, passt)))
+            .transpose()?;
         let open = published.iter().map(|port| port.host.ip()).filter(|address| !address.is_loopback()).collect();
         Ok(Self { streams, datagrams, open, outbound, card: None })
     }
