@@ -65,7 +65,7 @@ fn a_rollback_keeps_what_came_before_the_last_clean_audit_and_nothing_else() {
     accepted.shows("sent 5 bytes, received 5").shows(&format!("sent 0 bytes, withheld {}", TOO_LONG.len()));
     scene.cordon(["pcap", "m", "-o", "m.pcapng"]).run();
     let replies = |text: &str| {
-        let filter = format!("tcp.srcport == 7000 && frame contains {text:?}");
+        let filter = format!("tcp.srcport == 7 && frame contains {text:?}");
         scene.host("tshark").args(["-r", "m.pcapng", "-n", "-Y", &filter]).run().stdout.lines().count()
     };
     assert!(replies("again") > 0 && replies(TOO_LONG) == 0);
