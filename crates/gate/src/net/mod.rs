@@ -28,6 +28,7 @@ mod quarantine;
 mod relay;
 mod resolv_conf;
 mod routes;
+mod siding;
 mod spec;
 mod switch;
 mod uplink;
