@@ -46,7 +46,7 @@ pub const FIXED: Table = &[
     (
         CRON,
         "/etc/crontab /etc/anacrontab /etc/cron.d /etc/cron.hourly /etc/cron.daily /etc/cron.weekly /etc/cron.monthly \
-         /etc/cron.yearly /var/spool/cron /var/spool/at /etc/logrotate.conf /etc/logrotate.d",
+         /etc/cron.yearly /var/spool/cron /var/spool/at",
     ),
     (
         UNIT,
@@ -83,6 +83,7 @@ pub const FIXED: Table = &[
         "/etc/passwd /etc/shadow /etc/group /etc/gshadow /etc/pam.d /etc/pam.conf /etc/security /etc/nsswitch.conf \
          ~/.rhosts ~/.shosts ~/.k5login",
     ),
+    ("runs when logs are rotated", "/etc/logrotate.conf /etc/logrotate.d"),
     ("says which servers are trusted", "/etc/hosts /usr/local/share/ca-certificates /etc/pki/ca-trust/source"),
     ("dynamic loader: puts code into every program", "/etc/ld.so.preload /etc/ld.so.conf /etc/ld.so.conf.d"),
     ("cordon's own settings: say what later boxes may do", "~/.config/cordon /etc/cordon"),
