@@ -60,7 +60,17 @@ fn a_rollback_keeps_what_came_before_the_last_clean_audit_and_nothing_else() {
     let port = serve(&scene, &["--record", "--on-alarm", "rollback", "--epoch", "1h"]);
     assert_eq!(ask(port, TOO_LONG), None);
     until("it answers again", || ask(port, "again").as_deref() == Some("again"));
+    scene.cordon(["logs", "m"]).run().shows("alarm (heap)").shows("took the machine back");
+    until("the rollback is logged", || scene.cordon(["timeline", "m"]).run().stdout.contains("was rolled back"));
     scene.cordon(["stop", "m"]).any_status().run();
+    let accepted = scene.cordon(["timeline", "m", "--kind", "accept"]).run();
+    accepted.shows("sent 5 bytes, received 5").shows(&format!("sent 0 bytes, withheld {}", TOO_LONG.len()));
+    scene.cordon(["pcap", "m", "-o", "m.pcapng"]).run();
+    let replies = |text: &str| {
+        let filter = format!("tcp.srcport == 7 && frame contains {text:?}");
+        scene.host("tshark").args(["-r", "m.pcapng", "-n", "-Y", &filter]).run().stdout.lines().count()
+    };
+    assert!(replies("again") > 0 && replies(TOO_LONG) == 0);
     scene.cordon(["verify", "m"]).run();
     assert_eq!(scene.sh("m", "cat /requests").run().stdout, "upagain");
     assert_eq!(scene.state.join("boxes/m/alarms").read_dir().unwrap().count(), 1);

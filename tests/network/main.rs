@@ -5,4 +5,5 @@ mod guarded;
 mod names;
 mod outbound;
 mod published;
+mod recorded;
 mod world;

@@ -40,7 +40,7 @@ pub use hidden::HIDDEN_PASSWORD;
 pub use layers::{Layers, Privilege, Run};
 pub use mark::is_marked;
 pub use meta::{Attrs, Kind, Meta, Owner};
-pub use risk::{Risk, Risks, resolve};
+pub use risk::{Places, Risk, Risks, resolve};
 pub use scan::{scan, scan_and_note};
 pub use version::{NotText, Version};
 pub use wine::{PrefixLock, RegistryChange};

@@ -105,8 +105,13 @@ impl Direction {
         self.holdback.due()
     }
 
-    pub fn release(&mut self, to: &TcpStream, inspector: &dyn Inspector) -> io::Result<Progress> {
+    /// Keeps back what may not leave yet of an admitted batch, and returns how many bytes may.
+    pub fn keep_opening(&mut self, inspector: &dyn Inspector) -> usize {
         self.holdback.keep_opening(&mut self.waiting, inspector);
+        self.waiting.len()
+    }
+
+    pub fn release(&mut self, to: &TcpStream) -> io::Result<Progress> {
         Ok(match (self.held.take(), self.flush(to)?) {
             (Some(Progress::Finished), true) => self.finish(to),
             (Some(left), true) => left,

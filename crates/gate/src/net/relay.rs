@@ -15,7 +15,7 @@ use slab::Slab;
 use super::direction::{Direction, Progress};
 use super::entrance::{Attempt, Entrance};
 use super::worker::{Reactor, Worker};
-use super::{Greeter, Transport, Visitor};
+use super::{Greeter, News, Transport, Visitor};
 use crate::hold::{Hold, Piece, Way};
 
 const CHUNK: usize = 128 << 10;
@@ -52,8 +52,17 @@ impl StreamRelay {
                 registry.register(listener, Token(0), Interest::READABLE)?;
             }
             Ok(move |reactor| {
-                let (flows, busy, timers) = (Slab::new(), Vec::new(), BTreeSet::new());
-                Relay { reactor, entrance, hold, greet, capacity, flows, busy, timers }.serve(ports)
+                Relay {
+                    reactor,
+                    entrance,
+                    hold,
+                    greet,
+                    capacity,
+                    flows: Slab::new(),
+                    busy: Vec::new(),
+                    timers: BTreeSet::new(),
+                }
+                .serve(ports)
             })
         })?;
         Ok(Self { _worker: worker })
@@ -138,9 +147,13 @@ impl Relay {
         });
         let is_admitted = inspector.admit(&Vec::from_iter(pieces));
         for &token in tokens {
-            let Flow { client, inbound, outbound, .. } = &mut self.flows[token - 1];
+            let Flow { client, peer, port, inbound, outbound, .. } = &mut self.flows[token - 1];
             let sent = if is_admitted {
-                outbound.release(client, &*inspector)
+                let leaving = outbound.keep_opening(&*inspector);
+                if leaving > 0 {
+                    (self.greet)(News::departure(Transport::Tcp, *port, *peer, leaving));
+                }
+                outbound.release(client)
             } else {
                 Err(ErrorKind::PermissionDenied.into())
             };
@@ -234,12 +247,12 @@ impl Flow {
                 }
             }
             self.dialling = None;
-            greet(Visitor {
+            greet(News::Visitor(Visitor {
                 transport: Transport::Tcp,
                 from: self.peer,
                 seen_as: self.server.local_addr()?,
                 port: self.port,
-            });
+            }));
         }
         // A server may answer and close without reading all that it is sent. Its answer still counts.
         let inbound =

@@ -24,6 +24,7 @@ use super::outgoing::HeldFrames;
 use super::passt::{self, MAX_FRAME, Passt};
 use super::switch::Intake;
 use super::worker::{Reactor, Worker};
+use super::{Greeter, News};
 use crate::hold::Hold;
 
 /// How long passt is given to pass on the last frame of a box that has stopped.
@@ -44,6 +45,7 @@ impl Uplink {
         filter: Arc<Filter>,
         inside: Arc<SocketMaker>,
         hold: Hold,
+        greet: Greeter,
     ) -> io::Result<Self> {
         // A passt that has hung must not keep the box from stopping.
         passt.socket().set_write_timeout(Some(Duration::from_secs(20)))?;
@@ -54,6 +56,7 @@ impl Uplink {
             filter,
             inside,
             half_closed,
+            greet,
             has_ipv6: passt.has_ipv6(),
             streams: Mutex::default(),
             received: AtomicUsize::new(0),
@@ -77,6 +80,7 @@ struct Ends {
     inside: Arc<SocketMaker>,
     half_closed: Option<Mutex<HalfClosed>>,
     has_ipv6: bool,
+    greet: Greeter,
     streams: Mutex<Streams>,
     /// Bytes from passt, for the reminders.
     received: AtomicUsize,
@@ -177,7 +181,9 @@ impl Ends {
     }
 
     fn send_to_passt(&self, bytes: &mut [u8], reminders: &mut Reminders) -> io::Result<bool> {
-        if let Some(frame) = Frame::parse(bytes)
+        let frame = Frame::parse(bytes);
+        frame.iter().filter_map(News::of_frame).for_each(&*self.greet);
+        if let Some(frame) = frame
             && let Some((tcp, offset)) = frame.tcp()
         {
             reminders.note(&frame, tcp);
