@@ -1,6 +1,6 @@
 //! Processes that are killed as they end.
 
-use cordon_testkit::{OWN_ERROR, Scene};
+use cordon_testkit::{OWN_ERROR, Scene, until};
 
 use crate::{BOTH_TRACERS, assert_has, caught, guarded, with_program};
 
@@ -21,6 +21,9 @@ fn a_process_that_another_kills_has_its_last_audit() {
 #[test]
 fn output_that_waits_when_a_process_misses_its_last_audit_is_withheld() {
     let scene = with_program(Scene::user(), "last_moment.c");
-    let done = guarded(&scene, &[], &["./program"]).status(OWN_ERROR).run();
-    done.says("missed its last audit").says("on its way to standard output was withheld");
+    // Now and then no output is waiting at that moment.
+    until("a run had output to withhold", || {
+        let done = guarded(&scene, &[], &["./program"]).status(OWN_ERROR).run();
+        done.says("missed its last audit").stderr.contains("on its way to standard output was withheld")
+    });
 }

@@ -78,7 +78,7 @@ fn bulk_gets_through_whole_and_forbidden_text_does_not_however_it_is_split() {
 #[test]
 fn a_message_that_ends_as_forbidden_text_begins_is_not_stalled() {
     in_world(|_| {
-        let (scene, listener) = (Scene::user(), TcpListener::bind("203.0.113.10:9").unwrap());
+        let (scene, listener) = (Scene::user(), far_away(|| TcpListener::bind("203.0.113.10:9").unwrap()));
         let answer = |mut peer: TcpStream| {
             peer.read_exact(&mut [0; 5]).ok()?;
             peer.write_all(b"go on").ok().map(|()| all_from(peer))
