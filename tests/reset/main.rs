@@ -6,9 +6,9 @@ mod provider;
 mod snapshots;
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
 
 use cordon_testkit::Scene;
 
@@ -16,9 +16,9 @@ const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A scene with the library installed under `prefix/`, and a generation page at `page`.
 fn installed() -> Scene {
-    static BUILD: Mutex<()> = Mutex::new(());
     let scene = Scene::caller();
-    let _alone = BUILD.lock();
+    let build_lock = File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/reset.lock")).unwrap();
+    build_lock.lock().unwrap();
     let mut make = Command::new("make");
     make.args(["-s", "-C", &format!("{PROJECT}/crates/reset"), "install"]).env("CARGO", env!("CARGO"));
     make.env("PREFIX", scene.path("prefix")).env("CARGO_TARGET_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/reset"));

@@ -6,8 +6,9 @@ mod run;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::ops::Deref;
-use std::sync::OnceLock;
 
 use cordon_testkit::{Cmd, Scene};
 
@@ -30,10 +31,22 @@ struct Wine(Scene);
 
 impl Wine {
     fn new(scene: Scene) -> Self {
-        static PREFIX: OnceLock<Vec<u8>> = OnceLock::new();
-        let prefix = PREFIX.get_or_init(|| Self(Scene::user()).host_sh(PACK_A_PREFIX).run().bytes);
-        scene.host_sh("tar -x --no-same-owner -C ~").stdin(prefix.clone()).run();
+        scene.host_sh("tar -x --no-same-owner -C ~").stdin(Self::packed_prefix(&scene)).run();
         Self(scene)
+    }
+
+    /// Each test is a process of its own. The first makes the prefix, and keeps it with the build for the others.
+    fn packed_prefix(scene: &Scene) -> Vec<u8> {
+        let version = scene.host("dpkg-query").args(["-W", "-f", "${Version}", "wine"]).run().stdout;
+        let path = format!("{}/wine-prefix-{version}.tar", env!("CARGO_TARGET_TMPDIR"));
+        let mut kept = File::options().read(true).append(true).create(true).open(path).unwrap();
+        kept.lock().unwrap();
+        let mut archive = Vec::new();
+        if kept.read_to_end(&mut archive).unwrap() == 0 {
+            archive = Self(Scene::user()).host_sh(PACK_A_PREFIX).run().bytes;
+            kept.write_all(&archive).unwrap();
+        }
+        archive
     }
 
     fn user() -> Self {
