@@ -12,14 +12,15 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use cordon_base::Diagnostic;
 use cordon_debug::gdb::{Session, serve};
 use cordon_sandbox::Home;
 use cordon_sys::signals::{Signal, SignalSet};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::failure::{Failure, say};
+use crate::failure::{of_output, say};
 use crate::machines;
-use crate::recordings::{Found, LimitFlags, by_kind, shelf};
+use crate::recordings::{Found, LimitFlags, shelf};
 
 /// What gdb runs first.
 const SETTINGS: &str = include_str!("debug.gdb");
@@ -135,7 +136,9 @@ fn run_gdb(symbols: Option<&Path>, args: Vec<OsString>, serve: impl FnOnce(Owned
     let served = serve(socket.into());
     let status = match parent.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            return Err(Failure::new("gdb is not installed", "install it, or use --listen and a gdb elsewhere").into());
+            return Err(
+                Diagnostic::new("gdb is not installed", "install it, or use --listen and a gdb elsewhere").into()
+            );
         }
         other => other.context("cannot run gdb")?,
     };
@@ -144,7 +147,8 @@ fn run_gdb(symbols: Option<&Path>, args: Vec<OsString>, serve: impl FnOnce(Owned
 }
 
 fn listen(port: u16) -> Result<TcpListener> {
-    let refused = |error| Failure::new(format!("cannot listen on port {port}: {error}"), "give another, or 0 for any");
+    let refused =
+        |error| Diagnostic::new(format!("cannot listen on port {port}: {error}"), "give another, or 0 for any");
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(refused)?)
 }
 
@@ -180,7 +184,7 @@ fn owner(from: SocketAddr, to: SocketAddr) -> Option<u32> {
 /// Unwraps the errors that have an exit status of their own.
 fn unwrapped(error: cordon_debug::Error) -> anyhow::Error {
     match error {
-        cordon_debug::Error::Replay(error) => by_kind(error),
+        cordon_debug::Error::Replay(error) => of_output(error),
         other => other.into(),
     }
 }

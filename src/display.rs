@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cordon_changes::escape;
+use cordon_base::{Diagnostic, ErrorKind, escape};
 use cordon_display::{FRAME_FILE, Frame, Viewer, Window};
 use cordon_gate::hold::Hold;
 use cordon_inspect::Files;
 use cordon_sandbox::{BoxName, Client, Home, LockedBox, Outfit, State};
 
 use crate::draft::Draft;
-use crate::failure::{Failure, USAGE, say};
+use crate::failure::say;
 use crate::investigate::Rec;
 use crate::recordings::LimitFlags;
 
@@ -59,10 +59,13 @@ pub struct Args {
 
 pub fn screenshot(home: &Home, Args { name, at, output, limits }: &Args) -> Result<()> {
     let mut draft = Draft::of(output, home)?;
-    ensure!(!draft.out.get_ref().is_terminal(), Failure::new("a picture would garble the terminal", "give -o a file"));
+    ensure!(
+        !draft.out.get_ref().is_terminal(),
+        Diagnostic::new("a picture would garble the terminal", "give -o a file")
+    );
     let frame = match *at {
         Some(at) => replayed(home, &Rec { recording: name.clone(), limits: *limits }, at)?,
-        None => live(home, &name.parse().map_err(|error| Failure::new(error, GIVE_AT).with_status(USAGE))?)?,
+        None => live(home, &name.parse().map_err(|error| Diagnostic::new(error, GIVE_AT).of_kind(ErrorKind::Usage))?)?,
     };
     frame.write_png(&mut draft.out).with_context(|| format!("cannot write {}", escape(output)))?;
     draft.finish()
@@ -73,14 +76,14 @@ const GIVE_AT: &str = "for the screen of a recording, give --at EVENT";
 
 fn live(home: &Home, name: &BoxName) -> Result<Frame> {
     let stored = home.open_box(name)?;
-    let refusal = |why, remedy| Failure::new(format_args!("box \"{name}\" {why}"), remedy);
+    let refusal = |why, remedy| Diagnostic::new(format_args!("box \"{name}\" {why}"), remedy);
     ensure!(stored.options().display, refusal("has no display", "run it with --display"));
     ensure!(stored.state() != State::Stopped, refusal("is stopped", GIVE_AT));
     let deadline = Instant::now() + SERVER_STARTS_WITHIN;
     loop {
         let frame = match Client::connect(&stored)?.open_file(FRAME_FILE.as_ref()) {
             Ok(file) => Frame::read(file).map_err(Into::into),
-            Err(error) => Err(Failure::new(error, "its X server starts with its first command").into()),
+            Err(error) => Err(Diagnostic::new(error, "its X server starts with its first command").into()),
         };
         if frame.is_ok() || Instant::now() > deadline {
             return frame;
@@ -94,6 +97,7 @@ fn replayed(home: &Home, rec: &Rec, at: u64) -> Result<Frame> {
         rec.examine(home, |case, _| Files::at(case, Some(at))?.read(case, FRAME_FILE.as_ref(), Frame::MAX_BYTES))?;
     let frame = file.and_then(|bytes| Frame::read(&bytes[..]).ok());
     let remedy = "a run has one only with --display, from its command's exec in `cordon timeline` until its end";
-    Ok(frame
-        .ok_or_else(|| Failure::new(format_args!("{} had no screen at event {at}", escape(&rec.recording)), remedy))?)
+    Ok(frame.ok_or_else(|| {
+        Diagnostic::new(format_args!("{} had no screen at event {at}", escape(&rec.recording)), remedy)
+    })?)
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use cordon_sandbox::{BoxName, BoxOptions, Client, Home, Outfit, Quotas, describe};
-
-use crate::failure::{Failure, OWN_ERROR};
+use cordon_base::Diagnostic;
+use cordon_base::status::OWN_ERROR;
+use cordon_sandbox::{BoxName, BoxOptions, Client, Home, Outfit, Quotas};
 
 struct Check {
     name: &'static str,
@@ -38,10 +38,12 @@ pub fn run(home: Option<&Path>) -> Result<ExitCode> {
     for check in CHECKS {
         let (verdict, text) = match ((check.probe)(home), check.only_for) {
             (Ok(found), _) => ("ok", found),
-            (Err(error), Some(purpose)) => ("missing", format!("needed for {purpose}: {}", describe(error.as_ref()))),
+            (Err(error), Some(purpose)) => {
+                ("missing", format!("needed for {purpose}: {}", Diagnostic::from_chain(error.as_ref()).to_string()))
+            }
             (Err(error), None) => {
                 is_usable = false;
-                ("FAILED", describe(error.as_ref()))
+                ("FAILED", Diagnostic::from_chain(error.as_ref()).to_string())
             }
         };
         let text = text.replace('\n', &format!("\n{:26}", ""));
@@ -50,7 +52,7 @@ pub fn run(home: Option<&Path>) -> Result<ExitCode> {
     Ok(if is_usable { ExitCode::SUCCESS } else { ExitCode::from(OWN_ERROR) })
 }
 
-fn available(checked: cordon_sandbox::Result<()>) -> Result<String> {
+fn available(checked: cordon_base::Result<()>) -> Result<String> {
     Ok(checked.map(|()| "available".into())?)
 }
 
@@ -59,7 +61,7 @@ pub fn program(name: &str, package: &str) -> Result<String> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(|it| it.is_file());
     let remedy = format_args!("install it, on Debian with `sudo apt install {package}`");
-    Ok(found.ok_or_else(|| Failure::new(format_args!("{name} is not on PATH"), remedy))?.display().to_string())
+    Ok(found.ok_or_else(|| Diagnostic::new(format_args!("{name} is not on PATH"), remedy))?.display().to_string())
 }
 
 fn kernel() -> Result<String> {
@@ -68,7 +70,7 @@ fn kernel() -> Result<String> {
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
     ensure!(
         version[..] >= OLDEST[..],
-        Failure::new(format_args!("Linux {release} is too old"), "cordon needs 5.19 or later")
+        Diagnostic::new(format_args!("Linux {release} is too old"), "cordon needs 5.19 or later")
     );
     Ok(format!("Linux {release}"))
 }
@@ -89,7 +91,7 @@ fn trial_box(home: Option<&Path>) -> Result<String> {
 fn dirty_pages() -> Result<String> {
     let remedy = "use Linux 6.7 or later, with CONFIG_USERFAULTFD";
     cordon_sys::trace::memory::check_marking()
-        .map_err(|error| Failure::new(format_args!("userfaultfd: {error}"), remedy))?;
+        .map_err(|error| Diagnostic::new(format_args!("userfaultfd: {error}"), remedy))?;
     Ok("tracked by userfaultfd".into())
 }
 

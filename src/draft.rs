@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cordon_changes::escape;
+use cordon_base::escape;
 use cordon_log::Scratch;
 use cordon_sandbox::Home;
 use cordon_sys::{draft, durable};

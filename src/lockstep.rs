@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
+use cordon_base::{Diagnostic, ErrorKind};
 use cordon_monitor::lockstep::{self, MOST_VARIANTS, Rules};
 use cordon_sandbox::BoxOptions;
 use serde::{Deserialize, Serialize};
-
-use crate::failure::{Failure, USAGE};
 
 const WINDOW: Duration = Duration::from_secs(10);
 
@@ -22,7 +21,7 @@ pub struct LockstepFlags {
     variants: Option<u8>,
     /// Run these builds in lockstep (repeatable); COMMAND gives the arguments, argv[0] included
     #[arg(long = "variant", value_name = "EXE", value_hint = clap::ValueHint::ExecutablePath)]
-    #[serde(with = "cordon_sandbox::os_text::list")]
+    #[serde(with = "cordon_base::os_text::list")]
     builds: Vec<PathBuf>,
     /// How long a variant may compute while another waits for it [default: 10s]
     #[arg(long, requires = "lockstep", value_name = "TIME", value_parser = crate::duration::parse)]
@@ -50,7 +49,7 @@ impl LockstepFlags {
 
     /// Gives each build its whole path, so that a service finds it again. Returns what the leader is to run.
     pub fn resolve(&mut self) -> Result<Option<PathBuf>> {
-        let usage = |cause: String, remedy| Failure::new(cause, remedy).with_status(USAGE);
+        let usage = |cause: String, remedy| Diagnostic::new(cause, remedy).of_kind(ErrorKind::Usage);
         let count = self.builds.len();
         ensure!(
             count != 1,
@@ -66,7 +65,7 @@ impl LockstepFlags {
     /// The calling process must have only one thread.
     pub fn options(&self, of_box: &BoxOptions) -> Result<Option<lockstep::Options>> {
         // Only the first program can have builds, and with a display that is the shell which starts the X server.
-        let clash = Failure::new("--variant cannot be used in a box that has a display", "use --variants");
+        let clash = Diagnostic::new("--variant cannot be used in a box that has a display", "use --variants");
         ensure!(self.builds.is_empty() || !of_box.display, clash);
         let signals = match self.signals {
             None | Some(Signals::Sync) => lockstep::Signals::Synchronous,

@@ -76,6 +76,7 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+    cordon_base::logging::init()?;
     let home = || Home::open(cli.home.as_deref()).map(review::recovered);
     match cli.command {
         Command::Boxes(command) => command.execute(&home()?),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 
 use anyhow::Result;
-use cordon_changes::escape;
+use cordon_base::escape;
 use cordon_gate::hold::Hold;
 use cordon_gate::net::{Greeter, Outbound, Prepared, Publish, Refusal};
 use cordon_sandbox::{BoxOptions, Namespaces, Outfit};

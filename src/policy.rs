@@ -11,14 +11,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
-use cordon_changes::escape;
+use cordon_base::{Diagnostic, escape};
 use cordon_guard::scanners::Forbidden;
 use cordon_sandbox::GuardRules;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::boxes::BoxFlags;
-use crate::failure::Failure;
 
 const MAX_BYTES: u64 = 1 << 20;
 const GUARD_KEYS: [&str; 4] = ["forbid_programs", "forbid_output", "allow_modules", "yara"];
@@ -66,7 +65,7 @@ pub fn read(file: &Path) -> Result<String> {
 }
 
 impl Policy<'_> {
-    fn parse(&self) -> Result<(Vec<OsString>, GuardRules), Failure> {
+    fn parse(&self) -> Result<(Vec<OsString>, GuardRules), Diagnostic> {
         let table = DeTable::parse(self.text).map_err(|error| {
             let remedy = "a line reads `key = value`, with text and sizes in quotes, as in memory = \"512M\"";
             self.mistake(error.span().unwrap_or_default(), error.message().replace('\n', ": "), remedy)
@@ -91,7 +90,7 @@ impl Policy<'_> {
             .filter(|(name, _)| *name != "policy")
     }
 
-    fn option(&self, name: &str, flag: &Arg, value: &Value) -> Result<Vec<OsString>, Failure> {
+    fn option(&self, name: &str, flag: &Arg, value: &Value) -> Result<Vec<OsString>, Diagnostic> {
         match (flag.get_action(), value.get_ref()) {
             (ArgAction::SetTrue, DeValue::Boolean(on)) => Ok(Vec::from_iter(on.then(|| format!("--{name}").into()))),
             (ArgAction::SetTrue, _) => Err(self.bad_value(name, value, "write true or false, with no quotes")),
@@ -102,7 +101,7 @@ impl Policy<'_> {
         }
     }
 
-    fn argument(&self, name: &str, flag: &Arg, value: &Value) -> Result<OsString, Failure> {
+    fn argument(&self, name: &str, flag: &Arg, value: &Value) -> Result<OsString, Diagnostic> {
         let is_path = flag.get_value_parser().type_id() == std::any::TypeId::of::<PathBuf>();
         let text: OsString = match value.get_ref() {
             DeValue::String(text) if is_path => {
@@ -134,7 +133,7 @@ impl Policy<'_> {
         }
     }
 
-    fn guard(&self, table: &Value) -> Result<GuardRules, Failure> {
+    fn guard(&self, table: &Value) -> Result<GuardRules, Diagnostic> {
         let mut rules = GuardRules::default();
         let entries =
             table.get_ref().as_table().ok_or_else(|| self.bad_value("guard", table, "write it as a table, [guard]"))?;
@@ -180,7 +179,7 @@ impl Policy<'_> {
         Ok(())
     }
 
-    fn unknown(&self, key: &Spanned<impl AsRef<str>>, known: Vec<&str>) -> Failure {
+    fn unknown(&self, key: &Spanned<impl AsRef<str>>, known: Vec<&str>) -> Diagnostic {
         let typed = key.get_ref().as_ref();
         let plain = typed.trim_start_matches('-').to_lowercase();
         let likeness = |name: &&str| strsim::jaro_winkler(&plain, name);
@@ -198,13 +197,13 @@ impl Policy<'_> {
         self.mistake(key.span(), format_args!("unknown key `{}`", escape(typed)), remedy)
     }
 
-    fn bad_value(&self, name: &str, value: &Value, remedy: impl Display) -> Failure {
+    fn bad_value(&self, name: &str, value: &Value, remedy: impl Display) -> Diagnostic {
         let written = self.text.get(value.span()).unwrap_or_default();
         self.mistake(value.span(), format_args!("bad value for `{name}`: {}", escape(written)), remedy)
     }
 
-    fn mistake(&self, at: Range<usize>, cause: impl Display, remedy: impl Display) -> Failure {
+    fn mistake(&self, at: Range<usize>, cause: impl Display, remedy: impl Display) -> Diagnostic {
         let line = 1 + self.text.bytes().take(at.start).filter(|&byte| byte == b'\n').count();
-        Failure::new(format_args!("{}:{line}: {cause}", escape(self.file)), remedy)
+        Diagnostic::new(format_args!("{}:{line}: {cause}", escape(self.file)), remedy)
     }
 }

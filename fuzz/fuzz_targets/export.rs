@@ -1,14 +1,13 @@
 //! Opens an export whose outer hash is in order. In place of replay, every send is answered with zeros.
 #![no_main]
 
+use cordon_base::{Diagnostic, Result};
 use cordon_log::export::{Cue, Line, Script, Stage, Unpacked};
-use cordon_log::{Error, Result, Shelf, Store};
+use cordon_log::{Shelf, Store};
 
 struct Zeros;
 
 impl Stage for Zeros {
-    type Error = Error;
-
     fn play(&self, script: &mut dyn Script, _: &Store) -> Result<()> {
         loop {
             match script.next_cue()? {
@@ -35,6 +34,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for inside in [input.to_vec(), [&before_steps(input), input].concat()] {
         std::fs::write(&path, cordon_fuzz::export(&inside)).unwrap();
         let outcome = Unpacked::open(&Shelf::in_state_directory(top.path()), &path, &Zeros).map(drop);
-        assert!(!matches!(outcome, Err(Error::Io { .. })), "{outcome:?}");
+        assert!(!outcome.as_ref().is_err_and(Diagnostic::is_io), "{outcome:?}");
     }
 });

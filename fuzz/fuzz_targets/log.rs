@@ -1,12 +1,13 @@
 //! Reads a log, both as the fuzzer gives it and with its hashes put in order.
 #![no_main]
 
-use cordon_log::{Error, Reader};
+use cordon_base::{Diagnostic, ErrorKind};
+use cordon_log::Reader;
 
 fn read(log: &[u8]) {
     let outcome =
         Reader::new(log, "log".as_ref()).and_then(|mut events| events.try_for_each(|it| it.map(|it| _ = it.weight())));
-    assert!(matches!(outcome, Ok(()) | Err(Error::Damaged(_) | Error::TooNew(_))), "{outcome:?}");
+    assert!(matches!(outcome, Ok(()) | Err(Diagnostic { kind: ErrorKind::Unfaithful | ErrorKind::TooNew, .. })), "{outcome:?}");
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

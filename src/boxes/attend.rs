@@ -4,12 +4,13 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use cordon_base::status::OWN_ERROR;
 use cordon_gate::stdio::{BoxEnds, Losses, Pty, Relay, Tap, has_terminal};
 use cordon_sandbox::{Client, Ending, Event, Job, OpenedTerminal, Stdio, TerminalNews, TerminalTap};
 use cordon_sys::signals::{Arrival, Signal, SignalSet, Signals};
 use rustix::process::{getpid, kill_current_process_group, kill_process};
 
-use crate::failure::{OWN_ERROR, say};
+use crate::failure::say;
 
 const FORWARDED: &[Signal] = &[
     Signal::HUP,

@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsStr;
 
-use cordon_changes::escape;
+use cordon_base::{Diagnostic, escape};
 use cordon_sandbox::{BoxOptions, Job, Removal};
 use cordon_secrets::is_credential;
-
-use crate::failure::Failure;
 
 /// `options` as a box may store them: of a credential, only the name.
 pub fn without_credentials(mut options: BoxOptions) -> BoxOptions {
@@ -41,11 +39,11 @@ pub fn withhold(job: &mut Job, asked: &BTreeSet<String>) -> Option<String> {
 }
 
 /// A stored service, ready to start again: its credentials come from this process, and its box outlives it.
-pub fn revive(stored: Job) -> Result<Job, Failure> {
+pub fn revive(stored: Job) -> Result<Job, Diagnostic> {
     let mut service = Job { removal: Removal::Never, ..stored };
     for name in &service.credentials {
         let cause = format_args!("the service needs the variable {name}, whose value is a secret and was not stored");
-        let value = env::var_os(name).ok_or_else(|| Failure::new(cause, "set it for this command"))?;
+        let value = env::var_os(name).ok_or_else(|| Diagnostic::new(cause, "set it for this command"))?;
         service.launch.set(name.as_ref(), &value);
     }
     Ok(service)

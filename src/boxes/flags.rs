@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
+use cordon_base::{Diagnostic, Size};
 use cordon_gate::net::{Allow, Publish};
-use cordon_sandbox::{BoxOptions, GuardRules, Quotas, ScreenSize, Size, check_pattern, is_pattern, resolve_links};
+use cordon_sandbox::{BoxOptions, GuardRules, Quotas, ScreenSize, check_pattern, is_pattern, resolve_links};
 
-use crate::failure::{Failure, say};
+use crate::failure::say;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Box options (remembered by the box)")]
@@ -129,11 +130,11 @@ fn check(options: &BoxOptions) -> Result<()> {
         let is_root = resolve_links(path).parent().is_none();
         ensure!(
             !is_root,
-            Failure::new("cannot hide /: nothing would be left to run", "hide the folders that hold secrets")
+            Diagnostic::new("cannot hide /: nothing would be left to run", "hide the folders that hold secrets")
         );
         ensure!(
             !["/proc", "/sys"].iter().any(|own| resolve_links(path).starts_with(own)),
-            Failure::new(
+            Diagnostic::new(
                 format_args!("cannot hide {path:?}"),
                 "a box has its own /proc and /sys, which --hide does not alter"
             )

@@ -4,11 +4,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use cordon_base::{Diagnostic, ErrorKind};
 use cordon_log::Freed;
-use cordon_sandbox::{BoxName, Client, Error, Home, LockedBox, StoredBox};
+use cordon_sandbox::{BoxName, Client, Home, LockedBox, StoredBox};
 
 use super::BoxFlags;
-use crate::failure::{Failure, report, say};
+use crate::failure::{report, say};
 
 pub fn create(home: &Home, name: &BoxName, flags: &BoxFlags) -> Result<()> {
     let made = home.create_box(name, super::without_credentials(flags.resolve()?))?;
@@ -26,9 +27,9 @@ pub fn clone(locked: &LockedBox, name: &BoxName) -> Result<()> {
 pub fn stop(stored: &StoredBox, seconds: u32) -> Result<()> {
     match Client::connect(stored).and_then(|client| client.stop(Duration::from_secs(seconds.into()))) {
         // It may be stopping by itself. The lock is free once it has.
-        Err(Error::NotRunning(_)) => match stored.lock() {
-            Ok(_) | Err(Error::NoSuchBox(_)) => {}
-            Err(Error::Running(_)) => return stop(stored, seconds),
+        Err(Diagnostic { kind: ErrorKind::NotRunning, .. }) => match stored.lock() {
+            Ok(_) | Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => {}
+            Err(Diagnostic { kind: ErrorKind::Running, .. }) => return stop(stored, seconds),
             Err(error) => return Err(error.into()),
         },
         stopped => stopped?.iter().for_each(say),
@@ -64,15 +65,15 @@ fn remove_one(home: &Home, name: &str, force: bool) -> Result<()> {
     if let Some(recording) = cordon_log::RecordingName::parse(name) {
         return Ok(crate::recordings::shelf(home).remove(&recording)?);
     }
-    let name: BoxName = name.parse().map_err(|why| Failure::new(format_args!("there is no box {name:?}"), why))?;
+    let name: BoxName = name.parse().map_err(|why| Diagnostic::new(format_args!("there is no box {name:?}"), why))?;
     let was_intended = home.forget_intent(&name)?;
     match home.remove_box(&name) {
-        Err(Error::NoSuchBox(_)) if was_intended => Ok(()),
-        Err(Error::Running(_)) if force => {
+        Err(Diagnostic { kind: ErrorKind::NotFound, .. }) if was_intended => Ok(()),
+        Err(Diagnostic { kind: ErrorKind::Running, .. }) if force => {
             stop(&home.open_box(&name)?, 0)?;
             match home.remove_box(&name) {
                 // It was run with --rm.
-                Err(Error::NoSuchBox(_)) => Ok(()),
+                Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => Ok(()),
                 removed => Ok(removed?),
             }
         }

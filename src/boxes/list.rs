@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use anyhow::Result;
-use cordon_sandbox::{BoxName, Error, Home, State, describe};
+use cordon_base::{Diagnostic, ErrorKind};
+use cordon_sandbox::{BoxName, Home, State};
 use serde::Serialize;
 
 use crate::failure::say;
@@ -52,9 +53,9 @@ fn row(home: &Home, name: BoxName) -> Option<Row> {
             let alarms = Dossier::of(&stored).folders().count();
             Some(Row { name, state: stored.state(), unclean: stored.stopped_uncleanly(), alarms, service })
         }
-        Err(Error::NoSuchBox(_)) => None,
+        Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => None,
         Err(error) => {
-            say(describe(&error));
+            say(error.to_string());
             Some(Row { name, state: State::Stopped, unclean: true, alarms: 0, service: None })
         }
     }

@@ -6,9 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use cordon_base::Diagnostic;
 use cordon_sandbox::{State, StoredBox, log_paths};
-
-use crate::failure::Failure;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -16,7 +15,7 @@ pub fn print(stored: &StoredBox, follow: bool) -> Result<()> {
     let [older, newer] = log_paths(stored);
     let Ok(mut log) = File::open(&newer) else {
         let name = stored.name();
-        bail!(Failure::new(
+        bail!(Diagnostic::new(
             format_args!("box \"{name}\" has no log, since no service has run in it"),
             format_args!("start one with `cordon run --box {name} --detach -- COMMAND`"),
         ));

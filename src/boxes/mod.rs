@@ -83,7 +83,7 @@ impl Command {
             Self::Rm { names, force } => return lifecycle::remove(home, &names, force),
             Self::Ls { json } => list::print(home, json)?,
             Self::Create { name, flags, machine } if machine.machine => {
-                anyhow::ensure!(home.open_box(&name).is_err(), cordon_sandbox::Error::Exists(name));
+                anyhow::ensure!(home.open_box(&name).is_err(), cordon_sandbox::error::exists(&name));
                 home.intend_machine(&name)?;
                 machine.create(home, &name, without_credentials(flags.resolve_for_machine()?))?;
                 home.forget_intent(&name)?;

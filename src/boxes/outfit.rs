@@ -32,8 +32,8 @@ pub struct WatchFlags {
 
 pub fn outfit(locked: &LockedBox, flags: &WatchFlags) -> Result<Outfit> {
     let mut outfit = Outfit {
-        tally: Some(|locked| Ok(crate::review::note_changes(locked)?)),
-        salvage: Some(|locked| Ok(crate::guard::salvage(locked)?)),
+        tally: Some(|locked| crate::review::note_changes(locked).map_err(crate::failure::flatten)),
+        salvage: Some(|locked| crate::guard::salvage(locked).map_err(crate::failure::flatten)),
         ..Outfit::default()
     };
     let lockstep = flags.lockstep.options(locked.options())?;

@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use cordon_base::{Diagnostic, ErrorKind};
 use cordon_sandbox::{
-    BoxName, BoxOptions, Client, Ending, Error, GuardRules, Home, Job, Launch, LockedBox, Removal, State, StoredBox,
+    BoxName, BoxOptions, Client, Ending, GuardRules, Home, Job, Launch, LockedBox, Removal, State, StoredBox,
 };
 
 use super::attend::attend;
 use super::outfit::{DropFlags, WatchFlags, outfit};
 use super::{BoxFlags, environment};
-use crate::failure::{Failure, USAGE, say};
+use crate::failure::say;
 use crate::guard::Dossier;
 use crate::investigate::{Rec, box_at};
 use crate::machines::{self, Start};
@@ -103,7 +104,7 @@ pub fn shell(home: &Home, ShellArgs { name, at, root, limits }: ShellArgs) -> Re
         Some(at) => box_at(home, &Rec { recording: name, limits }, at, BoxOptions { root, ..BoxOptions::default() })?,
         None => {
             let remedy = "to open a recording, give --at EVENT";
-            let name = name.parse().map_err(|error| Failure::new(error, remedy).with_status(USAGE))?;
+            let name = name.parse().map_err(|error| Diagnostic::new(error, remedy).of_kind(ErrorKind::Usage))?;
             home.open_box(&name).map(|_| (name, None))?
         }
     };
@@ -118,11 +119,11 @@ pub fn shell(home: &Home, ShellArgs { name, at, root, limits }: ShellArgs) -> Re
 pub fn start(home: &Home, name: &BoxName) -> Result<ExitCode> {
     let stored = home.open_box(name)?;
     let locked = match stored.lock() {
-        Err(Error::Running(_)) => {
+        Err(Diagnostic { kind: ErrorKind::Running, .. }) => {
             let is_suspended = stored.state() == State::Suspended;
             ensure!(
                 !is_suspended,
-                Failure::new(
+                Diagnostic::new(
                     format_args!("box \"{name}\" is suspended"),
                     format_args!("wake it with `cordon resume {name}`")
                 )
@@ -168,14 +169,15 @@ fn enter(
                 let forget = || home.open_box(&name)?.lock()?.set_options(before);
                 found(locked, Some(job), watch, start).inspect_err(|_| drop(forget()))?
             }
-            Ok((Err(Error::Running(_)), stored)) => match join(&stored, options, watch)? {
+            Ok((Err(Diagnostic { kind: ErrorKind::Running, .. }), stored)) => match join(&stored, options, watch)? {
                 Some(client) => client,
                 None => continue,
             },
-            Ok((Err(Error::NoSuchBox(_)), _)) | Err(Error::NoSuchBox(_)) => {
+            Ok((Err(Diagnostic { kind: ErrorKind::NotFound, .. }), _))
+            | Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => {
                 ensure!(
                     !is_named || !home.is_meant_for_machine(&name),
-                    Failure::new(
+                    Diagnostic::new(
                         format_args!("\"{name}\" was meant to be a machine, and making that has failed or is not over"),
                         format_args!(
                             "run `cordon create {name} --machine` again, or free the name with `cordon rm {name}`"
@@ -183,7 +185,9 @@ fn enter(
                     )
                 );
                 match home.create_box(&name, options.clone()) {
-                    Err(Error::Exists(_)) if !is_named || home.open_box(&name).is_ok() => continue,
+                    Err(Diagnostic { kind: ErrorKind::Exists, .. }) if !is_named || home.open_box(&name).is_ok() => {
+                        continue;
+                    }
                     made => found(made?, Some(job), watch, start).inspect_err(|_| drop(home.remove_box(&name)))?,
                 }
             }
@@ -209,7 +213,7 @@ fn check_empty(locked: &LockedBox) -> Result<()> {
     };
     let name = locked.name();
     let remedy = format_args!("leave out --rm, and if that is what you mean, follow the run with `cordon rm {name}`");
-    Err(Failure::new(format_args!("box \"{name}\" holds {held}, which --rm would discard"), remedy).into())
+    Err(Diagnostic::new(format_args!("box \"{name}\" holds {held}, which --rm would discard"), remedy).into())
 }
 
 fn found(locked: LockedBox, first: Option<&Job>, watch: &WatchFlags, start: Start) -> Result<Client> {
@@ -218,7 +222,7 @@ fn found(locked: LockedBox, first: Option<&Job>, watch: &WatchFlags, start: Star
     }
     let (client, notes) = match locked.options().machine {
         true => machines::found(locked, first, watch, start)?,
-        false => Client::found(locked, first, |locked| Ok(outfit(locked, watch)?))?,
+        false => Client::found(locked, first, |locked| outfit(locked, watch).map_err(crate::failure::flatten))?,
     };
     notes.iter().for_each(say);
     Ok(client)
@@ -227,12 +231,12 @@ fn found(locked: LockedBox, first: Option<&Job>, watch: &WatchFlags, start: Star
 /// `None` if the box stopped first.
 fn join(stored: &StoredBox, options: &BoxOptions, watch: &WatchFlags) -> Result<Option<Client>> {
     let client = match Client::join(stored) {
-        Err(Error::NotRunning(_)) => return Ok(None),
+        Err(Diagnostic { kind: ErrorKind::NotRunning, .. }) => return Ok(None),
         joined => joined?,
     };
     let name = stored.name();
     let refusal = |what| {
-        Failure::new(
+        Diagnostic::new(
             format_args!("cannot {what} box \"{name}\" while it is running"),
             format_args!("stop it first with `cordon stop {name}`"),
         )

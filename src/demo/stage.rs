@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use cordon_base::Diagnostic;
 use cordon_sandbox::Home;
 use tempfile::TempDir;
-
-use crate::failure::Failure;
 
 /// A home folder and a state directory that are removed afterwards.
 pub struct Stage {
@@ -38,7 +37,7 @@ impl Stage {
         let done = self.cordon(args)?.output().context("cannot run cordon")?;
         out.write_all(&done.stdout).and_then(|()| out.flush())?;
         std::io::stderr().write_all(&done.stderr)?;
-        ensure!(done.status.success(), Failure::new("the demo cannot go on", "see `cordon doctor`"));
+        ensure!(done.status.success(), Diagnostic::new("the demo cannot go on", "see `cordon doctor`"));
         Ok(done.stdout)
     }
 
@@ -55,6 +54,6 @@ impl Drop for Stage {
     }
 }
 
-pub fn went_wrong() -> Failure {
-    Failure::new("the demo went wrong", "this is a bug in cordon; please report it")
+pub fn went_wrong() -> Diagnostic {
+    Diagnostic::new("the demo went wrong", "this is a bug in cordon; please report it")
 }

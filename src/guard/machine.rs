@@ -3,20 +3,21 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
+use cordon_base::Diagnostic;
 use cordon_guard::machine::{MachineGuard, Options, Rules};
 use cordon_guard::scanners::Forbidden;
 use cordon_guard::{Alarm, Surroundings, Withheld};
 use cordon_log::RecordingName;
 use cordon_log::schema::{self, Fact};
 use cordon_machine::{Controls, Setup, Warden};
-use cordon_sandbox::{AnyError, Launch, LockedBox, Parting};
+use cordon_sandbox::{Launch, LockedBox, Parting};
+use parking_lot::Mutex;
 
 use super::watch::Sentry;
 use super::{GuardFlags, Mode, Response, rules};
-use crate::failure::Failure;
 
 const NEEDS: &str = "it needs Linux 6.1 or later, built with KALLSYMS_ALL, DEBUG_INFO_BTF and kexec's VMCOREINFO";
 
@@ -27,15 +28,15 @@ pub fn fit(setup: &mut Setup, locked: &LockedBox, flags: &GuardFlags) -> Result<
     let (forbidden, rolls_back) = (rules::forbidden(rules)?, response == Response::Rollback);
     ensure!(
         !rolls_back || setup.recording.is_some(),
-        Failure::new("a machine is rolled back by replaying it", "add --record")
+        Diagnostic::new("a machine is rolled back by replaying it", "add --record")
     );
     ensure!(
         !forbidden.iter().any(Forbidden::is_hash),
-        Failure::new("a machine's programs cannot be forbidden by hash", "give a name or a path in forbid_programs")
+        Diagnostic::new("a machine's programs cannot be forbidden by hash", "give a name or a path in forbid_programs")
     );
     ensure!(
         rules.yara.is_empty(),
-        Failure::new("YARA rules do not apply to a machine", "take `yara` out of the policy")
+        Diagnostic::new("YARA rules do not apply to a machine", "take `yara` out of the policy")
     );
 
     let ((to_log, alarms), recording) = (channel(), Arc::<OnceLock<_>>::default());
@@ -57,11 +58,14 @@ struct Guarded {
 }
 
 impl Warden for Guarded {
-    fn begin(self: Arc<Self>, machine: Controls, launch: &mut Launch) -> Result<(), AnyError> {
+    fn begin(self: Arc<Self>, machine: Controls, launch: &mut Launch) -> cordon_base::Result<()> {
         self.post.sentry.take_post();
         machine.recording().inspect(|(name, _)| _ = self.post.recording.set((*name).clone()));
-        *locked(&self.post.machine) = Some(machine.clone());
-        let begun = self.guard.begin(machine).map_err(|error| format!("cannot guard the machine: {error}\n{NEEDS}"));
+        *self.post.machine.lock() = Some(machine.clone());
+        let begun = self
+            .guard
+            .begin(machine)
+            .map_err(|error| Diagnostic::new(format!("cannot guard the machine: {error}"), NEEDS));
         launch.env.push(begun?.into());
         Ok(())
     }
@@ -73,7 +77,7 @@ impl Warden for Guarded {
     fn finish(&self) -> Parting {
         self.guard.end();
         // The machine and its guard refer to each other.
-        locked(&self.post.machine).take();
+        self.post.machine.lock().take();
         self.post.sentry.parting()
     }
 }
@@ -89,7 +93,7 @@ struct Post {
 
 impl Post {
     fn machine(&self) -> Option<Controls> {
-        locked(&self.machine).clone()
+        self.machine.lock().clone()
     }
 }
 
@@ -102,7 +106,7 @@ impl Surroundings for Post {
     fn sound(&self, alarm: &Alarm) -> io::Result<PathBuf> {
         let folder = self.sentry.sound(alarm);
         if let Some(machine) = self.machine() {
-            locked(&self.alarms).try_iter().for_each(|alarm| machine.note(Fact::Alarm(alarm)));
+            self.alarms.lock().try_iter().for_each(|alarm| machine.note(Fact::Alarm(alarm)));
         }
         folder
     }
@@ -132,8 +136,4 @@ impl Surroundings for Post {
     fn is_killed(&self) -> bool {
         self.machine().is_none_or(|machine| machine.has_ended())
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

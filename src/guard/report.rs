@@ -5,10 +5,11 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use cordon_base::{Diagnostic, ErrorKind};
 use cordon_guard::Alarm;
 use cordon_log::schema::Fact;
 use cordon_log::{Recording, RecordingName, Scratch};
-use cordon_sandbox::{Error, Home, State, StoredBox, describe};
+use cordon_sandbox::{Home, State, StoredBox};
 use serde::Serialize;
 
 use super::dossier::{self, Dossier};
@@ -66,7 +67,7 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
         text::print(&mut out, &heading, alarm)?;
     }
     for note in &report.notes {
-        writeln!(out, "Note: {}", cordon_changes::escape_line(note.as_bytes()))?;
+        writeln!(out, "Note: {}", cordon_base::escape_line(note.as_bytes()))?;
     }
     Ok(())
 }
@@ -76,7 +77,7 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
     let recording = RecordingName::parse(subject);
     let name = recording.as_ref().map_or(subject, |recording| &recording.of_box).parse().ok();
     let stored = match name.map(|name| home.open_box(&name)) {
-        None | Some(Err(Error::NoSuchBox(_))) => None,
+        None | Some(Err(Diagnostic { kind: ErrorKind::NotFound, .. })) => None,
         Some(stored) => Some(stored?),
     };
     if let Some(stored) = stored {
@@ -138,7 +139,7 @@ fn complete(mut alarm: Alarm, stored: &StoredBox, folder: &Path, limits: LimitFl
 }
 
 fn no_culprit(error: anyhow::Error) -> String {
-    format!("the culprit: {}", describe(error.as_ref()).replace('\n', "; "))
+    format!("the culprit: {}", Diagnostic::from_chain(error.as_ref()).to_string().replace('\n', "; "))
 }
 
 /// Only a machine that is rolled back has more than one.

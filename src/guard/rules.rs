@@ -40,7 +40,7 @@ fn yara(paths: &[PathBuf]) -> Result<Box<dyn Scanner>> {
 #[cfg(not(feature = "yara"))]
 fn yara(paths: &[PathBuf]) -> Result<Box<dyn Scanner>> {
     let cause = format!("cannot apply the YARA rules {:?}: this cordon was built without YARA", paths[0]);
-    Err(crate::failure::Failure::new(
+    Err(cordon_base::Diagnostic::new(
         cause,
         "install it again with `--features yara`, or take `yara` out of the policy",
     )

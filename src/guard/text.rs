@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anstyle::{AnsiColor, Style};
-use cordon_changes::escape_line;
+use cordon_base::escape_line;
 use cordon_guard::{Alarm, Culprit, Damage, Difference, MachineFacts, Presence, Process, Variant};
 use cordon_symbols::Frame;
 

@@ -5,21 +5,22 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, ensure};
+use cordon_base::Diagnostic;
 use cordon_gate::hold::Hold;
 use cordon_gate::stdio::Lock;
 use cordon_guard::{Alarm, Guard, Options, Surroundings, Withheld};
 use cordon_log::schema;
 use cordon_sandbox::Test::{AnyBit, NoBit, OneOf};
-use cordon_sandbox::{Action, AnyError, Held, Killer, LockedBox, Outfit, Parting, Rule, Siren, Test, Tracing, Watcher};
+use cordon_sandbox::{Action, Held, Killer, LockedBox, Outfit, Parting, Rule, Siren, Test, Tracing, Watcher};
 use cordon_tracee::Tid;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::dossier::{self, Dossier};
 use super::{GuardFlags, Response, disagreement, rules, text};
-use crate::failure::Failure;
 use crate::recordings::Recorder;
 
 const fn rule(number: i64, tests: &'static [Test], action: Action) -> Rule {
@@ -68,7 +69,7 @@ pub fn fit(
         return Ok(None);
     }
     let remedy = "a box can be restarted; see --on-alarm restart";
-    ensure!(flags.response() != Response::Rollback, Failure::new("only a machine can be rolled back", remedy));
+    ensure!(flags.response() != Response::Rollback, Diagnostic::new("only a machine can be rolled back", remedy));
     let (to_log, alarms) = channel();
     let sentry = Arc::new(Sentry::new(locked, flags, recorder.as_ref().map(Recorder::name), to_log));
     let guard = flags.guard.map(|mode| {
@@ -122,14 +123,14 @@ impl Watcher for Guarded {
         lock.hold_streams(streams)
     }
 
-    fn watch(&mut self, mut held: Held) -> Result<(), AnyError> {
+    fn watch(&mut self, mut held: Held) -> cordon_base::Result<()> {
         self.sentry.take_post();
         self.sentry.levers.get_or_init(|| (held.killer.clone(), held.siren.take()));
         if let Some(recorder) = &mut self.recorder {
             return recorder.watch(held);
         }
         held.terminal = None;
-        let guard = self.guard.clone().ok_or("a run with no guard has no variants either")?;
+        let guard = self.guard.clone().expect("a run with no guard has no variants either");
         // If the process has gone, the tracer hears of it next.
         let work = move || cordon_guard::trace(&guard, Tid(held.pid.as_raw_pid()), || drop(held.release()));
         self.tracer = Some(std::thread::Builder::new().name("tracer".into()).spawn(work)?);
@@ -196,7 +197,7 @@ impl Sentry {
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        self.seen.lock()
     }
 
     fn store(&self, seen: &mut Seen) {

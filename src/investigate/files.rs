@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use cordon_changes::escape;
+use cordon_base::{Diagnostic, ErrorKind, escape};
 use cordon_inspect::{Case, Files, Written, count};
 use cordon_sandbox::{BoxName, BoxOptions, Home};
 
 use super::Rec;
 use crate::draft::is_standard_stream;
-use crate::failure::{Failure, USAGE, say};
+use crate::failure::say;
 
 /// How many files a warning names.
 const MOST_NAMED: usize = 10;
@@ -28,8 +28,8 @@ pub struct Args {
 
 pub fn write(home: &Home, Args { rec, at, to }: Args) -> Result<()> {
     let refusal =
-        Failure::new("a folder cannot go to standard output", "give --to a folder; for one named -, write ./-");
-    ensure!(!is_standard_stream(&to), refusal.with_status(USAGE));
+        Diagnostic::new("a folder cannot go to standard output", "give --to a folder; for one named -, write ./-");
+    ensure!(!is_standard_stream(&to), refusal.of_kind(ErrorKind::Usage));
     let (written, is_of_machine) =
         rec.examine(home, |case, _| Ok((Files::at(case, at)?.write_to(case, &to)?, case.is_of_machine()?)))?;
     say(format_args!("wrote {} to {}{}", count(written.files as u64, "file"), escape(&to), deletions(&written)));
@@ -55,7 +55,7 @@ pub fn box_at(home: &Home, rec: &Rec, at: u64, options: BoxOptions) -> Result<(B
     })
 }
 
-fn box_with_files(home: &Home, case: Case, of: &str, at: u64, options: BoxOptions) -> cordon_inspect::Result<BoxName> {
+fn box_with_files(home: &Home, case: Case, of: &str, at: u64, options: BoxOptions) -> cordon_base::Result<BoxName> {
     let name = BoxName::fresh();
     let made = home.create_box(&name, options)?;
     let filled =

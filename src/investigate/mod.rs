@@ -13,15 +13,16 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use cordon_base::ErrorKind;
 use cordon_inspect::{Case, History};
 use cordon_sandbox::Home;
 
 pub use self::files::box_at;
 pub use self::other_runs::runs_at;
 pub use self::page::PageFlags;
-use crate::failure::say;
+use crate::failure::{of_output, say};
 use crate::machines::is_of_machine;
-use crate::recordings::{Bar, Found, LimitFlags, Opened, by_kind, shelf};
+use crate::recordings::{Bar, Found, LimitFlags, Opened, shelf};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -59,21 +60,15 @@ pub struct Rec {
 
 impl Rec {
     /// Does some work on the recording, with a progress bar.
-    pub fn examine<T>(&self, home: &Home, work: impl FnOnce(Case, &str) -> cordon_inspect::Result<T>) -> Result<T> {
+    pub fn examine<T>(&self, home: &Home, work: impl FnOnce(Case, &str) -> cordon_base::Result<T>) -> Result<T> {
         let found = Found::new(&shelf(home), &self.recording, self.limits)?;
         let opened @ Opened { name, recording } = found.one()?;
         // A guest's progress can be seen, so the length of its run does not matter.
         let time_taken = if is_of_machine(opened) { Duration::ZERO } else { recording.time_taken() };
         let case = Case { recording, limits: self.limits.resolve(time_taken), progress: &Bar::new() };
-        work(case, name).map_err(|error| match error {
-            // These have exit statuses of their own.
-            cordon_inspect::Error::Log(error) => anyhow::Error::from(error).context(format!("cannot read {name}")),
-            cordon_inspect::Error::Replay(error) => by_kind(error).context(format!("cannot replay {name}")),
-            cordon_inspect::Error::Machine(error) => {
-                anyhow::Error::from(error).context(format!("cannot replay {name}"))
-            }
-            cordon_inspect::Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::BrokenPipe => cause.into(),
-            other => other.into(),
+        work(case, name).map_err(|error| match error.kind {
+            ErrorKind::Unfaithful | ErrorKind::TooNew => error.because_of(format_args!("cannot use {name}")).into(),
+            _ => of_output(error),
         })
     }
 

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
-use cordon_changes::{Run, escape};
+use cordon_base::{Diagnostic, ErrorKind, escape};
+use cordon_changes::Run;
 use cordon_inspect::causes::connections_with;
 use cordon_inspect::{History, count};
 use cordon_log::RecordingName;
-use cordon_sandbox::{Error, Home};
+use cordon_sandbox::Home;
 
 use super::Rec;
 use crate::failure::say;
@@ -36,7 +37,7 @@ pub fn tell(home: &Home, recording: &str, limits: LimitFlags, interest: &Interes
     let started = |name| Some(UNIX_EPOCH + Duration::from_micros(shelf.get(name).read().ok()?.header().started));
 
     let runs = match own.of_box.parse().map(|name| home.open_box(&name)) {
-        Err(_) | Ok(Err(Error::NoSuchBox(_))) => Vec::new(),
+        Err(_) | Ok(Err(Diagnostic { kind: ErrorKind::NotFound, .. })) => Vec::new(),
         Ok(stored) => stored?.layers()?.runs,
     };
     let recorded = runs_at(&runs, others.iter().chain([&own]).filter_map(started));

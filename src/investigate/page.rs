@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cordon_changes::{Places, escape};
+use cordon_base::escape;
+use cordon_changes::Places;
 use cordon_guard::Alarm;
 use cordon_inspect::report::{Brief, Page};
 use cordon_sandbox::Home;

@@ -4,14 +4,14 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use cordon_changes::escape;
+use cordon_base::{Diagnostic, escape};
 use cordon_inspect::count;
 use cordon_inspect::pcap::Captured;
 use cordon_sandbox::Home;
 
 use super::Rec;
 use crate::draft::Draft;
-use crate::failure::{Failure, say};
+use crate::failure::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ pub struct Args {
 pub fn write(home: &Home, Args { rec, output }: Args) -> Result<()> {
     let mut draft = Draft::of(&output, home)?;
     let remedy = "give -o a file, or pipe them into `tshark -r -`";
-    ensure!(!draft.out.get_ref().is_terminal(), Failure::new("packets would garble the terminal", remedy));
+    ensure!(!draft.out.get_ref().is_terminal(), Diagnostic::new("packets would garble the terminal", remedy));
     let Captured { conversations, packets, unseen, withheld, may_overstate } =
         rec.examine(home, |case, _| cordon_inspect::pcap::write(case, &mut draft.out, &output, home.path()))?;
     draft.finish()?;

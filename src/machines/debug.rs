@@ -31,9 +31,9 @@ impl Debuggee {
         let position = script.position_of(at.unwrap_or(1))?;
         let (replay, stub) = {
             let case = Case { recording, limits: limits.resolve(Duration::ZERO), progress: &Bar::new() };
-            let mut replay = case.open_segment(&script, position).map_err(unwrapped)?;
+            let mut replay = case.open_segment(&script, position)?;
             let stub = replay.gdb_stub()?;
-            case.advance(&mut replay, position).map(|()| (replay, stub)).map_err(unwrapped)?
+            case.advance(&mut replay, position).map(|()| (replay, stub))?
         };
 
         // What gdb cannot say: where history starts and ends, and how to get beyond that.
@@ -75,12 +75,4 @@ fn symbols_of(replay: &Replay) -> Result<NamedTempFile> {
     let mut file = tempfile::Builder::new().prefix("cordon-kernel-").tempfile()?;
     file.write_all(&Kernel::find(&ram)?.view(&ram).symbol_file()?)?;
     Ok(file)
-}
-
-/// A machine's errors have exit statuses of their own.
-fn unwrapped(error: cordon_inspect::Error) -> anyhow::Error {
-    match error {
-        cordon_inspect::Error::Machine(error) => error.into(),
-        other => other.into(),
-    }
 }

@@ -7,6 +7,7 @@ mod replay;
 mod snapshots;
 
 use anyhow::{Result, ensure};
+use cordon_base::Diagnostic;
 use cordon_inspect::Progress;
 use cordon_log::Freed;
 use cordon_machine::{Cache, MEMORY, Machine, Qemu, USUAL_MEMORY};
@@ -17,7 +18,6 @@ pub use self::debug::Debuggee;
 pub use self::outfit::{Start, found};
 pub use self::replay::{bring_to_life, has_no_processes, is_of_machine, play};
 pub use self::snapshots::Command;
-use crate::failure::Failure;
 use crate::recordings::Bar;
 
 pub fn tools() -> Result<(Qemu, Cache)> {
@@ -44,12 +44,12 @@ fn memory_of(options: &BoxOptions) -> Result<u64> {
     ];
     if let Some((flag, _)) = unfit.iter().find(|(_, is_given)| *is_given) {
         let remedy = "a machine has one processor and its own disk, and sees none of the host's files";
-        return Err(Failure::new(format_args!("{flag} does not apply to a machine"), remedy).into());
+        return Err(Diagnostic::new(format_args!("{flag} does not apply to a machine"), remedy).into());
     }
     let memory = memory.unwrap_or(USUAL_MEMORY).next_multiple_of(1 << 20);
     ensure!(
         MEMORY.contains(&memory),
-        Failure::new("a machine cannot have that much or that little memory", "give 128M to 3G")
+        Diagnostic::new("a machine cannot have that much or that little memory", "give 128M to 3G")
     );
     Ok(memory)
 }
@@ -63,7 +63,7 @@ pub fn shell() -> Vec<std::ffi::OsString> {
 pub fn refuse_review(stored: &StoredBox) -> Result<()> {
     let cause =
         format!("\"{}\" is a machine, whose files are its own and cannot be compared with the host's", stored.name());
-    ensure!(!stored.options().machine, Failure::new(cause, "`cordon files` gives what a recorded run changed"));
+    ensure!(!stored.options().machine, Diagnostic::new(cause, "`cordon files` gives what a recorded run changed"));
     Ok(())
 }
 

@@ -4,13 +4,13 @@ use std::cell::{Cell, OnceCell};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, ensure};
+use cordon_base::Diagnostic;
 use cordon_machine::{Live, Machine, Network, Qemu, Setup, State};
 use cordon_sandbox::{BoxName, Client, Job, LockedBox, Outfit};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use super::{memory_of, tools, with_bar};
 use crate::boxes::WatchFlags;
-use crate::failure::Failure;
 
 /// What a machine resumes.
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ pub fn found(
     start: Start,
 ) -> Result<(Client, Vec<String>)> {
     watch.recording.check_for_machine()?;
-    ensure!(!watch.lockstep.is_on(), Failure::new("a machine has no variants", "run the program in a box"));
+    ensure!(!watch.lockstep.is_on(), Diagnostic::new("a machine has no variants", "run the program in a box"));
     let (memory, (qemu, cache), machine) = (memory_of(locked.options())?, tools()?, Machine::of(locked.path()));
     let booted =
         |progress: cordon_machine::Progress| machine.booted(&qemu, &cache, memory, watch.recording.record, progress);
@@ -49,7 +49,7 @@ pub fn found(
             Start::Afresh => (booted(&|_, _| ())?, false),
             Start::Snapshot(tag) => machine.snapshot(tag).map(|it| (it.state, it.service.is_some()))?,
         };
-        Ok(outfit(locked, first, watch, qemu.clone(), state, has_service)?)
+        outfit(locked, first, watch, qemu.clone(), state, has_service).map_err(crate::failure::flatten)
     })?)
 }
 
@@ -77,6 +77,6 @@ fn outfit(
 
     let mut outfit = Outfit::default();
     crate::network::connect(&mut outfit, prepared, setup.hold.clone(), greeter);
-    outfit.salvage = Some(|locked| Ok(crate::guard::salvage(locked)?));
+    outfit.salvage = Some(|locked| crate::guard::salvage(locked).map_err(crate::failure::flatten));
     Ok(Outfit { guest: Some(Box::new(Live::new(setup))), ..outfit })
 }

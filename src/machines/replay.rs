@@ -1,6 +1,7 @@
 //! Replaying a machine's recording, whole or up to an event.
 
 use anyhow::{Context, Result};
+use cordon_base::{Diagnostic, ErrorKind};
 use cordon_inspect::Case;
 use cordon_log::schema::machine::Origin;
 use cordon_machine::{Machine, Replay, Script, Stream};
@@ -8,7 +9,7 @@ use cordon_monitor::replay::{Audience, Replayed};
 use cordon_sandbox::{BoxName, BoxOptions, Home};
 
 use super::tools;
-use crate::failure::{Failure, UNFAITHFUL};
+use crate::failure::of_output;
 use crate::recordings::{LimitFlags, Opened};
 
 /// A recording that cannot be read is left for others to complain of.
@@ -17,9 +18,9 @@ pub fn is_of_machine(opened: &Opened) -> bool {
 }
 
 /// For the commands and flags that are about the processes of a box.
-pub fn has_no_processes(what: &str) -> Failure {
+pub fn has_no_processes(what: &str) -> Diagnostic {
     let remedy = "a machine is recorded from beneath its kernel, where there are no processes; see `cordon debug`";
-    Failure::new(format_args!("{what} needs the recording of a box, and this is of a machine"), remedy)
+    Diagnostic::new(format_args!("{what} needs the recording of a box, and this is of a machine"), remedy)
 }
 
 pub fn play(opened: &Opened, limits: LimitFlags, audience: &mut dyn Audience) -> Result<Replayed> {
@@ -28,18 +29,20 @@ pub fn play(opened: &Opened, limits: LimitFlags, audience: &mut dyn Audience) ->
     for index in 0..script.segments.len() {
         let played =
             Replay::open(&qemu, &script, index, limits.for_machine()).and_then(|replay| replay.finish(&mut show));
-        played.map_err(by_kind).with_context(|| format!("cannot replay {}", opened.name))?;
+        played.map_err(of_output).with_context(|| format!("cannot replay {}", opened.name))?;
     }
     if let Some(segment) = script.segments.iter().find(|segment| segment.open.origin() == Origin::Gap) {
         let cause =
             format!("{} replays, but the guest ran unrecorded just before event {}", opened.name, segment.event);
-        return Err(Failure::new(cause, "it would not hold still while it was saved").with_status(UNFAITHFUL).into());
+        return Err(Diagnostic::new(cause, "it would not hold still while it was saved")
+            .of_kind(ErrorKind::Unfaithful)
+            .into());
     }
     Ok(Replayed { events: script.events, seal: script.seal, head: script.head })
 }
 
 /// Makes a machine with one snapshot: the recorded guest, once an event was over. Returns its name and the tag.
-pub fn bring_to_life(home: &Home, case: Case, event: u64) -> cordon_inspect::Result<(BoxName, BoxName)> {
+pub fn bring_to_life(home: &Home, case: Case, event: u64) -> cordon_base::Result<(BoxName, BoxName)> {
     let script = Script::read(case.recording)?;
     let position = script.position_of(event)?;
     let mut replay = case.open_segment(&script, position)?;
@@ -52,12 +55,4 @@ pub fn bring_to_life(home: &Home, case: Case, event: u64) -> cordon_inspect::Res
 
 fn read(opened: &Opened) -> Result<Script> {
     Script::read(&opened.recording).with_context(|| format!("cannot read {}", opened.name))
-}
-
-/// A reader that has left is no failure of cordon's.
-fn by_kind(error: cordon_machine::Error) -> anyhow::Error {
-    match error {
-        cordon_machine::Error::Io { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe => source.into(),
-        other => other.into(),
-    }
 }

@@ -4,11 +4,12 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use cordon_base::Diagnostic;
 use cordon_machine::Machine;
 use cordon_sandbox::{BoxName, Client, Home, StoredBox};
 
 use super::Start;
-use crate::failure::{Failure, say};
+use crate::failure::say;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -30,7 +31,7 @@ impl Command {
         let (Self::Snapshot { name, .. } | Self::Restore { name, .. }) = &self;
         let stored = home.open_box(name)?;
         let cause = format!("\"{name}\" is a box, and only a machine has snapshots");
-        ensure!(stored.options().machine, Failure::new(cause, "`cordon clone` keeps a copy of a box's files"));
+        ensure!(stored.options().machine, Diagnostic::new(cause, "`cordon clone` keeps a copy of a box's files"));
         let machine = Machine::of(stored.path());
         match self {
             Self::Snapshot { tag: None, .. } => {

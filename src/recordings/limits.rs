@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use cordon_base::Size;
 use cordon_log::Store;
 use cordon_log::export::{Script, Stage};
 use cordon_monitor::replay::{Limits, perform};
-use cordon_sandbox::Size;
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct LimitFlags {
@@ -38,9 +38,7 @@ impl LimitFlags {
 pub struct Within(pub Limits);
 
 impl Stage for Within {
-    type Error = anyhow::Error;
-
-    fn play(&self, script: &mut dyn Script, store: &Store) -> anyhow::Result<()> {
-        perform(script, store, self.0).map_err(super::replay::by_kind)
+    fn play(&self, script: &mut dyn Script, store: &Store) -> cordon_base::Result<()> {
+        perform(script, store, self.0).map_err(Into::into)
     }
 }

@@ -3,8 +3,10 @@
 use std::io::Write;
 
 use anyhow::Result;
-use cordon_log::{Error, Summary};
-use cordon_sandbox::{Home, Size};
+use cordon_base::Size;
+use cordon_log::Summary;
+use cordon_sandbox::Home;
+use rustix::io::Errno;
 use serde::Serialize;
 
 use crate::failure::say;
@@ -24,7 +26,7 @@ pub fn rows(home: &Home) -> Result<Vec<Row>> {
     let shelf = super::shelf(home);
     let rows = shelf.names()?.into_iter().filter_map(|name| {
         let Summary { events, sealed, log_bytes, file_bytes } = match shelf.get(&name).summary() {
-            Err(Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => return None,
+            Err(error) if error.is_errno(Errno::NOENT) => return None,
             // One damaged recording must not keep the others from being listed.
             summary => summary.inspect_err(|error| say(format_args!("{name}: {error}"))).unwrap_or_default(),
         };

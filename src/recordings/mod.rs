@@ -21,7 +21,6 @@ pub use self::list::{print_table, rows};
 pub use self::open::{Found, Opened, on_shelf};
 pub use self::progress::Bar;
 pub use self::record::{RecordFlags, Recorder};
-pub use self::replay::by_kind;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]

@@ -5,12 +5,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cordon_base::{Diagnostic, ErrorKind};
 use cordon_log::export::{Held, Unpacked};
 use cordon_log::{Recording, RecordingName, Shelf};
 
 use super::limits::{LimitFlags, Within};
 use crate::draft::is_standard_stream;
-use crate::failure::{Failure, say};
+use crate::failure::say;
 
 /// A recording that the user has named.
 pub struct Opened {
@@ -56,7 +57,7 @@ impl Found {
             let Some(latest) = matching.max_by_key(|Held { name, .. }| name) else {
                 let names = Vec::from_iter(chosen.iter().map(|Held { name, .. }| name.to_string())).join(", ");
                 return Err(
-                    Failure::new(format!("{path} has no recording {wanted:?}"), format!("it has {names}")).into()
+                    Diagnostic::new(format!("{path} has no recording {wanted:?}"), format!("it has {names}")).into()
                 );
             };
             chosen = vec![latest];
@@ -78,7 +79,7 @@ impl Found {
                 true => "`cordon import -` adds them to the state directory, and prints their names".into(),
                 false => format!("name one of them: {names}"),
             };
-            return Err(Failure::new(cause, remedy).into());
+            return Err(Diagnostic::new(cause, remedy).into());
         };
         Ok(only)
     }
@@ -86,16 +87,16 @@ impl Found {
 
 pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<RecordingName> {
     match shelf.find(word) {
-        Err(cordon_log::Error::NoSuchRecording(_)) if is_standard_stream(word.as_ref()) => {
+        Err(Diagnostic { kind: ErrorKind::NotFound, .. }) if is_standard_stream(word.as_ref()) => {
             let cause = "this command cannot read a recording from standard input";
-            Err(Failure::new(cause, "`cordon import -` adds it to the state directory, and prints its name").into())
+            Err(Diagnostic::new(cause, "`cordon import -` adds it to the state directory, and prints its name").into())
         }
-        Err(cordon_log::Error::NoSuchRecording(_)) if Path::new(word).is_file() => {
+        Err(Diagnostic { kind: ErrorKind::NotFound, .. }) if Path::new(word).is_file() => {
             let remedy = match word.contains('/') {
                 true => format!("it is a file: `cordon import {word}` makes a recording of it"),
                 false => format!("for the file of that name, write ./{word}"),
             };
-            Err(Failure::new(format!("there is no recording {word:?}"), remedy).into())
+            Err(Diagnostic::new(format!("there is no recording {word:?}"), remedy).into())
         }
         Ok(latest) if latest.of_box == word => Ok(before_restart(shelf, &latest).unwrap_or(latest)),
         found => Ok(found?),
@@ -121,7 +122,7 @@ pub fn unpack(shelf: &Shelf, path: &Path, limits: LimitFlags) -> Result<Unpacked
     let stage = Within(limits.resolve(Duration::ZERO));
     let unpacked = if is_standard_stream(path) {
         let refusal =
-            Failure::new("standard input is a terminal", "pipe an export into it, or give the name of a file");
+            Diagnostic::new("standard input is a terminal", "pipe an export into it, or give the name of a file");
         ensure!(!io::stdin().is_terminal(), refusal);
         Unpacked::receive(shelf, io::stdin(), path, &stage)
     } else {

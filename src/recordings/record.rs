@@ -10,6 +10,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use cordon_abi::Args;
+use cordon_base::{Diagnostic, Result, Size};
 use cordon_gate::net::{self, Greeter, News, Transport};
 use cordon_guard::Guard;
 use cordon_log::schema::{Alarm, Departure, Fact, Terminal, Visitor, Watch};
@@ -18,13 +19,9 @@ use cordon_machine::RecordPlan;
 use cordon_monitor::Processor;
 use cordon_monitor::lockstep::{self, Disagreement};
 use cordon_monitor::record::{Options, Recorded, Surroundings, Unsealed, record};
-use cordon_sandbox::{
-    AnyError, BoxName, Held, Parting, Size, StoredBox, TerminalFeed, TerminalNews, Tracing, Verdict, Watcher, describe,
-};
+use cordon_sandbox::{BoxName, Held, Parting, StoredBox, TerminalFeed, TerminalNews, Tracing, Verdict, Watcher};
 use cordon_tracee::Tid;
 use serde::{Deserialize, Serialize};
-
-use crate::failure::Failure;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -71,7 +68,7 @@ impl RecordFlags {
         let remedy = "a machine is always logged from outside, on an emulated processor";
         anyhow::ensure!(
             !self.strict && self.cpu.is_none(),
-            Failure::new("--strict and --cpu do not apply to a machine", remedy)
+            Diagnostic::new("--strict and --cpu do not apply to a machine", remedy)
         );
         Ok(())
     }
@@ -151,7 +148,7 @@ impl Watcher for Recorder {
         "recorded"
     }
 
-    fn watch(&mut self, mut held: Held) -> Result<(), AnyError> {
+    fn watch(&mut self, mut held: Held) -> Result<()> {
         let (RecordFlags { record: is_logged, strict, checkpoint_every, .. }, began) =
             (self.flags.clone(), Instant::now());
         let (guard, judge) = (self.guard.take(), self.judge.take());
@@ -189,7 +186,7 @@ impl Watcher for Recorder {
     }
 
     fn finish(self: Box<Self>) -> Parting {
-        let last_word = self.conclude().map_err(|error| describe(&*error));
+        let last_word = self.conclude().map_err(|error| error.to_string());
         Parting { notes: last_word.transpose().into_iter().collect(), ..Parting::default() }
     }
 }
@@ -244,12 +241,13 @@ impl Recorder {
         greeter
     }
 
-    fn conclude(self) -> Result<Option<String>, AnyError> {
+    fn conclude(self) -> Result<Option<String>> {
         let Some(thread) = self.thread else { return Ok(None) };
-        let Report { outcome, warnings } = thread.join().map_err(|_| "the recorder failed")?;
+        let Report { outcome, warnings } =
+            thread.join().map_err(|_| Diagnostic::from_message("the recorder failed"))?;
         let outcome = outcome.seal();
         let Some(name) = self.name.get() else {
-            outcome.map_err(|error| format!("the run was stopped: {}", describe(&error)))?;
+            outcome.map_err(|error| Diagnostic::from(error).because_of("the run was stopped"))?;
             return Ok((!warnings.is_empty()).then(|| warnings.join("\n")));
         };
         let warnings: String = warnings.iter().map(|warning| format!("\n{warning}")).collect();
@@ -261,14 +259,14 @@ impl Recorder {
                 let sealed =
                     format!("recording {name} is sealed: {} events, head {}{warnings}", sealed.events, sealed.head);
                 if full {
-                    Err(format!("the run was stopped at its --max-log limit\n{sealed}").into())
+                    Err(Diagnostic::from_message(format!("the run was stopped at its --max-log limit\n{sealed}")))
                 } else {
                     Ok(Some(sealed))
                 }
             }
             Err(error) => {
                 let kept = format!("`cordon replay {name}` shows it up to there");
-                Err(format!("the run was stopped: {}\n{kept}{warnings}", describe(&error)).into())
+                Err(Diagnostic::from_message(format!("the run was stopped: {}\n{kept}{warnings}", error.to_string())))
             }
         }
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use cordon_base::{Diagnostic, ErrorKind};
 use cordon_gate::stdio::Sieve;
 use cordon_inspect::Progress;
 use cordon_log::{Hash, Inventory};
@@ -16,7 +17,7 @@ use super::limits::LimitFlags;
 use super::open::Opened;
 use super::screen::{Asciicast, Paced, Projector, Screen};
 use crate::draft::Draft;
-use crate::failure::{Failure, UNFAITHFUL, say};
+use crate::failure::{of_output, say};
 use crate::machines;
 
 /// Passes the program's output on, unbuffered, so that its two channels keep their order.
@@ -96,7 +97,7 @@ fn project(opened: &Opened, pid: Option<u32>, limits: LimitFlags, screen: &mut d
     replayed.map_or_else(|| read_through(opened).with_context(|| format!("cannot replay {}", opened.name)), Ok)
 }
 
-fn read_through(opened: &Opened) -> cordon_log::Result<Replayed> {
+fn read_through(opened: &Opened) -> cordon_base::Result<Replayed> {
     let mut reader = opened.recording.read()?;
     let events = reader.by_ref().try_fold(0, |count, event| event.map(|_| count + 1))?;
     Ok(Replayed { events, seal: reader.seal().cloned(), head: reader.head() })
@@ -122,7 +123,7 @@ pub fn verify(opened: &Opened, expected: Option<Hash>, limits: LimitFlags) -> Re
     let name = &opened.name;
     let Inventory { head, sealed, events, .. } =
         check_hashes(opened).with_context(|| format!("cannot verify {name}"))?;
-    let unfaithful = |cause: String, remedy: &str| Failure::new(cause, remedy).with_status(UNFAITHFUL);
+    let unfaithful = |cause: String, remedy: &str| Diagnostic::new(cause, remedy).of_kind(ErrorKind::Unfaithful);
     if let Some(expected) = expected.filter(|expected| *expected != head) {
         let cause = format!("{name} has the head {head}, not {expected}");
         return Err(unfaithful(cause, "it is another recording, or has been cut short or rewritten").into());
@@ -133,7 +134,7 @@ pub fn verify(opened: &Opened, expected: Option<Hash>, limits: LimitFlags) -> Re
     Ok(writeln!(io::stdout(), "{name} is whole and replays faithfully: {events} events, head {head}")?)
 }
 
-fn check_hashes(opened: &Opened) -> cordon_log::Result<Inventory> {
+fn check_hashes(opened: &Opened) -> cordon_base::Result<Inventory> {
     let inventory = opened.recording.inventory()?;
     inventory.contents.iter().try_for_each(|hash| opened.recording.store.open_checked(*hash).map(drop))?;
     Ok(inventory)
@@ -150,16 +151,6 @@ fn play(opened: &Opened, pid: Option<u32>, limits: LimitFlags, audience: &mut dy
             cordon_monitor::Error::Diverged(_) => opened.name.clone(),
             _ => format!("cannot replay {}", opened.name),
         };
-        by_kind(error).context(context)
+        of_output(error).context(context)
     })
-}
-
-/// Unwraps the errors that have an exit status of their own.
-pub fn by_kind(error: cordon_monitor::Error) -> anyhow::Error {
-    match error {
-        cordon_monitor::Error::Output(error) => error.into(),
-        cordon_monitor::Error::Log(error) => error.into(),
-        cordon_monitor::Error::Diverged(error) => error.into(),
-        other => other.into(),
-    }
 }

@@ -47,7 +47,7 @@ pub struct Projector<'a> {
 
 impl<'a> Projector<'a> {
     /// For one process there is only its own output.
-    pub fn new(recording: &Recording, is_of_all: bool, screen: &'a mut dyn Screen) -> cordon_log::Result<Self> {
+    pub fn new(recording: &Recording, is_of_all: bool, screen: &'a mut dyn Screen) -> cordon_base::Result<Self> {
         // Whoever goes on to read the log reports any damage.
         let events = || recording.read().map(|reader| (1u64..).zip(reader.map_while(Result::ok)));
         let first = events()?.map(|(_, event)| event).find(|event| event.stream != 0).unwrap_or_default();
@@ -130,7 +130,7 @@ pub struct Asciicast<W> {
 }
 
 impl<W: Write> Asciicast<W> {
-    pub fn new(out: W, recording: &Recording) -> cordon_log::Result<Self> {
+    pub fn new(out: W, recording: &Recording) -> cordon_base::Result<Self> {
         let (header, events) = (Some(recording.read()?.header().clone()), recording.summary()?.events);
         Ok(Self { out, header, size: USUAL_SIZE, sieve: Sieve::replayed().for_utf8(), bar: Bar::new(), events })
     }

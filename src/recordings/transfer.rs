@@ -4,15 +4,16 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cordon_base::{Diagnostic, ErrorKind, Size};
 use cordon_log::export::{Exported, Held};
 use cordon_log::{Freed, Shelf};
-use cordon_sandbox::{Home, Size};
+use cordon_sandbox::Home;
 use serde_json::json;
 
 use super::limits::{LimitFlags, Within};
 use super::open::{on_shelf, unpack};
 use crate::draft::{Draft, is_descriptor, is_standard_stream};
-use crate::failure::{Failure, USAGE, say};
+use crate::failure::say;
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -32,8 +33,12 @@ pub struct Export {
 }
 
 pub fn export(home: &Home, Export { recordings: words, file, compact, json, limits }: Export) -> Result<()> {
-    let refusal = Failure::new("the export and its JSON cannot both go to standard output", "give the name of a file");
-    ensure!(!(json && (is_standard_stream(&file) || file == Path::new("/dev/stdout"))), refusal.with_status(USAGE));
+    let refusal =
+        Diagnostic::new("the export and its JSON cannot both go to standard output", "give the name of a file");
+    ensure!(
+        !(json && (is_standard_stream(&file) || file == Path::new("/dev/stdout"))),
+        refusal.of_kind(ErrorKind::Usage)
+    );
     let shelf = &super::shelf(home);
     let mut names = words.iter().map(|word| on_shelf(shelf, word)).collect::<Result<Vec<_>>>()?;
     names.sort();
@@ -81,9 +86,9 @@ pub fn export(home: &Home, Export { recordings: words, file, compact, json, limi
 fn draft_of(file: &Path, home: &Home) -> Result<Draft> {
     let remedy = "give the name of a file, as in ./run.cordon, or - for standard output";
     let is_file = is_descriptor(file) || file.is_file() || !file.exists();
-    ensure!(is_file, Failure::new(format_args!("{} is not a regular file", file.display()), remedy));
+    ensure!(is_file, Diagnostic::new(format_args!("{} is not a regular file", file.display()), remedy));
     let draft = Draft::of(file, home)?;
-    let refusal = Failure::new("an export would garble the terminal", "give the name of a file, or pipe it");
+    let refusal = Diagnostic::new("an export would garble the terminal", "give the name of a file, or pipe it");
     ensure!(!draft.out.get_ref().is_terminal(), refusal);
     Ok(draft)
 }

@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cordon_changes::{
-    Changes, Error, Journal, KEPT_BYTES, Layers, Plan, Purpose, RegistryChange, Risks, Selection, Writers,
-};
+use cordon_base::Diagnostic;
+use cordon_changes::{Changes, Journal, KEPT_BYTES, Layers, Plan, Purpose, RegistryChange, Risks, Selection, Writers};
 use cordon_sandbox::{BoxName, BoxOptions, Home, LockedBox};
 use indicatif::HumanBytes;
+use rustix::io::Errno;
 
 use super::entry::{Entry, Named, registry_path};
 use super::launcher::{Launcher, is_launcher};
@@ -17,7 +17,7 @@ use super::objections::Objections;
 use super::progress::Bar;
 use super::summary::{self, count};
 use super::{interactive, recover, registry, subject};
-use crate::failure::{Failure, say};
+use crate::failure::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -103,7 +103,7 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
         && !goes_on_without_undo(why, args.force)
     {
         journal.close()?;
-        return Err(Failure::new("it could not have been undone", "nothing was changed").into());
+        return Err(Diagnostic::new("it could not have been undone", "nothing was changed").into());
     }
     recover::carry_out(journal, &plan, locked)?;
     let fate = if whole { "is removed" } else { &rest };
@@ -117,9 +117,7 @@ fn review(layers: &Layers, args: &Args) -> Result<(Changes, Named)> {
     let scan = || {
         let changes = match cordon_changes::scan_and_note(layers, &Bar::new()) {
             // Committing may be the user's way to make room.
-            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::StorageFull => {
-                cordon_changes::scan(layers, &Bar::new())
-            }
+            Err(error) if error.is_errno(Errno::NOSPC) => cordon_changes::scan(layers, &Bar::new()),
             scanned => scanned,
         }?;
         Named::new(&args.paths, &changes).map(|named| (changes, named))
@@ -132,7 +130,7 @@ fn review(layers: &Layers, args: &Args) -> Result<(Changes, Named)> {
 fn select(changes: Changes, named: &Named, args: &Args, risks: &Risks) -> Result<Selection> {
     if let Some(path) = &named.unchanged {
         let remedy = format_args!("list its changes with `cordon diff {}`", args.name);
-        return Err(Failure::new(format_args!("it has no change at {path}"), remedy).into());
+        return Err(Diagnostic::new(format_args!("it has no change at {path}"), remedy).into());
     }
     let mut accepted = None;
     if args.interactive {

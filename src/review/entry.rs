@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use cordon_changes::{Change, Changes, Kind, Move, RegistryChange, Risks, Verb, escape, escape_line};
+use cordon_base::{escape, escape_line};
+use cordon_changes::{Change, Changes, Kind, Move, RegistryChange, Risks, Verb};
 use cordon_registry::Selector;
 
 use super::subject;

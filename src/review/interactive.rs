@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use cordon_base::Diagnostic;
 use cordon_changes::Risks;
 
 use super::entry::{Entry, Id};
 use super::{patch, summary};
-use crate::failure::Failure;
 
 const HELP: &str = "\
 y  commit this
@@ -32,7 +32,7 @@ pub fn choose(entries: &[Entry], risks: &Risks) -> Result<HashSet<Id>> {
         write!(out, "Commit? [y,n,d,{}a,q,?] ", if contents.is_empty() { "" } else { "s," })?;
         let Some(answer) = io::stdin().lines().next().transpose()? else {
             writeln!(out)?;
-            return Err(Failure::new("the answers ended before the questions did", "nothing was committed").into());
+            return Err(Diagnostic::new("the answers ended before the questions did", "nothing was committed").into());
         };
         let (taken, decided) = match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => (unit, unit.len()),

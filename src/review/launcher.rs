@@ -10,10 +10,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use cordon_changes::{escape, is_marked};
+use cordon_base::{Diagnostic, escape};
+use cordon_changes::is_marked;
 use cordon_sandbox::{BoxName, BoxOptions, GuardRules};
-
-use crate::failure::Failure;
 
 const HEADER: &[u8] = b"#!/bin/sh\n# A cordon launcher. `cordon wrap --remove` takes it away.\n";
 
@@ -85,9 +84,13 @@ pub fn execute(args: &Args) -> Result<Infallible> {
         let error = Command::new(&cordon).arg("run").args(&args.with).arg("--").args(inside).args(&args.argv).exec();
         (cordon, error)
     };
-    let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+    let kind = if error.kind() == ErrorKind::NotFound {
+        cordon_base::ErrorKind::CommandNotFound
+    } else {
+        cordon_base::ErrorKind::CommandNotExecutable
+    };
     let remedy = format_args!("if it is gone, remove its launcher with `cordon wrap --remove {}`", escape(alias));
-    Err(Failure::new(format_args!("cannot run {}: {error}", escape(&program)), remedy).with_status(status).into())
+    Err(Diagnostic::new(format_args!("cannot run {}: {error}", escape(&program)), remedy).of_kind(kind).into())
 }
 
 /// The files that an argument may name: as a path, as the value of an option, or as a `file:` URL.

@@ -3,11 +3,12 @@
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use cordon_changes::{Change, InUse, Plan, Risks, Selection, Writers, escape};
+use cordon_base::{Diagnostic, escape};
+use cordon_changes::{Change, InUse, Plan, Risks, Selection, Writers};
 use cordon_sandbox::{BoxName, StoredBox};
 
 use super::entry::Entry;
-use crate::failure::{Failure, say};
+use crate::failure::say;
 use crate::guard::Dossier;
 
 /// How many of one kind are spelt out.
@@ -95,11 +96,11 @@ impl Objections {
         self.add(in_use.into_iter().map(tell), "close that program, whose later writes would be lost, and try again");
     }
 
-    pub fn raise(self) -> Result<(), Failure> {
+    pub fn raise(self) -> Result<(), Diagnostic> {
         if self.causes.is_empty() {
             return Ok(());
         }
-        Err(Failure::new(self.causes.join("\n"), format_args!("nothing was changed\n{}", self.remedies.join("\n"))))
+        Err(Diagnostic::new(self.causes.join("\n"), format_args!("nothing was changed\n{}", self.remedies.join("\n"))))
     }
 }
 

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use cordon_changes::{Change, Risks, escape, escape_line};
+use cordon_base::{escape, escape_line};
+use cordon_changes::{Change, Risks};
 use similar::{Algorithm, ChangeTag};
 
 use super::entry::Entry;

@@ -1,12 +1,13 @@
 //! Ending a commit or an undo, whether this process began it or one that died.
 
 use anyhow::Result;
-use cordon_changes::{Journal, Outcome, Plan, Report, escape};
-use cordon_sandbox::{Error, Home, LockedBox, Owner, describe};
+use cordon_base::{Diagnostic, ErrorKind, escape};
+use cordon_changes::{Journal, Outcome, Plan, Report};
+use cordon_sandbox::{Home, LockedBox, Owner};
 
 use super::progress::Bar;
 use super::subject;
-use crate::failure::{Failure, say};
+use crate::failure::say;
 
 /// Finishes or undoes any commit that was interrupted. One that cannot be is reported, and stops no command: making
 /// room on a full disk may take `cordon rm`.
@@ -36,17 +37,17 @@ pub fn execute(home: &Home) {
             Ok(Some(Outcome::Undone(None))) if is_undo => say(format_args!("gave up {subject}; run it again")),
             Ok(Some(Outcome::Undone(None))) => say(format_args!("undid {subject}; its changes are still in the box")),
             Ok(Some(Outcome::Undone(Some(cause)))) => say(format_args!("undid {subject}: {cause}")),
-            Err(error) => say(describe(error.context(format!("cannot recover {subject}")).as_ref())),
+            Err(error) => say(crate::failure::flatten(error.context(format!("cannot recover {subject}")))),
         }
     }
 }
 
 fn recover(home: &Home, name: &str, me: &Owner, mut journal: Journal) -> Result<Outcome> {
     if journal.committer().privileged && !me.privileged {
-        return Err(Failure::new("root began it", subject::sudo_command(home, &["ls".as_ref()])?).into());
+        return Err(Diagnostic::new("root began it", subject::sudo_command(home, &["ls".as_ref()])?).into());
     }
     let locked = match home.open_box(&name.parse()?).and_then(|stored| stored.lock()) {
-        Err(Error::NoSuchBox(_) | Error::Running(_)) => None,
+        Err(Diagnostic { kind: ErrorKind::NotFound | ErrorKind::Running, .. }) => None,
         locked => Some(locked?),
     };
     let bar = Bar::new();
@@ -86,9 +87,9 @@ pub fn carry_out(mut journal: Journal, plan: &Plan, locked: LockedBox) -> Result
                 "what had been done was undone: the host and the box are as they were",
             ),
             Err(error) => (
-                describe(error.as_ref()),
+                Diagnostic::from_chain(error.as_ref()).to_string(),
                 "nothing is lost: once that is mended, any cordon command finishes or undoes the commit",
             ),
         };
-    Err(Failure::new(cause, remedy).into())
+    Err(Diagnostic::new(cause, remedy).into())
 }

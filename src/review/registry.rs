@@ -5,12 +5,13 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cordon_changes::{PrefixLock, RegistryChange, Risks, escape, escape_line, shell_word};
+use cordon_base::{Diagnostic, escape, escape_line, shell_word};
+use cordon_changes::{PrefixLock, RegistryChange, Risks};
 use cordon_registry::{Export, Item};
 
 use super::entry::Entry;
 use super::summary;
-use crate::failure::{Failure, say};
+use crate::failure::say;
 
 /// A wineserver lingers for up to three seconds after its last program, and then stops its services.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -64,10 +65,10 @@ pub fn await_wine<'a>(prefixes: impl Iterator<Item = &'a Path>) -> bool {
 }
 
 /// Keeps the host's Wine out of these prefixes.
-pub fn lock<'a>(prefixes: impl Iterator<Item = &'a Path>) -> Result<Vec<PrefixLock>, Failure> {
+pub fn lock<'a>(prefixes: impl Iterator<Item = &'a Path>) -> Result<Vec<PrefixLock>, Diagnostic> {
     let lock = |prefix: &Path| {
         PrefixLock::take(prefix).ok_or_else(|| {
-            Failure::new(
+            Diagnostic::new(
                 format_args!("Wine has {} open, and would write over its registry", escape(prefix)),
                 format_args!(
                     "nothing was changed\nclose its programs, or end them with `WINEPREFIX={} wineserver -k`",

@@ -1,13 +1,15 @@
 //! The box under review, and the user who reviews it, in the terms of `cordon_changes`.
 
 use std::ffi::OsStr;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use cordon_changes::{Changes, Committer, Error, Layers, Owner, resolve, shell_word};
+use cordon_base::shell_word;
+use cordon_changes::{Changes, Committer, Layers, Owner, resolve};
 use cordon_sandbox::{Home, StoredBox};
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub fn layers(stored: &StoredBox) -> Result<Layers> {
@@ -49,7 +51,7 @@ pub fn helper(home: &Home) -> Command {
 /// To be called when a box has stopped, with its lock held. Brings its ledger up to date, and counts its changes.
 pub fn note_changes(stored: &StoredBox) -> Result<usize> {
     match cordon_changes::scan_and_note(&layers(stored)?, &()) {
-        Err(Error::Io { cause, .. }) if cause.kind() != ErrorKind::StorageFull => {
+        Err(error) if error.is_io() && !error.is_errno(Errno::NOSPC) => {
             let printed = helper(stored.home()).args(["note", stored.name().as_str()]).output()?.stdout;
             String::from_utf8_lossy(&printed).trim().parse().ok().context("cannot count the box's changes")
         }

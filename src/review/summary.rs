@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
-use cordon_changes::{Attrs, Change, Kind, Move, Risks, Verb, Version, escape};
+use cordon_base::escape;
+use cordon_changes::{Attrs, Change, Kind, Move, Risks, Verb, Version};
 use indicatif::{HumanBytes, HumanCount};
 
 use super::entry::Entry;

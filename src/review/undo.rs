@@ -3,15 +3,16 @@
 use std::ffi::OsStr;
 
 use anyhow::{Context, Result};
-use cordon_changes::{Journal, KEPT_FOR, Kept, Purpose, Reversal, Writers, escape};
+use cordon_base::{Diagnostic, ErrorKind, escape};
+use cordon_changes::{Journal, KEPT_FOR, Kept, Purpose, Reversal, Writers};
 use cordon_log::Freed;
-use cordon_sandbox::{BoxName, Error, Home, LockedBox};
+use cordon_sandbox::{BoxName, Home, LockedBox};
 
 use super::objections::Objections;
 use super::progress::Bar;
 use super::summary::count;
 use super::{recover, registry, subject};
-use crate::failure::{Failure, say};
+use crate::failure::say;
 
 pub fn execute(home: &Home, name: Option<&BoxName>) -> Result<()> {
     let is_meant = |kept: &Kept| name.is_none_or(|name| name.as_str() == kept.of_box());
@@ -20,7 +21,7 @@ pub fn execute(home: &Home, name: Option<&BoxName>) -> Result<()> {
         let days = KEPT_FOR.as_secs() / (24 * 3600);
         let remedy =
             format_args!("a commit is kept for {days} days, unless later ones need the room or `cordon gc` frees it");
-        return Err(Failure::new(format_args!("there is no commit{of_box} to undo"), remedy).into());
+        return Err(Diagnostic::new(format_args!("there is no commit{of_box} to undo"), remedy).into());
     };
     undo(home, &kept).with_context(|| format!("cannot undo the commit of box \"{}\"", escape(kept.of_box())))
 }
@@ -33,11 +34,11 @@ fn undo(home: &Home, kept: &Kept) -> Result<()> {
 
     let reversal = kept.reversal()?;
     if reversal.committer().privileged && !committer.privileged {
-        return Err(Failure::new("root made it", as_root).into());
+        return Err(Diagnostic::new("root made it", as_root).into());
     }
     if !reversal.committer().privileged && committer.privileged {
         let cause = format_args!("uid {} made it, and could not see who owned the files", reversal.committer().id.uid);
-        return Err(Failure::new(cause, "undo it as that user").into());
+        return Err(Diagnostic::new(cause, "undo it as that user").into());
     }
     let _wine_is_out = registry::lock(reversal.prefixes())?;
     let mut objections = Objections::default();
@@ -62,7 +63,9 @@ fn box_for(home: &Home, name: BoxName, kept: &Kept, reversal: &Reversal) -> Resu
     let spare_names = (1..).map(|number| name.with_suffix(&format!("undone-{number}")));
     for name in [name.clone()].into_iter().chain(spare_names) {
         match home.open_box(&name) {
-            Err(Error::NoSuchBox(_)) => return Ok(home.restore_box(&name, &kept.box_folder())?),
+            Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => {
+                return Ok(home.restore_box(&name, &kept.box_folder())?);
+            }
             stored => {
                 let stored = stored?;
                 if reversal.is_of_box_first_run_at(stored.layers()?.runs.first().map(|run| run.started)) {

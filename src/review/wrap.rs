@@ -7,13 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cordon_changes::{confined_path, escape, resolve};
+use cordon_base::{Diagnostic, escape};
+use cordon_changes::{confined_path, resolve};
 use cordon_sandbox::BoxName;
 use rustix::fs::{Access, access};
 
 use super::launcher::{Launcher, is_launcher, own_path};
 use crate::boxes::BoxFlags;
-use crate::failure::{Failure, say};
+use crate::failure::say;
 
 /// Where a package manager's programs live, which are never moved.
 const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/bin", "/sbin", "/etc", "/opt", "/snap", "/nix"];
@@ -53,7 +54,7 @@ pub fn execute(args: Args) -> Result<()> {
     let taken =
         if launcher == original { moves.then_some(&program) } else { Some(&launcher).filter(|it| !is_launcher(it)) };
     if let Some(taken) = taken.filter(|path| path.symlink_metadata().is_ok()) {
-        return Err(Failure::new(format_args!("{} is in the way", escape(taken)), "move it, and try again").into());
+        return Err(Diagnostic::new(format_args!("{} is in the way", escape(taken)), "move it, and try again").into());
     }
 
     let install = || {
@@ -94,7 +95,7 @@ impl Wrapping {
 fn remove(typed: &Path) -> Result<()> {
     let shim = shim_folder().ok().zip(typed.file_name()).map(|(folder, name)| folder.join(name));
     let Some(launcher) = candidates(typed).into_iter().chain(shim).find(|path| is_launcher(path)) else {
-        return Err(Failure::new(format_args!("{} has no launcher", escape(typed)), "nothing was changed").into());
+        return Err(Diagnostic::new(format_args!("{} has no launcher", escape(typed)), "nothing was changed").into());
     };
     let program = confined_path(&launcher);
     let removed =
@@ -109,10 +110,10 @@ fn find(typed: &Path) -> Result<PathBuf> {
     let is_shim = |path: &PathBuf| is_launcher(path) && confined_path(path).symlink_metadata().is_err();
     let Some(program) = candidates(typed).into_iter().find(|path| !is_shim(path)) else {
         let remedy = "give the name of a program on PATH, or the path of an executable file";
-        return Err(Failure::new(format_args!("there is no program {}", escape(typed)), remedy).into());
+        return Err(Diagnostic::new(format_args!("there is no program {}", escape(typed)), remedy).into());
     };
     if resolve(&program) == own_path()? {
-        return Err(Failure::new("cordon cannot run in a box", "wrap the program that you would have it run").into());
+        return Err(Diagnostic::new("cordon cannot run in a box", "wrap the program that you would have it run").into());
     }
     Ok(program)
 }

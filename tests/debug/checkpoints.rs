@@ -70,7 +70,10 @@ fn they_survive_gc_and_travel_in_exports() {
     }
     scene.cordon(["rm", "b.1"]).run();
     scene.cordon(["gc"]).run();
-    assert_eq!(scene.host_sh("find $CORDON_HOME -size +20k ! -path '*/reserve/*' -o -name '*.checkpoints'").run().stdout, "");
+    assert_eq!(
+        scene.host_sh("find $CORDON_HOME -size +20k ! -path '*/reserve/*' -o -name '*.checkpoints'").run().stdout,
+        ""
+    );
 }
 
 #[test]

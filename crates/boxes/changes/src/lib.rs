@@ -1,0 +1,55 @@
+//! What a box changed, and committing it to the host.
+//!
+//! While a box runs, a [`BaseWriter`] notes what it starts from. [`scan`] compares its [`Layers`] with that and with
+//! the host, and gives its [`Changes`], each perhaps with a [`Conflict`] or a [`Risk`]. A [`Journal`] applies a
+//! [`Selection`] of them, all or none, and what it replaces is [`Kept`] so that it can be undone.
+//!
+//! All that is read from a box is hostile. No symbolic link is followed on either side, walks are bounded, and names
+//! are shown through [`escape`].
+
+mod base;
+mod change;
+mod commit;
+mod content;
+mod dir;
+mod error;
+mod hidden;
+mod layers;
+mod ledger;
+mod mark;
+mod merge;
+mod meta;
+mod overlay;
+mod record;
+mod risk;
+mod scan;
+mod search;
+mod version;
+mod wine;
+
+pub use base::{BaseWriter, Intent};
+pub use change::{Change, Changes, Conflict, Move, Verb};
+pub use commit::{
+    Committer, InUse, Journal, KEPT_BYTES, KEPT_FOR, Kept, Outcome, Plan, Purpose, Report, Reversal, Selection,
+    Writers, confined_path,
+};
+pub use hidden::HIDDEN_PASSWORD;
+pub use layers::{Layers, Privilege, Run};
+pub use mark::is_marked;
+pub use meta::{Attrs, Kind, Meta, Owner};
+pub use risk::{Places, Risk, Risks, resolve};
+pub use scan::{scan, scan_and_note};
+pub use version::{NotText, Version};
+pub use wine::{PrefixLock, RegistryChange};
+
+/// Told how long work is getting on. `()` tells nobody.
+pub trait Progress {
+    /// A new activity starts, of `total` items if that is known.
+    fn begin(&self, activity: &'static str, total: Option<usize>);
+    fn advance(&self);
+}
+
+impl Progress for () {
+    fn begin(&self, _: &'static str, _: Option<usize>) {}
+    fn advance(&self) {}
+}

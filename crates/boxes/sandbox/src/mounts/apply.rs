@@ -1,0 +1,372 @@
+//! Carrying out a mount plan, in a new mount namespace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{io, iter};
+
+use cordon_base::{Context, Diagnostic, Result};
+use cordon_sys::setup::restrict_mount;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, fgetxattr, fremovexattr, openat, openat2, statat};
+use rustix::io::Errno;
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, fsconfig_create,
+    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree, unmount,
+};
+use rustix::process::{chdir, fchdir, pivot_root, umask};
+
+use super::plan::{Content, MountPlan};
+use super::skeleton::{self, SKELETON, VEILS, make_folder};
+use super::{own, relative, scaffold, veils};
+use crate::processors::Processors;
+use crate::tree::{fd_path, open_folder};
+use crate::{Owner, StoredBox, error, remove_tree};
+
+pub(super) const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
+
+/// Where the box's file system is put together: a tmpfs that holds skeleton, masks and the box's own folders.
+pub(crate) struct Stage<'a> {
+    stored: &'a StoredBox,
+    owner: &'a Owner,
+    store: OwnedFd,
+    work: OwnedFd,
+    top: OwnedFd,
+    skeleton: OwnedFd,
+    masks: OwnedFd,
+    own: OwnedFd,
+    is_throwaway: bool,
+}
+
+/// A box's file system, once it is this process's root.
+pub(crate) struct Entered {
+    /// What the user should know about it.
+    pub notes: Vec<String>,
+    /// As in the plan.
+    pub writable: BTreeSet<PathBuf>,
+    /// The tmpfs that holds the skeleton.
+    pub stage: OwnedFd,
+    /// For each overlay, the context through which it can be reconfigured.
+    pub contexts: Vec<OwnedFd>,
+}
+
+const ROOTLESS: &[&str] = &["userxattr", "index=off"];
+
+struct Mounted {
+    mount: OwnedFd,
+    context: OwnedFd,
+}
+
+/// How long the overlays of the box's last run may take to write their file system out, and so let go of its layers.
+const TEARDOWN: Duration = Duration::from_secs(120);
+
+pub(super) type Mounts<'p> = BTreeMap<&'p Path, OwnedFd>;
+
+impl<'a> Stage<'a> {
+    /// What a box that `is_throwaway` writes is never synced, whatever it asks for.
+    pub fn new(stored: &'a StoredBox, is_throwaway: bool) -> Result<Self> {
+        umask(Mode::empty());
+        let folder = |parent: &OwnedFd, name: &str| {
+            let made = make_folder(parent, Path::new(name), Mode::RWXU).and_then(|()| open_folder(parent, name));
+            made.cannot(format_args!("make the box's folder {name:?}"))
+        };
+        let (owner, store) = (stored.owner(), open_folder(CWD, stored.path()).cannot_at("open", stored.path())?);
+        check_attributes(store.as_fd(), owner).map_err(|error| no_overlay(&error))?;
+        let work = folder(&store, "work")?;
+        // A layer must be mounted somewhere. Over `work` will do, since that is already open.
+        let top = new_mount("tmpfs", &["mode=700"], INERT).cannot("make a tmpfs")?;
+        attach(&top, &store, Path::new("work")).cannot("mount a tmpfs")?;
+        folder(&top, "root")?;
+        let (skeleton, masks, own) = (folder(&top, SKELETON)?, folder(&top, "masks")?, folder(&top, "own")?);
+        Ok(Self { stored, owner, store, work, skeleton, masks, own, top, is_throwaway })
+    }
+
+    /// Builds the box's file system and makes it this process's root.
+    ///
+    /// This is most of the time that a box takes to start, so two threads share it, and one of them awaits the plan.
+    pub fn enter(self, processors: Processors, await_plan: impl Fn() -> Option<MountPlan> + Sync) -> Result<Entered> {
+        let plan = OnceLock::new();
+        let plan = || {
+            let received = plan.get_or_init(&await_plan).as_ref();
+            received.ok_or(io::ErrorKind::UnexpectedEof).cannot("hear the supervisor")
+        };
+        let (raised, imitated) = (OnceLock::new(), OnceLock::new());
+        let uppers = || raised.get_or_init(|| scaffold::raise(self.store.as_fd(), plan()?, self.owner)).as_ref().ok();
+        let imitate = || {
+            skeleton::build(self.skeleton.as_fd(), &plan()?.skeleton, self.owner.privileged)?;
+            skeleton::build_masks(self.masks.as_fd(), plan()?)
+        };
+        let is_imitated = || imitated.get_or_init(imitate).is_ok();
+        let next = AtomicUsize::new(0);
+        let share = || Some(self.mount_inner(plan().ok()?, uppers()?, &next, &is_imitated));
+        let ((own, some), others) = processors.side_by_side(
+            || (own::mount_all(self.own.as_fd(), self.stored), share()),
+            || is_imitated().then(share).flatten(),
+        );
+        let (own, plan) = (own?, plan()?);
+        imitated.into_inner().transpose()?;
+        let uppers = raised.into_inner().transpose()?.unwrap_or_default();
+
+        // Innermost first: the kernel objects to an upper layer inside one that is already in use.
+        let veils = self.mount_veils(plan, &uppers)?;
+        let outer = wanted(plan, &uppers).rev().filter(|at| is_outer(plan, at));
+        let outer = outer.map(|at| (at, self.mount_overlay(plan, at, &uppers[at])));
+        let (mut overlays, mut contexts, mut notes) = (Mounts::new(), Vec::new(), Vec::new());
+        for (at, outcome) in some.into_iter().chain(others).flatten().chain(outer) {
+            match outcome {
+                Ok(Mounted { mount, context }) => {
+                    overlays.insert(at, mount);
+                    contexts.push(context);
+                }
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                    return Err(error::busy(self.stored.name()));
+                }
+                Err(error)
+                    if matches!(
+                        error.raw_os_error(),
+                        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOSPC | libc::EDQUOT)
+                    ) =>
+                {
+                    return Err(error).cannot_at("mount", at);
+                }
+                Err(error) if at.parent().is_none() => return Err(no_overlay(&error)),
+                // Overlayfs refuses some file systems, such as FAT. Binding one instead would let its sockets through.
+                Err(error) => notes.push(format!("{at:?} looks empty in the box: it cannot be overlaid: {error}")),
+            }
+        }
+        let root = overlays.remove(Path::new("/")).ok_or(Errno::NOENT).cannot("mount the box's root")?;
+        attach(&root, &self.top, Path::new("root")).cannot("mount the box's root")?;
+        for (at, overlay) in overlays {
+            match attach(&overlay, &root, relative(at)) {
+                // It lies in a mount that could not be shown.
+                Err(Errno::NOENT) => {}
+                attached => attached.cannot_at("mount", at)?,
+            }
+        }
+        bind_large_files(plan, &root, &uppers[Path::new("/")], &mut notes)?;
+        let (veils, more): (Mounts, Vec<_>) = veils.into_iter().map(|(at, it)| ((at, it.mount), it.context)).unzip();
+        contexts.extend(more);
+        veils::draw(&root, &plan.veils, &veils, self.owner.privileged)?;
+        for (name, mount) in &own {
+            attach(mount, &root, Path::new(name)).cannot(format_args!("mount /{name}"))?;
+        }
+
+        // Stacking the old root on the new one needs no folder to put it in.
+        let pivot = fchdir(&root).and_then(|()| pivot_root(".", ".")).and_then(|()| unmount(".", UnmountFlags::DETACH));
+        pivot.and_then(|()| chdir("/")).cannot("change to the box's root")?;
+        Ok(Entered { notes, writable: plan.writable.clone(), stage: self.top, contexts })
+    }
+
+    /// Mounts one thread's share of the overlays that have no other beneath them. Those that need no skeleton go first.
+    fn mount_inner<'p>(
+        &self,
+        plan: &MountPlan,
+        uppers: &Mounts<'p>,
+        next: &AtomicUsize,
+        is_imitated: &impl Fn() -> bool,
+    ) -> Vec<(&'p Path, io::Result<Mounted>)> {
+        let inner = wanted(plan, uppers).filter(|at| !is_outer(plan, at));
+        let mut inner = Vec::from_iter(inner.map(|at| (needs_skeleton(plan, at), at)));
+        inner.sort();
+        let mine = iter::from_fn(|| inner.get(next.fetch_add(1, Relaxed)));
+        let ready = mine.filter(|(needs_skeleton, _)| !needs_skeleton || is_imitated());
+        ready.map(|&(_, at)| (at, self.mount_overlay(plan, at, &uppers[at]))).collect()
+    }
+
+    /// Leaves out those whose folders the box has deleted or replaced.
+    fn mount_veils<'p>(&self, plan: &'p MountPlan, uppers: &Mounts) -> Result<Vec<(&'p Path, Mounted)>> {
+        if plan.veils.folders.is_empty() {
+            return Ok(Vec::new());
+        }
+        let top = make_folder(&self.top, Path::new(VEILS), Mode::RWXU).and_then(|()| open_folder(&self.top, VEILS));
+        let top = top.cannot("make the veils' folder")?;
+        skeleton::build(top.as_fd(), &plan.veils.skeleton, self.owner.privileged)?;
+        let features: &[&str] = if self.owner.privileged { &["redirect_dir=follow", "index=off"] } else { ROOTLESS };
+        let mount = |at: &Path, upper| {
+            let work = self.work_folder(&Path::new(VEILS).join(relative(at)))?;
+            self.mount(
+                &[open_folder(&top, relative(at))?],
+                upper,
+                &work,
+                features,
+                plan.overlays[plan.overlay_of(at)].noexec,
+            )
+        };
+        let wanted = plan.veils.folders.iter().rev().filter_map(|at| Some((at.as_path(), uppers.get(at.as_path())?)));
+        wanted.map(|(at, upper)| Ok((at, mount(at, upper).cannot_at("veil", at)?))).collect()
+    }
+
+    fn mount_overlay(&self, plan: &MountPlan, at: &Path, upper: &OwnedFd) -> io::Result<Mounted> {
+        let overlay = plan.overlays[at];
+        let lowers = [
+            needs_skeleton(plan, at).then(|| (self.skeleton.as_fd(), relative(at))),
+            is_masked(plan, at).then(|| (self.masks.as_fd(), relative(at))),
+            overlay.has_host_layer.then_some((CWD, at)),
+        ];
+        let open = |(top, path)| openat(top, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+        let lowers = lowers.into_iter().flatten().map(open).collect::<Result<Vec<_>, _>>()?;
+        let work = self.work_folder(at)?;
+        if !self.owner.privileged {
+            return self.mount(&lowers, upper, &work, ROOTLESS, overlay.noexec);
+        }
+        // The index ties an upper layer to its top lower one, and the skeleton is new at every start.
+        let _ = fremovexattr(upper, self.owner.overlay_xattr("origin"));
+        // A veil over the whole overlay shares its upper layer, and the index would make that an error.
+        let index = if plan.veils.folders.contains(at) { "index=off" } else { "index=on" };
+        let mounted = self.mount(&lowers, upper, &work, &["redirect_dir=on", index], overlay.noexec)?;
+        scaffold::mark_as_copy(upper, self.owner);
+        Ok(mounted)
+    }
+
+    fn mount(
+        &self,
+        lowers: &[OwnedFd],
+        upper: &OwnedFd,
+        work: &OwnedFd,
+        features: &[&str],
+        noexec: bool,
+    ) -> io::Result<Mounted> {
+        // Naming layers by descriptor needs no escaping, and keeps host paths out of the box's mount table.
+        let layers = [
+            format!("lowerdir={}", lowers.iter().map(fd_path).collect::<Vec<_>>().join(":")),
+            format!("upperdir={}", fd_path(upper)),
+            format!("workdir={}", fd_path(work)),
+        ];
+        // Without `xino` a folder gets a new inode number whenever the box follows the host, and `find` gives up on it.
+        let common = ["source=cordon", "metacopy=off", "xino=on"];
+        let mut options = [&layers.each_ref().map(String::as_str), features, &common].concat();
+        options.extend(self.is_throwaway.then_some("volatile"));
+        let noexec = if noexec { MountAttrFlags::MOUNT_ATTR_NOEXEC } else { MountAttrFlags::empty() };
+        let (deadline, mut pause) = (Instant::now() + TEARDOWN, Duration::from_millis(1));
+        let context = loop {
+            match new_file_system("overlay", &options) {
+                Err(Errno::BUSY) if Instant::now() < deadline => std::thread::sleep(pause),
+                made => break made?,
+            }
+            pause = (pause * 2).min(Duration::from_millis(250));
+        };
+        Ok(Mounted { mount: fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, INERT | noexec)?, context })
+    }
+
+    /// The same folder at every start, since it holds the overlay's index of hard links.
+    fn work_folder(&self, at: &Path) -> io::Result<OwnedFd> {
+        let fnv1a = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+        let name = format!("{:016x}", at.as_os_str().as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, fnv1a));
+        make_folder(&self.work, Path::new(&name), Mode::RWXU)?;
+        let folder = open_folder(&self.work, name)?;
+        // A volatile mount leaves a mark that stops the next one. cordon keeps its own account of unclean stops.
+        remove_tree(&Path::new(&fd_path(&folder)).join("work/incompat"))?;
+        if let Ok(index) = open_folder(&folder, "index") {
+            // This names the upper folder's inode, which pruning and cloning change.
+            let _ = fremovexattr(index, self.owner.overlay_xattr("upper"));
+        }
+        Ok(folder)
+    }
+}
+
+/// The overlays that the box has not deleted or replaced.
+fn wanted<'p>(plan: &MountPlan, uppers: &Mounts<'p>) -> impl DoubleEndedIterator<Item = &'p Path> {
+    uppers.keys().copied().filter(|at| plan.overlays.contains_key(*at))
+}
+
+/// Whether another overlay's upper layer lies within this one's.
+fn is_outer(plan: &MountPlan, at: &Path) -> bool {
+    has_any_beneath(&plan.overlays, at) || plan.veils.folders.iter().any(|veil| veil.starts_with(at))
+}
+
+fn needs_skeleton(plan: &MountPlan, at: &Path) -> bool {
+    has_any_beneath(&plan.skeleton, at) || !plan.overlays[at].has_host_layer || is_masked(plan, at)
+}
+
+fn is_masked(plan: &MountPlan, at: &Path) -> bool {
+    let beneath = plan.masks.range::<Path, _>((Bound::Excluded(at), Bound::Unbounded));
+    let mut folders = beneath.take_while(|path| path.starts_with(at)).filter_map(|path| path.parent());
+    folders.any(|folder| plan.overlay_of(folder) == at)
+}
+
+fn has_any_beneath<T>(paths: &BTreeMap<PathBuf, T>, folder: &Path) -> bool {
+    let mut later = paths.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+    later.next().is_some_and(|(next, _)| next.starts_with(folder))
+}
+
+/// On a file system without extended attributes overlayfs mounts, and then cannot replace or copy up folders properly.
+fn check_attributes(store: BorrowedFd, owner: &Owner) -> io::Result<()> {
+    match fgetxattr(store, owner.overlay_xattr("opaque"), &mut [0u8; 0]) {
+        Err(Errno::NOTSUP) => Err(io::Error::other("the state directory cannot hold extended attributes")),
+        _ => Ok(()),
+    }
+}
+
+fn no_overlay(error: &io::Error) -> Diagnostic {
+    Diagnostic::new(
+        format_args!("cannot mount an overlay: {error}"),
+        "the kernel needs overlayfs, and the state directory a local file system such as ext4, XFS or Btrfs \
+             (not NFS or another overlay): set CORDON_HOME to a folder on one",
+    )
+}
+
+fn bind_large_files(plan: &MountPlan, root: &OwnedFd, upper: &OwnedFd, notes: &mut Vec<String>) -> Result<()> {
+    let is_untouched = |path: &Path| statat(upper, relative(path), AtFlags::SYMLINK_NOFOLLOW).is_err();
+    for (path, _) in plan.skeleton.iter().filter(|(path, bone)| bone.content == Content::Bound && is_untouched(path)) {
+        match bind(CWD, path, INERT | MountAttrFlags::MOUNT_ATTR_RDONLY).and_then(|file| attach_file(&file, root, path))
+        {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            bound => bound.cannot_at("mount", path)?,
+        }
+    }
+    let mut read_only = plan.read_only().filter(|path| is_untouched(path));
+    if let Some(first) = read_only.next() {
+        let others = match read_only.count() {
+            0 => String::new(),
+            more => format!(" (and {more} more)"),
+        };
+        notes.push(format!(
+            "{first:?}{others} is read-only in the box: it lies beside a mount and is too large to copy"
+        ));
+    }
+    Ok(())
+}
+
+fn attach_file(file: &OwnedFd, root: &OwnedFd, path: &Path) -> io::Result<()> {
+    // The host may have put a socket or a folder there since planning, and those must never be bound.
+    if !rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode).is_file() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    Ok(attach(file, root, relative(path))?)
+}
+
+/// A new file system, not yet mounted anywhere. Each option is `flag` or `key=value`.
+pub(super) fn new_mount(kind: &str, options: &[&str], attributes: MountAttrFlags) -> rustix::io::Result<OwnedFd> {
+    fsmount(new_file_system(kind, options)?, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+}
+
+fn new_file_system(kind: &str, options: &[&str]) -> rustix::io::Result<OwnedFd> {
+    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for option in options {
+        match option.split_once('=') {
+            Some((key, value)) => fsconfig_set_string(&context, key, value)?,
+            None => fsconfig_set_flag(&context, *option)?,
+        }
+    }
+    fsconfig_create(&context).map(|()| context)
+}
+
+/// A second mount of `path`, not yet mounted anywhere.
+pub(super) fn bind(parent: BorrowedFd, path: &Path, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    let mount = open_tree(parent, path, flags)?;
+    restrict_mount(mount.as_fd(), attributes)?;
+    Ok(mount)
+}
+
+/// Mounts on `path` beneath `parent`, following no link that the box may have planted.
+pub(super) fn attach(mount: &OwnedFd, parent: impl AsFd, path: &Path) -> rustix::io::Result<()> {
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let target = openat2(parent, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)?;
+    move_mount(mount, "", target, "", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH)
+}

@@ -1,0 +1,114 @@
+//! Building the two layers that lie between a box's changes and the host.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+
+use cordon_base::{Context, Result};
+use rustix::fs::{
+    AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, chmodat, chownat, linkat, mkdirat, mknodat,
+    openat, readlink, symlinkat, utimensat,
+};
+use rustix::io::Errno;
+
+use super::host::Kind;
+use super::plan::{Bone, Content, MountPlan};
+use super::{Look, relative};
+use crate::tree::{copy_attributes, open_folder};
+
+/// The folders of the stage that hold the box's skeleton, and that of its veils.
+pub(super) const SKELETON: &str = "skeleton";
+pub(super) const VEILS: &str = "veils";
+
+/// Fills the empty folder `top` with the skeleton. The umask must be zero.
+pub(super) fn build(top: BorrowedFd, skeleton: &BTreeMap<PathBuf, Bone>, privileged: bool) -> Result<()> {
+    for (path, bone) in skeleton {
+        make(top, relative(path), path, bone, privileged).cannot_at("imitate", path)?;
+    }
+    // Last, because making an entry changes the time of its folder.
+    skeleton.iter().try_for_each(|(path, bone)| set_time(top, relative(path), bone.look).cannot_at("imitate", path))
+}
+
+/// Makes `name`, beneath `top`, an imitation of the host's `path`.
+pub(super) fn make(
+    top: BorrowedFd,
+    name: &Path,
+    path: &Path,
+    Bone { look, content }: &Bone,
+    privileged: bool,
+) -> io::Result<()> {
+    let mode = Mode::from_raw_mode(look.mode);
+    match look.kind {
+        Kind::Folder => {
+            make_folder(top, name, mode)?;
+            if let (Content::Attributes, Ok(host)) = (content, open_folder(CWD, path)) {
+                copy_attributes(host, open_folder(top, name)?);
+            }
+        }
+        // Here and below: what has left the host since planning is no reason to fail.
+        Kind::Link => match readlink(path, Vec::new()) {
+            Ok(target) => symlinkat(target, top, name)?,
+            Err(_) => return Ok(()),
+        },
+        _ => {
+            let mut file = File::from(openat(top, name, OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC, mode)?);
+            match content {
+                Content::Given(bytes) => file.write_all(bytes)?,
+                Content::Copy => {
+                    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+                    let Ok(host) = openat(CWD, path, flags, Mode::empty()) else { return Ok(()) };
+                    copy_attributes(&host, file.as_fd());
+                    io::copy(&mut File::from(host), &mut file)?;
+                }
+                _ => {}
+            }
+        }
+    }
+    if privileged {
+        set_owner(top, name, *look)?;
+    }
+    // mkdir takes the set-group-ID bit from the parent, and chown and write clear set-ID bits.
+    let is_special = look.kind == Kind::Folder || look.mode > 0o777;
+    if is_special && look.kind != Kind::Link {
+        chmodat(top, name, mode, AtFlags::empty())?;
+    }
+    Ok(())
+}
+
+/// Fills the empty folder `top` with a whiteout for each mask.
+pub(super) fn build_masks(top: BorrowedFd, plan: &MountPlan) -> Result<()> {
+    // There are hundreds, and a link costs half as much as a new whiteout.
+    const FIRST: &str = "../whiteout";
+    mknodat(top, FIRST, FileType::CharacterDevice, Mode::empty(), 0).cannot("make a whiteout")?;
+    let mut made = Path::new("/");
+    for path in &plan.masks {
+        let folder = path.parent().unwrap_or(path);
+        let missing: Vec<&Path> = folder.ancestors().take_while(|above| !made.starts_with(above)).collect();
+        let folders = missing.iter().rev().try_for_each(|above| make_folder(top, relative(above), Mode::RWXU));
+        folders.and_then(|()| linkat(top, FIRST, top, relative(path), AtFlags::empty())).cannot_at("hide", path)?;
+        made = folder;
+    }
+    Ok(())
+}
+
+pub(super) fn make_folder(parent: impl AsFd, name: &Path, mode: Mode) -> rustix::io::Result<()> {
+    match mkdirat(parent, name, mode) {
+        Err(Errno::EXIST) => Ok(()),
+        made => made,
+    }
+}
+
+pub(super) fn set_owner(parent: impl AsFd, name: &Path, look: Look) -> rustix::io::Result<()> {
+    chownat(parent, name, Some(Uid::from_raw(look.uid)), Some(Gid::from_raw(look.gid)), AtFlags::SYMLINK_NOFOLLOW)
+}
+
+pub(super) fn set_time(parent: impl AsFd, name: &Path, look: Look) -> rustix::io::Result<()> {
+    let time = Timespec { tv_sec: look.modified.0, tv_nsec: look.modified.1 };
+    match utimensat(parent, name, &Timestamps { last_access: time, last_modification: time }, AtFlags::SYMLINK_NOFOLLOW)
+    {
+        Err(Errno::NOENT) => Ok(()),
+        set => set,
+    }
+}

@@ -1,0 +1,184 @@
+//! Starting a supervisor, and asking things of one.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
+
+use cordon_base::{Context, Diagnostic, Result};
+use cordon_sys::process::{Child, fork};
+use rustix::process::Signal;
+use rustix::thread::UnshareFlags;
+
+use super::outfit::Outfit;
+use super::protocol::{Ending, Job, Reply, Request};
+use crate::channel::Channel;
+use crate::{BoxName, LockedBox, Stdio, StoredBox, error};
+
+/// A connection to a running box. Its descriptor is readable when an [`Event`] waits.
+pub struct Client {
+    name: BoxName,
+    channel: Channel<Request, Reply>,
+    /// The supervisor, if this client started it.
+    supervisor: Option<Child>,
+    /// If this client started the box: what that cannot see, and how to show it.
+    pub withheld: Vec<String>,
+}
+
+/// News of a command that runs in the foreground.
+pub enum Event {
+    /// It has reached for its terminal, and now needs the keyboard.
+    TookTerminal,
+    /// It was stopped by this signal.
+    Paused(Signal),
+    /// It was ended over an alarm, of which these notes tell. The box is as it was, and waits for it to be run again.
+    Restarting(Vec<String>),
+    Ended(Ending),
+}
+
+/// A new pty that belongs to the box.
+pub struct OpenedTerminal {
+    pub master: OwnedFd,
+    /// If the box is watched, where to report what it shows.
+    pub tap: Option<super::TerminalTap>,
+    /// If its output is held, where to read that. The master is then only for writing.
+    pub screen: Option<OwnedFd>,
+}
+
+impl Client {
+    /// Starts the box, and returns with notes for the user. `first` is the job that it is started for, if any.
+    ///
+    /// This forks the supervisor, so the caller must have one thread. `outfit` is called over there, where none of
+    /// the caller's descriptors is open. The box dies if this client goes away while its command runs.
+    pub fn found(
+        locked: LockedBox,
+        first: Option<&Job>,
+        outfit: impl Fn(&LockedBox) -> Result<Outfit>,
+    ) -> Result<(Self, Vec<String>)> {
+        locked.check_owner()?;
+        let name = locked.name().clone();
+        let (channel, far) = Channel::pair().cannot("make a socket")?;
+        let keep = [far.as_raw_fd(), locked.folder().as_raw_fd()];
+        let supervisor = fork(UnshareFlags::empty(), &keep, || super::life::main(far, locked, first, outfit))
+            .cannot("start the supervisor")?;
+        let client = Self { name, channel, supervisor: Some(supervisor), withheld: Vec::new() };
+        match client.channel.receive() {
+            Some(Reply::Booted { notes, withheld }) => Ok((Self { withheld, ..client }, notes)),
+            Some(Reply::Failed(message)) => Err(Diagnostic::from_message(message)),
+            _ => Err(client.lost()),
+        }
+    }
+
+    /// Connects to a running box, to control it.
+    pub fn connect(stored: &StoredBox) -> Result<Self> {
+        Ok(Self {
+            name: stored.name().clone(),
+            channel: Channel::new(stored.connect()?),
+            supervisor: None,
+            withheld: Vec::new(),
+        })
+    }
+
+    /// Connects to a running box, to run a command in it. The box keeps running meanwhile.
+    pub fn join(stored: &StoredBox) -> Result<Self> {
+        stored.check_owner()?;
+        let client = Self::connect(stored)?;
+        client.ask(&Request::Join)?;
+        Ok(client)
+    }
+
+    pub fn open_terminal(&self) -> Result<OpenedTerminal> {
+        let mut opened = self.ask(&Request::OpenTerminal)?.1.into_iter();
+        let master = opened.next().ok_or_else(|| self.lost())?;
+        let tap = opened.next().map(|socket| super::TerminalTap(Channel::new(socket).into()));
+        Ok(OpenedTerminal { master, tap, screen: opened.next() })
+    }
+
+    /// Opens one of the box's regular files to read, even while the box is suspended.
+    pub fn open_file(&self, path: &Path) -> Result<File> {
+        self.ask(&Request::OpenFile(path.into()))?.1.pop().map(File::from).ok_or_else(|| self.lost())
+    }
+
+    /// Runs a command in the foreground. Follow it with [`Self::next_event`].
+    pub fn run(&self, job: Job, stdio: Stdio) -> Result<()> {
+        let (wiring, descriptors) = stdio.parts();
+        self.channel.send_with(&Request::Run(job, wiring), &descriptors).map_err(|_| self.lost())
+    }
+
+    /// Makes `job` the box's service or, given none, keeps the box running until it is stopped.
+    /// Returns an ending only if the command could not be started.
+    pub fn serve(&self, job: Option<Job>) -> Result<Option<Ending>> {
+        self.channel.send(&Request::Serve(job)).map_err(|_| self.lost())?;
+        match self.channel.receive().ok_or_else(|| self.lost())? {
+            Reply::Ended(ending) => Ok(Some(ending)),
+            Reply::Failed(message) => Err(Diagnostic::from_message(message)),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn next_event(&self) -> Result<Event> {
+        match self.channel.receive().ok_or_else(|| self.lost())? {
+            Reply::TookTerminal => Ok(Event::TookTerminal),
+            Reply::Paused(signal) => Ok(Event::Paused(Signal::from_named_raw(signal).unwrap_or(Signal::STOP))),
+            Reply::Restarting(notes) => Ok(Event::Restarting(notes)),
+            Reply::Ended(ending) => {
+                // Reaping passes the box's processor time up to `time cordon run`.
+                let _ = self.supervisor.as_ref().filter(|_| ending.box_stopped).map(Child::wait);
+                Ok(Event::Ended(ending))
+            }
+            Reply::Failed(message) => Err(Diagnostic::from_message(message)),
+            Reply::Booted { .. } | Reply::Done(_) => Err(self.lost()),
+        }
+    }
+
+    /// Signals the command or, as a terminal would, its whole process group.
+    pub fn signal(&self, signal: Signal, to_group: bool) {
+        // If the supervisor is gone, the next event says so.
+        let _ = self.channel.send(&Request::Signal { number: signal.as_raw(), to_group });
+    }
+
+    /// Asks the box's processes to end, kills them after `grace`, and returns when the box has stopped.
+    pub fn stop(&self, grace: Duration) -> Result<Vec<String>> {
+        Ok(self.ask(&Request::Stop { grace })?.0)
+    }
+
+    pub fn suspend(&self) -> Result<Vec<String>> {
+        Ok(self.ask(&Request::Suspend)?.0)
+    }
+
+    pub fn resume(&self) -> Result<Vec<String>> {
+        Ok(self.ask(&Request::Resume)?.0)
+    }
+
+    /// Saves a running machine under `tag`.
+    pub fn snapshot(&self, tag: &str) -> Result<()> {
+        self.ask(&Request::Snapshot { tag: tag.into() }).map(drop)
+    }
+
+    fn ask(&self, request: &Request) -> Result<(Vec<String>, Vec<OwnedFd>)> {
+        self.channel.send(request).map_err(|_| error::not_running(&self.name))?;
+        self.reply()
+    }
+
+    fn reply(&self) -> Result<(Vec<String>, Vec<OwnedFd>)> {
+        match self.channel.receive_with() {
+            Some((Reply::Done(notes), descriptors)) => Ok((notes, descriptors)),
+            Some((Reply::Failed(message), _)) => Err(Diagnostic::from_message(message)),
+            _ => Err(error::not_running(&self.name)),
+        }
+    }
+
+    fn lost(&self) -> Diagnostic {
+        let name = &self.name;
+        Diagnostic::new(
+            format_args!("the supervisor of box \"{name}\" has gone, and the box's processes with it"),
+            format_args!("what they wrote is kept: see `cordon diff {name}`"),
+        )
+    }
+}
+
+impl AsFd for Client {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}

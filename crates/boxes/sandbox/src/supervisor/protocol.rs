@@ -1,0 +1,108 @@
+//! What clients and supervisors say to each other.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cordon_base::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::StoredBox;
+use crate::inside::{Launch, Wiring};
+
+pub(super) const SERVICE: &str = "service.json";
+
+/// A command to run in a box.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub launch: Launch,
+    #[serde(default)]
+    pub removal: Removal,
+    /// Whatever else the command line needs to start this job again.
+    #[serde(default)]
+    pub flags: serde_json::Value,
+    /// The variables that hold credentials. They are never stored, and `start` takes them from its caller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<String>,
+}
+
+impl Job {
+    /// As it may be written to disk.
+    #[must_use]
+    pub fn without_credentials(&self) -> Self {
+        let mut job = self.clone();
+        self.credentials.iter().for_each(|name| job.launch.unset(name.as_ref()));
+        job
+    }
+}
+
+/// Whether to remove the box when it stops, as the run that started it wishes. A box with an alarm is never removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Removal {
+    #[default]
+    Never,
+    IfUnchanged,
+    Always,
+}
+
+impl StoredBox {
+    /// The job that was last detached in this box.
+    pub fn service(&self) -> Result<Option<Job>> {
+        self.read(SERVICE)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    /// Keep the box running until this client has run its command or left.
+    Join,
+    OpenTerminal,
+    OpenFile(PathBuf),
+    /// With it come the descriptors of a `Stdio`.
+    Run(Job, Wiring),
+    /// Run this as the service or, given none, just keep running until stopped.
+    Serve(Option<Job>),
+    Signal {
+        number: i32,
+        to_group: bool,
+    },
+    Stop {
+        grace: Duration,
+    },
+    Suspend,
+    Resume,
+    Snapshot {
+        tag: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    /// To the founder: things to tell the user now, and what the box cannot see.
+    Booted {
+        notes: Vec<String>,
+        withheld: Vec<String>,
+    },
+    /// With things to tell the user and, if it opened something, descriptors.
+    Done(Vec<String>),
+    Failed(String),
+    TookTerminal,
+    Paused(i32),
+    /// The box is about to start again, and the client is to run its command anew.
+    Restarting(Vec<String>),
+    Ended(Ending),
+}
+
+/// How a run ended.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ending {
+    /// The status to exit with.
+    pub status: u8,
+    /// Things to tell the user: why the command did not start, a quota that was breached, a watcher's last word.
+    pub notes: Vec<String>,
+    pub is_alarmed: bool,
+    /// Whether the box has stopped too, and is no longer locked.
+    pub box_stopped: bool,
+    pub box_removed: bool,
+    /// How many changes the box has, if it stopped and they could be counted.
+    pub changes: Option<usize>,
+}

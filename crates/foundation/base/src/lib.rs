@@ -1,0 +1,13 @@
+//! What every part of cordon shares: errors, exit statuses, its own log, sizes and escaping.
+
+mod diagnostic;
+mod escape;
+pub mod logging;
+pub mod os_text;
+mod size;
+pub mod status;
+
+pub use diagnostic::{Context, Diagnostic, ErrorKind, Result};
+pub use escape::{escape, escape_line, shell_word};
+pub use logging::OrLog;
+pub use size::Size;

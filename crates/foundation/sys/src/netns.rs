@@ -1,0 +1,126 @@
+//! Sockets in another network namespace.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use parking_lot::Mutex;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    self, AddressFamily, Protocol, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType,
+};
+use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+
+/// Makes sockets that belong to another network namespace.
+///
+/// A socket stays in the namespace where it was made, whoever holds it. But an ordinary user can enter a box's network
+/// only by way of its user namespace, for good and with one thread. So a small child does that, and sends sockets back.
+pub struct SocketMaker {
+    channel: Mutex<OwnedFd>,
+    child: Pid,
+}
+
+impl SocketMaker {
+    /// For the namespace `net`, or else a new one, in the user namespace `user`, or else the caller's.
+    pub fn new(user: Option<BorrowedFd>, net: Option<BorrowedFd>) -> io::Result<Self> {
+        let (ours, theirs) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        // SAFETY: the child makes only system calls, so it needs no lock that another thread may have held.
+        let forked = unsafe { libc::fork() };
+        if forked < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let Some(child) = Pid::from_raw(forked) else {
+            serve(theirs.as_fd(), enter(user, net, theirs.as_raw_fd()));
+            // SAFETY: always sound. Never returning keeps the parent's destructors away from the closed descriptors.
+            unsafe { libc::_exit(0) }
+        };
+        Ok(Self { channel: Mutex::new(ours), child })
+    }
+
+    /// One of the namespace's tables in `/proc/net`, such as `tcp`.
+    pub fn table(&self, name: &str) -> io::Result<String> {
+        std::fs::read_to_string(format!("/proc/{}/net/{name}", self.child.as_raw_pid()))
+    }
+
+    /// A new socket, which blocks.
+    pub fn socket(&self, family: AddressFamily, kind: SocketType, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
+        let request = [family.as_raw().into(), kind.as_raw(), protocol.map_or(0, |it| it.as_raw().get())];
+        let channel = self.channel.lock();
+        retry_on_intr(|| net::send(&*channel, request.map(u32::to_ne_bytes).as_flattened(), SendFlags::NOSIGNAL))?;
+        let (mut errno, mut space) = ([0; 4], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::CMSG_CLOEXEC;
+        let reply = retry_on_intr(|| net::recvmsg(&*channel, &mut [IoSliceMut::new(&mut errno)], &mut control, flags))?;
+        match (control.drain().next(), i32::from_ne_bytes(errno)) {
+            (Some(RecvAncillaryMessage::ScmRights(mut sockets)), _) => Ok(sockets.next().ok_or(Errno::MFILE)?),
+            _ if reply.bytes == 0 => Err(Errno::PIPE.into()),
+            // The socket was sent, but there was no room for it here.
+            (_, 0) => Err(Errno::MFILE.into()),
+            (_, errno) => Err(io::Error::from_raw_os_error(errno)),
+        }
+    }
+}
+
+impl Drop for SocketMaker {
+    fn drop(&mut self) {
+        if net::shutdown(self.channel.get_mut(), Shutdown::Both).is_ok() {
+            // Something else in this process may have reaped it.
+            let _ = retry_on_intr(|| waitpid(Some(self.child), WaitOptions::empty()));
+        }
+    }
+}
+
+fn enter(user: Option<BorrowedFd>, net: Option<BorrowedFd>, channel: RawFd) -> rustix::io::Result<()> {
+    // Out of the terminal's reach: it ends when its channel closes, and not before.
+    rustix::process::setsid()?;
+    let entered = user.map_or(Ok(()), |user| move_into_link_name_space(user, Some(LinkNameSpaceType::User)));
+    let entered = entered.and_then(|()| match net {
+        Some(net) => move_into_link_name_space(net, Some(LinkNameSpaceType::Network)),
+        // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and this keeps it.
+        None => unsafe { unshare_unsafe(UnshareFlags::NEWNET) },
+    });
+    for (first, last) in [(0, channel - 1), (channel + 1, RawFd::MAX)].into_iter().filter(|(first, last)| first <= last)
+    {
+        // SAFETY: the owners of these descriptors are in frames that the child never returns to.
+        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
+    }
+    entered
+}
+
+fn serve(channel: BorrowedFd, entered: rustix::io::Result<()>) {
+    let mut request = [[0; 4]; 3];
+    while let Ok((12, _)) = retry_on_intr(|| net::recv(channel, request.as_flattened_mut(), RecvFlags::empty())) {
+        let [family, kind, protocol] = request.map(u32::from_ne_bytes);
+        let (family, kind) = (AddressFamily::from_raw(family as u16), SocketType::from_raw(kind));
+        let protocol = protocol.try_into().ok().map(Protocol::from_raw);
+        let socket = entered.and_then(|()| net::socket(family, kind, protocol));
+
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let sockets = socket.as_ref().map(|socket| [socket.as_fd()]);
+        if let Ok(sockets) = &sockets {
+            control.push(SendAncillaryMessage::ScmRights(sockets));
+        }
+        let errno = socket.as_ref().err().map_or(0, |errno| errno.raw_os_error()).to_ne_bytes();
+        if retry_on_intr(|| net::sendmsg(channel, &[IoSlice::new(&errno)], &mut control, SendFlags::NOSIGNAL)).is_err()
+        {
+            return;
+        }
+    }
+}
+
+/// Has `command` find its standard input at descriptor 3 as well, and inherit nothing above that.
+pub fn stdin_as_descriptor_3(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes only system calls. It runs just before exec, so that what it displaces is used no more;
+    // the pipe by which a failed exec is reported was made after standard input and so lies above 3.
+    unsafe {
+        command.pre_exec(|| {
+            libc::syscall(libc::SYS_close_range, 3, RawFd::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            if libc::dup2(0, 3) < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+        })
+    }
+}

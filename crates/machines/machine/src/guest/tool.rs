@@ -1,0 +1,27 @@
+//! The host's programs that a guest is made with.
+
+use std::process::{Command, Stdio};
+
+use cordon_base::{Context, Diagnostic, Result};
+
+use crate::error::last_lines;
+use crate::qemu::search_path;
+
+/// `package` is where Debian has it.
+pub fn find(name: &str, package: &str) -> Result<Command> {
+    let folders = search_path().chain(["/usr/sbin".into(), "/sbin".into()]);
+    let program = folders.map(|folder| folder.join(name)).find(|program| program.is_file());
+    let missing =
+        || Diagnostic::new(format_args!("there is no {name}"), format_args!("install it; Debian has it in {package}"));
+    program.map(Command::new).ok_or_else(missing)
+}
+
+/// Returns what it printed.
+pub fn run(command: &mut Command) -> Result<Vec<u8>> {
+    let program = command.get_program().to_owned();
+    let done = command.stdin(Stdio::null()).output().cannot(format_args!("run {program:?}"))?;
+    if !done.status.success() {
+        return Err(Diagnostic::new(format_args!("{program:?} failed"), last_lines(&done.stderr, 5)));
+    }
+    Ok(done.stdout)
+}

@@ -1,0 +1,334 @@
+//! One QEMU process, and the files and sockets that outlast it.
+
+use std::fs::{self, File};
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use cordon_base::{Context, Diagnostic, Result};
+use cordon_sandbox::{Jail, Jailed};
+use rustix::fs::{SealFlags, fcntl_add_seals};
+use rustix::io::retry_on_intr;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use serde_json::{Value, json};
+
+use super::hardware::{DEVICES, DISK_QUEUE, Engine, Hardware, Journal, Purpose};
+use super::qmp::Qmp;
+use super::{Qemu, inherited};
+use crate::error;
+use crate::error::last_lines;
+use crate::sparse::{Tail, memfd};
+
+const SNAPSHOT: &str = "cordon";
+/// How long loading or saving the devices may take.
+const JOB_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What stays the same when one QEMU takes over from another.
+pub struct Rig {
+    pub qemu: Qemu,
+    pub engine: Engine,
+    pub kernel: File,
+    pub ram: File,
+    /// A qcow2 image whose one snapshot is the state of the processor and the devices.
+    pub devices: File,
+    pub disk: File,
+    /// The guest's `eth0`. Each message is a frame.
+    pub network: OwnedFd,
+    /// Init's card.
+    pub link: OwnedFd,
+    /// QEMU's ends of those two.
+    cards: [OwnedFd; 2],
+}
+
+impl Rig {
+    pub fn new(qemu: &Qemu, engine: Engine, kernel: File, memory: u64, disk: File) -> Result<Self> {
+        let ram = memfd("ram")?;
+        // The guard maps it.
+        let seal = || Ok(fcntl_add_seals(&ram, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?);
+        ram.set_len(memory).and_then(|()| seal()).cannot("make the machine's RAM")?;
+        let pair = || {
+            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+                .cannot("make a socket")
+        };
+        let ((network, first), (link, second)) = (pair()?, pair()?);
+        Ok(Self {
+            qemu: qemu.clone(),
+            engine,
+            kernel,
+            ram,
+            devices: memfd("devices")?,
+            disk,
+            network,
+            link,
+            cards: [first, second],
+        })
+    }
+
+    /// Drops the frames that are on their way to the guest.
+    pub fn clear_cards(&self) {
+        for card in &self.cards {
+            while net::recv(card, &mut [0], net::RecvFlags::DONTWAIT).is_ok_and(|(length, _)| length > 0) {}
+        }
+    }
+
+    /// Wakes whoever waits on the cards, for good.
+    pub fn close_cards(&self) {
+        self.cards.iter().for_each(|card| _ = net::shutdown(card, net::Shutdown::Both));
+    }
+}
+
+/// Takes each frame from a card, until that is closed.
+pub fn each_frame(socket: &OwnedFd, mut handle: impl FnMut(&[u8])) {
+    let mut frame = vec![0; 68 << 10];
+    while let Ok((length @ 1.., _)) = retry_on_intr(|| net::recv(socket, &mut frame[..], net::RecvFlags::empty())) {
+        handle(&frame[..length]);
+    }
+}
+
+/// Dropping it kills QEMU.
+pub struct Vm {
+    process: Jailed,
+    qmp: Qmp,
+    complaints: Tail,
+    pub console: Tail,
+}
+
+impl Vm {
+    /// Returns with the guest stopped. If it is to resume, the rig's saved state has been loaded.
+    pub fn start(rig: &Rig, purpose: Purpose<&File>, journal: Journal<&File>, generation: [u8; 16]) -> Result<Self> {
+        let (monitor, far) = UnixStream::pair().cannot("make a socket")?;
+        let (complaints, console) = (Tail::new("complaints")?, Tail::new("console")?);
+        let mut files = Vec::new();
+        let mut pass = |file| (files.push(file), inherited(file)).1;
+        let hardware = Hardware {
+            engine: rig.engine,
+            memory: rig.ram.metadata().cannot("examine the machine's RAM")?.len(),
+            generation,
+            purpose: match purpose {
+                Purpose::Boot { initramfs } => Purpose::Boot { initramfs: pass(initramfs) },
+                Purpose::Resume { base } => Purpose::Resume { base: pass(base) },
+            },
+            journal: match journal {
+                Journal::Discard => Journal::Discard,
+                Journal::Record(log) => Journal::Record(pass(log)),
+                Journal::Replay(log) => Journal::Replay(pass(log)),
+            },
+            kernel: pass(&rig.kernel),
+            ram: pass(&rig.ram),
+            devices: pass(&rig.devices),
+            disk: pass(&rig.disk),
+            console: pass(&console.file),
+            monitor: far.as_raw_fd(),
+            cards: rig.cards.each_ref().map(AsRawFd::as_raw_fd),
+        };
+        let mut command = rig.qemu.command(&rig.qemu.program);
+        command
+            .args(rig.qemu.firmware().iter().flat_map(|folder| [Path::new("-L"), folder]))
+            .args(hardware.arguments());
+        let sockets = vec![far.as_fd(), rig.cards[0].as_fd(), rig.cards[1].as_fd()];
+        let devices = Vec::from_iter((rig.engine == Engine::Kvm).then_some(Path::new("/dev/kvm")));
+        let process = rig.qemu.spawn(command, Jail { files, sockets, devices, ..Jail::default() }, &complaints.file)?;
+        drop(far);
+
+        let mut vm = Self { process, qmp: Qmp::new(monitor).cannot("talk to QEMU")?, complaints, console };
+        vm.call("qmp_capabilities", json!({}))?;
+        // RAM is a file already, so it is left out of what QEMU saves.
+        vm.set_saves_ram(false)?;
+        // The guest would see a frame take longer to leave when the socket is full, and QEMU would not log that.
+        rig.cards.iter().try_for_each(|card| rustix::io::ioctl_fionbio(card, false)).cannot("set up a socket")?;
+        if matches!(purpose, Purpose::Resume { .. }) {
+            vm.job("snapshot-load")?;
+        }
+        Ok(vm)
+    }
+
+    pub fn call(&mut self, command: &str, arguments: Value) -> Result<Value> {
+        let answer = self.qmp.send(command, arguments).and_then(|()| self.qmp.answer());
+        self.understand(answer)
+    }
+
+    fn understand(&mut self, answer: io::Result<Result<Value, String>>) -> Result<Value> {
+        answer
+            .map_err(|error| self.failure(&error))?
+            .map_err(|refusal| error::qemu_failed(last_lines(refusal.as_bytes(), 1)))
+    }
+
+    fn failure(&mut self, error: &io::Error) -> Diagnostic {
+        if error.kind() == io::ErrorKind::WouldBlock {
+            return error::qemu_failed("it has stopped answering");
+        }
+        // Its socket is closed, so this changes nothing unless it is misbehaving.
+        let status = self.process.child.kill().and_then(|()| self.process.child.wait());
+        let said = Some(last_lines(&self.complaints.take(), 3)).filter(|said| !said.is_empty());
+        error::qemu_failed(
+            said.unwrap_or_else(|| status.map_or(error.to_string(), |status| format!("it ended with {status}"))),
+        )
+    }
+
+    fn job(&mut self, command: &str) -> Result<()> {
+        self.call(command, json!({"job-id": "job", "tag": SNAPSHOT, "vmstate": DEVICES, "devices": [DEVICES]}))?;
+        let deadline = Instant::now() + JOB_PATIENCE;
+        while Instant::now() < deadline {
+            let job = self.call("query-jobs", json!({}))?;
+            if job[0]["status"] == "concluded" {
+                self.call("job-dismiss", json!({"id": "job"}))?;
+                return job[0]["error"]
+                    .as_str()
+                    .map_or(Ok(()), |why| Err(error::qemu_failed(last_lines(why.as_bytes(), 1))));
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        Err(error::qemu_failed(format!("its {command} did not finish")))
+    }
+
+    /// Saves the processor and the devices of a guest that is stopped.
+    pub fn save_devices(&mut self) -> Result<()> {
+        self.forget_saved_devices();
+        self.job("snapshot-save")
+    }
+
+    fn forget_saved_devices(&mut self) {
+        // At first there are none.
+        let _ = self.call("blockdev-snapshot-delete-internal-sync", json!({"device": DEVICES, "name": SNAPSHOT}));
+    }
+
+    fn set_saves_ram(&mut self, saves: bool) -> Result<()> {
+        let capability = json!({"capability": "x-ignore-shared", "state": !saves});
+        self.call("migrate-set-capabilities", json!({"capabilities": [capability]})).map(drop)
+    }
+
+    pub fn go(&mut self) -> Result<()> {
+        self.call("cont", json!({})).map(drop)
+    }
+
+    /// Stops the guest, even if the process is frozen. A log that goes on after this would hang its replay.
+    pub fn stop(&mut self) -> Result<()> {
+        let sent = self.qmp.send("stop", json!({}));
+        self.thaw();
+        let answer = sent.and_then(|()| self.qmp.answer());
+        self.understand(answer).map(drop)
+    }
+
+    /// Lets QEMU finish its log and its images.
+    pub fn quit(mut self) -> Result<()> {
+        self.call("quit", json!({}))?;
+        // It closes the socket last.
+        while self.qmp.answer().is_ok() {}
+        let deadline = Instant::now() + JOB_PATIENCE;
+        while self.process.child.try_wait().cannot("wait for QEMU")?.is_none() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// Whether the guest has switched itself off, or a replay has come to the end of its log.
+    pub fn has_shut_down(&mut self) -> Result<bool> {
+        self.qmp.catch_up().map_err(|error| self.failure(&error))?;
+        Ok(self.qmp.has_shut_down)
+    }
+
+    /// How long QEMU may take to answer.
+    pub fn set_patience(&mut self, patience: Duration) -> Result<()> {
+        set_socket_timeout(&self.qmp, Timeout::Recv, Some(patience)).cannot("set up a socket")
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.process.child.try_wait(), Ok(None))
+    }
+
+    pub fn check_for_crash(&mut self) -> Result<()> {
+        let answer = self.is_running();
+        let has_quit = matches!(self.process.child.try_wait(), Ok(Some(status)) if status.success());
+        if has_quit { Ok(()) } else { answer.map(drop) }
+    }
+
+    pub fn is_running(&mut self) -> Result<bool> {
+        Ok(self.call("query-status", json!({}))?["running"] == true)
+    }
+
+    /// How many a counted guest has executed since it booted.
+    pub fn instructions(&mut self) -> Result<u64> {
+        Ok(self.call("query-replay", json!({}))?["icount"].as_u64().unwrap_or(0))
+    }
+
+    /// A counted machine cannot wait for its disk, so it cannot be saved with a request under way.
+    pub fn is_disk_idle(&mut self) -> Result<bool> {
+        Ok(self.call("x-query-virtio-queue-status", json!({"path": DISK_QUEUE, "queue": 0}))?["inuse"] == 0)
+    }
+
+    /// Runs a command of the human monitor's.
+    pub fn ask(&mut self, line: &str) -> Result<String> {
+        Ok(self.call("human-monitor-command", json!({"command-line": line}))?.as_str().unwrap_or_default().into())
+    }
+
+    /// Connects to QEMU's gdb stub, which at that saves the whole of a guest that is being replayed.
+    pub fn gdb_stub(&mut self) -> Result<UnixStream> {
+        self.set_saves_ram(true)?;
+        self.forget_saved_devices();
+        let (near, far) = UnixStream::pair().cannot("make a socket")?;
+        let (mut space, passed) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [far.as_fd()]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&passed));
+        net::sendmsg(&self.qmp, &[IoSlice::new(b" ")], &mut control, SendFlags::NOSIGNAL).cannot("talk to QEMU")?;
+        self.call("getfd", json!({"fdname": "gdb"}))?;
+        let socket = json!({"addr": {"type": "fd", "data": {"str": "gdb"}}, "server": false});
+        self.call("chardev-add", json!({"id": "gdb", "backend": {"type": "socket", "data": socket}}))?;
+        self.ask("gdbserver chardev:gdb").map(|_| near)
+    }
+
+    /// Shows programs a generation, in a page that is laid out as the kernel's vmclock.
+    pub fn write_generation(&self, generation: u64) -> Result<()> {
+        // QEMU cannot leave a file of ours out of the saved state, so the page is one of its own.
+        let is_page =
+            |path: &_| fs::read_link(path).is_ok_and(|it| it.to_string_lossy().starts_with("/memfd:memory-backend"));
+        let write = || {
+            let mut open = fs::read_dir(format!("/proc/{}/fd", self.pid().as_raw_pid()))?.flatten().map(|it| it.path());
+            let page =
+                File::options().read(true).write(true).open(open.find(is_page).ok_or(io::ErrorKind::NotFound)?)?;
+            let mut sequence = [0; 4];
+            page.read_exact_at(&mut sequence, 12)?;
+            page.write_all_at(&vmclock((u32::from_le_bytes(sequence) | 1).wrapping_add(1), generation), 0)
+        };
+        write().cannot("write the generation page")
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_child(&self.process.child)
+    }
+
+    /// Stops every thread. Unlike [`Self::stop`], this leaves no mark in the log.
+    pub fn freeze(&mut self) {
+        // A process that has ended is as still as can be, and its pid may be another's.
+        if !self.has_ended() && kill_process(self.pid(), Signal::STOP).is_ok() {
+            let news = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            let _ = retry_on_intr(|| waitid(WaitId::Pid(self.pid()), news));
+        }
+    }
+
+    pub fn thaw(&mut self) {
+        if !self.has_ended() {
+            let _ = kill_process(self.pid(), Signal::CONT);
+        }
+    }
+}
+
+/// The start of a `struct vmclock_abi` that has no clock, and only a generation.
+fn vmclock(sequence: u32, generation: u64) -> [u8; 112] {
+    const HAS_GENERATION: u64 = 1 << 8;
+    const NO_COUNTER: u8 = 0xff;
+    let mut page = [0; 112];
+    let mut set = |at: usize, bytes: &[u8]| page[at..][..bytes.len()].copy_from_slice(bytes);
+    set(0, b"VCLK");
+    set(4, &4096u32.to_le_bytes());
+    set(8, &[1, 0, NO_COUNTER]);
+    set(12, &sequence.to_le_bytes());
+    set(24, &HAS_GENERATION.to_le_bytes());
+    set(104, &generation.to_le_bytes());
+    page
+}

@@ -1,0 +1,184 @@
+//! Opening an export, which may have been made by an enemy, and importing what it holds.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use cordon_base::{Context, Diagnostic, Result};
+use cordon_sys::durable;
+use rustix::fs::OFlags;
+
+use super::compact::Stage;
+use super::compact::restore::Restoration;
+use super::compact::tape::Tape;
+use super::envelope;
+use super::manifest::{Manifest, garbled, read_number};
+use crate::scratch::Scratch;
+use crate::{Inventory, Recording, RecordingName, Shelf, Store, damaged};
+
+/// Longer than any box's name.
+const LONGEST_NAME: usize = 200;
+
+/// The recordings of an export, in a folder that lasts as long as this does.
+#[derive(Debug)]
+pub struct Unpacked {
+    pub recordings: Vec<Held>,
+    _scratch: Scratch,
+}
+
+#[derive(Debug)]
+pub struct Held {
+    /// Its name where it was made.
+    pub name: RecordingName,
+    pub recording: Recording,
+    pub inventory: Inventory,
+    /// It has the same events as when it was exported, but another head: it is from a compact export, and this release
+    /// compresses them differently.
+    pub is_repacked: bool,
+}
+
+impl Unpacked {
+    /// Checks and unpacks the file `path`, in the state directory of `shelf`. A compact one is replayed on `stage`.
+    pub fn open<S: Stage>(shelf: &Shelf, path: &Path, stage: &S) -> Result<Self> {
+        // Opening a named pipe would wait for a writer.
+        let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path);
+        Self::from_file(shelf, file.cannot_at("open", path)?, path, stage)
+    }
+
+    /// As [`Self::open`], for a stream that errors call `path`. Its hash comes last, so it is copied to a file first.
+    pub fn receive<S: Stage>(shelf: &Shelf, input: impl Read, path: &Path, stage: &S) -> Result<Self> {
+        let scratch = Scratch::new(shelf)?;
+        let file = scratch.file()?;
+        envelope::receive(input, &file, path)?;
+        Self::from_file(shelf, file, path, stage)
+    }
+
+    pub(super) fn from_file<S: Stage>(shelf: &Shelf, file: File, path: &Path, stage: &S) -> Result<Self> {
+        let (size, input) = envelope::open(file, path)?;
+        let mut input = Inside { input, failure: None };
+        let manifest = Manifest::read(&mut input)?;
+        let scratch = Scratch::new(shelf)?;
+        admit(&manifest, size, &scratch)?;
+
+        let (folder, store) = (scratch.path(), Store::at(scratch.path().join("content")));
+        let started = fs::metadata(folder).and_then(|it| it.modified()).cannot_at("look at", folder)?;
+        if let Some(mut restoration) = extract(&manifest, &mut input, folder, &store)? {
+            stage.play(&mut restoration, &store)?;
+            restoration.finish()?;
+        }
+        let recordings = manifest.recordings.iter().enumerate().map(|(index, entry)| {
+            let name = RecordingName::parse(&entry.name).filter(|_| entry.name.len() <= LONGEST_NAME);
+            let name = name.ok_or_else(|| damaged("a recording in it has an impossible name"))?;
+            let recording = Recording { log: log_in(folder, index), store: store.clone() };
+            // Time spent unpacking is no time taken by the run.
+            File::open(&recording.log).and_then(|log| log.set_modified(started)).cannot_at("write", &recording.log)?;
+            let inventory = recording.inventory_within(entry.restored_bytes)?;
+            let is_repacked = inventory.head.0[..] != entry.head;
+            if is_repacked && manifest.compact.is_none() {
+                return Err(damaged(format!("{name} does not have the head that the file gives")));
+            }
+            Ok(Held { name, recording, inventory, is_repacked })
+        });
+        Ok(Self { recordings: recordings.collect::<Result<_>>()?, _scratch: scratch })
+    }
+
+    /// Moves the recordings to the shelf, each under its box's next number, and returns their new names. They are on
+    /// disk by then, since the user may remove the file next.
+    pub fn import(&self, shelf: &Shelf) -> Result<Vec<RecordingName>> {
+        let mut moved = HashSet::new();
+        for Held { recording, inventory, .. } in &self.recordings {
+            let mut fresh = inventory.contents.iter().filter(|hash| moved.insert(**hash));
+            fresh.try_for_each(|hash| shelf.store().take_from(&recording.store, *hash))?;
+        }
+        // No log may get its name before it is on disk with its content.
+        shelf.store().sync()?;
+        let names = self.recordings.iter().map(|Held { name, recording, .. }| {
+            let name = shelf.next_name(&name.of_box)?;
+            let place = shelf.get(&name).log;
+            durable::sync(&recording.log)
+                .and_then(|()| fs::rename(&recording.log, &place))
+                .cannot_at("make", &place)?;
+            Ok(name)
+        });
+        let names = names.collect::<Result<_>>()?;
+        durable::sync(shelf.log_folder()).cannot_at("write", shelf.log_folder()).map(|()| names)
+    }
+}
+
+fn log_in(folder: &Path, index: usize) -> PathBuf {
+    folder.join(format!("{index}.log"))
+}
+
+/// Writes out all that follows the manifest. Returns what is left to do, if the export is compact.
+fn extract(
+    manifest: &Manifest,
+    input: &mut Inside<impl Read>,
+    folder: &Path,
+    store: &Store,
+) -> Result<Option<Restoration>> {
+    let too_much = || damaged("it holds more than it says");
+    let mut restoration = None;
+    if let Some(compact) = manifest.compact {
+        let tape = Tape::read_table(input, compact.sends, folder)?;
+        if tape.len() > compact.tape_bytes {
+            return Err(too_much());
+        }
+        restoration = Some(Restoration::new(tape, store.clone()));
+    }
+    for (index, entry) in manifest.recordings.iter().enumerate() {
+        let log = log_in(folder, index);
+        let path = if restoration.is_some() { log.with_extension("steps") } else { log.clone() };
+        let copy = |part: &mut dyn Read| File::create(&path).and_then(|mut it| io::copy(part, &mut it));
+        input.part(entry.bytes, |part| copy(part).cannot_at("write", &path))?;
+        restoration.iter_mut().try_for_each(|restoration| restoration.add(entry, &path, &log))?;
+    }
+    let mut left = manifest.content_bytes;
+    for _ in 0..manifest.contents {
+        let size = read_number(input)?;
+        left = left.checked_sub(size).ok_or_else(too_much)?;
+        input.part(size, |part| store.put_stream(part))?;
+    }
+    Ok(restoration)
+}
+
+/// Refuses a bomb, and what would fill the disk.
+fn admit(manifest: &Manifest, size: u64, scratch: &Scratch) -> Result<()> {
+    let (unpacked, needed, room) = (manifest.unpacked_bytes(), manifest.stored_bytes(), scratch.room()?);
+    if size < envelope::least_size(unpacked) {
+        return Err(damaged(format!("its {size} bytes would unpack to {unpacked}, more than the format allows")));
+    }
+    if needed > room {
+        let cause = format!("it unpacks to {needed} bytes, and the state directory has room for {room}");
+        return Err(Diagnostic::new(cause, "free some space, or give another state directory with --home"));
+    }
+    Ok(())
+}
+
+/// What an export holds. It remembers a failure to read, which means damage, where a failure to write does not.
+struct Inside<R> {
+    input: R,
+    failure: Option<io::Error>,
+}
+
+impl<R: Read> Inside<R> {
+    /// Lets `consume` read the next `length` bytes, which must be there.
+    fn part<T>(&mut self, length: u64, consume: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<()> {
+        let mut part = self.take(length);
+        consume(&mut part)?;
+        match part.limit() {
+            0 => Ok(()),
+            _ => Err(garbled(self.failure.take().unwrap_or(io::ErrorKind::UnexpectedEof.into()))),
+        }
+    }
+}
+
+impl<R: Read> Read for Inside<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(self.input.read(buffer).unwrap_or_else(|failure| {
+            self.failure = Some(failure);
+            0
+        }))
+    }
+}

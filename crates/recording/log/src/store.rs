@@ -1,0 +1,281 @@
+//! File content, stored once under its hash, however many processes or recordings use it.
+//!
+//! Each content is a plain file, so that replay can map it. No file is relied on for its name alone: it is checked first,
+//! and replaced if it is damaged. [`crate::known`] makes that cheap, and [`crate::backlog`] gets the files to the disk.
+//! `derived/` holds what is slow to compute from a content, and can be thrown away.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cordon_base::{Context, Diagnostic, Result};
+use cordon_sys::draft::Draft;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::backlog::Backlog;
+use crate::claims::Claims;
+use crate::known::Known;
+use crate::schema::Data;
+use crate::{Hash, damaged};
+
+/// A content that has been forgotten is only checked again.
+const MOST_REMEMBERED: usize = 1 << 15;
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    top: PathBuf,
+    known: Known,
+    claims: Arc<Claims>,
+    backlog: Arc<Backlog>,
+    /// The contents that this process has stored or checked.
+    sound: Arc<Mutex<HashSet<Hash>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Content {
+    pub hash: Hash,
+    pub size: u64,
+}
+
+impl Content {
+    pub fn part(self, offset: u64, length: u64) -> Data {
+        Data { content: self.hash.0.to_vec(), offset, length, ..Data::default() }
+    }
+
+    pub fn whole(self) -> Data {
+        self.part(0, self.size)
+    }
+}
+
+impl Store {
+    /// The store in the folder `top`, which is made on first use.
+    pub fn at(top: PathBuf) -> Self {
+        let (claims, backlog) = (Arc::new(Claims::in_store(&top)), Arc::new(Backlog::in_store(&top)));
+        Self { known: Known::in_store(&top), claims, backlog, sound: Arc::default(), top }
+    }
+
+    pub fn path(&self, hash: Hash) -> PathBuf {
+        let name = hash.to_string();
+        self.top.join(&name[..2]).join(&name[2..])
+    }
+
+    pub fn size(&self, hash: Hash) -> Result<u64> {
+        let path = self.path(hash);
+        Ok(fs::metadata(&path).cannot_at("read", &path)?.len())
+    }
+
+    pub fn put_bytes(&self, bytes: &[u8]) -> Result<Content> {
+        Ok(self.put_all(&[bytes])?[0])
+    }
+
+    /// Cheaper than storing each by itself.
+    pub fn put_all(&self, all: &[&[u8]]) -> Result<Vec<Content>> {
+        let hashes = Vec::from_iter(all.iter().map(|bytes| Hash::of(bytes)));
+        self.claims.claim(&hashes)?;
+        let put = |(hash, bytes): (Hash, &&[u8])| {
+            let content = Content { hash, size: bytes.len() as u64 };
+            if !self.has(content) {
+                let copy = self.draft()?;
+                copy.file().write_all(bytes).cannot_at("store a file in", &self.top)?;
+                self.publish(copy, content)?;
+            }
+            Ok(content)
+        };
+        hashes.into_iter().zip(all).map(put).collect()
+    }
+
+    /// Stores all of a regular file, without moving its position.
+    pub fn put_file(&self, file: &File) -> Result<Content> {
+        let size = file.metadata().cannot_at("store a file in", &self.top)?.len();
+        let content = self.known.content_of(file, size).cannot_at("store a file in", &self.top)?;
+        self.put_unless_held(content, Positioned { file, at: 0 }.take(size))
+    }
+
+    /// Stores part of a regular file, without moving its position or trusting its times.
+    pub fn put_range(&self, file: &File, offset: u64, length: u64) -> Result<Content> {
+        let content = digest_range(file, offset, length).cannot_at("store a file in", &self.top)?;
+        self.put_unless_held(content, Positioned { file, at: offset }.take(length))
+    }
+
+    fn put_unless_held(&self, content: Content, bytes: impl Read) -> Result<Content> {
+        self.claims.claim(&[content.hash])?;
+        // The file may be changing, so the copy gets the hash of what was copied.
+        if self.has(content) { Ok(content) } else { self.put_stream(bytes) }
+    }
+
+    /// Stores all that `input` gives, with holes where it is zero.
+    pub fn put_stream(&self, input: impl Read) -> Result<Content> {
+        let copy = self.draft()?;
+        let mut at = 0;
+        let content = digest(input, |piece| {
+            if piece.iter().any(|byte| *byte != 0) {
+                copy.file().write_all_at(piece, at)?;
+            }
+            at += piece.len() as u64;
+            Ok(())
+        });
+        let content = content.and_then(|it| copy.file().set_len(it.size).map(|()| it));
+        let content = content.cannot_at("store a file in", &self.top)?;
+        self.claims.claim(&[content.hash])?;
+        self.publish(copy, content).map(|()| content)
+    }
+
+    /// Brings a content here from another store, without copying it if that can be avoided.
+    pub(crate) fn take_from(&self, other: &Self, hash: Hash) -> Result<()> {
+        self.claims.claim(&[hash])?;
+        let (content, path) = (Content { hash, size: other.size(hash)? }, self.path(hash));
+        if with_folder(&path, || fs::hard_link(other.path(hash), &path)).is_ok() {
+            self.backlog.add(path);
+        } else if self.put_unless_held(content, other.open(hash)?)? != content {
+            return Err(mismatch(hash));
+        }
+        Ok(())
+    }
+
+    /// Does some of the work of [`Self::sync`] ahead of time.
+    pub(crate) fn prepare_sync(&self) -> Result<()> {
+        self.backlog.advance()
+    }
+
+    /// Puts on disk every content that this process has stored, or has found stored.
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.backlog.sync()
+    }
+
+    /// Opens a content that this run has stored.
+    pub fn open(&self, hash: Hash) -> Result<File> {
+        let path = self.path(hash);
+        match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(damaged(format!("stored content {hash} is missing")))
+            }
+            other => other.cannot_at("open", &path),
+        }
+    }
+
+    /// Opens a content, and checks it against its hash.
+    pub fn open_checked(&self, hash: Hash) -> Result<File> {
+        let file = self.open(hash)?;
+        if digest_range(&file, 0, u64::MAX).cannot_at("read", &self.path(hash))?.hash != hash {
+            // So that the next recording reads it too, and mends it.
+            self.known.forget(&file);
+            return Err(mismatch(hash));
+        }
+        Ok(file)
+    }
+
+    /// Something computed from a content, from the cache if it is there. `kind` names it, and its version.
+    pub fn derived<E: From<Diagnostic>>(
+        &self,
+        hash: Hash,
+        kind: &str,
+        compute: impl FnOnce(&File) -> std::result::Result<Vec<u8>, E>,
+    ) -> std::result::Result<Vec<u8>, E> {
+        let name = format!("{hash}.{kind}.summed");
+        let path = self.top.join("derived").join(&name);
+        let checksum = |body: &[u8]| blake3::Hasher::new().update(name.as_bytes()).update(body).finalize();
+        if let Ok(cached) = fs::read(&path)
+            && let Some((body, sum)) = cached.split_last_chunk::<{ blake3::OUT_LEN }>()
+            && checksum(body) == *sum
+        {
+            return Ok(body.to_vec());
+        }
+        let (body, mut copy) = (compute(&self.open_checked(hash)?)?, self.draft()?);
+        let written = copy.file().write_all(&[&body, &checksum(&body).as_bytes()[..]].concat());
+        written.and_then(|()| with_folder(&path, || copy.put_at(&path))).cannot_at("store", &path)?;
+        Ok(body)
+    }
+
+    /// Whether a content that has been claimed is here, and undamaged.
+    fn has(&self, content: Content) -> bool {
+        if self.sound().contains(&content.hash) {
+            return true;
+        }
+        let path = self.path(content.hash);
+        let Ok((metadata, file)) = File::open(&path).and_then(|file| Ok((file.metadata()?, file))) else {
+            return false;
+        };
+        if metadata.len() != content.size || self.known.content_of(&file, content.size).ok() != Some(content) {
+            return false;
+        }
+        self.backlog.add_unless_synced(path, &metadata);
+        self.note_sound(content.hash);
+        true
+    }
+
+    /// Names a copy of a content that has been claimed. Sealed recordings may rely on a file that has the name already,
+    /// so a copy that is not on disk never takes its place.
+    fn publish(&self, mut copy: Draft, content: Content) -> Result<()> {
+        let path = self.path(content.hash);
+        match with_folder(&path, || copy.add_as(&path)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error).cannot_at("store", &path),
+            Err(_) if self.has(content) => return Ok(()),
+            Err(_) => copy.publish(&path).cannot_at("mend", &path)?,
+            Ok(()) => {}
+        }
+        self.backlog.add(path);
+        self.note_sound(content.hash);
+        Ok(())
+    }
+
+    fn note_sound(&self, hash: Hash) {
+        let mut sound = self.sound();
+        if sound.len() >= MOST_REMEMBERED {
+            sound.clear();
+        }
+        sound.insert(hash);
+    }
+
+    fn sound(&self) -> MutexGuard<'_, HashSet<Hash>> {
+        self.sound.lock()
+    }
+
+    fn draft(&self) -> Result<Draft> {
+        with_folder(&self.top.join("new"), || Draft::new(&self.top)).cannot_at("store a file in", &self.top)
+    }
+}
+
+fn mismatch(hash: Hash) -> Diagnostic {
+    damaged(format!("stored content {hash} does not match its hash"))
+}
+
+/// Makes `path` with `make`, after making its folder if that turns out to be missing.
+pub(crate) fn with_folder<T>(path: &Path, mut make: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    match (make(), path.parent()) {
+        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(folder)?;
+            make()
+        }
+        (result, _) => result,
+    }
+}
+
+pub(crate) fn digest_range(file: &File, offset: u64, length: u64) -> io::Result<Content> {
+    digest(Positioned { file, at: offset }.take(length), |_| Ok(()))
+}
+
+fn digest(mut input: impl Read, mut also: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Content> {
+    let mut hasher = blake3::Hasher::new();
+    let mut piece = Vec::with_capacity(1 << 17);
+    while (&mut input).take(1 << 17).read_to_end(&mut piece)? > 0 {
+        hasher.update(&piece);
+        also(&piece)?;
+        piece.clear();
+    }
+    Ok(Content { hash: hasher.finalize().into(), size: hasher.count() })
+}
+
+/// Reads a file whose position belongs to someone else.
+struct Positioned<'a> {
+    file: &'a File,
+    at: u64,
+}
+
+impl Read for Positioned<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(buffer, self.at).inspect(|count| self.at += *count as u64)
+    }
+}
