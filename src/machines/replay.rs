@@ -5,7 +5,7 @@ use cordon_base::{Diagnostic, ErrorKind};
 use cordon_inspect::Case;
 use cordon_log::schema::machine::Origin;
 use cordon_machine::{Machine, Replay, Script, Stream};
-use cordon_monitor::replay::{Audience, Replayed};
+use cordon_replay::{Audience, Replayed};
 use cordon_sandbox::{BoxName, BoxOptions, Home};
 
 use super::tools;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cordon_base::Size;
 use cordon_log::Store;
 use cordon_log::export::{Script, Stage};
-use cordon_monitor::replay::{Limits, perform};
+use cordon_replay::{Limits, perform};
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct LimitFlags {

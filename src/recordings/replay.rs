@@ -9,7 +9,7 @@ use cordon_base::{Diagnostic, ErrorKind};
 use cordon_gate::stdio::Sieve;
 use cordon_inspect::Progress;
 use cordon_log::{Hash, Inventory};
-use cordon_monitor::replay::{Audience, Options, Replayed};
+use cordon_replay::{Audience, Options, Replayed};
 use cordon_sandbox::Home;
 
 use super::Bar;
@@ -145,7 +145,7 @@ fn play(opened: &Opened, pid: Option<u32>, limits: LimitFlags, audience: &mut dy
         return machines::play(opened, limits, audience);
     }
     let options = Options { pid, until: None, limits: limits.resolve(opened.recording.time_taken()) };
-    cordon_monitor::replay::replay(&opened.recording, options, audience).map_err(|error| {
+    cordon_replay::replay(&opened.recording, options, audience).map_err(|error| {
         let context = match error {
             cordon_monitor::Error::Output(_) => "cannot write the program's output".into(),
             cordon_monitor::Error::Diverged(_) => opened.name.clone(),

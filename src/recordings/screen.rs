@@ -11,7 +11,7 @@ use cordon_gate::stdio::Sieve;
 use cordon_inspect::Progress;
 use cordon_log::Recording;
 use cordon_log::schema::{Act, Event, Fact, FileKind, Header, Terminal};
-use cordon_monitor::replay::{Audience, Sight};
+use cordon_replay::{Audience, Sight};
 use serde_json::json;
 
 use super::Bar;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use cordon_debug::culprit::{self, Culprit, Damage};
 use cordon_log::schema::{Act, Event, Fact, Part, Saved};
 use cordon_log::{Recording, Shelf, Writer};
-use cordon_monitor::replay::Limits;
+use cordon_replay::Limits;
 use cordon_testkit::{Scene, until};
 use libtest_mimic::{Arguments, Trial};
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use cordon_base::{Diagnostic, Result, Size};
 use cordon_log::Recording;
-use cordon_monitor::replay::Limits;
+use cordon_replay::Limits;
 
 const CHECK_EVERY: Duration = Duration::from_millis(50);
 /// Looking at the clock costs as much as a tenth of an event.

@@ -10,7 +10,7 @@ use cordon_abi::{Args, MMSGHDR, MSGHDR, Memory, Region, inputs, nr, row};
 use cordon_base::{Context, Result};
 use cordon_log::schema::{Copied, Data, Event, Fact, Original};
 use cordon_log::{Hash, damaged};
-use cordon_monitor::replay::{Audience, Options, Sight, replay};
+use cordon_replay::{Audience, Options, Sight, replay};
 use rustix::fs::{SeekFrom, seek};
 
 use crate::Case;

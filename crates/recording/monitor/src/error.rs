@@ -53,7 +53,7 @@ impl From<Error> for Diagnostic {
 }
 
 impl Error {
-    pub(crate) fn is_gone(&self) -> bool {
+    pub fn is_gone(&self) -> bool {
         matches!(self, Self::Tracee(cordon_tracee::Error::Gone))
     }
 }

@@ -1,40 +1,39 @@
 //! Turns, signals and landmarks, and on top of them the recorder, replay and lockstep.
 //!
-//! [`record`] runs a process tree's real calls and logs all that it learns from outside. [`replay`] runs the same
+//! [`record`] runs a process tree's real calls and logs all that it learns from outside. Replay runs the same
 //! instructions again with no kernel to speak of: it builds each address space from the log and answers every call.
 //! In [`lockstep`] the recorder's processes lead, and other variants of them follow in the way of a replay.
 
 mod answer;
 mod bpf;
-mod code;
-mod courier;
+pub mod code;
+pub mod courier;
 mod error;
 mod frame;
-mod holes;
-mod landmark;
-mod layout;
+pub mod holes;
+pub mod landmark;
+pub mod layout;
 pub mod lockstep;
 mod parting;
 mod patches;
 mod processor;
 pub mod record;
-pub mod replay;
 mod ring;
 mod start;
-mod usage;
-mod zygote;
+pub mod usage;
+pub mod zygote;
 
 pub use error::{Divergence, Error, Result};
 pub use processor::Processor;
 
 /// Microseconds of `CLOCK_MONOTONIC`.
-fn now() -> u64 {
+pub fn now() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000
 }
 
 /// A tracer holds a few descriptors for each process, and the usual soft limit is 1024.
-fn allow_many_descriptors() {
+pub fn allow_many_descriptors() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let most = getrlimit(Resource::Nofile).maximum;
     // With fewer, only a very wide process tree fails, and says why.

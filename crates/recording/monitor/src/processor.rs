@@ -124,7 +124,7 @@ impl Processor {
     }
 
     /// Refuses a recording that this machine's processor cannot replay.
-    pub(crate) fn check(header: &Header) -> Result<()> {
+    pub fn check(header: &Header) -> Result<()> {
         let here = if header.features.is_empty() { Vec::new() } else { Self::native().features() };
         let missing = header.features.iter().filter(|feature| !here.contains(feature));
         let mut missing: Vec<String> =

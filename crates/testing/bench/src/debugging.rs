@@ -6,7 +6,7 @@ use std::time::Instant;
 use cordon_debug::culprit::{self, Damage};
 use cordon_log::Shelf;
 use cordon_log::schema::Act;
-use cordon_monitor::replay::Limits;
+use cordon_replay::Limits;
 use cordon_testkit::{Scene, until};
 
 use crate::Row;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use cordon_abi::{Role, nr, row};
 use cordon_log::schema::{Act, Call, Data, Descriptor, Event, Fact, FileKind, Part, Point, Write};
-use cordon_monitor::replay::steer::Cue;
+use cordon_replay::steer::Cue;
 
 use crate::Timeline;
 

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cordon_log::Recording;
-use cordon_monitor::replay::Limits;
-use cordon_monitor::replay::steer::{Hit, Moment, Script, Touch, Traps, Wanted, Watch};
+use cordon_replay::Limits;
+use cordon_replay::steer::{Hit, Moment, Script, Touch, Traps, Wanted, Watch};
 use cordon_symbols::{Frame, instruction_text};
 use cordon_tracee::Register::Rip;
 

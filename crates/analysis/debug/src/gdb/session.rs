@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use cordon_log::Recording;
-use cordon_monitor::replay::Limits;
-use cordon_monitor::replay::steer::{Hit, Moment, Script, Touch, Traps, Wanted};
+use cordon_replay::Limits;
+use cordon_replay::steer::{Hit, Moment, Script, Touch, Traps, Wanted};
 
 use crate::{Arrival, Error, Position, Quarry, Result, Timeline};
 

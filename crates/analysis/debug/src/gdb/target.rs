@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use cordon_monitor::replay::steer::{Traps, Watch};
+use cordon_replay::steer::{Traps, Watch};
 use gdbstub::common::{Signal, Tid};
 use gdbstub::stub::MultiThreadStopReason as Stop;
 use gdbstub::target::ext::auxv::AuxvOps;

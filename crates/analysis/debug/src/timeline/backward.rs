@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use cordon_monitor::replay::steer::{Counter, Course, Halt, Hit, Traps};
+use cordon_replay::steer::{Counter, Course, Halt, Hit, Traps};
 
 use super::{Position, Stride, Timeline, WALK, with_trap};
 use crate::Result;

@@ -12,8 +12,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use cordon_log::Store;
-use cordon_monitor::replay::Limits;
-use cordon_monitor::replay::steer::{Counter, Course, Halt, Hit, Machine, Script, Traps, View};
+use cordon_replay::Limits;
+use cordon_replay::steer::{Counter, Course, Halt, Hit, Machine, Script, Traps, View};
 
 pub use self::backward::Quarry;
 pub use self::position::Position;

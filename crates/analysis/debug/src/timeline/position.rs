@@ -4,7 +4,7 @@
 //! cue whose stretch it is in, and then so many steps, so many visits to that instruction, and so on. Two ways to one
 //! moment cannot be compared, so whoever wants an earlier moment takes a known way apart.
 
-use cordon_monitor::replay::steer::Watch;
+use cordon_replay::steer::Watch;
 
 /// On to the next time that something happens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

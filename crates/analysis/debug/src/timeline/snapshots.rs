@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cordon_monitor::replay::steer::Snapshot;
+use cordon_replay::steer::Snapshot;
 
 use super::Position;
 

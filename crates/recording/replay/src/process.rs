@@ -6,6 +6,9 @@ use std::ops::Range;
 use cordon_abi::agent::{CODE, DATA};
 use cordon_abi::{Args, failed, nr};
 use cordon_log::schema::{Act, Map, Registers as LoggedRegisters, Remap, SavedTask, Span, Spawn};
+use cordon_monitor::Result;
+use cordon_monitor::layout::{Backing, Layout, OWN, overlap, pages};
+use cordon_monitor::zygote::{FORK_FLAGS, GATE, limit_stack};
 use cordon_tracee::{Extended, Memory, Registers, Stopped, Tid};
 use libc::*;
 
@@ -13,9 +16,6 @@ use super::damaged;
 use super::limits::{Meter, Ticket};
 use super::player::Venue;
 use super::supplies::Supplies;
-use crate::Result;
-use crate::layout::{Backing, Layout, OWN, overlap, pages};
-use crate::zygote::{FORK_FLAGS, GATE, limit_stack};
 
 /// The most tasks that a recording may have in one address space.
 const MOST_TASKS: usize = 1 << 16;
@@ -259,6 +259,6 @@ pub fn outside_zone(range: &Range<u64>) -> Result<()> {
     if overlap(range, &OWN) { Err(damaged("an event changes cordon's own memory")) } else { Ok(()) }
 }
 
-fn no_such_task() -> crate::Error {
+fn no_such_task() -> cordon_monitor::Error {
     damaged("an event belongs to a task that does not exist")
 }

@@ -5,10 +5,10 @@ use std::mem::offset_of;
 use cordon_abi::Memory as _;
 use cordon_abi::agent::{CONTROL, Control, Piece, RING, RING_SIZE, Record, mode, piece};
 use cordon_log::schema::{Act, Event, Point};
+use cordon_monitor::Result;
 use cordon_tracee::Memory;
 
 use super::supplies::Supplies;
-use crate::Result;
 
 /// Filling stops at this many bytes, so that the agent finds them in the cache.
 const ENOUGH: usize = 1 << 18;

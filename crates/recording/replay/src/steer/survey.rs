@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use cordon_log::schema::{Act, Event, Part};
 use cordon_log::{Place, Reader, Recording};
+use cordon_monitor::{Error, Result};
 
-use crate::replay::selection::{Needs, Selection};
-use crate::{Error, Result};
+use crate::selection::{Needs, Selection};
 
 /// A script ends this many events after the moment that is wanted, so that it is made in a time that a user will wait.
 const HORIZON: u64 = 4 << 20;

@@ -6,14 +6,14 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::Duration;
 
+use cordon_monitor::Result;
+use cordon_monitor::holes::next_data;
+use cordon_monitor::usage::amount;
 use cordon_tracee::{Doing, Report};
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 
 use super::machine::{Actor, Machine, State};
-use crate::Result;
-use crate::holes::next_data;
-use crate::replay::limits::Meter;
-use crate::usage::amount;
+use crate::limits::Meter;
 
 /// How many killed processes may go without being waited for.
 const MOST_DYING: usize = 16;

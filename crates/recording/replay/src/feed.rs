@@ -6,11 +6,11 @@ use std::thread::JoinHandle;
 
 use cordon_log::schema::Seal;
 use cordon_log::{Hash, Reader};
+use cordon_monitor::Result;
 use cordon_tracee::Doing;
 
 use super::Numbered;
 use super::selection::Selection;
-use crate::Result;
 
 /// Events are handed over in lots of about this many bytes of memory.
 pub const LOT: usize = 1 << 19;

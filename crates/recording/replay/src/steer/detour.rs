@@ -7,16 +7,16 @@
 use std::ops::Range;
 
 use cordon_abi::{PAGE, nr};
+use cordon_monitor::Result;
+use cordon_monitor::code::{Assembly, JUMP, can_step, instructions};
+use cordon_monitor::landmark::CODE_BYTES;
+use cordon_monitor::landmark::trampoline::{self, Trampoline};
+use cordon_monitor::zygote::GATE;
 use iced_x86::{Code, FlowControl, Instruction};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
 
 use super::probes::{Site, Sites, Sought};
-use crate::Result;
-use crate::code::{Assembly, JUMP, can_step, instructions};
-use crate::landmark::CODE_BYTES;
-use crate::landmark::trampoline::{self, Trampoline};
-use crate::replay::process::{Paused, Process};
-use crate::zygote::GATE;
+use crate::process::{Paused, Process};
 
 /// `hlt`, and opcodes that 64-bit code does not have. Those that lead backward come first, away from the stack.
 const FAULTING: [u8; 12] = [0xf4, 0xea, 0xd6, 0xce, 0x27, 0x2f, 0x37, 0x3f, 0x1e, 0x16, 0x0e, 0x06];

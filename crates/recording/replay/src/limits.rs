@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cordon_base::Size;
+use cordon_monitor::usage::memory_of;
+use cordon_monitor::{Error, Result, now};
 use cordon_tracee::Tid;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::damaged;
-use crate::usage::memory_of;
-use crate::{Error, Result, now};
 
 /// The most address spaces that a recording may have at once.
 const MOST_PROCESSES: usize = 8192;

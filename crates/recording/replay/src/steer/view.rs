@@ -7,6 +7,10 @@ use std::os::unix::fs::FileExt;
 use cordon_abi::Args;
 use cordon_log::Hash;
 use cordon_log::schema::{Act, Data, Part};
+use cordon_monitor::Result;
+use cordon_monitor::code::call_site::STUB_BYTES;
+use cordon_monitor::code::instructions;
+use cordon_monitor::layout::Backing;
 use cordon_tracee::Register::{Rip, Rsp};
 use cordon_tracee::{Extended, Memory, Registers};
 use iced_x86::Code;
@@ -14,11 +18,7 @@ use iced_x86::Code;
 use super::Watch;
 use super::machine::Machine;
 use super::script::Cue;
-use crate::Result;
-use crate::code::call_site::STUB_BYTES;
-use crate::code::instructions;
-use crate::layout::Backing;
-use crate::replay::process::Paused;
+use crate::process::Paused;
 
 /// The most words on a new program's stack that are searched for its auxiliary vector.
 const MOST_START_WORDS: u64 = 1 << 20;

@@ -10,6 +10,12 @@ use std::ops::Range;
 use cordon_abi::agent::CONTROL;
 use cordon_abi::{Memory as _, PAGE, nr};
 use cordon_log::schema::Landmark;
+use cordon_monitor::Result;
+use cordon_monitor::code::{Assembly, JUMP};
+use cordon_monitor::landmark::trampoline::{self, Probes, Trampoline};
+use cordon_monitor::landmark::{self, Difference};
+use cordon_monitor::layout::{OWN, overlap};
+use cordon_monitor::zygote::GATE;
 use cordon_tracee::Register::{Flags, Rip};
 use cordon_tracee::{Breakpoint, Extended, Registers, Stop};
 use iced_x86::Instruction;
@@ -18,12 +24,6 @@ use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ
 use super::damaged;
 use super::process::Paused;
 use super::ring::CURSOR;
-use crate::Result;
-use crate::code::{Assembly, JUMP};
-use crate::landmark::trampoline::{self, Probes, Trampoline};
-use crate::landmark::{self, Difference};
-use crate::layout::{OWN, overlap};
-use crate::zygote::GATE;
 
 /// After this many false traps, the trampoline checks a page that differed.
 const PATIENCE: u32 = 2;

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use cordon_log::schema::Landmark;
+use cordon_monitor::Result;
+use cordon_monitor::code::JUMP;
+use cordon_monitor::layout::OWN;
 use cordon_tracee::Register::Rip;
 use cordon_tracee::{Breakpoint, Registers, Stop};
 
 use super::detour::Detour;
-use crate::Result;
-use crate::code::JUMP;
-use crate::layout::OWN;
-use crate::replay::process::{Paused, Process};
+use crate::process::{Paused, Process};
 
 const INT3: u8 = 0xcc;
 

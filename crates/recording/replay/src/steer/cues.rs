@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use cordon_abi::{Shape, input_checksum, row};
 use cordon_log::schema::{Act, Event, Part};
+use cordon_monitor::Result;
 use cordon_tracee::Doing;
 
 use super::machine::{Actor, Machine, diverged, no_process};
@@ -11,12 +12,11 @@ use super::script::Cue;
 use super::snapshot::{bury, overwrite};
 use super::stretch::Hints;
 use super::view::Image;
-use crate::Result;
-use crate::replay::damaged;
-use crate::replay::lane::check_amount;
-use crate::replay::mismatch::name;
-use crate::replay::player::Venue;
-use crate::replay::process::Paused;
+use crate::damaged;
+use crate::lane::check_amount;
+use crate::mismatch::name;
+use crate::player::Venue;
+use crate::process::Paused;
 
 impl Machine {
     /// Takes the outcome and the actions of the cue whose stretch is over.

@@ -7,10 +7,10 @@ use cordon_abi::nr;
 use cordon_base::Size;
 use cordon_log::Recording;
 use cordon_log::schema::{Act, Event, Fact, Part, Point};
+use cordon_monitor::{Error, Result};
 
 use super::survey::{Moment, Outline, Source, Wanted, events};
-use crate::replay::{Limits, check_header, damaged};
-use crate::{Error, Result};
+use crate::{Limits, check_header, damaged};
 
 #[derive(Debug)]
 pub struct Cue {

@@ -22,12 +22,12 @@ use cordon_abi::Args;
 use cordon_log::export::{Script, Wanted};
 use cordon_log::schema::{Event, Header, Seal};
 use cordon_log::{Hash, Recording, Store};
+use cordon_monitor::{Error, Processor, Result};
 use cordon_tracee::Memory;
 
 use self::feed::Feed;
 pub use self::limits::Limits;
 use self::player::{Shared, Venue, play};
-use crate::{Error, Processor, Result};
 
 /// Where a replay's regenerated output goes.
 pub trait Audience {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use cordon_abi::{Args, Memory as _, PAGE, Shape, input_checksum, inputs, row};
 use cordon_log::export::Wanted;
 use cordon_log::schema::{Act, Data, Fact, Outcome, Output, Point};
+use cordon_monitor::{Divergence, Error, Result, landmark};
 use cordon_tracee::Register::{Flags, OrigRax, Rip};
 use cordon_tracee::{Memory, Registers, Stop, Stopped, Tid, Until, procfs};
 
@@ -16,7 +17,6 @@ use super::process::{Paused, Process, outside_zone};
 use super::ring::Batch;
 use super::search::{Finding, Search};
 use super::{Numbered, Sight, damaged};
-use crate::{Divergence, Error, Result, landmark};
 
 /// No call takes more than 2 GiB from a program, and a checksum of all that can be mapped would take days.
 const MOST_SENT: u64 = 1 << 32;

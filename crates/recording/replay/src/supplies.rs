@@ -8,15 +8,15 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use cordon_log::schema::Data;
 use cordon_log::{Hash, Store};
+use cordon_monitor::Result;
+use cordon_monitor::courier::Courier;
+use cordon_monitor::layout::Backing;
 use cordon_sys::descriptors::Share;
 use cordon_tracee::{Doing, Memory, Stopped};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::damaged;
 use super::limits::{Limits, Meter};
-use crate::Result;
-use crate::courier::Courier;
-use crate::layout::Backing;
 
 /// How many files are kept open.
 const MOST_OPEN: usize = 256;
@@ -124,6 +124,6 @@ impl Supplies {
     }
 }
 
-fn no_such_object() -> crate::Error {
+fn no_such_object() -> cordon_monitor::Error {
     damaged("an event uses a shared object that does not exist")
 }

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use cordon_log::Store;
 use cordon_log::schema::{Act, Point};
+use cordon_monitor::layout::overlap;
+use cordon_monitor::{Divergence, Error, Result};
 use cordon_sys::trace::alarm::Alarm;
 use cordon_tracee::Register::{OrigRax, Rax, Rip};
 use cordon_tracee::{Breakpoint, Doing, Stop};
@@ -14,14 +16,12 @@ use super::script::{Cue, Script};
 use super::stretch::{Ending, Hints, Stretch};
 use super::view::{Image, View};
 use super::{Course, Halt, Hit, Touch, Traps, Watch};
-use crate::layout::overlap;
-use crate::replay::limits::budget;
-use crate::replay::mismatch::mismatch;
-use crate::replay::player::Venue;
-use crate::replay::process::Paused;
-use crate::replay::ring::Batch;
-use crate::replay::{Limits, damaged};
-use crate::{Divergence, Error, Result};
+use crate::limits::budget;
+use crate::mismatch::mismatch;
+use crate::player::Venue;
+use crate::process::Paused;
+use crate::ring::Batch;
+use crate::{Limits, damaged};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 

@@ -2,10 +2,10 @@
 
 use cordon_log::export::{Cue, Line, Script};
 use cordon_log::schema::{Act, Amend, Begin, Event, Map, Resize, Spawn};
+use cordon_monitor::Result;
 
 use super::feed::{LOT, Source};
 use super::{Numbered, check_header, damaged};
-use crate::Result;
 
 pub struct Prompter<'a> {
     script: &'a mut dyn Script,

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use cordon_log::Recording;
 use cordon_log::schema::{Act, Event};
+use cordon_monitor::{Error, Result};
 
 use super::damaged;
-use crate::{Error, Result};
 
 /// The most dependencies between streams that are kept in memory.
 const MOST_LINKS: usize = 1 << 22;

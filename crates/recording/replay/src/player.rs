@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use cordon_log::Store;
 use cordon_log::schema::Act;
+use cordon_monitor::zygote::Zygote;
+use cordon_monitor::{Error, Result, now};
 use cordon_sys::trace::alarm::Alarm;
 use cordon_tracee::{Doing, Report, Tid};
 
@@ -13,8 +15,6 @@ use super::lane::{Lane, Progress};
 use super::limits::{CHECK_EVERY, Limits, Meter};
 use super::supplies::Supplies;
 use super::{Audience, damaged};
-use crate::zygote::Zygote;
-use crate::{Error, Result, now};
 
 /// How much of the log, in bytes of memory, is read ahead of the oldest event that is not over.
 const LOOKAHEAD: usize = 48 << 20;
@@ -32,7 +32,7 @@ pub struct Venue {
 impl Venue {
     /// The calling process must have only one thread, which becomes the tracer.
     pub fn new(store: &Store, limits: Limits) -> Result<Self> {
-        crate::allow_many_descriptors();
+        cordon_monitor::allow_many_descriptors();
         let (zygote, socket) = Zygote::start(Zygote::prepare()?, &[])?;
         Ok(Self { supplies: Supplies::new(store.clone(), socket, limits), zygote })
     }
