@@ -38,8 +38,6 @@ enum Signals {
     Sync,
     /// Only at a system call, for handlers that look at fast-changing state
     Calls,
-    #[value(hide = true)]
-    Unsynchronised,
 }
 
 impl LockstepFlags {
@@ -70,7 +68,6 @@ impl LockstepFlags {
         let signals = match self.signals {
             None | Some(Signals::Sync) => lockstep::Signals::Synchronous,
             Some(Signals::Calls) => lockstep::Signals::AtCalls,
-            Some(Signals::Unsynchronised) => lockstep::Signals::Unsynchronised,
         };
         let (count, window) = (self.variants.map_or(self.builds.len(), usize::from), self.window.unwrap_or(WINDOW));
         let rules = Rules { count, builds: self.builds.clone(), window, signals, memory: of_box.quotas.memory };

@@ -36,13 +36,12 @@ fn count(output: &str, word: &str) -> usize {
 }
 
 #[test]
-fn a_thousand_signals_a_second_raise_a_false_alarm_only_unsynchronised() {
+fn a_thousand_signals_a_second_raise_no_false_alarm() {
     let scene = with_program("ticking");
     for options in [TWO, THREE] {
         let output = run(&scene, options, &["./program"]).run().stdout;
         assert!(count(&output, "round") == 10 && count(&output, "tick") > 20, "{output}");
     }
-    run(&scene, &["--variants", "3", "--signals", "unsynchronised"], &["./program"]).status(ALARM).run();
 }
 
 #[test]

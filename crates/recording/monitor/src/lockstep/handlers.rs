@@ -12,7 +12,6 @@ use cordon_abi::{Form, errno};
 use cordon_tracee::Register::{Rax, Rip};
 use cordon_tracee::{Extended, Memory, Registers, Signal};
 
-use super::Signals;
 use super::follower::{Follower, Stand};
 use super::meeting::Quarrel;
 use super::swift::{Progress, Swift};
@@ -35,8 +34,6 @@ pub struct Handlers {
     /// How many loose ones the leader is in.
     pub loose: u32,
     blank: Extended,
-    /// The latest of a timer's, if signals are unsynchronised.
-    unshared: Option<Rc<Delivery>>,
     /// The latest of a timer's that broke in, if there has been no meeting since.
     pub model: Option<Rc<Delivery>>,
     /// The leader's, with its mask.
@@ -45,7 +42,7 @@ pub struct Handlers {
 
 impl Handlers {
     pub fn new(blank: Extended) -> Self {
-        Self { loose: 0, blank, unshared: None, model: None, swift: None }
+        Self { loose: 0, blank, model: None, swift: None }
     }
 
     /// The turn has changed hands.
@@ -55,15 +52,10 @@ impl Handlers {
 }
 
 impl Troupe {
-    /// The followers must be stopped, unless signals are unsynchronised.
-    pub fn enter_handler(&mut self, delivery: Delivery, signals: Signals) -> Result<Option<Quarrel>> {
+    /// The followers must be stopped.
+    pub fn enter_handler(&mut self, delivery: Delivery) -> Result<Option<Quarrel>> {
         let is_loose = !self.is_together;
         self.patience.has_delivered();
-        if is_unshared(&delivery.signal, signals) {
-            self.handlers.loose += 1;
-            self.handlers.unshared = Some(Rc::new(delivery));
-            return Ok(None);
-        }
         let is_model = is_loose && self.handlers.loose == 0 && delivery.signal.is_timer();
         self.handlers.loose += u32::from(is_loose);
         let mut unfit = Vec::new();
@@ -138,21 +130,6 @@ impl Troupe {
         self.spread_out();
         Ok(())
     }
-
-    /// If signals are unsynchronised, gives each stopped follower the signals of its own timers.
-    pub fn take_ticks_alone(&mut self) -> Result<()> {
-        let Some(delivery) = &self.handlers.unshared else { return Ok(()) };
-        for follower in self.followers.iter_mut().filter(|it| !it.is_running() && it.loose_handlers == 0) {
-            if follower.ticks.pop().is_some() {
-                follower.loose_handlers += u32::from(follower.enter_handler(delivery, &self.handlers.blank)?);
-            }
-        }
-        Ok(())
-    }
-}
-
-pub fn is_unshared(signal: &Signal, signals: Signals) -> bool {
-    signals == Signals::Unsynchronised && signal.is_timer() && signal.timer().is_none()
 }
 
 impl Follower {

@@ -65,8 +65,6 @@ pub enum Signals {
     Synchronous,
     /// Only at a call.
     AtCalls,
-    /// Each variant takes its own interval timers as they come. This is unsound, and shows why the others are needed.
-    Unsynchronised,
 }
 
 #[derive(Debug)]

@@ -68,7 +68,7 @@ impl Troupe {
     /// After a call that all had agreed on. One that is to be restarted leaves the followers where they stand.
     pub fn conclude(&mut self, outcome: &Outcome, company: &mut Company) -> Result<Option<Quarrel>> {
         if !failed(outcome.result) {
-            self.timers.follow(&mut self.followers, outcome, company.rules.signals)?;
+            self.timers.follow(&mut self.followers, outcome)?;
         }
         let unfit = Vec::from_iter(self.followers.iter().filter(|it| !it.take_written(outcome)).map(|it| it.variant));
         if !unfit.is_empty() {

@@ -10,7 +10,6 @@ use cordon_abi::{Memory as _, failed, nr};
 use cordon_tracee::Signal;
 use libc::{SIGALRM, SIGPROF, SIGVTALRM};
 
-use super::Signals;
 use super::follower::Follower;
 use super::outcome::Outcome;
 use super::troupe::Troupe;
@@ -71,11 +70,11 @@ pub struct Timers(HashMap<Timer, Running>);
 
 impl Timers {
     /// Does in the followers what a call that succeeded has done to such a timer of the leader's.
-    pub fn follow(&mut self, followers: &mut [Follower], outcome: &Outcome, signals: Signals) -> Result<()> {
+    pub fn follow(&mut self, followers: &mut [Follower], outcome: &Outcome) -> Result<()> {
         let Some((number, _)) = followers.first().and_then(Follower::call) else { return Ok(()) };
         let ([first, flags, ..], ballot) = (outcome.args, || Ballot::new(1 + followers.len()));
         match number {
-            nr::setitimer if first as u32 != 0 || signals == Signals::Unsynchronised => {
+            nr::setitimer if first as u32 != 0 => {
                 let signal = Signal::from_kernel([SIGALRM, SIGVTALRM, SIGPROF][first as u32 as usize % 3]);
                 let running = Running { expiry: Expiry { signal, target: None }, ballot: ballot(), ids: Vec::new() };
                 self.0.insert(Timer::Interval(signal.number()), running);

@@ -6,7 +6,7 @@ use cordon_tracee::{Signal, Stop, Tid, Until, signal_bit};
 
 use crate::frame::Frame;
 use crate::lockstep::Signals;
-use crate::lockstep::handlers::{Delivery, is_unshared};
+use crate::lockstep::handlers::Delivery;
 use crate::lockstep::spin::spins;
 use crate::lockstep::swift::Progress;
 use crate::record::schedule::GRACE;
@@ -21,7 +21,7 @@ impl Step<'_, '_> {
 
     /// Whether the leader is to take a signal that it catches. A timer's may be outvoted.
     pub fn vote_for(&mut self, signal: &Signal) -> bool {
-        is_unshared(signal, self.signals()) || self.space.troupe.as_mut().is_none_or(|troupe| troupe.vote_for(signal))
+        self.space.troupe.as_mut().is_none_or(|troupe| troupe.vote_for(signal))
     }
 
     /// For a leader that waits at a call.
@@ -36,8 +36,7 @@ impl Step<'_, '_> {
     fn patience_for(&mut self, signal: &Signal) -> Option<u64> {
         match self.signals() {
             Signals::AtCalls => None,
-            signals if is_unshared(signal, signals) => Some(0),
-            _ => self.space.troupe.as_mut().map(|troupe| troupe.patience_for(signal)),
+            Signals::Synchronous => self.space.troupe.as_mut().map(|troupe| troupe.patience_for(signal)),
         }
     }
 
@@ -45,9 +44,9 @@ impl Step<'_, '_> {
     pub fn breaks_in(&mut self, signal: &Signal) -> Result<bool> {
         let Some(patience) = self.patience_for(signal) else { return Ok(false) };
         let can_stop = if self.run.journal.is_kept() { self.is_unmoved() } else { !self.is_in_agent() };
-        let is_unshared = is_unshared(signal, self.signals());
+
         let Some(troupe) = &mut self.space.troupe else { return Ok(false) };
-        if patience == 0 && can_stop && (is_unshared || troupe.gather(&mut self.run.processor)?) {
+        if patience == 0 && can_stop && troupe.gather(&mut self.run.processor)? {
             troupe.is_together = false;
             self.come_to_rest()?;
             return Ok(true);
@@ -63,10 +62,10 @@ impl Step<'_, '_> {
 
     /// Gives the followers the signal whose handler the leader has entered.
     pub fn share_signal(&mut self, signal: Signal, frame: &Frame) -> Result<()> {
-        let (signals, handler) = (self.signals(), self.stopped.registers[Rip]);
+        let handler = self.stopped.registers[Rip];
         let Some(troupe) = &mut self.space.troupe else { return Ok(()) };
-        let quarrel = troupe
-            .enter_handler(Delivery { signal, frame: frame.clone(), handler, mask: self.task.signal_mask }, signals)?;
+        let quarrel =
+            troupe.enter_handler(Delivery { signal, frame: frame.clone(), handler, mask: self.task.signal_mask })?;
         self.quarrel(quarrel);
         Ok(())
     }

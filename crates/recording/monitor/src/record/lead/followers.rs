@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use cordon_tracee::{Report, Tid, halt, if_alive, procfs, signal_bit};
 
+use crate::lockstep::Leader;
 use crate::lockstep::meeting::{Deed, Quarrel};
 use crate::lockstep::troupe::{Cue, Lead, Troupe};
-use crate::lockstep::{Leader, Signals};
 use crate::record::space::Space;
 use crate::record::task::{State, Task};
 use crate::record::{Recorder, Stream, unless_gone};
@@ -84,9 +84,6 @@ impl Recorder<'_> {
 
     /// Sends the leader each signal that the followers' timers have voted for.
     fn take_ticks(&mut self, troupe: &mut Troupe, lead: Lead) -> Result<()> {
-        if self.company.as_ref().is_some_and(|company| company.rules.signals == Signals::Unsynchronised) {
-            return troupe.take_ticks_alone();
-        }
         for expiry in troupe.count_votes() {
             let is_blocked = |task: &Task| task.signal_mask & signal_bit(expiry.signal.number()) != 0;
             let threads = self.tasks.values_mut().filter(|task| task.process == lead.process);
