@@ -71,6 +71,9 @@ pub enum Command {
         /// Go on printing until the box stops
         #[arg(short, long)]
         follow: bool,
+        /// Print cordon's own log of the box instead, to attach to a report of a bug
+        #[arg(long)]
+        diagnostics: bool,
     },
 }
 
@@ -93,7 +96,8 @@ impl Command {
             Self::Stop { name, timeout } => lifecycle::stop(&home.open_box(&name)?, timeout)?,
             Self::Suspend { name } => lifecycle::suspend(&home.open_box(&name)?)?,
             Self::Resume { name } => lifecycle::resume(&home.open_box(&name)?)?,
-            Self::Logs { name, follow } => logs::print(&home.open_box(&name)?, follow)?,
+            Self::Logs { name, follow, diagnostics: false } => logs::print_output(&home.open_box(&name)?, follow)?,
+            Self::Logs { name, follow, diagnostics: true } => logs::print_diagnostics(&home.open_box(&name)?, follow)?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, ensure};
-use cordon_base::Diagnostic;
+use cordon_base::{Diagnostic, OrLog};
 use cordon_gate::hold::Hold;
 use cordon_gate::stdio::Lock;
 use cordon_guard::{Alarm, Guard, Options, Surroundings, Withheld};
@@ -174,13 +174,13 @@ impl Sentry {
         to_log: Sender<schema::Alarm>,
     ) -> Self {
         let (of_box, dossier, response) = (locked.name().to_string(), Dossier::of(locked), flags.response());
-        let _ = dossier.set_notes(&[]);
+        dossier.set_notes(&[]).or_log("clear the guard's notes");
         Self { of_box, dossier, response, recording, to_log, levers: OnceLock::new(), seen: Mutex::default() }
     }
 
     /// Notes that the run which has begun is watched. If that cannot be stored, reports only claim less for it.
     pub fn take_post(&self) {
-        let _ = self.dossier.note_watch();
+        self.dossier.note_watch().or_log("note that the run is guarded");
     }
 
     pub fn announcement(&self, alarm: &Alarm) -> String {
@@ -225,10 +225,11 @@ impl Surroundings for Sentry {
         let mut seen = self.seen();
         seen.notes.push(note.into());
         // They are told at the end of the run too.
-        let _ = self.dossier.set_notes(&seen.notes);
+        self.dossier.set_notes(&seen.notes).or_log("store the guard's notes");
     }
 
     fn sound(&self, alarm: &Alarm) -> io::Result<PathBuf> {
+        tracing::warn!(scanner = %alarm.scanner, pid = alarm.pid, "an alarm was raised");
         let (mut seen, folder) = (self.seen(), self.dossier.add());
         (seen.alarm, seen.folder) = (Some(alarm.clone()), folder.as_ref().ok().cloned());
         seen.failures.extend(folder.as_ref().err().map(|error| format!("cannot store the alarm: {error}")));

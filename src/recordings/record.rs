@@ -167,6 +167,7 @@ impl Watcher for Recorder {
         header.watch = Some(watch(guard.is_some(), self.leads));
         let log = is_logged.then(|| self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)).transpose()?;
         let log = log.map(|(name, writer)| {
+            tracing::info!(strict, "recording {name}");
             self.name.get_or_init(|| name);
             (writer, self.shelf.store().clone())
         });

@@ -1,5 +1,6 @@
 //! Boxes, tried from outside with real programs, as an ordinary user and as root.
 
+mod diagnostics;
 mod isolation;
 mod lifecycle;
 mod mounts;

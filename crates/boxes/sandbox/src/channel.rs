@@ -1,16 +1,17 @@
 //! Typed messages, with descriptors, between cordon's processes.
 
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use cordon_base::OrLog;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-    recvmsg, sendmsg,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, recvmsg, sendmsg,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -58,29 +59,59 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         (&self.socket).write_all(&frame[sent..])
     }
 
-    /// The next message, or `None` once the other end is gone.
+    /// The next message, or `None` if none will come: the other end is gone, or the channel has failed, which is logged.
+    /// A caller must never take that for success.
     pub fn receive(&self) -> Option<In> {
         self.receive_with().map(|(message, _)| message)
     }
 
+    /// As [`Self::receive`], with the descriptors that came with the message.
     pub fn receive_with(&self) -> Option<(In, Vec<OwnedFd>)> {
+        self.try_receive().or_log(format_args!("receive a {}", std::any::type_name::<In>()))?
+    }
+
+    /// The next message and its descriptors. `None` is proof that the other end has closed its socket.
+    pub fn try_receive(&self) -> io::Result<Option<(In, Vec<OwnedFd>)>> {
+        let (body, descriptors) = match self.read_frame() {
+            Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {
+                return Ok(None);
+            }
+            frame => frame?,
+        };
+        // The parser's own error would quote the message, which may hold a credential.
+        let message = serde_json::from_slice(&body).map_err(|_| invalid("the message is of an unknown kind"))?;
+        Ok(Some((message, descriptors)))
+    }
+
+    fn read_frame(&self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let mut header = [0; 4];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::CMSG_CLOEXEC;
-        let got =
-            retry_on_intr(|| recvmsg(&self.socket, &mut [IoSliceMut::new(&mut header)], &mut control, flags)).ok()?;
+        let got = retry_on_intr(|| recvmsg(&self.socket, &mut [IoSliceMut::new(&mut header)], &mut control, flags))?;
         let mut descriptors = Vec::new();
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(rights) = message {
                 descriptors.extend(rights);
             }
         }
-        (&self.socket).read_exact(&mut header[got.bytes..]).ok()?;
-        let mut body = vec![0; Some(u32::from_ne_bytes(header) as usize).filter(|&length| length <= MAX_LENGTH)?];
-        (&self.socket).read_exact(&mut body).ok()?;
-        Some((serde_json::from_slice(&body).ok()?, descriptors))
+        (&self.socket).read_exact(&mut header[got.bytes..])?;
+        let length = u32::from_ne_bytes(header) as usize;
+        if length > MAX_LENGTH {
+            return Err(invalid("the message is too long"));
+        }
+        let mut body = vec![0; length];
+        (&self.socket).read_exact(&mut body)?;
+        // The kernel drops the descriptors that do not fit in this process's table.
+        if got.flags.contains(ReturnFlags::CTRUNC) {
+            return Err(Errno::MFILE.into());
+        }
+        Ok((body, descriptors))
     }
+}
+
+fn invalid(cause: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, cause)
 }
 
 impl<Out, In> AsFd for Channel<Out, In> {

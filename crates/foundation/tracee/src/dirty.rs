@@ -9,12 +9,13 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use cordon_abi::{PAGE, nr};
 use cordon_sys::trace::memory::{self, Sweep};
 use parking_lot::{Mutex, MutexGuard};
 use rangemap::RangeSet;
+use rustix::io::Errno;
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use crate::handle::Lease;
@@ -49,22 +50,37 @@ struct Marks {
     _lease: Lease,
 }
 
+impl Marks {
+    /// The inner error says why this address space must do without. Its tracker is then only slower.
+    fn new(task: &mut Stopped, gate: Gate, pidfd: impl AsFd) -> Result<io::Result<Self>> {
+        const USER_MODE_ONLY: u64 = 1;
+        let Some(_lease) = Lease::for_tracker() else { return Ok(Err(Errno::MFILE.into())) };
+        let pagemap = Arc::new(procfs::pagemap(task.tid())?);
+        // A userfaultfd belongs to the address space that makes it.
+        let theirs = task.call(gate, nr::userfaultfd, &[USER_MODE_ONLY])? as i32;
+        if theirs < 0 {
+            return Ok(Err(io::Error::from_raw_os_error(-theirs)));
+        }
+        let ours = pidfd_getfd(pidfd, theirs, PidfdGetfdFlags::empty());
+        task.call(gate, nr::close, &[theirs as u64])?;
+        Ok(ours.map_err(io::Error::from).and_then(|userfaultfd| {
+            memory::mark_writes_with(userfaultfd.as_fd())?;
+            Ok(Self { pagemap, userfaultfd, _lease })
+        }))
+    }
+}
+
 impl DirtyPages {
     /// `pidfd` is that of the stopped task.
     pub fn new(task: &mut Stopped, gate: Gate, pidfd: impl AsFd) -> Result<Self> {
-        const USER_MODE_ONLY: u64 = 1;
         let handle = Self::without_marks();
-        let Some(_lease) = Lease::for_tracker() else { return Ok(handle) };
-        let pagemap = Arc::new(procfs::pagemap(task.tid())?);
-        // A userfaultfd belongs to the address space that makes it.
-        if let Ok(theirs) = i32::try_from(task.call(gate, nr::userfaultfd, &[USER_MODE_ONLY])?)
-            && theirs >= 0
-        {
-            // Whatever fails here, the tracker is only slower.
-            let ours = pidfd_getfd(pidfd, theirs, PidfdGetfdFlags::empty()).ok();
-            task.call(gate, nr::close, &[theirs as u64])?;
-            let ours = ours.filter(|it| memory::mark_writes_with(it.as_fd()).is_ok());
-            handle.tracker().marks = ours.map(|userfaultfd| Marks { pagemap, userfaultfd, _lease });
+        match Marks::new(task, gate, pidfd)? {
+            Ok(marks) => handle.tracker().marks = Some(marks),
+            Err(reason) => {
+                // A build starts thousands of processes, and the reason is seldom particular to one.
+                static TOLD: Once = Once::new();
+                TOLD.call_once(|| tracing::warn!("tracking writes the slow way, by resident pages: {reason}"));
+            }
         }
         Ok(handle)
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use cordon_base::OrLog;
 use mio::{Events, Poll, Registry, Token, Waker};
 
 /// Dropping it stops the thread and waits for it.
@@ -25,7 +26,8 @@ pub(super) struct Reactor {
 const WAKE: Token = Token(usize::MAX);
 
 impl Worker {
-    /// `prepare` registers sockets, and returns the thread's body. If that fails, its sockets close.
+    /// `prepare` registers sockets, and returns the thread's body. If that fails, its sockets close, and the
+    /// failure is logged.
     pub fn start<F>(name: &str, prepare: impl FnOnce(&Registry) -> io::Result<F>) -> io::Result<Self>
     where
         F: FnOnce(Reactor) -> io::Result<()> + Send + 'static,
@@ -33,7 +35,9 @@ impl Worker {
         let (poll, stop) = (Poll::new()?, Arc::new(AtomicBool::new(false)));
         let (waker, body) = (Waker::new(poll.registry(), WAKE)?, prepare(poll.registry())?);
         let reactor = Reactor { poll, events: Events::with_capacity(256), stop: Arc::clone(&stop) };
-        let thread = thread::Builder::new().name(name.into()).spawn(move || drop(body(reactor)))?;
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            body(reactor).or_log("go on serving the box's network");
+        })?;
         Ok(Self { stop, waker, thread: Some(thread) })
     }
 }

@@ -113,7 +113,12 @@ impl StoredBox {
 
     /// Connects to the box's supervisor.
     pub(crate) fn connect(&self) -> Result<UnixStream> {
-        connect(&self.path).map_err(|_| error::not_running(&self.name))
+        match connect(&self.path) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => {
+                Err(error::not_running(&self.name))
+            }
+            connected => connected.cannot(format_args!("reach the supervisor of box \"{}\"", self.name)),
+        }
     }
 
     /// Fails unless this process is who made the box.
@@ -134,7 +139,7 @@ impl StoredBox {
         read_json(&self.path.join(file), &self.name)
     }
 
-    /// Takes the box for this process alone. Fails with [`Diagnostic::Running`] if it is running.
+    /// Takes the box for this process alone. Fails with `ErrorKind::Running` if it is running.
     pub fn lock(&self) -> Result<LockedBox> {
         let folder = lock(&self.path, &self.name)?;
         // Whoever held the lock before may have changed the options.

@@ -1,6 +1,7 @@
 //! Starting a supervisor, and asking things of one.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 
 use super::outfit::Outfit;
-use super::protocol::{Ending, Job, Reply, Request};
+use super::protocol::{Ending, Job, Reply, Request, VERSION};
 use crate::channel::Channel;
 use crate::{BoxName, LockedBox, Stdio, StoredBox, error};
 
@@ -19,6 +20,8 @@ use crate::{BoxName, LockedBox, Stdio, StoredBox, error};
 pub struct Client {
     name: BoxName,
     channel: Channel<Request, Reply>,
+    /// Of the protocol that the supervisor speaks.
+    version: u32,
     /// The supervisor, if this client started it.
     supervisor: Option<Child>,
     /// If this client started the box: what that cannot see, and how to show it.
@@ -61,28 +64,36 @@ impl Client {
         let keep = [far.as_raw_fd(), locked.folder().as_raw_fd()];
         let supervisor = fork(UnshareFlags::empty(), &keep, || super::life::main(far, locked, first, outfit))
             .cannot("start the supervisor")?;
-        let client = Self { name, channel, supervisor: Some(supervisor), withheld: Vec::new() };
-        match client.channel.receive() {
-            Some(Reply::Booted { notes, withheld }) => Ok((Self { withheld, ..client }, notes)),
-            Some(Reply::Failed(message)) => Err(Diagnostic::from_message(message)),
-            _ => Err(client.lost()),
+        let client = Self { name, channel, version: VERSION, supervisor: Some(supervisor), withheld: Vec::new() };
+        match client.next_reply()? {
+            Reply::Booted { notes, withheld } => Ok((Self { withheld, ..client }, notes)),
+            other => Err(client.failure(other)),
         }
     }
 
-    /// Connects to a running box, to control it.
+    /// Connects to a running box, to control it. Its supervisor may be of any release.
     pub fn connect(stored: &StoredBox) -> Result<Self> {
-        Ok(Self {
-            name: stored.name().clone(),
-            channel: Channel::new(stored.connect()?),
-            supervisor: None,
-            withheld: Vec::new(),
-        })
+        let (name, channel) = (stored.name().clone(), Channel::new(stored.connect()?));
+        let client = Self { name, channel, version: VERSION, supervisor: None, withheld: Vec::new() };
+        match client.exchange(&Request::Hello)?.0 {
+            Reply::Hello { version } => Ok(Self { version, ..client }),
+            // Version 1 answers so to any request that it does not know, and then hangs up.
+            Reply::Done(_) => Ok(Self { channel: Channel::new(stored.connect()?), version: 1, ..client }),
+            other => Err(client.failure(other)),
+        }
     }
 
     /// Connects to a running box, to run a command in it. The box keeps running meanwhile.
     pub fn join(stored: &StoredBox) -> Result<Self> {
         stored.check_owner()?;
         let client = Self::connect(stored)?;
+        if client.version != VERSION {
+            let name = &client.name;
+            return Err(Diagnostic::new(
+                format_args!("cannot join box \"{name}\", which was started by another release of cordon"),
+                format_args!("restart it with `cordon stop {name}` and `cordon start {name}`"),
+            ));
+        }
         client.ask(&Request::Join)?;
         Ok(client)
     }
@@ -109,15 +120,15 @@ impl Client {
     /// Returns an ending only if the command could not be started.
     pub fn serve(&self, job: Option<Job>) -> Result<Option<Ending>> {
         self.channel.send(&Request::Serve(job)).map_err(|_| self.lost())?;
-        match self.channel.receive().ok_or_else(|| self.lost())? {
+        match self.next_reply()? {
             Reply::Ended(ending) => Ok(Some(ending)),
-            Reply::Failed(message) => Err(Diagnostic::from_message(message)),
-            _ => Ok(None),
+            Reply::Done(_) => Ok(None),
+            other => Err(self.failure(other)),
         }
     }
 
     pub fn next_event(&self) -> Result<Event> {
-        match self.channel.receive().ok_or_else(|| self.lost())? {
+        match self.next_reply()? {
             Reply::TookTerminal => Ok(Event::TookTerminal),
             Reply::Paused(signal) => Ok(Event::Paused(Signal::from_named_raw(signal).unwrap_or(Signal::STOP))),
             Reply::Restarting(notes) => Ok(Event::Restarting(notes)),
@@ -126,8 +137,7 @@ impl Client {
                 let _ = self.supervisor.as_ref().filter(|_| ending.box_stopped).map(Child::wait);
                 Ok(Event::Ended(ending))
             }
-            Reply::Failed(message) => Err(Diagnostic::from_message(message)),
-            Reply::Booted { .. } | Reply::Done(_) => Err(self.lost()),
+            other => Err(self.failure(other)),
         }
     }
 
@@ -155,16 +165,44 @@ impl Client {
         self.ask(&Request::Snapshot { tag: tag.into() }).map(drop)
     }
 
+    /// Returns the notes and the descriptors of a request that was carried out.
     fn ask(&self, request: &Request) -> Result<(Vec<String>, Vec<OwnedFd>)> {
-        self.channel.send(request).map_err(|_| error::not_running(&self.name))?;
-        self.reply()
+        match self.exchange(request)? {
+            (Reply::Done(notes), descriptors) => Ok((notes, descriptors)),
+            (other, _) => Err(self.failure(other)),
+        }
     }
 
-    fn reply(&self) -> Result<(Vec<String>, Vec<OwnedFd>)> {
-        match self.channel.receive_with() {
-            Some((Reply::Done(notes), descriptors)) => Ok((notes, descriptors)),
-            Some((Reply::Failed(message), _)) => Err(Diagnostic::from_message(message)),
-            _ => Err(error::not_running(&self.name)),
+    /// A supervisor that hangs up instead of answering has stopped its box.
+    fn exchange(&self, request: &Request) -> Result<(Reply, Vec<OwnedFd>)> {
+        tracing::debug!(name = %self.name, "asking the supervisor to {}", request.name());
+        match self.channel.send(request) {
+            Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => {
+                return Err(error::not_running(&self.name));
+            }
+            sent => sent.cannot("write to the box's supervisor")?,
+        }
+        self.receive()?.ok_or_else(|| error::not_running(&self.name))
+    }
+
+    /// For a client whose command is starting or running, and which a supervisor never leaves without a word.
+    fn next_reply(&self) -> Result<Reply> {
+        Ok(self.receive()?.ok_or_else(|| self.lost())?.0)
+    }
+
+    fn receive(&self) -> Result<Option<(Reply, Vec<OwnedFd>)>> {
+        self.channel.try_receive().cannot(format_args!("hear from the supervisor of box \"{}\"", self.name))
+    }
+
+    /// The error for a reply other than the one that was hoped for.
+    fn failure(&self, reply: Reply) -> Diagnostic {
+        let name = &self.name;
+        match reply {
+            Reply::Failed(message) => Diagnostic::from_message(message),
+            _ => Diagnostic::new(
+                format_args!("the supervisor of box \"{name}\" has answered out of turn"),
+                format_args!("this is a bug in cordon; please report it, with `cordon logs {name} --diagnostics`"),
+            ),
         }
     }
 
@@ -174,6 +212,7 @@ impl Client {
             format_args!("the supervisor of box \"{name}\" has gone, and the box's processes with it"),
             format_args!("what they wrote is kept: see `cordon diff {name}`"),
         )
+        .with_remedy(format_args!("`cordon logs {name} --diagnostics` may say why"))
     }
 }
 

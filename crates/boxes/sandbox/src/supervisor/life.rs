@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use cordon_base::status::{ALARM, OWN_ERROR};
-use cordon_base::{Context, Diagnostic, Result};
+use cordon_base::{Context, Diagnostic, OrLog, Result, logging};
 use cordon_sys::signals::{Signal, SignalSet, Signals};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -47,6 +47,7 @@ pub(super) fn main(
     first: Option<&Job>,
     outfit: impl Fn(&LockedBox) -> Result<Outfit>,
 ) -> u8 {
+    start_diagnostics(&locked);
     let founder = Caller::new(founder);
     let mut life =
         Life { first, outfit: &outfit, tally: None, salvage: None, has_saved_files: false, restarts: Vec::new() };
@@ -55,6 +56,7 @@ pub(super) fn main(
     let (signals, (live, listener, notes)) = match booted {
         Ok(booted) => booted,
         Err(error) => {
+            tracing::error!("cannot bring the box up: {error}");
             drop(locked);
             return founder.send(&Reply::Failed(error.to_string())).map_or(2, |()| 1);
         }
@@ -73,6 +75,7 @@ pub(super) fn main(
             life.restarts.iter().nth_back(MOST_RESTARTS.0 - 2).is_some_and(|it| it.elapsed() < MOST_RESTARTS.1);
         // A box with an alarm is worth keeping, though the run that raised it was undone.
         let removal = if life.restarts.is_empty() { removal } else { Removal::Never };
+        tracing::info!("taking the box down");
         let mut aftermath = live.take_down(&locked, removal, failure.is_none() && !is_dismissed && !gives_up);
         aftermath.notes.extend(failure.map(|error| Err(error.to_string())));
         if gives_up && aftermath.is_alarmed {
@@ -88,6 +91,19 @@ pub(super) fn main(
         }
     }
     0
+}
+
+/// A box must start even on a disk that has no room for this log.
+fn start_diagnostics(locked: &LockedBox) {
+    logging::keep_in(locked.path()).or_log("open the box's diagnostic log");
+    tracing::info!(
+        version = %env!("CARGO_PKG_VERSION"),
+        kernel = %rustix::system::uname().release().to_string_lossy(),
+        pid = std::process::id(),
+        uid = locked.owner().uid,
+        "supervising box {}",
+        locked.name()
+    );
 }
 
 /// Lets go of the caller's session and streams. Standard error stays for now, for a watcher's warnings.
@@ -114,11 +130,13 @@ impl Life<'_> {
             self.has_saved_files = true;
         }
         let (live, notes) = LiveBox::boot(locked, self.first, outfit)?;
+        tracing::info!(init = live.init.pid().as_raw_pid(), "the box is up");
         Ok((live, locked.listen()?, notes))
     }
 
     /// Rolls the box back and starts it again. A service is run here; a foreground command, by its client.
     fn restart(&mut self, mut ended: Ended, service: Option<Job>) -> Result<Supervisor, Box<Ended>> {
+        tracing::info!("restarting after an alarm");
         self.restarts.push(Instant::now());
         let mut notes = Vec::from_iter(ended.aftermath.notes.drain(..).flatten());
         notes.push("restarting the command, on the box's files as they were".into());
@@ -188,6 +206,10 @@ impl Life<'_> {
             outcomes.iter().for_each(|(Ok(note) | Err(note))| log.note(note));
             log.close();
         }
+        for failure in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
+            tracing::error!("{failure}");
+        }
+        tracing::info!(changes, is_alarmed, "the box has stopped");
         let is_unwanted = is_unwanted || removal == Removal::IfUnchanged && changes == Some(0) && !is_alarmed;
         let retired = is_unwanted.then(|| locked.retire()).transpose().unwrap_or_else(|error| {
             outcomes.push(Err(error.to_string()));

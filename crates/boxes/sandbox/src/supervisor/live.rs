@@ -363,6 +363,7 @@ impl LiveBox {
         drop(self.attached.onlooker);
         // The last of the network's output may yet raise an alarm.
         let refusals = self.attached.network.map(|disconnect| disconnect());
+        tracing::debug!("the processes and the network are gone");
         let parting = self.attached.watcher.map(|watcher| watcher.finish());
         let parting = parting.or(self.guest.map(|guest| guest.finish())).unwrap_or_default();
         notes.extend(parting.notes.into_iter().chain(refusals.into_iter().flatten().map(Ok)));
@@ -376,8 +377,9 @@ impl LiveBox {
             !parting.is_alarmed && (removal == Removal::Always || was_untouched.unwrap_or_else(is_untouched));
         if is_unwanted {
             self.remains.release_cgroups();
-        } else if let Err(error) = self.remains.stop_cleanly(locked, self.started) {
-            notes.push(Err(error.to_string()));
+        } else {
+            tracing::info!("writing the box's files to disk");
+            notes.extend(self.remains.stop_cleanly(locked, self.started).err().map(|error| Err(error.to_string())));
         }
         Aftermath {
             notes,

@@ -1,11 +1,11 @@
 //! What a box's service printed. The service writes to a pipe, since a host file must never be open in a box.
 
-use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 
-use cordon_base::{Context, Result};
+use cordon_base::logging::RotatingFile;
+use cordon_base::{Context, OrLog, Result};
 
 use crate::{Stdio, StoredBox};
 
@@ -19,16 +19,16 @@ pub fn log_paths(stored: &StoredBox) -> [PathBuf; 2] {
 
 pub(super) struct Log {
     pipe: PipeWriter,
-    scribe: JoinHandle<()>,
+    writer: JoinHandle<()>,
 }
 
 impl Log {
     pub fn open(stored: &StoredBox) -> Result<Self> {
         let paths = log_paths(stored);
-        let file = append_to(&paths[1]).cannot_at("open", &paths[1])?;
+        let file = RotatingFile::open(paths.clone(), LIMIT).cannot_at("open", &paths[1])?;
         let (from, pipe) = io::pipe().cannot("make a pipe")?;
-        let scribe = thread::Builder::new().name("log".into()).spawn(move || copy(from, file, &paths));
-        Ok(Self { pipe, scribe: scribe.cannot("start a thread")? })
+        let writer = thread::Builder::new().name("log".into()).spawn(move || copy(from, file));
+        Ok(Self { pipe, writer: writer.cannot("start a thread")? })
     }
 
     /// Streams for a service: empty input, and both outputs to the log.
@@ -44,26 +44,18 @@ impl Log {
     /// Waits until everything is written. The box's processes must be gone.
     pub fn close(self) {
         drop(self.pipe);
-        let _ = self.scribe.join();
+        let _ = self.writer.join();
     }
 }
 
-fn append_to(path: &PathBuf) -> io::Result<File> {
-    File::options().append(true).create(true).open(path)
-}
-
 /// Goes on reading when the disk is full: losing output is better than stopping the service.
-fn copy(mut from: PipeReader, mut file: File, [older, newer]: &[PathBuf; 2]) {
-    let mut size = file.metadata().map_or(0, |found| found.len());
+fn copy(mut from: PipeReader, mut file: RotatingFile) {
     let mut chunk = [0; 8192];
+    let mut was_failing = false;
     while let Ok(length @ 1..) = from.read(&mut chunk) {
-        if size >= LIMIT
-            && let Ok(fresh) = fs::rename(newer, older).and_then(|()| append_to(newer))
-        {
-            (file, size) = (fresh, 0);
-        }
-        if size < LIMIT && file.write_all(&chunk[..length]).is_ok() {
-            size += length as u64;
+        let appended = file.append(&chunk[..length]);
+        if !std::mem::replace(&mut was_failing, appended.is_err()) {
+            appended.or_log("keep the service's output");
         }
     }
 }

@@ -1,4 +1,9 @@
 //! What clients and supervisors say to each other.
+//!
+//! A service outlives an upgrade of cordon, so the two may be of different releases. A client therefore begins with
+//! [`Request::Hello`], and runs a command only under a supervisor of its own [`VERSION`]. The requests that control a box
+//! from outside (`Hello`, `OpenFile`, `Stop`, `Suspend`, `Resume` and `Snapshot`) and their replies (`Hello`, `Done` and
+//! `Failed`) are the same in every version, and must stay so.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,6 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::StoredBox;
 use crate::inside::{Launch, Wiring};
+
+/// Raise it when a message changes, or when a box comes to guarantee more to the commands that join it.
+pub(super) const VERSION: u32 = 2;
 
 pub(super) const SERVICE: &str = "service.json";
 
@@ -53,6 +61,8 @@ impl StoredBox {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
+    /// Asks for the supervisor's [`VERSION`].
+    Hello,
     /// Keep the box running until this client has run its command or left.
     Join,
     OpenTerminal,
@@ -75,8 +85,30 @@ pub(super) enum Request {
     },
 }
 
+impl Request {
+    /// For the log, which must hold no argument or variable of a command.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Hello => "hello",
+            Self::Join => "join",
+            Self::OpenTerminal => "open a terminal",
+            Self::OpenFile(_) => "open a file",
+            Self::Run(..) => "run",
+            Self::Serve(_) => "serve",
+            Self::Signal { .. } => "signal",
+            Self::Stop { .. } => "stop",
+            Self::Suspend => "suspend",
+            Self::Resume => "resume",
+            Self::Snapshot { .. } => "snapshot",
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
+    Hello {
+        version: u32,
+    },
     /// To the founder: things to tell the user now, and what the box cannot see.
     Booted {
         notes: Vec<String>,

@@ -4,19 +4,28 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use cordon_base::status::OWN_ERROR;
-use cordon_base::{Context, Diagnostic, Result};
+use cordon_base::{Context, Diagnostic, Result, escape};
 
 use super::log::Log;
 use super::peer::{Peer, Role, Run};
-use super::protocol::{Ending, Job, Removal, Reply, Request};
+use super::protocol::{Ending, Job, Removal, Reply, Request, VERSION};
 use super::serve::{Phase, Supervisor};
 use crate::{Stdio, error};
 
 impl Supervisor {
     pub fn hear_caller(&mut self, index: usize) {
         let Some(caller) = &self.peers[index].caller else { return };
-        let Some((request, descriptors)) = caller.receive_with() else { return self.lose_caller(index) };
-        match self.obey(index, request, descriptors) {
+        let (request, descriptors) = match caller.try_receive().cannot("read a request to the box's supervisor") {
+            Ok(Some(received)) => received,
+            Ok(None) => return self.lose_caller(index, "the client has hung up"),
+            Err(error) => {
+                tracing::warn!("{error}");
+                return self.lose_caller(index, &error.to_string());
+            }
+        };
+        let name = request.name();
+        tracing::debug!(client = index, "asked to {name}");
+        match self.obey(index, request, descriptors).inspect_err(|error| tracing::warn!("cannot {name}: {error}")) {
             Ok(None) => {}
             Ok(Some(reply)) => self.peers[index].tell(&reply),
             Err(error) if matches!(self.peers[index].role, Role::Joined) => {
@@ -30,6 +39,7 @@ impl Supervisor {
     fn obey(&mut self, index: usize, request: Request, descriptors: Vec<OwnedFd>) -> Result<Option<Reply>> {
         let mut notes = Vec::new();
         match request {
+            Request::Hello => return Ok(Some(Reply::Hello { version: VERSION })),
             Request::Join if self.listener.is_none() => {
                 // To the client this is a box that has stopped, which it will start again.
                 self.peers[index].caller = None;
@@ -151,6 +161,8 @@ impl Supervisor {
     pub fn start(&mut self, index: usize, job: Job, stdio: Stdio, is_service: bool) -> Result<()> {
         let (has_terminal, service) = (stdio.terminal.is_some(), is_service.then(|| job.clone()));
         self.service = service.clone().or(self.service.take());
+        let program = job.launch.argv.first().map_or_else(String::new, |name| escape(name).to_string());
+        tracing::info!(%program, is_service, has_terminal, "starting a command");
         let leader = self.live.launch(job.launch, stdio, is_service)?;
         self.peers[index].role = Role::Running(Run { leader, has_terminal, service });
         Ok(())

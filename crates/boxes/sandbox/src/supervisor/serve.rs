@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
-use cordon_base::Result;
 use cordon_base::status::ALARM;
+use cordon_base::{OrLog, Result};
 use cordon_sys::signals::Signals;
 
 use super::freeze::Frozen;
@@ -151,17 +151,22 @@ impl Supervisor {
                 role: Role::Visitor,
                 is_founder: false,
             }),
-            Some(Err(_)) => self.next_accept = Instant::now() + ACCEPT_PAUSE,
+            Some(Err(error)) => {
+                tracing::warn!("cannot accept a client: {error}");
+                self.next_accept = Instant::now() + ACCEPT_PAUSE;
+            }
             None => {}
         }
     }
 
-    pub fn lose_caller(&mut self, index: usize) {
+    /// Ends the command of a client that has gone or cannot be understood. If it still listens, it is told the `reason`.
+    pub fn lose_caller(&mut self, index: usize, reason: &str) {
         let peer = &mut self.peers[index];
         let was_founder = peer.is_founder;
-        peer.dismiss(&Reply::Done(Vec::new()));
+        peer.dismiss(&Reply::Failed(reason.into()));
         match peer.run() {
             Some(_) if was_founder => {
+                tracing::info!("lost the client that started the box: {reason}");
                 self.is_dismissed = true;
                 self.live.abandon();
                 self.kill();
@@ -178,9 +183,10 @@ impl Supervisor {
             return self.log.iter().for_each(|log| notes.iter().for_each(|note| log.note(note)));
         }
         let is_in_use = self.listener.is_some() && self.peers.iter().any(|peer| peer.run().is_some());
-        if !is_in_use || self.locked.set_suspended(true).is_err() {
+        if !is_in_use || self.locked.set_suspended(true).or_log("mark the box as frozen").is_none() {
             return self.kill();
         }
+        tracing::info!("frozen by an alarm");
         (self.phase, self.is_kept) = (Phase::Halted, true);
         self.log.iter().for_each(|log| notes.iter().for_each(|note| log.note(note)));
         let ending = Reply::Ended(Ending { status: ALARM, notes, is_alarmed: true, ..Ending::default() });
@@ -207,6 +213,7 @@ impl Supervisor {
             (Some(Report::Ended(status)), _) => (status, Vec::new()),
             (None, _) => (KILLED, Vec::new()),
         };
+        tracing::info!(status, "a command has ended");
         notes.extend(self.live.quotas.breaches_after(status));
         if let Some(log) = self.log.as_ref().filter(|_| run.service.is_some()) {
             notes.iter().for_each(|note| log.note(note));
@@ -241,6 +248,7 @@ impl Supervisor {
         }
         let frozen = Frozen::new(&mut self.live, &self.locked)?;
         let how = frozen.explanation();
+        tracing::info!("the box is {how}");
         self.phase = Phase::Suspended(frozen);
         self.live.set_suspended(true);
         self.locked.set_suspended(true).map(|()| Some(how))
@@ -249,6 +257,7 @@ impl Supervisor {
     pub fn resume(&mut self) -> Result<()> {
         if let Phase::Suspended(frozen) = &self.phase {
             frozen.thaw(&mut self.live)?;
+            tracing::info!("resumed");
             self.live.set_suspended(false);
             self.phase = Phase::Running;
         }
@@ -263,7 +272,7 @@ impl Supervisor {
 
     fn stop(&mut self, grace: Duration) {
         self.listener = None;
-        if self.resume().is_err() {
+        if self.resume().or_log("resume the box in order to stop it").is_none() {
             return self.kill();
         }
         let deadline = Instant::now() + grace + self.live.guest.as_ref().map_or(Duration::ZERO, |_| DISK_GRACE);
@@ -272,6 +281,7 @@ impl Supervisor {
             Phase::Halted => self.kill(),
             Phase::Killed => {}
             Phase::Running | Phase::Suspended(_) => {
+                tracing::info!(?grace, "asking the box's processes to end");
                 self.phase = Phase::Stopping(deadline);
                 self.live.terminate(grace);
                 // An interactive shell ignores SIGTERM.
@@ -295,6 +305,7 @@ impl Supervisor {
     }
 
     fn kill(&mut self) {
+        tracing::info!("killing the box's processes");
         (self.phase, self.listener) = (Phase::Killed, None);
         self.live.killer.kill();
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::time::{Duration, Instant};
 
+use cordon_base::OrLog;
 use cordon_base::{Context, Diagnostic, Result};
 use cordon_gate::hold::Hold;
 use cordon_log::schema::Fact;
@@ -151,10 +152,11 @@ impl Running {
         }
     }
 
+    /// Where a recorded guest is. While QEMU is paused or does not answer, this is the last place known.
     pub fn position(&self) -> Option<Position> {
         let Core { vm, take, pauses, .. } = &mut *self.core.lock();
         let known = take.as_ref()?.position;
-        let asked = vm.as_mut().filter(|_| *pauses == 0).and_then(|vm| vm.instructions().ok());
+        let asked = vm.as_mut().filter(|_| *pauses == 0).and_then(|vm| vm.instructions().or_log("locate the guest"));
         Some(Position { instructions: asked.unwrap_or(known.instructions), ..known })
     }
 }

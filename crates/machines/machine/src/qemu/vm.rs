@@ -254,7 +254,8 @@ impl Vm {
 
     /// How many a counted guest has executed since it booted.
     pub fn instructions(&mut self) -> Result<u64> {
-        Ok(self.call("query-replay", json!({}))?["icount"].as_u64().unwrap_or(0))
+        let count = self.call("query-replay", json!({}))?["icount"].as_u64();
+        count.ok_or_else(|| error::qemu_failed("it does not say how many instructions the guest has executed"))
     }
 
     /// A counted machine cannot wait for its disk, so it cannot be saved with a request under way.
