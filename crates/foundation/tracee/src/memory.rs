@@ -67,11 +67,26 @@ impl Memory {
         self.read(Region { address, length })
     }
 
-    /// The way to read a value that a running task changes. The kernel copies an aligned word at once, but may copy
-    /// anything shorter a byte at a time, and so give a value that was never there.
+    /// The kernel may copy even an aligned word a byte at a time. If a running task changes it meanwhile, the result can be
+    /// a value that was never there: see [`Self::rising_counter`].
     pub fn word(&self, address: u64) -> Option<u64> {
         let mut bytes = [0; 8];
         (self.read_into(address, &mut bytes) == 8).then(|| u64::from_le_bytes(bytes))
+    }
+
+    /// Reads a 32-bit counter that a running task only ever raises. The result is no less than the counter was before
+    /// the call, and no more than it is afterwards, but may be a value that it jumped over.
+    ///
+    /// This is Lamport's way of reading a clock: from the highest byte down to the lowest, and then up again.
+    pub fn rising_counter(&self, address: u64) -> Option<u32> {
+        let places = [3, 2, 1, 0, 1, 2, 3].map(|byte| address + byte..address + byte + 1);
+        let mut bytes = [0; 7];
+        defer(self.gather(&places, &mut bytes)).filter(|&count| count == bytes.len())?;
+        let first = u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+        let second = u32::from_le_bytes([bytes[3], bytes[4], bytes[5], bytes[6]]);
+        // If a byte has changed, the counter has passed the value that has the new byte there and zeros below it.
+        let unsure_bits = (first ^ second).checked_ilog2().map_or(0, |highest| highest / 8 * 8);
+        Some(second >> unsure_bits << unsure_bits)
     }
 
     /// The string at `address`, cut at `limit` bytes.
@@ -161,5 +176,33 @@ impl cordon_abi::Memory for Memory {
             }
             done += wanted;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::SeqCst;
+    use std::sync::atomic::{AtomicBool, AtomicU32};
+
+    use super::*;
+
+    #[test]
+    fn a_rising_counter_is_read_between_where_it_was_and_where_it_is() {
+        let (counter, is_done) = (AtomicU32::new(0), AtomicBool::new(false));
+        let memory = Memory::of(Tid(std::process::id() as _));
+        let read = |_| {
+            [Some(counter.load(SeqCst)), memory.rising_counter(counter.as_ptr() as u64), Some(counter.load(SeqCst))]
+        };
+        let wrong = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for value in (0..u32::MAX).step_by(104).take_while(|_| !is_done.load(SeqCst)) {
+                    counter.store(value, SeqCst);
+                }
+            });
+            let wrong = (0..100_000).map(read).find(|readings| !readings.is_sorted());
+            is_done.store(true, SeqCst);
+            wrong
+        });
+        assert_eq!(wrong, None);
     }
 }

@@ -8,7 +8,6 @@ use std::mem::offset_of;
 use cordon_abi::agent::{CONTROL, Control, Descriptor, NO_OFFSET, Piece, RING, RING_SIZE, Record, piece};
 use cordon_abi::{Args, Role, Shape, Traits, nr, row};
 use cordon_log::schema::{Act, Call, Copied, Data, Event, Fact, Outcome, Point};
-use cordon_tracee::Memory;
 
 use super::calls::{logged_args, stirs};
 use super::descriptors::{Known, Status};
@@ -21,10 +20,16 @@ use crate::{Result, now};
 /// At this many bytes a microsecond, a ring is nearly full by the next tick.
 const FAST_FILLING: u64 = 80;
 
-/// The end of the whole records. The agent may be moving it, so it is read as half of a whole word.
-fn head(memory: &Memory, control: u64) -> Option<u32> {
-    const _: () = assert!(CONTROL.is_multiple_of(8) && offset_of!(Control, head) == 4);
-    memory.word(control).map(|word| (word >> 32) as u32)
+/// Holds the end of the whole records.
+const HEAD: u64 = CONTROL + offset_of!(Control, head) as u64;
+
+/// How many bytes at the start of `ring` are whole records.
+fn whole_records(ring: &[u8]) -> usize {
+    let (mut rest, mut length) = (ring, 0);
+    while next_record(&mut rest).is_some() {
+        length = ring.len() - rest.len();
+    }
+    length
 }
 
 impl Recorder<'_> {
@@ -34,7 +39,7 @@ impl Recorder<'_> {
         for (tid, id, stream) in Vec::from_iter(running.map(|task| (task.tid, task.id, task.stream))) {
             if let Some(mut space) = self.spaces.remove(&stream) {
                 space.memory.through = tid;
-                let drained = self.drain(id, &mut space);
+                let drained = self.drain(id, &mut space, true);
                 self.spaces.insert(stream, space);
                 drained?;
             }
@@ -43,8 +48,13 @@ impl Recorder<'_> {
     }
 
     /// Logs the calls that `task` has made in the agent since the last time.
-    pub fn drain(&mut self, task: u32, space: &mut Space) -> Result<()> {
-        let Some(head) = space.agent.present.then(|| head(&space.memory, CONTROL)).flatten() else { return Ok(()) };
+    pub fn drain(&mut self, task: u32, space: &mut Space, is_running: bool) -> Result<()> {
+        let head = match (space.agent.present, is_running) {
+            (false, _) => None,
+            (true, true) => space.memory.rising_counter(HEAD),
+            (true, false) => space.memory.word(HEAD).map(|word| word as u32),
+        };
+        let Some(head) = head else { return Ok(()) };
         let now = now();
         let earliest = std::mem::replace(&mut space.agent.drained, now).max(1);
         let taken = space.agent.taken;
@@ -52,12 +62,16 @@ impl Recorder<'_> {
             self.distrust_agent(space);
             return Ok(());
         };
-        let bytes = space.memory.bytes(RING + u64::from(taken), length.into());
+        let mut bytes = space.memory.bytes(RING + u64::from(taken), length.into());
         if bytes.len() < length as usize {
             // The process has just been killed.
             return Ok(());
         }
-        space.agent.taken = head;
+        if is_running {
+            // A head that was moving may have been read in the middle of a record, which then waits for the next time.
+            bytes.truncate(whole_records(&bytes));
+        }
+        space.agent.taken += bytes.len() as u32;
         self.agenda.hurried |= u64::from(length) > FAST_FILLING * now.saturating_sub(earliest);
         self.ways.start_draining();
         let mut ring = &bytes[..];
@@ -152,28 +166,16 @@ impl Recorder<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::Ordering::Relaxed;
-    use std::sync::atomic::{AtomicBool, AtomicU64};
-
-    use cordon_tracee::Tid;
-
     use super::*;
 
     #[test]
-    fn a_head_that_is_moving_is_read_whole() {
-        let (control, is_done) = (AtomicU64::new(0), AtomicBool::new(false));
-        let memory = Memory::of(Tid(std::process::id() as _));
-        let torn = std::thread::scope(|scope| {
-            scope.spawn(|| {
-                for byte in (0..=255).cycle().take_while(|_| !is_done.load(Relaxed)) {
-                    control.store(u64::from_le_bytes([byte; 8]), Relaxed);
-                }
-            });
-            let mut heads = (0..300_000).map(|_| head(&memory, control.as_ptr() as u64).map(u32::to_le_bytes));
-            let torn = heads.find(|head| head.is_none_or(|bytes| bytes != [bytes[0]; 4]));
-            is_done.store(true, Relaxed);
-            torn
-        });
-        assert_eq!(torn, None);
+    fn a_record_that_is_cut_short_is_left_in_the_ring() {
+        let size = size_of::<Record>() + 16;
+        let mut record = vec![0; size];
+        record[..4].copy_from_slice(&(size as u32).to_le_bytes());
+        let ring = record.repeat(3);
+        for length in 0..=ring.len() {
+            assert_eq!(whole_records(&ring[..length]), length / size * size);
+        }
     }
 }

@@ -58,7 +58,7 @@ impl<'a, 'b> Step<'a, 'b> {
     pub fn take(mut self, stop: Option<Stop>) -> Result<()> {
         let was_running = matches!(std::mem::replace(&mut self.task.state, State::InKernel), State::Running);
         if was_running {
-            self.run.drain(self.task.id, self.space)?;
+            self.run.drain(self.task.id, self.space, false)?;
         }
         let stop = stop.map(|stop| self.stopped.fault_first(stop)).transpose()?;
         self.lead(stop, was_running)?;

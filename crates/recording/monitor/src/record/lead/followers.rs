@@ -63,7 +63,7 @@ impl Recorder<'_> {
         space.memory.through = lead.tid;
         let mut advance = |space: &mut Space, drains: bool| {
             if drains && is_running {
-                self.drain(lead.id, space)?;
+                self.drain(lead.id, space, true)?;
             }
             let Some(troupe) = &mut space.troupe else { return Ok(false) };
             self.take_ticks(troupe, lead)?;
