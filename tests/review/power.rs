@@ -1,6 +1,7 @@
 //! Boxes and commits on a disk that loses its power, or is full.
 
 use cordon_testkit::{Disk, OWN_ERROR, Scene};
+use rustix::mount::UnmountFlags;
 
 use crate::beside::Paused;
 
@@ -97,9 +98,17 @@ fn a_box_that_has_filled_the_disk_can_be_committed_from_cleaned_and_removed() {
             disk.sh("b", &format!("echo work >f; {fill} || true")).run();
             disk.cordon(["commit", "b", "f"]).run();
             assert_eq!(disk.read("f"), "work\n");
+            // Each new mount makes the next start need more room than the last. Only this thread sees them.
+            for number in 0..30 {
+                let at = disk.mkdir(disk.home.join(number.to_string()));
+                rustix::mount::mount_bind(&at, &at).unwrap();
+            }
             disk.sh("b", "rm -r big").run();
             disk.sh("b", &format!("{fill} || true")).run();
             disk.cordon(["rm", "b"]).run();
+            for number in 0..30 {
+                rustix::mount::unmount(disk.home.join(number.to_string()), UnmountFlags::DETACH).unwrap();
+            }
         }
     }
 }

@@ -11,13 +11,13 @@ use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use super::Home;
 
-/// Many files, since a disk can run out of those too.
-const FILES: u64 = 64;
-const FILE_SIZE: u64 = 128 << 10;
+/// Many files, since a disk can run out of those too, and starting a box takes a few for each of the host's mounts.
+const FILES: u64 = 256;
+const FILE_SIZE: u64 = 32 << 10;
 
 /// With less than these left, the reserve is given up.
 const FEW_BYTES: u64 = 1 << 20;
-const FEW_INODES: u64 = 128;
+const FEW_INODES: u64 = FILES;
 
 impl Home {
     /// Holds back as much of the reserve as the disk can spare. Without it, cordon works until the disk is full.
