@@ -84,7 +84,9 @@ fn a_missing_or_old_qemu_is_explained() {
 fn a_cache_that_was_partly_deleted_is_filled_again() {
     let scene = crate::with_machine();
     let own = scene.mkdir("cache");
-    let script = r#"cp -as "$0"/. cache; rm -f cache/*.lock cache/booted-*/ram"#;
+    // Other tests may be filling the cache meanwhile.
+    let script = r#"for entry in "$0"/*; do case $entry in *.new | *.lock) ;; *) cp -as "$entry" cache ;; esac; done
+        rm cache/booted-*/ram"#;
     scene.host_sh(script).arg(scene.cache()).run();
     assert_eq!(scene.sh("m", "echo up").env("CORDON_CACHE", own).run().stdout, "up\n");
 }
