@@ -81,6 +81,18 @@ fn a_tracked_env_file_is_part_of_the_project() {
 }
 
 #[test]
+fn an_env_file_that_git_tracks_only_since_the_home_was_searched_is_not_committed_as_empty() {
+    let scene = Scene::user();
+    // Too many folders for the quick search, so that what the thorough one finds is kept for a day.
+    let make = format!("cd; mkdir $(seq 20); {GIT} init -q 9/far/app; cd 9/far/app; echo {TOKEN} >.env; touch .env0");
+    scene.host_sh(&make).run();
+    assert_eq!(scene.sh("a", "cat ~/9/far/app/.env").run().stdout, "");
+    scene.host_sh(&format!("cd ~/9/far/app; git add .; {GIT} commit -qm first")).run();
+    let commit = format!("cd ~/9/far/app; echo more >.env0; {GIT} commit -qam second; git show --format= --name-only");
+    assert_eq!(scene.sh("b", &commit).run().stdout, ".env0\n");
+}
+
+#[test]
 fn settings_are_shown_without_their_secrets() {
     let scene = Scene::user();
     let npmrc = format!("registry=https://r.example/\n//r.example/:_authToken={TOKEN}\n");

@@ -58,6 +58,11 @@ pub(crate) fn attributes(file: BorrowedFd) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>
     names.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(read).collect()
 }
 
+/// Few files have any, and this tells without opening one.
+pub(crate) fn has_attributes(path: &Path) -> bool {
+    rustix::fs::llistxattr(path, &mut [0u8; 0]).is_ok_and(|length| length > 0)
+}
+
 /// Gives an imitation those extended attributes of a host file that it can take. Overlayfs's own would be orders.
 pub(crate) fn copy_attributes(from: impl AsFd, to: impl AsFd) {
     for (name, value) in attributes(from.as_fd()).unwrap_or_default() {

@@ -285,8 +285,19 @@ fn needs_skeleton(plan: &MountPlan, at: &Path) -> bool {
 
 fn is_masked(plan: &MountPlan, at: &Path) -> bool {
     let beneath = plan.masks.range::<Path, _>((Bound::Excluded(at), Bound::Unbounded));
-    let mut folders = beneath.take_while(|path| path.starts_with(at)).filter_map(|path| path.parent());
-    folders.any(|folder| plan.overlay_of(folder) == at)
+    let mut other = None;
+    // Those in another overlay come in a long row.
+    for mask in beneath {
+        if other.is_some_and(|other| mask.starts_with(other) && mask != other) {
+            continue;
+        }
+        let Some(folder) = mask.parent().filter(|folder| folder.starts_with(at)) else { break };
+        match plan.overlay_of(folder) {
+            overlay if overlay == at => return true,
+            overlay => other = Some(overlay),
+        }
+    }
+    false
 }
 
 fn has_any_beneath<T>(paths: &BTreeMap<PathBuf, T>, folder: &Path) -> bool {

@@ -117,7 +117,7 @@ impl MountPlan {
         for own in OWN_FOLDERS {
             planner.plan.skeleton.insert(own.into(), planner.invented(Kind::Folder, 0o755, Content::Nothing));
         }
-        wishes.hidden.iter().for_each(|path| planner.hide(path));
+        planner.hide_all();
         if !wishes.owner.privileged {
             planner.mend_foreign_folders();
         }
@@ -280,19 +280,41 @@ impl<'a, H: Host> Planner<'a, H> {
         self.wishes.owner.privileged || self.may(folder, host, 0o1) && !is_closed_and_empty()
     }
 
-    fn hide(&mut self, path: &Path) {
-        let Some(parent) = path.parent().filter(|parent| self.shows(parent) && !is_own_folder(path)) else { return };
-        if !self.add_folder(parent) {
-            // What does not exist yet must stay hidden should the host make it while the box runs.
-            if self.host.look(parent).is_none() {
-                self.hide(parent);
+    /// There are hundreds of hidden paths in a few folders, and in their order each mostly settles the next.
+    fn hide_all(&mut self) {
+        let (mut covered, mut ready): (Option<&Path>, Option<&Path>) = (None, None);
+        for path in self.wishes.hidden.iter().map(PathBuf::as_path) {
+            if ready.is_some() && path.parent() == ready && !is_own_folder(path) {
+                self.hide(path);
+            } else if !covered.is_some_and(|covered| path.starts_with(covered))
+                && let Some(place) = self.place_to_hide(path)
+            {
+                self.hide(place);
+                (covered, ready) = (Some(place), place.parent());
             }
-            return;
         }
-        self.plan.masks.insert(path.to_owned());
+    }
+
+    /// `path` or, if its folder does not exist, the first one above it that does not, since the host may make that while
+    /// the box runs. Its parent is then in the skeleton. `None` if the box would not see the place anyway.
+    fn place_to_hide<'p>(&mut self, path: &'p Path) -> Option<&'p Path> {
+        let parent = path.parent().filter(|parent| self.shows(parent) && !is_own_folder(path))?;
+        if self.add_folder(parent) {
+            return Some(path);
+        }
+        if self.host.look(parent).is_none() { self.place_to_hide(parent) } else { None }
+    }
+
+    /// A folder or file then looks empty, and anything else missing.
+    fn hide(&mut self, path: &Path) {
         let is_shown = |look: &Look| matches!(look.kind, Kind::Folder | Kind::File);
         let is_absent = self.wishes.root_inside && SHADOW_FILES.iter().any(|file| path == Path::new(file));
-        if let Some(host) = self.host.look(path).filter(|look| is_shown(look) && !is_absent) {
+        let host = self.host.look(path).filter(|look| is_shown(look) && !is_absent);
+        // Overlayfs merges folders alone, so the stand-in of a file is enough to hide it.
+        if host.is_none_or(|host| host.kind == Kind::Folder) {
+            self.plan.masks.insert(path.to_owned());
+        }
+        if let Some(host) = host {
             let look = self.stand_in(path, host);
             self.plan.skeleton.insert(path.to_owned(), Bone { look, content: Content::Nothing });
         }

@@ -17,7 +17,7 @@ use super::host::Kind;
 use super::plan::{Content, MountPlan};
 use super::skeleton::{set_owner, set_time};
 use crate::Owner;
-use crate::tree::{Writable, copy_attributes, entries, open_folder};
+use crate::tree::{Writable, copy_attributes, entries, has_attributes, open_folder};
 
 /// A folder of the scaffold as it looks while the box has left it alone.
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,7 +63,10 @@ pub(super) fn raise<'a>(store: BorrowedFd, plan: &'a MountPlan, owner: &Owner) -
                 made => made?,
             }
             let folder = open_folder(parent, name)?;
-            if let (Content::Attributes, Ok(host)) = (&bone.content, open_folder(CWD, path)) {
+            if bone.content == Content::Attributes
+                && has_attributes(path)
+                && let Ok(host) = open_folder(CWD, path)
+            {
                 copy_attributes(host, &folder);
             }
             mark_as_copy(&folder, owner);

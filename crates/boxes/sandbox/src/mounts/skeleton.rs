@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use super::host::Kind;
 use super::plan::{Bone, Content, MountPlan};
 use super::{Look, relative};
-use crate::tree::{copy_attributes, open_folder};
+use crate::tree::{copy_attributes, has_attributes, open_folder};
 
 /// The folders of the stage that hold the box's skeleton, and that of its veils.
 pub(super) const SKELETON: &str = "skeleton";
@@ -43,7 +43,10 @@ pub(super) fn make(
     match look.kind {
         Kind::Folder => {
             make_folder(top, name, mode)?;
-            if let (Content::Attributes, Ok(host)) = (content, open_folder(CWD, path)) {
+            if *content == Content::Attributes
+                && has_attributes(path)
+                && let Ok(host) = open_folder(CWD, path)
+            {
                 copy_attributes(host, open_folder(top, name)?);
             }
         }
@@ -82,13 +85,16 @@ pub(super) fn build_masks(top: BorrowedFd, plan: &MountPlan) -> Result<()> {
     // There are hundreds, and a link costs half as much as a new whiteout.
     const FIRST: &str = "../whiteout";
     mknodat(top, FIRST, FileType::CharacterDevice, Mode::empty(), 0).cannot("make a whiteout")?;
-    let mut made = Path::new("/");
+    let (mut made, mut opened) = (Path::new("/"), open_folder(top, ".").cannot("open the masks' folder")?);
     for path in &plan.masks {
-        let folder = path.parent().unwrap_or(path);
-        let missing: Vec<&Path> = folder.ancestors().take_while(|above| !made.starts_with(above)).collect();
-        let folders = missing.iter().rev().try_for_each(|above| make_folder(top, relative(above), Mode::RWXU));
-        folders.and_then(|()| linkat(top, FIRST, top, relative(path), AtFlags::empty())).cannot_at("hide", path)?;
-        made = folder;
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { continue };
+        if folder != made {
+            let missing = Vec::from_iter(folder.ancestors().take_while(|above| !made.starts_with(above)));
+            let folders = missing.iter().rev().try_for_each(|above| make_folder(top, relative(above), Mode::RWXU));
+            opened = folders.and_then(|()| open_folder(top, relative(folder))).cannot_at("hide", path)?;
+            made = folder;
+        }
+        linkat(top, FIRST, &opened, name, AtFlags::empty()).cannot_at("hide", path)?;
     }
     Ok(())
 }

@@ -2,11 +2,13 @@
 //!
 //! A repository may be hostile, so git is never run on it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fs, io};
 
 const LARGEST_READ: u64 = 256 << 20;
 const MOST_STAND_INS: usize = 10_000;
@@ -47,16 +49,36 @@ pub(super) fn common_folder(top: &Path) -> Option<PathBuf> {
 pub(super) struct Repositories {
     /// For each folder, the top of its working tree.
     tops: HashMap<OsString, Option<PathBuf>>,
-    /// For each of those, the paths in its index.
-    tracked: HashMap<PathBuf, BTreeSet<PathBuf>>,
+    /// For each of those, the names in its index, sorted.
+    tracked: HashMap<PathBuf, Vec<Vec<u8>>>,
+    /// Files for which no index need be read.
+    untracked: HashSet<OsString>,
 }
 
 impl Repositories {
     /// The tracked files at and beneath `path`.
     pub fn tracked_within(&mut self, path: &Path) -> Vec<PathBuf> {
-        let Some(top) = path.parent().and_then(|folder| self.top_of(folder)) else { return Vec::new() };
-        let tracked = self.tracked.entry(top).or_insert_with_key(|top| tracked_in(top).unwrap_or_default());
-        tracked.range(path.to_owned()..).take_while(|file| file.starts_with(path)).cloned().collect()
+        let folder = path.parent().filter(|_| !self.untracked.contains(path.as_os_str()));
+        let Some(top) = folder.and_then(|folder| self.top_of(folder)) else { return Vec::new() };
+        let names = self.tracked.entry(top.clone()).or_insert_with(|| tracked_in(&top).unwrap_or_default());
+        let wanted = path.strip_prefix(&top).unwrap_or(path).as_os_str().as_bytes();
+        let alike = names[names.partition_point(|name| name[..] < *wanted)..]
+            .iter()
+            .take_while(|name| name.starts_with(wanted));
+        let within = alike.filter(|name| name.get(wanted.len()).is_none_or(|&next| next == b'/'));
+        within.map(|name| top.join(OsStr::from_bytes(name))).collect()
+    }
+
+    /// Takes `file` for untracked if it was so at `time`, and its repository's index has not changed since. A home may
+    /// have hundreds of repositories, whose indexes would take far longer to read than a box takes to start.
+    pub fn recall_untracked(&mut self, file: &Path, time: SystemTime) {
+        let Some(top) = file.parent().and_then(|folder| self.top_of(folder)) else { return };
+        let is_unchanged = match top.join(".git/index").metadata() {
+            // File times may be as coarse as two seconds.
+            Ok(index) => time.duration_since(UNIX_EPOCH).is_ok_and(|time| index.ctime() + 2 < time.as_secs() as i64),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        };
+        self.untracked.extend(is_unchanged.then(|| file.into()));
     }
 
     fn top_of(&mut self, folder: &Path) -> Option<PathBuf> {
@@ -73,13 +95,16 @@ impl Repositories {
     }
 }
 
-fn tracked_in(top: &Path) -> Option<BTreeSet<PathBuf>> {
+fn tracked_in(top: &Path) -> Option<Vec<Vec<u8>>> {
     let (folder, config) = (git_folder(top)?, read(&common_folder(top)?.join("config")).unwrap_or_default());
     let hash_length = if config.windows(8).any(|text| text == b"= sha256") { 32 } else { 20 };
     let is_index = |name: &OsStr| name == "index" || name.as_bytes().starts_with(b"sharedindex.");
     let indexes = fs::read_dir(folder).ok()?.flatten().filter(|entry| is_index(&entry.file_name()));
     let names = indexes.filter_map(|index| names_in(&read(&index.path())?, hash_length)).flatten();
-    Some(names.filter(|name| !name.is_empty()).map(|name| top.join(OsStr::from_bytes(&name))).collect())
+    let mut names = Vec::from_iter(names.filter(|name| !name.is_empty()));
+    names.sort();
+    names.dedup();
+    Some(names)
 }
 
 /// See gitformat-index(5).
@@ -125,11 +150,11 @@ fn varint(bytes: &[u8], at: &mut usize) -> Option<usize> {
 /// The files to give a box so that its git takes each tracked file among the `hidden` for unchanged: a stand-in where
 /// there would be none, and the settings of a filter. `given` are there already.
 pub(super) fn protect_tracked(
+    repositories: &mut Repositories,
     hidden: &BTreeSet<PathBuf>,
     given: &[(PathBuf, Vec<u8>)],
     exposed: &BTreeSet<PathBuf>,
 ) -> Vec<(PathBuf, Vec<u8>)> {
-    let mut repositories = Repositories::default();
     let tracked = hidden.iter().flat_map(|path| repositories.tracked_within(path));
     let is_hidden = |file: &PathBuf| {
         let nearest = file.ancestors().find(|above| hidden.contains(*above) || exposed.contains(*above));

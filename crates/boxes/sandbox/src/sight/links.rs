@@ -13,6 +13,7 @@ pub fn resolve_links(path: &Path) -> PathBuf {
 }
 
 /// The way to a path.
+#[derive(Clone)]
 pub(super) struct Trail {
     /// Each link on the way. No other is in its path.
     pub links: Vec<PathBuf>,
@@ -29,12 +30,29 @@ enum Found {
 
 /// It remembers what it finds, since the lists name hundreds of paths in a few folders.
 #[derive(Default)]
-pub(super) struct Resolver(HashMap<OsString, Found>);
+pub(super) struct Resolver {
+    found: HashMap<OsString, Found>,
+    /// The way to each folder that a path was asked for in.
+    folders: HashMap<OsString, Trail>,
+}
 
 impl Resolver {
     pub fn follow(&mut self, path: &Path) -> Trail {
-        let mut trail = Trail { links: Vec::new(), end: PathBuf::with_capacity(path.as_os_str().len()), exists: true };
-        self.walk(path, &mut trail);
+        let (mut trail, rest) = match path.parent().zip(path.file_name()) {
+            Some((folder, name)) => (self.follow_folder(folder), Path::new(name)),
+            None => (Trail { links: Vec::new(), end: PathBuf::new(), exists: true }, path),
+        };
+        self.walk(rest, &mut trail);
+        trail
+    }
+
+    fn follow_folder(&mut self, folder: &Path) -> Trail {
+        if let Some(trail) = self.folders.get(folder.as_os_str()) {
+            return trail.clone();
+        }
+        let mut trail = Trail { links: Vec::new(), end: PathBuf::new(), exists: true };
+        self.walk(folder, &mut trail);
+        self.folders.insert(folder.into(), trail.clone());
         trail
     }
 
@@ -61,7 +79,7 @@ impl Resolver {
     }
 
     fn look(&mut self, path: &Path) -> Found {
-        if let Some(found) = self.0.get(path.as_os_str()) {
+        if let Some(found) = self.found.get(path.as_os_str()) {
             return found.clone();
         }
         let found = match path.read_link() {
@@ -69,7 +87,7 @@ impl Resolver {
             Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => Found::Other,
             Err(_) => Found::Nothing,
         };
-        self.0.insert(path.into(), found.clone());
+        self.found.insert(path.into(), found.clone());
         found
     }
 }

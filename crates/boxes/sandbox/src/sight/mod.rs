@@ -59,8 +59,11 @@ impl Sight {
         let mut exposed = pattern::expand(&options.expose)?.0;
 
         let mut hidden = stores::find(&lists, &work, &mut exposed);
-        let in_work = names::in_work(&work, &lists.homes, mounts, stored.home());
-        let in_homes = if has_way_out { Vec::new() } else { names::in_homes(&lists.homes, mounts, stored.home()) };
+        let mut repositories = git::Repositories::default();
+        let mut finder =
+            names::Finder { homes: &lists.homes, mounts, state: stored.home(), repositories: &mut repositories };
+        let in_work = finder.in_work(&work);
+        let in_homes = if has_way_out { Vec::new() } else { finder.in_homes() };
         hidden.extend(in_work.iter().cloned().chain(in_homes));
         if has_way_out && owner.privileged {
             hidden.extend(pattern::expand(&lists::lines(SYSTEM).map(PathBuf::from).collect())?.0);
@@ -78,8 +81,9 @@ impl Sight {
             always.extend(SHADOW_FILES.map(PathBuf::from));
         }
         exposed.retain(|path| !path.ancestors().any(|above| always.contains(above)));
-        sight.hidden = hidden.into_iter().chain(always).collect();
-        sight.given.extend(git::protect_tracked(&sight.hidden, &sight.given, &exposed));
+        hidden.extend(always);
+        sight.hidden = hidden;
+        sight.given.extend(git::protect_tracked(&mut repositories, &sight.hidden, &sight.given, &exposed));
 
         sight.veil(&lists, &work, &exposed, has_way_out);
         let other_names = table::other_names(mounts, sight.hidden.iter().chain(sight.veils.keys()));

@@ -3,14 +3,15 @@
 //! The command's own work is searched at every start. A home is too large for that: its top is, and the rest once a day.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
-use cordon_base::os_text;
+use cordon_base::{OrLog, os_text};
 use serde::{Deserialize, Serialize};
 
 use super::git::{self, Repositories};
+use super::links::Resolver;
 use super::stores::is_of_the_system;
 use super::{Work, resolve_links};
 use crate::Home;
@@ -52,103 +53,122 @@ fn holds_secrets(name: &str) -> bool {
         || name.ends_with(".kdbx")
 }
 
-/// Those in the repository or folder that the command runs in, and in and among its arguments.
-pub(super) fn in_work(work: &Work, homes: &BTreeSet<PathBuf>, mounts: &[Mount], state: &Home) -> Vec<PathBuf> {
-    let is_home = |path: &Path| homes.iter().any(|home| home.starts_with(path));
-    let project = git::top_of(&work.cwd).filter(|top| !is_home(top)).unwrap_or(&work.cwd);
-    let mut places = Vec::from_iter(work.arguments.iter().map(|path| resolve_links(path)).chain([project.to_owned()]));
-    places.sort();
-    places.dedup_by(|inner, outer| inner.starts_with(&*outer) && !is_home(outer));
-
-    let mut found = Vec::new();
-    for place in places.into_iter().filter(|place| !is_of_the_system(place)) {
-        let is_own = || homes.iter().any(|home| place.starts_with(home)) || git::top_of(&place).is_some();
-        if !place.is_dir() {
-            found.extend(untracked(Vec::from_iter(place.file_name().is_some_and(is_secret).then(|| place.clone()))));
-        } else if is_home(&place) {
-            found.extend(search(&place, mounts, state, (1, QUICK.1)).0);
-        } else if is_own() {
-            found.extend(search(&place, mounts, state, THOROUGH).0);
-        } else {
-            found.extend(search_seldom(&place, mounts, state));
-        }
-    }
-    found
-}
-
-pub(super) fn in_homes(homes: &BTreeSet<PathBuf>, mounts: &[Mount], state: &Home) -> Vec<PathBuf> {
-    homes.iter().filter(|home| !is_of_the_system(home)).flat_map(|home| search_seldom(home, mounts, state)).collect()
-}
-
+/// What a thorough search found, and when it began.
 #[derive(Serialize, Deserialize)]
 struct Search {
     time: SystemTime,
     #[serde(with = "os_text::list")]
-    found: Vec<PathBuf>,
+    untracked: Vec<PathBuf>,
+    /// Those that an untracked link leads to.
+    #[serde(with = "os_text::list")]
+    tracked: Vec<PathBuf>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Searches(#[serde(with = "os_text::keys")] BTreeMap<PathBuf, Search>);
 
-/// A quick search and, unless that saw everything, what a recent thorough one found.
-fn search_seldom(top: &Path, mounts: &[Mount], state: &Home) -> Vec<PathBuf> {
-    let (mut found, is_complete) = search(top, mounts, state, QUICK);
-    if is_complete {
-        return found;
-    }
-    let file = state.path().join(SEARCHES);
-    let Searches(mut searches) =
-        fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-    searches.retain(|_, search| search.time.elapsed().is_ok_and(|age| age < SEARCHED_FOR));
-    if let Some(search) = searches.remove(top) {
-        found.extend(search.found);
-        return found;
-    }
-    let found = search(top, mounts, state, THOROUGH).0;
-    searches.insert(top.into(), Search { time: SystemTime::now(), found: found.clone() });
-    // If it cannot be kept, the next start searches again.
-    let _ = serde_json::to_vec(&Searches(searches)).map(|json| cordon_sys::durable::replace(&file, &json));
-    found
+pub(super) struct Finder<'a> {
+    pub homes: &'a BTreeSet<PathBuf>,
+    pub mounts: &'a [Mount],
+    pub state: &'a Home,
+    pub repositories: &'a mut Repositories,
 }
 
-/// Breadth first, on one file system. Also says whether it saw everything.
-fn search(
-    top: &Path,
-    mounts: &[Mount],
-    state: &Home,
-    (mut folders_left, mut entries_left): (usize, usize),
-) -> (Vec<PathBuf>, bool) {
-    let is_entered = |folder: &Path| {
-        let is_skipped = folder.file_name().is_some_and(|name| SKIPPED.iter().any(|skipped| name == *skipped));
-        !is_skipped && folder != state.path() && mounts.iter().all(|mount| mount.at.as_os_str() != folder.as_os_str())
-    };
-    let (mut found, mut folders) = (Vec::new(), VecDeque::from([top.to_owned()]));
-    while folders_left > 0
-        && entries_left > 0
-        && let Some(folder) = folders.pop_front()
-    {
-        folders_left -= 1;
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(entries_left) {
-            entries_left -= 1;
-            match entry.file_type() {
-                Ok(kind) if kind.is_dir() => folders.extend(Some(entry.path()).filter(|folder| is_entered(folder))),
-                _ if is_secret(&entry.file_name()) => found.push(entry.path()),
-                _ => {}
+impl Finder<'_> {
+    /// Those in the repository or folder that the command runs in, and in and among its arguments.
+    pub fn in_work(&mut self, work: &Work) -> Vec<PathBuf> {
+        let homes = self.homes;
+        let is_home = |path: &Path| homes.iter().any(|home| home.starts_with(path));
+        let project = git::top_of(&work.cwd).filter(|top| !is_home(top)).unwrap_or(&work.cwd);
+        let mut places =
+            Vec::from_iter(work.arguments.iter().map(|path| resolve_links(path)).chain([project.to_owned()]));
+        places.sort();
+        places.dedup_by(|inner, outer| inner.starts_with(&*outer) && !is_home(outer));
+
+        let mut found = Vec::new();
+        for place in places.into_iter().filter(|place| !is_of_the_system(place)) {
+            let is_own = || homes.iter().any(|home| place.starts_with(home)) || git::top_of(&place).is_some();
+            if !place.is_dir() {
+                found.extend(
+                    self.untracked(Vec::from_iter(place.file_name().is_some_and(is_secret).then(|| place.clone()))),
+                );
+            } else if is_home(&place) {
+                found.extend(self.search(&place, (1, QUICK.1)).0);
+            } else if is_own() {
+                found.extend(self.search(&place, THOROUGH).0);
+            } else {
+                found.extend(self.search_seldom(&place));
             }
         }
+        found
     }
-    (untracked(found), folders.is_empty() && entries_left > 0)
+
+    pub fn in_homes(&mut self) -> Vec<PathBuf> {
+        self.homes.iter().filter(|home| !is_of_the_system(home)).flat_map(|home| self.search_seldom(home)).collect()
+    }
+
+    /// A quick search and, unless that saw everything, what a recent thorough one found.
+    fn search_seldom(&mut self, top: &Path) -> Vec<PathBuf> {
+        let file = self.state.path().join(SEARCHES);
+        let Searches(mut searches) =
+            fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        searches.retain(|_, search| search.time.elapsed().is_ok_and(|age| age < SEARCHED_FOR));
+        if let Some(Search { time, untracked, tracked }) = searches.remove(top) {
+            untracked.iter().for_each(|file| self.repositories.recall_untracked(file, time));
+            return [self.search(top, QUICK).0, untracked, tracked].concat();
+        }
+        if let (found, true) = self.search(top, QUICK) {
+            return found;
+        }
+        let time = SystemTime::now();
+        let found = self.search(top, THOROUGH).0;
+        let (untracked, tracked) =
+            found.iter().cloned().partition(|file| self.repositories.tracked_within(file).is_empty());
+        searches.insert(top.into(), Search { time, untracked, tracked });
+        // If it cannot be kept, the next start searches again.
+        let json = serde_json::to_vec(&Searches(searches)).map_err(io::Error::from);
+        json.and_then(|json| cordon_sys::durable::replace(&file, &json)).or_log("keep the search for secrets");
+        found
+    }
+
+    /// Breadth first, on one file system. Also says whether it saw everything.
+    fn search(&mut self, top: &Path, (mut folders_left, mut entries_left): (usize, usize)) -> (Vec<PathBuf>, bool) {
+        let is_entered = |folder: &Path| {
+            let is_skipped = folder.file_name().is_some_and(|name| SKIPPED.iter().any(|skipped| name == *skipped));
+            let is_mount = self.mounts.iter().any(|mount| mount.at.as_os_str() == folder.as_os_str());
+            !is_skipped && !is_mount && folder != self.state.path()
+        };
+        let (mut found, mut folders) = (Vec::new(), VecDeque::from([top.to_owned()]));
+        while folders_left > 0
+            && entries_left > 0
+            && let Some(folder) = folders.pop_front()
+        {
+            folders_left -= 1;
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(entries_left) {
+                entries_left -= 1;
+                match entry.file_type() {
+                    Ok(kind) if kind.is_dir() => folders.extend(Some(entry.path()).filter(|folder| is_entered(folder))),
+                    _ if is_secret(&entry.file_name()) => found.push(entry.path()),
+                    _ => {}
+                }
+            }
+        }
+        (self.untracked(found), folders.is_empty() && entries_left > 0)
+    }
+
+    /// The files that those of `paths` lead to which git does not track. A tracked one is part of the project.
+    fn untracked(&mut self, paths: Vec<PathBuf>) -> Vec<PathBuf> {
+        let mut resolver = Resolver::default();
+        let untracked = paths.into_iter().filter(|path| self.repositories.tracked_within(path).is_empty());
+        untracked
+            .map(|path| resolver.follow(&path).end)
+            .filter(|file| file.is_file() && !is_of_the_system(file))
+            .collect()
+    }
 }
 
 fn is_secret(name: &std::ffi::OsStr) -> bool {
     name.to_str().is_some_and(holds_secrets)
-}
-
-/// The files that those of `paths` lead to which git does not track. A tracked one is part of the project.
-fn untracked(paths: Vec<PathBuf>) -> Vec<PathBuf> {
-    let mut repositories = Repositories::default();
-    let untracked = paths.into_iter().filter(|path| repositories.tracked_within(path).is_empty());
-    untracked.map(|path| resolve_links(&path)).filter(|file| file.is_file() && !is_of_the_system(file)).collect()
 }
 
 #[cfg(test)]

@@ -28,13 +28,17 @@ pub(super) fn find(lists: &Lists, work: &Work, exposed: &mut BTreeSet<PathBuf>) 
     let mut stores = Vec::new();
     for named in lists.paths(STORES).into_iter().chain(lists.others_paths(STORES)) {
         let store = resolver.follow(&named);
+        if !store.exists {
+            stores.push(store.end);
+            continue;
+        }
         // A variable or a link may name the home itself, or /dev/null.
         let is_usual =
             store.links.is_empty() && lists.homes.iter().any(|home| named.starts_with(home) && named != *home);
-        if store.exists && (store.end.starts_with("/dev") || !is_usual && holds_the_work(&store.end)) {
+        if store.end.starts_with("/dev") || !is_usual && holds_the_work(&store.end) {
             continue;
         }
-        let targets = links_in(&store.end, store.exists).into_iter().map(|link| resolver.follow(&link));
+        let targets = links_in(&store.end).into_iter().map(|link| resolver.follow(&link));
         let targets = targets.filter(|it| it.exists && !it.end.starts_with(&store.end)).map(|it| it.end);
         let targets = targets.filter(|path| !is_of_the_system(path) && !holds_the_work(path));
         if exposed.contains(&store.end) {
@@ -47,8 +51,8 @@ pub(super) fn find(lists: &Lists, work: &Work, exposed: &mut BTreeSet<PathBuf>) 
     stores.into_iter().collect()
 }
 
-fn links_in(store: &Path, exists: bool) -> Vec<PathBuf> {
-    let (mut links, mut folders) = (Vec::new(), VecDeque::from_iter(exists.then(|| store.to_owned())));
+fn links_in(store: &Path) -> Vec<PathBuf> {
+    let (mut links, mut folders) = (Vec::new(), VecDeque::from([store.to_owned()]));
     for _ in 0..MOST_FOLDERS {
         let Some(folder) = folders.pop_front() else { break };
         for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MOST_ENTRIES) {

@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
 use cordon_base::{Context, Result, os_text};
 use cordon_changes::{Privilege, Run};
+use cordon_sys::durable;
 use serde::{Deserialize, Serialize};
 
+use super::remains::Remains;
 use super::stored::read_if_there;
 use super::{Layers, LockedBox, StoredBox};
 
@@ -91,20 +94,36 @@ impl StoredBox {
 }
 
 impl LockedBox {
-    pub(crate) fn begin_run(&self, started: SystemTime, unseen: Unseen) -> Result<()> {
-        self.add_to_history(&Line::Start { started, unseen, bases: true })
+    /// Starts putting on disk all that a power cut must not take from a box that may have changes: its name, that a run
+    /// began, and what that leaves to clear up. No command may start until the thread has succeeded.
+    pub(crate) fn begin_run(
+        &self,
+        started: SystemTime,
+        unseen: Unseen,
+        remains: &Remains,
+    ) -> Result<JoinHandle<Result<()>>> {
+        let files = [self.add_to_history(&Line::Start { started, unseen, bases: true })?, remains.create(self)?];
+        let stored = StoredBox::clone(self);
+        let sync = move || {
+            // With all written before anything is synced, the file system commits its journal once.
+            files.iter().for_each(durable::start_writeback);
+            let synced = files.iter().try_for_each(File::sync_data).and_then(|()| durable::sync(stored.path()));
+            synced.cannot_at("write", stored.path())?;
+            stored.sync_name()
+        };
+        thread::Builder::new().name("sync".into()).spawn(sync).cannot("start a thread")
     }
 
     pub(super) fn end_run(&self) -> Result<()> {
-        self.add_to_history(&Line::End { ended: SystemTime::now() })
+        self.add_to_history(&Line::End { ended: SystemTime::now() })?.sync_data().cannot_at("write", self.path())
     }
 
-    fn add_to_history(&self, line: &Line) -> Result<()> {
+    /// Returns the file, which has yet to be synced.
+    fn add_to_history(&self, line: &Line) -> Result<File> {
         let path = self.path().join(HISTORY);
         let append = || {
             let mut file = File::options().append(true).create(true).open(&path)?;
-            file.write_all(&[&b"\n"[..], &serde_json::to_vec(line)?].concat())?;
-            file.sync_data()
+            file.write_all(&[&b"\n"[..], &serde_json::to_vec(line)?].concat()).map(|()| file)
         };
         append().cannot_at("write", &path)
     }

@@ -63,7 +63,7 @@ impl Home {
         StoredBox::open(self, name)
     }
 
-    /// A power cut may take the new box away again, until it is run or has had [`LockedBox::sync_name`].
+    /// A power cut may take the new box away again, until it is run or has had [`StoredBox::sync_name`].
     pub fn create_box(&self, name: &BoxName, options: BoxOptions) -> Result<LockedBox> {
         LockedBox::create(self, name, options, |_| Ok(()))
     }

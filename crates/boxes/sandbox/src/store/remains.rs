@@ -1,7 +1,8 @@
 //! What a run leaves to be cleared up, by its supervisor or, if that was killed, by whoever next locks the box.
 
 use std::ffi::CStr;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -62,6 +63,18 @@ impl Identity {
 }
 
 impl Remains {
+    /// Writes the record of a run that is beginning, and returns its file, which has yet to be synced. It needs no draft:
+    /// [`clear_up`] makes do with a torn one.
+    pub(super) fn create(&self, locked: &LockedBox) -> Result<File> {
+        let path = locked.path().join(REMAINS);
+        let write = || {
+            let mut file = File::create(&path)?;
+            file.write_all(&serde_json::to_vec(self)?).map(|()| file)
+        };
+        write().cannot_at("write", &path)
+    }
+
+    /// Replaces the record of a run that is under way.
     pub fn record(&self, locked: &LockedBox) -> Result<()> {
         locked.write(REMAINS, self)
     }
@@ -112,7 +125,7 @@ fn sync(locked: &LockedBox, since: SystemTime) -> std::io::Result<()> {
     }
     if !changed.is_empty() {
         // Without their bases, the changes would be conflicts.
-        changed.extend(std::fs::File::open(locked.path().join("bases")).map(Into::into));
+        changed.extend(File::open(locked.path().join("bases")).map(Into::into));
         changed.push(upper);
     }
     Ok(changed.iter().try_for_each(fsync)?)

@@ -111,6 +111,12 @@ impl StoredBox {
         File::open(&self.path).is_ok_and(|folder| folder.try_lock_shared().is_err())
     }
 
+    /// Makes sure that the box is still there after a power cut.
+    pub fn sync_name(&self) -> Result<()> {
+        let folders = [&self.home.boxes_path(), self.home.path()];
+        folders.into_iter().try_for_each(|folder| durable::sync(folder).cannot_at("write", folder))
+    }
+
     /// Connects to the box's supervisor.
     pub(crate) fn connect(&self) -> Result<UnixStream> {
         match connect(&self.path) {
@@ -232,12 +238,6 @@ impl LockedBox {
         let path = self.path.join(file);
         let json = serde_json::to_vec(value).cannot_at("write", &path)?;
         durable::replace(&path, &json).cannot_at("write", &path)
-    }
-
-    /// Makes sure that the box is still there after a power cut.
-    pub fn sync_name(&self) -> Result<()> {
-        let folders = [&self.home.boxes_path(), self.home.path()];
-        folders.into_iter().try_for_each(|folder| durable::sync(folder).cannot_at("write", folder))
     }
 
     /// Opens the supervisor's socket. The box counts as running from now until it is unlocked.

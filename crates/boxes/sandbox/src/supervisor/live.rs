@@ -77,6 +77,8 @@ struct Attached {
 struct Planned {
     imitation: Imitation,
     protected: BTreeSet<PathBuf>,
+    /// Puts the record of the run on disk.
+    syncing: JoinHandle<Result<()>>,
 }
 
 pub(super) struct Aftermath {
@@ -165,20 +167,18 @@ impl LiveBox {
         let mut plan = MountPlan::new(&RealHost::default(), &wishes);
         self.remains.scaffold = scaffold::poles(&plan);
         let closed = std::mem::take(&mut plan.closed);
-        let planned = Planned { imitation: Imitation::new(&plan, &wishes), protected: plan.protected.clone() };
-        // If init has failed already, its answer says why.
-        let _ = self.orders.send(&init::Order::Build(plan));
+        let (imitation, protected) = (Imitation::new(&plan, &wishes), plan.protected.clone());
         self.remains.init = Identity::of(self.init.pid()).cannot("identify the box's init")?;
-        // Init builds the box while this waits for the disk.
         let unseen = Unseen {
             hidden: hidden.into_iter().chain(closed).filter(|path| !layers.hidden.contains(path)).collect(),
             shown: veils.values().flatten().filter(|path| !layers.shown.contains(*path)).cloned().collect(),
             veiled: veils.into_keys().filter(|path| !layers.veiled.contains(path)).collect(),
         };
-        locked.begin_run(self.started, unseen)?;
-        self.remains.record(locked)?;
-        locked.sync_name()?;
-        Ok(planned)
+        // First, so that the disk works while init's threads have the processors.
+        let syncing = locked.begin_run(self.started, unseen, &self.remains)?;
+        // If init has failed already, its answer says why.
+        let _ = self.orders.send(&init::Order::Build(plan));
+        Ok(Planned { imitation, protected, syncing })
     }
 
     /// Waits for init to build the box, and attaches to it everything that works from outside.
@@ -214,6 +214,7 @@ impl LiveBox {
             self.attached.follower =
                 Some(Follower::start(planned.imitation, stage, contexts).cannot("start a thread")?);
         }
+        planned.syncing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         locked.home().fill_reserve();
         let namespaces = Namespaces { network, user: (!locked.owner().privileged).then_some(user) };
         let onlooker = outfit.onlooker.map(|look| look(BoxRoot(root), &namespaces)).transpose();
