@@ -31,14 +31,17 @@ fn home(runs: usize) -> Vec<Figure> {
     let mut scene = Scene::user();
     let script =
         "cd; mkdir -p .ssh .aws .cache/pip .cargo .config/gh; touch .ssh/id .aws/credentials .bashrc .bash_history
-        for p in $(seq 100); do git init -q src/$p; touch src/$p/.env
+        for p in $(seq 100); do git init -q src/$p
             for d in $(seq 10); do mkdir src/$p/$d; (cd src/$p/$d; touch $(seq 100)); done
         done; cd src/1; git add [0-9]*; sync";
     scene.host_sh(script).run();
     scene.work = scene.home.join("src/1");
     // That starts a network stack too, which bubblewrap has no like of.
-    let veiled = against_bubblewrap("the same with a way out", &scene, &["--allow", "192.0.2.1"], runs);
-    vec![against_bubblewrap("start-up in a large home", &scene, &[], runs), Figure { limit: None, ..veiled }]
+    let veiled = against_bubblewrap("the large home with a way out", &scene, &["--allow", "192.0.2.1"], runs);
+    let plain = against_bubblewrap("start-up in a large home", &scene, &[], runs);
+    scene.host_sh("for p in ~/src/*; do touch $p/.env; done; rm $CORDON_HOME/searches.json; sync").run();
+    let with_secrets = against_bubblewrap("the same with 100 .env files", &scene, &[], runs);
+    vec![plain, with_secrets, Figure { limit: None, ..veiled }]
 }
 
 fn against_bubblewrap(name: &str, scene: &Scene, options: &[&str], runs: usize) -> Figure {
