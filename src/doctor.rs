@@ -39,7 +39,7 @@ pub fn run(home: Option<&Path>) -> Result<ExitCode> {
         let (verdict, text) = match ((check.probe)(home), check.only_for) {
             (Ok(found), _) => ("ok", found),
             (Err(error), Some(purpose)) => {
-                ("missing", format!("needed for {purpose}: {}", Diagnostic::from_chain(error.as_ref()).to_string()))
+                ("missing", format!("needed for {purpose}: {}", Diagnostic::from_chain(error.as_ref())))
             }
             (Err(error), None) => {
                 is_usable = false;

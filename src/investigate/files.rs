@@ -58,8 +58,7 @@ pub fn box_at(home: &Home, rec: &Rec, at: u64, options: BoxOptions) -> Result<(B
 fn box_with_files(home: &Home, case: Case, of: &str, at: u64, options: BoxOptions) -> cordon_base::Result<BoxName> {
     let name = BoxName::fresh();
     let made = home.create_box(&name, options)?;
-    let filled =
-        made.layers().map_err(Into::into).and_then(|layers| Files::at(case, Some(at))?.write_as_changes(case, &layers));
+    let filled = made.layers().and_then(|layers| Files::at(case, Some(at))?.write_as_changes(case, &layers));
     let written = filled.inspect_err(|_| drop(made.remove()))?;
     let files = count(written.files as u64, "file");
     say(format_args!(

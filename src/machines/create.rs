@@ -65,7 +65,7 @@ pub fn clone(locked: &LockedBox, name: &BoxName) -> Result<()> {
     locked.check_owner()?;
     locked.home().create_filled_box(name, locked.options().clone(), |folder| {
         locked.copy_to(folder)?;
-        Ok(Machine::of(locked.path()).clone_to(&Machine::of(folder))?)
+        Machine::of(locked.path()).clone_to(&Machine::of(folder))
     })?;
     Ok(())
 }

@@ -49,7 +49,7 @@ pub fn bring_to_life(home: &Home, case: Case, event: u64) -> cordon_base::Result
     case.advance(&mut replay, position)?;
     let (name, tag, options) =
         (BoxName::fresh(), BoxName::fresh(), BoxOptions { machine: true, ..BoxOptions::default() });
-    home.create_filled_box(&name, options, |folder| Ok(Machine::of(folder).create_from(&mut replay, &tag)?))?;
+    home.create_filled_box(&name, options, |folder| Machine::of(folder).create_from(&mut replay, &tag))?;
     Ok((name, tag))
 }
 

@@ -267,7 +267,7 @@ impl Recorder {
             }
             Err(error) => {
                 let kept = format!("`cordon replay {name}` shows it up to there");
-                Err(Diagnostic::from_message(format!("the run was stopped: {}\n{kept}{warnings}", error.to_string())))
+                Err(Diagnostic::from_message(format!("the run was stopped: {error}\n{kept}{warnings}")))
             }
         }
     }

@@ -49,7 +49,7 @@ pub fn export(home: &Home, Export { recordings: words, file, compact, json, limi
         let longest = names.iter().map(|name| shelf.get(name).time_taken()).max().unwrap_or_default();
         cordon_log::export::export_compact(shelf, &names, &mut draft.out, &file, &Within(limits.resolve(longest)))
     } else {
-        cordon_log::export::export(shelf, &names, &mut draft.out, &file).map_err(Into::into)
+        cordon_log::export::export(shelf, &names, &mut draft.out, &file)
     };
     let Exported { recordings, bytes, log_bytes, file_bytes, omitted_bytes } =
         exported.with_context(|| format!("cannot export {listed}"))?;

@@ -84,7 +84,7 @@ pub fn restore(file: &Sparse, store: &Store, into: &File) -> Result<()> {
         bytes.clear();
         io::copy(&mut io::Read::take(store.open(hash)?, PIECE), &mut bytes).cannot("read a stored file")?;
         if Hash::of(&bytes) != hash || piece.offset.saturating_add(bytes.len() as u64) > file.size {
-            return Err(cordon_log::damaged(format!("stored content {hash} does not match its hash")).into());
+            return Err(cordon_log::damaged(format!("stored content {hash} does not match its hash")));
         }
         into.write_all_at(&bytes, piece.offset).cannot("restore the machine's state")?;
     }

@@ -177,7 +177,7 @@ impl Machine {
     fn remove_leftovers(&self) -> Result<Freed> {
         let entries = [self.0.clone(), self.0.join(SNAPSHOTS)].into_iter().flat_map(fs::read_dir).flatten().flatten();
         let leftovers = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."));
-        leftovers.map(|entry| Ok(Freed::by_removing(&entry.path())?)).sum()
+        leftovers.map(|entry| Freed::by_removing(&entry.path())).sum()
     }
 
     /// Puts a new machine on disk, before its box gets a name.

@@ -24,7 +24,7 @@ impl Case<'_> {
     /// A replay that stands at the start of the segment in which `position` is.
     pub fn open_segment(&self, script: &Script, position: Position) -> Result<Replay> {
         let limits = Limits { memory: self.limits.memory, patience: self.limits.patience };
-        Ok(Replay::open(&Qemu::find(&Cache::open()?)?, script, position.segment, limits)?)
+        Replay::open(&Qemu::find(&Cache::open()?)?, script, position.segment, limits)
     }
 
     /// Runs a replay forward to `position`, in its segment.
@@ -33,6 +33,6 @@ impl Case<'_> {
         let show = |now: u64| {
             self.progress.show("replaying", now.saturating_sub(start), position.instructions.saturating_sub(start))
         };
-        Ok(replay.run_to_showing(position.instructions, &show)?)
+        replay.run_to_showing(position.instructions, &show)
     }
 }

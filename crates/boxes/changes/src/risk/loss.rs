@@ -44,7 +44,7 @@ pub fn find<'a>(changes: &'a Changes, places: &Places) -> Vec<(&'a Path, usize)>
         match top {
             _ if files == 0 || places.dependency_in(folder).is_some() => false,
             // A repository's history, wherever it is.
-            _ if path == folder && path.join(".git").is_dir() || path.ends_with(".git") && path == folder => true,
+            _ if path == folder && (path.ends_with(".git") || path.join(".git").is_dir()) => true,
             None => false,
             // To delete files is part of working on a project.
             Some(top) if is_replaceable(top) || path.ancestors().skip(1).any(is_project) => false,

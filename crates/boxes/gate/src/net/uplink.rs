@@ -217,7 +217,7 @@ impl Ends {
     }
 
     fn half_closed<T>(&self, note: impl FnOnce(&mut HalfClosed) -> T) -> Option<T> {
-        Some(note(&mut *self.half_closed.as_ref()?.lock()))
+        Some(note(&mut self.half_closed.as_ref()?.lock()))
     }
 
     /// Like any wire, this one may lose a frame.

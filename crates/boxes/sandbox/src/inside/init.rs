@@ -22,7 +22,7 @@ use crate::{StoredBox, userns};
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     /// The first order.
-    Build(MountPlan),
+    Build(Box<MountPlan>),
     /// Start a leader. With it comes the leader's end of its channel.
     Lead,
     /// Ask every process to end, and end when they have.
@@ -77,7 +77,7 @@ fn build(
     cordon_sys::setup::raise_loopback().cannot("bring up the box's loopback")?;
     let Entered { notes, writable, stage, contexts } =
         Stage::new(stored, is_throwaway)?.enter(processors, || match channel.receive() {
-            Some(Order::Build(plan)) => Some(plan),
+            Some(Order::Build(plan)) => Some(*plan),
             _ => None,
         })?;
     for some in contexts.chunks(MAX_DESCRIPTORS) {

@@ -184,7 +184,7 @@ impl Life<'_> {
             return Ok(None);
         };
         let name = salvage(locked).map_err(|error| {
-            let cause = format_args!("cannot keep what the command had written: {}", error.to_string());
+            let cause = format_args!("cannot keep what the command had written: {error}");
             Diagnostic::new(cause, "so the box was not rolled back, and the command is not restarted")
         })?;
         Ok(Some(format!("what the command had written is kept as box \"{name}\"")))

@@ -177,7 +177,7 @@ impl LiveBox {
         // First, so that the disk works while init's threads have the processors.
         let syncing = locked.begin_run(self.started, unseen, &self.remains)?;
         // If init has failed already, its answer says why.
-        let _ = self.orders.send(&init::Order::Build(plan));
+        let _ = self.orders.send(&init::Order::Build(Box::new(plan)));
         Ok(Planned { imitation, protected, syncing })
     }
 

@@ -35,7 +35,7 @@ pub(super) struct Run {
     pub leader: Leader,
     pub has_terminal: bool,
     /// The job, if this is the service.
-    pub service: Option<Job>,
+    pub service: Option<Box<Job>>,
 }
 
 impl Peer {

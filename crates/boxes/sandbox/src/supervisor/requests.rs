@@ -90,7 +90,7 @@ impl Supervisor {
 
     fn snapshot(&mut self, tag: &str) -> Result<()> {
         let name = self.locked.name();
-        let service = self.peers.iter().find_map(|peer| peer.run()?.service.as_ref());
+        let service = self.peers.iter().find_map(|peer| peer.run()?.service.as_deref());
         match (&self.phase, &mut self.live.guest) {
             (Phase::Running, Some(guest)) => guest.snapshot(tag, service.map(Job::without_credentials).as_ref()),
             (Phase::Halted, _) => Err(self.halted("take a snapshot of")),
@@ -164,7 +164,7 @@ impl Supervisor {
         let program = job.launch.argv.first().map_or_else(String::new, |name| escape(name).to_string());
         tracing::info!(%program, is_service, has_terminal, "starting a command");
         let leader = self.live.launch(job.launch, stdio, is_service)?;
-        self.peers[index].role = Role::Running(Run { leader, has_terminal, service });
+        self.peers[index].role = Role::Running(Run { leader, has_terminal, service: service.map(Box::new) });
         Ok(())
     }
 }

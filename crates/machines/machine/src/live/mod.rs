@@ -137,7 +137,7 @@ impl Guest for Live {
     fn launch(&mut self, launch: Launch, stdio: Stdio, is_service: bool, command: GuestCommand) -> Result<()> {
         let (running, warden, command) = (self.running()?.clone(), self.warden.clone(), Arc::new(command));
         let id = if is_service || self.watched().is_some() { MAIN_COMMAND } else { running.link.fresh_id() };
-        Ok(spawn("command", move || lead(&running, warden, id, command::as_in_guest(launch), stdio, &command))?)
+        spawn("command", move || lead(&running, warden, id, command::as_in_guest(launch), stdio, &command))
     }
 
     fn set_suspended(&mut self, is_suspended: bool) {
@@ -145,7 +145,7 @@ impl Guest for Live {
     }
 
     fn snapshot(&mut self, tag: &str, service: Option<&Job>) -> Result<()> {
-        Ok(self.running()?.snapshot(tag, service)?)
+        self.running()?.snapshot(tag, service)
     }
 
     fn terminate(&mut self, grace: Duration) {

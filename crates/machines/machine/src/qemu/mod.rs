@@ -112,7 +112,7 @@ impl Qemu {
     fn spawn(&self, mut command: Command, jail: Jail, complaints: &File) -> Result<cordon_sandbox::Jailed> {
         let folders = self.own_folders();
         command.stderr(complaints.try_clone().cannot("start QEMU")?);
-        Ok(Jail { folders: folders.iter().map(AsRef::as_ref).collect(), ..jail }.spawn(command)?)
+        Jail { folders: folders.iter().map(AsRef::as_ref).collect(), ..jail }.spawn(command)
     }
 }
 

@@ -136,5 +136,5 @@ fn scratch_file(recording: &Recording) -> Result<File> {
 }
 
 fn damaged(what: &str) -> Diagnostic {
-    cordon_log::damaged(what).into()
+    cordon_log::damaged(what)
 }
