@@ -7,7 +7,10 @@ use cordon_log::Reader;
 fn read(log: &[u8]) {
     let outcome =
         Reader::new(log, "log".as_ref()).and_then(|mut events| events.try_for_each(|it| it.map(|it| _ = it.weight())));
-    assert!(matches!(outcome, Ok(()) | Err(Diagnostic { kind: ErrorKind::Unfaithful | ErrorKind::TooNew, .. })), "{outcome:?}");
+    assert!(
+        matches!(outcome, Ok(()) | Err(Diagnostic { kind: ErrorKind::Unfaithful | ErrorKind::TooNew, .. })),
+        "{outcome:?}"
+    );
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
