@@ -198,3 +198,14 @@ fn a_new_service_keeps_the_protection_of_the_old_unless_told() {
     assert!(matches!(replace(&["--no-record"]), (_, false, 2)));
     assert!(matches!(replace(&["--no-guard"]), (_, true, 2)));
 }
+
+#[test]
+fn the_end_of_a_service_is_logged_after_the_output_that_was_held() {
+    let scene = Scene::user();
+    for round in 0..10 {
+        let name = format!("b{round}");
+        scene.sh_with(&name, &["--guard", "--detach"], "seq 3").run();
+        let log = scene.cordon(["logs", &name, "--follow"]).run().stdout;
+        assert!(log.starts_with("1\n2\n3\ncordon: the service ended with status 0\n"), "{log}");
+    }
+}

@@ -69,7 +69,7 @@ pub(super) fn main(
     let mut supervisor = Supervisor::new(locked, live, listener, vec![founder], removal);
     loop {
         let failure = supervisor.serve(&signals).cannot("supervise the box").err();
-        let Supervisor { locked, live, log, peers, removal, listener, service, is_dismissed, .. } = supervisor;
+        let Supervisor { locked, live, mut log, peers, removal, listener, service, is_dismissed, .. } = supervisor;
         drop(listener);
         let gives_up =
             life.restarts.iter().nth_back(MOST_RESTARTS.0 - 2).is_some_and(|it| it.elapsed() < MOST_RESTARTS.1);
@@ -77,6 +77,9 @@ pub(super) fn main(
         let removal = if life.restarts.is_empty() { removal } else { Removal::Never };
         tracing::info!("taking the box down");
         let mut aftermath = live.take_down(&locked, removal, failure.is_none() && !is_dismissed && !gives_up);
+        if let Some(log) = &mut log {
+            log.write_deferred();
+        }
         aftermath.notes.extend(failure.map(|error| Err(error.to_string())));
         if gives_up && aftermath.is_alarmed {
             aftermath

@@ -335,6 +335,11 @@ impl LiveBox {
         Ok(leader)
     }
 
+    /// Whether what commands print waits for their watcher's leave.
+    pub fn holds_output(&self) -> bool {
+        self.attached.watcher.as_ref().is_some_and(|watcher| watcher.holds_output())
+    }
+
     /// Asks every process in the box to end, within `grace`.
     pub fn terminate(&mut self, grace: Duration) {
         self.attached.spare_leader = None;

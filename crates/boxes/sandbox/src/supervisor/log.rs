@@ -20,6 +20,7 @@ pub fn log_paths(stored: &StoredBox) -> [PathBuf; 2] {
 pub(super) struct Log {
     pipe: PipeWriter,
     writer: JoinHandle<()>,
+    deferred: Vec<String>,
 }
 
 impl Log {
@@ -28,7 +29,7 @@ impl Log {
         let file = RotatingFile::open(paths.clone(), LIMIT).cannot_at("open", &paths[1])?;
         let (from, pipe) = io::pipe().cannot("make a pipe")?;
         let writer = thread::Builder::new().name("log".into()).spawn(move || copy(from, file));
-        Ok(Self { pipe, writer: writer.cannot("start a thread")? })
+        Ok(Self { pipe, writer: writer.cannot("start a thread")?, deferred: Vec::new() })
     }
 
     /// Streams for a service: empty input, and both outputs to the log.
@@ -39,6 +40,15 @@ impl Log {
 
     pub fn note(&self, note: &str) {
         let _ = (&self.pipe).write_all(format!("cordon: {}\n", note.replace('\n', "\n  ")).as_bytes());
+    }
+
+    /// Keeps a note for [`Self::write_deferred`], so that it comes after output that is still on its way.
+    pub fn defer(&mut self, note: &str) {
+        self.deferred.push(note.into());
+    }
+
+    pub fn write_deferred(&mut self) {
+        std::mem::take(&mut self.deferred).iter().for_each(|note| self.note(note));
     }
 
     /// Waits until everything is written. The box's processes must be gone.

@@ -215,9 +215,11 @@ impl Supervisor {
         };
         tracing::info!(status, "a command has ended");
         notes.extend(self.live.quotas.breaches_after(status));
-        if let Some(log) = self.log.as_ref().filter(|_| run.service.is_some()) {
-            notes.iter().for_each(|note| log.note(note));
-            log.note(&format!("the service ended with status {status}"));
+        if let Some(log) = self.log.as_mut().filter(|_| run.service.is_some()) {
+            for note in notes.iter().chain([&format!("the service ended with status {status}")]) {
+                // The service's last output may still be waiting for an audit. Such a box stops with its service.
+                if self.live.holds_output() { log.defer(note) } else { log.note(note) }
+            }
         }
         if self.peers.iter().any(|peer| matches!(peer.role, Role::AwaitingStop)) {
             notes.push("the box was stopped by `cordon stop`".into());
