@@ -13,6 +13,7 @@ pub mod netns;
 pub mod own_files;
 pub mod packet_ring;
 pub mod process;
+pub mod scm_rights;
 pub mod seccomp;
 pub mod setup;
 pub mod shared_bytes;

@@ -1,19 +1,17 @@
 //! Sockets in another network namespace.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use parking_lot::Mutex;
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    self, AddressFamily, Protocol, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType,
-};
+use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+
+use crate::scm_rights;
 
 /// Makes sockets that belong to another network namespace.
 ///
@@ -51,16 +49,12 @@ impl SocketMaker {
         let request = [family.as_raw().into(), kind.as_raw(), protocol.map_or(0, |it| it.as_raw().get())];
         let channel = self.channel.lock();
         retry_on_intr(|| net::send(&*channel, request.map(u32::to_ne_bytes).as_flattened(), SendFlags::NOSIGNAL))?;
-        let (mut errno, mut space) = ([0; 4], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::CMSG_CLOEXEC;
-        let reply = retry_on_intr(|| net::recvmsg(&*channel, &mut [IoSliceMut::new(&mut errno)], &mut control, flags))?;
-        match (control.drain().next(), i32::from_ne_bytes(errno)) {
-            (Some(RecvAncillaryMessage::ScmRights(mut sockets)), _) => Ok(sockets.next().ok_or(Errno::MFILE)?),
-            _ if reply.bytes == 0 => Err(Errno::PIPE.into()),
-            // The socket was sent, but there was no room for it here.
-            (_, 0) => Err(Errno::MFILE.into()),
-            (_, errno) => Err(io::Error::from_raw_os_error(errno)),
+        let mut errno = [0; 4];
+        let reply = scm_rights::receive(&*channel, &mut errno)?;
+        match reply.descriptors?.pop() {
+            Some(socket) => Ok(socket),
+            None if reply.length == 0 => Err(Errno::PIPE.into()),
+            None => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno))),
         }
     }
 }
@@ -97,17 +91,11 @@ fn serve(channel: BorrowedFd, entered: rustix::io::Result<()>) {
         let [family, kind, protocol] = request.map(u32::from_ne_bytes);
         let (family, kind) = (AddressFamily::from_raw(family as u16), SocketType::from_raw(kind));
         let protocol = protocol.try_into().ok().map(Protocol::from_raw);
-        let socket = entered.and_then(|()| net::socket(family, kind, protocol));
-
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        let sockets = socket.as_ref().map(|socket| [socket.as_fd()]);
-        if let Ok(sockets) = &sockets {
-            control.push(SendAncillaryMessage::ScmRights(sockets));
-        }
-        let errno = socket.as_ref().err().map_or(0, |errno| errno.raw_os_error()).to_ne_bytes();
-        if retry_on_intr(|| net::sendmsg(channel, &[IoSlice::new(&errno)], &mut control, SendFlags::NOSIGNAL)).is_err()
-        {
+        let sent = match entered.and_then(|()| net::socket(family, kind, protocol)) {
+            Ok(socket) => scm_rights::send(channel, &0_i32.to_ne_bytes(), &[socket.as_fd()]),
+            Err(errno) => scm_rights::send(channel, &errno.raw_os_error().to_ne_bytes(), &[]),
+        };
+        if sent.is_err() {
             return;
         }
     }

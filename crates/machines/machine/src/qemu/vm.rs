@@ -273,10 +273,7 @@ impl Vm {
         self.set_saves_ram(true)?;
         self.forget_saved_devices();
         let (near, far) = UnixStream::pair().cannot("make a socket")?;
-        let (mut space, passed) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [far.as_fd()]);
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&passed));
-        net::sendmsg(&self.qmp, &[IoSlice::new(b" ")], &mut control, SendFlags::NOSIGNAL).cannot("talk to QEMU")?;
+        cordon_sys::scm_rights::send(&self.qmp, b" ", &[far.as_fd()]).cannot("talk to QEMU")?;
         self.call("getfd", json!({"fdname": "gdb"}))?;
         let socket = json!({"addr": {"type": "fd", "data": {"str": "gdb"}}, "server": false});
         self.call("chardev-add", json!({"id": "gdb", "backend": {"type": "socket", "data": socket}}))?;
