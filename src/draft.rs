@@ -43,7 +43,7 @@ impl Draft {
         } else if is_descriptor(path) || path.exists() && !path.is_file() {
             (File::options().append(true).open(path)?, None, None)
         } else {
-            let name = draft::Draft::passing_name_in(durable::folder_of(path))?;
+            let name = draft::Draft::passing_name_in(durable::directory_of(path))?;
             // It must work without the note, since exporting is how one saves what is on a full state disk.
             let note = Scratch::new(&crate::recordings::shelf(home)).ok().filter(|it| it.adopt_draft(&name).is_ok());
             let unfinished = draft::Draft::with_passing_name(name)?;

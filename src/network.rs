@@ -6,10 +6,10 @@ use std::os::fd::AsFd;
 use anyhow::Result;
 use cordon_base::escape;
 use cordon_gate::hold::Hold;
-use cordon_gate::net::{Greeter, Outbound, Prepared, Publish, Refusal};
+use cordon_gate::net::{FlowHook, Outbound, Prepared, Publish, Refusal};
 use cordon_sandbox::{BoxOptions, Namespaces, Outfit};
 
-pub fn fit(outfit: &mut Outfit, options: &BoxOptions, hold: Hold, greet: Greeter) -> Result<()> {
+pub fn fit(outfit: &mut Outfit, options: &BoxOptions, hold: Hold, greet: FlowHook) -> Result<()> {
     let prepared = prepare(options)?;
     outfit.files.extend(prepared.resolv_conf().map(|text| ("/etc/resolv.conf".into(), text.into())));
     connect(outfit, prepared, hold, greet);
@@ -26,7 +26,7 @@ pub fn prepare(options: &BoxOptions) -> Result<Prepared> {
     Ok(Prepared::new(&published, outbound)?)
 }
 
-pub fn connect(outfit: &mut Outfit, prepared: Prepared, hold: Hold, greet: Greeter) {
+pub fn connect(outfit: &mut Outfit, prepared: Prepared, hold: Hold, greet: FlowHook) {
     outfit.network = Some(Box::new(move |Namespaces { network, user }| {
         let network = prepared.connect(user.as_ref().map(AsFd::as_fd), network.as_fd(), &hold, greet)?;
         Ok(Box::new(move || explain(&network.refusals())))

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use cordon_base::status::OWN_ERROR;
 use cordon_gate::stdio::{BoxEnds, Losses, Pty, Relay, Tap, has_terminal};
 use cordon_sandbox::{Client, Ending, Event, Job, OpenedTerminal, Stdio, TerminalNews, TerminalTap};
-use cordon_sys::signals::{Arrival, Signal, SignalSet, Signals};
+use cordon_sys::signals::{CaughtSignal, Signal, SignalSet, Signals};
 use rustix::process::{getpid, kill_current_process_group, kill_process};
 
 use crate::failure::say;
@@ -91,7 +91,7 @@ fn follow(client: &Client, relay: &mut Relay, signals: &Signals) -> Result<Attem
     let mut was_told_to_stop = false;
     loop {
         let [has_news, _] = relay.wait([client.as_fd(), signals.as_fd()])?;
-        while let Some(Arrival { signal, from_kernel }) = signals.take() {
+        while let Some(CaughtSignal { signal, from_kernel }) = signals.take() {
             was_told_to_stop |= signal == Signal::TSTP;
             match signal {
                 // The pty sends its own.

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use cordon_guard::{Alarm, Argument, Difference, Surroundings, Suspect, Variant};
+use cordon_guard::{Alarm, Argument, Difference, GuardHooks, Suspect, Variant};
 use cordon_monitor::lockstep::Disagreement;
 
 /// `raised_at` is in microseconds since the run began.
-pub fn raise(found: &Disagreement, raised_at: u64, surroundings: &dyn Surroundings) {
+pub fn raise(found: &Disagreement, raised_at: u64, surroundings: &dyn GuardHooks) {
     let (pid, task, leader) = (found.pid, found.task, found.variants[0].thread.as_ref().map(|thread| thread.tid));
     let suspects = Vec::from_iter(found.variants.iter().enumerate().map(|(index, variant)| {
         let (program, auxiliary_vector) =
@@ -39,7 +39,7 @@ pub fn raise(found: &Disagreement, raised_at: u64, surroundings: &dyn Surroundin
     let program = variants[0].program.clone();
     let mut alarm = Alarm { pid, program, raised_at, variants, difference, ..Alarm::now("lockstep", &found.summary) };
 
-    match surroundings.sound(&alarm) {
+    match surroundings.begin_alarm(&alarm) {
         Ok(folder) => keep_evidence(&suspects, &mut alarm, &folder),
         Err(error) => alarm.missing.push(format!("cores and programs: {error}")),
     }

@@ -45,7 +45,7 @@ impl Dossier {
 
     pub fn add(&self) -> io::Result<PathBuf> {
         let number = self.folders().count() as u32 + 1;
-        durable::create_folder(&self.folder(number))?;
+        durable::create_directory(&self.folder(number))?;
         if let Some(stale) = number.checked_sub(WITH_EVIDENCE).filter(|old| *old > 1) {
             drop_evidence(&self.folder(stale));
         }

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use cordon_base::Diagnostic;
 use cordon_guard::machine::{MachineGuard, Options, Rules};
 use cordon_guard::scanners::Forbidden;
-use cordon_guard::{Alarm, Surroundings, Withheld};
+use cordon_guard::{Alarm, GuardHooks, Withheld};
 use cordon_log::RecordingName;
 use cordon_log::schema::{self, Fact};
 use cordon_machine::{Controls, Setup, Warden};
@@ -97,14 +97,14 @@ impl Post {
     }
 }
 
-impl Surroundings for Post {
+impl GuardHooks for Post {
     fn note(&self, note: &str) {
         self.sentry.note(note);
         self.machine().inspect(|machine| machine.tell(note));
     }
 
-    fn sound(&self, alarm: &Alarm) -> io::Result<PathBuf> {
-        let folder = self.sentry.sound(alarm);
+    fn begin_alarm(&self, alarm: &Alarm) -> io::Result<PathBuf> {
+        let folder = self.sentry.begin_alarm(alarm);
         if let Some(machine) = self.machine() {
             self.alarms.lock().try_iter().for_each(|alarm| machine.note(Fact::Alarm(alarm)));
         }

@@ -11,8 +11,8 @@ use std::thread::JoinHandle;
 use anyhow::{Result, ensure};
 use cordon_base::{Diagnostic, OrLog};
 use cordon_gate::hold::Hold;
-use cordon_gate::stdio::Lock;
-use cordon_guard::{Alarm, Guard, Options, Surroundings, Withheld};
+use cordon_gate::stdio::HeldOutput;
+use cordon_guard::{Alarm, Guard, GuardHooks, Options, Withheld};
 use cordon_log::schema;
 use cordon_sandbox::Test::{AnyBit, NoBit, OneOf};
 use cordon_sandbox::{Action, Held, Killer, LockedBox, Outfit, Parting, Rule, Siren, Test, Tracing, Watcher};
@@ -81,7 +81,7 @@ pub fn fit(
         let sentry = sentry.clone();
         recorder.serve(guard.clone(), alarms, Box::new(move |found, at| disagreement::raise(found, at, &*sentry)));
     }
-    let lock = guard.clone().map(|guard| Lock::new(guard)).transpose()?;
+    let lock = guard.clone().map(|guard| HeldOutput::new(guard)).transpose()?;
     outfit.watcher = Some(Box::new(Guarded { guard: guard.clone(), sentry, lock, recorder, tracer: None }));
     Ok(guard.map(|guard| guard as _))
 }
@@ -90,7 +90,7 @@ pub fn fit(
 struct Guarded {
     guard: Option<Arc<Guard>>,
     sentry: Arc<Sentry>,
-    lock: Option<Lock>,
+    lock: Option<HeldOutput>,
     recorder: Option<Recorder>,
     /// Without a recorder.
     tracer: Option<JoinHandle<()>>,
@@ -139,7 +139,7 @@ impl Watcher for Guarded {
 
     fn finish(self: Box<Self>) -> Parting {
         let _ = self.tracer.map(JoinHandle::join);
-        self.lock.into_iter().for_each(Lock::finish);
+        self.lock.into_iter().for_each(HeldOutput::finish);
         let recorded = self.recorder.map(|recorder| Box::new(recorder).finish().notes);
         let mut parting = self.sentry.parting();
         parting.notes.extend(recorded.unwrap_or_default());
@@ -220,7 +220,7 @@ impl Sentry {
     }
 }
 
-impl Surroundings for Sentry {
+impl GuardHooks for Sentry {
     fn note(&self, note: &str) {
         let mut seen = self.seen();
         seen.notes.push(note.into());
@@ -228,7 +228,7 @@ impl Surroundings for Sentry {
         self.dossier.set_notes(&seen.notes).or_log("store the guard's notes");
     }
 
-    fn sound(&self, alarm: &Alarm) -> io::Result<PathBuf> {
+    fn begin_alarm(&self, alarm: &Alarm) -> io::Result<PathBuf> {
         tracing::warn!(scanner = %alarm.scanner, pid = alarm.pid, "an alarm was raised");
         let (mut seen, folder) = (self.seen(), self.dossier.add());
         (seen.alarm, seen.folder) = (Some(alarm.clone()), folder.as_ref().ok().cloned());

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use cordon_abi::Args;
 use cordon_base::{Diagnostic, Result, Size};
-use cordon_gate::net::{self, Greeter, News, Transport};
+use cordon_gate::net::{self, FlowEvent, FlowHook, Transport};
 use cordon_guard::Guard;
 use cordon_log::schema::{Alarm, Departure, Fact, Terminal, Visitor, Watch};
 use cordon_log::{RecordingName, Shelf};
@@ -78,7 +78,7 @@ impl RecordFlags {
         stored: &StoredBox,
         command: Vec<Vec<u8>>,
         has_guard: bool,
-    ) -> (Option<RecordPlan>, Greeter) {
+    ) -> (Option<RecordPlan>, FlowHook) {
         let (shelf, of_box) = (super::shelf(stored.home()), stored.name().to_string());
         let segment_length = self.checkpoint_every.unwrap_or(SEGMENT);
         let ((greeter, gate), watch) = (gate_book(), watch(has_guard, false));
@@ -98,15 +98,15 @@ fn watch(has_guard: bool, has_variants: bool) -> Watch {
 }
 
 /// A greeter, and what the gate tells it.
-fn gate_book() -> (Greeter, Receiver<Fact>) {
+fn gate_book() -> (FlowHook, Receiver<Fact>) {
     let (sender, receiver) = channel();
     let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port()).to_string();
     let fact = move |news| match news {
-        News::Visitor(net::Visitor { transport, from, seen_as, port }) => {
+        FlowEvent::Visitor(net::Visitor { transport, from, seen_as, port }) => {
             let (is_stream, seen_as) = (transport == Transport::Tcp, plain(seen_as));
             Fact::Visitor(Visitor { is_stream, seen_as, port: port.into(), from: plain(from) })
         }
-        News::Departure(net::Departure { transport, port, peer, length, segment }) => Fact::Departure(Departure {
+        FlowEvent::Departure(net::Departure { transport, port, peer, length, segment }) => Fact::Departure(Departure {
             is_stream: transport == Transport::Tcp,
             port: port.into(),
             peer: plain(peer),
@@ -177,7 +177,7 @@ impl Watcher for Recorder {
             let (began, run) = (options.began, || record(first, options, log, &surroundings));
             let outcome = match guard {
                 // The recorder attends to it at each tick, and needs no bell.
-                Some(guard) => guard.during(began, || (), run),
+                Some(guard) => guard.run_with_tracer(began, || (), run),
                 None => run(),
             };
             Report { outcome, warnings: surroundings.warnings.take() }
@@ -236,7 +236,7 @@ impl Recorder {
     }
 
     /// Where the gate is to tell its news, so that it is logged.
-    pub fn greeter(&mut self) -> Greeter {
+    pub fn greeter(&mut self) -> FlowHook {
         let (greeter, gate) = gate_book();
         self.gate = Some(gate);
         greeter
@@ -331,7 +331,7 @@ impl Surroundings for InBox {
 
     fn kill(&self) {
         if let Some(guard) = &self.guard {
-            guard.lose_tracer();
+            guard.tracer_failed();
         }
         self.held.killer.kill();
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind};
-use cordon_gate::stdio::Sieve;
+use cordon_gate::stdio::EscapeFilter;
 use cordon_inspect::Progress;
 use cordon_log::{Hash, Inventory};
 use cordon_replay::{Audience, Options, Replayed};
@@ -23,12 +23,14 @@ use crate::machines;
 /// Passes the program's output on, unbuffered, so that its two channels keep their order.
 struct OwnOutput {
     /// For those of standard output and error that are terminals.
-    sieves: [Option<Sieve>; 2],
+    sieves: [Option<EscapeFilter>; 2],
 }
 
 impl OwnOutput {
     fn new() -> Self {
-        Self { sieves: [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|it| it.then(Sieve::replayed)) }
+        Self {
+            sieves: [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|it| it.then(EscapeFilter::replayed)),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::iter::Peekable;
 use std::time::{Duration, Instant};
 
-use cordon_gate::stdio::Sieve;
+use cordon_gate::stdio::EscapeFilter;
 use cordon_inspect::Progress;
 use cordon_log::Recording;
 use cordon_log::schema::{Act, Event, Fact, FileKind, Header, Terminal};
@@ -124,7 +124,7 @@ pub struct Asciicast<W> {
     header: Option<Header>,
     size: (u32, u32),
     /// A cast is for playing on a terminal. This also keeps each character in one piece.
-    sieve: Sieve,
+    sieve: EscapeFilter,
     bar: Bar,
     events: u64,
 }
@@ -132,7 +132,7 @@ pub struct Asciicast<W> {
 impl<W: Write> Asciicast<W> {
     pub fn new(out: W, recording: &Recording) -> cordon_base::Result<Self> {
         let (header, events) = (Some(recording.read()?.header().clone()), recording.summary()?.events);
-        Ok(Self { out, header, size: USUAL_SIZE, sieve: Sieve::replayed().for_utf8(), bar: Bar::new(), events })
+        Ok(Self { out, header, size: USUAL_SIZE, sieve: EscapeFilter::replayed().for_utf8(), bar: Bar::new(), events })
     }
 
     /// A run that showed nothing has a header too.

@@ -80,7 +80,7 @@ impl<'a> Entry<'a> {
     /// Whether `other` comes or goes with it.
     pub fn encloses(self, other: Self) -> bool {
         match (self, other) {
-            (Self::File(outer), Self::File(inner)) => !outer.keeps_folder() && inner.path.starts_with(&outer.path),
+            (Self::File(outer), Self::File(inner)) => !outer.keeps_directory() && inner.path.starts_with(&outer.path),
             (Self::Registry(outer), Self::Registry(inner)) => {
                 outer.file == inner.file && outer.edit.encloses(&inner.edit)
             }

@@ -37,7 +37,7 @@ pub fn prepare_to_walk() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     if !cordon_sandbox::Owner::current().privileged {
-        let _ = cordon_sys::own_files::master_own_files();
+        let _ = cordon_sys::own_files::override_own_file_modes();
     }
 }
 

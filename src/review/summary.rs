@@ -107,7 +107,7 @@ fn details(change: &Change) -> Vec<String> {
     let mut details = Vec::from_iter(change.moved.as_ref().map(|moved| match moved {
         Move::From { path, is_edited } => {
             let edited = if *is_edited { ", and changed" } else { "" };
-            let replaces = if change.host.is_some() && !change.keeps_folder() { ", over what was here" } else { "" };
+            let replaces = if change.host.is_some() && !change.keeps_directory() { ", over what was here" } else { "" };
             format!("moved from {}{replaces}{edited}", escape(path))
         }
         Move::To(path) => format!("moved to {}", escape(path)),

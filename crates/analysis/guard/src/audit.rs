@@ -7,7 +7,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cordon_gate::hold::{Inspector, Opening, Piece};
+use cordon_gate::hold::{Inspector, PartialMatch, Piece};
 use parking_lot::Mutex;
 
 use crate::evidence::Inventory;
@@ -56,9 +56,9 @@ pub enum Gate {
 impl Guard {
     /// Runs `tracer`, which must call this guard as its observer, and audits at each epoch meanwhile.
     ///
-    /// `began` is in microseconds of `CLOCK_MONOTONIC`. `bell` is rung from other threads when the tracer should call `attend` soon.
-    pub fn during<T>(&self, began: u64, bell: impl Fn() + Send + 'static, tracer: impl FnOnce() -> T) -> T {
-        cordon_tracee::mind_exit_stops();
+    /// `began` is in microseconds of `CLOCK_MONOTONIC`. `bell` is rung from other threads when the tracer should call `may_resume` soon.
+    pub fn run_with_tracer<T>(&self, began: u64, bell: impl Fn() + Send + 'static, tracer: impl FnOnce() -> T) -> T {
+        cordon_tracee::check_for_exit_stops();
         let mut state = self.state.lock();
         state.began = began;
         state.bell = Some(Box::new(bell));
@@ -69,7 +69,7 @@ impl Guard {
                 self.fail(format_args!("cannot start a thread: {error}"));
             }
             let outcome = tracer();
-            self.lose_tracer();
+            self.tracer_failed();
             self.spaces.lock().clear();
             self.state.lock().bell = None;
             self.over.notify_all();
@@ -156,7 +156,7 @@ impl Guard {
             let losses = batch.iter().filter(|piece| !piece.bytes.is_empty());
             self.note_once(losses.map(|piece| format!("what was on its way to {} was withheld", piece.way)).collect());
         } else if !kept.is_empty() {
-            self.surroundings.withhold(kept);
+            self.hooks.withhold(kept);
         }
     }
 }
@@ -179,8 +179,8 @@ impl Inspector for Guard {
         self.options.scanners.iter().map(|scanner| scanner.lookbehind()).max().unwrap_or(0)
     }
 
-    fn opening(&self, end: &[u8]) -> Option<Opening> {
-        self.options.scanners.iter().filter_map(|scanner| scanner.opening(end)).max_by_key(|it| it.length)
+    fn partial_match(&self, end: &[u8]) -> Option<PartialMatch> {
+        self.options.scanners.iter().filter_map(|scanner| scanner.partial_match(end)).max_by_key(|it| it.length)
     }
 
     fn admit(&self, batch: &[Piece]) -> bool {

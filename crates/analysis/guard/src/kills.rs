@@ -25,7 +25,7 @@ enum Target {
 impl Target {
     fn of(killer: &Stopped) -> Result<Option<Self>> {
         let (tid, first) = (killer.tid(), killer.registers.args()[0] as i32);
-        Ok(match (killer.registers.call_number(), first) {
+        Ok(match (killer.registers.syscall_number(), first) {
             (nr::pidfd_send_signal, descriptor) => {
                 // The call itself fails if that is not open.
                 let about = procfs::text(tid, &format!("fdinfo/{descriptor}")).unwrap_or_default();
@@ -83,7 +83,7 @@ impl Guard {
     /// The space has gone without a last audit. Nothing tells which of the output that waits was written from it.
     pub(crate) fn miss(&self, space: &Space) {
         let cause = format!("{:?} was killed as it ended, and missed its last audit", space.program);
-        let is_ending = self.surroundings.is_killed();
+        let is_ending = self.hooks.is_killed();
         if self.options.mode == Mode::BestEffort {
             return self.note_once(Vec::from_iter((!is_ending && self.is_open()).then_some(cause)));
         }

@@ -1,7 +1,7 @@
 //! The guard: no output leaves a box until its memory has passed an audit.
 //!
 //! ```text
-//!   gate's threads ── admit ──┐                     ┌── Observer ── the tracer: the recorder, or `trace`
+//!   gate's threads ── admit ──┐                     ┌── TraceHooks ── the tracer: the recorder, or `trace`
 //!   the epoch's thread ───────┴─> audit ─> Space <──┘
 //!                                   │ suspicion     a Space is one address space, with its own copy of each Scanner
 //!                                   └─────────────> on the tracer's thread: halt, confirm, gather evidence, Alarm
@@ -62,11 +62,11 @@ pub struct Options {
 }
 
 /// The box around the guard. By the time that it hears of an alarm or a failure, the gate is closed for good.
-pub trait Surroundings: Send + Sync {
+pub trait GuardHooks: Send + Sync {
     /// Something that the user should know, and that is no alarm.
     fn note(&self, note: &str);
     /// Takes an alarm that has no evidence yet, and returns a folder for that. The box is halted.
-    fn sound(&self, alarm: &Alarm) -> io::Result<PathBuf>;
+    fn begin_alarm(&self, alarm: &Alarm) -> io::Result<PathBuf>;
     /// Takes the same alarm with its evidence. The box stays halted until it is killed.
     fn respond(&self, alarm: Alarm);
     fn withhold(&self, output: Vec<Withheld>);
@@ -79,10 +79,10 @@ pub trait Surroundings: Send + Sync {
 #[doc = include_str!("../../../../docs/scanners.md")]
 struct TheExampleCompiles;
 
-/// The guard of one run. It is the gate's `Inspector` and the tracer's `Observer`.
+/// The guard of one run. It is the gate's `Inspector` and the tracer's `TraceHooks`.
 pub struct Guard {
     options: Options,
-    surroundings: Arc<dyn Surroundings>,
+    hooks: Arc<dyn GuardHooks>,
     spaces: Mutex<HashMap<Tid, Arc<Mutex<space::Space>>>>,
     /// Those that a call is just now killing.
     victims: Mutex<Vec<Arc<Mutex<space::Space>>>>,
@@ -98,10 +98,10 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(options: Options, surroundings: Arc<dyn Surroundings>) -> Arc<Self> {
+    pub fn new(options: Options, hooks: Arc<dyn GuardHooks>) -> Arc<Self> {
         Arc::new(Self {
             options,
-            surroundings,
+            hooks,
             spaces: Mutex::default(),
             victims: Mutex::default(),
             state: Mutex::default(),
@@ -117,7 +117,7 @@ impl Guard {
         for note in notes {
             let mut noted = self.noted.lock();
             if noted.len() < MOST_NOTES && noted.insert(note.clone()) {
-                self.surroundings.note(&note);
+                self.hooks.note(&note);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use cordon_abi::nr;
 use cordon_tracee::procfs::Status;
-use cordon_tracee::{DirtyPages, Error, Observer, Result, Signal, Stopped, Tid, take_deferred};
+use cordon_tracee::{DirtyPages, Error, Result, Signal, Stopped, Tid, TraceHooks, take_deferred};
 use parking_lot::Mutex;
 
 use crate::respond::Errand;
@@ -13,7 +13,7 @@ use crate::space::{Charge, Space, Task};
 use crate::subject::Occasion;
 use crate::{Guard, Incident, Start};
 
-impl Observer for Guard {
+impl TraceHooks for Guard {
     fn started(&self, task: &mut Stopped, dirty: DirtyPages) {
         let tid = task.tid();
         let mut begin = || {
@@ -45,7 +45,7 @@ impl Observer for Guard {
 
     fn mapping(&self, task: &Stopped) {
         let [_, _, protection, flags, ..] = task.registers.args().map(|arg| arg as i32);
-        let incident = match task.registers.call_number() {
+        let incident = match task.registers.syscall_number() {
             nr::mmap if flags & (libc::MAP_DENYWRITE | libc::MAP_FIXED) == libc::MAP_DENYWRITE => Incident::Loading,
             nr::mprotect if protection == libc::PROT_READ => Incident::Sealing(&task.registers),
             _ => return,
@@ -97,7 +97,7 @@ impl Observer for Guard {
     }
 
     fn exiting(&self, task: &Stopped) {
-        let (tid, is_one_thread) = (task.tid(), task.registers.call_number() == nr::exit);
+        let (tid, is_one_thread) = (task.tid(), task.registers.syscall_number() == nr::exit);
         // After its last audit it has run nothing. If that came before an exec, this may be another address space.
         let is_done = |space: &Space| space.is_settled && space.tasks.get(&tid).is_some_and(|task| task.is_in_exec);
         if self.space_of(tid).is_some_and(|space| is_done(&space.lock())) {
@@ -123,12 +123,12 @@ impl Observer for Guard {
         }
     }
 
-    fn attend(&self) -> bool {
+    fn may_resume(&self) -> bool {
         if !self.is_summoned.load(SeqCst) {
             return true;
         }
         self.run_errands();
-        if self.is_open() || !self.surroundings.is_killed() {
+        if self.is_open() || !self.hooks.is_killed() {
             return self.is_open();
         }
         // Killing a box takes a moment, in which a task that is resumed could run.

@@ -75,9 +75,9 @@ impl Guard {
         let scene = Scene::new(&self.all_spaces(), space.as_deref(), halted, actor);
         let began = self.state.lock().began;
         let mut alarm = scene.alarm(&charge, began);
-        let folder = self.surroundings.sound(&alarm);
+        let folder = self.hooks.begin_alarm(&alarm);
         scene.add_evidence(&mut alarm, self.last_inventory.lock().take(), folder);
-        self.surroundings.respond(alarm);
+        self.hooks.respond(alarm);
         self.finish_closing();
     }
 
@@ -85,13 +85,13 @@ impl Guard {
     pub fn fail(&self, reason: impl Display) {
         if self.begin_closing() {
             self.state.lock().has_failed = true;
-            self.surroundings.fail(reason.to_string());
+            self.hooks.fail(reason.to_string());
             self.finish_closing();
         }
     }
 
     /// For a tracer that gives up, before it kills the box: nothing will audit its tasks as they end.
-    pub fn lose_tracer(&self) {
+    pub fn tracer_failed(&self) {
         if !self.spaces.lock().is_empty() {
             self.fail("its tracer has ended\nthe recorder says why");
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cordon_gate::hold::{Opening, Piece};
+use cordon_gate::hold::{PartialMatch, Piece};
 use cordon_tracee::{Registers, Result};
 
 use crate::{Start, Subject};
@@ -41,7 +41,7 @@ pub trait Scanner: dyn_clone::DynClone + Send + Sync {
     }
 
     /// Given the last bytes of a flow, those that [`Self::screen`] may object to once it has seen more.
-    fn opening(&self, _end: &[u8]) -> Option<Opening> {
+    fn partial_match(&self, _end: &[u8]) -> Option<PartialMatch> {
         None
     }
 }

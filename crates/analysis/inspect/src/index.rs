@@ -7,7 +7,7 @@ use std::path::Path;
 
 use cordon_base::{Context, Result};
 use cordon_sys::draft::Draft;
-use cordon_sys::durable::folder_of;
+use cordon_sys::durable::directory_of;
 
 use crate::survey::Survey;
 use crate::{Case, History, machine};
@@ -44,7 +44,7 @@ fn load(index: &Path, key: &str) -> Option<History> {
 
 fn save(index: &Path, key: &str, history: &History) -> io::Result<()> {
     let body = postcard::to_allocvec(history).map_err(io::Error::other)?;
-    let mut draft = Draft::new(folder_of(index))?;
+    let mut draft = Draft::new(directory_of(index))?;
     draft.file().write_all(&body)?;
     draft.file().write_all(checksum(key, &body).as_bytes())?;
     // It needs no sync: the checksum shows what a power cut has done to it.

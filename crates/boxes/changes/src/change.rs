@@ -178,7 +178,7 @@ impl Change {
     }
 
     /// Whether a folder is there on both sides, so that only its own metadata differs.
-    pub fn keeps_folder(&self) -> bool {
+    pub fn keeps_directory(&self) -> bool {
         is_dir(&self.host) && is_dir(&self.boxed)
     }
 

@@ -14,7 +14,7 @@ pub trait Inspector: Send + Sync {
     fn lookbehind(&self) -> usize;
 
     /// Given the last bytes of a flow, those that may be the start of something that it would refuse.
-    fn opening(&self, end: &[u8]) -> Option<Opening>;
+    fn partial_match(&self, end: &[u8]) -> Option<PartialMatch>;
 
     /// Waits for a verdict on a batch, which the box has already written. A batch that is refused is dropped.
     fn admit(&self, batch: &[Piece]) -> bool;
@@ -22,7 +22,7 @@ pub trait Inspector: Send + Sync {
 
 /// The last bytes of a flow, which are to wait for the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Opening {
+pub struct PartialMatch {
     pub length: usize,
     /// After so long with no more they leave, since they may be the end of a prompt. `None` if they say too much for that.
     pub patience: Option<Duration>,
@@ -34,13 +34,13 @@ pub type Hold = Option<Arc<dyn Inspector>>;
 /// Output of one flow. It has no bytes if it only opens, closes or acknowledges.
 #[derive(Clone, Copy, Debug)]
 pub struct Piece<'a> {
-    pub way: Way,
+    pub way: Destination,
     pub before: &'a [u8],
     pub bytes: &'a [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Destination {
     Output,
     Error,
     Terminal,
@@ -51,7 +51,7 @@ pub enum Way {
     NameServer,
 }
 
-impl fmt::Display for Way {
+impl fmt::Display for Destination {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Output => formatter.write_str("standard output"),
@@ -84,7 +84,7 @@ impl Trail {
     }
 }
 
-/// A stream whose [`Opening`] is kept back, and offered again with what follows it.
+/// A stream whose [`PartialMatch`] is kept back, and offered again with what follows it.
 #[derive(Debug, Default)]
 pub struct Holdback {
     /// What has left.
@@ -115,12 +115,12 @@ impl Holdback {
     }
 
     /// Takes from the end of an admitted batch what may not leave yet.
-    pub fn keep_opening(&mut self, batch: &mut Vec<u8>, inspector: &dyn Inspector) {
+    pub fn keep_partial_match(&mut self, batch: &mut Vec<u8>, inspector: &dyn Inspector) {
         if batch.is_empty() {
             return;
         }
         let end = [self.before(), &batch[batch.len().saturating_sub(inspector.lookbehind())..]].concat();
-        if let Some(Opening { length, patience }) = inspector.opening(&end).filter(|_| !self.keeps_nothing) {
+        if let Some(PartialMatch { length, patience }) = inspector.partial_match(&end).filter(|_| !self.keeps_nothing) {
             self.kept = batch.split_off(batch.len().saturating_sub(length));
             self.due = patience.map(|patience| Instant::now() + patience);
         }
@@ -130,7 +130,7 @@ impl Holdback {
 
 /// A [`Piece`] that waits for its batch to be complete, with what is needed to send it.
 pub(crate) struct Parcel<T> {
-    pub way: Way,
+    pub way: Destination,
     pub before: Vec<u8>,
     pub bytes: Vec<u8>,
     pub label: T,

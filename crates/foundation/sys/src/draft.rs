@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, linkat, renameat_with}
 use rustix::io::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::durable::{self, DRAFT_PREFIX, folder_of};
+use crate::durable::{self, DRAFT_PREFIX, directory_of};
 
 /// Only its owner may read it.
 ///
@@ -37,7 +37,7 @@ impl Draft {
 
     pub fn with_passing_name(passing_name: PathBuf) -> io::Result<Self> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        let (file, is_named) = match rustix::fs::open(folder_of(&passing_name), flags, Mode::RUSR | Mode::WUSR) {
+        let (file, is_named) = match rustix::fs::open(directory_of(&passing_name), flags, Mode::RUSR | Mode::WUSR) {
             Err(Errno::OPNOTSUPP) => {
                 (File::options().read(true).write(true).create_new(true).mode(0o600).open(&passing_name)?, true)
             }
@@ -80,7 +80,7 @@ impl Draft {
         self.put_at(path)?;
         // Its count of links has changed, which a sync of the folder need not cover.
         durable::sync_file(&self.file)?;
-        match durable::sync(folder_of(path)) {
+        match durable::sync(directory_of(path)) {
             // A folder can be open to writing and closed to reading.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(rustix::fs::syncfs(&self.file)?),
             synced => synced,

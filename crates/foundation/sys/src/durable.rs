@@ -10,7 +10,7 @@ use rustix::io::{Errno, retry_on_intr};
 
 /// Gives `path` the content `bytes`, which is on disk when this returns. Only the owner of its folder may read it.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = folder_of(path);
+    let folder = directory_of(path);
     let mut draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(folder)?;
     // Under sudo, the file must stay readable by the user whose folder this is.
     if rustix::process::geteuid().is_root() {
@@ -53,7 +53,7 @@ pub fn sync_tree(folder: &Path) -> io::Result<()> {
 }
 
 /// Makes a folder if it is missing, and then puts its name on disk, with the names above it, which may be as new.
-pub fn create_folder(path: &Path) -> io::Result<()> {
+pub fn create_directory(path: &Path) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
     }
@@ -84,6 +84,6 @@ fn write_pages(file: &File, flags: libc::c_uint) -> io::Result<()> {
 }
 
 /// The folder that holds `path`, even if that is a bare name.
-pub fn folder_of(path: &Path) -> &Path {
+pub fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

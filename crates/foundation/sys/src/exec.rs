@@ -30,7 +30,7 @@ pub struct JobSetup<'a> {
 }
 
 /// Why a new process did not become its program.
-pub enum Unborn {
+pub enum SpawnError {
     Setup(io::Error),
     Exec(io::Error),
 }
@@ -70,19 +70,19 @@ impl<'a> Exec<'a> {
 
     /// [`Self::run`]s in a child that has only its streams and ignores only these signals. Until then the child borrows
     /// this process's memory, which is far quicker than a fork. This process must have one thread and block all signals.
-    pub fn spawn(&self, setup: JobSetup, ignored: SignalSet) -> Result<Child, Unborn> {
+    pub fn spawn(&self, setup: JobSetup, ignored: SignalSet) -> Result<Child, SpawnError> {
         extern "C" fn child(work: *mut c_void) -> i32 {
             // SAFETY: it points to `work` below, whose owner sleeps until this process has executed or ended.
             unsafe { (*work.cast::<&mut dyn FnMut()>())() };
             1
         }
-        check_alone().map_err(Unborn::Setup)?;
+        check_alone().map_err(SpawnError::Setup)?;
         let mut failure = None;
         let mut work: &mut dyn FnMut() = &mut || {
             // SAFETY: the call sets flags in the child's own table of descriptors.
             let marked = unsafe { libc::syscall(libc::SYS_close_range, 3, RawFd::MAX, libc::CLOSE_RANGE_CLOEXEC) };
             let prepared = crate::check(marked).and_then(|_| setup.apply()).map(|()| ignored.ignore_only());
-            failure = Some(prepared.map_or_else(Unborn::Setup, |()| Unborn::Exec(self.run())));
+            failure = Some(prepared.map_or_else(SpawnError::Setup, |()| SpawnError::Exec(self.run())));
         };
         // For a script with no `#!`, the C library copies `argv` to the stack.
         let mut stack = Vec::<u128>::with_capacity(self.argv.len() + (4 << 10));
@@ -97,8 +97,8 @@ impl<'a> Exec<'a> {
             cloned
         };
         let pid = Pid::from_raw(cloned.max(0)).ok_or_else(io::Error::last_os_error);
-        let child = pid.and_then(Child::new).map_err(Unborn::Setup)?;
+        let child = pid.and_then(Child::new).map_err(SpawnError::Setup)?;
         let Some(failure) = failure else { return Ok(child) };
-        child.wait().map_err(Unborn::Setup).and(Err(failure))
+        child.wait().map_err(SpawnError::Setup).and(Err(failure))
     }
 }

@@ -3,10 +3,10 @@
 #![allow(unsafe_code)]
 
 pub mod descriptor;
-pub mod descriptors;
 pub mod draft;
 pub mod durable;
 pub mod exec;
+pub mod fd_budget;
 pub mod file_handle;
 pub mod lease;
 pub mod netns;

@@ -164,7 +164,7 @@ pub fn never_preempt() {
 
 /// Has `command` inherit these descriptors under their own numbers, and no other above 2, and be killed when the thread
 /// that starts it ends.
-pub fn tie_and_pass(command: &mut Command, descriptors: Vec<RawFd>) -> &mut Command {
+pub fn inherit_and_tie_to_thread(command: &mut Command, descriptors: Vec<RawFd>) -> &mut Command {
     // SAFETY: the closure makes only system calls, which change nothing but flags of the child's own.
     unsafe {
         command.pre_exec(move || {

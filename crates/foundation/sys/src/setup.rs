@@ -16,7 +16,7 @@ pub fn restrict_mount(mount: BorrowedFd, attributes: MountAttrFlags) -> io::Resu
 }
 
 /// Brings up `lo` in this process's network namespace.
-pub fn raise_loopback() -> io::Result<()> {
+pub fn bring_up_loopback() -> io::Result<()> {
     let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     let mut ifr_name = [0; libc::IFNAMSIZ];
     ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);

@@ -61,7 +61,7 @@ impl SignalSet {
 #[derive(Debug)]
 pub struct Signals(OwnedFd);
 
-pub struct Arrival {
+pub struct CaughtSignal {
     pub signal: Signal,
     /// Raised by the kernel, as for a terminal's Ctrl-C, and not sent by a process.
     pub from_kernel: bool,
@@ -92,13 +92,13 @@ impl Signals {
     }
 
     /// The next signal that waits, if any.
-    pub fn take(&self) -> Option<Arrival> {
+    pub fn take(&self) -> Option<CaughtSignal> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut info).ok()?;
         let field = |at: usize| i32::from_ne_bytes([info[at], info[at + 1], info[at + 2], info[at + 3]]);
         let signal = Signal::from_named_raw(field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_signo)))?;
         let from_kernel = field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_code)) == libc::SI_KERNEL;
-        Some(Arrival { signal, from_kernel })
+        Some(CaughtSignal { signal, from_kernel })
     }
 }
 

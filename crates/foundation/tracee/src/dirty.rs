@@ -19,7 +19,7 @@ use rustix::io::Errno;
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use crate::handle::Lease;
-use crate::{Doing, Gate, Handle, Result, Stopped, Tid, procfs};
+use crate::{Doing, Handle, Result, Stopped, SyscallSite, Tid, procfs};
 
 const USER_SPACE: Range<u64> = 0..0x7fff_ffff_f000;
 
@@ -52,17 +52,17 @@ struct Marks {
 
 impl Marks {
     /// The inner error says why this address space must do without. Its tracker is then only slower.
-    fn new(task: &mut Stopped, gate: Gate, pidfd: impl AsFd) -> Result<io::Result<Self>> {
+    fn new(task: &mut Stopped, site: SyscallSite, pidfd: impl AsFd) -> Result<io::Result<Self>> {
         const USER_MODE_ONLY: u64 = 1;
         let Some(_lease) = Lease::for_tracker() else { return Ok(Err(Errno::MFILE.into())) };
         let pagemap = Arc::new(procfs::pagemap(task.tid())?);
         // A userfaultfd belongs to the address space that makes it.
-        let theirs = task.call(gate, nr::userfaultfd, &[USER_MODE_ONLY])? as i32;
+        let theirs = task.syscall(site, nr::userfaultfd, &[USER_MODE_ONLY])? as i32;
         if theirs < 0 {
             return Ok(Err(io::Error::from_raw_os_error(-theirs)));
         }
         let ours = pidfd_getfd(pidfd, theirs, PidfdGetfdFlags::empty());
-        task.call(gate, nr::close, &[theirs as u64])?;
+        task.syscall(site, nr::close, &[theirs as u64])?;
         Ok(ours.map_err(io::Error::from).and_then(|userfaultfd| {
             memory::mark_writes_with(userfaultfd.as_fd())?;
             Ok(Self { pagemap, userfaultfd, _lease })
@@ -72,9 +72,9 @@ impl Marks {
 
 impl DirtyPages {
     /// `pidfd` is that of the stopped task.
-    pub fn new(task: &mut Stopped, gate: Gate, pidfd: impl AsFd) -> Result<Self> {
+    pub fn new(task: &mut Stopped, site: SyscallSite, pidfd: impl AsFd) -> Result<Self> {
         let handle = Self::without_marks();
-        match Marks::new(task, gate, pidfd)? {
+        match Marks::new(task, site, pidfd)? {
             Ok(marks) => handle.tracker().marks = Some(marks),
             Err(reason) => {
                 // A build starts thousands of processes, and the reason is seldom particular to one.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use cordon_sys::trace::processor::cpuid;
+use cordon_sys::trace::cpu::cpuid;
 
 /// The x87 and SSE registers at the start of an XSAVE area.
 const LEGACY: usize = 416;

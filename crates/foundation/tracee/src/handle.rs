@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cordon_sys::descriptors::Share;
+use cordon_sys::fd_budget::Share;
 
 use crate::Result;
 

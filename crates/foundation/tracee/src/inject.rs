@@ -12,7 +12,7 @@ pub const CALL_THEN_TRAP: [u8; 3] = [0x0f, 0x05, 0xcc];
 
 /// The address of a `syscall` instruction in the tracee, and the quickest way to follow a call made there.
 #[derive(Clone, Copy, Debug)]
-pub enum Gate {
+pub enum SyscallSite {
     /// No seccomp filter sends the call to the tracer.
     Unfiltered(u64),
     Filtered(u64),
@@ -24,30 +24,36 @@ impl Stopped {
     /// Makes a call and returns its raw result, leaving the registers as they were.
     ///
     /// A call that the task was about to make is skipped, and one that was to be restarted is not.
-    pub fn call(&mut self, gate: Gate, number: u32, args: &[u64]) -> Result<i64> {
-        self.call_noting(gate, number, args, &mut None)
+    pub fn syscall(&mut self, site: SyscallSite, number: u32, args: &[u64]) -> Result<i64> {
+        self.call_noting(site, number, args, &mut None)
     }
 
-    /// As [`Stopped::call`], for a call that must succeed.
-    pub fn must_call(&mut self, gate: Gate, action: &'static str, number: u32, args: &[u64]) -> Result<u64> {
-        match self.call(gate, number, args)? {
+    /// As [`Stopped::syscall`], for a call that must succeed.
+    pub fn checked_syscall(
+        &mut self,
+        site: SyscallSite,
+        action: &'static str,
+        number: u32,
+        args: &[u64],
+    ) -> Result<u64> {
+        match self.syscall(site, number, args)? {
             result if failed(result) => Err(Error::Io(action, io::Error::from_raw_os_error(-result as i32))),
             result => Ok(result as u64),
         }
     }
 
     /// Copies the process with `clone`. The copy is stopped, with this task's registers.
-    pub fn fork(&mut self, gate: Gate, flags: u64) -> Result<Self> {
+    pub fn fork(&mut self, site: SyscallSite, flags: u64) -> Result<Self> {
         let mut child = None;
-        let result = self.call_noting(gate, cordon_abi::nr::clone, &[flags, 0, 0, 0, 0], &mut child)?;
+        let result = self.call_noting(site, cordon_abi::nr::clone, &[flags, 0, 0, 0, 0], &mut child)?;
         let child = child.ok_or_else(|| io::Error::from_raw_os_error(-result as i32)).doing("make a process")?;
         let (mut child, _) = wait_for(child)?;
         child.registers = self.registers;
         Ok(child)
     }
 
-    fn call_noting(&mut self, gate: Gate, number: u32, args: &[u64], child: &mut Option<Tid>) -> Result<i64> {
-        let (Gate::Unfiltered(at) | Gate::Filtered(at) | Gate::Trapping(at)) = gate;
+    fn call_noting(&mut self, site: SyscallSite, number: u32, args: &[u64], child: &mut Option<Tid>) -> Result<i64> {
+        let (SyscallSite::Unfiltered(at) | SyscallSite::Filtered(at) | SyscallSite::Trapping(at)) = site;
         let saved = self.registers;
         self.registers.set_args(args);
         for (register, value) in
@@ -57,15 +63,15 @@ impl Stopped {
         }
         let (mut entered, mut job_control) = (false, false);
         let result = loop {
-            let by_edges = entered || matches!(gate, Gate::Unfiltered(_));
-            self.run(if by_edges { Until::CallEdge } else { Until::Event }, 0)?;
+            let by_edges = entered || matches!(site, SyscallSite::Unfiltered(_));
+            self.run(if by_edges { Until::Syscall } else { Until::Event }, 0)?;
             let (later, stop) = wait_for(self.tid())?;
             self.follow(&later);
-            let ours = self.registers[Rip] == at + 2 && self.registers.call_number() == number;
-            match (stop, gate) {
-                (Stop::CallEdge, _) if entered => break self.registers.result(),
-                (Stop::CallEdge | Stop::Seccomp, _) if ours => entered = true,
-                (Stop::Signal(it), Gate::Trapping(_)) if it.is_fault() && self.registers[Rip] == at + 3 => {
+            let ours = self.registers[Rip] == at + 2 && self.registers.syscall_number() == number;
+            match (stop, site) {
+                (Stop::Syscall, _) if entered => break self.registers.result(),
+                (Stop::Syscall | Stop::Seccomp, _) if ours => entered = true,
+                (Stop::Signal(it), SyscallSite::Trapping(_)) if it.is_fault() && self.registers[Rip] == at + 3 => {
                     break self.registers.result();
                 }
                 (Stop::Signal(signal), _) if !signal.is_fault() => self.intercepted.push(signal),

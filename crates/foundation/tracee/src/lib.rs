@@ -11,9 +11,9 @@ mod deferred;
 mod dirty;
 mod extended;
 mod handle;
+mod hooks;
 mod inject;
 mod memory;
-mod observer;
 pub mod procfs;
 mod registers;
 mod resident;
@@ -29,14 +29,14 @@ pub use deferred::{defer, take_deferred};
 pub use dirty::DirtyPages;
 pub use extended::{Extended, XSAVE_IN_USE, xsave_offsets};
 pub use handle::Handle;
-pub use inject::{CALL_THEN_TRAP, Gate};
+pub use hooks::{Halted, TraceHooks, halt, is_killing};
+pub use inject::{CALL_THEN_TRAP, SyscallSite};
 pub use memory::Memory;
-pub use observer::{Halted, Observer, halt, is_killing};
 pub use registers::{Register, Registers};
 pub use resident::{private_pages, resident_pages};
 pub use signal::{Signal, signal_bit};
 pub use stopped::{Stop, Stopped};
-pub use waiting::{Report, await_report, collect_all, mind_exit_stops, wait, wait_for};
+pub use waiting::{Report, await_report, check_for_exit_stops, collect_all, wait, wait_for};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -107,7 +107,7 @@ pub fn has_ended(tid: Tid) -> Result<bool> {
 }
 
 /// How much processor time the task's process has used.
-pub fn processor_time(tid: Tid) -> Result<Duration> {
+pub fn cpu_time(tid: Tid) -> Result<Duration> {
     let stat = Stat::of(tid)?;
     let ticks = stat.field::<u64>(Stat::USER_TIME)? + stat.field::<u64>(Stat::SYSTEM_TIME)?;
     Ok(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
@@ -119,7 +119,7 @@ pub fn terminal(tid: Tid) -> Result<u64> {
     Ok(u64::from(Stat::of(tid)?.field::<i32>(Stat::TERMINAL)? as u32))
 }
 
-pub fn last_processor(tid: Tid) -> Result<usize> {
+pub fn last_cpu(tid: Tid) -> Result<usize> {
     Stat::of(tid)?.field(Stat::PROCESSOR)
 }
 

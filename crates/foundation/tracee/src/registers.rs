@@ -41,7 +41,7 @@ impl Registers {
     }
 
     /// The kernel looks only at the low half.
-    pub fn call_number(&self) -> u32 {
+    pub fn syscall_number(&self) -> u32 {
         self[OrigRax] as u32
     }
 
@@ -51,7 +51,7 @@ impl Registers {
 
     /// Whether the task is on its way out of a call that the kernel is to make again, unless a handler runs.
     pub fn is_restarting(&self) -> bool {
-        self.call_number() as i32 >= 0 && errno::restarts(self.result())
+        self.syscall_number() as i32 >= 0 && errno::restarts(self.result())
     }
 
     /// Ends a call as the kernel does when no handler runs: one that was interrupted is made again.

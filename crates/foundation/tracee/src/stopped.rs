@@ -11,7 +11,7 @@ pub enum Stop {
     /// A seccomp filter sent its call to the tracer.
     Seccomp,
     /// At the start or the end of a call.
-    CallEdge,
+    Syscall,
     /// About to take a signal, which it gets only if it is resumed with it.
     Signal(Signal),
     /// By [`Tid::interrupt`], because it is new, or because a job-control stop has ended.
@@ -40,7 +40,7 @@ impl Stopped {
     pub(crate) fn from_status(tid: Tid, status: i32) -> Result<(Self, Stop)> {
         let message = || ptrace::event_message(tid.0).map(|it| it as i32).doing("read a ptrace event");
         let stop = match (status >> 16, libc::WSTOPSIG(status)) {
-            (0, signal) if signal == libc::SIGTRAP | 0x80 => Stop::CallEdge,
+            (0, signal) if signal == libc::SIGTRAP | 0x80 => Stop::Syscall,
             (0, _) => Stop::Signal(Signal(ptrace::signal_info(tid.0).doing("read a signal")?)),
             (libc::PTRACE_EVENT_SECCOMP, _) => Stop::Seccomp,
             (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => Stop::Interrupted,

@@ -15,7 +15,7 @@ thread_local! {
 
 /// From now on this thread looks, before it resumes a task, whether that has been killed meanwhile. It would then be in
 /// its exit stop, and pass that unreported.
-pub fn mind_exit_stops() {
+pub fn check_for_exit_stops() {
     MINDS_EXIT_STOPS.set(true);
 }
 

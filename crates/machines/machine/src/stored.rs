@@ -182,7 +182,7 @@ impl Machine {
 
     /// Puts a new machine on disk, before its box gets a name.
     fn sync(&self) -> Result<()> {
-        let synced = durable::sync_tree(&self.0).and_then(|()| durable::sync(durable::folder_of(&self.0)));
+        let synced = durable::sync_tree(&self.0).and_then(|()| durable::sync(durable::directory_of(&self.0)));
         synced.cannot_at("write in", &self.0)
     }
 

@@ -162,7 +162,7 @@ impl Shelf {
 
     pub(crate) fn next_name(&self, of_box: &str) -> Result<RecordingName> {
         let (counter, floor) = (self.counter(of_box), self.find(of_box).map_or(0, |name| name.number));
-        let raised = durable::create_folder(&self.logs).and_then(|()| raise(&counter, |last| last.max(floor) + 1));
+        let raised = durable::create_directory(&self.logs).and_then(|()| raise(&counter, |last| last.max(floor) + 1));
         Ok(RecordingName { of_box: of_box.to_owned(), number: raised.cannot_at("write", &counter)?.1 })
     }
 

@@ -168,7 +168,7 @@ impl Log {
             }
             None => self.flush(0).map(|()| None)?,
         };
-        let synced = durable::sync_file(&self.file).and_then(|()| durable::sync(durable::folder_of(&self.path)));
+        let synced = durable::sync_file(&self.file).and_then(|()| durable::sync(durable::directory_of(&self.path)));
         stored.and(synced.cannot_at("write", &self.path)).map(|()| sealed)
     }
 

@@ -1,6 +1,6 @@
 //! Doing the work of an instruction that asks the processor.
 
-use cordon_sys::trace::processor::time_stamp;
+use cordon_sys::trace::cpu::time_stamp;
 use cordon_tracee::Register::{Flags, Rax, Rbx, Rcx, Rdx, Rip};
 use cordon_tracee::{Doing, Memory, Register, Registers, Signal};
 use iced_x86::{Instruction, Mnemonic};

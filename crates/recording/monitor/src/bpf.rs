@@ -5,7 +5,7 @@ use std::rc::Rc;
 use cordon_abi::agent::MONITOR_ARGS;
 use cordon_abi::nr;
 use cordon_sys::seccomp::Instruction;
-use cordon_tracee::{Gate, Memory, Stopped};
+use cordon_tracee::{Memory, Stopped, SyscallSite};
 use libc::*;
 
 pub const X86_64: u32 = 0xc000_003e;
@@ -144,10 +144,10 @@ pub fn only_native_calls() -> Vec<Instruction> {
 }
 
 /// Puts a task that has cordon's zone under a filter, and makes `rdtsc` fault in it. All that it starts inherit both.
-pub fn install(task: &mut Stopped, memory: &Memory, gate: Gate, program: &[Instruction]) -> crate::Result<()> {
-    task.must_call(gate, "trap rdtsc", nr::prctl, &[PR_SET_TSC as u64, PR_TSC_SIGSEGV as u64])?;
+pub fn install(task: &mut Stopped, memory: &Memory, gate: SyscallSite, program: &[Instruction]) -> crate::Result<()> {
+    task.checked_syscall(gate, "trap rdtsc", nr::prctl, &[PR_SET_TSC as u64, PR_TSC_SIGSEGV as u64])?;
     let heading = [program.len() as u64, MONITOR_ARGS + 16].map(u64::to_le_bytes).concat();
     memory.force(MONITOR_ARGS, &[heading, to_bytes(program)].concat())?;
     let args = [SECCOMP_SET_MODE_FILTER.into(), SECCOMP_FILTER_FLAG_SPEC_ALLOW, MONITOR_ARGS];
-    Ok(task.must_call(gate, "install a seccomp filter", nr::seccomp, &args).map(drop)?)
+    Ok(task.checked_syscall(gate, "install a seccomp filter", nr::seccomp, &args).map(drop)?)
 }

@@ -37,7 +37,7 @@ impl<K: Eq + Hash> Courier<K> {
     pub fn pass(&mut self, key: K, file: impl AsFd, task: &mut Stopped, memory: &Memory) -> Result<u64> {
         if self.passed.len() >= MOST_OPEN {
             self.passed.clear();
-            task.must_call(GATE, "close descriptors", nr::close_range, &[3, u32::MAX.into(), 0])?;
+            task.checked_syscall(GATE, "close descriptors", nr::close_range, &[3, u32::MAX.into(), 0])?;
         }
         let (files, mut space) = ([file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -50,7 +50,7 @@ impl<K: Eq + Hash> Courier<K> {
             MONITOR_ARGS,
             &[0, 0, at(7), 1, at(10), 24, 0, at(9), 1, 0, 0, 0, !0].map(u64::to_le_bytes).concat(),
         )?;
-        task.must_call(GATE, "pass a file", nr::recvmsg, &[0, MONITOR_ARGS, 0])?;
+        task.checked_syscall(GATE, "pass a file", nr::recvmsg, &[0, MONITOR_ARGS, 0])?;
         Ok(*self.passed.entry(key).or_insert(memory.number(at(12), 4)))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use cordon_log::schema::Header;
-use cordon_sys::trace::processor::cpuid;
+use cordon_sys::trace::cpu::cpuid;
 use cordon_tracee::xsave_offsets;
 
 use crate::{Error, Result};

@@ -5,14 +5,14 @@ use std::os::fd::OwnedFd;
 use cordon_abi::agent::{DATA, MONITOR_CALL, ZONE, ZONE_END};
 use cordon_abi::{PAGE, nr};
 use cordon_sandbox::EmptyBox;
-use cordon_tracee::{CALL_THEN_TRAP, Doing, Gate, Memory, Report, Stop, Stopped, Tid, Until, wait_for};
+use cordon_tracee::{CALL_THEN_TRAP, Doing, Memory, Report, Stop, Stopped, SyscallSite, Tid, Until, wait_for};
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use crate::Result;
 use crate::bpf::{self, finish, if_equal, load, unless_equal};
 
-pub const GATE: Gate = Gate::Trapping(MONITOR_CALL);
+pub const GATE: SyscallSite = SyscallSite::Trapping(MONITOR_CALL);
 /// All its offspring share one descriptor table, so that each file is passed to the box once.
 pub const FORK_FLAGS: u64 = (libc::CLONE_FILES | libc::SIGCHLD) as u64;
 
@@ -41,9 +41,9 @@ impl Zygote {
         let memory = Memory::of(tid);
         memory.force(MONITOR_CALL, &CALL_THEN_TRAP)?;
         // The stack and the vDSO. A kernel that has sealed the vDSO keeps it, and then the rest goes piece by piece.
-        if stopped.call(GATE, nr::munmap, &[ZONE_END, (1 << 47) - PAGE - ZONE_END])? != 0 {
+        if stopped.syscall(GATE, nr::munmap, &[ZONE_END, (1 << 47) - PAGE - ZONE_END])? != 0 {
             for area in cordon_tracee::procfs::areas(tid)?.into_iter().filter(|area| area.range.start >= ZONE_END) {
-                stopped.call(GATE, nr::munmap, &[area.range.start, area.range.end - area.range.start])?;
+                stopped.syscall(GATE, nr::munmap, &[area.range.start, area.range.end - area.range.start])?;
             }
         }
         crate::bpf::install(&mut stopped, &memory, GATE, &filter(more_calls))?;

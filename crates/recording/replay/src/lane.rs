@@ -162,7 +162,7 @@ impl Lane {
             unreachable!("it was running")
         };
         let mut paused = Paused { process, stopped };
-        if !matches!(stop, Stop::CallEdge) && !matches!(stop, Stop::Signal(signal) if signal.is_fault()) {
+        if !matches!(stop, Stop::Syscall) && !matches!(stop, Stop::Signal(signal) if signal.is_fault()) {
             // Someone outside has sent it a signal, which it never had.
             return self.resume(paused, stretch);
         }
@@ -187,8 +187,8 @@ impl Lane {
             let nearest = stretch.search.filter(|_| index == target).map(|search| search.nearest_miss());
             return Err(self.diverged(&paused.process, index, what + &nearest.unwrap_or_default()));
         }
-        if stop == Stop::CallEdge {
-            paused.process.thread()?.call = Some((registers.call_number(), registers.args()));
+        if stop == Stop::Syscall {
+            paused.process.thread()?.call = Some((registers.syscall_number(), registers.args()));
         }
         Ok(self.arrive(paused, index))
     }
@@ -201,7 +201,7 @@ impl Lane {
     /// Gives up on a stretch that takes far longer than it did.
     pub fn check_budget(&mut self, meter: &Meter) -> Result<()> {
         let State::Running(process, stretch) = &mut self.state else { return Ok(()) };
-        let Some(clock) = cordon_tracee::if_alive(procfs::processor_time(process.tid))? else { return Ok(()) };
+        let Some(clock) = cordon_tracee::if_alive(procfs::cpu_time(process.tid))? else { return Ok(()) };
         let index = stretch.batch.len();
         let recorded = Duration::from_micros(self.queue[index].event.time.saturating_sub(self.time));
         let spent = clock.saturating_sub(*stretch.clock.get_or_insert(clock));

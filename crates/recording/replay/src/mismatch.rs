@@ -14,11 +14,11 @@ pub fn mismatch(event: &Event, registers: &Registers, stop: Stop) -> Option<Stri
     let here = registers[Rip];
     let found = || match stop {
         Stop::Signal(signal) => format!("signal {} at {here:#x}", signal.number()),
-        _ => format!("a call of {}", name(registers.call_number())),
+        _ => format!("a call of {}", name(registers.syscall_number())),
     };
     let checksum = match (event.point.as_ref()?, stop) {
-        (Point::Call(Call { number, args, registers: checksum, .. }), Stop::CallEdge)
-            if *number == registers.call_number() =>
+        (Point::Call(Call { number, args, registers: checksum, .. }), Stop::Syscall)
+            if *number == registers.syscall_number() =>
         {
             let params = row(*number).map_or(&[][..], |row| row.params);
             let mut compared = params.iter().zip(args.iter().zip(registers.args()));

@@ -7,7 +7,7 @@ use cordon_log::Store;
 use cordon_log::schema::Act;
 use cordon_monitor::zygote::Zygote;
 use cordon_monitor::{Error, Result, now};
-use cordon_sys::trace::alarm::Alarm;
+use cordon_sys::trace::timer::WakeTimer;
 use cordon_tracee::{Doing, Report, Tid};
 
 use super::feed::Source;
@@ -79,7 +79,7 @@ struct Player<'a> {
 
 impl Player<'_> {
     fn play(&mut self) -> Result<()> {
-        let alarm = Alarm::new().doing("set a timer")?;
+        let alarm = WakeTimer::new().doing("set a timer")?;
         alarm.set(Duration::from_micros(CHECK_EVERY), Duration::from_micros(CHECK_EVERY));
         let processors = std::thread::available_parallelism().map_or(1, usize::from);
         let mut next_check = now() + CHECK_EVERY;

@@ -104,7 +104,7 @@ impl Paused {
         let advised = Vec::from_iter(advised);
         // The layout of a child still lists what it did not inherit, so some of this may fail.
         let advise = |task: &mut Stopped, range: &Range<u64>, advice: i32| {
-            task.call(GATE, nr::madvise, &[range.start, range.end - range.start, advice as u64]).map(drop)
+            task.syscall(GATE, nr::madvise, &[range.start, range.end - range.start, advice as u64]).map(drop)
         };
         advised.iter().try_for_each(|(range, (_, undoing))| advise(&mut self.stopped, range, *undoing))?;
         let (forked, Process { stream, program, layout, threads, current, .. }) =
@@ -229,7 +229,7 @@ impl Paused {
     }
 
     fn call(&mut self, number: u32, args: &[u64]) -> Result<()> {
-        let result = self.stopped.call(GATE, number, args)?;
+        let result = self.stopped.syscall(GATE, number, args)?;
         if failed(result) {
             let (name, cause) = (
                 cordon_abi::row(number).map_or("?", |row| row.name),

@@ -153,7 +153,7 @@ impl Search {
                 paused.process.memory.force(self.address, &landmark.code[..JUMP])?;
             }
             let place = [patch.trampoline.code.start, trampoline::BYTES];
-            paused.stopped.must_call(GATE, "remove a trampoline", nr::munmap, &place)?;
+            paused.stopped.checked_syscall(GATE, "remove a trampoline", nr::munmap, &place)?;
         }
         paused.stopped.registers[Flags] &= !Registers::RESUME_FLAG;
         Ok(paused.stopped.set_breakpoints(&[])?)
@@ -196,7 +196,7 @@ impl Patch {
         for base in Vec::from_iter(paused.process.layout.room_near(address, trampoline::BYTES).take(8)) {
             let Some(trampoline) = Trampoline::new(base, landmark, &window, &probes) else { continue };
             let args = [base, trampoline::BYTES, protection as u64, flags as u64, !0, 0];
-            if paused.stopped.call(GATE, nr::mmap, &args)? as u64 == base {
+            if paused.stopped.syscall(GATE, nr::mmap, &args)? as u64 == base {
                 paused.process.memory.force(base, &trampoline.code.bytes)?;
                 return Ok(Some(Self { window, watched, trampoline, probes, installed: false, checkpoint: None }));
             }

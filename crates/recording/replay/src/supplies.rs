@@ -11,7 +11,7 @@ use cordon_log::{Hash, Store};
 use cordon_monitor::Result;
 use cordon_monitor::courier::Courier;
 use cordon_monitor::layout::Backing;
-use cordon_sys::descriptors::Share;
+use cordon_sys::fd_budget::Share;
 use cordon_tracee::{Doing, Memory, Stopped};
 use rustix::fs::{MemfdFlags, memfd_create};
 

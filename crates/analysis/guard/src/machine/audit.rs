@@ -11,7 +11,7 @@ use cordon_machine::{Controls, Paused, Position};
 use super::checks::{Check, KINDS, Rules, Suspicion};
 use super::evidence;
 use crate::evidence::Inventory;
-use crate::{MOST_NOTES, MachineFacts, Occasion, Surroundings};
+use crate::{GuardHooks, MOST_NOTES, MachineFacts, Occasion};
 
 /// How long a running kernel may stay in the middle of a change, and how soon it is first looked at again.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -39,7 +39,7 @@ pub struct Auditor {
     kernel: Kernel,
     /// One of each of the [`KINDS`].
     checks: Vec<Box<dyn Check>>,
-    surroundings: Arc<dyn Surroundings>,
+    hooks: Arc<dyn GuardHooks>,
     began: Instant,
     /// When the last clean audit began, and where a recorded guest was then.
     clean: (Instant, Option<Position>),
@@ -50,7 +50,7 @@ pub struct Auditor {
 
 impl Auditor {
     /// Takes the guest's kernel, as it is now, for the standard of what it should be.
-    pub fn new(machine: Controls, rules: &Rules, surroundings: Arc<dyn Surroundings>) -> io::Result<Self> {
+    pub fn new(machine: Controls, rules: &Rules, hooks: Arc<dyn GuardHooks>) -> io::Result<Self> {
         let (began, position, ram) = (Instant::now(), machine.position(), RamFile::open(machine.ram())?);
         let kernel = Kernel::find(&ram).map_err(io::Error::other)?;
         let (view, _halted) = (kernel.view(&ram), machine.pause());
@@ -58,7 +58,7 @@ impl Auditor {
             KINDS.iter().map(|kind| (kind.start)(&view, rules)).collect::<Result<_, _>>().map_err(io::Error::other)?;
         let (clean, inventory) = ((began, position), (began, Some(evidence::inventory(&view))));
         let noted = HashSet::new();
-        Ok(Self { machine, ram, kernel, checks, surroundings, began, clean, inventory, noted, halted: None })
+        Ok(Self { machine, ram, kernel, checks, hooks, began, clean, inventory, noted, halted: None })
     }
 
     pub fn audit(&mut self, occasion: Occasion) -> Verdict {
@@ -112,7 +112,7 @@ impl Auditor {
         let found = KINDS[index].run(&mut **check, &view, occasion);
         for note in check.notes() {
             if self.noted.len() < MOST_NOTES && self.noted.insert(note.clone()) {
-                self.surroundings.note(&note);
+                self.hooks.note(&note);
             }
         }
         found
@@ -132,13 +132,13 @@ impl Auditor {
         let segment = self.machine.position().map(|position| position.segment);
         let check = charge.check.map(Into::into);
         alarm.machine = Some(MachineFacts { check, clean: self.clean.1, segment, ..evidence::facts(&view) });
-        let folder = self.surroundings.sound(&alarm);
+        let folder = self.hooks.begin_alarm(&alarm);
         alarm.processes = evidence::inventory(&view).since(self.inventory.1.take());
         match folder {
             Ok(folder) => evidence::keep_dump(&mut alarm, &folder, evidence::AFTER, &view, &self.ram),
             Err(error) => alarm.missing.push(format!("{}: {error}", evidence::AFTER)),
         }
-        self.surroundings.respond(alarm);
+        self.hooks.respond(alarm);
     }
 
     /// Lets the guest go on from the last clean audit. The standard of what its kernel should be stays the same.

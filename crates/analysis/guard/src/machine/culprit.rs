@@ -111,7 +111,7 @@ fn is_about(alarm: &Alarm, Suspicion { finding, pid, .. }: &Suspicion) -> bool {
 /// `registers` are from just before the instruction.
 fn describe(view: &View, registers: &Registers, alarm: &mut Alarm) {
     let address = registers[Rip];
-    let thread = view.threads().unwrap_or_default().into_iter().find(|thread| thread.is_on_processor() == Ok(true));
+    let thread = view.threads().unwrap_or_default().into_iter().find(|thread| thread.is_on_cpu() == Ok(true));
     let memory = thread.and_then(|thread| thread.memory().ok());
     let mut code = [0; 15];
     let length = memory.as_ref().unwrap_or(&view.space).read_some(address, &mut code);

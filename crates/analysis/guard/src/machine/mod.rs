@@ -21,14 +21,14 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use cordon_abi::heap::LIBRARY;
-use cordon_gate::hold::{Inspector, Opening, Piece};
+use cordon_gate::hold::{Inspector, PartialMatch, Piece};
 use cordon_machine::{Controls, Parcel};
 use parking_lot::Mutex;
 
 use self::audit::{Auditor, Charge, Verdict};
 pub use self::checks::Rules;
 use crate::scanners::Output;
-use crate::{MOST_NOTES, Mode, Occasion, Scanner, Surroundings};
+use crate::{GuardHooks, MOST_NOTES, Mode, Occasion, Scanner};
 
 /// The canary allocator for a guest's programs.
 const ALLOCATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest-heap.so"));
@@ -47,7 +47,7 @@ pub struct Options {
 /// The guard of one run. Nothing is admitted before it has begun.
 pub struct MachineGuard {
     options: Options,
-    surroundings: Arc<dyn Surroundings>,
+    hooks: Arc<dyn GuardHooks>,
     /// Whoever needs an audit takes this and runs one, unless one has begun while it waited.
     auditor: Mutex<Option<Auditor>>,
     begun: AtomicU64,
@@ -67,9 +67,9 @@ struct Gate {
 }
 
 impl MachineGuard {
-    pub fn new(options: Options, surroundings: Arc<dyn Surroundings>) -> Arc<Self> {
+    pub fn new(options: Options, hooks: Arc<dyn GuardHooks>) -> Arc<Self> {
         let (auditor, begun, gate, epochs) = Default::default();
-        Arc::new(Self { options, surroundings, auditor, begun, gate, epochs })
+        Arc::new(Self { options, hooks, auditor, begun, gate, epochs })
     }
 
     /// Audits at each epoch from now on. Returns what the guest's programs need in their environment.
@@ -79,7 +79,7 @@ impl MachineGuard {
             machine.put(parcel)
         };
         Parcel::new().and_then(install).map_err(io::Error::other)?;
-        *self.auditor.lock() = Some(Auditor::new(machine, &self.options.rules, self.surroundings.clone())?);
+        *self.auditor.lock() = Some(Auditor::new(machine, &self.options.rules, self.hooks.clone())?);
         self.gate.lock().is_open = true;
 
         let (guard, (alive, ended)) = (self.clone(), channel());
@@ -135,20 +135,19 @@ impl MachineGuard {
             return;
         } else if gives_up {
             let (count, minutes) = (MOST_ALARMS.0, MOST_ALARMS.1.as_secs() / 60);
-            self.surroundings
-                .note(&format!("the machine is not rolled back: that was alarm {count} in {minutes} minutes"));
+            self.hooks.note(&format!("the machine is not rolled back: that was alarm {count} in {minutes} minutes"));
             return auditor.machine().kill();
         }
         match auditor.roll_back() {
             Ok(()) => {
                 let number = self.gate.lock().alarms.len();
                 if number <= MOST_NOTES {
-                    self.surroundings
+                    self.hooks
                         .note(&format!("alarm {number} of the run took the machine back to its last clean audit"));
                 }
                 self.gate.lock().is_open = true;
             }
-            Err(error) => self.surroundings.fail(format!("cannot roll the machine back: {error}")),
+            Err(error) => self.hooks.fail(format!("cannot roll the machine back: {error}")),
         }
     }
 
@@ -169,8 +168,8 @@ impl Inspector for MachineGuard {
         self.options.output.as_ref().map_or(0, Scanner::lookbehind)
     }
 
-    fn opening(&self, end: &[u8]) -> Option<Opening> {
-        self.options.output.as_ref()?.opening(end)
+    fn partial_match(&self, end: &[u8]) -> Option<PartialMatch> {
+        self.options.output.as_ref()?.partial_match(end)
     }
 
     /// An empty batch asks only for a verdict, so it waits in either mode.
@@ -191,11 +190,10 @@ impl Inspector for MachineGuard {
         let _finished = self.auditor.lock();
         let kept = crate::audit::keep(batch, &mut self.gate.lock().withheld);
         if !kept.is_empty() {
-            self.surroundings.withhold(kept);
+            self.hooks.withhold(kept);
             if std::mem::take(&mut self.gate.lock().lacks_verdict) {
                 let cause = "the machine ended before its last output could be audited";
-                self.surroundings
-                    .fail(format!("{cause}\nrun the command again, and let the machine outlast its output"));
+                self.hooks.fail(format!("{cause}\nrun the command again, and let the machine outlast its output"));
             }
         }
         false

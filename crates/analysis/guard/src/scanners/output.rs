@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aho_corasick::{AhoCorasick, BuildError};
-use cordon_gate::hold::{Opening, Piece};
+use cordon_gate::hold::{PartialMatch, Piece};
 
 use crate::{Finding, Scanner};
 
@@ -49,12 +49,12 @@ impl Scanner for Output {
         self.texts.max_pattern_len().saturating_sub(1)
     }
 
-    fn opening(&self, end: &[u8]) -> Option<Opening> {
+    fn partial_match(&self, end: &[u8]) -> Option<PartialMatch> {
         let mut tails = (1..=end.len().min(self.lookbehind())).rev().map(|length| &end[end.len() - length..]);
         let longest = tails.find(|tail| self.starting_with(tail).next().is_some())?;
         let is_most_of_one = |tail: &[u8]| self.starting_with(tail).any(|text| 2 * tail.len() > text.len());
         let says_too_much = is_most_of_one(longest) || tails.any(is_most_of_one);
         let patience = PATIENCE[longest.len().min(PATIENCE.len()) - 1];
-        Some(Opening { length: longest.len(), patience: (!says_too_much).then_some(patience) })
+        Some(PartialMatch { length: longest.len(), patience: (!says_too_much).then_some(patience) })
     }
 }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cordon_abi::{PAGE, nr};
-use cordon_sys::trace::alarm::Alarm;
+use cordon_sys::trace::timer::WakeTimer;
 use cordon_tracee::Register::{Cs, OrigRax, Rax, Rbx, Rdi, Rip};
 use cordon_tracee::procfs::Status;
 use cordon_tracee::{
-    DirtyPages, Doing, Error, Gate, Memory, Observer, Registers, Report, Result, Stop, Stopped, Tid, Until, if_alive,
-    is_killing,
+    DirtyPages, Doing, Error, Memory, Registers, Report, Result, Stop, Stopped, SyscallSite, Tid, TraceHooks, Until,
+    if_alive, is_killing,
 };
 use rustix::process::{PidfdFlags, pidfd_open};
 
@@ -29,14 +29,14 @@ const HALTED_POLL: Duration = Duration::from_millis(5);
 /// `prctl` about being dumpable, and each call that sends SIGKILL. The calling thread becomes their tracer, so it should end next.
 pub fn trace(guard: &Guard, first: Tid, release: impl FnOnce()) {
     let follow = || {
-        let bell = Arc::new(Alarm::new().doing("set a timer")?);
+        let bell = Arc::new(WakeTimer::new().doing("set a timer")?);
         first.seize(libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_TRACEEXIT)?;
         let mut tracer = Tracer::new(guard, first);
         let run = || {
             release();
             tracer.run().unwrap_or_else(|error| guard.fail(error));
         };
-        guard.during(crate::now(), move || bell.set(Duration::ZERO, Duration::ZERO), run);
+        guard.run_with_tracer(crate::now(), move || bell.set(Duration::ZERO, Duration::ZERO), run);
         Result::Ok(())
     };
     follow().unwrap_or_else(|error| guard.fail(error));
@@ -87,7 +87,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn await_leave(&self) {
-        while !self.guard.attend() {
+        while !self.guard.may_resume() {
             std::thread::sleep(HALTED_POLL);
         }
     }
@@ -104,7 +104,7 @@ impl<'a> Tracer<'a> {
     fn stopped(&mut self, mut task: Stopped, stop: Stop) -> Result<()> {
         let (tid, was_muted) = (task.tid(), self.signals.unmute(&mut task)?);
         let until = match stop {
-            Stop::CallEdge if was_muted => Until::Event,
+            Stop::Syscall if was_muted => Until::Event,
             Stop::Exiting(_) => {
                 self.guard.exiting(&task);
                 Until::Event
@@ -113,39 +113,39 @@ impl<'a> Tracer<'a> {
                 [former, tid].into_iter().for_each(|old| self.forget(old));
                 self.known.insert(tid);
                 self.starting.insert(tid);
-                Until::CallEdge
+                Until::Syscall
             }
             _ if !self.known.contains(&tid) => {
                 self.early.insert(tid, (task, stop));
                 return Ok(());
             }
-            Stop::Seccomp if matches!(task.registers.call_number(), nr::mmap | nr::mprotect) => {
+            Stop::Seccomp if matches!(task.registers.syscall_number(), nr::mmap | nr::mprotect) => {
                 self.guard.mapping(&task);
                 Until::Event
             }
-            Stop::Seccomp if task.registers.call_number() == nr::prctl => {
+            Stop::Seccomp if task.registers.syscall_number() == nr::prctl => {
                 self.feign_dumpability(&mut task)?;
                 Until::Event
             }
             Stop::Seccomp if is_killing(&task.registers) => {
                 self.guard.killing(&task);
                 self.await_leave();
-                let resumed = task.resume(Until::CallEdge);
+                let resumed = task.resume(Until::Syscall);
                 self.guard.killed(tid);
                 return resumed;
             }
             // An exec, perhaps by its 32-bit number.
             Stop::Seccomp => {
                 self.guard.executing(tid);
-                Until::CallEdge
+                Until::Syscall
             }
-            Stop::CallEdge if self.starting.remove(&tid) => {
+            Stop::Syscall if self.starting.remove(&tid) => {
                 let gate = find_gate(&task)?;
                 let dirty = self.tracker(&mut task, gate)?;
                 self.guard.started(&mut task, dirty);
                 Until::Event
             }
-            Stop::CallEdge => {
+            Stop::Syscall => {
                 self.guard.exec_failed(tid);
                 Until::Event
             }
@@ -190,7 +190,7 @@ impl<'a> Tracer<'a> {
         const FORK_32: u32 = 2;
         const CLONE_32: u32 = 120;
         let registers = &parent.registers;
-        let shares_memory = match registers.call_number() {
+        let shares_memory = match registers.syscall_number() {
             nr::fork | FORK_32 => false,
             nr::clone => registers[Rdi] as i32 & libc::CLONE_VM != 0,
             CLONE_32 => registers[Rbx] as i32 & libc::CLONE_VM != 0,
@@ -206,7 +206,8 @@ impl<'a> Tracer<'a> {
         }
         let (mut child, stop) = self.early.remove(&tid).map_or_else(|| cordon_tracee::wait_for(tid), Ok)?;
         // It stands after the instruction that made it.
-        let gate = Some(child.registers[Rip] - 2).filter(|_| matches!(registers.call_number(), nr::fork | nr::clone));
+        let gate =
+            Some(child.registers[Rip] - 2).filter(|_| matches!(registers.syscall_number(), nr::fork | nr::clone));
         let dirty = (!shares_memory).then(|| self.tracker(&mut child, gate.filter(|_| stop == Stop::Interrupted)));
         self.guard.spawned(parent.tid(), tid, dirty.transpose()?);
         self.stopped(child, stop)
@@ -223,7 +224,7 @@ impl<'a> Tracer<'a> {
         // A signal then stays pending, with all that it carries, and does not have to be sent again.
         let mask = task.signal_mask()?;
         task.set_signal_mask(!0)?;
-        let dirty = DirtyPages::new(task, Gate::Unfiltered(gate), pidfd)?;
+        let dirty = DirtyPages::new(task, SyscallSite::Unfiltered(gate), pidfd)?;
         task.set_signal_mask(mask)?;
         std::mem::take(&mut task.intercepted).iter().try_for_each(|unblockable| tid.signal(unblockable.number()))?;
         Ok(dirty)

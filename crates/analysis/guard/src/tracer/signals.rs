@@ -29,7 +29,7 @@ impl Signals {
             task.registers[Rax] = errno::result(ERESTARTNOHAND) as u64;
             return task.resume(Until::Event);
         }
-        if !signal.is_timer() || task.registers.call_number() as i32 >= 0 {
+        if !signal.is_timer() || task.registers.syscall_number() as i32 >= 0 {
             return task.deliver(signal, Until::Event);
         }
         if self.ticked.get(&tid).is_none_or(|then| then.elapsed() >= TOO_SOON) {
@@ -41,7 +41,7 @@ impl Signals {
         let mask = task.signal_mask()?;
         task.set_signal_mask(mask | signal_bit(signal.number()))?;
         self.muted.insert(tid, mask);
-        task.deliver(signal, Until::CallEdge)?;
+        task.deliver(signal, Until::Syscall)?;
         std::thread::sleep(RESPITE);
         tid.interrupt()
     }
@@ -60,7 +60,7 @@ impl Signals {
 /// A wait with a time limit cannot be restarted, since nobody knows how much of that is left.
 fn has_cut_endless_wait(registers: &Registers) -> bool {
     let [_, _, third, fourth, ..] = registers.args();
-    let is_endless = match registers.call_number() {
+    let is_endless = match registers.syscall_number() {
         nr::epoll_wait | nr::epoll_pwait => (fourth as i32) < 0,
         nr::epoll_pwait2 | nr::semtimedop => fourth == 0,
         nr::rt_sigtimedwait => third == 0,

@@ -62,7 +62,7 @@ impl Plan {
                 matches!((shared, &change.host), (Some(shared), Some(host)) if shared.meta.stamp == host.meta.stamp);
             match (&change.host, &change.boxed) {
                 _ if index < swapped_until || in_place => {}
-                (Some(host), Some(boxed)) if change.keeps_folder() => {
+                (Some(host), Some(boxed)) if change.keeps_directory() => {
                     let (before, after) = (host.meta.attrs.clone(), boxed.meta.attrs.clone());
                     let essential = change.visibility == Visibility::Listed && !before.same_but_for_time(&after);
                     adjustments.push((step(Action::Adjust { before, after, essential }), index..index + 1));

@@ -132,7 +132,7 @@ impl Changes {
         let mut next = 0;
         while let Some(change) = self.all.get(next) {
             let free = |index: usize| chosen[index] && self.all[index].upper != Upper::Pinned;
-            let removable = change.upper == Upper::Removable && !change.keeps_folder();
+            let removable = change.upper == Upper::Removable && !change.keeps_directory();
             if removable && free(next) && self.range(&change.path).all(free) {
                 spent.push(Tidy::Remove((&change.path).into()));
                 next = self.range(&change.path).end;
@@ -151,7 +151,7 @@ impl Change {
     }
 
     fn replaces_mount(&self) -> bool {
-        !self.keeps_folder() && self.host.as_ref().is_some_and(|host| host.meta.is_mount && host.meta.is_dir())
+        !self.keeps_directory() && self.host.as_ref().is_some_and(|host| host.meta.is_mount && host.meta.is_dir())
     }
 }
 

@@ -116,7 +116,7 @@ impl<'a> Judge<'a> {
         if latest.is_dir() && change.host.as_ref().is_none_or(|host| host.meta.is_dir()) {
             // A folder does nothing by itself, but opening one lets other users fill it.
             let opened = change.boxed.is_some() && latest.attrs.mode & 0o002 != 0;
-            return (opened || change.keeps_folder()).then(fixed)?;
+            return (opened || change.keeps_directory()).then(fixed)?;
         }
         let Some(boxed) = &change.boxed else { return fixed() };
         privilege(boxed)

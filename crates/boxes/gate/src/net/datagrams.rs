@@ -13,8 +13,8 @@ use slab::Slab;
 
 use super::entrance::{Attempt, Entrance, WayBack};
 use super::worker::{Reactor, Worker};
-use super::{Greeter, News, Transport, Visitor};
-use crate::hold::{self, Hold, Parcel, Trail, Way};
+use super::{FlowEvent, FlowHook, Transport, Visitor};
+use crate::hold::{self, Destination, Hold, Parcel, Trail};
 
 /// How many datagrams one socket moves before the others have a turn.
 const TURN: usize = 64;
@@ -35,7 +35,7 @@ struct Relay {
     capacity: usize,
     by_client: HashMap<Client, usize>,
     hold: Hold,
-    greet: Greeter,
+    greet: FlowHook,
     held: Vec<Parcel<Client>>,
 }
 
@@ -74,7 +74,7 @@ impl DatagramRelay {
         capacity: usize,
         entrance: Arc<Entrance>,
         hold: Hold,
-        greet: Greeter,
+        greet: FlowHook,
     ) -> io::Result<Self> {
         let worker = Worker::start("published udp", |registry| {
             let mut ports = Vec::new();
@@ -140,7 +140,7 @@ impl Relay {
             if let Some(inspector) = &self.hold {
                 let (before, bytes) =
                     (session.trail.advance(&buffer[..length], &**inspector), buffer[..length].to_vec());
-                self.held.push(Parcel { way: Way::Reply(address), before, bytes, label: session.client });
+                self.held.push(Parcel { way: Destination::Reply(address), before, bytes, label: session.client });
                 if self.held.len() >= BATCH {
                     self.release();
                 }
@@ -160,7 +160,7 @@ impl Relay {
     fn release(&mut self) {
         let Some(inspector) = &self.hold else { return };
         for Parcel { bytes, label: (port, address), .. } in hold::admitted(&mut self.held, &**inspector) {
-            (self.greet)(News::departure(Transport::Udp, self.ports[port].1, address, bytes.len()));
+            (self.greet)(FlowEvent::departure(Transport::Udp, self.ports[port].1, address, bytes.len()));
             let _ = self.ports[port].0.send_to(&bytes, address);
         }
     }
@@ -184,7 +184,7 @@ impl Relay {
         let seen_as = socket.local_addr()?;
         let _way_back = self.entrance.way_back(port, seen_as)?;
         self.reactor.registry().register(&mut socket, Token(self.ports.len() + key), Interest::READABLE)?;
-        (self.greet)(News::Visitor(Visitor { transport: Transport::Udp, from: client.1, seen_as, port }));
+        (self.greet)(FlowEvent::Visitor(Visitor { transport: Transport::Udp, from: client.1, seen_as, port }));
         self.by_client.insert(client, key);
         let (last_used, unanswered, trail) = (Instant::now(), Some(Vec::new()), Trail::default());
         Ok(self.sessions.insert(Session { client, socket, _way_back, attempt, unanswered, last_used, trail }))

@@ -106,8 +106,8 @@ impl Direction {
     }
 
     /// Keeps back what may not leave yet of an admitted batch, and returns how many bytes may.
-    pub fn keep_opening(&mut self, inspector: &dyn Inspector) -> usize {
-        self.holdback.keep_opening(&mut self.waiting, inspector);
+    pub fn keep_partial_match(&mut self, inspector: &dyn Inspector) -> usize {
+        self.holdback.keep_partial_match(&mut self.waiting, inspector);
         self.waiting.len()
     }
 

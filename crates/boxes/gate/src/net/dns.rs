@@ -18,8 +18,8 @@ use simple_dns::{OPCODE, Packet, PacketFlag, RCODE};
 use super::filter::{Filter, Refusal, Source};
 use super::resolv_conf::{ResolvConf, static_hosts};
 use super::worker::{Reactor, Worker};
-use super::{Greeter, News, Transport};
-use crate::hold::{Hold, Piece, Way};
+use super::{FlowEvent, FlowHook, Transport};
+use crate::hold::{Destination, Hold, Piece};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -35,7 +35,7 @@ struct Server {
     filter: Arc<Filter>,
     hold: Hold,
     address: SocketAddr,
-    greet: Greeter,
+    greet: FlowHook,
 }
 
 impl Dns {
@@ -45,7 +45,7 @@ impl Dns {
         capacity: usize,
         filter: Arc<Filter>,
         hold: Hold,
-        greet: Greeter,
+        greet: FlowHook,
     ) -> io::Result<Self> {
         static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address, Source::HostsFile));
         let worker = Worker::start("dns", |registry| {
@@ -119,12 +119,12 @@ impl Server {
             self.filter.note(Refusal::Name(readings[readings.len() - 1].into()));
             return failure(&parsed, RCODE::NameError);
         }
-        let pieces = [spelt.as_bytes(), query].map(|bytes| Piece { way: Way::NameServer, before: &[], bytes });
+        let pieces = [spelt.as_bytes(), query].map(|bytes| Piece { way: Destination::NameServer, before: &[], bytes });
         if self.hold.as_ref().is_some_and(|inspector| !inspector.admit(&pieces)) {
             return failure(&parsed, RCODE::ServerFailure);
         }
         let prefix = if transport == Transport::Tcp { size_of::<u16>() } else { 0 };
-        (self.greet)(News::departure(transport, asker.port(), self.address, prefix + query.len()));
+        (self.greet)(FlowEvent::departure(transport, asker.port(), self.address, prefix + query.len()));
         let Some(answer) = conf.servers().into_iter().find_map(|server| ask(server, query, transport).ok()) else {
             return failure(&parsed, RCODE::ServerFailure);
         };

@@ -15,6 +15,7 @@ mod direction;
 mod dns;
 mod entrance;
 mod error;
+mod events;
 mod filter;
 mod frame;
 mod host;
@@ -32,7 +33,6 @@ mod siding;
 mod spec;
 mod switch;
 mod uplink;
-mod visitors;
 mod worker;
 
 use std::net::{IpAddr, SocketAddr};
@@ -40,7 +40,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use cordon_base::{Context, Result};
-use cordon_sys::descriptors::Share;
+use cordon_sys::fd_budget::Share;
 use cordon_sys::netns::SocketMaker;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -48,6 +48,7 @@ use self::capacity::Capacity;
 use self::datagrams::DatagramRelay;
 use self::dns::Dns;
 use self::entrance::Entrance;
+pub use self::events::{Departure, FlowEvent, FlowHook, Visitor};
 use self::filter::Filter;
 pub use self::filter::Refusal;
 use self::passt::Passt;
@@ -57,7 +58,6 @@ use self::resolv_conf::{GATE_DNS, ResolvConf};
 pub use self::spec::{Allow, BadSpec, Outbound, Publish, Transport};
 use self::switch::{Switch, UdpClients};
 use self::uplink::Uplink;
-pub use self::visitors::{Departure, Greeter, News, Visitor};
 use crate::hold::Hold;
 
 /// The host's side of a box's network: all that can be refused before there is a box.
@@ -129,7 +129,7 @@ impl Prepared {
     }
 
     /// Connects the box that has these namespaces, and whose loopback is up. Root's boxes have no `user` namespace.
-    pub fn connect(self, user: Option<BorrowedFd>, net: BorrowedFd, hold: &Hold, greet: Greeter) -> Result<Network> {
+    pub fn connect(self, user: Option<BorrowedFd>, net: BorrowedFd, hold: &Hold, greet: FlowHook) -> Result<Network> {
         if self.is_closed() {
             return Ok(Network::default());
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::frame::Frame;
 use super::siding::{Segment, Siding};
-use crate::hold::{self, Inspector, Parcel, Trail, Way};
+use crate::hold::{self, Destination, Inspector, Parcel, Trail};
 
 /// A batch ends at this many frames.
 const BATCH: usize = 64;
@@ -40,7 +40,7 @@ impl HeldFrames {
             && let Some(before) = self.bytes_before(&frame)
         {
             let label = self.segment(&frame, bytes, known);
-            let way = Way::Outbound(frame.destination);
+            let way = Destination::Outbound(frame.destination);
             self.waiting.push(Parcel { way, before, bytes: frame.payload().to_vec(), label });
         }
         self.waiting.len() < BATCH
@@ -58,7 +58,7 @@ impl HeldFrames {
             (_, None) => 0,
         };
         let flow = self.flows.get(&(frame.source, frame.destination)).filter(|_| new > 0);
-        Segment::new(frame, bytes, new, flow.and_then(|flow| self.inspector.opening(flow.trail.bytes())))
+        Segment::new(frame, bytes, new, flow.and_then(|flow| self.inspector.partial_match(flow.trail.bytes())))
     }
 
     /// `None` for a segment that comes after a gap. Its sender will send it again, and text cannot hide at the seam.

@@ -15,8 +15,8 @@ use slab::Slab;
 use super::direction::{Direction, Progress};
 use super::entrance::{Attempt, Entrance};
 use super::worker::{Reactor, Worker};
-use super::{Greeter, News, Transport, Visitor};
-use crate::hold::{Hold, Piece, Way};
+use super::{FlowEvent, FlowHook, Transport, Visitor};
+use crate::hold::{Destination, Hold, Piece};
 
 const CHUNK: usize = 128 << 10;
 /// How long a slow client may go on reading what a box that has stopped sent it.
@@ -43,7 +43,7 @@ impl StreamRelay {
         capacity: usize,
         entrance: Arc<Entrance>,
         hold: Hold,
-        greet: Greeter,
+        greet: FlowHook,
     ) -> io::Result<Self> {
         let mut ports: Vec<_> =
             ports.into_iter().map(|(listener, port)| (TcpListener::from_std(listener), port)).collect();
@@ -74,7 +74,7 @@ struct Relay {
     reactor: Reactor,
     entrance: Arc<Entrance>,
     hold: Hold,
-    greet: Greeter,
+    greet: FlowHook,
     /// Beyond this many flows, clients wait in the listeners' queues.
     capacity: usize,
     flows: Slab<Flow>,
@@ -143,15 +143,15 @@ impl Relay {
         let Some(inspector) = self.hold.clone().filter(|_| !tokens.is_empty()) else { return };
         let before = Vec::from_iter(tokens.iter().map(|token| self.flows[token - 1].outbound.bytes_before()));
         let pieces = tokens.iter().map(|token| &self.flows[token - 1]).zip(&before).filter_map(|(flow, before)| {
-            Some(Piece { way: Way::Reply(flow.peer), before, bytes: flow.outbound.held()? })
+            Some(Piece { way: Destination::Reply(flow.peer), before, bytes: flow.outbound.held()? })
         });
         let is_admitted = inspector.admit(&Vec::from_iter(pieces));
         for &token in tokens {
             let Flow { client, peer, port, inbound, outbound, .. } = &mut self.flows[token - 1];
             let sent = if is_admitted {
-                let leaving = outbound.keep_opening(&*inspector);
+                let leaving = outbound.keep_partial_match(&*inspector);
                 if leaving > 0 {
-                    (self.greet)(News::departure(Transport::Tcp, *port, *peer, leaving));
+                    (self.greet)(FlowEvent::departure(Transport::Tcp, *port, *peer, leaving));
                 }
                 outbound.release(client)
             } else {
@@ -222,7 +222,7 @@ impl Flow {
     fn advance(
         &mut self,
         entrance: &Entrance,
-        greet: &Greeter,
+        greet: &FlowHook,
         registry: &Registry,
         token: Token,
         chunk: &mut [u8],
@@ -247,7 +247,7 @@ impl Flow {
                 }
             }
             self.dialling = None;
-            greet(News::Visitor(Visitor {
+            greet(FlowEvent::Visitor(Visitor {
                 transport: Transport::Tcp,
                 from: self.peer,
                 seen_as: self.server.local_addr()?,

@@ -1,4 +1,4 @@
-//! Where TCP segments that end in an [`Opening`] wait for the next of their connection.
+//! Where TCP segments that end in an [`PartialMatch`] wait for the next of their connection.
 //!
 //! None waits for long, since its sender may send no more until it has been acknowledged.
 
@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use super::frame::Frame;
-use crate::hold::Opening;
+use crate::hold::PartialMatch;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// Beyond this many bytes of frames, those that would wait are dropped, and come again as after any loss.
@@ -34,7 +34,7 @@ enum Kind {
 
 impl Segment {
     /// The last `new` bytes of its data have not been seen before.
-    pub fn new(frame: &Frame, bytes: &[u8], new: usize, opening: Option<Opening>) -> Self {
+    pub fn new(frame: &Frame, bytes: &[u8], new: usize, opening: Option<PartialMatch>) -> Self {
         let kind = match (frame.tcp(), opening) {
             (None, _) => Kind::Other,
             (Some((tcp, _)), _) if tcp.fin() || tcp.rst() || tcp.syn() => Kind::Decisive,

@@ -24,7 +24,7 @@ use super::outgoing::HeldFrames;
 use super::passt::{self, MAX_FRAME, Passt};
 use super::switch::Intake;
 use super::worker::{Reactor, Worker};
-use super::{Greeter, News};
+use super::{FlowEvent, FlowHook};
 use crate::hold::Hold;
 
 /// How long passt is given to pass on the last frame of a box that has stopped.
@@ -45,7 +45,7 @@ impl Uplink {
         filter: Arc<Filter>,
         inside: Arc<SocketMaker>,
         hold: Hold,
-        greet: Greeter,
+        greet: FlowHook,
     ) -> io::Result<Self> {
         // A passt that has hung must not keep the box from stopping.
         passt.socket().set_write_timeout(Some(Duration::from_secs(20)))?;
@@ -80,7 +80,7 @@ struct Ends {
     inside: Arc<SocketMaker>,
     half_closed: Option<Mutex<HalfClosed>>,
     has_ipv6: bool,
-    greet: Greeter,
+    greet: FlowHook,
     streams: Mutex<Streams>,
     /// Bytes from passt, for the reminders.
     received: AtomicUsize,
@@ -182,7 +182,7 @@ impl Ends {
 
     fn send_to_passt(&self, bytes: &mut [u8], reminders: &mut Reminders) -> io::Result<bool> {
         let frame = Frame::parse(bytes);
-        frame.iter().filter_map(News::of_frame).for_each(&*self.greet);
+        frame.iter().filter_map(FlowEvent::of_frame).for_each(&*self.greet);
         if let Some(frame) = frame
             && let Some((tcp, offset)) = frame.tcp()
         {

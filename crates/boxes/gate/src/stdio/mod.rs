@@ -5,13 +5,13 @@
 //! of the box's own, and the rest become pipes.
 
 mod error;
+mod escape_filter;
 mod feed;
+mod held;
 mod input;
-mod lock;
 mod offer;
 mod output;
 mod peek;
-mod sieve;
 mod terminal;
 mod withdraw;
 
@@ -30,12 +30,12 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::isatty;
 
 pub use self::error::InputError;
+pub use self::escape_filter::EscapeFilter;
 use self::feed::Inlet;
+pub use self::held::HeldOutput;
 use self::input::Input;
-pub use self::lock::Lock;
 use self::output::{Outlet, Silent};
 pub use self::peek::Peekable;
-pub use self::sieve::Sieve;
 use self::terminal::Terminal;
 
 /// A shell sends no signal when it brings a running job to the foreground, so a background job has to look.
@@ -44,7 +44,7 @@ const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 /// A pty from inside the box.
 pub struct Pty {
     pub master: OwnedFd,
-    /// Where to read what it shows, if a [`Lock`] is reading the master.
+    /// Where to read what it shows, if a [`HeldOutput`] is reading the master.
     pub screen: Option<OwnedFd>,
     pub tap: Option<Arc<dyn Tap>>,
 }
@@ -101,7 +101,7 @@ impl Relay {
         let held = pty.as_mut().and_then(|pty| pty.screen.take());
         let (terminal, slave) = pty.map(|pty| Terminal::new(pty, in_pipeline)).transpose()?.unzip();
         let (stop, running) = io::pipe()?;
-        let sieve = Sieve::live();
+        let sieve = EscapeFilter::live();
         let (silent, pumps, used_clipboard) = (Vec::new(), Vec::new(), sieve.clipboard_flag());
         let mut relay = Self { terminal, stdin: None, silent, pumps, stop, running, used_clipboard };
         if let Some(terminal) = &relay.terminal {

@@ -11,8 +11,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr};
 
 use super::Tap;
-use super::sieve::Sieve;
-use crate::hold::{Holdback, Inspector, Piece, Way};
+use super::escape_filter::EscapeFilter;
+use crate::hold::{Destination, Holdback, Inspector, Piece};
 
 const CHUNK: usize = 64 << 10;
 
@@ -21,11 +21,11 @@ const LARGEST_BACKLOG: usize = 1 << 20;
 
 pub(super) enum Outlet {
     /// The caller's terminal.
-    Screen(File, Sieve, Option<Arc<dyn Tap>>),
+    Screen(File, EscapeFilter, Option<Arc<dyn Tap>>),
     /// Any other standard output or error.
     Stream(File),
     /// A pipe to one of those, in another process.
-    Held(File, Arc<dyn Inspector>, Way, Holdback),
+    Held(File, Arc<dyn Inspector>, Destination, Holdback),
 }
 
 impl Outlet {
@@ -44,7 +44,7 @@ impl Outlet {
                 if bytes.is_empty() || !inspector.admit(&[Piece { way: *way, before: holdback.before(), bytes }]) {
                     return Ok(());
                 }
-                holdback.keep_opening(bytes, &**inspector);
+                holdback.keep_partial_match(bytes, &**inspector);
                 write_patiently(pipe, bytes, Some(stop))
             }
         }

@@ -80,7 +80,8 @@ impl Jail<'_> {
             rules = rules.add_rule(PathBeneath::new(file, access)).map_err(no_landlock)?;
         }
         let passed = self.files.iter().map(AsFd::as_fd).chain(self.sockets.iter().copied());
-        cordon_sys::process::tie_and_pass(&mut command, passed.map(|it| it.as_raw_fd()).collect()).process_group(0);
+        cordon_sys::process::inherit_and_tie_to_thread(&mut command, passed.map(|it| it.as_raw_fd()).collect())
+            .process_group(0);
 
         let program = command.get_program().to_owned();
         let ((to_caller, outcome), (warder, release)) = (channel(), channel::<()>());

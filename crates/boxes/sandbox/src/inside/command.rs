@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use cordon_base::status::OWN_ERROR;
 use cordon_base::{Context, Diagnostic, Result, os_text};
-use cordon_sys::exec::{Exec, JobSetup, Unborn};
+use cordon_sys::exec::{Exec, JobSetup, SpawnError};
 use cordon_sys::process::{Child, fork};
 use cordon_sys::signals::{Signal, SignalSet};
 use rustix::fs::Mode;
@@ -176,8 +176,8 @@ fn spawn(launch: &Launch, stdio: &Stdio) -> Result<Result<Child, Refusal>> {
     let argv = windows::through_wine(&launch.argv);
     let spawned = execute(launch, &argv, |exec| Ok(exec.spawn(stdio.setup(), SignalSet(launch.ignored_signals))))?;
     Ok(spawned.map_err(|unborn| match unborn {
-        Unborn::Setup(error) => Refusal::own(error),
-        Unborn::Exec(error) => refusal(launch, &error),
+        SpawnError::Setup(error) => Refusal::own(error),
+        SpawnError::Exec(error) => refusal(launch, &error),
     }))
 }
 

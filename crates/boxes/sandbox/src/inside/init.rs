@@ -74,7 +74,7 @@ fn build(
     setsid().cannot("start a session")?;
     rustix::thread::set_name(c"cordon-init").cannot("name init")?;
     userns::settle_in(stored.owner(), stored.options().root)?;
-    cordon_sys::setup::raise_loopback().cannot("bring up the box's loopback")?;
+    cordon_sys::setup::bring_up_loopback().cannot("bring up the box's loopback")?;
     let Entered { notes, writable, stage, contexts } =
         Stage::new(stored, is_throwaway)?.enter(processors, || match channel.receive() {
             Some(Order::Build(plan)) => Some(*plan),

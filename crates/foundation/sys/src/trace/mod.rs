@@ -1,6 +1,6 @@
 //! What tracing needs of the kernel and the processor.
 
-pub mod alarm;
+pub mod cpu;
 pub mod memory;
-pub mod processor;
 pub mod ptrace;
+pub mod timer;

@@ -21,7 +21,7 @@ pub enum Until {
     /// A signal or an event, such as the verdict of a seccomp filter.
     Event = libc::PTRACE_CONT,
     /// Also the start or the end of a system call.
-    CallEdge = libc::PTRACE_SYSCALL,
+    Syscall = libc::PTRACE_SYSCALL,
     /// Also the start of a system call, which the kernel then skips.
     SkippedCall = libc::PTRACE_SYSEMU,
     NextInstruction = libc::PTRACE_SINGLESTEP,
@@ -70,7 +70,7 @@ pub fn set_general(tid: pid_t, registers: &General) -> io::Result<()> {
 
 /// The task's XSAVE area, in this processor's standard layout.
 pub fn xsave(tid: pid_t) -> io::Result<Vec<u8>> {
-    let mut area = vec![0; super::processor::xsave_bytes()];
+    let mut area = vec![0; super::cpu::xsave_bytes()];
     let mut vector = libc::iovec { iov_base: area.as_mut_ptr().cast(), iov_len: area.len() };
     // SAFETY: the kernel writes at most `iov_len` bytes, and updates `vector`.
     unsafe { request(libc::PTRACE_GETREGSET, tid, NT_X86_XSTATE, (&raw mut vector).cast()) }?;

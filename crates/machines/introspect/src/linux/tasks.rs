@@ -80,7 +80,7 @@ impl<'a> Task<'a> {
         Ok(self.0.at("children")?.list("task_struct", "sibling")?.into_iter().map(Self).collect())
     }
 
-    pub fn is_on_processor(self) -> Result<bool> {
+    pub fn is_on_cpu(self) -> Result<bool> {
         Ok(self.0.number("on_cpu")? != 0)
     }
 

@@ -8,7 +8,7 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use cordon_base::{Context, Diagnostic, Result};
-use cordon_gate::hold::{Hold, Holdback, Piece, Way};
+use cordon_gate::hold::{Destination, Hold, Holdback, Piece};
 use cordon_sandbox::{Launch, Stdio};
 use rustix::event::PollFlags;
 use rustix::fs::fstat;
@@ -132,11 +132,11 @@ struct Outlet {
 fn admit(outlets: &mut [Outlet; 3], has_ended: bool, hold: &Hold) {
     let Some(inspector) = hold.as_deref() else { return };
     outlets.iter_mut().for_each(|outlet| outlet.holdback.begin(&mut outlet.waiting, has_ended));
-    let pieces = [Way::Output, Way::Error, Way::Terminal].into_iter().zip(outlets.iter());
+    let pieces = [Destination::Output, Destination::Error, Destination::Terminal].into_iter().zip(outlets.iter());
     let pieces = pieces.map(|(way, outlet)| Piece { way, before: outlet.holdback.before(), bytes: &outlet.waiting });
     let batch = Vec::from_iter(pieces.filter(|piece| !piece.bytes.is_empty()));
     if batch.is_empty() && !has_ended || inspector.admit(&batch) {
-        outlets.iter_mut().for_each(|outlet| outlet.holdback.keep_opening(&mut outlet.waiting, inspector));
+        outlets.iter_mut().for_each(|outlet| outlet.holdback.keep_partial_match(&mut outlet.waiting, inspector));
     } else {
         outlets.iter_mut().for_each(|outlet| outlet.waiting.clear());
     }

@@ -60,7 +60,7 @@ impl Company {
         let timers = [nr::setitimer, nr::timer_create, nr::timer_settime, nr::timer_delete];
         let (zygote, socket) = Zygote::start(empty, &timers)?;
         // Variants may keep every core busy, and each of their signals waits for this thread.
-        cordon_sys::trace::processor::ask_for_short_slices();
+        cordon_sys::trace::cpu::ask_for_short_slices();
         if let Some(image) = agent {
             let memory = zygote.memory();
             memory.force(CODE, image)?;

@@ -138,7 +138,7 @@ impl Follower {
 
     /// Makes a real call in its name.
     pub(super) fn inject(&mut self, number: u32, args: &[u64]) -> Result<i64> {
-        Ok(self.task()?.0.call(GATE, number, args)?)
+        Ok(self.task()?.0.syscall(GATE, number, args)?)
     }
 
     pub(super) fn resume(&mut self) -> Result<()> {
@@ -164,7 +164,7 @@ impl Follower {
         self.loose_handlers += u32::from(progress != Progress::Returned);
         let may_bail = OWN.contains(&registers[Rip]) && !swift::CODE.contains(&registers[Rip]);
         match stop {
-            Stop::CallEdge => {
+            Stop::Syscall => {
                 (registers[Rax], registers[Rip]) = (registers[OrigRax], registers[Rip].wrapping_sub(SYSCALL_BYTES));
                 (self.thread.stand, self.has_bailed) = (Some(Stand::Call), false);
             }

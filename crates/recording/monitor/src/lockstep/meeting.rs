@@ -31,7 +31,7 @@ pub enum Deed {
 impl Deed {
     /// For the leader, whose registers are those of its stop.
     pub fn at(stand: Stand, registers: &Registers, memory: &Memory) -> Self {
-        Self::of(stand, || Request::read(registers.call_number(), registers.args(), memory))
+        Self::of(stand, || Request::read(registers.syscall_number(), registers.args(), memory))
     }
 
     fn of(stand: Stand, request: impl FnOnce() -> Request) -> Self {

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use cordon_sys::trace::processor::time_used;
+use cordon_sys::trace::cpu::process_cpu_time;
 use cordon_tracee::Signal;
 
 use super::troupe::Troupe;
@@ -112,7 +112,7 @@ impl Patience {
 impl Troupe {
     pub(super) fn stopwatch(&self) -> Stopwatch {
         let processes = self.lead.map(|lead| lead.process).into_iter().chain(self.followers.iter().map(|it| it.tid));
-        Stopwatch(processes.map(|process| time_used(process.0)).collect())
+        Stopwatch(processes.map(|process| process_cpu_time(process.0)).collect())
     }
 
     /// How much longer a signal is to wait for a meeting.

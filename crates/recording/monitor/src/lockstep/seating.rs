@@ -31,7 +31,7 @@ impl Troupe {
         let has_room = |seating: &&mut Seating| seating.usual.count() as usize == self.followers.len() + 1;
         let Some(seating) = self.seating.as_mut().filter(has_room).filter(|it| it.next_look <= now()) else { return };
         seating.next_look = now() + PAUSE;
-        let leaders = self.lead.and_then(|lead| procfs::last_processor(lead.tid).ok());
+        let leaders = self.lead.and_then(|lead| procfs::last_cpu(lead.tid).ok());
         if let Some(leaders) = leaders.filter(|it| seating.leaders.replace(*it) != Some(*it)) {
             let mut others = seating.usual;
             others.unset(leaders);

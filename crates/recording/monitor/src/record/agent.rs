@@ -132,7 +132,7 @@ impl Step<'_, '_> {
     pub fn cut_agent_wait(&mut self) {
         let registers = &mut self.stopped.registers;
         let interrupted = errno::restarts(registers.result()) || registers.result() == errno::result(errno::EINTR);
-        if registers[Rip] == UNTRACED_CALL + 2 && registers.call_number() as i32 >= 0 && interrupted {
+        if registers[Rip] == UNTRACED_CALL + 2 && registers.syscall_number() as i32 >= 0 && interrupted {
             self.task.waiting_since = Some(waiting_since(&self.space.memory) / 1000);
             self.space.agent.bail(registers);
         }

@@ -99,7 +99,7 @@ pub fn logged_args(number: u32, args: &Args) -> Vec<u64> {
 impl Step<'_, '_> {
     pub fn enter_call(&mut self) -> Result<Next> {
         let (registers, was_muted) = (self.stopped.registers, self.task.muted);
-        let (number, args) = (registers.call_number(), registers.args());
+        let (number, args) = (registers.syscall_number(), registers.args());
         let meeting = self.meet(Stand::Call)?;
         if meeting == Meeting::Awaited {
             return Ok(Next::Await(Stop::Seccomp));
@@ -227,7 +227,7 @@ impl Step<'_, '_> {
         }
         call.first_half = Some(self.take_event());
         self.task.call = Some(call);
-        Ok(Next::Enter(Until::CallEdge))
+        Ok(Next::Enter(Until::Syscall))
     }
 
     pub fn leave_call(&mut self) -> Result<Next> {

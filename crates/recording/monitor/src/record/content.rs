@@ -8,8 +8,8 @@ use std::time::SystemTime;
 
 use cordon_log::schema::{Data, Original};
 use cordon_log::{Content, Hash, Store};
-use cordon_sys::descriptors::Share;
 use cordon_sys::durable;
+use cordon_sys::fd_budget::Share;
 use cordon_tracee::Doing;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fcntl_getfl, openat2};
 

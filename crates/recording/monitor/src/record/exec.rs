@@ -13,7 +13,7 @@ use cordon_log::schema::{Act, Begin, Map};
 use cordon_sys::file_handle::same_inode;
 use cordon_tracee::Register::{Cs, Rip, Rsp};
 use cordon_tracee::procfs::{self, Area, Status};
-use cordon_tracee::{CALL_THEN_TRAP, Gate, Registers, Stopped, Tid, Until};
+use cordon_tracee::{CALL_THEN_TRAP, Registers, Stopped, SyscallSite, Tid, Until};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
 
 use super::actions::Actions;
@@ -51,7 +51,7 @@ impl Recorder<'_> {
         self.turns.of(stream).holders.push(tid);
         self.spaces.insert(stream, Space::new(stream, tid));
         self.tasks.insert(tid, task);
-        Ok(stopped.resume(Until::CallEdge)?)
+        Ok(stopped.resume(Until::Syscall)?)
     }
 }
 
@@ -107,9 +107,9 @@ impl Step<'_, '_> {
 
     /// Adds cordon's own part of the address space, and in the first process, the traps that all the others inherit.
     fn furnish(&mut self, is_first: bool) -> Result<()> {
-        let gate = if is_first { Gate::Unfiltered } else { Gate::Filtered };
+        let gate = if is_first { SyscallSite::Unfiltered } else { SyscallSite::Filtered };
         let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE) as u64;
-        let map = |stopped: &mut Stopped, at, start: u64, end: u64, protection: i32| match stopped.call(
+        let map = |stopped: &mut Stopped, at, start: u64, end: u64, protection: i32| match stopped.syscall(
             gate(at),
             nr::mmap,
             &[start, end - start, protection as u64, flags, !0, 0],

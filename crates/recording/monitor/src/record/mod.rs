@@ -45,7 +45,7 @@ use cordon_abi::Args;
 use cordon_log::schema::{Alarm, Fact, Header, Seal, Terminal};
 use cordon_log::{Content, Sealed, Store, Writer};
 use cordon_sys::seccomp::Instruction;
-use cordon_tracee::{Observer, Report, Stop, Stopped, Tid, Until};
+use cordon_tracee::{Report, Stop, Stopped, Tid, TraceHooks, Until};
 
 use self::space::Space;
 #[cfg(doc)]
@@ -88,7 +88,7 @@ pub struct Options {
     /// Who comes through the box's published ports, and what leaves the box.
     pub gate: Option<Receiver<Fact>>,
     /// The guard.
-    pub observer: Option<Arc<dyn Observer>>,
+    pub observer: Option<Arc<dyn TraceHooks>>,
     pub alarms: Option<Receiver<Alarm>>,
     pub lockstep: Option<lockstep::Options>,
     /// Events are timed from here, in microseconds of `CLOCK_MONOTONIC`.
@@ -223,7 +223,7 @@ fn unless_gone(result: Result<()>) -> Result<()> {
 
 struct Recorder<'a> {
     surroundings: &'a dyn Surroundings,
-    observer: Option<Arc<dyn Observer>>,
+    observer: Option<Arc<dyn TraceHooks>>,
     company: Option<Company>,
     /// The differently built programs that are the variants, the leader's first.
     builds: Vec<descriptors::Open>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cordon_abi::agent::MONITOR_CALL;
 use cordon_abi::nr;
-use cordon_tracee::{DirtyPages, Gate, Observer, Stopped, Until, is_killing};
+use cordon_tracee::{DirtyPages, Stopped, SyscallSite, TraceHooks, Until, is_killing};
 
 use super::Recorder;
 use super::space::Space;
@@ -15,7 +15,7 @@ use crate::Result;
 impl Recorder<'_> {
     /// Keeps the log up to date for as long as the observer keeps the box halted.
     pub fn await_observer(&mut self) -> Result<()> {
-        while self.observer.as_ref().is_some_and(|observer| !observer.attend()) {
+        while self.observer.as_ref().is_some_and(|observer| !observer.may_resume()) {
             self.drain_running()?;
             self.journal.tick()?;
             std::thread::sleep(Duration::from_millis(5));
@@ -25,10 +25,10 @@ impl Recorder<'_> {
 }
 
 impl Step<'_, '_> {
-    pub fn tell(&mut self, news: impl FnOnce(&dyn Observer, &mut Stopped)) {
+    pub fn tell(&mut self, news: impl FnOnce(&dyn TraceHooks, &mut Stopped)) {
         let Some(observer) = &self.run.observer else { return };
         news(&**observer, &mut self.stopped);
-        if !observer.attend() {
+        if !observer.may_resume() {
             // The step will resume it, and this stops it again before it runs an instruction.
             let _ = self.task.tid.interrupt();
         }
@@ -88,7 +88,7 @@ impl Step<'_, '_> {
 fn another_tracker(space: &mut Space, task: &mut Task, stopped: &mut Stopped) -> Result<DirtyPages> {
     let dirty = match &mut space.dirty {
         Some(dirty) => dirty,
-        none => none.insert(DirtyPages::new(stopped, Gate::Filtered(MONITOR_CALL), task.pidfd()?)?),
+        none => none.insert(DirtyPages::new(stopped, SyscallSite::Filtered(MONITOR_CALL), task.pidfd()?)?),
     };
     Ok(dirty.another())
 }

@@ -75,7 +75,7 @@ impl Step<'_, '_> {
 
     /// The task is in a call that has just made `tid`.
     pub fn spawned(&mut self, tid: Tid) -> Result<Next> {
-        let Some(call) = self.task.call.as_mut() else { return Ok(Next::Enter(Until::CallEdge)) };
+        let Some(call) = self.task.call.as_mut() else { return Ok(Next::Enter(Until::Syscall)) };
         let [flags, _, parent_tid, child_tid, ..] = match call.number {
             nr::clone => call.args,
             nr::vfork => [(CLONE_VM | CLONE_VFORK) as u64, 0, 0, 0, 0, 0],
@@ -100,7 +100,7 @@ impl Step<'_, '_> {
             self.log_memory(parent_tid, 4);
         }
         self.commit();
-        let Some((mut task, mut stopped, stop)) = child else { return Ok(Next::Enter(Until::CallEdge)) };
+        let Some((mut task, mut stopped, stop)) = child else { return Ok(Next::Enter(Until::Syscall)) };
 
         // One agent knows one descriptor table.
         self.task.uses_agent &= has(CLONE_VM) || !has(CLONE_FILES);
@@ -125,7 +125,7 @@ impl Step<'_, '_> {
         }
         self.run.tasks.insert(tid, task);
         self.run.enqueue(stopped, Some(stop).filter(|stop| *stop != Stop::Interrupted));
-        Ok(Next::Enter(Until::CallEdge))
+        Ok(Next::Enter(Until::Syscall))
     }
 
     pub fn exiting(&mut self, status: i32) -> Result<Next> {

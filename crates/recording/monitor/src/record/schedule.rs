@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cordon_log::schema::Event;
-use cordon_sys::trace::alarm::Alarm;
+use cordon_sys::trace::timer::WakeTimer;
 use cordon_tracee::{Doing, Report, Stop, Stopped, Tid, procfs};
 
 use super::step::Step;
@@ -66,7 +66,7 @@ impl Agenda {
 
 impl Recorder<'_> {
     pub fn run(&mut self) -> Result<()> {
-        let alarm = Alarm::new().doing("set a timer")?;
+        let alarm = WakeTimer::new().doing("set a timer")?;
         let (mut next_tick, mut armed) = (0, 0);
         while !self.journal.is_full() {
             self.await_observer()?;

@@ -3,7 +3,7 @@
 use cordon_abi::agent::MONITOR_CALL;
 use cordon_log::schema::{self, Act, Event, Fact, Point};
 use cordon_tracee::Register::{OrigRax, Rax, Rip};
-use cordon_tracee::{Gate, Registers, Signal, Stop, Stopped, Until};
+use cordon_tracee::{Registers, Signal, Stop, Stopped, SyscallSite, Until};
 
 use super::Recorder;
 use super::schedule::GRACE;
@@ -69,7 +69,7 @@ impl<'a, 'b> Step<'a, 'b> {
             None => Next::Proceed,
             Some(Stop::Seccomp) if self.asks_leave() => self.give_leave()?,
             Some(Stop::Seccomp) => self.enter_call()?,
-            Some(Stop::CallEdge) => self.leave_call()?,
+            Some(Stop::Syscall) => self.leave_call()?,
             Some(Stop::Spawned(child)) => self.spawned(child)?,
             Some(Stop::Signal(signal)) => self.signalled(signal)?,
             Some(Stop::Interrupted) => self.interrupted()?,
@@ -227,11 +227,11 @@ impl<'a, 'b> Step<'a, 'b> {
 
     /// Makes a call in the task's name, unseen by the log.
     pub fn inject(&mut self, action: &'static str, number: u32, args: &[u64]) -> Result<u64> {
-        Ok(self.stopped.must_call(Gate::Filtered(MONITOR_CALL), action, number, args)?)
+        Ok(self.stopped.checked_syscall(SyscallSite::Filtered(MONITOR_CALL), action, number, args)?)
     }
 
     pub fn try_inject(&mut self, number: u32, args: &[u64]) -> Result<i64> {
-        Ok(self.stopped.call(Gate::Filtered(MONITOR_CALL), number, args)?)
+        Ok(self.stopped.syscall(SyscallSite::Filtered(MONITOR_CALL), number, args)?)
     }
 
     /// Takes the event as it stands, and starts another.

@@ -78,7 +78,7 @@ impl Detour {
             let code = is_free.then(|| detour.assemble(entry, &window, sites, sought, &paused.process)).flatten();
             let args = [detour.base, BYTES, protection as u64, flags as u64, !0, 0];
             if let Some(code) = code
-                && paused.stopped.call(GATE, nr::mmap, &args)? as u64 == detour.base
+                && paused.stopped.syscall(GATE, nr::mmap, &args)? as u64 == detour.base
             {
                 let memory = &paused.process.memory;
                 code.iter().try_for_each(|piece| memory.force(piece.start, &piece.bytes))?;
@@ -97,7 +97,7 @@ impl Detour {
             memory.force(self.replaced.start, &self.held)?;
         }
         let left = memory.word(self.base + LEFT).unwrap_or(self.passes);
-        paused.stopped.must_call(GATE, "remove a detour", nr::munmap, &[self.base, BYTES])?;
+        paused.stopped.checked_syscall(GATE, "remove a detour", nr::munmap, &[self.base, BYTES])?;
         Ok(self.passes.saturating_sub(left))
     }
 

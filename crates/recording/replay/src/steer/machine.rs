@@ -8,7 +8,7 @@ use cordon_log::Store;
 use cordon_log::schema::{Act, Point};
 use cordon_monitor::layout::overlap;
 use cordon_monitor::{Divergence, Error, Result};
-use cordon_sys::trace::alarm::Alarm;
+use cordon_sys::trace::timer::WakeTimer;
 use cordon_tracee::Register::{OrigRax, Rax, Rip};
 use cordon_tracee::{Breakpoint, Doing, Stop};
 
@@ -32,7 +32,7 @@ pub struct Machine {
     pub(super) script: Rc<Script>,
     pub(super) store: Store,
     pub(super) image: Image,
-    alarm: Alarm,
+    alarm: WakeTimer,
     /// The task that runs in the open stretch. Snapshots from within that stretch go with the one that it had.
     pub runner: Option<u32>,
 }
@@ -66,7 +66,7 @@ impl Actor {
 impl Machine {
     /// Before the first cue. The calling process must have only one thread, which becomes the tracer.
     pub fn new(script: Rc<Script>, store: &Store, limits: Limits) -> Result<Self> {
-        let (venue, alarm) = (Venue::new(store, limits)?, Alarm::new().doing("set a timer")?);
+        let (venue, alarm) = (Venue::new(store, limits)?, WakeTimer::new().doing("set a timer")?);
         Ok(Self {
             state: State::default(),
             venue,
@@ -233,12 +233,12 @@ impl Machine {
                 if let Some(what) = mismatch(&cue.event, registers, stop) {
                     return Err(diverged(cue, &actor.paused, what));
                 }
-                if stop == Stop::CallEdge {
-                    process.thread()?.call = Some((registers.call_number(), registers.args()));
+                if stop == Stop::Syscall {
+                    process.thread()?.call = Some((registers.syscall_number(), registers.args()));
                 }
             }
             // The open stretch ends before a call that the log does not have.
-            (Ending::Stop(Stop::CallEdge), None) => {
+            (Ending::Stop(Stop::Syscall), None) => {
                 (registers[Rax], registers[Rip]) = (registers[OrigRax], registers[Rip].wrapping_sub(2));
             }
             (Ending::Stop(_) | Ending::Landmark, _) => {}

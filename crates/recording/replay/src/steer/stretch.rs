@@ -13,7 +13,7 @@ use cordon_monitor::landmark::trampoline::MOST_PAGES;
 use cordon_monitor::landmark::{self, Difference};
 use cordon_monitor::layout::OWN;
 use cordon_monitor::{Error, Result};
-use cordon_sys::trace::alarm::Alarm;
+use cordon_sys::trace::timer::WakeTimer;
 use cordon_tracee::Register::{Flags, OrigRax, Rcx, Rip};
 use cordon_tracee::{Breakpoint, Registers, Stop, Until};
 use iced_x86::{Code, Instruction};
@@ -45,7 +45,7 @@ pub enum Ending {
 pub struct Stretch<'a> {
     pub actor: &'a mut Actor,
     pub supplies: &'a mut Supplies,
-    pub alarm: &'a Alarm,
+    pub alarm: &'a WakeTimer,
     pub traps: &'a Traps,
     pub counter: &'a mut Option<Counter>,
     pub landmark: Option<&'a Landmark>,
@@ -234,7 +234,7 @@ impl Stretch<'_> {
                 Stop::Interrupted if until == Until::SkippedCall && has_passed(deadline) => {
                     return Ok(Cause::Debugger(0));
                 }
-                stop @ Stop::CallEdge => return Ok(Cause::Program(stop)),
+                stop @ Stop::Syscall => return Ok(Cause::Program(stop)),
                 stop @ Stop::Signal(signal) if signal.is_fault() => return Ok(Cause::Program(stop)),
                 // An interrupt that came late, or a signal from outside, which the program never had.
                 _ => {}

@@ -69,7 +69,7 @@ impl Check for Heaps {
 /// `None` if a thread is running.
 fn progress(threads: &[Task]) -> Result<Option<Progress>> {
     // The kernel counts a switch before it lets go of the processor.
-    let of = |it: &Task| Ok(if it.is_on_processor()? { None } else { Some((it.pid()?, it.switches()?)) });
+    let of = |it: &Task| Ok(if it.is_on_cpu()? { None } else { Some((it.pid()?, it.switches()?)) });
     threads.iter().map(of).collect()
 }
 

@@ -32,7 +32,7 @@ struct Progress {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Expected {
-    Opening,
+    PartialMatch,
     Request,
     ChunkSize,
     ChunkEnd,
@@ -55,7 +55,7 @@ enum Step {
 
 impl Reader {
     pub fn new(port: u16) -> Self {
-        let (expected, is_web) = (Expected::Opening, WEB_PORTS.contains(&port));
+        let (expected, is_web) = (Expected::PartialMatch, WEB_PORTS.contains(&port));
         let progress =
             Progress { expected, unread: 0, searched: 0, hello: Vec::new(), is_web, asked_to_upgrade: false };
         Self { part: Vec::new(), early: 0, progress }
@@ -93,7 +93,7 @@ impl Reader {
     pub fn hear(&mut self, reply: &[u8]) {
         let progress = &mut self.progress;
         if progress.asked_to_upgrade && progress.expected == Expected::Request && reply.starts_with(b"HTTP/1.1 101") {
-            (progress.expected, progress.is_web, progress.searched) = (Expected::Opening, false, 0);
+            (progress.expected, progress.is_web, progress.searched) = (Expected::PartialMatch, false, 0);
         }
     }
 }
@@ -107,8 +107,8 @@ impl Progress {
         }
         match self.expected {
             Expected::Anything => Ok(Step::Pass(bytes.len())),
-            Expected::Opening | Expected::Request if bytes[0].is_ascii_whitespace() => Ok(Step::Pass(1)),
-            Expected::Opening => Ok(self.open(bytes)),
+            Expected::PartialMatch | Expected::Request if bytes[0].is_ascii_whitespace() => Ok(Step::Pass(1)),
+            Expected::PartialMatch => Ok(self.open(bytes)),
             Expected::Request => self.request(bytes, allows),
             Expected::ChunkSize | Expected::ChunkEnd | Expected::Trailer => self.chunk_line(bytes),
             Expected::Hello => self.hello(bytes, allows),
@@ -180,7 +180,7 @@ impl Progress {
         match head.body {
             Body::Length(length) => self.unread = length,
             Body::Chunks => self.expected = Expected::ChunkSize,
-            Body::Tunnel => self.expected = Expected::Opening,
+            Body::Tunnel => self.expected = Expected::PartialMatch,
         }
         Ok(Step::Pass(end))
     }

@@ -51,7 +51,7 @@ impl Clock {
         let (before, mut busy) = (std::mem::take(&mut self.seen), Vec::new());
         for process in processes {
             if let Entry::Vacant(unseen) = self.seen.entry(process)
-                && let Some(time) = if_alive(procfs::processor_time(process))?
+                && let Some(time) = if_alive(procfs::cpu_time(process))?
             {
                 let used = time.saturating_sub(before.get(&process).copied().unwrap_or_default());
                 self.spent += used;

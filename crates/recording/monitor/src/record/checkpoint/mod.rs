@@ -13,7 +13,7 @@ use cordon_abi::Class;
 use cordon_abi::agent::{CODE, MONITOR_CALL};
 use cordon_log::schema::{self, Act, Call, Fact, Part, SavedSpace, SavedTask};
 use cordon_tracee::Register::OrigRax;
-use cordon_tracee::{DirtyPages, Extended, Gate, Registers, Stopped, Tid, procfs};
+use cordon_tracee::{DirtyPages, Extended, Registers, Stopped, SyscallSite, Tid, procfs};
 
 use self::memory::Chunks;
 use super::Stream;
@@ -69,7 +69,7 @@ impl Step<'_, '_> {
         let Some(tasks) = self.save_tasks()? else { return Ok(()) };
         if self.space.dirty.is_none() {
             self.space.dirty =
-                Some(DirtyPages::new(&mut self.stopped, Gate::Filtered(MONITOR_CALL), self.task.pidfd()?)?);
+                Some(DirtyPages::new(&mut self.stopped, SyscallSite::Filtered(MONITOR_CALL), self.task.pidfd()?)?);
         }
         let (Some(store), image) = (self.run.contents.store().cloned(), self.run.agent) else { return Ok(()) };
         let (mut parts, mut objects) = (Vec::new(), BTreeSet::new());
@@ -130,7 +130,7 @@ impl Step<'_, '_> {
 fn standing(task: &Task, stopped: &Stopped) -> Result<SavedTask> {
     let mut registers = stopped.registers;
     if registers.is_restarting() {
-        registers.return_from(registers.call_number(), registers.result());
+        registers.return_from(registers.syscall_number(), registers.result());
     }
     Ok(saved(task, &registers, stopped.extended()?))
 }

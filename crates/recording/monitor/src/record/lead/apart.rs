@@ -73,7 +73,7 @@ impl Step<'_, '_> {
     /// Gives every variant a signal that has broken in before, if that needs no help from the kernel.
     pub fn share_swiftly(&mut self, signal: Signal) -> Result<bool> {
         // The kernel may yet restart a call, and replay knows only the kernel's frames.
-        let is_in_call = self.stopped.registers.call_number() as i32 >= 0;
+        let is_in_call = self.stopped.registers.syscall_number() as i32 >= 0;
         let is_possible = self.space.agent.present && !is_in_call && !self.run.journal.is_kept();
         let Some(troupe) = self.space.troupe.as_mut().filter(|_| is_possible) else { return Ok(false) };
         let leader = (&mut self.stopped.registers, &self.space.memory);

@@ -147,7 +147,7 @@ impl Recorder<'_> {
         let (window, Some((stream, quarrel))) = (company.rules.window, company.untold_quarrel()) else { return Ok(()) };
         self.sound(stream, quarrel, window)?;
         while !self.surroundings.is_killed() {
-            self.observer.as_ref().map(|observer| observer.attend());
+            self.observer.as_ref().map(|observer| observer.may_resume());
             self.drain_running()?;
             self.journal.tick()?;
             std::thread::sleep(Duration::from_millis(5));

@@ -74,7 +74,7 @@ impl Step<'_, '_> {
             return Ok(Meeting::Held);
         };
         let registers = &self.stopped.registers;
-        let call = matches!(stand, Stand::Call).then(|| registers.call_number());
+        let call = matches!(stand, Stand::Call).then(|| registers.syscall_number());
         if company.has_quarrelled {
             return Ok(Meeting::Awaited);
         }

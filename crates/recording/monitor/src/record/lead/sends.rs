@@ -23,7 +23,7 @@ impl Step<'_, '_> {
 
     pub fn give_leave(&mut self) -> Result<Next> {
         let registers = self.stopped.registers;
-        let is_plain = may_ask_leave(registers.call_number()) && self.is_plain_socket(registers.args()[0] as u32);
+        let is_plain = may_ask_leave(registers.syscall_number()) && self.is_plain_socket(registers.args()[0] as u32);
         let is_calm = !self.task.summoned
             && self.task.deferred.is_empty()
             && self.group().queue.is_empty()

@@ -8,7 +8,7 @@ mod sudden;
 use cordon_abi::agent::MONITOR_CALL;
 use cordon_log::schema::Point;
 use cordon_tracee::Register::{Flags, Rip};
-use cordon_tracee::{Breakpoint, DirtyPages, Gate, Registers, Signal, Until};
+use cordon_tracee::{Breakpoint, DirtyPages, Registers, Signal, SyscallSite, Until};
 
 use super::step::{Next, Step};
 use crate::code::{can_step, enters_kernel, instructions};
@@ -178,7 +178,11 @@ impl Step<'_, '_> {
     fn look(&mut self, seek: &mut Seek) -> Result<bool> {
         let dirty = match &mut self.space.dirty {
             Some(dirty) => dirty,
-            none => none.insert(DirtyPages::new(&mut self.stopped, Gate::Filtered(MONITOR_CALL), self.task.pidfd()?)?),
+            none => none.insert(DirtyPages::new(
+                &mut self.stopped,
+                SyscallSite::Filtered(MONITOR_CALL),
+                self.task.pidfd()?,
+            )?),
         };
         // The stack grows unannounced, which only the slow tracker needs to be told.
         if std::mem::take(&mut self.space.remapped) || !dirty.is_exact() {

@@ -42,7 +42,7 @@ enum State {
 }
 
 /// For one stream.
-pub struct Sieve {
+pub struct EscapeFilter {
     state: State,
     /// The sequence or character so far.
     pending: Vec<u8>,
@@ -51,7 +51,7 @@ pub struct Sieve {
     used_clipboard: Arc<AtomicBool>,
 }
 
-impl Sieve {
+impl EscapeFilter {
     /// For a running command, which reads the answers to its questions.
     pub fn live() -> Self {
         let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().filter_map(|name| std::env::var(name).ok());
@@ -201,8 +201,8 @@ mod tests {
 
     use super::*;
 
-    fn sieve() -> Sieve {
-        Sieve::live().for_utf8()
+    fn sieve() -> EscapeFilter {
+        EscapeFilter::live().for_utf8()
     }
 
     proptest! {
@@ -220,7 +220,7 @@ mod tests {
 
     #[test]
     fn a_terminal_of_eight_bits_gets_no_c1_control_inside_a_character() {
-        let mut sieve = Sieve { is_utf8: false, ..Sieve::live() };
+        let mut sieve = EscapeFilter { is_utf8: false, ..EscapeFilter::live() };
         assert_eq!(sieve.sift(b"caf\xe9 \xd0\x9d52;c;eA==\x07 \xd0\x9b21t"), b"caf\xe9 \xd0 \xd021t");
     }
 }

@@ -12,16 +12,16 @@ use rustix::termios::isatty;
 
 use super::is_same_file;
 use super::output::{self, Outlet};
-use crate::hold::{Holdback, Inspector, Way};
+use crate::hold::{Destination, Holdback, Inspector};
 
-pub struct Lock {
+pub struct HeldOutput {
     inspector: Arc<dyn Inspector>,
     pumps: Vec<JoinHandle<io::Result<()>>>,
     stop: PipeReader,
     running: PipeWriter,
 }
 
-impl Lock {
+impl HeldOutput {
     pub fn new(inspector: Arc<dyn Inspector>) -> io::Result<Self> {
         let (stop, running) = io::pipe()?;
         Ok(Self { inspector, pumps: Vec::new(), stop, running })
@@ -29,18 +29,18 @@ impl Lock {
 
     /// Takes over reading a pty, and writes what is admitted to the pipe `screen`.
     pub fn hold_terminal(&mut self, master: OwnedFd, screen: OwnedFd) -> io::Result<()> {
-        self.pump(master, screen, Way::Terminal)
+        self.pump(master, screen, Destination::Terminal)
     }
 
     /// Returns what the command is to have in place of its standard output and error.
     pub fn hold_streams(&mut self, [output, error]: [OwnedFd; 2]) -> io::Result<[OwnedFd; 2]> {
         let are_one = is_same_file(&output, &error)?;
-        let output = self.hold_stream(output, Way::Output)?;
-        let error = if are_one { output.try_clone()? } else { self.hold_stream(error, Way::Error)? };
+        let output = self.hold_stream(output, Destination::Output)?;
+        let error = if are_one { output.try_clone()? } else { self.hold_stream(error, Destination::Error)? };
         Ok([output, error])
     }
 
-    fn hold_stream(&mut self, stream: OwnedFd, way: Way) -> io::Result<OwnedFd> {
+    fn hold_stream(&mut self, stream: OwnedFd, way: Destination) -> io::Result<OwnedFd> {
         if isatty(&stream) {
             return Ok(stream);
         }
@@ -48,7 +48,7 @@ impl Lock {
         self.pump(from.into(), stream, way).map(|()| into.into())
     }
 
-    fn pump(&mut self, from: OwnedFd, to: OwnedFd, way: Way) -> io::Result<()> {
+    fn pump(&mut self, from: OwnedFd, to: OwnedFd, way: Destination) -> io::Result<()> {
         let outlet = Outlet::Held(File::from(to), Arc::clone(&self.inspector), way, Holdback::default());
         output::pump(from, outlet, self.stop.try_clone()?).map(|pump| self.pumps.push(pump))
     }

@@ -24,7 +24,7 @@ pub fn xsave_bytes() -> usize {
 }
 
 /// How much processor time a process has used, more finely than /proc says. Zero if it has gone.
-pub fn time_used(process: libc::pid_t) -> std::time::Duration {
+pub fn process_cpu_time(process: libc::pid_t) -> std::time::Duration {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: each call writes only the variable that it is given.
     let _ =

@@ -26,13 +26,13 @@ pub struct Departure {
     pub segment: Option<(u32, bool)>,
 }
 
-pub enum News {
+pub enum FlowEvent {
     /// It comes before any of the visitor's data is passed on.
     Visitor(Visitor),
     Departure(Departure),
 }
 
-impl News {
+impl FlowEvent {
     pub(super) fn departure(transport: Transport, port: u16, peer: SocketAddr, length: usize) -> Self {
         Self::Departure(Departure { transport, port, peer, length, segment: None })
     }
@@ -48,4 +48,4 @@ impl News {
 }
 
 /// Called on the gate's threads. It must not wait.
-pub type Greeter = Arc<dyn Fn(News) + Send + Sync>;
+pub type FlowHook = Arc<dyn Fn(FlowEvent) + Send + Sync>;

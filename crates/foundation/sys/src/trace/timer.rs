@@ -8,14 +8,14 @@ use crate::check;
 
 /// Interrupts the thread that made it.
 #[derive(Debug)]
-pub struct Alarm(libc::timer_t);
+pub struct WakeTimer(libc::timer_t);
 
 // SAFETY: a timer belongs to the process, and the kernel orders the calls on it.
-unsafe impl Send for Alarm {}
+unsafe impl Send for WakeTimer {}
 // SAFETY: as above.
-unsafe impl Sync for Alarm {}
+unsafe impl Sync for WakeTimer {}
 
-impl Alarm {
+impl WakeTimer {
     pub fn new() -> io::Result<Self> {
         extern "C" fn wake(_: i32) {}
         let signal = libc::SIGRTMIN() + 1;
@@ -55,7 +55,7 @@ impl Alarm {
     }
 }
 
-impl Drop for Alarm {
+impl Drop for WakeTimer {
     fn drop(&mut self) {
         // SAFETY: the timer is deleted once.
         unsafe { libc::timer_delete(self.0) };

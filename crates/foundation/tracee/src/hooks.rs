@@ -8,7 +8,7 @@ use cordon_sys::trace::ptrace;
 use crate::{DirtyPages, Extended, Registers, Signal, Stopped, Tid};
 
 /// Is told, on the tracer's thread, of all that begins, ends or threatens an address space.
-pub trait Observer: std::fmt::Debug + Send + Sync {
+pub trait TraceHooks: std::fmt::Debug + Send + Sync {
     /// At the end of an exec, before the program's first instruction. It may change the stack and the registers.
     fn started(&self, task: &mut Stopped, dirty: DirtyPages);
     /// Before `child` runs. It has no tracker if it shares its parent's memory.
@@ -30,12 +30,12 @@ pub trait Observer: std::fmt::Debug + Send + Sync {
     /// The task has ended, or has a new program.
     fn left(&self, tid: Tid);
     /// To be called between any two reports. While it returns false, the tracer is to resume no task.
-    fn attend(&self) -> bool;
+    fn may_resume(&self) -> bool;
 }
 
 /// Whether these are the registers of a call that sends SIGKILL.
 pub fn is_killing(registers: &Registers) -> bool {
-    let signal = match registers.call_number() {
+    let signal = match registers.syscall_number() {
         nr::kill | nr::tkill | nr::rt_sigqueueinfo | nr::pidfd_send_signal => registers.args()[1],
         nr::tgkill | nr::rt_tgsigqueueinfo => registers.args()[2],
         _ => 0,
