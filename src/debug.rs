@@ -20,7 +20,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::{of_output, say};
 use crate::machines;
-use crate::recordings::{Found, LimitFlags, shelf};
+use crate::recordings::{Found, LimitFlags, catalog};
 
 /// What gdb runs first.
 const SETTINGS: &str = include_str!("debug.gdb");
@@ -48,7 +48,7 @@ pub struct Debug {
 
 impl Debug {
     pub fn execute(self, home: &Home) -> Result<ExitCode> {
-        let found = Found::new(&shelf(home), &self.recording, self.limits)?;
+        let found = Found::new(&catalog(home), &self.recording, self.limits)?;
         let opened = found.one()?;
         let (recording, failed) = (&opened.recording, || format!("cannot debug {}", opened.name));
         let listener = self.listen.map(listen).transpose()?;

@@ -6,10 +6,9 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cordon_base::escape;
+use cordon_base::{draft, durable, escape};
 use cordon_log::Scratch;
 use cordon_sandbox::Home;
-use cordon_sys::{draft, durable};
 
 /// It holds what a run read and wrote, secrets included, so only its owner may read it.
 pub struct Draft {
@@ -45,7 +44,7 @@ impl Draft {
         } else {
             let name = draft::Draft::passing_name_in(durable::directory_of(path))?;
             // It must work without the note, since exporting is how one saves what is on a full state disk.
-            let note = Scratch::new(&crate::recordings::shelf(home)).ok().filter(|it| it.adopt_draft(&name).is_ok());
+            let note = Scratch::new(&crate::recordings::catalog(home)).ok().filter(|it| it.adopt_draft(&name).is_ok());
             let unfinished = draft::Draft::with_passing_name(name)?;
             (unfinished.file().try_clone()?, Some(unfinished), note)
         };

@@ -3,7 +3,7 @@
 
 use cordon_base::{Diagnostic, Result};
 use cordon_log::export::{Cue, Line, Script, Stage, Unpacked};
-use cordon_log::{Shelf, Store};
+use cordon_log::{Catalog, Store};
 
 struct Zeros;
 
@@ -33,7 +33,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let path = top.path().join("export");
     for inside in [input.to_vec(), [&before_steps(input), input].concat()] {
         std::fs::write(&path, cordon_fuzz::export(&inside)).unwrap();
-        let outcome = Unpacked::open(&Shelf::in_state_directory(top.path()), &path, &Zeros).map(drop);
+        let outcome = Unpacked::open(&Catalog::in_state_directory(top.path()), &path, &Zeros).map(drop);
         assert!(!outcome.as_ref().is_err_and(Diagnostic::is_io), "{outcome:?}");
     }
 });

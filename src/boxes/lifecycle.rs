@@ -63,7 +63,7 @@ pub fn collect_garbage(home: &Home) -> Result<Freed> {
 
 fn remove_one(home: &Home, name: &str, force: bool) -> Result<()> {
     if let Some(recording) = cordon_log::RecordingName::parse(name) {
-        return Ok(crate::recordings::shelf(home).remove(&recording)?);
+        return Ok(crate::recordings::catalog(home).remove(&recording)?);
     }
     let name: BoxName = name.parse().map_err(|why| Diagnostic::new(format_args!("there is no box {name:?}"), why))?;
     let was_intended = home.forget_intent(&name)?;

@@ -37,7 +37,7 @@ pub fn outfit(locked: &LockedBox, flags: &WatchFlags) -> Result<Outfit> {
         ..Outfit::default()
     };
     let lockstep = flags.lockstep.options(locked.options())?;
-    let mut recorder = Recorder::new(recordings::shelf(locked.home()), locked.name(), &flags.recording, lockstep);
+    let mut recorder = Recorder::new(recordings::catalog(locked.home()), locked.name(), &flags.recording, lockstep);
     let greet = recorder.as_mut().filter(|_| flags.recording.record).map(Recorder::greeter).unwrap_or(Arc::new(drop));
     let hold = crate::guard::fit(&mut outfit, locked, &flags.guard, recorder)?;
     crate::display::fit(&mut outfit, locked, hold.clone())?;

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
+use cordon_alarm::{Alarm, Culprit, Input};
 use cordon_debug::culprit::{self, Damage};
-use cordon_guard::{Alarm, Culprit, Input, machine};
+use cordon_guard::machine;
 use cordon_log::Recording;
 use cordon_log::schema::Point;
 use cordon_machine::Script;

@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use cordon_guard::{Alarm, Argument, Difference, GuardHooks, Suspect, Variant};
+use cordon_alarm::{Alarm, Argument, Difference, Variant};
+use cordon_guard::{GuardHooks, Suspect};
 use cordon_monitor::lockstep::Disagreement;
 
 /// `raised_at` is in microseconds since the run began.

@@ -12,9 +12,9 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use cordon_guard::Alarm;
+use cordon_alarm::Alarm;
+use cordon_base::durable;
 use cordon_sandbox::StoredBox;
-use cordon_sys::durable;
 use serde::Serialize;
 
 const ALARM: &str = "alarm.json";

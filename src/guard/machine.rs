@@ -6,10 +6,11 @@ use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
+use cordon_alarm::{Alarm, Withheld};
 use cordon_base::Diagnostic;
+use cordon_guard::GuardHooks;
 use cordon_guard::machine::{MachineGuard, Options, Rules};
 use cordon_guard::scanners::Forbidden;
-use cordon_guard::{Alarm, GuardHooks, Withheld};
 use cordon_log::RecordingName;
 use cordon_log::schema::{self, Fact};
 use cordon_machine::{Controls, Setup, Warden};
@@ -87,7 +88,7 @@ struct Post {
     sentry: Sentry,
     response: Response,
     recording: Arc<OnceLock<RecordingName>>,
-    alarms: Mutex<Receiver<schema::Alarm>>,
+    alarms: Mutex<Receiver<schema::AlarmRecord>>,
     machine: Mutex<Option<Controls>>,
 }
 

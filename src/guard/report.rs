@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use cordon_alarm::Alarm;
 use cordon_base::{Diagnostic, ErrorKind};
-use cordon_guard::Alarm;
 use cordon_log::schema::Fact;
 use cordon_log::{Recording, RecordingName, Scratch};
 use cordon_sandbox::{Home, State, StoredBox};
@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::dossier::{self, Dossier};
 use super::{culprit, text};
 use crate::investigate::{PageFlags, runs_at};
-use crate::recordings::{Found, LimitFlags, Opened, shelf};
+use crate::recordings::{Found, LimitFlags, Opened, catalog};
 
 /// How long the log of a frozen box may take to reach the disk.
 const FLUSH: Duration = Duration::from_millis(1500);
@@ -106,11 +106,11 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
             return Ok(report);
         }
     }
-    let found = Found::new(&shelf(home), subject, limits)?;
+    let found = Found::new(&catalog(home), subject, limits)?;
     let Opened { name, recording } = found.one()?;
     let mut alarms = logged_alarms(recording, name)?;
     for alarm in alarms.iter_mut().filter(|alarm| culprit::is_wanted(alarm)) {
-        let scratch = Scratch::new(&shelf(home))?;
+        let scratch = Scratch::new(&catalog(home))?;
         let outcome = culprit::add(alarm, recording, scratch.path(), limits);
         alarm.missing.extend(outcome.err().map(no_culprit));
         alarm.evidence.clear();
@@ -126,7 +126,7 @@ fn complete(mut alarm: Alarm, stored: &StoredBox, folder: &Path, limits: LimitFl
             let flushed = UNIX_EPOCH + Duration::from_micros(alarm.time) + FLUSH;
             std::thread::sleep(flushed.duration_since(SystemTime::now()).unwrap_or_default().min(FLUSH));
         }
-        let found = Found::new(&shelf(stored.home()), &name, limits);
+        let found = Found::new(&catalog(stored.home()), &name, limits);
         match found.and_then(|found| culprit::add(&mut alarm, &found.one()?.recording, folder, limits)) {
             // If it cannot be saved, it is found again next time.
             Ok(()) => drop(dossier::save(folder, &alarm)),

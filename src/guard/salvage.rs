@@ -15,7 +15,7 @@ pub fn salvage(locked: &LockedBox) -> Result<BoxName> {
     // The evidence stays with the box itself. A service that restarts often would fill the disk with copies of it.
     Dossier::of(&locked.home().open_box(&name)?).folders().for_each(|folder| dossier::drop_evidence(&folder));
     if let Some(folder) = alarms.last() {
-        let named = dossier::load(folder).map(|alarm| cordon_guard::Alarm { kept_as: Some(name.to_string()), ..alarm });
+        let named = dossier::load(folder).map(|alarm| cordon_alarm::Alarm { kept_as: Some(name.to_string()), ..alarm });
         named
             .and_then(|alarm| dossier::save(folder, &alarm))
             .with_context(|| format!("cannot write the alarm in {folder:?}"))?;

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anstyle::{AnsiColor, Style};
+use cordon_alarm::{Alarm, Culprit, Damage, Difference, MachineFacts, Presence, Process, Variant};
 use cordon_base::escape_line;
-use cordon_guard::{Alarm, Culprit, Damage, Difference, MachineFacts, Presence, Process, Variant};
 use cordon_symbols::Frame;
 
 const LOUD: Style = AnsiColor::Red.on_default().bold();

@@ -9,10 +9,11 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, ensure};
+use cordon_alarm::{Alarm, Withheld};
 use cordon_base::{Diagnostic, OrLog};
 use cordon_gate::hold::Hold;
 use cordon_gate::stdio::HeldOutput;
-use cordon_guard::{Alarm, Guard, GuardHooks, Options, Withheld};
+use cordon_guard::{Guard, GuardHooks, Options};
 use cordon_log::schema;
 use cordon_sandbox::Test::{AnyBit, NoBit, OneOf};
 use cordon_sandbox::{Action, Held, Killer, LockedBox, Outfit, Parting, Rule, Siren, Test, Tracing, Watcher};
@@ -153,7 +154,7 @@ pub(super) struct Sentry {
     dossier: Dossier,
     response: Response,
     recording: Option<Arc<OnceLock<cordon_log::RecordingName>>>,
-    to_log: Sender<schema::Alarm>,
+    to_log: Sender<schema::AlarmRecord>,
     levers: OnceLock<(Killer, Option<Siren>)>,
     seen: Mutex<Seen>,
 }
@@ -171,7 +172,7 @@ impl Sentry {
         locked: &LockedBox,
         flags: &GuardFlags,
         recording: Option<Arc<OnceLock<cordon_log::RecordingName>>>,
-        to_log: Sender<schema::Alarm>,
+        to_log: Sender<schema::AlarmRecord>,
     ) -> Self {
         let (of_box, dossier, response) = (locked.name().to_string(), Dossier::of(locked), flags.response());
         dossier.set_notes(&[]).or_log("clear the guard's notes");
@@ -236,7 +237,7 @@ impl GuardHooks for Sentry {
         self.store(&mut seen);
         let (scanner, summary, json) = (alarm.scanner.clone(), alarm.summary.clone(), serde_json::to_vec(alarm)?);
         // Nobody listens unless the run is recorded.
-        let _ = self.to_log.send(schema::Alarm { scanner, summary, pid: alarm.pid, json });
+        let _ = self.to_log.send(schema::AlarmRecord { scanner, summary, pid: alarm.pid, json });
         folder
     }
 

@@ -22,7 +22,7 @@ pub use self::other_runs::runs_at;
 pub use self::page::PageFlags;
 use crate::failure::{of_output, say};
 use crate::machines::is_of_machine;
-use crate::recordings::{Bar, Found, LimitFlags, Opened, shelf};
+use crate::recordings::{Bar, Found, LimitFlags, Opened, catalog};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -61,7 +61,7 @@ pub struct Rec {
 impl Rec {
     /// Does some work on the recording, with a progress bar.
     pub fn examine<T>(&self, home: &Home, work: impl FnOnce(Case, &str) -> cordon_base::Result<T>) -> Result<T> {
-        let found = Found::new(&shelf(home), &self.recording, self.limits)?;
+        let found = Found::new(&catalog(home), &self.recording, self.limits)?;
         let opened @ Opened { name, recording } = found.one()?;
         // A guest's progress can be seen, so the length of its run does not matter.
         let time_taken = if is_of_machine(opened) { Duration::ZERO } else { recording.time_taken() };

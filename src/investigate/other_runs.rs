@@ -14,7 +14,7 @@ use cordon_sandbox::Home;
 
 use super::Rec;
 use crate::failure::say;
-use crate::recordings::{LimitFlags, shelf};
+use crate::recordings::{LimitFlags, catalog};
 
 /// Only this many recordings are searched, the nearest, since each may take as long as the question itself.
 const MOST_SEARCHED: usize = 8;
@@ -31,10 +31,10 @@ pub struct Interest<'a> {
 /// Says which other runs the box of this recording has had, and what they did that bears on the answer.
 pub fn tell(home: &Home, recording: &str, limits: LimitFlags, interest: &Interest) -> Result<()> {
     let Some(own) = RecordingName::parse(recording) else { return Ok(()) };
-    let shelf = shelf(home);
-    let mut others = shelf.names()?;
+    let catalog = catalog(home);
+    let mut others = catalog.names()?;
     others.retain(|name| name.of_box == own.of_box && *name != own);
-    let started = |name| Some(UNIX_EPOCH + Duration::from_micros(shelf.get(name).read().ok()?.header().started));
+    let started = |name| Some(UNIX_EPOCH + Duration::from_micros(catalog.get(name).read().ok()?.header().started));
 
     let runs = match own.of_box.parse().map(|name| home.open_box(&name)) {
         Err(_) | Ok(Err(Diagnostic { kind: ErrorKind::NotFound, .. })) => Vec::new(),

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cordon_alarm::Alarm;
 use cordon_base::escape;
 use cordon_changes::Places;
-use cordon_guard::Alarm;
 use cordon_inspect::report::{Brief, Page};
 use cordon_sandbox::Home;
 
@@ -14,7 +14,7 @@ use super::Rec;
 use crate::draft::Draft;
 use crate::failure::say;
 use crate::guard::report::Report;
-use crate::recordings::{LimitFlags, on_shelf, shelf};
+use crate::recordings::{LimitFlags, catalog, on_catalog};
 
 #[derive(clap::Args)]
 pub struct PageFlags {
@@ -67,12 +67,12 @@ fn choose(home: &Home, subject: &str, last: Option<&Alarm>) -> Result<Option<Str
     if subject.contains('/') {
         return Ok(Some(subject.into()));
     }
-    let (shelf, unrecorded) = (shelf(home), last.filter(|alarm| alarm.recording.is_none()));
-    let name = match on_shelf(&shelf, subject) {
+    let (catalog, unrecorded) = (catalog(home), last.filter(|alarm| alarm.recording.is_none()));
+    let name = match on_catalog(&catalog, subject) {
         Err(_) if last.is_some() => return Ok(None),
         name => name?,
     };
-    let started = shelf.get(&name).read()?.header().started;
+    let started = catalog.get(&name).read()?.header().started;
     Ok(unrecorded.is_none_or(|alarm| alarm.time < started).then(|| name.to_string()))
 }
 

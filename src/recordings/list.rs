@@ -23,9 +23,9 @@ pub struct Row {
 }
 
 pub fn rows(home: &Home) -> Result<Vec<Row>> {
-    let shelf = super::shelf(home);
-    let rows = shelf.names()?.into_iter().filter_map(|name| {
-        let Summary { events, sealed, log_bytes, file_bytes } = match shelf.get(&name).summary() {
+    let catalog = super::catalog(home);
+    let rows = catalog.names()?.into_iter().filter_map(|name| {
+        let Summary { events, sealed, log_bytes, file_bytes } = match catalog.get(&name).summary() {
             Err(error) if error.is_errno(Errno::NOENT) => return None,
             // One damaged recording must not keep the others from being listed.
             summary => summary.inspect_err(|error| say(format_args!("{name}: {error}"))).unwrap_or_default(),

@@ -13,12 +13,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use cordon_log::{Hash, Shelf};
+use cordon_log::{Catalog, Hash, Tuning};
 use cordon_sandbox::Home;
 
 pub use self::limits::LimitFlags;
 pub use self::list::{print_table, rows};
-pub use self::open::{Found, Opened, on_shelf};
+pub use self::open::{Found, Opened, on_catalog};
 pub use self::progress::Bar;
 pub use self::record::{RecordFlags, Recorder};
 
@@ -65,8 +65,8 @@ pub enum Command {
 
 impl Command {
     pub fn execute(self, home: &Home) -> Result<ExitCode> {
-        let shelf = shelf(home);
-        let find = |word: &str, limits| Found::or_input(&shelf, word, limits);
+        let catalog = catalog(home);
+        let find = |word: &str, limits| Found::or_input(&catalog, word, limits);
         match self {
             Self::Replay { recording, show, limits } => {
                 replay::replay(home, find(&recording, limits)?.one()?, show, limits)
@@ -76,13 +76,18 @@ impl Command {
             }
             Self::Verify { recording, head, limits } => replay::verify(find(&recording, limits)?.one()?, head, limits),
             Self::Export(export) => transfer::export(home, export),
-            Self::Import { file, limits } => transfer::import(&shelf, &file, limits),
+            Self::Import { file, limits } => transfer::import(&catalog, &file, limits),
             Self::Gc => transfer::gc(home),
         }
         .map(|()| ExitCode::SUCCESS)
     }
 }
 
-pub fn shelf(home: &Home) -> Shelf {
-    Shelf::in_state_directory(home.path())
+pub fn catalog(home: &Home) -> Catalog {
+    let tuning = Tuning {
+        on_writer_thread: cordon_sys::process::never_preempt,
+        start_writeback: cordon_sys::writeback::start,
+        wait_for_writeback: cordon_sys::writeback::wait,
+    };
+    Catalog::tuned(home.path(), tuning)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind};
 use cordon_log::export::{Held, Unpacked};
-use cordon_log::{Recording, RecordingName, Shelf};
+use cordon_log::{Catalog, Recording, RecordingName};
 
 use super::limits::{LimitFlags, Within};
 use crate::draft::is_standard_stream;
@@ -20,7 +20,7 @@ pub struct Opened {
     pub recording: Recording,
 }
 
-/// One recording on the shelf, or those in an export.
+/// One recording in the catalog, or those in an export.
 pub struct Found {
     word: String,
     pub all: Vec<Opened>,
@@ -29,27 +29,27 @@ pub struct Found {
 
 impl Found {
     /// `word` is `BOX.N`, `BOX`, a path with a `/`, or such a path and `:BOX.N` or `:BOX`.
-    pub fn new(shelf: &Shelf, word: &str, limits: LimitFlags) -> Result<Self> {
+    pub fn new(catalog: &Catalog, word: &str, limits: LimitFlags) -> Result<Self> {
         if !word.contains('/') {
-            let name = on_shelf(shelf, word)?;
-            let all = vec![Opened { name: name.to_string(), recording: shelf.get(&name) }];
+            let name = on_catalog(catalog, word)?;
+            let all = vec![Opened { name: name.to_string(), recording: catalog.get(&name) }];
             return Ok(Self { word: word.into(), all, _unpacked: None });
         }
         let split = word.rsplit_once(':').filter(|(path, _)| !Path::new(word).exists() && Path::new(path).exists());
         let (path, wanted) = split.map_or((word, None), |(path, name)| (path, Some(name)));
-        Self::in_export(shelf, word, path, wanted, limits)
+        Self::in_export(catalog, word, path, wanted, limits)
     }
 
     /// As [`Self::new`], and `-` is an export on standard input. It suits a command that reads nothing else there.
-    pub fn or_input(shelf: &Shelf, word: &str, limits: LimitFlags) -> Result<Self> {
+    pub fn or_input(catalog: &Catalog, word: &str, limits: LimitFlags) -> Result<Self> {
         match is_standard_stream(word.as_ref()) {
-            true => Self::in_export(shelf, word, word, None, limits),
-            false => Self::new(shelf, word, limits),
+            true => Self::in_export(catalog, word, word, None, limits),
+            false => Self::new(catalog, word, limits),
         }
     }
 
-    fn in_export(shelf: &Shelf, word: &str, path: &str, wanted: Option<&str>, limits: LimitFlags) -> Result<Self> {
-        let unpacked = unpack(shelf, path.as_ref(), limits)?;
+    fn in_export(catalog: &Catalog, word: &str, path: &str, wanted: Option<&str>, limits: LimitFlags) -> Result<Self> {
+        let unpacked = unpack(catalog, path.as_ref(), limits)?;
         let mut chosen = Vec::from_iter(&unpacked.recordings);
         if let Some(wanted) = wanted {
             let matching =
@@ -85,8 +85,8 @@ impl Found {
     }
 }
 
-pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<RecordingName> {
-    match shelf.find(word) {
+pub fn on_catalog(catalog: &Catalog, word: &str) -> Result<RecordingName> {
+    match catalog.find(word) {
         Err(Diagnostic { kind: ErrorKind::NotFound, .. }) if is_standard_stream(word.as_ref()) => {
             let cause = "this command cannot read a recording from standard input";
             Err(Diagnostic::new(cause, "`cordon import -` adds it to the state directory, and prints its name").into())
@@ -98,16 +98,16 @@ pub fn on_shelf(shelf: &Shelf, word: &str) -> Result<RecordingName> {
             };
             Err(Diagnostic::new(format!("there is no recording {word:?}"), remedy).into())
         }
-        Ok(latest) if latest.of_box == word => Ok(before_restart(shelf, &latest).unwrap_or(latest)),
+        Ok(latest) if latest.of_box == word => Ok(before_restart(catalog, &latest).unwrap_or(latest)),
         found => Ok(found?),
     }
 }
 
 /// If cordon began a recording by restarting after an alarm, the one that has the alarm. That is what a box's name
 /// means then, for every command, so that the events which its report names can be looked up.
-fn before_restart(shelf: &Shelf, restart: &RecordingName) -> Option<RecordingName> {
+fn before_restart(catalog: &Catalog, restart: &RecordingName) -> Option<RecordingName> {
     let alarmed = RecordingName { number: restart.number.checked_sub(1)?, ..restart.clone() };
-    let header = |name| Some(shelf.get(name).read().ok()?.header().clone());
+    let header = |name| Some(catalog.get(name).read().ok()?.header().clone());
     let after = header(restart).filter(|header| header.watch.is_some_and(|watch| watch.is_restart))?;
     // An imported recording has another number than it had.
     header(&alarmed).filter(|before| before.command == after.command && before.started < after.started)?;
@@ -118,15 +118,15 @@ fn before_restart(shelf: &Shelf, restart: &RecordingName) -> Option<RecordingNam
     Some(alarmed)
 }
 
-pub fn unpack(shelf: &Shelf, path: &Path, limits: LimitFlags) -> Result<Unpacked> {
+pub fn unpack(catalog: &Catalog, path: &Path, limits: LimitFlags) -> Result<Unpacked> {
     let stage = Within(limits.resolve(Duration::ZERO));
     let unpacked = if is_standard_stream(path) {
         let refusal =
             Diagnostic::new("standard input is a terminal", "pipe an export into it, or give the name of a file");
         ensure!(!io::stdin().is_terminal(), refusal);
-        Unpacked::receive(shelf, io::stdin(), path, &stage)
+        Unpacked::receive(catalog, io::stdin(), path, &stage)
     } else {
-        Unpacked::open(shelf, path, &stage)
+        Unpacked::open(catalog, path, &stage)
     };
     let unpacked = unpacked.with_context(|| format!("cannot use {}", path.display()))?;
     for Held { name, .. } in unpacked.recordings.iter().filter(|held| held.is_repacked) {

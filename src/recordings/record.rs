@@ -13,8 +13,8 @@ use cordon_abi::Args;
 use cordon_base::{Diagnostic, Result, Size};
 use cordon_gate::net::{self, FlowEvent, FlowHook, Transport};
 use cordon_guard::Guard;
-use cordon_log::schema::{Alarm, Departure, Fact, Terminal, Visitor, Watch};
-use cordon_log::{RecordingName, Shelf};
+use cordon_log::schema::{AlarmRecord, Departure, Fact, Terminal, Visitor, Watch};
+use cordon_log::{Catalog, RecordingName};
 use cordon_machine::RecordPlan;
 use cordon_monitor::Processor;
 use cordon_monitor::lockstep::{self, Disagreement};
@@ -79,10 +79,10 @@ impl RecordFlags {
         command: Vec<Vec<u8>>,
         has_guard: bool,
     ) -> (Option<RecordPlan>, FlowHook) {
-        let (shelf, of_box) = (super::shelf(stored.home()), stored.name().to_string());
+        let (catalog, of_box) = (super::catalog(stored.home()), stored.name().to_string());
         let segment_length = self.checkpoint_every.unwrap_or(SEGMENT);
         let ((greeter, gate), watch) = (gate_book(), watch(has_guard, false));
-        let plan = RecordPlan { shelf, of_box, command, max_log: self.max_log, segment_length, watch, gate };
+        let plan = RecordPlan { catalog, of_box, command, max_log: self.max_log, segment_length, watch, gate };
         (self.record.then_some(plan), greeter)
     }
 }
@@ -122,12 +122,12 @@ fn gate_book() -> (FlowHook, Receiver<Fact>) {
 pub struct Recorder {
     /// The guard that it is to be the tracer of.
     guard: Option<Arc<Guard>>,
-    alarms: Option<Receiver<Alarm>>,
+    alarms: Option<Receiver<AlarmRecord>>,
     leads: bool,
     lockstep: Option<lockstep::Options>,
     judge: Option<Judge>,
     gate: Option<Receiver<Fact>>,
-    shelf: Shelf,
+    catalog: Catalog,
     of_box: BoxName,
     flags: RecordFlags,
     name: Arc<OnceLock<RecordingName>>,
@@ -165,11 +165,12 @@ impl Watcher for Recorder {
         };
         let mut header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
         header.watch = Some(watch(guard.is_some(), self.leads));
-        let log = is_logged.then(|| self.shelf.record(self.of_box.as_str(), header, self.flags.max_log)).transpose()?;
+        let log =
+            is_logged.then(|| self.catalog.record(self.of_box.as_str(), header, self.flags.max_log)).transpose()?;
         let log = log.map(|(name, writer)| {
             tracing::info!(strict, "recording {name}");
             self.name.get_or_init(|| name);
-            (writer, self.shelf.store().clone())
+            (writer, self.catalog.store().clone())
         });
         let work = move || {
             let first = Tid(held.pid.as_raw_pid());
@@ -195,7 +196,7 @@ impl Watcher for Recorder {
 impl Recorder {
     /// The recorder for a run with these flags, if it has one.
     pub fn new(
-        shelf: Shelf,
+        catalog: Catalog,
         of_box: &BoxName,
         flags: &RecordFlags,
         lockstep: Option<lockstep::Options>,
@@ -210,7 +211,7 @@ impl Recorder {
             lockstep,
             judge,
             gate,
-            shelf,
+            catalog,
             of_box,
             flags,
             name,
@@ -223,7 +224,7 @@ impl Recorder {
     }
 
     /// Has it trace for a guard too, if there is one, and log the run's alarms.
-    pub fn serve(&mut self, guard: Option<Arc<Guard>>, alarms: Receiver<Alarm>, judge: Judge) {
+    pub fn serve(&mut self, guard: Option<Arc<Guard>>, alarms: Receiver<AlarmRecord>, judge: Judge) {
         if guard.is_some() && self.flags.record {
             self.flags.checkpoint_every.get_or_insert(Duration::from_secs(30));
         }
@@ -255,7 +256,7 @@ impl Recorder {
         match outcome {
             Ok(None) => Ok(None),
             // The command was not found, and has been reported.
-            Ok(Some(Recorded { sealed, .. })) if sealed.events == 0 => Ok(self.shelf.remove(name).map(|()| None)?),
+            Ok(Some(Recorded { sealed, .. })) if sealed.events == 0 => Ok(self.catalog.remove(name).map(|()| None)?),
             Ok(Some(Recorded { sealed, full })) => {
                 let sealed =
                     format!("recording {name} is sealed: {} events, head {}{warnings}", sealed.events, sealed.head);

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind, Size};
 use cordon_log::export::{Exported, Held};
-use cordon_log::{Freed, Shelf};
+use cordon_log::{Catalog, Freed};
 use cordon_sandbox::Home;
 use serde_json::json;
 
 use super::limits::{LimitFlags, Within};
-use super::open::{on_shelf, unpack};
+use super::open::{on_catalog, unpack};
 use crate::draft::{Draft, is_descriptor, is_standard_stream};
 use crate::failure::say;
 
@@ -39,17 +39,17 @@ pub fn export(home: &Home, Export { recordings: words, file, compact, json, limi
         !(json && (is_standard_stream(&file) || file == Path::new("/dev/stdout"))),
         refusal.of_kind(ErrorKind::Usage)
     );
-    let shelf = &super::shelf(home);
-    let mut names = words.iter().map(|word| on_shelf(shelf, word)).collect::<Result<Vec<_>>>()?;
+    let catalog = &super::catalog(home);
+    let mut names = words.iter().map(|word| on_catalog(catalog, word)).collect::<Result<Vec<_>>>()?;
     names.sort();
     names.dedup();
     let listed = Vec::from_iter(names.iter().map(ToString::to_string)).join(", ");
     let mut draft = draft_of(&file, home)?;
     let exported = if compact {
-        let longest = names.iter().map(|name| shelf.get(name).time_taken()).max().unwrap_or_default();
-        cordon_log::export::export_compact(shelf, &names, &mut draft.out, &file, &Within(limits.resolve(longest)))
+        let longest = names.iter().map(|name| catalog.get(name).time_taken()).max().unwrap_or_default();
+        cordon_log::export::export_compact(catalog, &names, &mut draft.out, &file, &Within(limits.resolve(longest)))
     } else {
-        cordon_log::export::export(shelf, &names, &mut draft.out, &file)
+        cordon_log::export::export(catalog, &names, &mut draft.out, &file)
     };
     let Exported { recordings, bytes, log_bytes, file_bytes, omitted_bytes } =
         exported.with_context(|| format!("cannot export {listed}"))?;
@@ -94,9 +94,9 @@ fn draft_of(file: &Path, home: &Home) -> Result<Draft> {
 }
 
 /// Prints each new name on a line of its own, for scripts.
-pub fn import(shelf: &Shelf, file: &Path, limits: LimitFlags) -> Result<()> {
-    let unpacked = unpack(shelf, file, limits)?;
-    let names = unpacked.import(shelf).with_context(|| format!("cannot import {}", file.display()))?;
+pub fn import(catalog: &Catalog, file: &Path, limits: LimitFlags) -> Result<()> {
+    let unpacked = unpack(catalog, file, limits)?;
+    let names = unpacked.import(catalog).with_context(|| format!("cannot import {}", file.display()))?;
     for (name, Held { name: old, inventory, .. }) in names.iter().zip(&unpacked.recordings) {
         let state = if inventory.sealed { "sealed" } else { "unsealed" };
         say(format_args!("imported {old} as {name}: {state}, {} events, head {}", inventory.events, inventory.head));
@@ -108,7 +108,7 @@ pub fn import(shelf: &Shelf, file: &Path, limits: LimitFlags) -> Result<()> {
 pub fn gc(home: &Home) -> Result<()> {
     // One that fails does not keep the others from making room.
     let parts = [
-        super::shelf(home).collect_garbage().map_err(Into::into),
+        super::catalog(home).collect_garbage().map_err(Into::into),
         crate::machines::collect_garbage(home),
         crate::review::collect_garbage(home),
         crate::boxes::collect_garbage(home),

@@ -1,7 +1,7 @@
 //! A box is the same box while a recorder watches it.
 
 use cordon_log::schema::Fact;
-use cordon_log::{RecordingName, Shelf};
+use cordon_log::{Catalog, RecordingName};
 use cordon_testkit::{OWN_ERROR, Scene, Signal, Value, until};
 
 use crate::terminal::Terminal;
@@ -79,7 +79,7 @@ fn the_recording_holds_the_terminals_size_and_all_that_it_showed() {
     terminal.enter("cordon run --box b --record -- sh -c 'echo name?; read name; echo bye'").expect("name?");
     terminal.press("ada\r").expect_status(0);
 
-    let mut log = Shelf::in_state_directory(&scene.state).get(&RecordingName::parse("b.1").unwrap()).read().unwrap();
+    let mut log = Catalog::in_state_directory(&scene.state).get(&RecordingName::parse("b.1").unwrap()).read().unwrap();
     let notes = std::iter::from_fn(|| log.next_event().unwrap()).flat_map(|event| event.notes);
     let news: Vec<_> =
         notes.filter_map(|note| if let Some(Fact::Terminal(news)) = note.fact { Some(news) } else { None }).collect();

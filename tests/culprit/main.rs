@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cordon_debug::culprit::{self, Culprit, Damage};
 use cordon_log::schema::{Act, Event, Fact, Part, Saved};
-use cordon_log::{Recording, Shelf, Writer};
+use cordon_log::{Catalog, Recording, Writer};
 use cordon_replay::Limits;
 use cordon_testkit::{Scene, until};
 use libtest_mimic::{Arguments, Trial};
@@ -62,8 +62,8 @@ impl Run {
         let run =
             scene.cordon(["run", "--box", "b", "--record"]).args(options).args(["--", "./case"]).any_status().run();
         let (pid, address) = run.stdout.trim().split_once(" 0x").expect(&run.stderr);
-        let shelf = Shelf::in_state_directory(&scene.state);
-        let recording = shelf.get(&shelf.find("b").unwrap());
+        let catalog = Catalog::in_state_directory(&scene.state);
+        let recording = catalog.get(&catalog.find("b").unwrap());
         let events = Vec::from_iter(recording.read().unwrap().map(Result::unwrap));
         let damage = Damage {
             pid: pid.parse().unwrap(),

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use cordon_log::{Recording, Shelf};
+use cordon_log::{Catalog, Recording};
 use cordon_testkit::{Scene, UNFAITHFUL, USAGE};
 
 use crate::{compile, debug, record, tests};
@@ -10,8 +10,8 @@ use crate::{compile, debug, record, tests};
 const OFTEN: &[&str] = &["--checkpoint-every", "20ms"];
 
 fn recording(scene: &Scene) -> Recording {
-    let shelf = Shelf::in_state_directory(&scene.state);
-    shelf.get(&shelf.find("b").unwrap())
+    let catalog = Catalog::in_state_directory(&scene.state);
+    catalog.get(&catalog.find("b").unwrap())
 }
 
 /// The numbers of their events.

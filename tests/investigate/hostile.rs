@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use cordon_log::schema::{Act, Event, Fact, Point, Seal};
-use cordon_log::{Recording, Shelf, Writer};
+use cordon_log::{Catalog, Recording, Writer};
 use cordon_testkit::{OWN_ERROR, Scene, UNFAITHFUL};
 use proptest::prelude::{Rng, RngExt};
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -11,8 +11,8 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use crate::record;
 
 fn recording(scene: &Scene) -> Recording {
-    let shelf = Shelf::in_state_directory(&scene.state);
-    shelf.get(&shelf.find("b").unwrap())
+    let catalog = Catalog::in_state_directory(&scene.state);
+    catalog.get(&catalog.find("b").unwrap())
 }
 
 /// Replaces a recording's events, with every hash in order.

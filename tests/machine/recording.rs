@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cordon_log::schema::machine::Step;
 use cordon_log::schema::{Event, Fact};
-use cordon_log::{RecordingName, Shelf};
+use cordon_log::{Catalog, RecordingName};
 use cordon_machine::{Cache, Limits, Qemu, Replay, Script};
 use cordon_testkit::{OWN_ERROR, Output, Scene, Signal, UNFAITHFUL, free_port, until};
 
@@ -25,14 +25,14 @@ pub fn record_traffic(scene: &Scene, options: &[&str]) -> Output {
     guest.wait()
 }
 
-fn shelf(scene: &Scene) -> Shelf {
-    Shelf::in_state_directory(&scene.state)
+fn catalog(scene: &Scene) -> Catalog {
+    Catalog::in_state_directory(&scene.state)
 }
 
 /// Makes `forged.N`, whose hashes are all right, from `m.1`.
 fn forge(scene: &Scene, mut change: impl FnMut(&mut Step)) {
-    let mut reader = shelf(scene).get(&RecordingName::parse("m.1").unwrap()).read().unwrap();
-    let (_, writer) = shelf(scene).record("forged", reader.header().clone(), None).unwrap();
+    let mut reader = catalog(scene).get(&RecordingName::parse("m.1").unwrap()).read().unwrap();
+    let (_, writer) = catalog(scene).record("forged", reader.header().clone(), None).unwrap();
     while let Some(event) = reader.next_event().unwrap() {
         let (time, mut step) = (event.time, event.machine_step().unwrap().clone());
         change(&mut step);
@@ -73,7 +73,7 @@ fn recordings_with_network_and_disk_traffic_replay() {
 fn a_replay_can_be_stopped_and_saved_anywhere_and_still_ends_right() {
     let scene = with_machine();
     record_traffic(&scene, &[]);
-    let script = Script::read(&shelf(&scene).get(&RecordingName::parse("m.1").unwrap())).unwrap();
+    let script = Script::read(&catalog(&scene).get(&RecordingName::parse("m.1").unwrap())).unwrap();
     let qemu = Qemu::find(&Cache::at(scene.cache())).unwrap();
     let mut replay =
         Replay::open(&qemu, &script, 0, Limits { patience: Duration::from_secs(30), ..Limits::default() }).unwrap();

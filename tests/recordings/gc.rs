@@ -11,7 +11,7 @@ use crate::{CHANCE, files_in, record, recording};
 fn input<'a>(scene: &'a Scene, name: &str) -> impl Fn() -> bool + use<'a> {
     let content = format!("{name}\n").repeat(5000);
     scene.write(name, &content);
-    move || cordon_log::Shelf::in_state_directory(&scene.state).store().path(Hash::of(content.as_bytes())).exists()
+    move || cordon_log::Catalog::in_state_directory(&scene.state).store().path(Hash::of(content.as_bytes())).exists()
 }
 
 #[test]

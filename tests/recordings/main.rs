@@ -15,7 +15,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use cordon_log::schema::{Event, Header, Seal};
-use cordon_log::{Recording, Shelf, Writer};
+use cordon_log::{Catalog, Recording, Writer};
 use cordon_testkit::{Cmd, Output, Scene, Value};
 
 /// Debian's, since the one on `PATH` may live where an ordinary user cannot go.
@@ -39,8 +39,8 @@ fn listed(scene: &Scene, name: &str) -> Value {
 }
 
 fn recording(scene: &Scene, name: &str) -> Recording {
-    let shelf = Shelf::in_state_directory(&scene.state);
-    shelf.get(&shelf.find(name).unwrap())
+    let catalog = Catalog::in_state_directory(&scene.state);
+    catalog.get(&catalog.find(name).unwrap())
 }
 
 fn events(scene: &Scene, name: &str) -> Vec<Event> {

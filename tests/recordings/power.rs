@@ -64,7 +64,7 @@ fn content_that_a_killed_recorder_stored_is_synced_by_the_next_to_use_it() {
     // As a recorder leaves it: named, and only in the page cache.
     let content = fs::read(disk.path("input")).unwrap();
     disk.write(
-        cordon_log::Shelf::in_state_directory(&disk.state).store().path(cordon_log::Hash::of(&content)),
+        cordon_log::Catalog::in_state_directory(&disk.state).store().path(cordon_log::Hash::of(&content)),
         content,
     );
     record(&disk, "new", "cksum input").run();

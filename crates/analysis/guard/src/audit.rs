@@ -7,6 +7,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cordon_alarm::Withheld;
 use cordon_gate::hold::{Inspector, PartialMatch, Piece};
 use parking_lot::Mutex;
 
@@ -14,7 +15,7 @@ use crate::evidence::Inventory;
 use crate::respond::Errand;
 use crate::space::Space;
 use crate::subject::Occasion;
-use crate::{Guard, Mode, Withheld};
+use crate::{Guard, Mode};
 
 /// How much of what is withheld is kept as evidence.
 const MOST_WITHHELD: usize = 256 << 10;

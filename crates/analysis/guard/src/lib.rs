@@ -10,7 +10,6 @@
 //! Audits read a running program, so what they find is only a suspicion until it is seen again with the program halted.
 //! Everything that is read from a box is hostile.
 
-mod alarm;
 mod audit;
 mod evidence;
 mod files;
@@ -32,11 +31,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use cordon_alarm::{Alarm, Withheld};
 use cordon_tracee::Tid;
 use parking_lot::{Condvar, Mutex};
 
-pub use self::alarm::{Alarm, Argument, Credentials, Culprit, Damage, Difference, Input, MachineFacts, Object};
-pub use self::alarm::{OpenFile, Presence, Process, Variant, Withheld};
 pub use self::evidence::Suspect;
 pub use self::scanner::{Allocation, Finding, Incident, Scanner};
 pub use self::start::Start;

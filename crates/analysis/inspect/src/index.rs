@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use cordon_base::draft::Draft;
+use cordon_base::durable::directory_of;
 use cordon_base::{Context, Result};
-use cordon_sys::draft::Draft;
-use cordon_sys::durable::directory_of;
 
 use crate::survey::Survey;
 use crate::{Case, History, machine};

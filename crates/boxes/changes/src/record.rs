@@ -29,7 +29,7 @@ pub(crate) fn load<T: DeserializeOwned>(file: &Path) -> Result<Option<T>> {
 
 pub(crate) fn save(file: &Path, value: &impl Serialize) -> Result<()> {
     let bytes = postcard::to_extend(value, HEADER.to_vec()).map_err(io::Error::other);
-    bytes.and_then(|bytes| cordon_sys::durable::replace(file, &bytes)).cannot_at("write", file)
+    bytes.and_then(|bytes| cordon_base::durable::replace(file, &bytes)).cannot_at("write", file)
 }
 
 /// Makes a private folder in the state directory, unless it is there. Says whether it was not.

@@ -1,6 +1,8 @@
-//! What every part of cordon shares: errors, exit statuses, its own log, sizes and escaping.
+//! What every part of cordon shares: errors, exit statuses, its own log, durable files, sizes and escaping.
 
 mod diagnostic;
+pub mod draft;
+pub mod durable;
 mod escape;
 pub mod logging;
 pub mod os_text;

@@ -3,8 +3,6 @@
 #![allow(unsafe_code)]
 
 pub mod descriptor;
-pub mod draft;
-pub mod durable;
 pub mod exec;
 pub mod fd_budget;
 pub mod file_handle;
@@ -20,6 +18,7 @@ pub mod shared_bytes;
 pub mod signals;
 pub mod socket;
 pub mod trace;
+pub mod writeback;
 
 /// Turns a C library call's -1 into its error.
 fn check(result: libc::c_long) -> std::io::Result<usize> {

@@ -32,7 +32,7 @@ pub use live::{Controls, Live, Network, Paused, Setup, Warden};
 pub use parcel::Parcel;
 pub use protocol::Stream;
 pub use qemu::{Engine, Qemu};
-pub use record::{Position, RecordPlan};
+pub use record::RecordPlan;
 pub use replay::{Audience, Limits, Replay, Script, Segment};
 pub use state::State;
 pub use stored::{Machine, Snapshot};

@@ -2,30 +2,20 @@
 
 use std::fs::File;
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use cordon_base::Result;
-use cordon_log::schema::machine::{Advance, Close, Open, Origin, Step};
+use cordon_log::schema::machine::{Advance, Close, Open, Origin, Position, Step};
 use cordon_log::schema::{Event, Fact, Header, Seal, Watch};
-use cordon_log::{Recording, RecordingName, Sealed, Shelf, Writer};
+use cordon_log::{Catalog, Recording, RecordingName, Sealed, WorkloadKind, Writer};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use crate::Qemu;
 use crate::qemu::{Rig, Vm};
 use crate::sparse::{self, Tail};
 
-/// A point in a recording.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position {
-    /// From 0.
-    pub segment: usize,
-    /// How many the guest has executed since it booted.
-    pub instructions: u64,
-}
-
 pub struct RecordPlan {
-    pub shelf: Shelf,
+    pub catalog: Catalog,
     pub of_box: String,
     pub command: Vec<Vec<u8>>,
     pub max_log: Option<u64>,
@@ -64,15 +54,12 @@ impl Take {
 impl Recorder {
     pub fn start(plan: RecordPlan, qemu: &Qemu) -> Result<Self> {
         let header = Header {
-            recorder: env!("CARGO_PKG_VERSION").into(),
-            started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64),
-            command: plan.command,
             watch: Some(plan.watch),
             qemu: qemu.version().into(),
-            ..Header::default()
+            ..Header::new(WorkloadKind::Machine, plan.command)
         };
-        let (name, writer) = plan.shelf.record(&plan.of_box, header, plan.max_log)?;
-        let (recording, segment_length) = (plan.shelf.get(&name), plan.segment_length);
+        let (name, writer) = plan.catalog.record(&plan.of_box, header, plan.max_log)?;
+        let (recording, segment_length) = (plan.catalog.get(&name), plan.segment_length);
         let (writer, gate) = (Mutex::new(Some(writer)), Mutex::new(plan.gate));
         Ok(Self { name, recording, segment_length, began: Instant::now(), writer, gate })
     }

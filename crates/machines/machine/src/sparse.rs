@@ -136,7 +136,7 @@ mod tests {
             copied.write_all_at(b"stale", 3).unwrap();
             copy(&file, &copied).unwrap();
             let folder = tempfile::tempdir().unwrap();
-            let shared = Store::at(folder.path().into());
+            let shared = Store::at(folder.path().into(), cordon_log::Tuning::default());
             restore(&store(&copied, &shared).unwrap(), &shared, &restored).unwrap();
             prop_assert!(content(&restored) == content(&file));
 

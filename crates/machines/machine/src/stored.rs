@@ -14,11 +14,10 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cordon_base::{Context, Diagnostic, Result};
+use cordon_base::draft::Draft;
+use cordon_base::{Context, Diagnostic, Result, durable};
 use cordon_log::Freed;
 use cordon_sandbox::{BoxName, Job};
-use cordon_sys::draft::Draft;
-use cordon_sys::durable;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::guest::{self, BASE, KERNEL, MODULES, Progress, Recipe};

@@ -9,9 +9,10 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use cordon_base::{Context, Result};
-use cordon_sys::durable;
+use cordon_base::{Context, Result, durable};
 use parking_lot::{Mutex, MutexGuard};
+
+use crate::Tuning;
 
 /// Each fsync flushes the disk's cache. For more files than this, one sync of the whole file system is quicker, though it
 /// waits for what other programs have written.
@@ -22,6 +23,7 @@ const MOST_WAITING: usize = 1 << 15;
 #[derive(Debug)]
 pub(crate) struct Backlog {
     store: PathBuf,
+    tuning: Tuning,
     files: Mutex<Files>,
 }
 
@@ -33,8 +35,8 @@ struct Files {
 }
 
 impl Backlog {
-    pub fn in_store(store: &Path) -> Self {
-        Self { store: store.to_owned(), files: Mutex::default() }
+    pub fn in_store(store: &Path, tuning: Tuning) -> Self {
+        Self { store: store.to_owned(), tuning, files: Mutex::default() }
     }
 
     pub fn add(&self, path: PathBuf) {
@@ -80,7 +82,7 @@ impl Backlog {
 
     fn start_writeback(&self) {
         let fresh = std::mem::take(&mut self.files().fresh);
-        fresh.iter().filter_map(|path| File::open(path).ok()).for_each(|file| durable::start_writeback(&file));
+        fresh.iter().filter_map(|path| File::open(path).ok()).for_each(|file| (self.tuning.start_writeback)(&file));
     }
 
     fn files(&self) -> MutexGuard<'_, Files> {

@@ -11,7 +11,7 @@ use cordon_base::{Diagnostic, Result};
 use crate::claims::Register;
 use crate::scratch::{self, is_draft, is_held, list};
 use crate::segment::PREAMBLE_BYTES;
-use crate::{Hash, Recording, RecordingName, Shelf, known};
+use crate::{Catalog, Hash, Recording, RecordingName, known};
 
 /// Recorders wait while this many files are removed.
 const BATCH: usize = 64;
@@ -37,7 +37,7 @@ impl Sum for Freed {
     }
 }
 
-impl Shelf {
+impl Catalog {
     /// It makes no file and no folder, so it works on a full disk.
     pub fn collect_garbage(&self) -> Result<Freed> {
         [scratch::clear(self), self.free_caches(), self.free_content()].into_iter().sum()

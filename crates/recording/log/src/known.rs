@@ -11,11 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
-use cordon_sys::durable;
 use rustix::fs::{AtFlags, FsWord, StatxFlags, fstatfs, statx};
 
 use crate::store::{digest_range, with_folder};
-use crate::{Content, Hash};
+use crate::{Content, Hash, Tuning};
 
 /// A smaller file is hashed in a fraction of a millisecond.
 const REMEMBERED_FROM: u64 = 512 << 10;
@@ -31,11 +30,14 @@ const RELIABLE: [FsWord; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
 const UNIQUE_MOUNT: StatxFlags = StatxFlags::from_bits_retain(0x4000);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Known(PathBuf);
+pub(crate) struct Known {
+    directory: PathBuf,
+    tuning: Tuning,
+}
 
 impl Known {
-    pub fn in_store(store: &Path) -> Self {
-        Self(store.join("known"))
+    pub fn in_store(store: &Path, tuning: Tuning) -> Self {
+        Self { directory: store.join("known"), tuning }
     }
 
     /// What the regular file `file`, whose size is `size`, holds.
@@ -43,13 +45,13 @@ impl Known {
         // Taken before the file is read: it must have been settled by then.
         let stamp = (size >= REMEMBERED_FROM).then(|| Stamp::of(file)).flatten();
         let Some(stamp) = stamp.filter(|stamp| stamp.size == size) else { return digest_range(file, 0, size) };
-        let memo = self.0.join(&stamp.name);
+        let memo = self.directory.join(&stamp.name);
         if let Some(hash) = hash_in(&memo).filter(|hash| fs::read_link(&memo).is_ok_and(|it| it == stamp.vouch(*hash)))
         {
             return Ok(Content { hash, size });
         }
         // A shared mapping can write to a dirty page unnoticed. Once the page is clean, the next write changes the times.
-        let is_clean = durable::write_back(file).is_ok();
+        let is_clean = (self.tuning.wait_for_writeback)(file).is_ok();
         let content = digest_range(file, 0, size)?;
         if is_clean && Stamp::of(file).as_ref() == Some(&stamp) {
             // Only a cache, which another recorder may be filling too.
@@ -62,7 +64,7 @@ impl Known {
     /// For a file that has turned out not to hold what it should.
     pub fn forget(&self, file: &File) {
         if let Some(stamp) = Stamp::of(file) {
-            let _ = fs::remove_file(self.0.join(stamp.name));
+            let _ = fs::remove_file(self.directory.join(stamp.name));
         }
     }
 }

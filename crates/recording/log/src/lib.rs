@@ -4,6 +4,7 @@
 //! share. Whatever is read here may have been made by an enemy: every length is bounded before it is believed.
 
 mod backlog;
+mod catalog;
 mod checkpoints;
 mod claims;
 mod error;
@@ -17,12 +18,14 @@ mod record;
 pub mod schema;
 mod scratch;
 mod segment;
-mod shelf;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tuning;
+mod workload;
 mod writer;
 
+pub use catalog::{Catalog, Recording, RecordingName};
 pub use checkpoints::Place;
 pub use error::{damaged, too_new};
 pub use gc::Freed;
@@ -31,6 +34,7 @@ pub use inventory::Inventory;
 pub use reader::{Reader, Summary};
 pub use scratch::Scratch;
 pub use segment::FORMAT_VERSION;
-pub use shelf::{Recording, RecordingName, Shelf};
 pub use store::{Content, Store};
+pub use tuning::Tuning;
+pub use workload::WorkloadKind;
 pub use writer::{Sealed, Writer};

@@ -49,6 +49,13 @@ pub struct Header {
     /// A recording that has this also has a [`Departure`] for all that left the box.
     #[prost(message, optional, tag = "7")]
     pub watch: Option<Watch>,
+    /// What was recorded, as [`WorkloadKind::name`] spells it. Early recordings have neither this nor `architecture`,
+    /// so read both through [`Header::workload_kind`].
+    #[prost(string, tag = "8")]
+    pub workload: String,
+    /// The instruction set of what was recorded, as `uname -m` spells it.
+    #[prost(string, tag = "9")]
+    pub architecture: String,
     /// If this is a recording of a machine, the version of QEMU that ran it.
     #[prost(string, tag = "20")]
     pub qemu: String,
@@ -417,9 +424,9 @@ pub enum Fact {
     #[prost(message, tag = "14")]
     Departure(Departure),
     #[prost(message, tag = "8")]
-    Alarm(Alarm),
+    Alarm(AlarmRecord),
     #[prost(message, tag = "20")]
-    Machine(machine::Machine),
+    Machine(machine::MachineRecord),
 }
 
 /// What a descriptor names, in this event and the stream's later ones.
@@ -546,7 +553,7 @@ pub struct Departure {
 
 /// The box was halted for this. Its event has no stream.
 #[derive(Clone, PartialEq, Message)]
-pub struct Alarm {
+pub struct AlarmRecord {
     #[prost(string, tag = "1")]
     pub scanner: String,
     #[prost(string, tag = "2")]

@@ -5,11 +5,11 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
+use cordon_base::durable::DRAFT_PREFIX;
 use cordon_base::{Context, Result};
-use cordon_sys::durable::DRAFT_PREFIX;
 use tempfile::TempDir;
 
-use crate::{Freed, Shelf};
+use crate::{Catalog, Freed};
 
 /// A link in a scratch folder to a file elsewhere that is to go with it.
 const DRAFT: &str = "draft";
@@ -22,8 +22,8 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn new(shelf: &Shelf) -> Result<Self> {
-        let parent = shelf.scratch_folder();
+    pub fn new(catalog: &Catalog) -> Result<Self> {
+        let parent = catalog.scratch_folder();
         let _alone = lock_folder(&parent)?;
         remove_abandoned_in(&parent)?;
         let folder = TempDir::new_in(&parent).cannot_at("make a folder in", &parent)?;
@@ -55,8 +55,8 @@ impl Scratch {
 }
 
 /// Removes the scratch folders of processes that were killed. It makes nothing, so it works on a full disk.
-pub fn clear(shelf: &Shelf) -> Result<Freed> {
-    let parent = shelf.scratch_folder();
+pub fn clear(catalog: &Catalog) -> Result<Freed> {
+    let parent = catalog.scratch_folder();
     if !parent.exists() {
         return Ok(Freed::default());
     }

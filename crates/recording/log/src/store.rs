@@ -11,15 +11,15 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cordon_base::draft::Draft;
 use cordon_base::{Context, Diagnostic, Result};
-use cordon_sys::draft::Draft;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::backlog::Backlog;
 use crate::claims::Claims;
 use crate::known::Known;
 use crate::schema::Data;
-use crate::{Hash, damaged};
+use crate::{Hash, Tuning, damaged};
 
 /// A content that has been forgotten is only checked again.
 const MOST_REMEMBERED: usize = 1 << 15;
@@ -27,6 +27,7 @@ const MOST_REMEMBERED: usize = 1 << 15;
 #[derive(Clone, Debug)]
 pub struct Store {
     top: PathBuf,
+    pub(crate) tuning: Tuning,
     known: Known,
     claims: Arc<Claims>,
     backlog: Arc<Backlog>,
@@ -52,9 +53,9 @@ impl Content {
 
 impl Store {
     /// The store in the folder `top`, which is made on first use.
-    pub fn at(top: PathBuf) -> Self {
-        let (claims, backlog) = (Arc::new(Claims::in_store(&top)), Arc::new(Backlog::in_store(&top)));
-        Self { known: Known::in_store(&top), claims, backlog, sound: Arc::default(), top }
+    pub fn at(top: PathBuf, tuning: Tuning) -> Self {
+        let (claims, backlog) = (Arc::new(Claims::in_store(&top)), Arc::new(Backlog::in_store(&top, tuning)));
+        Self { known: Known::in_store(&top, tuning), tuning, claims, backlog, sound: Arc::default(), top }
     }
 
     pub fn path(&self, hash: Hash) -> PathBuf {

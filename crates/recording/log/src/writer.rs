@@ -10,8 +10,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use cordon_base::{Context, Result};
-use cordon_sys::durable;
+use cordon_base::{Context, Result, durable};
 use prost::Message;
 
 use crate::schema::{Body, Data, Event, Fact, Header, Part, Record, Seal};
@@ -137,7 +136,7 @@ impl Log {
     }
 
     fn serve(mut self, inbox: &Receiver<Order>, limit: u64, full: &AtomicBool) -> Result<Option<Sealed>> {
-        cordon_sys::process::never_preempt();
+        (self.store.tuning.on_writer_thread)();
         let mut waiting = Vec::new();
         let mut seal = None;
         for order in inbox {
@@ -256,7 +255,7 @@ impl Log {
         (self.written, self.segments) = (before + segment.len() as u64, self.segments + 1);
         self.file.write_all(&segment)?;
         if before / WRITEBACK_BYTES != self.written / WRITEBACK_BYTES {
-            durable::start_writeback(&self.file);
+            (self.store.tuning.start_writeback)(&self.file);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Instant;
 
 use cordon_debug::culprit::{self, Damage};
-use cordon_log::Shelf;
+use cordon_log::Catalog;
 use cordon_log::schema::Act;
 use cordon_replay::Limits;
 use cordon_testkit::{Scene, until};
@@ -88,11 +88,11 @@ fn reverse(runs: usize) -> Vec<Figure> {
 fn search(runs: usize) -> Vec<Figure> {
     const PART: f64 = 0.037;
     let scene = &Scene::caller();
-    let (rate, shelf) = (prepare(scene), &Shelf::in_state_directory(&scene.state));
+    let (rate, catalog) = (prepare(scene), &Catalog::in_state_directory(&scene.state));
     // Each sample is of the damage before that of the last, so that they lie at all distances from a checkpoint.
     let searcher = |name: &str, length: f64, options: &[&str]| {
         let announced = record(scene, name, options, rate * PART, (length / PART) as u32);
-        let recording = shelf.get(&shelf.find(name).expect("a recording"));
+        let recording = catalog.get(&catalog.find(name).expect("a recording"));
         let events = recording.read().expect("a log").map(|event| event.expect("an event"));
         let outputs = events.filter(|event| event.acts().any(|act| matches!(act, Act::Output(_))));
         let times = Vec::from_iter(outputs.map(|event| event.time));

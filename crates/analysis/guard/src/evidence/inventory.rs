@@ -5,12 +5,12 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::sync::Arc;
 
+use cordon_alarm::{Credentials, OpenFile, Presence, Process};
 use cordon_tracee::{Error, Tid, if_alive, procfs};
 use parking_lot::Mutex;
 
 use super::sockets;
 use crate::space::Space;
-use crate::{Credentials, OpenFile, Presence, Process};
 
 const MOST_PROCESSES: usize = 1024;
 pub const MOST_FILES: usize = 1024;

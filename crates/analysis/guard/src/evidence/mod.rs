@@ -10,6 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cordon_alarm::{Alarm, Culprit, Damage, Object};
 use cordon_symbols::{Core, Mapping, Symbols, Thread, instruction_text};
 use cordon_tracee::Register::Rip;
 use cordon_tracee::{Halted, Memory, Tid, procfs, take_deferred};
@@ -19,7 +20,7 @@ pub use self::inventory::{Entry, Inventory, MOST_FILES};
 pub use self::variant::Suspect;
 use crate::files::open_mapped;
 use crate::space::{Charge, Space};
-use crate::{Alarm, Culprit, Damage, Finding, Object, now};
+use crate::{Finding, now};
 
 /// How many bytes are kept on either side of the damage.
 const AROUND: u64 = 48;

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::{fs, io};
 
+use cordon_alarm::Alarm;
 use cordon_symbols::Frame;
 use cordon_tracee::{Halted, Memory, Tid, procfs};
 
 use super::{Remains, copy, keep, symbols};
-use crate::Alarm;
 use crate::files::open_as;
 
 /// The thread of a variant that disagreed. All variants are halted.

@@ -8,8 +8,10 @@ use std::ops::Range;
 use std::path::Path;
 
 use cordon_abi::heap::LIBRARY;
+use cordon_alarm::{Alarm, Culprit};
 use cordon_introspect::{Kernel, Ram, View};
-use cordon_machine::{Limits, Position, Qemu, Script};
+use cordon_log::schema::machine::Position;
+use cordon_machine::{Limits, Qemu, Script};
 use cordon_symbols::{Frame, instruction_text};
 use cordon_tracee::Register::{Rbp, Rip, Rsp};
 use cordon_tracee::Registers;
@@ -17,7 +19,7 @@ use cordon_tracee::Registers;
 use super::checks::{KINDS, Kind, Rules, Suspicion};
 use super::tape::Tape;
 use super::{evidence, names};
-use crate::{Alarm, Culprit, Occasion};
+use crate::Occasion;
 
 /// The most points that one pass looks at. Another pass means replaying a segment again.
 const POINTS: u64 = 1024;

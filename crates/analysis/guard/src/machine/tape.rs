@@ -4,7 +4,8 @@ use std::io;
 use std::ops::RangeInclusive;
 
 use cordon_introspect::RamFile;
-use cordon_machine::{Limits, Position, Qemu, Replay, Script};
+use cordon_log::schema::machine::Position;
+use cordon_machine::{Limits, Qemu, Replay, Script};
 use cordon_tracee::{Register, Registers};
 
 /// As QEMU's monitor prints them, in the order of [`Register::INTEGER`].

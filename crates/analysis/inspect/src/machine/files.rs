@@ -12,7 +12,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use cordon_base::{Context, Diagnostic, Result};
-use cordon_machine::{Position, Script};
+use cordon_log::schema::machine::Position;
+use cordon_machine::Script;
 use ext4_view::{Ext4, FileType, Metadata};
 
 use super::disk::root_of;

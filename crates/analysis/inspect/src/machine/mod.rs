@@ -9,7 +9,8 @@ mod history;
 mod traffic;
 
 use cordon_base::Result;
-use cordon_machine::{Cache, Limits, Position, Qemu, Replay, Script};
+use cordon_log::schema::machine::Position;
+use cordon_machine::{Cache, Limits, Qemu, Replay, Script};
 
 pub(crate) use self::files::files;
 pub(crate) use self::history::history;

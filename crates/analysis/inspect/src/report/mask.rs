@@ -7,7 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-use cordon_guard::Alarm;
+use cordon_alarm::Alarm;
 
 use crate::History;
 use crate::history::{Change, Deed, Node};

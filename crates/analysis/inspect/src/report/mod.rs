@@ -17,9 +17,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use askama::Template;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use cordon_alarm::{Alarm, Culprit, Input, Variant};
 use cordon_base::{Result, escape, escape_line};
 use cordon_changes::Places;
-use cordon_guard::{Alarm, Culprit, Input, Variant};
 use cordon_symbols::Frame;
 use sha2::{Digest, Sha256};
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cordon_abi::{Args, nr};
-use cordon_log::schema::{Alarm, Begin, Event, Spawn};
+use cordon_log::schema::{AlarmRecord, Begin, Event, Spawn};
 use foldhash::HashMap;
 
 use super::descriptors::Table;
@@ -200,7 +200,7 @@ impl Survey<'_> {
         }
     }
 
-    pub(super) fn alarmed(&mut self, Alarm { scanner, summary, pid, .. }: &Alarm) {
+    pub(super) fn alarmed(&mut self, AlarmRecord { scanner, summary, pid, .. }: &AlarmRecord) {
         // The process may have ended by now.
         let programs = || self.ledger.history.programs();
         let recent = programs().rev().take(MOST_SEARCHED).find(|(_, program)| program.pid == *pid).map(|(id, _)| id);

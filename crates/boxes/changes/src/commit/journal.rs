@@ -16,8 +16,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cordon_base::{Context, Diagnostic, Result};
-use cordon_sys::durable;
+use cordon_base::{Context, Diagnostic, Result, durable};
 use serde::{Deserialize, Serialize};
 
 use super::stage::Stage;

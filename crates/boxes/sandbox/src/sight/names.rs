@@ -127,7 +127,7 @@ impl Finder<'_> {
         searches.insert(top.into(), Search { time, untracked, tracked });
         // If it cannot be kept, the next start searches again.
         let json = serde_json::to_vec(&Searches(searches)).map_err(io::Error::from);
-        json.and_then(|json| cordon_sys::durable::replace(&file, &json)).or_log("keep the search for secrets");
+        json.and_then(|json| cordon_base::durable::replace(&file, &json)).or_log("keep the search for secrets");
         found
     }
 

@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
-use cordon_base::{Context, Result, os_text};
+use cordon_base::{Context, Result, durable, os_text};
 use cordon_changes::{Privilege, Run};
-use cordon_sys::durable;
+use cordon_sys::writeback;
 use serde::{Deserialize, Serialize};
 
 use super::remains::Remains;
@@ -106,7 +106,7 @@ impl LockedBox {
         let stored = StoredBox::clone(self);
         let sync = move || {
             // With all written before anything is synced, the file system commits its journal once.
-            files.iter().for_each(durable::start_writeback);
+            files.iter().for_each(writeback::start);
             let synced = files.iter().try_for_each(File::sync_data).and_then(|()| durable::sync(stored.path()));
             synced.cannot_at("write", stored.path())?;
             stored.sync_name()

@@ -83,7 +83,7 @@ impl Home {
     /// Notes that `name` is meant for a machine. Should making that fail, the name must not pass for a new, ordinary box.
     pub fn intend_machine(&self, name: &BoxName) -> Result<()> {
         let file = self.intent_path(name);
-        cordon_sys::durable::replace(&file, &[]).cannot_at("write", &file)
+        cordon_base::durable::replace(&file, &[]).cannot_at("write", &file)
     }
 
     pub fn is_meant_for_machine(&self, name: &BoxName) -> bool {

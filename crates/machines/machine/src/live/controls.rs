@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use cordon_base::{Context, Diagnostic, Result};
 use cordon_log::schema::Fact;
+use cordon_log::schema::machine::Position;
 use cordon_log::{Recording, RecordingName};
 use cordon_sandbox::{Launch, Stdio};
 
 use super::command::{self, Outcome};
 use super::core::Running;
 use super::ending::End;
+use crate::Parcel;
 use crate::error::last_lines;
 use crate::sparse::memfd;
-use crate::{Parcel, Position};
 
 #[derive(Clone)]
 pub struct Controls(pub(super) Arc<Running>);

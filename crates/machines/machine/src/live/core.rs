@@ -9,6 +9,7 @@ use cordon_base::OrLog;
 use cordon_base::{Context, Diagnostic, Result};
 use cordon_gate::hold::Hold;
 use cordon_log::schema::Fact;
+use cordon_log::schema::machine::Position;
 use cordon_sandbox::{Killer, Siren};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -16,11 +17,11 @@ use super::ending::End;
 use super::generation::Generation;
 use super::link::{Link, NAP, Valve};
 use super::{Setup, keeper, wire};
+use crate::Machine;
 use crate::protocol::{Answer, Order};
 use crate::qemu::{Rig, Vm};
 use crate::record::{Recorder, Take};
 use crate::state::About;
-use crate::{Machine, Position};
 
 /// How long the guest may take to hold still.
 pub const SETTLING: Duration = Duration::from_secs(10);

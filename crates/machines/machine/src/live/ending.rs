@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use cordon_base::{Context, Diagnostic, Result};
-use cordon_sys::durable;
+use cordon_base::{Context, Diagnostic, Result, durable};
 
 use super::core::{Core, Running};
 use super::link::NAP;

@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use cordon_base::{Context, Diagnostic, Result};
+use cordon_log::schema::machine::Position;
 
 use super::core::{Core, Running, SETTLING};
 use super::link::NAP;
 use crate::record::Recorder;
-use crate::{Limits, Position, Replay, Script};
+use crate::{Limits, Replay, Script};
 
 impl Running {
     pub fn roll_back(&self, position: Position) -> Result<Position> {

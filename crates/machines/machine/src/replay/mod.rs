@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use cordon_base::{Context, Diagnostic, ErrorKind, Result};
-use cordon_log::schema::machine::Close;
+use cordon_log::schema::machine::{Close, Position};
 use cordon_log::{Hash, damaged};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -19,7 +19,7 @@ pub use self::script::{Script, Segment};
 use crate::protocol::{MAIN_COMMAND, Message, News, Stream};
 use crate::qemu::{Journal, Purpose, Rig, Vm, each_frame};
 use crate::state::About;
-use crate::{Engine, MEMORY, Position, Qemu, State, sparse};
+use crate::{Engine, MEMORY, Qemu, State, sparse};
 
 const LARGEST_DEVICES: u64 = 64 << 20;
 const LONGEST_NAP: Duration = Duration::from_millis(40);

@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use cordon_base::{Context, Diagnostic, Result};
-use cordon_log::schema::machine::{Close, Open, Origin, Step};
+use cordon_log::schema::machine::{Close, Open, Origin, Position, Step};
 use cordon_log::schema::{Header, Seal};
 use cordon_log::{Hash, Recording};
 
 use crate::qemu::LOG_HEADER;
-use crate::{Position, sparse};
+use crate::sparse;
 
 /// The most pieces that a recording's states may have in all, which bounds the memory that they take.
 const MOST_PIECES: usize = 1 << 24;

@@ -14,7 +14,7 @@ use super::compact::{Source, Stage, steps};
 use super::envelope::Envelope;
 use super::manifest::{Compact, Entry, MOST_RECORDINGS, Manifest, write_number};
 use crate::scratch::Scratch;
-use crate::{Hash, Inventory, RecordingName, Shelf};
+use crate::{Catalog, Hash, Inventory, RecordingName};
 
 /// zstd's levels: for contents and for logs that are compressed already, and for steps. The slowest does a few megabytes a
 /// second, so it is kept for short ones.
@@ -37,8 +37,8 @@ pub struct Exported {
 }
 
 /// Writes recordings, as far as they go now, to `output`, which errors call `path`.
-pub fn export(shelf: &Shelf, names: &[RecordingName], output: &mut dyn Write, path: &Path) -> Result<Exported> {
-    let packing = Packing::new(shelf, names, path)?;
+pub fn export(catalog: &Catalog, names: &[RecordingName], output: &mut dyn Write, path: &Path) -> Result<Exported> {
+    let packing = Packing::new(catalog, names, path)?;
     let contents = packing.contents(&HashSet::new());
     packing.write(output, &packing.manifest(&contents)?, &contents, |output| {
         packing
@@ -51,48 +51,51 @@ pub fn export(shelf: &Shelf, names: &[RecordingName], output: &mut dyn Write, pa
 /// As [`export`], without the data that replay can regenerate. It is opened once before any of it is output, so that
 /// one which cannot be restored never takes the place of its recordings.
 pub fn export_compact<S: Stage>(
-    shelf: &Shelf,
+    catalog: &Catalog,
     names: &[RecordingName],
     output: &mut dyn Write,
     path: &Path,
     stage: &S,
 ) -> Result<Exported> {
-    let scratch = Scratch::new(shelf)?;
-    let (packing, mut file) = (Packing::new(shelf, names, scratch.path())?, scratch.file()?);
+    let scratch = Scratch::new(catalog)?;
+    let (packing, mut file) = (Packing::new(catalog, names, scratch.path())?, scratch.file()?);
     let sources = packing.sources();
     let mut tape = Tape::for_all(&sources, LONGEST_TAPE.min(scratch.room()? / 2), scratch.path())?;
-    stage.play(&mut Rehearsal::new(&mut tape, &sources), shelf.store())?;
+    stage.play(&mut Rehearsal::new(&mut tape, &sources), catalog.store())?;
     let plan = Plan::new(&sources, &tape, scratch.path())?;
     drop(tape);
     let exported = packing.write_compact(&mut file, &plan, scratch.path())?;
-    Unpacked::from_file(shelf, file.try_clone().cannot_at("read", scratch.path())?, scratch.path(), stage)?;
+    Unpacked::from_file(catalog, file.try_clone().cannot_at("read", scratch.path())?, scratch.path(), stage)?;
     file.rewind().and_then(|()| io::copy(&mut file, output)).cannot_at("write", path)?;
     Ok(exported)
 }
 
 struct Packing<'a> {
-    shelf: &'a Shelf,
+    catalog: &'a Catalog,
     recordings: Vec<(RecordingName, Inventory)>,
     path: &'a Path,
 }
 
 impl<'a> Packing<'a> {
-    fn new(shelf: &'a Shelf, names: &[RecordingName], path: &'a Path) -> Result<Self> {
+    fn new(catalog: &'a Catalog, names: &[RecordingName], path: &'a Path) -> Result<Self> {
         if !(1..=MOST_RECORDINGS).contains(&names.len()) {
             let cause = format!("one export holds from 1 to {MOST_RECORDINGS} recordings");
             return Err(Diagnostic::new(cause, "export them to several files"));
         }
-        let recordings = names.iter().map(|name| match shelf.get(name).inventory()? {
+        let recordings = names.iter().map(|name| match catalog.get(name).inventory()? {
             inventory if inventory.is_fully_known => Ok((name.clone(), inventory)),
             _ => {
                 Err(Diagnostic::new(format!("cannot tell what {name} uses: a later cordon made it"), "upgrade cordon"))
             }
         });
-        Ok(Self { shelf, recordings: recordings.collect::<Result<_>>()?, path })
+        Ok(Self { catalog, recordings: recordings.collect::<Result<_>>()?, path })
     }
 
     fn sources(&self) -> Vec<Source<'_>> {
-        self.recordings.iter().map(|(name, inventory)| Source { recording: self.shelf.get(name), inventory }).collect()
+        self.recordings
+            .iter()
+            .map(|(name, inventory)| Source { recording: self.catalog.get(name), inventory })
+            .collect()
     }
 
     fn contents(&self, except: &HashSet<Hash>) -> Vec<Hash> {
@@ -112,7 +115,7 @@ impl<'a> Packing<'a> {
         Ok(Manifest {
             recordings: self.recordings.iter().map(entry).collect(),
             contents: contents.len() as u64,
-            content_bytes: contents.iter().map(|hash| self.shelf.store().size(*hash)).sum::<Result<_>>()?,
+            content_bytes: contents.iter().map(|hash| self.catalog.store().size(*hash)).sum::<Result<_>>()?,
             compact: None,
         })
     }
@@ -158,7 +161,7 @@ impl<'a> Packing<'a> {
             .frame(level, |output| manifest.write(output).cannot_at("write", self.path).and_then(|()| logs(output)))?;
         let file_bytes = envelope.frame(QUICK, |output| {
             contents.iter().try_for_each(|hash| {
-                let (mut file, size) = (self.shelf.store().open_checked(*hash)?, self.shelf.store().size(*hash)?);
+                let (mut file, size) = (self.catalog.store().open_checked(*hash)?, self.catalog.store().size(*hash)?);
                 write_number(output, size)
                     .and_then(|()| io::copy(&mut file, output))
                     .map(drop)

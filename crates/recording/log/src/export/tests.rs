@@ -9,7 +9,7 @@ use super::envelope::Envelope;
 use super::manifest::{Compact, Entry, Manifest, write_number};
 use super::{Cue, Script, Stage, Unpacked};
 use crate::tests::{log_of, seeded};
-use crate::{Shelf, Store};
+use crate::{Catalog, Store};
 
 /// Reads a script and sends nothing.
 struct Mute;
@@ -24,15 +24,15 @@ impl Stage for Mute {
 /// Opens an export, and checks that nothing is left of it afterwards.
 fn open(manifest: &Manifest, rest: &[u8]) -> Result<()> {
     let top = tempfile::tempdir().unwrap();
-    let (shelf, path) = (Shelf::in_state_directory(top.path()), top.path().join("export"));
+    let (catalog, path) = (Catalog::in_state_directory(top.path()), top.path().join("export"));
     let mut bytes = Vec::new();
     let mut envelope = Envelope::new(&mut bytes, &path)?;
     let write = |output: &mut dyn Write| manifest.write(output).and_then(|()| output.write_all(rest));
     envelope.frame(1, |output| write(output).map_err(super::manifest::garbled))?;
     envelope.seal(0)?;
     std::fs::write(&path, bytes).unwrap();
-    let outcome = Unpacked::open(&shelf, &path, &Mute).map(drop);
-    assert_eq!(crate::scratch::list(&shelf.scratch_folder())?.first(), None);
+    let outcome = Unpacked::open(&catalog, &path, &Mute).map(drop);
+    assert_eq!(crate::scratch::list(&catalog.scratch_folder())?.first(), None);
     outcome
 }
 

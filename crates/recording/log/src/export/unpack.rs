@@ -6,8 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use cordon_base::{Context, Diagnostic, Result};
-use cordon_sys::durable;
+use cordon_base::{Context, Diagnostic, Result, durable};
 use rustix::fs::OFlags;
 
 use super::compact::Stage;
@@ -16,7 +15,7 @@ use super::compact::tape::Tape;
 use super::envelope;
 use super::manifest::{Manifest, garbled, read_number};
 use crate::scratch::Scratch;
-use crate::{Inventory, Recording, RecordingName, Shelf, Store, damaged};
+use crate::{Catalog, Inventory, Recording, RecordingName, Store, damaged};
 
 /// Longer than any box's name.
 const LONGEST_NAME: usize = 200;
@@ -40,29 +39,29 @@ pub struct Held {
 }
 
 impl Unpacked {
-    /// Checks and unpacks the file `path`, in the state directory of `shelf`. A compact one is replayed on `stage`.
-    pub fn open<S: Stage>(shelf: &Shelf, path: &Path, stage: &S) -> Result<Self> {
+    /// Checks and unpacks the file `path`, in the state directory of `catalog`. A compact one is replayed on `stage`.
+    pub fn open<S: Stage>(catalog: &Catalog, path: &Path, stage: &S) -> Result<Self> {
         // Opening a named pipe would wait for a writer.
         let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path);
-        Self::from_file(shelf, file.cannot_at("open", path)?, path, stage)
+        Self::from_file(catalog, file.cannot_at("open", path)?, path, stage)
     }
 
     /// As [`Self::open`], for a stream that errors call `path`. Its hash comes last, so it is copied to a file first.
-    pub fn receive<S: Stage>(shelf: &Shelf, input: impl Read, path: &Path, stage: &S) -> Result<Self> {
-        let scratch = Scratch::new(shelf)?;
+    pub fn receive<S: Stage>(catalog: &Catalog, input: impl Read, path: &Path, stage: &S) -> Result<Self> {
+        let scratch = Scratch::new(catalog)?;
         let file = scratch.file()?;
         envelope::receive(input, &file, path)?;
-        Self::from_file(shelf, file, path, stage)
+        Self::from_file(catalog, file, path, stage)
     }
 
-    pub(super) fn from_file<S: Stage>(shelf: &Shelf, file: File, path: &Path, stage: &S) -> Result<Self> {
+    pub(super) fn from_file<S: Stage>(catalog: &Catalog, file: File, path: &Path, stage: &S) -> Result<Self> {
         let (size, input) = envelope::open(file, path)?;
         let mut input = Inside { input, failure: None };
         let manifest = Manifest::read(&mut input)?;
-        let scratch = Scratch::new(shelf)?;
+        let scratch = Scratch::new(catalog)?;
         admit(&manifest, size, &scratch)?;
 
-        let (folder, store) = (scratch.path(), Store::at(scratch.path().join("content")));
+        let (folder, store) = (scratch.path(), Store::at(scratch.path().join("content"), catalog.store().tuning));
         let started = fs::metadata(folder).and_then(|it| it.modified()).cannot_at("look at", folder)?;
         if let Some(mut restoration) = extract(&manifest, &mut input, folder, &store)? {
             stage.play(&mut restoration, &store)?;
@@ -84,26 +83,26 @@ impl Unpacked {
         Ok(Self { recordings: recordings.collect::<Result<_>>()?, _scratch: scratch })
     }
 
-    /// Moves the recordings to the shelf, each under its box's next number, and returns their new names. They are on
+    /// Moves the recordings to the catalog, each under its box's next number, and returns their new names. They are on
     /// disk by then, since the user may remove the file next.
-    pub fn import(&self, shelf: &Shelf) -> Result<Vec<RecordingName>> {
+    pub fn import(&self, catalog: &Catalog) -> Result<Vec<RecordingName>> {
         let mut moved = HashSet::new();
         for Held { recording, inventory, .. } in &self.recordings {
             let mut fresh = inventory.contents.iter().filter(|hash| moved.insert(**hash));
-            fresh.try_for_each(|hash| shelf.store().take_from(&recording.store, *hash))?;
+            fresh.try_for_each(|hash| catalog.store().take_from(&recording.store, *hash))?;
         }
         // No log may get its name before it is on disk with its content.
-        shelf.store().sync()?;
+        catalog.store().sync()?;
         let names = self.recordings.iter().map(|Held { name, recording, .. }| {
-            let name = shelf.next_name(&name.of_box)?;
-            let place = shelf.get(&name).log;
+            let name = catalog.next_name(&name.of_box)?;
+            let place = catalog.get(&name).log;
             durable::sync(&recording.log)
                 .and_then(|()| fs::rename(&recording.log, &place))
                 .cannot_at("make", &place)?;
             Ok(name)
         });
         let names = names.collect::<Result<_>>()?;
-        durable::sync(shelf.log_folder()).cannot_at("write", shelf.log_folder()).map(|()| names)
+        durable::sync(catalog.log_folder()).cannot_at("write", catalog.log_folder()).map(|()| names)
     }
 }
 

@@ -1,11 +1,21 @@
 //! The events of a machine. Each has no stream, and one note.
 
 use prost::{Enumeration, Message, Oneof};
+use serde::{Deserialize, Serialize};
 
 use super::{Event, Fact};
 
+/// A point in a machine's recording. Alarms store it; the log itself has only the instruction counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    /// The index of the segment, from 0.
+    pub segment: usize,
+    /// How many instructions the guest has executed since it booted.
+    pub instructions: u64,
+}
+
 #[derive(Clone, PartialEq, Message)]
-pub struct Machine {
+pub struct MachineRecord {
     #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     pub step: Option<Step>,
 }
@@ -132,7 +142,7 @@ impl Step {
 
 impl From<Step> for Fact {
     fn from(step: Step) -> Self {
-        Self::Machine(Machine { step: Some(step) })
+        Self::Machine(MachineRecord { step: Some(step) })
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use cordon_log::schema::{Alarm, Event, Fact, Seal, Terminal};
+use cordon_log::schema::{AlarmRecord, Event, Fact, Seal, Terminal};
 use cordon_log::{Sealed, Writer};
 use cordon_tracee::Doing;
 
@@ -21,7 +21,7 @@ pub struct Journal {
     /// `None` if the run is only led, and not recorded.
     writer: Option<Writer>,
     pub terminal: Option<Receiver<Terminal>>,
-    pub alarms: Option<Receiver<Alarm>>,
+    pub alarms: Option<Receiver<AlarmRecord>>,
     pub gate: Option<Receiver<Fact>>,
     started: u64,
     waiting: Vec<Event>,

@@ -39,11 +39,11 @@ mod turns;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use cordon_abi::Args;
-use cordon_log::schema::{Alarm, Fact, Header, Seal, Terminal};
-use cordon_log::{Content, Sealed, Store, Writer};
+use cordon_log::schema::{AlarmRecord, Fact, Header, Seal, Terminal};
+use cordon_log::{Content, Sealed, Store, WorkloadKind, Writer};
 use cordon_sys::seccomp::Instruction;
 use cordon_tracee::{Report, Stop, Stopped, Tid, TraceHooks, Until};
 
@@ -89,7 +89,7 @@ pub struct Options {
     pub gate: Option<Receiver<Fact>>,
     /// The guard.
     pub observer: Option<Arc<dyn TraceHooks>>,
-    pub alarms: Option<Receiver<Alarm>>,
+    pub alarms: Option<Receiver<AlarmRecord>>,
     pub lockstep: Option<lockstep::Options>,
     /// Events are timed from here, in microseconds of `CLOCK_MONOTONIC`.
     pub began: u64,
@@ -107,13 +107,8 @@ impl Default for Options {
 impl Options {
     /// The header for a recording with these options.
     pub fn header(&mut self, command: Vec<Vec<u8>>) -> Header {
-        let mut header = Header {
-            recorder: env!("CARGO_PKG_VERSION").into(),
-            started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64),
-            command,
-            agent: if self.agent { cordon_abi::agent::VERSION } else { 0 },
-            ..Header::default()
-        };
+        let agent = if self.agent { cordon_abi::agent::VERSION } else { 0 };
+        let mut header = Header { agent, ..Header::new(WorkloadKind::Process, command) };
         self.processor.describe(&mut header);
         header
     }

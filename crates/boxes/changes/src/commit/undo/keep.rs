@@ -107,7 +107,7 @@ pub(in crate::commit) fn keep(
     };
     record::save(&draft.join(RECORD), &kept)?;
     let bytes = plan.bytes_to_keep() + fs::metadata(draft.join(RECORD)).cannot_at("read", draft)?.len();
-    cordon_sys::durable::replace(&draft.join(LABEL), Kept::label(now, bytes, &layers.name).as_bytes())
+    cordon_base::durable::replace(&draft.join(LABEL), Kept::label(now, bytes, &layers.name).as_bytes())
         .cannot_at("write", draft)
 }
 

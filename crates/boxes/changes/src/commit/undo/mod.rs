@@ -21,8 +21,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use cordon_base::{Context, Result};
-use cordon_sys::durable;
+use cordon_base::{Context, Result, durable};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::keep::keep;

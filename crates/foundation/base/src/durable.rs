@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
@@ -62,25 +61,6 @@ pub fn create_directory(path: &Path) -> io::Result<()> {
     // A folder that the user cannot read is not one that cordon has made.
     let above = path.ancestors().skip(1).map_while(|folder| File::open(folder).ok());
     above.take_while(|folder| folder.metadata().is_ok_and(|it| it.dev() == device)).try_for_each(|it| sync_file(&it))
-}
-
-/// Starts writing a file to disk, so that a later sync has less to wait for. That sync reports any failure.
-pub fn start_writeback(file: &File) {
-    let _ = write_pages(file, libc::SYNC_FILE_RANGE_WRITE);
-}
-
-/// Writes out a file's dirty pages and waits for them. Unlike a sync, it costs nothing if there are none, and promises
-/// nothing about a power cut.
-pub fn write_back(file: &File) -> io::Result<()> {
-    write_pages(
-        file,
-        libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER,
-    )
-}
-
-fn write_pages(file: &File, flags: libc::c_uint) -> io::Result<()> {
-    // SAFETY: the call takes no pointer, and the descriptor is open for as long as it is borrowed.
-    crate::check(unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, flags) }.into()).map(drop)
 }
 
 /// The folder that holds `path`, even if that is a bare name.

@@ -7,11 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cordon_base::{Context, Diagnostic, Result};
-use cordon_sys::durable;
+use cordon_base::{Context, Diagnostic, Result, durable};
 
 use crate::schema::Header;
-use crate::{Reader, Store, Summary, Writer, error};
+use crate::{Reader, Store, Summary, Tuning, Writer, error};
 
 const CONTENT: &str = "content";
 
@@ -68,15 +67,21 @@ impl Recording {
 }
 
 #[derive(Clone, Debug)]
-pub struct Shelf {
+pub struct Catalog {
     top: PathBuf,
     logs: PathBuf,
     store: Store,
 }
 
-impl Shelf {
+impl Catalog {
+    /// With the default [`Tuning`], which suits a reader.
     pub fn in_state_directory(top: &Path) -> Self {
-        Self { top: top.to_owned(), logs: top.join("recordings"), store: Store::at(top.join(CONTENT)) }
+        Self::tuned(top, Tuning::default())
+    }
+
+    /// For a caller that records or imports.
+    pub fn tuned(top: &Path, tuning: Tuning) -> Self {
+        Self { top: top.to_owned(), logs: top.join("recordings"), store: Store::at(top.join(CONTENT), tuning) }
     }
 
     pub(crate) fn content_folder(&self) -> PathBuf {

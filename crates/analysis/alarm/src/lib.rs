@@ -1,6 +1,6 @@
 //! An alarm as it is stored, and as `report --json` prints it. Its texts come from the box: escape them to show them.
 
-use cordon_machine::Position;
+use cordon_log::schema::machine::Position;
 use cordon_symbols::Frame;
 use serde::{Deserialize, Serialize};
 

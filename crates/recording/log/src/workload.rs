@@ -1,0 +1,92 @@
+//! What a recording is of: the kind of workload and its architecture.
+
+use std::env::consts::ARCH;
+use std::time::SystemTime;
+
+use cordon_base::{Diagnostic, ErrorKind, Result};
+
+use crate::schema::Header;
+
+/// The only architecture that was recorded before headers named one.
+const FIRST_ARCHITECTURE: &str = "x86_64";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkloadKind {
+    /// A tree of processes, traced on the host's kernel.
+    Process,
+    /// A virtual machine, under QEMU.
+    Machine,
+}
+
+impl WorkloadKind {
+    /// How a header spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Process => "process",
+            Self::Machine => "machine",
+        }
+    }
+}
+
+impl Header {
+    /// The header of a recording that starts at this moment, on this host.
+    pub fn new(kind: WorkloadKind, command: Vec<Vec<u8>>) -> Self {
+        Self {
+            recorder: env!("CARGO_PKG_VERSION").into(),
+            started: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64),
+            command,
+            workload: kind.name().into(),
+            architecture: ARCH.into(),
+            ..Self::default()
+        }
+    }
+
+    /// What was recorded. Fails if this cordon cannot interpret the events: the kind is unknown, or the architecture
+    /// is not the host's.
+    pub fn workload_kind(&self) -> Result<WorkloadKind> {
+        let architecture = if self.architecture.is_empty() { FIRST_ARCHITECTURE } else { &self.architecture };
+        if architecture != ARCH {
+            let cause = format_args!("the recording was made on {architecture:?}, and this cordon is for {ARCH}");
+            return Err(Diagnostic::new(cause, "open it on a host of that architecture"));
+        }
+        match self.workload.as_str() {
+            "process" => Ok(WorkloadKind::Process),
+            "machine" => Ok(WorkloadKind::Machine),
+            // Before headers named the kind, only a machine's had the version of QEMU.
+            "" if self.qemu.is_empty() => Ok(WorkloadKind::Process),
+            "" => Ok(WorkloadKind::Machine),
+            other => {
+                let cause = format_args!("the recording is of a {other:?} workload, which this cordon does not know");
+                Err(Diagnostic::new(cause, "upgrade cordon").of_kind(ErrorKind::TooNew))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_gives_back_the_kind_that_it_was_made_with() {
+        for kind in [WorkloadKind::Process, WorkloadKind::Machine] {
+            assert_eq!(Header::new(kind, Vec::new()).workload_kind().unwrap(), kind);
+        }
+    }
+
+    #[test]
+    fn an_early_header_is_of_a_machine_only_if_it_names_qemu() {
+        assert_eq!(Header::default().workload_kind().unwrap(), WorkloadKind::Process);
+        let header = Header { qemu: "7.2.0".into(), ..Header::default() };
+        assert_eq!(header.workload_kind().unwrap(), WorkloadKind::Machine);
+    }
+
+    #[test]
+    fn an_unknown_kind_and_a_foreign_architecture_are_refused() {
+        let unknown = Header { workload: "wasm".into(), ..Header::default() }.workload_kind().unwrap_err();
+        assert_eq!(unknown.kind, ErrorKind::TooNew);
+        assert!(unknown.to_string().contains("\"wasm\""), "{unknown}");
+        let foreign = Header { architecture: "s390x".into(), ..Header::default() }.workload_kind().unwrap_err();
+        assert!(foreign.to_string().contains("\"s390x\""), "{foreign}");
+    }
+}
