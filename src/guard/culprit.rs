@@ -5,7 +5,6 @@ use std::path::Path;
 use anyhow::Result;
 use cordon_alarm::{Alarm, Culprit, Input};
 use cordon_debug::culprit::{self, Damage};
-use cordon_guard::machine;
 use cordon_log::Recording;
 use cordon_log::schema::Point;
 use cordon_machine::Script;
@@ -15,7 +14,7 @@ use crate::recordings::LimitFlags;
 /// Whether a recording has more to tell about it.
 pub fn is_wanted(alarm: &Alarm) -> bool {
     if alarm.machine.is_some() {
-        return machine::culprit::is_wanted(alarm);
+        return cordon_guest_guard::culprit::is_wanted(alarm);
     }
     alarm.culprit.as_ref().map_or(alarm.damage.is_some(), |culprit| culprit.event.is_none())
 }
@@ -24,7 +23,7 @@ pub fn is_wanted(alarm: &Alarm) -> bool {
 pub fn add(alarm: &mut Alarm, recording: &Recording, folder: &Path, limits: LimitFlags) -> Result<()> {
     if alarm.machine.is_some() {
         let (qemu, script) = (crate::machines::tools()?.0, Script::read(recording)?);
-        return Ok(machine::culprit::find(alarm, &qemu, &script, limits.for_machine(), folder)?);
+        return Ok(cordon_guest_guard::culprit::find(alarm, &qemu, &script, limits.for_machine(), folder)?);
     } else if let Some(culprit) = &mut alarm.culprit {
         culprit.event = last_fault_at(recording, culprit.address)?;
         return Ok(());

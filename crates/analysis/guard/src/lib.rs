@@ -11,11 +11,11 @@
 //! Everything that is read from a box is hostile.
 
 mod audit;
-mod evidence;
+pub mod evidence;
 mod files;
 mod kills;
-pub mod machine;
 mod observe;
+pub mod ranges;
 mod respond;
 mod scanner;
 pub mod scanners;
@@ -35,6 +35,7 @@ use cordon_alarm::{Alarm, Withheld};
 use cordon_tracee::Tid;
 use parking_lot::{Condvar, Mutex};
 
+pub use self::audit::keep;
 pub use self::evidence::Suspect;
 pub use self::scanner::{Allocation, Finding, Incident, Scanner};
 pub use self::start::Start;
@@ -42,7 +43,7 @@ pub use self::subject::{Occasion, Scan, Subject};
 pub use self::tracer::trace;
 
 /// A box can make up any number of things to note.
-const MOST_NOTES: usize = 64;
+pub const MOST_NOTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {

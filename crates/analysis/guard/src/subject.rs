@@ -8,6 +8,8 @@ use cordon_tracee::{DirtyPages, Memory, Result, Tid};
 use rangemap::RangeSet;
 use zerocopy::IntoBytes;
 
+use crate::ranges::{intersection, split_aligned};
+
 /// How much is copied at a time, which is little enough to be checked while it is still in the processor's cache.
 pub const BATCH: u64 = 256 << 10;
 const RANGES_IN_BATCH: usize = 512;
@@ -97,7 +99,7 @@ impl Subject<'_> {
         let (tid, Marks { dirty, unverified, given, .. }) = (self.tid(), &mut *self.marks);
         let mut pages = if self.occasion == Occasion::Recheck { Vec::new() } else { scan(dirty, tid, range.clone())? };
         if !unverified.is_empty() {
-            let owed = unverified.iter().filter_map(|it| common(it, &range));
+            let owed = unverified.iter().filter_map(|it| intersection(it, &range));
             pages = RangeSet::from_iter(owed.chain(pages)).into_iter().collect();
         }
         given.extend_from_slice(&pages);
@@ -127,7 +129,7 @@ impl Subject<'_> {
         // The kernel copies at half the speed or less unless both sides lie alike in their lines of the cache.
         let aligned = buffer.as_ptr().addr().wrapping_neg() % PAGE as usize / 8;
         let (batch, in_lines) = (&mut buffer[aligned..], |range: &Range<u64>| range.start & !63..range.end);
-        let mut left = Vec::from_iter(ranges.into_iter().flat_map(|range| cut(range, BATCH)));
+        let mut left = Vec::from_iter(ranges.into_iter().flat_map(|range| split_aligned(range, BATCH)));
         let mut left = &mut left[..];
         while !left.is_empty() {
             let mut room = BATCH;
@@ -162,15 +164,6 @@ impl Subject<'_> {
         let range = address..address + count * size_of::<T>() as u64;
         self.memory.gather(&[range], values.as_mut_bytes()).map(|_| values)
     }
-}
-
-pub fn common(one: &Range<u64>, other: &Range<u64>) -> Option<Range<u64>> {
-    Some(one.start.max(other.start)..one.end.min(other.end)).filter(|range| !range.is_empty())
-}
-
-/// The parts of `range` between multiples of `size`.
-pub fn cut(range: Range<u64>, size: u64) -> impl Iterator<Item = Range<u64>> {
-    (range.start / size..range.end.div_ceil(size)).filter_map(move |it| common(&range, &(it * size..(it + 1) * size)))
 }
 
 /// Decides when to clear marks. A page that is left marked is read again at each audit; one that is cleared costs the
@@ -212,7 +205,8 @@ impl Thrift {
 
     fn count(&mut self, pages: &[Range<u64>]) {
         let size = |range: Range<u64>| (range.end - range.start) / PAGE;
-        let again = |range| self.cleared.overlapping(range).filter_map(|it| common(it, range)).map(size).sum::<u64>();
+        let again =
+            |range| self.cleared.overlapping(range).filter_map(|it| intersection(it, range)).map(size).sum::<u64>();
         let count: u64 = pages.iter().cloned().map(size).sum();
         self.hot += pages.iter().map(again).sum::<u64>();
         self.latest += count;

@@ -18,8 +18,8 @@ use zerocopy::IntoBytes;
 
 use super::loaded::{Loaded, Part};
 use crate::files::open_mapped;
+use crate::ranges::intersection;
 use crate::start::reading;
-use crate::subject::common;
 use crate::{Finding, Incident, Occasion, Scanner, Start, Subject};
 
 /// cordon's patches to a program's code are shorter. Longer ones go to memory that is no file's.
@@ -126,7 +126,7 @@ impl Code {
             let span = near[0].pages.start..near[near.len() - 1].pages.end;
             let found = subject.find(span, if fences { DirtyPages::glance } else { DirtyPages::peek_private })?;
             for part in near {
-                let mut pages = Vec::from_iter(found.iter().filter_map(|range| common(range, &part.pages)));
+                let mut pages = Vec::from_iter(found.iter().filter_map(|range| intersection(range, &part.pages)));
                 if fences && !pages.is_empty() {
                     pages = subject.find(part.pages.clone(), DirtyPages::fence)?;
                 }

@@ -12,7 +12,7 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PF_W, PF_X, PT_GNU_RELRO, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 
-use crate::subject::common;
+use crate::ranges::intersection;
 
 /// Pages of an ELF file that should not change.
 #[derive(Clone, Debug)]
@@ -57,7 +57,7 @@ impl Loaded {
             let own = areas[index..].iter().take_while(|it| it.range.start < end).filter(|it| it.inode == first.inode);
             let path: Arc<Path> = Path::new(&first.name).into();
             let part = |area: &Area, pages: &Range<u64>, is_code| {
-                let pages = common(&area.range, pages)?;
+                let pages = intersection(&area.range, pages)?;
                 let offset = area.offset + (pages.start - area.range.start);
                 Some(Part { pages, path: path.clone(), inode: first.inode, offset, is_code })
             };

@@ -1,7 +1,7 @@
 //! The scanners that come with cordon.
 
 mod code;
-pub(crate) mod heap;
+pub mod heap;
 mod loaded;
 mod output;
 mod program;

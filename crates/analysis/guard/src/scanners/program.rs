@@ -67,7 +67,7 @@ impl Forbidden {
     }
 
     /// Whether it forbids a program by this path, or by its last part.
-    pub(crate) fn names(&self, path: &str) -> bool {
+    pub fn names(&self, path: &str) -> bool {
         match &self.test {
             Test::Name(pattern) => path.rsplit('/').next().is_some_and(|name| pattern.matches(name)),
             Test::Path(patterns) => patterns.iter().any(|pattern| pattern.matches(path)),
@@ -75,7 +75,7 @@ impl Forbidden {
         }
     }
 
-    pub(crate) fn finding(&self, path: &Path) -> Finding {
+    pub fn finding(&self, path: &Path) -> Finding {
         Finding::new(format!("{path:?} was started, and {:?} is forbidden", self.text))
     }
 }

@@ -13,12 +13,14 @@ use cordon_abi::heap::{AT_BASE, AT_CANARY, Canary, Complaint, LIBRARY, Layout, P
 use cordon_tracee::{Doing, Result, procfs};
 use rustix::fs::{Mode, OFlags};
 
-pub(crate) use self::pages::Pages;
+pub use self::pages::Pages;
 use crate::files::{Memo, Version, open_as};
 use crate::start::reading;
 use crate::{Allocation, Finding, Incident, Scanner, Start, Subject};
 
 const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap.so"));
+/// The build of the allocator that a machine's programs preload.
+pub const GUEST_ALLOCATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest-heap.so"));
 
 /// How many bytes of the right content go with a finding.
 const SHOWN: u64 = 48;
@@ -108,7 +110,7 @@ impl Heap {
 }
 
 /// What is wrong with one heap, in a box or in a machine.
-pub(crate) fn judge(layout: Layout, canary: Canary, subject: &mut impl Pages) -> Result<Vec<Finding>> {
+pub fn judge(layout: Layout, canary: Canary, subject: &mut impl Pages) -> Result<Vec<Finding>> {
     let view = View::new(layout, canary, subject)?;
     let mut findings = [slabs::audit(&view, subject)?, cells::audit(&view, subject)?].concat();
     // Damage can make a sound call look wrong, so it comes first.

@@ -7,7 +7,7 @@ use cordon_abi::heap::{CLASS, Canary, Class, HEADER, Header, Shape, Tier, word};
 use cordon_tracee::Result;
 
 use super::{Pages, View, an_object, overwritten};
-use crate::subject::cut;
+use crate::ranges::split_aligned;
 use crate::{Allocation, Finding};
 
 /// One slab, as its shape said it was.
@@ -38,7 +38,7 @@ pub fn audit(view: &View, subject: &mut impl Pages) -> Result<Vec<Finding>> {
             Some(header) if run.start - header < PAGE => header..run.end,
             _ => run,
         };
-        let pieces = runs.into_iter().flat_map(|run| cut(run, size)).map(with_header);
+        let pieces = runs.into_iter().flat_map(|run| split_aligned(run, size)).map(with_header);
         subject.read_each(pieces, |address, words| {
             let pages = address & !(PAGE - 1)..address + 8 * words.len() as u64;
             findings.extend(slab_at(address).check(address, words).map(|finding| Finding { pages, ..finding }));

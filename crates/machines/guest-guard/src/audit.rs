@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cordon_alarm::MachineFacts;
+use cordon_guard::evidence::Inventory;
+use cordon_guard::{GuardHooks, MOST_NOTES, Occasion};
 use cordon_introspect::{Kernel, RamFile};
 use cordon_log::schema::machine::Position;
 use cordon_machine::{Controls, Paused};
 
-use super::checks::{Check, KINDS, Rules, Suspicion};
-use super::evidence;
-use crate::evidence::Inventory;
-use crate::{GuardHooks, MOST_NOTES, Occasion};
+use crate::checks::{Check, KINDS, Rules, Suspicion};
+use crate::evidence;
 
 /// How long a running kernel may stay in the middle of a change, and how soon it is first looked at again.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -8,10 +8,9 @@ mod programs;
 mod tables;
 mod text;
 
+use cordon_guard::scanners::Forbidden;
+use cordon_guard::{Finding, Occasion};
 use cordon_introspect::{Result, View};
-
-use crate::scanners::Forbidden;
-use crate::{Finding, Occasion};
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use cordon_guard::{Finding, Occasion};
 use cordon_introspect::{Module, Result, View};
 use wildmatch::WildMatch;
 
 use super::{Check, Rules, Suspicion};
-use crate::{Finding, Occasion};
 
 struct Modules {
     /// Those that were there at first, by address and name.

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use cordon_guard::ranges::split_aligned;
+use cordon_guard::{Finding, Occasion};
 use cordon_introspect::{Module, PAGE, Result, Site, SiteKind, View};
 
 use super::patches::{self, LONGEST, Targets};
 use super::{Check, Rules, Suspicion, difference};
-use crate::machine::names;
-use crate::subject::cut;
-use crate::{Finding, Occasion};
+use crate::names;
 
 struct Text {
     kernel: Code,
@@ -106,7 +106,7 @@ impl Code {
     /// Last page first, since they are taken from the end.
     fn owe_all(&mut self) {
         self.owed.clear();
-        self.owed.extend(cut(self.range.clone(), PAGE));
+        self.owed.extend(split_aligned(self.range.clone(), PAGE));
         self.owed.reverse();
     }
 

@@ -22,16 +22,14 @@ use std::time::{Duration, Instant};
 
 use cordon_abi::heap::LIBRARY;
 use cordon_gate::hold::{Inspector, PartialMatch, Piece};
+use cordon_guard::scanners::Output;
+use cordon_guard::{GuardHooks, MOST_NOTES, Mode, Occasion, Scanner};
 use cordon_machine::{Controls, Parcel};
 use parking_lot::Mutex;
 
 use self::audit::{Auditor, Charge, Verdict};
 pub use self::checks::Rules;
-use crate::scanners::Output;
-use crate::{GuardHooks, MOST_NOTES, Mode, Occasion, Scanner};
 
-/// The canary allocator for a guest's programs.
-const ALLOCATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest-heap.so"));
 /// A machine is not rolled back after this many alarms in this time: it probably raises them by itself.
 const MOST_ALARMS: (usize, Duration) = (10, Duration::from_secs(600));
 
@@ -75,7 +73,7 @@ impl MachineGuard {
     /// Audits at each epoch from now on. Returns what the guest's programs need in their environment.
     pub fn begin(self: &Arc<Self>, machine: Controls) -> io::Result<String> {
         let install = |mut parcel: Parcel| {
-            parcel.add_bytes(Path::new(LIBRARY), 0o755, ALLOCATOR)?;
+            parcel.add_bytes(Path::new(LIBRARY), 0o755, cordon_guard::scanners::heap::GUEST_ALLOCATOR)?;
             machine.put(parcel)
         };
         Parcel::new().and_then(install).map_err(io::Error::other)?;
@@ -188,7 +186,7 @@ impl Inspector for MachineGuard {
         }
         // The alarm must be stored first.
         let _finished = self.auditor.lock();
-        let kept = crate::audit::keep(batch, &mut self.gate.lock().withheld);
+        let kept = cordon_guard::keep(batch, &mut self.gate.lock().withheld);
         if !kept.is_empty() {
             self.hooks.withhold(kept);
             if std::mem::take(&mut self.gate.lock().lacks_verdict) {

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use cordon_guard::{Finding, Occasion};
 use cordon_introspect::{Result, View};
 
 use super::{Check, Rules, Suspicion, difference};
-use crate::machine::names;
-use crate::{Finding, Occasion};
+use crate::names;
 
 const GATE: usize = 16;
 const INTERRUPTS: u64 = 256 * GATE as u64;

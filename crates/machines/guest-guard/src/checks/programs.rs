@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use cordon_guard::Occasion;
+use cordon_guard::scanners::Forbidden;
 use cordon_introspect::{Result, View};
 
 use super::{Check, Rules, Suspicion};
-use crate::Occasion;
-use crate::scanners::Forbidden;
 
 struct Programs(Vec<Forbidden>);
 

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use cordon_abi::heap::{Canary, Layout, Place, Tier, WINDOW, word};
+use cordon_guard::ranges::{intersection, split_aligned};
+use cordon_guard::scanners::heap::{self, Pages};
+use cordon_guard::{Finding, Occasion};
 use cordon_introspect::{AddressSpace, PAGE, Result, Task, View};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Check, Rules, Suspicion};
-use crate::scanners::heap::{self, Pages};
-use crate::subject::{common, cut};
-use crate::{Finding, Occasion};
 
 /// How much is copied at a time.
 const BATCH: u64 = 16 * PAGE;
@@ -96,7 +96,7 @@ fn judge(space: AddressSpace, only: Option<Vec<Range<u64>>>) -> Result<Vec<Findi
     };
     let canary = Canary(word(layout, word::CANARY)?);
     if let Some(only) = only.map(rangemap::RangeSet::from_iter) {
-        present = present.iter().flat_map(|run| only.overlapping(run).filter_map(|it| common(it, run))).collect();
+        present = present.iter().flat_map(|run| only.overlapping(run).filter_map(|it| intersection(it, run))).collect();
     }
     let mut memory = Memory { space, layout, present };
     Ok(heap::judge(layout, canary, &mut memory).expect("no reading of a guest's pages fails"))
@@ -129,7 +129,7 @@ impl Pages for Memory<'_> {
     fn read<T: FromBytes + IntoBytes + Clone>(&self, address: u64, count: u64) -> cordon_tracee::Result<Vec<T>> {
         let mut values = vec![T::new_zeroed(); count as usize];
         let bytes = values.as_mut_bytes();
-        for page in cut(address..address + bytes.len() as u64, PAGE) {
+        for page in split_aligned(address..address + bytes.len() as u64, PAGE) {
             self.space
                 .read_some(page.start, &mut bytes[(page.start - address) as usize..(page.end - address) as usize]);
         }
@@ -142,7 +142,7 @@ impl Pages for Memory<'_> {
         mut visit: impl FnMut(u64, &[u64]),
     ) -> cordon_tracee::Result<()> {
         let mut buffer = [0u64; BATCH as usize / 8];
-        for Range { mut start, end } in ranges.into_iter().flat_map(|range| cut(range, BATCH)) {
+        for Range { mut start, end } in ranges.into_iter().flat_map(|range| split_aligned(range, BATCH)) {
             while start < end {
                 let length = self.space.read_some(start, &mut buffer.as_mut_bytes()[..(end - start) as usize]);
                 if length > 0 {
@@ -155,9 +155,9 @@ impl Pages for Memory<'_> {
     }
 
     fn written_in_slabs(&mut self, range: Range<u64>) -> cordon_tracee::Result<Vec<Range<u64>>> {
-        let runs = self.present.iter().filter_map(|run| common(run, &range));
+        let runs = self.present.iter().filter_map(|run| intersection(run, &range));
         Ok(runs
-            .flat_map(|run| cut(run, Tier::Small.slab_size()))
+            .flat_map(|run| split_aligned(run, Tier::Small.slab_size()))
             .filter(|part| self.is_described(part.start))
             .collect())
     }

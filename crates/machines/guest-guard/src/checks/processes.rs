@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
+use cordon_guard::{Finding, Occasion};
 use cordon_introspect::{Result, Task, View};
 
 use super::{Check, Rules, Suspicion};
-use crate::{Finding, Occasion};
 
 struct Hidden;
 

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use cordon_abi::heap::LIBRARY;
 use cordon_alarm::{Alarm, Culprit};
+use cordon_guard::Occasion;
 use cordon_introspect::{Kernel, Ram, View};
 use cordon_log::schema::machine::Position;
 use cordon_machine::{Limits, Qemu, Script};
@@ -16,10 +17,9 @@ use cordon_symbols::{Frame, instruction_text};
 use cordon_tracee::Register::{Rbp, Rip, Rsp};
 use cordon_tracee::Registers;
 
-use super::checks::{KINDS, Kind, Rules, Suspicion};
-use super::tape::Tape;
-use super::{evidence, names};
-use crate::Occasion;
+use crate::checks::{KINDS, Kind, Rules, Suspicion};
+use crate::tape::Tape;
+use crate::{evidence, names};
 
 /// The most points that one pass looks at. Another pass means replaying a segment again.
 const POINTS: u64 = 1024;

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use cordon_alarm::{Alarm, Credentials, MachineFacts};
+use cordon_guard::evidence::{Entry, Inventory, MOST_FILES, describe, keep};
 use cordon_introspect::{Ram, Task, View, write_dump};
 use cordon_symbols::Symbols;
 
-use super::checks::Suspicion;
-use super::names;
-use crate::evidence::{Entry, Inventory, MOST_FILES, describe, keep};
+use crate::checks::Suspicion;
+use crate::names;
 
 /// Dumps: at the last clean audit, as the guilty instruction has just run, and at the alarm.
 pub const BEFORE: &str = "clean.dump";
