@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use cordon_base::{Diagnostic, ErrorKind};
-use cordon_monitor::lockstep::{self, MOST_VARIANTS, Rules};
+use cordon_lockstep::{self as lockstep, MOST_VARIANTS, Rules};
 use cordon_sandbox::BoxOptions;
 use serde::{Deserialize, Serialize};
 

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use cordon_alarm::{Alarm, Argument, Difference, Variant};
 use cordon_guard::{GuardHooks, Suspect};
-use cordon_monitor::lockstep::Disagreement;
+use cordon_lockstep::Divergence;
 
 /// `raised_at` is in microseconds since the run began.
-pub fn raise(found: &Disagreement, raised_at: u64, surroundings: &dyn GuardHooks) {
+pub fn raise(found: &Divergence, raised_at: u64, surroundings: &dyn GuardHooks) {
     let (pid, task, leader) = (found.pid, found.task, found.variants[0].thread.as_ref().map(|thread| thread.tid));
     let suspects = Vec::from_iter(found.variants.iter().enumerate().map(|(index, variant)| {
         let (program, auxiliary_vector) =
@@ -19,7 +19,7 @@ pub fn raise(found: &Disagreement, raised_at: u64, surroundings: &dyn GuardHooks
     }));
     let variants = found.variants.iter().zip(&suspects).enumerate().map(|(index, (variant, suspect))| Variant {
         program: String::from_utf8_lossy(&variant.program).into(),
-        did: variant.deed.clone(),
+        did: variant.activity.clone(),
         call: variant.call.map(Into::into),
         arguments: variant
             .arguments

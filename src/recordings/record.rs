@@ -13,12 +13,12 @@ use cordon_abi::Args;
 use cordon_base::{Diagnostic, Result, Size};
 use cordon_gate::net::{self, FlowEvent, FlowHook, Transport};
 use cordon_guard::Guard;
+use cordon_lockstep::{self as lockstep, Divergence};
 use cordon_log::schema::{AlarmRecord, Departure, Fact, Terminal, Visitor, Watch};
 use cordon_log::{Catalog, RecordingName};
 use cordon_machine::RecordPlan;
-use cordon_monitor::Processor;
-use cordon_monitor::lockstep::{self, Disagreement};
-use cordon_monitor::record::{Options, Recorded, Surroundings, Unsealed, record};
+use cordon_monitor::arch::CpuModel;
+use cordon_record::{Options, Recorded, RecorderHooks, Unsealed, record};
 use cordon_sandbox::{BoxName, Held, Parting, StoredBox, TerminalFeed, TerminalNews, Tracing, Verdict, Watcher};
 use cordon_tracee::Tid;
 use serde::{Deserialize, Serialize};
@@ -88,7 +88,7 @@ impl RecordFlags {
 }
 
 /// Raises the alarm for variants that disagree, given the time since the run began.
-type Judge = Box<dyn Fn(&Disagreement, u64) + Send>;
+type Judge = Box<dyn Fn(&Divergence, u64) + Send>;
 
 /// For the header of a recording that is about to begin.
 fn watch(has_guard: bool, has_variants: bool) -> Watch {
@@ -154,13 +154,12 @@ impl Watcher for Recorder {
         let (guard, judge) = (self.guard.take(), self.judge.take());
         let mut options = Options {
             agent: !strict,
-            processor: if self.flags.cpu == Some(Cpu::Baseline) { Processor::baseline() } else { Processor::native() },
+            cpu: if self.flags.cpu == Some(Cpu::Baseline) { CpuModel::baseline() } else { CpuModel::native() },
             checkpoint_every,
             terminal: held.terminal.take().filter(|_| is_logged).map(forward).transpose()?,
             gate: self.gate.take(),
             observer: guard.clone().map(|guard| guard as _),
             alarms: self.alarms.take(),
-            lockstep: self.lockstep.take(),
             ..Options::default()
         };
         let mut header = options.header(held.argv.iter().map(|word| word.as_bytes().to_vec()).collect());
@@ -172,10 +171,12 @@ impl Watcher for Recorder {
             self.name.get_or_init(|| name);
             (writer, self.catalog.store().clone())
         });
+        let lockstep = self.lockstep.take();
         let work = move || {
             let first = Tid(held.pid.as_raw_pid());
             let surroundings = InBox { held, guard: guard.clone(), judge, began, warnings: RefCell::default() };
-            let (began, run) = (options.began, || record(first, options, log, &surroundings));
+            let lockstep = lockstep.map(|it| lockstep::Engine::new(it, |divergence| surroundings.diverged(divergence)));
+            let (began, run) = (options.began, || record(first, options, log, &surroundings, lockstep));
             let outcome = match guard {
                 // The recorder attends to it at each tick, and needs no bell.
                 Some(guard) => guard.run_with_tracer(began, || (), run),
@@ -298,13 +299,22 @@ struct InBox {
     warnings: RefCell<Vec<String>>,
 }
 
-impl Surroundings for InBox {
+impl InBox {
+    fn diverged(&self, divergence: Divergence) {
+        match &self.judge {
+            Some(judge) => judge(&divergence, self.began.elapsed().as_micros() as u64),
+            None => self.kill(),
+        }
+    }
+}
+
+impl RecorderHooks for InBox {
     fn release(&self) {
         // If the process has gone, the recorder hears of it next.
         let _ = self.held.release();
     }
 
-    fn wall(&self) -> Vec<cordon_sys::seccomp::Instruction> {
+    fn seccomp_filter(&self) -> Vec<cordon_sys::seccomp::Instruction> {
         self.held.wall.clone()
     }
 
@@ -321,13 +331,6 @@ impl Surroundings for InBox {
 
     fn is_killed(&self) -> bool {
         self.held.killer.is_killed()
-    }
-
-    fn sound(&self, disagreement: Disagreement) {
-        match &self.judge {
-            Some(judge) => judge(&disagreement, self.began.elapsed().as_micros() as u64),
-            None => self.kill(),
-        }
     }
 
     fn kill(&self) {

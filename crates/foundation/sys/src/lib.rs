@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod bpf;
 pub mod descriptor;
 pub mod exec;
 pub mod fd_budget;

@@ -18,6 +18,7 @@ pub mod procfs;
 mod registers;
 mod resident;
 mod signal;
+mod start_vectors;
 mod stopped;
 mod waiting;
 
@@ -35,6 +36,7 @@ pub use memory::Memory;
 pub use registers::{Register, Registers};
 pub use resident::{private_pages, resident_pages};
 pub use signal::{Signal, signal_bit};
+pub use start_vectors::StartVectors;
 pub use stopped::{Stop, Stopped};
 pub use waiting::{Report, await_report, check_for_exit_stops, collect_all, wait, wait_for};
 

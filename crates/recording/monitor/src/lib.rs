@@ -4,27 +4,21 @@
 //! instructions again with no kernel to speak of: it builds each address space from the log and answers every call.
 //! In [`lockstep`] the recorder's processes lead, and other variants of them follow in the way of a replay.
 
-mod answer;
-mod bpf;
-pub mod code;
-pub mod courier;
+pub mod arch;
 mod error;
-mod frame;
+pub mod exit_writes;
+pub mod file_passer;
 pub mod holes;
+pub mod initial_stack;
 pub mod landmark;
 pub mod layout;
-pub mod lockstep;
-mod parting;
-mod patches;
-mod processor;
-pub mod record;
-mod ring;
-mod start;
+pub mod patches;
+pub mod ring;
+pub mod seccomp;
 pub mod usage;
 pub mod zygote;
 
 pub use error::{Divergence, Error, Result};
-pub use processor::Processor;
 
 /// Microseconds of `CLOCK_MONOTONIC`.
 pub fn now() -> u64 {

@@ -9,7 +9,7 @@ use cordon_tracee::Memory;
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ};
 
 use crate::Result;
-use crate::code::call_site::{Patch, Plan, STUB_BYTES, SURROUNDINGS};
+use crate::arch::call_site::{Patch, Plan, STUB_BYTES, SURROUNDINGS};
 use crate::layout::{Layout, overlap, pages};
 
 #[derive(Clone, Debug, Default)]

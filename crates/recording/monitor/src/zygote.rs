@@ -5,12 +5,12 @@ use std::os::fd::OwnedFd;
 use cordon_abi::agent::{DATA, MONITOR_CALL, ZONE, ZONE_END};
 use cordon_abi::{PAGE, nr};
 use cordon_sandbox::EmptyBox;
+use cordon_sys::bpf::{if_equal, ret};
 use cordon_tracee::{CALL_THEN_TRAP, Doing, Memory, Report, Stop, Stopped, SyscallSite, Tid, Until, wait_for};
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
-use crate::Result;
-use crate::bpf::{self, finish, if_equal, load, unless_equal};
+use crate::{Result, seccomp};
 
 pub const GATE: SyscallSite = SyscallSite::Trapping(MONITOR_CALL);
 /// All its offspring share one descriptor table, so that each file is passed to the box once.
@@ -46,7 +46,7 @@ impl Zygote {
                 stopped.syscall(GATE, nr::munmap, &[area.range.start, area.range.end - area.range.start])?;
             }
         }
-        crate::bpf::install(&mut stopped, &memory, GATE, &filter(more_calls))?;
+        seccomp::install(&mut stopped, &memory, GATE, &filter(more_calls))?;
         Ok((Self(stopped), socket))
     }
 
@@ -79,13 +79,10 @@ pub fn limit_stack(process: Tid, limit: u64) -> Result<()> {
 /// A second wall: no call of the program's should get this far, and the monitor's own need little.
 fn filter(more_calls: &[u32]) -> Vec<cordon_sys::seccomp::Instruction> {
     let needed = [nr::mmap, nr::munmap, nr::mprotect, nr::mremap, nr::madvise, nr::recvmsg, nr::close_range, nr::clone];
-    let mut program = bpf::only_native_calls();
-    program.extend(unless_equal(0, SECCOMP_RET_KILL_PROCESS));
-    program.push(load(8));
-    program.extend(unless_equal(MONITOR_CALL as u32 + 2, SECCOMP_RET_KILL_PROCESS));
-    program.push(load(0));
-    program.extend(needed.iter().chain(more_calls).flat_map(|number| if_equal(*number, &[finish(SECCOMP_RET_ALLOW)])));
-    program.push(finish(SECCOMP_RET_KILL_PROCESS));
+    let mut program = seccomp::only_native_syscalls();
+    program.extend(seccomp::unless_from(MONITOR_CALL, SECCOMP_RET_KILL_PROCESS));
+    program.extend(needed.iter().chain(more_calls).flat_map(|number| if_equal(*number, &[ret(SECCOMP_RET_ALLOW)])));
+    program.push(ret(SECCOMP_RET_KILL_PROCESS));
     program
 }
 

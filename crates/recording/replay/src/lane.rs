@@ -136,7 +136,7 @@ impl Lane {
             Some(Point::Landmark(landmark)) => {
                 // The search writes to the code there, and may keep a copy of every page.
                 let address = landmark::registers(landmark)[Rip];
-                outside_zone(&(address..address.saturating_add(landmark::CODE_BYTES as u64)))?;
+                outside_zone(&(address..address.saturating_add(cordon_monitor::arch::JUMP_WINDOW_BYTES as u64)))?;
                 shared.venue.supplies.meter.allow(landmark.pages.len() as u64 * PAGE)?;
                 Some(Box::new(Search::begin(landmark, batch.end(), &mut paused)?))
             }

@@ -22,7 +22,8 @@ use cordon_abi::Args;
 use cordon_log::export::{Script, Wanted};
 use cordon_log::schema::{Event, Header, Seal};
 use cordon_log::{Hash, Recording, Store};
-use cordon_monitor::{Error, Processor, Result};
+use cordon_monitor::arch::CpuModel;
+use cordon_monitor::{Error, Result};
 use cordon_tracee::Memory;
 
 use self::feed::Feed;
@@ -123,7 +124,7 @@ fn check_header(header: &Header) -> Result<()> {
     if header.agent > cordon_abi::agent::VERSION {
         return Err(cordon_log::too_new(cordon_log::FORMAT_VERSION + 1).into());
     }
-    Processor::check(header)
+    CpuModel::check(header)
 }
 
 fn damaged(what: impl std::fmt::Display) -> Error {

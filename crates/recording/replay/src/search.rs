@@ -11,8 +11,8 @@ use cordon_abi::agent::CONTROL;
 use cordon_abi::{Memory as _, PAGE, nr};
 use cordon_log::schema::Landmark;
 use cordon_monitor::Result;
-use cordon_monitor::code::{Assembly, JUMP};
-use cordon_monitor::landmark::trampoline::{self, Probes, Trampoline};
+use cordon_monitor::arch::trampoline::{self, Probes, Trampoline};
+use cordon_monitor::arch::{Assembly, JUMP};
 use cordon_monitor::landmark::{self, Difference};
 use cordon_monitor::layout::{OWN, overlap};
 use cordon_monitor::zygote::GATE;
@@ -173,7 +173,7 @@ impl Search {
 
 impl Patch {
     fn new(landmark: &Landmark, address: u64, cursor: Option<u32>, paused: &mut Paused) -> Result<Option<Self>> {
-        let Some(window) = landmark::window(&landmark.code, address) else { return Ok(None) };
+        let Some(window) = cordon_monitor::arch::jump_window(&landmark.code, address) else { return Ok(None) };
         let covered = span(&window);
         let mappings = paused.process.layout.within(&covered);
         let mut watched: Vec<u64> = (covered.start & !7..covered.end).step_by(8).collect();

@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use cordon_log::schema::Data;
 use cordon_log::{Hash, Store};
 use cordon_monitor::Result;
-use cordon_monitor::courier::Courier;
+use cordon_monitor::file_passer::FilePasser;
 use cordon_monitor::layout::Backing;
 use cordon_sys::fd_budget::Share;
 use cordon_tracee::{Doing, Memory, Stopped};
@@ -32,13 +32,13 @@ pub struct Supplies {
     checked: HashSet<Hash>,
     open: HashMap<Hash, File>,
     objects: HashMap<u32, File>,
-    courier: Courier<Backing>,
+    courier: FilePasser<Backing>,
 }
 
 impl Supplies {
     pub fn new(store: Store, socket: OwnedFd, limits: Limits) -> Self {
         let (checked, open, objects) = Default::default();
-        Self { meter: Meter::new(limits), store, checked, open, objects, courier: Courier::new(socket) }
+        Self { meter: Meter::new(limits), store, checked, open, objects, courier: FilePasser::new(socket) }
     }
 
     /// Cheap enough to call at each step of any work whose length a recording chooses.

@@ -4,34 +4,16 @@
 //! of each page that the task may have written since its last event. Two moments with the same whole state have the same
 //! future, so in replay the first moment that matches is the right one, or as good.
 //!
-//! Replay finds it by replacing the instruction with a jump to a [`trampoline`], which compares a few telling words at
+//! Replay finds it by replacing the instruction with a jump to a [trampoline](crate::arch::trampoline), which compares a few telling words at
 //! full speed. Only [`difference`] accepts a match.
 
 pub mod survey;
-pub mod trampoline;
 
 use cordon_abi::PAGE;
 use cordon_log::schema::Landmark;
 use cordon_tracee::{Extended, Memory, Register, Registers, Stopped};
-use iced_x86::{FlowControl, Instruction};
 
 use crate::Result;
-use crate::code::{JUMP, LONGEST, instructions};
-
-/// Enough code for any [`window`].
-pub const CODE_BYTES: usize = JUMP - 1 + LONGEST;
-
-/// The instructions at the start of `code` that a jump would overwrite, if they can all be moved.
-pub fn window(code: &[u8], address: u64) -> Option<Vec<Instruction>> {
-    let covered: Vec<_> = instructions(code, address).take_while(|it| it.ip() - address < JUMP as u64).collect();
-    let movable = |it: &Instruction| {
-        use FlowControl::{ConditionalBranch, IndirectBranch, Next, Return, UnconditionalBranch};
-        // A moved call would push another address, and `loop` has no long form.
-        matches!(it.flow_control(), Next | ConditionalBranch | UnconditionalBranch | IndirectBranch | Return)
-            && !(it.is_loop() || it.is_loopcc() || it.is_jcx_short())
-    };
-    (covered.last()?.next_ip() - address >= JUMP as u64 && covered.iter().all(movable)).then_some(covered)
-}
 
 /// The address and checksum of each page in a landmark.
 pub fn pages(landmark: &Landmark) -> impl Iterator<Item = (u64, u32)> {

@@ -6,8 +6,9 @@ use cordon_abi::PAGE;
 use cordon_log::schema::Landmark;
 use cordon_tracee::{DirtyPages, Memory, Register, Registers, Stopped};
 
-use super::{CODE_BYTES, read_pages};
+use super::read_pages;
 use crate::Result;
+use crate::arch::JUMP_WINDOW_BYTES;
 use crate::layout::Layout;
 
 /// How many pages are copied during a survey, and kept after it, to see which of their words change.
@@ -93,7 +94,7 @@ impl Survey {
         Ok(Landmark {
             general: task.registers.0.to_vec(),
             extended: task.extended()?.0,
-            code: memory.code(task.registers[Register::Rip], CODE_BYTES),
+            code: memory.code(task.registers[Register::Rip], JUMP_WINDOW_BYTES),
             pages: distances.collect(),
             checksums: self.checksums.into_values().collect(),
             changing: task.registers.differences(before),

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use cordon_abi::{PAGE, nr};
 use cordon_monitor::Result;
-use cordon_monitor::code::{Assembly, JUMP, can_step, instructions};
-use cordon_monitor::landmark::CODE_BYTES;
-use cordon_monitor::landmark::trampoline::{self, Trampoline};
+use cordon_monitor::arch::JUMP_WINDOW_BYTES;
+use cordon_monitor::arch::trampoline::{self, Trampoline};
+use cordon_monitor::arch::{Assembly, JUMP, can_step, instructions};
 use cordon_monitor::zygote::GATE;
 use iced_x86::{Code, FlowControl, Instruction};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
@@ -48,7 +48,7 @@ pub struct Detour {
 /// The instructions that a jump at `address` would overwrite, if they can all be moved.
 pub fn window(process: &Process, address: u64) -> Option<Vec<Instruction>> {
     use FlowControl::{ConditionalBranch, IndirectBranch, Next, Return, UnconditionalBranch};
-    let code = process.memory.code(address, CODE_BYTES);
+    let code = process.memory.code(address, JUMP_WINDOW_BYTES);
     let covered = Vec::from_iter(instructions(&code, address).take_while(|it| it.ip() - address < JUMP as u64));
     let movable = |it: &Instruction| match it.flow_control() {
         Next | UnconditionalBranch | IndirectBranch | Return => can_step(it),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cordon_log::schema::Landmark;
 use cordon_monitor::Result;
-use cordon_monitor::code::JUMP;
+use cordon_monitor::arch::JUMP;
 use cordon_monitor::layout::OWN;
 use cordon_tracee::Register::Rip;
 use cordon_tracee::{Breakpoint, Registers, Stop};

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use cordon_abi::agent::ENTRY;
 use cordon_log::schema::Landmark;
-use cordon_monitor::code::{LONGEST, can_step, instructions};
-use cordon_monitor::landmark::trampoline::MOST_PAGES;
+use cordon_monitor::arch::trampoline::MOST_PAGES;
+use cordon_monitor::arch::{LONGEST, can_step, instructions};
 use cordon_monitor::landmark::{self, Difference};
 use cordon_monitor::layout::OWN;
 use cordon_monitor::{Error, Result};

@@ -1,0 +1,201 @@
+//! A quarrel, as it is told to the user.
+
+use std::time::Duration;
+
+use cordon_abi::{Role, row};
+use cordon_tracee::Halted;
+
+use super::meeting::Deed;
+use super::request::Request;
+use super::troupe::Troupe;
+use cordon_monitor::Result;
+use cordon_monitor::layout::Layout;
+
+/// How many bytes are shown before the first that differs, and in all.
+const CONTEXT: usize = 16;
+const SHOWN: usize = 64;
+const LONGEST_TEXT: usize = 256;
+/// A stack may have grown this far beyond what a layout knows.
+const STACK_GROWTH: u64 = 1 << 30;
+
+/// Every variant is halted, and stays so for as long as this is looked at.
+#[derive(Debug)]
+pub struct Divergence {
+    /// It quotes none of the program's data.
+    pub summary: String,
+    /// Inside the box.
+    pub pid: u32,
+    pub task: u32,
+    /// The leader first.
+    pub variants: Vec<Variant>,
+    /// Of three or more, the only one that differs.
+    pub odd_one: Option<usize>,
+    pub difference: Option<Difference>,
+}
+
+#[derive(Debug)]
+pub struct Variant {
+    /// `None` if it has gone.
+    pub thread: Option<Halted>,
+    pub program: Vec<u8>,
+    /// A follower's, since /proc does not have it.
+    pub auxiliary_vector: Option<Vec<u8>>,
+    /// What it was doing, as in "called write".
+    pub activity: String,
+    pub call: Option<&'static str>,
+    /// Each name and value.
+    pub arguments: Vec<(&'static str, String)>,
+    /// Its version of the bytes that differ.
+    pub bytes: Vec<u8>,
+}
+
+/// Where the variants' requests for the same call differ.
+#[derive(Clone, Copy, Debug)]
+pub struct Difference {
+    pub argument: &'static str,
+    /// In what the argument points to: the first byte that differs, and the first of each [`Variant::bytes`].
+    pub offset: usize,
+    pub shown_from: usize,
+    /// The leader has one of its own addresses there.
+    pub is_address: bool,
+}
+
+/// The leader, as far as a troupe does not know it.
+pub struct Leader<'a> {
+    pub thread: Option<Halted>,
+    pub program: Vec<u8>,
+    pub layout: &'a Layout,
+    pub pid: u32,
+    pub task: u32,
+}
+
+impl Troupe {
+    /// The followers must be halted.
+    pub fn explain(&mut self, deeds: &[Deed], leader: Leader, window: Duration) -> Result<Divergence> {
+        let found = first_difference(deeds);
+        let variant = |deed: &Deed, thread, program, auxiliary_vector| Variant {
+            thread,
+            program,
+            auxiliary_vector,
+            activity: describe(deed),
+            call: deed.request().and_then(|request| row(request.number)).map(|row| row.name),
+            arguments: deed.request().map(arguments).unwrap_or_default(),
+            bytes: deed.request().zip(found).map_or(Vec::new(), |(request, (index, offset))| {
+                request.arguments[index]
+                    .content
+                    .iter()
+                    .skip(offset.saturating_sub(CONTEXT))
+                    .take(SHOWN)
+                    .copied()
+                    .collect()
+            }),
+        };
+        let mut variants = vec![variant(&deeds[0], leader.thread, leader.program, None)];
+        for (follower, deed) in self.followers.iter_mut().zip(&deeds[1..]) {
+            let (task, _) = follower.task()?;
+            let thread = Halted { tid: task.tid(), registers: task.registers, extended: task.extended()? };
+            let image = &follower.image;
+            variants.push(variant(deed, Some(thread), image.program.to_vec(), Some(image.auxiliary_vector.to_vec())));
+        }
+        let difference = deeds[0].request().zip(found).map(|(request, (index, offset))| Difference {
+            argument: row(request.number).and_then(|row| row.params.get(index)).unwrap_or(&"argument"),
+            offset,
+            shown_from: offset.saturating_sub(CONTEXT),
+            is_address: numbers_at(request, index, offset).any(|number| is_mapped(number, leader.layout)),
+        });
+        let summary = summary(deeds, &variants, difference, window);
+        Ok(Divergence { summary, pid: leader.pid, task: leader.task, variants, odd_one: odd_one(deeds), difference })
+    }
+}
+
+fn describe(deed: &Deed) -> String {
+    match deed {
+        Deed::Call(request) | Deed::Led(request) => {
+            let name = row(request.number).map_or(format!("system call {}", request.number), |row| row.name.into());
+            format!("called {name}{}", if matches!(deed, Deed::Led(_)) { " and went on" } else { "" })
+        }
+        Deed::Chance(mnemonic) => format!("ran {mnemonic:?}").to_lowercase(),
+        Deed::Fault(signal) => {
+            let name = match signal.number() {
+                libc::SIGSEGV => "SIGSEGV",
+                libc::SIGBUS => "SIGBUS",
+                libc::SIGFPE => "SIGFPE",
+                libc::SIGILL => "SIGILL",
+                _ => "SIGTRAP",
+            };
+            format!("faulted with {name}")
+        }
+        Deed::Computing => "kept computing".into(),
+        Deed::Agreed(reason) => reason.unwrap_or("went on").into(),
+    }
+}
+
+fn summary(deeds: &[Deed], variants: &[Variant], difference: Option<Difference>, window: Duration) -> String {
+    let is_late = |deed: &Deed| matches!(deed, Deed::Computing);
+    if let Some((late, other)) = deeds.iter().position(is_late).zip(deeds.iter().position(|deed| !is_late(deed))) {
+        return format!(
+            "variant {} is non-complying: it did not reach a call within the window of {window:?} after variant {} {}",
+            late + 1,
+            other + 1,
+            variants[other].activity
+        );
+    }
+    if let Some((call, Difference { argument, .. })) = variants[0].call.zip(difference) {
+        return format!("the variants disagree on the argument \"{argument}\" of {call}");
+    }
+    let each =
+        variants.iter().enumerate().map(|(index, variant)| format!("variant {} {}", index + 1, variant.activity));
+    format!("the variants went different ways: {}", Vec::from_iter(each).join(", "))
+}
+
+fn odd_one(deeds: &[Deed]) -> Option<usize> {
+    let others = |odd: usize| deeds.iter().enumerate().filter(move |(index, _)| *index != odd).map(|(_, deed)| deed);
+    (0..deeds.len()).find(|odd| deeds.len() > 2 && others(*odd).zip(others(*odd).skip(1)).all(|(a, b)| a.agrees(b)))
+}
+
+/// If all ask for the same call: an argument that differs, and the first offset at which its content does.
+fn first_difference(deeds: &[Deed]) -> Option<(usize, usize)> {
+    let requests = deeds.iter().map(Deed::request).collect::<Option<Vec<_>>>()?;
+    let leader = requests.first().filter(|leader| requests.iter().all(|it| it.number == leader.number))?;
+    let index = requests.iter().flat_map(|request| leader.differences(request)).min()?;
+    let alike = |request: &&Request| {
+        let [theirs, own] = [leader, request].map(|it| &it.arguments[index].content);
+        theirs.iter().zip(own).take_while(|(theirs, own)| theirs == own).count()
+    };
+    Some((index, requests.iter().map(alike).min()?))
+}
+
+fn arguments(request: &Request) -> Vec<(&'static str, String)> {
+    let names = row(request.number).map_or(&[][..], |row| row.params);
+    let value = |index: usize| {
+        let (arg, content) = (request.args[index], &request.arguments[index].content);
+        match request.shape.roles[index] {
+            Role::Path | Role::Text | Role::Texts if arg != 0 => {
+                format!("\"{}\"", content[..content.len().min(LONGEST_TEXT)].escape_ascii())
+            }
+            Role::Value | Role::Source | Role::Sink | Role::Millis => (arg as i32).to_string(),
+            Role::Long | Role::Offset => (arg as i64).to_string(),
+            _ => format!("{arg:#x}"),
+        }
+    };
+    names.iter().enumerate().map(|(index, name)| (*name, value(index))).collect()
+}
+
+/// The numbers that a byte of an argument could be part of: in binary, in hexadecimal or in decimal.
+fn numbers_at(request: &Request, index: usize, offset: usize) -> impl Iterator<Item = u64> {
+    let content = &request.arguments[index].content;
+    let words = content[offset.saturating_sub(7)..].windows(8).take(8);
+    let words = words.filter_map(|word| word.first_chunk()).map(|word| u64::from_le_bytes(*word));
+    let spelt = [16, 10].into_iter().filter_map(move |radix| {
+        let is_digit = |byte: &&u8| char::from(**byte).is_digit(radix);
+        let start = offset - content[..offset].iter().rev().take_while(is_digit).count();
+        let digits = content[start..].iter().take_while(is_digit).map(|byte| char::from(*byte));
+        u64::from_str_radix(&String::from_iter(digits), radix).ok()
+    });
+    words.chain(spelt).chain([request.arguments[index].value])
+}
+
+fn is_mapped(address: u64, layout: &Layout) -> bool {
+    let next = layout.iter().find(|mapping| mapping.range.end > address);
+    next.is_some_and(|it| address >= it.range.start - if it.grows_down { STACK_GROWTH.min(it.range.start) } else { 0 })
+}

@@ -1,0 +1,37 @@
+//! The seccomp filters that the monitor puts its tracees under.
+
+use cordon_abi::agent::MONITOR_ARGS;
+use cordon_abi::nr;
+use cordon_sys::bpf::{self, ARCHITECTURE, IP_HIGH, IP_LOW, NUMBER, X86_64, if_equal, load, ret, unless_equal};
+use cordon_sys::seccomp::Instruction;
+use cordon_tracee::{Memory, Stopped, SyscallSite};
+use libc::{
+    ENOSYS, PR_SET_TSC, PR_TSC_SIGSEGV, SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_TRAP,
+    SECCOMP_SET_MODE_FILTER,
+};
+
+use crate::Result;
+
+/// The start of every filter of the monitor's. It refuses the syscalls that bypass the `syscall` instruction, and leaves
+/// the high half of the caller's address in the accumulator.
+pub fn only_native_syscalls() -> Vec<Instruction> {
+    // The old vsyscall page makes its syscalls without a tracer's knowledge.
+    let vsyscall = if_equal(!0, &[ret(SECCOMP_RET_ERRNO | ENOSYS as u32)]);
+    [&[load(ARCHITECTURE)][..], &unless_equal(X86_64, SECCOMP_RET_TRAP), &[load(IP_HIGH)], &vsyscall].concat()
+}
+
+/// Follows [`only_native_syscalls`]. It gives `verdict` to every syscall but those of the instruction at `site`, which
+/// must be below 4 GiB, and leaves the syscall's number in the accumulator.
+pub fn unless_from(site: u64, verdict: u32) -> Vec<Instruction> {
+    let after = site as u32 + 2;
+    [&unless_equal(0, verdict)[..], &[load(IP_LOW)], &unless_equal(after, verdict), &[load(NUMBER)]].concat()
+}
+
+/// Puts a task that has cordon's zone under a filter, and makes `rdtsc` fault in it. All that it starts inherit both.
+pub fn install(task: &mut Stopped, memory: &Memory, gate: SyscallSite, program: &[Instruction]) -> Result<()> {
+    task.checked_syscall(gate, "trap rdtsc", nr::prctl, &[PR_SET_TSC as u64, PR_TSC_SIGSEGV as u64])?;
+    let heading = [program.len() as u64, MONITOR_ARGS + 16].map(u64::to_le_bytes).concat();
+    memory.force(MONITOR_ARGS, &[heading, bpf::to_bytes(program)].concat())?;
+    let args = [SECCOMP_SET_MODE_FILTER.into(), SECCOMP_FILTER_FLAG_SPEC_ALLOW, MONITOR_ARGS];
+    Ok(task.checked_syscall(gate, "install a seccomp filter", nr::seccomp, &args).map(drop)?)
+}
