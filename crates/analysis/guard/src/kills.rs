@@ -1,17 +1,15 @@
-//! Processes that are killed.
+//! Processes that another process of the box kills.
 //!
-//! SIGKILL takes a task past its exit stop, and so past its last audit, if the task is already on its way out: as after
-//! `kill $pid; kill -9 $pid`. So when one process of the box kills another, that is halted and audited first.
+//! SIGKILL takes a task past its exit stop, and so past its final audit, if the task is already on its way out, as it is
+//! after `kill $pid; kill -9 $pid`. So the victims of such a syscall are halted and audited before it is made.
 
-use std::sync::Arc;
+use std::io::ErrorKind;
 
 use cordon_abi::nr;
 use cordon_tracee::procfs::{self, Status};
-use cordon_tracee::{Result, Stopped, Tid, await_report, halt, if_alive};
-use parking_lot::Mutex;
+use cordon_tracee::{Error, Result, Stopped, Tid, await_report, halt, if_alive};
 
-use crate::space::{Space, Task};
-use crate::{Guard, Mode};
+use crate::space::{SharedSpace, Space};
 
 /// Whom a signal is for, by ids inside the box.
 #[derive(Clone, Copy)]
@@ -23,15 +21,11 @@ enum Target {
 }
 
 impl Target {
+    /// Reads the arguments of the syscall at which `killer` is stopped. `None` if it names no process of the box.
     fn of(killer: &Stopped) -> Result<Option<Self>> {
         let (tid, first) = (killer.tid(), killer.registers.args()[0] as i32);
         Ok(match (killer.registers.syscall_number(), first) {
-            (nr::pidfd_send_signal, descriptor) => {
-                // The call itself fails if that is not open.
-                let about = procfs::text(tid, &format!("fdinfo/{descriptor}")).unwrap_or_default();
-                let ids = about.lines().find_map(|line| line.strip_prefix("NSpid:"));
-                ids.and_then(|ids| ids.split_whitespace().next_back()?.parse().ok()).map(Self::Process)
-            }
+            (nr::pidfd_send_signal, descriptor) => process_of_pidfd(tid, descriptor)?.map(Self::Process),
             (nr::kill, 0) => Some(Self::Group(Status::of(tid)?.inner_group)),
             (nr::kill, -1) => Some(Self::AllBut(Status::of(tid)?.inner_pid)),
             (nr::kill, ..-1) => Some(Self::Group(first.unsigned_abs())),
@@ -39,65 +33,62 @@ impl Target {
         })
     }
 
-    /// Whether no task of the space would be left.
-    fn covers(self, space: &Space) -> bool {
-        let named = |id| space.tasks.values().find(|it| it.id == id || it.pid == id).map(|it| it.pid);
-        let is_hit = |(tid, task): (&Tid, &Task)| match self {
-            Self::Process(id) => named(id) == Some(task.pid),
-            Self::Group(group) => Status::of(*tid).is_ok_and(|status| status.inner_group == group),
-            Self::AllBut(own) => task.pid != own,
-        };
-        space.tasks.iter().all(is_hit)
+    /// Returns whether the signal would leave no task in `space`.
+    fn covers(self, space: &Space) -> Result<bool> {
+        let process_of = |id| space.tasks.values().find(|task| task.id == id || task.pid == id).map(|task| task.pid);
+        for (tid, task) in &space.tasks {
+            let is_hit = match self {
+                Self::Process(id) => process_of(id) == Some(task.pid),
+                Self::Group(group) => if_alive(Status::of(*tid))?.is_some_and(|status| status.inner_group == group),
+                Self::AllBut(killer) => task.pid != killer,
+            };
+            if !is_hit {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
-impl Guard {
-    /// Returns the spaces that the call is about to end, halted.
-    pub(crate) fn halt_victims(&self, killer: &Stopped) -> Result<Vec<Arc<Mutex<Space>>>> {
-        let Some(target) = Target::of(killer)? else { return Ok(Vec::new()) };
-        let mut victims = self.all_spaces();
-        victims.retain(|space| {
-            let space = space.lock();
-            !space.is_settled && target.covers(&space)
-        });
-        halt(&Vec::from_iter(victims.iter().flat_map(|space| Vec::from_iter(space.lock().readers()))));
-        Ok(victims)
-    }
+/// Returns the id, inside the box, of the process that one of a task's descriptors names. `None` if it is no pidfd.
+fn process_of_pidfd(tid: Tid, descriptor: i32) -> Result<Option<u32>> {
+    let info = match procfs::text(tid, &format!("fdinfo/{descriptor}")) {
+        // The descriptor is not open, so the syscall will fail.
+        Err(Error::Io(_, cause)) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+        other => other?,
+    };
+    let ids = info.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    // The id is -1 for a process that has ended.
+    Ok(ids.and_then(|ids| ids.split_whitespace().next_back()?.parse().ok()))
+}
 
-    /// Waits for the call to end. Whoever has survived it will run again, and has not had a last audit after all.
-    pub(crate) fn release_survivors(&self, killer: Tid) -> Result<()> {
-        let victims = std::mem::take(&mut *self.victims.lock());
-        if !victims.is_empty() {
-            await_report(killer)?;
+/// Halts those of `spaces` that the syscall of `killer` is about to end, and returns them.
+pub fn halt_victims(killer: &Stopped, spaces: Vec<SharedSpace>) -> Result<Vec<SharedSpace>> {
+    let Some(target) = Target::of(killer)? else { return Ok(Vec::new()) };
+    let mut victims = Vec::new();
+    let mut tids = Vec::new();
+    for shared in spaces {
+        let space = shared.lock();
+        if !space.has_final_audit && target.covers(&space)? {
+            tids.extend(space.readers());
+            victims.push(shared.clone());
         }
-        for space in victims {
-            let mut space = space.lock();
-            for tid in Vec::from_iter(space.readers()) {
-                let status = if_alive(Status::of(tid))?;
-                space.is_settled &= status.is_none_or(|it| it.due().any(|signal| signal == libc::SIGKILL));
-            }
-        }
-        Ok(())
     }
+    halt(&tids);
+    Ok(victims)
+}
 
-    /// The space has gone without a last audit. Nothing tells which of the output that waits was written from it.
-    pub(crate) fn miss(&self, space: &Space) {
-        let cause = format!("{:?} was killed as it ended, and missed its last audit", space.program);
-        let is_ending = self.hooks.is_killed();
-        if self.options.mode == Mode::BestEffort {
-            return self.note_once(Vec::from_iter((!is_ending && self.is_open()).then_some(cause)));
-        }
-        self.state.lock().doubt.get_or_insert(cause);
-        // A box that is ending anyway may have no more output, and then nothing is amiss.
-        if !is_ending {
-            self.fail_if_in_doubt();
+/// Waits for the syscall to end. A victim that has survived it will run again, so its audit was not final after all.
+pub fn release_survivors(killer: Tid, victims: &[SharedSpace]) -> Result<()> {
+    if !victims.is_empty() {
+        await_report(killer)?;
+    }
+    for space in victims {
+        let mut space = space.lock();
+        for tid in Vec::from_iter(space.readers()) {
+            let status = if_alive(Status::of(tid))?;
+            space.has_final_audit &= status.is_none_or(|status| status.due().any(|signal| signal == libc::SIGKILL));
         }
     }
-
-    pub(crate) fn fail_if_in_doubt(&self) {
-        let doubt = self.state.lock().doubt.clone();
-        if let Some(cause) = doubt {
-            self.fail(format_args!("{cause}\nrun it again, and give a process time to end before it is sent SIGKILL"));
-        }
-    }
+    Ok(())
 }

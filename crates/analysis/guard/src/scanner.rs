@@ -5,42 +5,45 @@ use std::ops::Range;
 use cordon_gate::hold::{PartialMatch, Piece};
 use cordon_tracee::{Registers, Result};
 
-use crate::{Start, Subject};
+use crate::start::Start;
+use crate::subject::Subject;
 
 /// Looks for one kind of harm, in whichever of these places that shows.
 ///
 /// Each program gets a clone of the scanner that the guard was given, and each forked child a clone of its parent's, so
 /// a scanner's fields are what it knows of one address space. An error fails the whole guard.
 pub trait Scanner: dyn_clone::DynClone + Send + Sync {
-    /// The `scanner` of its alarms.
+    /// Returns the name that its alarms carry.
     fn name(&self) -> &'static str;
 
-    /// A program is about to run its first instruction.
+    /// Checks a program that is about to run its first instruction. It is called on the tracer's thread, with the task
+    /// stopped.
     fn start(&mut self, _start: &mut Start) -> Result<Option<Finding>> {
         Ok(None)
     }
 
-    /// Checks what has been written since it last did. The program may be running.
+    /// Checks what has been written since it last did. It is called on any thread, and the program may be running.
     fn audit(&mut self, _subject: &mut Subject) -> Result<Vec<Finding>> {
         Ok(Vec::new())
     }
 
-    /// One of the program's threads is stopped at something that may matter.
-    fn witness(&mut self, _subject: &mut Subject, _incident: Incident) -> Result<Option<Finding>> {
+    /// Checks an incident at which one of the program's threads is stopped. It is called on the tracer's thread.
+    fn on_incident(&mut self, _subject: &mut Subject, _incident: Incident) -> Result<Option<Finding>> {
         Ok(None)
     }
 
-    /// Output is about to leave the box.
-    fn screen(&self, _piece: &Piece) -> Option<Finding> {
+    /// Checks output that is about to leave the box. This and the next two methods are called on a copy that belongs to
+    /// no program, by several of the gate's threads at once.
+    fn check_output(&self, _piece: &Piece) -> Option<Finding> {
         None
     }
 
-    /// How many of a flow's earlier bytes [`Self::screen`] needs.
+    /// Returns how many of a flow's earlier bytes [`Self::check_output`] needs.
     fn lookbehind(&self) -> usize {
         0
     }
 
-    /// Given the last bytes of a flow, those that [`Self::screen`] may object to once it has seen more.
+    /// Given the last bytes of a flow, returns those that [`Self::check_output`] may object to once it has seen more.
     fn partial_match(&self, _end: &[u8]) -> Option<PartialMatch> {
         None
     }
@@ -48,6 +51,7 @@ pub trait Scanner: dyn_clone::DynClone + Send + Sync {
 
 dyn_clone::clone_trait_object!(Scanner);
 
+/// Something that a program does which a scanner may need to see as it happens.
 #[derive(Clone, Copy, Debug)]
 pub enum Incident<'a> {
     /// The process is a new copy of its parent.
@@ -62,6 +66,7 @@ pub enum Incident<'a> {
     Patch(u64, &'a [u8]),
 }
 
+/// The harm that a scanner has found.
 #[derive(Clone, Debug, Default)]
 pub struct Finding {
     pub summary: String,
@@ -72,7 +77,7 @@ pub struct Finding {
     pub object: Option<Allocation>,
 }
 
-/// Call sites are return addresses, or 0 if unknown.
+/// A heap object. Its call sites are return addresses, or 0 if they are unknown.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Allocation {
     pub address: u64,
@@ -85,4 +90,16 @@ impl Finding {
     pub fn new(summary: impl Into<String>) -> Self {
         Self { summary: summary.into(), ..Self::default() }
     }
+
+    /// Whether it cannot be a torn read, and so needs no confirmation.
+    pub fn is_certain(&self) -> bool {
+        self.pages.is_empty()
+    }
+}
+
+/// A finding, with the name of the scanner that made it.
+#[derive(Clone, Debug)]
+pub struct Detection {
+    pub scanner: &'static str,
+    pub finding: Finding,
 }

@@ -27,7 +27,7 @@ impl<'a> Start<'a> {
     pub(crate) fn new(task: &'a mut Stopped) -> Result<Self> {
         let (tid, memory) = (task.tid(), Memory::of(task.tid()));
         let file = procfs::open(tid, "exe", File::options().read(true))?;
-        let path = std::fs::read_link(crate::files::own_link(&file)).doing("name a program")?;
+        let path = std::fs::read_link(crate::files::proc_fd_path(&file)).doing("name a program")?;
         let vectors = StartVectors::read(task, &memory)?;
         Ok(Self { file, path, notes: Vec::new(), task, memory, vectors })
     }

@@ -1,61 +1,49 @@
 //! A process as one scanner sees it: its memory, and the pages that it has written.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use cordon_abi::PAGE;
 use cordon_tracee::{DirtyPages, Memory, Result, Tid};
 use rangemap::RangeSet;
 use zerocopy::IntoBytes;
 
+use crate::clear_policy::ClearPolicy;
 use crate::ranges::{intersection, split_aligned};
+use crate::trigger::Trigger;
 
-/// How much is copied at a time, which is little enough to be checked while it is still in the processor's cache.
+/// How many bytes are copied at a time. They are few enough to be checked while they are still in the CPU's cache.
 pub const BATCH: u64 = 256 << 10;
 const RANGES_IN_BATCH: usize = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
-    /// Output is waiting.
-    Output,
-    Epoch,
-    /// The address space is about to end.
-    Last,
-    /// Only the pages of earlier findings count as written.
-    Recheck,
-    /// No audit: the scanner is a witness.
-    Incident,
-}
-
-/// A way to ask a tracker for pages.
+/// One of the methods of [`DirtyPages`] that list the written pages in a range.
 pub type Scan = fn(&mut DirtyPages, Tid, Range<u64>) -> Result<Vec<Range<u64>>>;
 
 pub struct Subject<'a> {
     pub memory: &'a Memory,
-    pub occasion: Occasion,
+    pub trigger: Trigger,
     /// Things to tell the user. Each is told once a run.
     pub notes: &'a mut Vec<String>,
-    pub(crate) marks: &'a mut Marks,
+    pub(crate) dirty: &'a mut DirtyState,
 }
 
 /// One scanner's view of which pages are dirty.
-pub(crate) struct Marks {
-    pub dirty: DirtyPages,
+pub(crate) struct DirtyState {
+    tracker: DirtyPages,
     /// Pages that the scanner was given and has not passed.
     unverified: Vec<Range<u64>>,
     given: Vec<Range<u64>>,
-    thrift: Thrift,
+    policy: ClearPolicy,
 }
 
-impl Marks {
-    pub fn new(dirty: DirtyPages) -> Self {
-        Self { dirty, unverified: Vec::new(), given: Vec::new(), thrift: Thrift::default() }
+impl DirtyState {
+    pub fn new(tracker: DirtyPages) -> Self {
+        Self { tracker, unverified: Vec::new(), given: Vec::new(), policy: ClearPolicy::default() }
     }
 
-    pub fn begin_audit(&mut self, occasion: Occasion) {
+    pub fn begin_audit(&mut self, trigger: Trigger) {
         // What is left in `given` is from an audit that broke off.
         self.unverified.append(&mut self.given);
-        self.thrift.decide(occasion);
+        self.policy.decide(trigger);
     }
 
     pub fn end_audit(&mut self, suspects: Vec<Range<u64>>) {
@@ -69,16 +57,16 @@ impl Subject<'_> {
         self.memory.through
     }
 
-    /// At least the pages in `range` that were written since the last audit, in order.
+    /// Returns at least the pages in `range` that were written since the last audit, in order.
     pub fn written(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
-        self.thriftily(range, DirtyPages::take_in, DirtyPages::peek)
+        self.find_by_policy(range, DirtyPages::take_in, DirtyPages::peek)
     }
 
-    /// The same, and quicker, for private memory of which most is in use.
+    /// Does the same as [`Self::written`], and is quicker for private memory of which most is in use.
     pub fn written_in_dense(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>> {
         // A long run may be of pages that were never touched, and sifting those out costs far less than reading them.
         const LONG: u64 = 16 * PAGE;
-        self.thriftily(range, DirtyPages::fence, |dirty, tid, range| {
+        self.find_by_policy(range, DirtyPages::fence, |dirty, tid, range| {
             let mut pages = Vec::new();
             for run in dirty.glance(tid, range)? {
                 pages.extend(if run.end - run.start < LONG { vec![run] } else { dirty.peek(tid, run)? });
@@ -87,17 +75,17 @@ impl Subject<'_> {
         })
     }
 
-    fn thriftily(&mut self, range: Range<u64>, clearing: Scan, otherwise: Scan) -> Result<Vec<Range<u64>>> {
-        let pages = self.find(range, if self.marks.thrift.clears { clearing } else { otherwise })?;
-        self.marks.thrift.count(&pages);
+    fn find_by_policy(&mut self, range: Range<u64>, clearing: Scan, otherwise: Scan) -> Result<Vec<Range<u64>>> {
+        let pages = self.find(range, if self.dirty.policy.clears { clearing } else { otherwise })?;
+        self.dirty.policy.count(&pages);
         Ok(pages)
     }
 
-    /// For a scanner that decides for itself when to clear: what one of the tracker's methods gives for `range`, with the
-    /// pages there that the scanner has yet to pass. In a recheck, only those.
+    /// Returns what `scan` gives for `range`, with the pages there that the scanner has yet to pass. In a recheck it
+    /// returns only the latter. This is for a scanner that decides for itself when to clear marks.
     pub fn find(&mut self, range: Range<u64>, scan: Scan) -> Result<Vec<Range<u64>>> {
-        let (tid, Marks { dirty, unverified, given, .. }) = (self.tid(), &mut *self.marks);
-        let mut pages = if self.occasion == Occasion::Recheck { Vec::new() } else { scan(dirty, tid, range.clone())? };
+        let (tid, DirtyState { tracker, unverified, given, .. }) = (self.tid(), &mut *self.dirty);
+        let mut pages = if self.trigger == Trigger::Recheck { Vec::new() } else { scan(tracker, tid, range.clone())? };
         if !unverified.is_empty() {
             let owed = unverified.iter().filter_map(|it| intersection(it, &range));
             pages = RangeSet::from_iter(owed.chain(pages)).into_iter().collect();
@@ -106,11 +94,12 @@ impl Subject<'_> {
         Ok(pages)
     }
 
-    /// Has `pages`, which lie in the mappings of `within`, no longer count as written. Read them afterwards.
+    /// Clears the marks of `pages`, which lie in the mappings of `within`. Read them only afterwards, or a write is
+    /// missed.
     pub fn dismiss(&mut self, within: Range<u64>, pages: &[Range<u64>]) -> Result<()> {
-        match self.occasion {
-            Occasion::Output | Occasion::Epoch | Occasion::Incident if !pages.is_empty() => {
-                self.marks.dirty.dismiss(within, pages.iter().cloned())
+        match self.trigger {
+            Trigger::Output | Trigger::Epoch | Trigger::Incident if !pages.is_empty() => {
+                self.dirty.tracker.dismiss(within, pages.iter().cloned())
             }
             _ => Ok(()),
         }
@@ -158,62 +147,10 @@ impl Subject<'_> {
         Ok(())
     }
 
-    /// `count` values at `address`. Those that cannot be read are zero.
+    /// Reads `count` values at `address`. Those that cannot be read are zero.
     pub fn read<T: zerocopy::FromBytes + IntoBytes + Clone>(&self, address: u64, count: u64) -> Result<Vec<T>> {
         let mut values = vec![T::new_zeroed(); count as usize];
         let range = address..address + count * size_of::<T>() as u64;
         self.memory.gather(&[range], values.as_mut_bytes()).map(|_| values)
-    }
-}
-
-/// Decides when to clear marks. A page that is left marked is read again at each audit; one that is cleared costs the
-/// program a fault if it writes there again.
-#[derive(Default)]
-struct Thrift {
-    clears: bool,
-    /// How many pages the latest audit read, and all audits since marks were cleared.
-    latest: u64,
-    spent: u64,
-    cleared: RangeSet<u64>,
-    cleared_at: Option<Instant>,
-    /// How many of those have been written again.
-    hot: u64,
-}
-
-impl Thrift {
-    /// Between epochs nobody waits for the reading, so faults, at 2.5 µs in a virtual machine, may take 2% of the
-    /// program's time. A page that is new may or may not be written again, and is waited for only so long.
-    const PAUSE_FOR_FAULT: Duration = Duration::from_micros(125);
-    const PAUSE_FOR_NEW: Duration = Duration::from_secs(3);
-    /// What clearing costs, in readings of a page: for each page, and at all.
-    const PRICE: (u64, u64) = (2, 128);
-
-    fn decide(&mut self, occasion: Occasion) {
-        let pause = |pages: u64| Self::PAUSE_FOR_FAULT * pages as u32;
-        let pause = pause(self.hot).max(pause(self.latest).min(Self::PAUSE_FOR_NEW));
-        self.clears = match occasion {
-            Occasion::Output => self.spent >= Self::PRICE.0 * self.latest + Self::PRICE.1,
-            Occasion::Epoch => self.latest > 0 && self.cleared_at.get_or_insert_with(Instant::now).elapsed() >= pause,
-            _ => return self.clears = false,
-        };
-        self.latest = 0;
-        self.hot = 0;
-        if self.clears {
-            (self.spent, self.cleared_at) = (0, Some(Instant::now()));
-        }
-    }
-
-    fn count(&mut self, pages: &[Range<u64>]) {
-        let size = |range: Range<u64>| (range.end - range.start) / PAGE;
-        let again =
-            |range| self.cleared.overlapping(range).filter_map(|it| intersection(it, range)).map(size).sum::<u64>();
-        let count: u64 = pages.iter().cloned().map(size).sum();
-        self.hot += pages.iter().map(again).sum::<u64>();
-        self.latest += count;
-        if self.clears {
-            self.cleared.extend(pages.iter().cloned());
-        } else {
-            self.spent += count;
-        }
     }
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use cordon_abi::heap::LIBRARY;
 use cordon_alarm::{Alarm, Culprit};
-use cordon_guard::Occasion;
+use cordon_guard::Trigger;
 use cordon_introspect::{Kernel, Ram, View};
 use cordon_log::schema::machine::Position;
 use cordon_machine::{Limits, Qemu, Script};
@@ -17,8 +17,8 @@ use cordon_symbols::{Frame, instruction_text};
 use cordon_tracee::Register::{Rbp, Rip, Rsp};
 use cordon_tracee::Registers;
 
-use crate::checks::{KINDS, Kind, Rules, Suspicion};
-use crate::tape::Tape;
+use crate::checks::{CHECKS, CheckKind, Rules, Suspicion};
+use crate::seekable_replay::SeekableReplay;
 use crate::{evidence, names};
 
 /// The most points that one pass looks at. Another pass means replaying a segment again.
@@ -27,30 +27,30 @@ const KERNEL_SPACE: u64 = 1 << 63;
 
 /// Whether there is an instruction to find, and no search has yet found it.
 pub fn is_wanted(alarm: &Alarm) -> bool {
-    alarm.culprit.is_none() && brief(alarm).is_some()
+    alarm.culprit.is_none() && search_plan(alarm).is_some()
 }
 
-/// The check to run, the last clean audit, and the alarm's segment. A forbidden program is its own culprit.
-fn brief(alarm: &Alarm) -> Option<(&'static Kind, Position, usize)> {
+/// Returns the check to run, the last clean audit, and the alarm's segment. A forbidden program needs no search.
+fn search_plan(alarm: &Alarm) -> Option<(&'static CheckKind, Position, usize)> {
     let facts = alarm.machine.as_ref()?;
-    let kind = KINDS.iter().find(|kind| facts.check.as_deref() == Some(kind.name) && kind.scanner != "program")?;
+    let kind = CHECKS.iter().find(|kind| facts.check.as_deref() == Some(kind.name) && kind.scanner != "program")?;
     Some((kind, facts.clean?, facts.segment?))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
-    Sound,
+    Intact,
     Unsettled,
     Harmed,
 }
 
-/// Adds the culprit to the alarm. Dumps go to `folder`.
-pub fn find(alarm: &mut Alarm, qemu: &Qemu, script: &Script, limits: Limits, folder: &Path) -> io::Result<()> {
-    let Some((kind, clean, last)) = brief(alarm) else { return Ok(()) };
-    let (mut replay, end) = Tape::open(qemu, script, limits, clean, last)?;
+/// Adds the culprit to the alarm. Dumps go to `directory`.
+pub fn find(alarm: &mut Alarm, qemu: &Qemu, script: &Script, limits: Limits, directory: &Path) -> io::Result<()> {
+    let Some((kind, clean, last)) = search_plan(alarm) else { return Ok(()) };
+    let (mut replay, end) = SeekableReplay::open(qemu, script, limits, clean, last)?;
     let kernel = Kernel::find(replay.ram()).map_err(io::Error::other)?;
     let keep_dump =
-        |alarm: &mut Alarm, name, ram: &dyn Ram| evidence::keep_dump(alarm, folder, name, &kernel.view(ram), ram);
+        |alarm: &mut Alarm, name, ram: &dyn Ram| evidence::keep_dump(alarm, directory, name, &kernel.view(ram), ram);
     keep_dump(alarm, evidence::BEFORE, replay.ram());
 
     let mut window = clean.instructions..end;
@@ -61,9 +61,9 @@ pub fn find(alarm: &mut Alarm, qemu: &Qemu, script: &Script, limits: Limits, fol
         let narrower = narrow(window, |position| {
             registers = is_last.then(|| replay.registers()).transpose()?;
             replay.seek(position)?;
-            let found = kind.run(&mut *check, &kernel.view(replay.ram()), Occasion::Output).into_iter();
+            let found = kind.run(&mut *check, &kernel.view(replay.ram()), Trigger::Output).into_iter();
             let state = |it: Suspicion| if it.is_settled || is_last { State::Harmed } else { State::Unsettled };
-            Ok(found.filter(|it| is_about(alarm, it)).map(state).max().unwrap_or(State::Sound))
+            Ok(found.filter(|it| is_about(alarm, it)).map(state).max().unwrap_or(State::Intact))
         })?;
         window = narrower.ok_or_else(|| io::Error::other("the replay does not show what the alarm is about"))?;
         if let Some(registers) = registers {
@@ -72,25 +72,34 @@ pub fn find(alarm: &mut Alarm, qemu: &Qemu, script: &Script, limits: Limits, fol
     };
     describe(&kernel.view(replay.ram()), &registers, alarm);
     let before = Position { instructions: window.start, ..replay.position() };
-    alarm.machine.iter_mut().for_each(|facts| facts.culprit = Some(before));
-    alarm.culprit.iter_mut().for_each(|culprit| culprit.event = Some(script.event_at(replay.position())));
+    if let Some(facts) = &mut alarm.machine {
+        facts.culprit = Some(before);
+    }
+    if let Some(culprit) = &mut alarm.culprit {
+        culprit.event = Some(script.event_at(replay.position()));
+    }
     keep_dump(alarm, evidence::AT, replay.ram());
     Ok(())
 }
 
-/// From the last point that is sound before the harm, to the next. It looks no further than the harm.
+/// Returns the window from the last intact point before the harm to the next point. It looks no further than the harm.
 fn narrow(window: Range<u64>, mut state_at: impl FnMut(u64) -> io::Result<State>) -> io::Result<Option<Range<u64>>> {
     let step = step(window.end.saturating_sub(window.start));
-    let (mut position, mut sound, mut unsound) = (window.start, window.start, None);
+    let (mut position, mut intact, mut suspect) = (window.start, window.start, None);
     while position < window.end {
         position = window.end.min(position.saturating_add(step));
         let state = state_at(position)?;
-        (sound, unsound) = if state == State::Sound { (position, None) } else { (sound, unsound.or(Some(position))) };
+        if state == State::Intact {
+            intact = position;
+            suspect = None;
+        } else {
+            suspect.get_or_insert(position);
+        }
         if state == State::Harmed {
             break;
         }
     }
-    Ok(unsound.map(|unsound| sound..unsound))
+    Ok(suspect.map(|suspect| intact..suspect))
 }
 
 /// How far apart a pass's points are, so that the fewest passes share the work evenly.
@@ -100,7 +109,8 @@ fn step(length: u64) -> u64 {
     length.div_ceil(points)
 }
 
-/// A summary may name things that change, so it counts only where there is nothing better.
+/// Returns whether a suspicion is what `alarm` was raised for. A summary may name things that change, so it is compared
+/// only where there is nothing better.
 fn is_about(alarm: &Alarm, Suspicion { finding, pid, .. }: &Suspicion) -> bool {
     match &alarm.damage {
         // A heap's damage may have been done before a fork, to the parent.
@@ -110,7 +120,7 @@ fn is_about(alarm: &Alarm, Suspicion { finding, pid, .. }: &Suspicion) -> bool {
     }
 }
 
-/// `registers` are from just before the instruction.
+/// Adds the culprit instruction to `alarm`. `registers` are from just before it ran.
 fn describe(view: &View, registers: &Registers, alarm: &mut Alarm) {
     let address = registers[Rip];
     let thread = view.threads().unwrap_or_default().into_iter().find(|thread| thread.is_on_cpu() == Ok(true));
@@ -155,10 +165,10 @@ mod tests {
     #[test]
     fn the_search_ends_at_the_first_harm_wherever_that_is() {
         for harm in [1001, 1002, 5_000_003, 900_000_000] {
-            let state_at = |position| if position < harm { State::Sound } else { State::Harmed };
+            let state_at = |position| if position < harm { State::Intact } else { State::Harmed };
             assert_eq!(search(1000..900_000_000, state_at), Some(harm));
         }
-        assert_eq!(search(0..5000, |_| State::Sound), None);
+        assert_eq!(search(0..5000, |_| State::Intact), None);
     }
 
     #[test]
@@ -166,7 +176,7 @@ mod tests {
         let state_at = |position| match position {
             10_000..20_000 | 70_001..90_000 => State::Unsettled,
             90_000.. => State::Harmed,
-            _ => State::Sound,
+            _ => State::Intact,
         };
         assert_eq!(search(0..1_000_000, state_at), Some(70_001));
     }

@@ -1,8 +1,10 @@
 //! Names for a guest's addresses.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 
+use cordon_base::OrLog;
 use cordon_introspect::{Symbol, Task, View};
 use cordon_symbols::{Frame, Mapping, Symbols};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -20,7 +22,7 @@ fn locate(view: &View, address: u64) -> Option<(String, u64, Option<Symbol>)> {
     Some((module.name().ok()?, module.code_around(address).ok()??.start, symbol))
 }
 
-/// As the kernel itself would print it.
+/// Names an address as the kernel itself would print it.
 pub fn in_kernel(view: &View, address: u64) -> String {
     let Some((module, _, Some(Symbol { name, address: start, .. }))) = locate(view, address) else {
         return format!("{address:#x}");
@@ -29,7 +31,7 @@ pub fn in_kernel(view: &View, address: u64) -> String {
     if module == IMAGE { format!("{name}{offset}") } else { format!("{name}{offset} [{module}]") }
 }
 
-/// Innermost first. Offsets are from the start of a module's code.
+/// Unwinds a kernel stack, innermost frame first. Offsets are from the start of a module's code.
 pub fn kernel_stack(view: &View, ip: u64, sp: u64, bp: u64) -> Vec<Frame> {
     let frame = |(depth, address): (usize, u64)| {
         let located = locate(view, address.wrapping_sub(u64::from(depth > 0)));
@@ -50,9 +52,22 @@ pub fn of_process(process: Task<'_>) -> Symbols<'_> {
     let files = Vec::from_iter(areas.iter().filter_map(|area| Some((area.range.clone(), area.file?.0))));
     let open = move |wanted: &Mapping| {
         let (_, file) = files.iter().find(|(range, _)| *range == wanted.range)?;
-        let copy = File::from(memfd_create("guest's file", MemfdFlags::CLOEXEC).ok()?);
-        file.cached(|offset, page| _ = copy.write_all_at(page, offset)).ok()?;
-        copy.set_len(file.size().ok()?).ok().map(|()| copy)
+        copy_cached(file).or_log("copy a guest's file for its symbols")
     };
     Symbols::new(areas.into_iter().map(mapping).collect(), open)
+}
+
+/// Copies the pages of `file` that the guest has cached. The others read as zeros.
+fn copy_cached(file: &cordon_introspect::File) -> io::Result<File> {
+    let copy = File::from(memfd_create("guest's file", MemfdFlags::CLOEXEC)?);
+    let mut written = Ok(());
+    let copy_page = |offset, page: &[u8]| {
+        if written.is_ok() {
+            written = copy.write_all_at(page, offset);
+        }
+    };
+    file.cached(copy_page).map_err(io::Error::other)?;
+    written?;
+    copy.set_len(file.size().map_err(io::Error::other)?)?;
+    Ok(copy)
 }

@@ -3,20 +3,18 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::sync::Arc;
 
 use cordon_alarm::{Credentials, OpenFile, Presence, Process};
 use cordon_tracee::{Error, Tid, if_alive, procfs};
-use parking_lot::Mutex;
 
 use super::sockets;
-use crate::space::Space;
+use crate::space::SharedSpace;
 
-const MOST_PROCESSES: usize = 1024;
-pub const MOST_FILES: usize = 1024;
+const MAX_PROCESSES: usize = 1024;
+pub const MAX_FILES: usize = 1024;
 const LONGEST_COMMAND: u64 = 4096;
 
-/// By pid and program, so that an exec shows as one process gone and another new.
+/// A box's processes. They are keyed by pid and program, so that an exec shows as one process gone and another new.
 #[derive(Default)]
 pub struct Inventory {
     processes: BTreeMap<(u32, String), Entry>,
@@ -35,14 +33,14 @@ pub struct Entry {
 
 impl FromIterator<((u32, String), Entry)> for Inventory {
     fn from_iter<T: IntoIterator<Item = ((u32, String), Entry)>>(processes: T) -> Self {
-        Self { processes: processes.into_iter().take(MOST_PROCESSES).collect(), ..Self::default() }
+        Self { processes: processes.into_iter().take(MAX_PROCESSES).collect(), ..Self::default() }
     }
 }
 
 impl Inventory {
-    pub fn take(spaces: &[Arc<Mutex<Space>>]) -> Self {
+    pub(crate) fn take(spaces: &[SharedSpace]) -> Self {
         let mut inventory = Self::default();
-        for space in spaces.iter().take(MOST_PROCESSES) {
+        for space in spaces.iter().take(MAX_PROCESSES) {
             let (key, tid) = {
                 let space = space.lock();
                 ((space.pid, space.program.to_string_lossy().into()), space.tasks.keys().next().copied())
@@ -59,7 +57,7 @@ impl Inventory {
         inventory
     }
 
-    /// Everything in either inventory. The box must be halted still.
+    /// Lists everything in either inventory, and says what has changed. The box must still be halted.
     pub fn since(self, before: Option<Self>) -> Vec<Process> {
         let sockets = self.through.map(sockets::by_link).unwrap_or_default();
         let (mut now, mut before) = (self.processes, before.unwrap_or_default().processes);
@@ -95,14 +93,17 @@ impl Entry {
         let mut command = Vec::new();
         File::open(procfs::path(tid, "cmdline"))?.take(LONGEST_COMMAND).read_to_end(&mut command)?;
         let argv = String::from_utf8_lossy(&command).trim_end_matches('\0').split('\0').map(str::to_owned).collect();
-        // A descriptor may be closed once it has been listed.
-        let file = |entry: fs::DirEntry| {
-            Some((
-                entry.file_name().to_str()?.parse().ok()?,
-                fs::read_link(entry.path()).ok()?.to_string_lossy().into(),
-            ))
-        };
-        let entries = fs::read_dir(procfs::path(tid, "fd"))?.take(MOST_FILES).collect::<io::Result<Vec<_>>>()?;
-        Ok(Self { argv, credentials: None, files: entries.into_iter().filter_map(file).collect() })
+        let mut files = Vec::new();
+        for entry in fs::read_dir(procfs::path(tid, "fd"))?.take(MAX_FILES) {
+            let entry = entry?;
+            let Ok(descriptor) = entry.file_name().to_string_lossy().parse() else { continue };
+            match fs::read_link(entry.path()) {
+                Ok(target) => files.push((descriptor, target.to_string_lossy().into())),
+                // The descriptor has been closed since it was listed, or its path is too long to tell.
+                Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENOENT | libc::ENAMETOOLONG)) => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(Self { argv, credentials: None, files })
     }
 }

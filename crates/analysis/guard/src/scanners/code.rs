@@ -20,12 +20,12 @@ use super::loaded::{Loaded, Part};
 use crate::files::open_mapped;
 use crate::ranges::intersection;
 use crate::start::reading;
-use crate::{Finding, Incident, Occasion, Scanner, Start, Subject};
+use crate::{Finding, Incident, Scanner, Start, Subject, Trigger};
 
 /// cordon's patches to a program's code are shorter. Longer ones go to memory that is no file's.
 const LONGEST_PATCH: u64 = 64;
 /// A program could pass off any amount of memory as relocations.
-const MOST_SEALED: usize = (256 << 20) / PAGE as usize;
+const MAX_SEALED: usize = (256 << 20) / PAGE as usize;
 /// Parts that are no further apart are scanned in one go.
 const GAP: u64 = 1 << 20;
 /// How many bytes of the right content go with a finding.
@@ -66,7 +66,7 @@ impl Scanner for Code {
         Ok(None)
     }
 
-    fn witness(&mut self, subject: &mut Subject, incident: Incident) -> Result<Option<Finding>> {
+    fn on_incident(&mut self, subject: &mut Subject, incident: Incident) -> Result<Option<Finding>> {
         match incident {
             Incident::Forked => self.audits = 0,
             Incident::Loading => {
@@ -86,7 +86,7 @@ impl Scanner for Code {
     }
 
     fn audit(&mut self, subject: &mut Subject) -> Result<Vec<Finding>> {
-        if !self.is_current || subject.occasion != Occasion::Output {
+        if !self.is_current || subject.trigger != Trigger::Output {
             self.loaded.refresh(subject.memory, |page| self.sealed.contains_key(&page))?;
             self.is_current = true;
         }
@@ -100,7 +100,7 @@ impl Scanner for Code {
 impl Code {
     fn seal(&mut self, subject: &Subject, registers: &Registers) -> Result<()> {
         let [start, length, ..] = registers.args();
-        if !start.is_multiple_of(PAGE) || length / PAGE > MOST_SEALED.saturating_sub(self.sealed.len()) as u64 {
+        if !start.is_multiple_of(PAGE) || length / PAGE > MAX_SEALED.saturating_sub(self.sealed.len()) as u64 {
             return Ok(());
         }
         let pages = start..start.saturating_add(length) & !(PAGE - 1);
@@ -121,7 +121,7 @@ impl Code {
         let mut findings = Vec::new();
         // A fence slows the mapping of code that has yet to run, and makes each later audit several times quicker.
         self.audits += u32::from(self.audits < UNFENCED_AUDITS);
-        let fences = self.audits == UNFENCED_AUDITS && subject.occasion != Occasion::Last;
+        let fences = self.audits == UNFENCED_AUDITS && subject.trigger != Trigger::Last;
         for near in parts.chunk_by(|one, next| next.pages.start <= one.pages.end + GAP) {
             let span = near[0].pages.start..near[near.len() - 1].pages.end;
             let found = subject.find(span, if fences { DirtyPages::glance } else { DirtyPages::peek_private })?;
@@ -146,7 +146,7 @@ impl Code {
         Ok(findings)
     }
 
-    /// `file` is the part's, once that has been looked for.
+    /// `file` caches the outcome of looking for the part's file.
     fn check_page(
         &mut self,
         tid: Tid,
@@ -175,7 +175,7 @@ impl Code {
         Ok(None)
     }
 
-    /// The file's page, with those of cordon's patches that have been made. `None` if there is no telling.
+    /// Returns the file's page, with those of cordon's patches that have been made. `None` if there is no way to tell.
     fn expected_code(&self, file: Option<&File>, part: &Part, page: u64, found: &[u8]) -> Result<Option<Vec<u8>>> {
         let mut patches = self.patches.range(page.saturating_sub(LONGEST_PATCH)..page + PAGE).peekable();
         let mut expected = match (file, self.passed.get(&page)) {
@@ -213,8 +213,10 @@ fn difference(part: &Part, page: u64, found: &[u8], expected: Option<Vec<u8>>) -
 fn relocates_its_code(file: &File) -> bool {
     let data = &object::ReadCache::new(file);
     let segments = FileHeader64::<LE>::parse(data).and_then(|header| header.program_headers(LE, data));
-    let entries = segments.into_iter().flatten().filter_map(|segment| segment.dynamic(LE, data).ok()?).flatten();
-    entries.into_iter().any(|entry| match entry.d_tag.get(LE) as u32 {
+    // A file that cannot be parsed is given no licence.
+    let Ok(segments) = segments else { return false };
+    let mut entries = segments.iter().filter_map(|segment| segment.dynamic(LE, data).ok()?).flatten();
+    entries.any(|entry| match entry.d_tag.get(LE) as u32 {
         DT_TEXTREL => true,
         DT_FLAGS => entry.d_val.get(LE) & u64::from(DF_TEXTREL) != 0,
         _ => false,

@@ -22,14 +22,14 @@ pub struct Part {
     pub inode: u64,
     /// Where the first page is in the file.
     pub offset: u64,
-    /// Otherwise these are relocations, which the loader has made read-only.
+    /// Whether the pages are code. If not they are relocations, which the loader has made read-only.
     pub is_code: bool,
 }
 
 /// Where a mapped file's headers say that its parts are.
 #[derive(Clone, Debug, Default)]
 struct Plan {
-    /// With the offset of each.
+    /// The ranges of code, each with its offset in the file.
     code: Vec<(Range<u64>, u64)>,
     relocations: Range<u64>,
     /// Whether it has been seen to run or be relocated. A linker maps such files too, and may change its copies.
@@ -38,9 +38,9 @@ struct Plan {
 
 #[derive(Clone, Debug, Default)]
 pub struct Loaded {
-    /// In order.
+    /// The parts are in order of address.
     pub parts: Vec<Part>,
-    /// By the address and inode of the file's first page.
+    /// The key is the address and inode number of the file's first page.
     plans: HashMap<(u64, u64), Plan>,
 }
 

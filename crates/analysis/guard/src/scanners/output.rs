@@ -10,7 +10,7 @@ use crate::{Finding, Scanner};
 
 /// How long the first bytes of a text wait for the rest, by their number. Any output ends in one or two now and then, and
 /// so does the echo of a key.
-const PATIENCE: [Duration; 4] =
+const WAITS: [Duration; 4] =
     [Duration::from_millis(25), Duration::from_millis(100), Duration::from_millis(600), Duration::from_secs(2)];
 
 #[derive(Clone)]
@@ -38,7 +38,7 @@ impl Scanner for Output {
         "output"
     }
 
-    fn screen(&self, piece: &Piece) -> Option<Finding> {
+    fn check_output(&self, piece: &Piece) -> Option<Finding> {
         let seam = || [piece.before, &piece.bytes[..piece.bytes.len().min(self.lookbehind())]].concat();
         let entry = self.texts.find(piece.bytes).or_else(|| self.texts.find(&seam()))?.pattern().as_usize() + 1;
         // The summary is printed, so it must not quote the text.
@@ -54,7 +54,7 @@ impl Scanner for Output {
         let longest = tails.find(|tail| self.starting_with(tail).next().is_some())?;
         let is_most_of_one = |tail: &[u8]| self.starting_with(tail).any(|text| 2 * tail.len() > text.len());
         let says_too_much = is_most_of_one(longest) || tails.any(is_most_of_one);
-        let patience = PATIENCE[longest.len().min(PATIENCE.len()) - 1];
+        let patience = WAITS[longest.len().min(WAITS.len()) - 1];
         Some(PartialMatch { length: longest.len(), patience: (!says_too_much).then_some(patience) })
     }
 }

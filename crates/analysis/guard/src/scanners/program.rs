@@ -10,9 +10,9 @@ use cordon_tracee::{Result, Tid, procfs};
 use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
-use crate::files::{Memo, open_as, own_link};
+use crate::files::{FileCache, open_as, proc_fd_path};
 use crate::start::reading;
-use crate::{Finding, Occasion, Scanner, Start, Subject};
+use crate::{Finding, Scanner, Start, Subject, Trigger};
 
 /// A program may be a sparse file of any size, and the box waits while it is read.
 const LARGEST_HASHED: u64 = 4 << 30;
@@ -27,9 +27,9 @@ pub struct Forbidden {
 #[derive(Clone, Debug)]
 enum Test {
     Name(WildMatch),
-    /// As written, and with the host's links resolved, since /bin is often /usr/bin.
+    /// The pattern as written, and with the host's links resolved, since /bin is often /usr/bin.
     Path([WildMatch; 2]),
-    /// In lower-case hexadecimal.
+    /// The hash, in lower-case hexadecimal.
     Sha256(String),
 }
 
@@ -83,12 +83,12 @@ impl Forbidden {
 #[derive(Clone)]
 pub struct Program {
     forbidden: Arc<[Forbidden]>,
-    hashes: Memo<String>,
+    hashes: FileCache<String>,
 }
 
 impl Program {
     pub fn new(forbidden: Vec<Forbidden>) -> Self {
-        Self { forbidden: forbidden.into(), hashes: Memo::default() }
+        Self { forbidden: forbidden.into(), hashes: FileCache::default() }
     }
 
     fn matches(&self, forbidden: &Forbidden, path: &Path, file: Option<&File>) -> Result<bool> {
@@ -123,7 +123,7 @@ impl Scanner for Program {
 
     /// A program may delete itself once it runs.
     fn audit(&mut self, subject: &mut Subject) -> Result<Vec<Finding>> {
-        if matches!(subject.occasion, Occasion::Epoch | Occasion::Last) {
+        if matches!(subject.trigger, Trigger::Epoch | Trigger::Last) {
             let program = procfs::link(subject.tid(), "exe")?;
             subject.notes.extend(program.and_then(|it| note_if_fileless(&it)));
         }
@@ -143,11 +143,12 @@ fn note_if_fileless(program: &Path) -> Option<String> {
     })
 }
 
-/// What was asked for, which may be a link or a script, or be named in the loader's arguments: as given and as resolved.
+/// Lists the files that the exec named, each as given and as resolved. One may be a link or a script, or be named in
+/// the loader's arguments.
 fn named(start: &Start) -> Result<Vec<(PathBuf, Option<File>)>> {
     let open = |name: &Path| {
-        let folder = if name.is_absolute() { PathBuf::new() } else { working_directory(start.tid())? };
-        let path = PathBuf::from_iter(folder.join(name).components());
+        let directory = if name.is_absolute() { PathBuf::new() } else { working_directory(start.tid())? };
+        let path = PathBuf::from_iter(directory.join(name).components());
         open_as(start.tid(), &path).map(|file| (path, file))
     };
     let mut named = vec![open(&start.invoked_as())?];
@@ -159,7 +160,7 @@ fn named(start: &Start) -> Result<Vec<(PathBuf, Option<File>)>> {
     }
     let mut both = Vec::new();
     for (path, file) in named {
-        let resolved = file.as_ref().map(|file| reading(fs::read_link(own_link(file)))).transpose()?;
+        let resolved = file.as_ref().map(|file| reading(fs::read_link(proc_fd_path(file)))).transpose()?;
         both.push((path, file));
         both.extend(resolved.map(|path| (path, None)));
     }

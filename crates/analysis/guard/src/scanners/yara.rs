@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use crate::{Finding, Scanner, Subject};
 
 /// Rules that take longer over one audit fail the guard.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Yara(Arc<yara_x::Rules>);
@@ -45,7 +45,7 @@ impl Scanner for Yara {
             return Ok(Vec::new());
         }
         let mut scanner = yara_x::blocks::Scanner::new(&self.0);
-        scanner.set_timeout(PATIENCE);
+        scanner.set_timeout(TIMEOUT);
         let (mut outcome, mut block, mut end) = (Ok(()), Vec::new(), 0);
         subject.read_each(blocks, |address, words| {
             // A long run comes in pieces, each of which is scanned with the last page of the one before.

@@ -18,7 +18,7 @@ use cordon_tracee::{
 use rustix::process::{PidfdFlags, pidfd_open};
 
 use self::signals::Signals;
-use crate::Guard;
+use crate::guard::Guard;
 
 /// How often a halted box is looked at, to see whether it has been killed.
 const HALTED_POLL: Duration = Duration::from_millis(5);
@@ -29,14 +29,14 @@ const HALTED_POLL: Duration = Duration::from_millis(5);
 /// `prctl` about being dumpable, and each call that sends SIGKILL. The calling thread becomes their tracer, so it should end next.
 pub fn trace(guard: &Guard, first: Tid, release: impl FnOnce()) {
     let follow = || {
-        let bell = Arc::new(WakeTimer::new().doing("set a timer")?);
+        let timer = Arc::new(WakeTimer::new().doing("set a timer")?);
         first.seize(libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_TRACEEXIT)?;
         let mut tracer = Tracer::new(guard, first);
         let run = || {
             release();
             tracer.run().unwrap_or_else(|error| guard.fail(error));
         };
-        guard.run_with_tracer(crate::now(), move || bell.set(Duration::ZERO, Duration::ZERO), run);
+        guard.run_with_tracer(crate::clock::now(), move || timer.set(Duration::ZERO, Duration::ZERO), run);
         Result::Ok(())
     };
     follow().unwrap_or_else(|error| guard.fail(error));
@@ -71,7 +71,7 @@ impl<'a> Tracer<'a> {
 
     fn run(&mut self) -> Result<()> {
         loop {
-            self.await_leave();
+            self.wait_until_resumable();
             let outcome = match cordon_tracee::wait() {
                 Err(Error::Gone) => return Ok(()),
                 Ok(Some(Report::Stopped(task, stop))) => self.stopped(task, stop),
@@ -82,11 +82,11 @@ impl<'a> Tracer<'a> {
                 other => other.map(drop),
             };
             // A task that was killed reports its end next.
-            outcome.or_else(|error| if matches!(error, Error::Gone) { Ok(()) } else { Err(error) })?;
+            if_alive(outcome)?;
         }
     }
 
-    fn await_leave(&self) {
+    fn wait_until_resumable(&self) {
         while !self.guard.may_resume() {
             std::thread::sleep(HALTED_POLL);
         }
@@ -110,7 +110,8 @@ impl<'a> Tracer<'a> {
                 Until::Event
             }
             Stop::Executed(former) => {
-                [former, tid].into_iter().for_each(|old| self.forget(old));
+                self.forget(former);
+                self.forget(tid);
                 self.known.insert(tid);
                 self.starting.insert(tid);
                 Until::Syscall
@@ -129,19 +130,19 @@ impl<'a> Tracer<'a> {
             }
             Stop::Seccomp if is_killing(&task.registers) => {
                 self.guard.killing(&task);
-                self.await_leave();
+                self.wait_until_resumable();
                 let resumed = task.resume(Until::Syscall);
                 self.guard.killed(tid);
                 return resumed;
             }
-            // An exec, perhaps by its 32-bit number.
+            // The only other syscall that is traced is an exec, perhaps by its 32-bit number.
             Stop::Seccomp => {
                 self.guard.executing(tid);
                 Until::Syscall
             }
             Stop::Syscall if self.starting.remove(&tid) => {
-                let gate = find_gate(&task)?;
-                let dirty = self.tracker(&mut task, gate)?;
+                let site = find_syscall_site(&task)?;
+                let dirty = self.tracker(&mut task, site)?;
                 self.guard.started(&mut task, dirty);
                 Until::Event
             }
@@ -150,24 +151,25 @@ impl<'a> Tracer<'a> {
                 Until::Event
             }
             Stop::Spawned(child) => {
-                self.adopt(&task, child).or_else(|it| if matches!(it, Error::Gone) { Ok(()) } else { Err(it) })?;
+                if_alive(self.adopt(&task, child))?;
                 Until::Event
             }
             Stop::Signal(signal) => {
                 if signal.is_fault() {
                     self.guard.faulted(tid, &signal);
-                    self.await_leave();
+                    self.wait_until_resumable();
                 }
                 return self.signals.pass_on(task, &signal);
             }
             Stop::JobControl => Until::Continued,
             Stop::Interrupted => Until::Event,
         };
-        self.await_leave();
+        self.wait_until_resumable();
         task.resume(until)
     }
 
-    /// For real, a process that is not dumpable would shut the guard out of its files in /proc.
+    /// Emulates `prctl` about being dumpable. A process that really was not would shut the guard out of its files in
+    /// /proc.
     fn feign_dumpability(&mut self, task: &mut Stopped) -> Result<()> {
         let (process, [command, value, ..]) = (Tid(Status::of(task.tid())?.process), task.registers.args());
         let answer = match (command as i32, value) {
@@ -205,34 +207,37 @@ impl<'a> Tracer<'a> {
             self.undumpable.insert(tid);
         }
         let (mut child, stop) = self.early.remove(&tid).map_or_else(|| cordon_tracee::wait_for(tid), Ok)?;
-        // It stands after the instruction that made it.
-        let gate =
+        // The child stands just after the `syscall` instruction that made it.
+        let site =
             Some(child.registers[Rip] - 2).filter(|_| matches!(registers.syscall_number(), nr::fork | nr::clone));
-        let dirty = (!shares_memory).then(|| self.tracker(&mut child, gate.filter(|_| stop == Stop::Interrupted)));
+        let dirty = (!shares_memory).then(|| self.tracker(&mut child, site.filter(|_| stop == Stop::Interrupted)));
         self.guard.spawned(parent.tid(), tid, dirty.transpose()?);
         self.stopped(child, stop)
     }
 
-    /// Has the task make a tracker, by the `syscall` instruction at `gate`, unless that could do it harm.
-    fn tracker(&mut self, task: &mut Stopped, gate: Option<u64>) -> Result<DirtyPages> {
+    /// Has the task make a dirty-page tracker, by the `syscall` instruction at `site`. A task with a seccomp filter of
+    /// its own could be killed for that, and gets the slow kind of tracker.
+    fn tracker(&mut self, task: &mut Stopped, site: Option<u64>) -> Result<DirtyPages> {
         let (tid, filters) = (task.tid(), Status::of(task.tid())?.seccomp_filters);
         let is_unfiltered = filters == *self.own_filters.get_or_insert(filters);
-        let Some(gate) = gate.filter(|_| is_unfiltered && task.registers[Cs] == Registers::LONG_MODE) else {
+        let Some(site) = site.filter(|_| is_unfiltered && task.registers[Cs] == Registers::LONG_MODE) else {
             return Ok(DirtyPages::without_marks());
         };
         let pidfd = pidfd_open(tid.as_pid(), PidfdFlags::empty()).doing("name a process")?;
         // A signal then stays pending, with all that it carries, and does not have to be sent again.
         let mask = task.signal_mask()?;
         task.set_signal_mask(!0)?;
-        let dirty = DirtyPages::new(task, SyscallSite::Unfiltered(gate), pidfd)?;
+        let dirty = DirtyPages::new(task, SyscallSite::Unfiltered(site), pidfd)?;
         task.set_signal_mask(mask)?;
-        std::mem::take(&mut task.intercepted).iter().try_for_each(|unblockable| tid.signal(unblockable.number()))?;
+        for unblockable in std::mem::take(&mut task.intercepted) {
+            tid.signal(unblockable.number())?;
+        }
         Ok(dirty)
     }
 }
 
-/// The bytes of a `syscall` instruction, near where a new program starts.
-fn find_gate(task: &Stopped) -> Result<Option<u64>> {
+/// Finds the bytes of a `syscall` instruction in the vDSO, or near where a new program starts.
+fn find_syscall_site(task: &Stopped) -> Result<Option<u64>> {
     let (memory, entry) = (Memory::of(task.tid()), task.registers[Rip]);
     let areas = cordon_tracee::procfs::areas(task.tid())?;
     let code =

@@ -12,7 +12,7 @@ use cordon_tracee::{Registers, Result, Signal, Stopped, Tid, Until, signal_bit};
 /// A timer that ticks again this soon would leave the program no time between its stops.
 const TOO_SOON: Duration = Duration::from_micros(100);
 /// For how long such a timer is then kept from it.
-const RESPITE: Duration = Duration::from_micros(200);
+const PAUSE: Duration = Duration::from_micros(200);
 
 #[derive(Default)]
 pub struct Signals {
@@ -42,11 +42,11 @@ impl Signals {
         task.set_signal_mask(mask | signal_bit(signal.number()))?;
         self.muted.insert(tid, mask);
         task.deliver(signal, Until::Syscall)?;
-        std::thread::sleep(RESPITE);
+        std::thread::sleep(PAUSE);
         tid.interrupt()
     }
 
-    /// At each stop. Returns whether the task was muted.
+    /// Restores the task's true signal mask, and returns whether it was muted. Call it at each stop.
     pub fn unmute(&mut self, task: &mut Stopped) -> Result<bool> {
         self.muted.remove(&task.tid()).map_or(Ok(false), |mask| task.set_signal_mask(mask).map(|()| true))
     }

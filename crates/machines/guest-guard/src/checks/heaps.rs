@@ -1,4 +1,4 @@
-//! The canary heaps of the guest's programs, read through their page tables and judged as a box's are.
+//! The canary heaps of the guest's programs, read through their page tables and checked as a box's are.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,11 +6,11 @@ use std::ops::Range;
 use cordon_abi::heap::{Canary, Layout, Place, Tier, WINDOW, word};
 use cordon_guard::ranges::{intersection, split_aligned};
 use cordon_guard::scanners::heap::{self, Pages};
-use cordon_guard::{Finding, Occasion};
+use cordon_guard::{Finding, Trigger};
 use cordon_introspect::{AddressSpace, PAGE, Result, Task, View};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Check, Rules, Suspicion};
+use super::check::{Check, Rules, Suspicion};
 
 /// How much is copied at a time.
 const BATCH: u64 = 16 * PAGE;
@@ -18,13 +18,13 @@ const BATCH: u64 = 16 * PAGE;
 /// Nothing outside says which pages are dirty. But a process that has not run has written none.
 #[derive(Default)]
 struct Heaps {
-    /// By the id of each memory, for those that have passed: what its threads had done by then, if none was running.
+    /// For each address space that has passed, what its threads had done by then, unless one was running.
     passed: HashMap<u64, Option<Progress>>,
     /// For the others, the pages that were found wrong, where that is known.
     suspect: HashMap<u64, Vec<Range<u64>>>,
 }
 
-/// Each thread's process, and how often it has left the processor.
+/// Each thread's process, and how often the thread has left the CPU.
 type Progress = Vec<(u32, u64)>;
 
 pub fn start(_: &View, _: &Rules) -> Result<Box<dyn Check>> {
@@ -32,21 +32,25 @@ pub fn start(_: &View, _: &Rules) -> Result<Box<dyn Check>> {
 }
 
 impl Check for Heaps {
-    fn audit(&mut self, view: &View, occasion: Occasion) -> Result<Vec<Suspicion>> {
+    fn audit(&mut self, view: &View, trigger: Trigger) -> Result<Vec<Suspicion>> {
         let (before, mut suspect) = (std::mem::take(&mut self.passed), std::mem::take(&mut self.suspect));
         let (mut memories, mut suspicions) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for thread in view.threads()? {
-            thread.memory_id()?.inspect(|id| memories.entry(*id).or_default().push(thread));
+            if let Some(id) = thread.memory_id()? {
+                memories.entry(id).or_default().push(thread);
+            }
         }
         for (id, threads) in memories {
             let progress = progress(&threads)?;
-            match (occasion, before.get(&id)) {
-                (Occasion::Recheck, Some(earlier)) => drop(self.passed.insert(id, earlier.clone())),
-                (Occasion::Output, Some(earlier @ Some(_))) if *earlier == progress => {
-                    drop(self.passed.insert(id, progress))
+            match (trigger, before.get(&id)) {
+                (Trigger::Recheck, Some(earlier)) => {
+                    self.passed.insert(id, earlier.clone());
+                }
+                (Trigger::Output, Some(earlier @ Some(_))) if *earlier == progress => {
+                    self.passed.insert(id, progress);
                 }
                 _ => {
-                    let only = suspect.remove(&id).filter(|_| occasion == Occasion::Recheck);
+                    let only = suspect.remove(&id).filter(|_| trigger == Trigger::Recheck);
                     let progress = progress.filter(|_| only.is_none());
                     let found = examine(threads[0], only);
                     if found.is_empty() {
@@ -66,16 +70,16 @@ impl Check for Heaps {
     }
 }
 
-/// `None` if a thread is running.
+/// Returns `None` if a thread is running.
 fn progress(threads: &[Task]) -> Result<Option<Progress>> {
-    // The kernel counts a switch before it lets go of the processor.
+    // The kernel counts a context switch before the thread leaves the CPU.
     let of = |it: &Task| Ok(if it.is_on_cpu()? { None } else { Some((it.pid()?, it.switches()?)) });
     threads.iter().map(of).collect()
 }
 
 fn examine(thread: Task, only: Option<Vec<Range<u64>>>) -> Vec<Suspicion> {
     let pid = thread.pid().ok();
-    match thread.memory().and_then(|space| judge(space.afresh(), only)) {
+    match thread.memory().and_then(|space| check_heap(space.afresh(), only)) {
         Ok(findings) => findings.into_iter().map(|finding| Suspicion { pid, ..finding.into() }).collect(),
         // It has ended since it was listed.
         Err(_) if thread.memory_id() == Ok(None) => Vec::new(),
@@ -86,7 +90,7 @@ fn examine(thread: Task, only: Option<Vec<Range<u64>>>) -> Vec<Suspicion> {
     }
 }
 
-fn judge(space: AddressSpace, only: Option<Vec<Range<u64>>>) -> Result<Vec<Finding>> {
+fn check_heap(space: AddressSpace, only: Option<Vec<Range<u64>>>) -> Result<Vec<Finding>> {
     let mut present = space.present(WINDOW)?;
     let word = |layout: Layout, index: usize| space.word(layout.base + 8 * index as u64);
     let starts =
@@ -99,7 +103,7 @@ fn judge(space: AddressSpace, only: Option<Vec<Range<u64>>>) -> Result<Vec<Findi
         present = present.iter().flat_map(|run| only.overlapping(run).filter_map(|it| intersection(it, run))).collect();
     }
     let mut memory = Memory { space, layout, present };
-    Ok(heap::judge(layout, canary, &mut memory).expect("no reading of a guest's pages fails"))
+    Ok(heap::check(layout, canary, &mut memory).expect("no reading of a guest's pages fails"))
 }
 
 struct Memory<'a> {

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use cordon_guard::{Finding, Occasion};
+use cordon_guard::{Finding, Trigger};
 use cordon_introspect::{Module, Result, View};
 use wildmatch::WildMatch;
 
-use super::{Check, Rules, Suspicion};
+use super::check::{Check, Rules, Suspicion};
 
 struct Modules {
-    /// Those that were there at first, by address and name.
+    /// The modules that were there at first, by address and name.
     original: HashSet<(u64, String)>,
     allowed: Vec<WildMatch>,
     /// Whether the kernel's taint says anything. It cannot if it was there at first, or if an allowed module may cause it.
@@ -20,14 +20,14 @@ pub fn start(view: &View, rules: &Rules) -> Result<Box<dyn Check>> {
     let allowed = &rules.allowed_modules;
     Ok(Box::new(Modules {
         original: view.modules()?.into_iter().map(|it| Ok((it.address(), it.name()?))).collect::<Result<_>>()?,
-        // The kernel makes no difference between the two.
+        // The kernel treats `-` and `_` in a module's name alike.
         allowed: allowed.iter().map(|pattern| WildMatch::new(&pattern.replace('-', "_"))).collect(),
         heeds_taint: allowed.is_empty() && !view.has_had_foreign_module()?,
     }))
 }
 
 impl Check for Modules {
-    fn audit(&mut self, view: &View, _: Occasion) -> Result<Vec<Suspicion>> {
+    fn audit(&mut self, view: &View, _: Trigger) -> Result<Vec<Suspicion>> {
         let (known, listed, mut suspicions) = (view.modules_by_other_ways()?, view.modules()?, Vec::new());
         let (mut seen, is_settled) =
             (HashSet::<_>::from_iter(listed.iter().copied().map(Module::address)), !view.is_changing_modules()?);

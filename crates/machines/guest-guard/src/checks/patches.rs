@@ -9,10 +9,10 @@ const TRAP: u8 = 0xcc;
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
 const SHORT_JUMP: u8 = 0xeb;
-const NOTHING: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
-const SHORT_NOTHING: [u8; 2] = [0x66, 0x90];
+const NOP: [u8; 5] = [0x0f, 0x1f, 0x44, 0, 0];
+const SHORT_NOP: [u8; 2] = [0x66, 0x90];
 const RETURN: [u8; 5] = [0xc3, TRAP, TRAP, TRAP, TRAP];
-const GIVE_ZERO: [u8; 5] = [0x2e, 0x2e, 0x2e, 0x31, 0xc0];
+const RETURN_ZERO: [u8; 5] = [0x2e, 0x2e, 0x2e, 0x31, 0xc0];
 
 pub const LONGEST: usize = 5;
 
@@ -24,10 +24,10 @@ pub struct Targets {
     pub probes: Vec<u64>,
 }
 
-/// Of the instruction at a site, which begins with `first`. A site keeps its length.
+/// Returns the length of the instruction at a site, which begins with `first`. Patches never change it.
 pub fn length(site: &Site, first: u8) -> usize {
-    let is_short = matches!(site.kind, SiteKind::Branch(_)) && [SHORT_JUMP, SHORT_NOTHING[0]].contains(&first);
-    if is_short { SHORT_NOTHING.len() } else { LONGEST }
+    let is_short = matches!(site.kind, SiteKind::Branch(_)) && [SHORT_JUMP, SHORT_NOP[0]].contains(&first);
+    if is_short { SHORT_NOP.len() } else { LONGEST }
 }
 
 impl Targets {
@@ -42,11 +42,11 @@ impl Targets {
         };
         let is_tracer = || self.tracers.contains(&target);
         match site.kind {
-            _ if instruction == NOTHING || instruction == SHORT_NOTHING => true,
+            _ if instruction == NOP || instruction == SHORT_NOP => true,
             SiteKind::Branch(own) => {
                 target == own && opcode == if instruction.len() == LONGEST { JUMP } else { SHORT_JUMP }
             }
-            SiteKind::Call if instruction == RETURN || instruction == GIVE_ZERO => true,
+            SiteKind::Call if instruction == RETURN || instruction == RETURN_ZERO => true,
             SiteKind::Call => {
                 [CALL, JUMP].contains(&opcode) && (self.code.iter().any(|code| code.contains(&target)) || is_tracer())
             }
@@ -73,9 +73,7 @@ mod tests {
     #[test]
     fn a_branch_goes_only_to_its_own_target() {
         let branch = SiteKind::Branch(0x1015);
-        assert!(
-            allows(branch, &[JUMP, 0x10, 0, 0, 0]) && allows(branch, &[SHORT_JUMP, 0x13]) && allows(branch, &NOTHING)
-        );
+        assert!(allows(branch, &[JUMP, 0x10, 0, 0, 0]) && allows(branch, &[SHORT_JUMP, 0x13]) && allows(branch, &NOP));
         assert!(!allows(branch, &[JUMP, 0x11, 0, 0, 0]) && !allows(branch, &[CALL, 0x10, 0, 0, 0]));
         assert!(!allows(branch, &RETURN));
     }

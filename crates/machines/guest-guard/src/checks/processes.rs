@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use cordon_guard::{Finding, Occasion};
+use cordon_guard::{Finding, Trigger};
 use cordon_introspect::{Result, Task, View};
 
-use super::{Check, Rules, Suspicion};
+use super::check::{Check, Rules, Suspicion};
 
 struct Hidden;
 
@@ -14,7 +14,7 @@ pub fn start(_: &View, _: &Rules) -> Result<Box<dyn Check>> {
 }
 
 impl Check for Hidden {
-    fn audit(&mut self, view: &View, _: Occasion) -> Result<Vec<Suspicion>> {
+    fn audit(&mut self, view: &View, _: Trigger) -> Result<Vec<Suspicion>> {
         let mut known = Vec::new();
         for thread in view.threads()? {
             known.push(thread.process()?);
@@ -22,11 +22,11 @@ impl Check for Hidden {
         }
         let mut seen = HashSet::<_>::from_iter(view.processes()?.into_iter().map(|process| process.address()));
         let is_settled = !view.is_changing_tasks()?;
-        let accuse = |process: Task| {
+        let report = |process: Task| {
             let (pid, name) = (process.pid()?, process.name()?);
             let finding = Finding::new(format!("process {pid} ({name:?}) is hidden from the task list"));
             Ok(Suspicion { finding, pid: Some(pid), is_settled })
         };
-        known.into_iter().filter(|process| seen.insert(process.address())).map(accuse).collect()
+        known.into_iter().filter(|process| seen.insert(process.address())).map(report).collect()
     }
 }

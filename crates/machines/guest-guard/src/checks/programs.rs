@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use cordon_guard::Occasion;
+use cordon_guard::Trigger;
 use cordon_guard::scanners::Forbidden;
 use cordon_introspect::{Result, View};
 
-use super::{Check, Rules, Suspicion};
+use super::check::{Check, Rules, Suspicion};
 
 struct Programs(Vec<Forbidden>);
 
@@ -15,9 +15,9 @@ pub fn start(_: &View, rules: &Rules) -> Result<Box<dyn Check>> {
 }
 
 impl Check for Programs {
-    fn audit(&mut self, view: &View, _: Occasion) -> Result<Vec<Suspicion>> {
+    fn audit(&mut self, view: &View, _: Trigger) -> Result<Vec<Suspicion>> {
         let (mut seen, mut suspicions) = (HashSet::new(), Vec::new());
-        // By threads, since a process outlives its first.
+        // This goes by threads, since a process can outlive its first.
         for thread in if self.0.is_empty() { Vec::new() } else { view.threads()? } {
             if !thread.memory_id()?.is_some_and(|id| seen.insert(id)) {
                 continue;

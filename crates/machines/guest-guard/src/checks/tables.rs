@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use cordon_guard::{Finding, Occasion};
+use cordon_guard::{Finding, Trigger};
 use cordon_introspect::{Result, View};
 
-use super::{Check, Rules, Suspicion, difference};
+use super::check::{Check, Rules, Suspicion, difference};
 use crate::names;
 
-const GATE: usize = 16;
-const INTERRUPTS: u64 = 256 * GATE as u64;
+const IDT_ENTRY: usize = 16;
+const INTERRUPTS: u64 = 256 * IDT_ENTRY as u64;
 /// The processor reads the interrupt table through a second mapping, at the start of `cpu_entry_area`.
-const PROCESSORS_OWN: u64 = 0xffff_fe00_0000_0000;
+const CPU_ENTRY_AREA: u64 = 0xffff_fe00_0000_0000;
 
 struct Tables(Vec<Table>);
 
@@ -19,30 +19,30 @@ struct Table {
     name: &'static str,
     address: u64,
     entry_size: usize,
-    right: Vec<u8>,
+    expected: Vec<u8>,
 }
 
 pub fn start(view: &View, _: &Rules) -> Result<Box<dyn Check>> {
     let table = |name, range: Range<u64>, entry_size| {
-        Ok(Table { name, address: range.start, entry_size, right: view.space.bytes(range)? })
+        Ok(Table { name, address: range.start, entry_size, expected: view.space.bytes(range)? })
     };
-    let interrupts = |start: u64| table("interrupt table", start..start.saturating_add(INTERRUPTS), GATE);
+    let interrupts = |start: u64| table("interrupt table", start..start.saturating_add(INTERRUPTS), IDT_ENTRY);
     let calls = ["sys_call_table", "ia32_sys_call_table", "x32_sys_call_table"].into_iter();
     let calls = calls.flat_map(|name| view.kernel.extent(name)).map(|range| table("system-call table", range, 8));
-    let interrupts = [interrupts(view.kernel.address("idt_table")?), interrupts(PROCESSORS_OWN)];
+    let interrupts = [interrupts(view.kernel.address("idt_table")?), interrupts(CPU_ENTRY_AREA)];
     Ok(Box::new(Tables(calls.chain(interrupts).collect::<Result<_>>()?)))
 }
 
 impl Check for Tables {
-    fn audit(&mut self, view: &View, _: Occasion) -> Result<Vec<Suspicion>> {
+    fn audit(&mut self, view: &View, _: Trigger) -> Result<Vec<Suspicion>> {
         let mut suspicions = Vec::new();
-        for Table { name, address, entry_size, right } in &self.0 {
-            let found = view.space.bytes(*address..address + right.len() as u64)?;
-            let Some(damage) = difference(*address, right, &found) else { continue };
+        for Table { name, address, entry_size, expected } in &self.0 {
+            let found = view.space.bytes(*address..address + expected.len() as u64)?;
+            let Some(damage) = difference(*address, expected, &found) else { continue };
             let index = (damage.0 - address) as usize / entry_size;
             let leads_to = |table: &[u8]| names::in_kernel(view, handler(table.chunks(*entry_size).nth(index)));
             let summary =
-                format!("entry {index} of the {name} was changed from {} to {}", leads_to(right), leads_to(&found));
+                format!("entry {index} of the {name} was changed from {} to {}", leads_to(expected), leads_to(&found));
             suspicions.push(Finding { damage: Some(damage), ..Finding::new(summary) }.into());
         }
         Ok(suspicions)

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use cordon_guard::ranges::split_aligned;
-use cordon_guard::{Finding, Occasion};
+use cordon_guard::{Finding, Trigger};
 use cordon_introspect::{Module, PAGE, Result, Site, SiteKind, View};
 
+use super::check::{Check, Rules, Suspicion, difference};
 use super::patches::{self, LONGEST, Targets};
-use super::{Check, Rules, Suspicion, difference};
 use crate::names;
 
 struct Text {
     kernel: Code,
-    /// By address and serial number. Each is copied when it is first seen live.
+    /// The modules' code, by address and serial number. Each is copied when it is first seen live.
     modules: HashMap<(u64, u64), Code>,
     /// The kprobes that were set when a copy was taken, and so are part of it.
     copied_probes: Vec<u64>,
@@ -22,12 +22,12 @@ struct Text {
 
 struct Code {
     range: Range<u64>,
-    /// As it was, with the kernel's patches since.
-    right: Vec<u8>,
-    /// In order, with their lengths.
+    /// The code as it was at first, with the kernel's own patches since.
+    expected: Vec<u8>,
+    /// The places that the kernel may patch, in order, each with its length.
     sites: Vec<(Site, usize)>,
     /// The parts of pages that have yet to pass in this audit.
-    owed: Vec<Range<u64>>,
+    unchecked: Vec<Range<u64>>,
 }
 
 pub fn start(view: &View, _: &Rules) -> Result<Box<dyn Check>> {
@@ -58,22 +58,26 @@ impl Text {
 }
 
 impl Check for Text {
-    fn audit(&mut self, view: &View, occasion: Occasion) -> Result<Vec<Suspicion>> {
-        if occasion != Occasion::Recheck {
-            self.modules.values_mut().chain([&mut self.kernel]).for_each(Code::owe_all);
+    fn audit(&mut self, view: &View, trigger: Trigger) -> Result<Vec<Suspicion>> {
+        if trigger != Trigger::Recheck {
+            for code in self.modules.values_mut().chain([&mut self.kernel]) {
+                code.mark_unchecked();
+            }
         }
         let listed = view.modules()?;
         self.follow_modules(view, &listed)?;
         let (mut targets, mut suspicions) = (None, Vec::new());
         for code in [&mut self.kernel].into_iter().chain(self.modules.values_mut()) {
             code.pass_unchanged(view)?;
-            while let Some(part) = code.owed.last().cloned() {
+            while let Some(part) = code.unchecked.last().cloned() {
                 let targets = match &mut targets {
                     Some(targets) => targets,
                     none => none.insert(present_targets(view, &listed)?),
                 };
-                match code.judge(view, part, targets, &self.copied_probes, &mut self.notes)? {
-                    None => drop(code.owed.pop()),
+                match code.check(view, part, targets, &self.copied_probes, &mut self.notes)? {
+                    None => {
+                        code.unchecked.pop();
+                    }
                     Some(finding) => {
                         suspicions.push(finding.into());
                         break;
@@ -96,18 +100,18 @@ fn present_targets(view: &View, modules: &[Module]) -> Result<Targets> {
 
 impl Code {
     fn copy(view: &View, range: Range<u64>, sites: Vec<Site>) -> Result<Self> {
-        let right = view.space.bytes(range.clone())?;
+        let expected = view.space.bytes(range.clone())?;
         let measure =
-            |site: Site| Some((site, patches::length(&site, *right.get((site.address - range.start) as usize)?)));
+            |site: Site| Some((site, patches::length(&site, *expected.get((site.address - range.start) as usize)?)));
         let sites = sites.into_iter().filter(|site| range.contains(&site.address)).filter_map(measure).collect();
-        Ok(Self { range, right, sites, owed: Vec::new() })
+        Ok(Self { range, expected, sites, unchecked: Vec::new() })
     }
 
-    /// Last page first, since they are taken from the end.
-    fn owe_all(&mut self) {
-        self.owed.clear();
-        self.owed.extend(split_aligned(self.range.clone(), PAGE));
-        self.owed.reverse();
+    /// Lists the last page first, since pages are taken from the end.
+    fn mark_unchecked(&mut self) {
+        self.unchecked.clear();
+        self.unchecked.extend(split_aligned(self.range.clone(), PAGE));
+        self.unchecked.reverse();
     }
 
     fn offsets(&self, part: &Range<u64>) -> Range<usize> {
@@ -116,17 +120,17 @@ impl Code {
 
     fn pass_unchanged(&mut self, view: &View) -> Result<()> {
         let mut changed = Vec::new();
-        for part in &self.owed {
-            if !view.space.holds(part.start, &self.right[self.offsets(part)])? {
+        for part in &self.unchecked {
+            if !view.space.holds(part.start, &self.expected[self.offsets(part)])? {
                 changed.push(part.clone());
             }
         }
-        self.owed = changed;
+        self.unchecked = changed;
         Ok(())
     }
 
-    /// Takes the kernel's patches in `part` into the copy, and returns the first change that is none.
-    fn judge(
+    /// Takes the kernel's own patches in `part` into the copy, and returns the first other change.
+    fn check(
         &mut self,
         view: &View,
         part: Range<u64>,
@@ -138,10 +142,10 @@ impl Code {
         let start = part.start.saturating_sub(LONGEST as u64).max(self.range.start);
         let around = start..part.end.saturating_add(LONGEST as u64).min(self.range.end);
         let (found, offsets) = (view.space.bytes(around.clone())?, self.offsets(&around));
-        let right = &mut self.right[offsets];
+        let expected = &mut self.expected[offsets];
         for address in part {
             let index = (address - start) as usize;
-            if right[index] == found[index] {
+            if expected[index] == found[index] {
                 continue;
             }
             let before = &self.sites[..self.sites.partition_point(|(site, _)| site.address <= address)];
@@ -152,16 +156,18 @@ impl Code {
             });
             let byte_at = |address: u64| found.get(address.wrapping_sub(start) as usize).copied();
             if let Some((place, patch)) = patch {
-                right[place..][..patch.len()].copy_from_slice(patch);
+                expected[place..][..patch.len()].copy_from_slice(patch);
                 if let Some((Site { kind: SiteKind::Trace, .. }, _)) = site {
-                    notes.extend(notes.is_empty().then(|| "the guest traced its kernel's functions".into()));
+                    if notes.is_empty() {
+                        notes.push("the guest traced its kernel's functions".into());
+                    }
                 }
             } else if let Some(probe) = targets.probe_over(address, byte_at) {
                 notes.push(format!("the guest set a kprobe at {}", names::in_kernel(view, probe)));
             } else if !copied_probes.iter().any(|probe| address.wrapping_sub(*probe) < LONGEST as u64) {
                 let summary = format!("the kernel's code was changed at {}", names::in_kernel(view, address));
                 return Ok(Some(Finding {
-                    damage: difference(address, &right[index..], &found[index..]),
+                    damage: difference(address, &expected[index..], &found[index..]),
                     ..Finding::new(summary)
                 }));
             }

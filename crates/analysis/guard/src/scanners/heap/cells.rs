@@ -6,7 +6,8 @@ use cordon_abi::PAGE;
 use cordon_abi::heap::{Cell, Layout, ORDERS, SMALLEST_CELL, word};
 use cordon_tracee::Result;
 
-use super::{Pages, View, an_object, overwritten};
+use super::pages::Pages;
+use super::view::{View, an_object, overwritten};
 use crate::{Allocation, Finding};
 
 fn count(view: &View, order: usize) -> u64 {
@@ -39,7 +40,7 @@ pub fn audit<P: Pages>(view: &View, subject: &mut P) -> Result<Vec<Finding>> {
         };
         let tails = tails_in(&table(subject)?, &runs);
         subject.dismiss(zone, &tails)?;
-        // Again, since an object may have been resized before its page was cleared.
+        // The table is read again, since an object may have been resized before its page was cleared.
         let table = table(subject)?;
         subject.read_each(tails_in(&table, &tails), |page, words| {
             let (cell, object) = (cell_at(&table, page), object_at(page));

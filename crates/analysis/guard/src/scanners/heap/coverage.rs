@@ -20,7 +20,7 @@ pub fn note_if_wine(program: &Path) -> Option<String> {
     is_loader.then(|| "the heap of a Windows program is not checked, and forbid_programs sees only Wine".into())
 }
 
-/// A file that cannot be parsed shows no obstacle, and is given the allocator.
+/// Returns why the program in `file` must keep its own allocator. One that cannot be parsed is given cordon's.
 pub fn obstacle(file: &File) -> Option<&'static str> {
     let data = &ReadCache::new(file);
     let header = FileHeader64::<LE>::parse(data).ok()?;

@@ -1,4 +1,4 @@
-//! What the heap's judge asks of a program's memory.
+//! What the heap's checks need of a program's memory, in a box or in a machine.
 
 use std::ops::Range;
 
@@ -7,13 +7,13 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Subject;
 
-/// The methods mean what [`Subject`]'s do.
+/// A source of a heap's pages. The methods mean what [`Subject`]'s do, and an error fails the audit.
 pub trait Pages {
     fn word(&self, address: u64) -> Option<u64>;
     fn read<T: FromBytes + IntoBytes + Clone>(&self, address: u64, count: u64) -> Result<Vec<T>>;
     fn read_each(&self, ranges: impl IntoIterator<Item = Range<u64>>, visit: impl FnMut(u64, &[u64])) -> Result<()>;
     fn written_in_slabs(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>>;
-    /// They count as written until they are dismissed.
+    /// These pages count as written until they are dismissed.
     fn written_in_cells(&mut self, range: Range<u64>) -> Result<Vec<Range<u64>>>;
     fn dismiss(&mut self, within: Range<u64>, pages: &[Range<u64>]) -> Result<()>;
 }

@@ -6,7 +6,8 @@ use cordon_abi::PAGE;
 use cordon_abi::heap::{CLASS, Canary, Class, HEADER, Header, Shape, Tier, word};
 use cordon_tracee::Result;
 
-use super::{Pages, View, an_object, overwritten};
+use super::pages::Pages;
+use super::view::{View, an_object, overwritten};
 use crate::ranges::split_aligned;
 use crate::{Allocation, Finding};
 
@@ -75,7 +76,7 @@ impl<'a, P: Pages> Slab<'a, P> {
         }
     }
 
-    /// From the first header to the last, which has no slot.
+    /// Returns the addresses from the first header to the last, which has no slot.
     fn slots(&self) -> Range<u64> {
         self.address + self.class.header(0)..self.address + self.class.header(self.shape.ready.into())
     }
@@ -86,7 +87,7 @@ impl<'a, P: Pages> Slab<'a, P> {
             .then(|| self.address + self.class.header(self.class.index(address - self.address)))
     }
 
-    /// The first thing that is wrong in `words`, which are at `start`.
+    /// Finds the first thing that is wrong in `words`, which are at `start`.
     fn check(&self, start: u64, words: &[u64]) -> Option<Finding> {
         let (end, slots, canary) = (start + 8 * words.len() as u64, self.slots(), self.view.canary);
         let between = |from: u64, to: u64| &words[((from - start) / 8) as usize..((to - start) / 8) as usize];
@@ -94,7 +95,7 @@ impl<'a, P: Pages> Slab<'a, P> {
         let mut header = self.header_before(start).unwrap_or(if start < slots.start { slots.start } else { slots.end });
         while header < slots.end.min(end) {
             if header >= start {
-                header = self.skip_sound(header, between(header, slots.end.min(end)));
+                header = self.skip_intact(header, between(header, slots.end.min(end)));
                 if header >= slots.end.min(end) {
                     break;
                 }
@@ -129,10 +130,10 @@ impl<'a, P: Pages> Slab<'a, P> {
         Some(Finding { damage: Some((address, vec![0])), ..Finding::new(summary) })
     }
 
-    /// Passes over the slots that lie whole in `words` and are sound, which is nearly all the work of an audit. Returns
-    /// the header of the first that is not.
+    /// Skips the slots that lie whole in `words` and are intact, which is nearly all the work of an audit. Returns the
+    /// header of the first that is not.
     #[inline(never)]
-    fn skip_sound(&self, mut header: u64, words: &[u64]) -> u64 {
+    fn skip_intact(&self, mut header: u64, words: &[u64]) -> u64 {
         let (canary, step) = (self.view.canary, u64::from(self.class.slot));
         for slot in words.chunks_exact(step as usize / 8) {
             let from = match canary.open(header, slot[0]) {
@@ -156,7 +157,7 @@ impl<'a, P: Pages> Slab<'a, P> {
         Some((self.view.allocation(self.subject, header + HEADER, size, site), is_live))
     }
 
-    /// Lays a wrong byte at `address` to the object whose slot begins at `header`.
+    /// Blames the wrong byte at `address` on the object whose slot begins at `header`.
     fn blame(&self, header: u64, address: u64) -> Option<Finding> {
         let damage = self.view.damage(address, header + u64::from(self.class.slot) + Canary::IN_HEADER);
         let finding = match self.object(header) {
@@ -173,7 +174,7 @@ impl<'a, P: Pages> Slab<'a, P> {
         overflow.unwrap_or_else(|| self.blame_underflow(header, word, wrong))
     }
 
-    /// `wrong` is the first of the header's bytes of canary that is, if any.
+    /// `wrong` is the first of the header's canary bytes that has been changed, if any has.
     fn blame_underflow(&self, header: u64, word: u64, wrong: Option<u64>) -> Finding {
         let (address, room) = (header + HEADER, self.class.room());
         // If only one byte was written, the checksum tells which, and what it was.

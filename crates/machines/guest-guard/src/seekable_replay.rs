@@ -8,22 +8,22 @@ use cordon_log::schema::machine::Position;
 use cordon_machine::{Limits, Qemu, Replay, Script};
 use cordon_tracee::{Register, Registers};
 
-/// As QEMU's monitor prints them, in the order of [`Register::INTEGER`].
+/// The registers' names as QEMU's monitor prints them, in the order of [`Register::INTEGER`].
 const NAMES: [&str; 16] =
     ["RAX", "RCX", "RDX", "RBX", "RSP", "RBP", "RSI", "RDI", "R8 ", "R9 ", "R10", "R11", "R12", "R13", "R14", "R15"];
 
-pub struct Tape<'a> {
+pub struct SeekableReplay<'a> {
     qemu: &'a Qemu,
     script: &'a Script,
     limits: Limits,
-    /// Each counts its instructions on from the one before.
+    /// Each segment counts its instructions on from the one before.
     segments: RangeInclusive<usize>,
     replay: Replay,
     ram: RamFile,
 }
 
-impl<'a> Tape<'a> {
-    /// From `start`, where it then stands, to the end of the segment `last`, which it also returns.
+impl<'a> SeekableReplay<'a> {
+    /// Opens the stretch from `start` to the end of the segment `last`. Returns it standing at `start`, and that end.
     pub fn open(
         qemu: &'a Qemu,
         script: &'a Script,
@@ -39,7 +39,7 @@ impl<'a> Tape<'a> {
         Ok((Self { qemu, script, limits, segments: start.segment..=last, replay, ram }, end))
     }
 
-    /// To go back is to replay a segment from its start.
+    /// Runs to an instruction count. Going back means replaying a segment from its start.
     pub fn seek(&mut self, instructions: u64) -> io::Result<()> {
         let has_begun = |segment: &usize| self.script.segments[*segment].open.instructions <= instructions;
         let segment = self.segments.clone().rfind(has_begun).unwrap_or(*self.segments.start());
