@@ -35,6 +35,11 @@ mod page;
 mod section;
 mod source;
 mod sys;
+#[cfg(not(feature = "host"))]
+mod vmclock;
+#[cfg(feature = "host")]
+#[doc(hidden)]
+pub mod vmclock;
 mod watch;
 
 pub use cell::Cell;

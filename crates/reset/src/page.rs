@@ -2,22 +2,21 @@
 
 use std::fs::File;
 use std::io;
+use std::mem::offset_of;
 use std::path::Path;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use crate::Error;
 use crate::sys::Shared;
+use crate::vmclock::Vmclock;
 
-// Offsets in the kernel's `struct vmclock_abi`.
-const MAGIC: usize = 0;
-const SEQUENCE: usize = 12;
-const FLAGS: usize = 24;
-const GENERATION: usize = 104;
-const END: u64 = 112;
-
-const VMCLOCK_MAGIC: u32 = 0x4b4c_4356;
-const HAS_GENERATION: u32 = 1 << 8;
+// The host writes while this reads, so the page is read a word at a time and never as a whole structure.
+const MAGIC: usize = offset_of!(Vmclock, magic);
+const SEQUENCE: usize = offset_of!(Vmclock, sequence);
+const FLAGS: usize = offset_of!(Vmclock, flags);
+const GENERATION: usize = offset_of!(Vmclock, generation);
+const END: u64 = size_of::<Vmclock>() as u64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
@@ -43,8 +42,10 @@ impl Page {
         }
         let memory = Shared::map(&file)?;
         match layout {
-            Layout::Vmclock if memory.word(MAGIC) != VMCLOCK_MAGIC => invalid("it is not a vmclock page"),
-            Layout::Vmclock if memory.word(FLAGS) & HAS_GENERATION == 0 => invalid("its host does not count resets"),
+            Layout::Vmclock if memory.word(MAGIC) != Vmclock::MAGIC => invalid("it is not a vmclock page"),
+            Layout::Vmclock if u64::from(memory.word(FLAGS)) & Vmclock::HAS_GENERATION == 0 => {
+                invalid("its host does not count resets")
+            }
             _ => Ok(Self { memory, layout }),
         }
     }

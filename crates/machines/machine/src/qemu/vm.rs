@@ -8,7 +8,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use cordon_base::{Context, Diagnostic, Result};
+use cordon_base::{Context, Diagnostic, OrLog, Result};
+use cordon_reset::vmclock::Vmclock;
 use cordon_sandbox::{Jail, Jailed};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use rustix::io::retry_on_intr;
@@ -16,6 +17,7 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::{Value, json};
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::hardware::{DEVICES, DISK_QUEUE, Engine, Hardware, Journal, Purpose};
 use super::qmp::Qmp;
@@ -26,7 +28,7 @@ use crate::sparse::{Tail, memfd};
 
 const SNAPSHOT: &str = "cordon";
 /// How long loading or saving the devices may take.
-const JOB_PATIENCE: Duration = Duration::from_secs(60);
+const JOB_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What stays the same when one QEMU takes over from another.
 pub struct Rig {
@@ -78,23 +80,26 @@ impl Rig {
 
     /// Wakes whoever waits on the cards, for good.
     pub fn close_cards(&self) {
-        self.cards.iter().for_each(|card| _ = net::shutdown(card, net::Shutdown::Both));
+        for card in &self.cards {
+            net::shutdown(card, net::Shutdown::Both).or_log("close a network card");
+        }
     }
 }
 
 /// Takes each frame from a card, until that is closed.
 pub fn each_frame(socket: &OwnedFd, mut handle: impl FnMut(&[u8])) {
     let mut frame = vec![0; 68 << 10];
-    while let Ok((length @ 1.., _)) = retry_on_intr(|| net::recv(socket, &mut frame[..], net::RecvFlags::empty())) {
+    let receive = |frame: &mut [u8]| retry_on_intr(|| net::recv(socket, &mut *frame, net::RecvFlags::empty()));
+    while let Some((length @ 1.., _)) = receive(&mut frame).or_log("receive a guest's frame") {
         handle(&frame[..length]);
     }
 }
 
-/// Dropping it kills QEMU.
+/// A running QEMU. Dropping it kills the process.
 pub struct Vm {
     process: Jailed,
     qmp: Qmp,
-    complaints: Tail,
+    stderr: Tail,
     pub console: Tail,
 }
 
@@ -102,9 +107,12 @@ impl Vm {
     /// Returns with the guest stopped. If it is to resume, the rig's saved state has been loaded.
     pub fn start(rig: &Rig, purpose: Purpose<&File>, journal: Journal<&File>, generation: [u8; 16]) -> Result<Self> {
         let (monitor, far) = UnixStream::pair().cannot("make a socket")?;
-        let (complaints, console) = (Tail::new("complaints")?, Tail::new("console")?);
+        let (stderr, console) = (Tail::new("complaints")?, Tail::new("console")?);
         let mut files = Vec::new();
-        let mut pass = |file| (files.push(file), inherited(file)).1;
+        let mut pass = |file| {
+            files.push(file);
+            inherited(file)
+        };
         let hardware = Hardware {
             engine: rig.engine,
             memory: rig.ram.metadata().cannot("examine the machine's RAM")?.len(),
@@ -132,10 +140,10 @@ impl Vm {
             .args(hardware.arguments());
         let sockets = vec![far.as_fd(), rig.cards[0].as_fd(), rig.cards[1].as_fd()];
         let devices = Vec::from_iter((rig.engine == Engine::Kvm).then_some(Path::new("/dev/kvm")));
-        let process = rig.qemu.spawn(command, Jail { files, sockets, devices, ..Jail::default() }, &complaints.file)?;
+        let process = rig.qemu.spawn(command, Jail { files, sockets, devices, ..Jail::default() }, &stderr.file)?;
         drop(far);
 
-        let mut vm = Self { process, qmp: Qmp::new(monitor).cannot("talk to QEMU")?, complaints, console };
+        let mut vm = Self { process, qmp: Qmp::new(monitor).cannot("talk to QEMU")?, stderr, console };
         vm.call("qmp_capabilities", json!({}))?;
         // RAM is a file already, so it is left out of what QEMU saves.
         vm.set_saves_ram(false)?;
@@ -164,7 +172,7 @@ impl Vm {
         }
         // Its socket is closed, so this changes nothing unless it is misbehaving.
         let status = self.process.child.kill().and_then(|()| self.process.child.wait());
-        let said = Some(last_lines(&self.complaints.take(), 3)).filter(|said| !said.is_empty());
+        let said = Some(last_lines(&self.stderr.take(), 3)).filter(|said| !said.is_empty());
         error::qemu_failed(
             said.unwrap_or_else(|| status.map_or(error.to_string(), |status| format!("it ended with {status}"))),
         )
@@ -172,7 +180,7 @@ impl Vm {
 
     fn job(&mut self, command: &str) -> Result<()> {
         self.call(command, json!({"job-id": "job", "tag": SNAPSHOT, "vmstate": DEVICES, "devices": [DEVICES]}))?;
-        let deadline = Instant::now() + JOB_PATIENCE;
+        let deadline = Instant::now() + JOB_TIMEOUT;
         while Instant::now() < deadline {
             let job = self.call("query-jobs", json!({}))?;
             if job[0]["status"] == "concluded" {
@@ -188,13 +196,16 @@ impl Vm {
 
     /// Saves the processor and the devices of a guest that is stopped.
     pub fn save_devices(&mut self) -> Result<()> {
-        self.forget_saved_devices();
+        self.forget_saved_devices()?;
         self.job("snapshot-save")
     }
 
-    fn forget_saved_devices(&mut self) {
-        // At first there are none.
-        let _ = self.call("blockdev-snapshot-delete-internal-sync", json!({"device": DEVICES, "name": SNAPSHOT}));
+    fn forget_saved_devices(&mut self) -> Result<()> {
+        let sent =
+            self.qmp.send("blockdev-snapshot-delete-internal-sync", json!({"device": DEVICES, "name": SNAPSHOT}));
+        // At first there is no snapshot, so QEMU may refuse. If it refuses for another reason, the next save fails.
+        let _deleted_or_refused = sent.and_then(|()| self.qmp.answer()).map_err(|error| self.failure(&error))?;
+        Ok(())
     }
 
     fn set_saves_ram(&mut self, saves: bool) -> Result<()> {
@@ -219,7 +230,7 @@ impl Vm {
         self.call("quit", json!({}))?;
         // It closes the socket last.
         while self.qmp.answer().is_ok() {}
-        let deadline = Instant::now() + JOB_PATIENCE;
+        let deadline = Instant::now() + JOB_TIMEOUT;
         while self.process.child.try_wait().cannot("wait for QEMU")?.is_none() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -270,7 +281,7 @@ impl Vm {
     /// Connects to QEMU's gdb stub, which at that saves the whole of a guest that is being replayed.
     pub fn gdb_stub(&mut self) -> Result<UnixStream> {
         self.set_saves_ram(true)?;
-        self.forget_saved_devices();
+        self.forget_saved_devices()?;
         let (near, far) = UnixStream::pair().cannot("make a socket")?;
         cordon_sys::scm_rights::send(&self.qmp, b" ", &[far.as_fd()]).cannot("talk to QEMU")?;
         self.call("getfd", json!({"fdname": "gdb"}))?;
@@ -288,9 +299,10 @@ impl Vm {
             let mut open = fs::read_dir(format!("/proc/{}/fd", self.pid().as_raw_pid()))?.flatten().map(|it| it.path());
             let page =
                 File::options().read(true).write(true).open(open.find(is_page).ok_or(io::ErrorKind::NotFound)?)?;
-            let mut sequence = [0; 4];
-            page.read_exact_at(&mut sequence, 12)?;
-            page.write_all_at(&vmclock((u32::from_le_bytes(sequence) | 1).wrapping_add(1), generation), 0)
+            let mut old = Vmclock::new_zeroed();
+            page.read_exact_at(old.as_mut_bytes(), 0)?;
+            // The guest is stopped, so it never sees the odd count of an update in progress.
+            page.write_all_at(Vmclock::with_generation((old.sequence | 1).wrapping_add(1), generation).as_bytes(), 0)
         };
         write().cannot("write the generation page")
     }
@@ -302,30 +314,15 @@ impl Vm {
     /// Stops every thread. Unlike [`Self::stop`], this leaves no mark in the log.
     pub fn freeze(&mut self) {
         // A process that has ended is as still as can be, and its pid may be another's.
-        if !self.has_ended() && kill_process(self.pid(), Signal::STOP).is_ok() {
+        if !self.has_ended() && kill_process(self.pid(), Signal::STOP).or_log("stop QEMU").is_some() {
             let news = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-            let _ = retry_on_intr(|| waitid(WaitId::Pid(self.pid()), news));
+            retry_on_intr(|| waitid(WaitId::Pid(self.pid()), news)).or_log("wait for QEMU to stop");
         }
     }
 
     pub fn thaw(&mut self) {
         if !self.has_ended() {
-            let _ = kill_process(self.pid(), Signal::CONT);
+            kill_process(self.pid(), Signal::CONT).or_log("continue QEMU");
         }
     }
-}
-
-/// The start of a `struct vmclock_abi` that has no clock, and only a generation.
-fn vmclock(sequence: u32, generation: u64) -> [u8; 112] {
-    const HAS_GENERATION: u64 = 1 << 8;
-    const NO_COUNTER: u8 = 0xff;
-    let mut page = [0; 112];
-    let mut set = |at: usize, bytes: &[u8]| page[at..][..bytes.len()].copy_from_slice(bytes);
-    set(0, b"VCLK");
-    set(4, &4096u32.to_le_bytes());
-    set(8, &[1, 0, NO_COUNTER]);
-    set(12, &sequence.to_le_bytes());
-    set(24, &HAS_GENERATION.to_le_bytes());
-    set(104, &generation.to_le_bytes());
-    page
 }
