@@ -8,12 +8,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Decides whether output may leave. Several threads ask at once.
+/// Decides whether output may leave. Each way out calls it on a thread of its own, so calls overlap. It cannot fail: an
+/// inspector that cannot tell refuses.
 pub trait Inspector: Send + Sync {
-    /// How many of a flow's earlier bytes it needs to see with each piece.
+    /// Returns how many of a flow's earlier bytes it needs to see with each piece. The number must not change.
     fn lookbehind(&self) -> usize;
 
-    /// Given the last bytes of a flow, those that may be the start of something that it would refuse.
+    /// Given the last bytes of a flow, returns those that may be the start of something that it would refuse.
     fn partial_match(&self, end: &[u8]) -> Option<PartialMatch>;
 
     /// Waits for a verdict on a batch, which the box has already written. A batch that is refused is dropped.
@@ -24,11 +25,12 @@ pub trait Inspector: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PartialMatch {
     pub length: usize,
-    /// After so long with no more they leave, since they may be the end of a prompt. `None` if they say too much for that.
-    pub patience: Option<Duration>,
+    /// After this long with no more bytes they leave, since they may be the end of a prompt. It is `None` if they are
+    /// so much of a forbidden text that they must wait for what follows.
+    pub timeout: Option<Duration>,
 }
 
-/// With no inspector, nothing is held.
+/// The inspector of a box's output. With none, nothing is held.
 pub type Hold = Option<Arc<dyn Inspector>>;
 
 /// Output of one flow. It has no bytes if it only opens, closes or acknowledges.
@@ -65,16 +67,16 @@ impl fmt::Display for Destination {
     }
 }
 
-/// The last bytes of a flow.
+/// The last bytes that a flow has sent, as many as the inspector needs to look behind.
 #[derive(Debug, Default)]
-pub struct Trail(Vec<u8>);
+pub struct FlowTail(Vec<u8>);
 
-impl Trail {
+impl FlowTail {
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 
-    /// Returns the trail as it was before `bytes`.
+    /// Returns the tail as it was before `bytes`.
     pub fn advance(&mut self, bytes: &[u8], inspector: &dyn Inspector) -> Vec<u8> {
         let wanted = inspector.lookbehind();
         let new = &bytes[bytes.len().saturating_sub(wanted)..];
@@ -87,20 +89,21 @@ impl Trail {
 /// A stream whose [`PartialMatch`] is kept back, and offered again with what follows it.
 #[derive(Debug, Default)]
 pub struct Holdback {
-    /// What has left.
-    trail: Trail,
+    /// The last bytes that have left.
+    tail: FlowTail,
     kept: Vec<u8>,
     due: Option<Instant>,
     keeps_nothing: bool,
 }
 
 impl Holdback {
-    /// When to make a batch even if there are no new bytes.
+    /// Returns when to make a batch even if there are no new bytes.
     pub fn due(&self) -> Option<Instant> {
         self.due
     }
 
-    /// Makes a batch of `new` bytes by putting those that were kept before them, if there is cause to.
+    /// Puts the bytes that were kept back before `new`, if there are new bytes, the timeout has passed, or the stream
+    /// ends.
     pub fn begin(&mut self, new: &mut Vec<u8>, is_last: bool) {
         self.keeps_nothing = is_last || new.is_empty() && self.due.is_some_and(|due| due <= Instant::now());
         if self.keeps_nothing || !new.is_empty() {
@@ -111,7 +114,7 @@ impl Holdback {
 
     /// The bytes that came before the batch.
     pub fn before(&self) -> &[u8] {
-        self.trail.bytes()
+        self.tail.bytes()
     }
 
     /// Takes from the end of an admitted batch what may not leave yet.
@@ -120,27 +123,27 @@ impl Holdback {
             return;
         }
         let end = [self.before(), &batch[batch.len().saturating_sub(inspector.lookbehind())..]].concat();
-        if let Some(PartialMatch { length, patience }) = inspector.partial_match(&end).filter(|_| !self.keeps_nothing) {
+        if let Some(PartialMatch { length, timeout }) = inspector.partial_match(&end).filter(|_| !self.keeps_nothing) {
             self.kept = batch.split_off(batch.len().saturating_sub(length));
-            self.due = patience.map(|patience| Instant::now() + patience);
+            self.due = timeout.map(|timeout| Instant::now() + timeout);
         }
-        self.trail.advance(batch, inspector);
+        self.tail.advance(batch, inspector);
     }
 }
 
 /// A [`Piece`] that waits for its batch to be complete, with what is needed to send it.
-pub(crate) struct Parcel<T> {
+pub(crate) struct HeldPiece<T> {
     pub way: Destination,
     pub before: Vec<u8>,
     pub bytes: Vec<u8>,
     pub label: T,
 }
 
-/// Empties `parcels`, and returns those that may leave.
-pub(crate) fn admitted<T>(parcels: &mut Vec<Parcel<T>>, inspector: &dyn Inspector) -> Vec<Parcel<T>> {
-    let batch = Vec::from_iter(parcels.iter().map(|it| Piece { way: it.way, before: &it.before, bytes: &it.bytes }));
+/// Empties `pieces`, and returns those that may leave.
+pub(crate) fn admitted<T>(pieces: &mut Vec<HeldPiece<T>>, inspector: &dyn Inspector) -> Vec<HeldPiece<T>> {
+    let batch = Vec::from_iter(pieces.iter().map(|it| Piece { way: it.way, before: &it.before, bytes: &it.bytes }));
     if !batch.is_empty() && !inspector.admit(&batch) {
-        parcels.clear();
+        pieces.clear();
     }
-    std::mem::take(parcels)
+    std::mem::take(pieces)
 }

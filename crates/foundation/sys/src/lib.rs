@@ -11,6 +11,7 @@ pub mod lease;
 pub mod netns;
 pub mod own_files;
 pub mod packet_ring;
+pub mod proc_net;
 pub mod process;
 pub mod scm_rights;
 pub mod seccomp;

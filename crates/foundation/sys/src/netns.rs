@@ -39,9 +39,9 @@ impl SocketMaker {
         Ok(Self { channel: Mutex::new(ours), child })
     }
 
-    /// One of the namespace's tables in `/proc/net`, such as `tcp`.
-    pub fn table(&self, name: &str) -> io::Result<String> {
-        std::fs::read_to_string(format!("/proc/{}/net/{name}", self.child.as_raw_pid()))
+    /// A process in the namespace, through which /proc shows its sockets.
+    pub fn pid(&self) -> Pid {
+        self.child
     }
 
     /// A new socket, which blocks.

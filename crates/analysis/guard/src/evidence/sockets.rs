@@ -4,43 +4,26 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 
 use cordon_base::OrLog;
+use cordon_sys::proc_net::{TcpState, tcp_sockets, udp_sockets};
 use cordon_tracee::{Tid, procfs};
-use procfs_core::net::{TcpNetEntries, TcpState, UdpNetEntries};
-use procfs_core::{ExplicitSystemInfo, FromBufReadSI, ProcResult};
-
-/// The tables of sockets need only the byte order.
-const SYSTEM: ExplicitSystemInfo =
-    ExplicitSystemInfo { boot_time_secs: 0, ticks_per_second: 100, page_size: 4096, is_little_endian: true };
-
-/// A socket's inode number, and a description of it.
-type Row = (u64, String);
 
 /// Describes the sockets in a task's network. The keys are what a descriptor's link in /proc says. A socket whose table
 /// cannot be read is left out, and is then shown by that link.
 pub fn by_link(tid: Tid) -> HashMap<String, String> {
-    type Parser = fn(&str) -> ProcResult<Vec<Row>>;
-    let tables: [(&str, Parser); 5] = [("tcp", tcp), ("tcp6", tcp), ("udp", udp), ("udp6", udp), ("unix", unix)];
     let mut sockets = HashMap::new();
-    for (name, parse) in tables {
-        let Some(table) = procfs::text(tid, &format!("net/{name}")).or_log("list a box's sockets") else { continue };
-        for (inode, description) in parse(&table).or_log("parse a table of sockets").unwrap_or_default() {
-            sockets.insert(format!("socket:[{inode}]"), description);
-        }
+    let mut add = |inode: u64, description| sockets.insert(format!("socket:[{inode}]"), description);
+    for socket in tcp_sockets(tid.as_pid()).or_log("list a box's TCP sockets").unwrap_or_default() {
+        let suffix = if socket.state == TcpState::Listen { ", listening" } else { "" };
+        add(socket.inode, format!("tcp socket {}{suffix}", ends(socket.local_address, socket.remote_address)));
+    }
+    for socket in udp_sockets(tid.as_pid()).or_log("list a box's UDP sockets").unwrap_or_default() {
+        add(socket.inode, format!("udp socket {}", ends(socket.local_address, socket.remote_address)));
+    }
+    let unix = procfs::text(tid, "net/unix").or_log("list a box's Unix sockets").unwrap_or_default();
+    for (inode, description) in unix.lines().skip(1).filter_map(parse_unix) {
+        add(inode, description);
     }
     sockets
-}
-
-fn tcp(table: &str) -> ProcResult<Vec<Row>> {
-    let rows = TcpNetEntries::from_buf_read(table.as_bytes(), &SYSTEM)?.0.into_iter().map(|row| match row.state {
-        TcpState::Listen => (row.inode, format!("tcp socket {}, listening", row.local_address)),
-        _ => (row.inode, format!("tcp socket {}", ends(row.local_address, row.remote_address))),
-    });
-    Ok(rows.collect())
-}
-
-fn udp(table: &str) -> ProcResult<Vec<Row>> {
-    let rows = UdpNetEntries::from_buf_read(table.as_bytes(), &SYSTEM)?.0.into_iter();
-    Ok(rows.map(|row| (row.inode, format!("udp socket {}", ends(row.local_address, row.remote_address)))).collect())
 }
 
 fn ends(local: SocketAddr, remote: SocketAddr) -> String {
@@ -48,13 +31,10 @@ fn ends(local: SocketAddr, remote: SocketAddr) -> String {
 }
 
 /// The box chooses the paths in this table. `procfs_core` cuts one at a space, and rejects the whole table for a newline.
-fn unix(table: &str) -> ProcResult<Vec<Row>> {
-    let parse = |line: &str| {
-        let mut fields = line.split_whitespace();
-        let inode = fields.nth(6)?.parse().ok()?;
-        Some((inode, Vec::from_iter(["unix socket"].into_iter().chain(fields)).join(" ")))
-    };
-    Ok(table.lines().skip(1).filter_map(parse).collect())
+fn parse_unix(row: &str) -> Option<(u64, String)> {
+    let mut fields = row.split_whitespace();
+    let inode = fields.nth(6)?.parse().ok()?;
+    Some((inode, Vec::from_iter(["unix socket"].into_iter().chain(fields)).join(" ")))
 }
 
 #[cfg(test)]

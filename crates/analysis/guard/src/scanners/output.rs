@@ -54,7 +54,7 @@ impl Scanner for Output {
         let longest = tails.find(|tail| self.starting_with(tail).next().is_some())?;
         let is_most_of_one = |tail: &[u8]| self.starting_with(tail).any(|text| 2 * tail.len() > text.len());
         let says_too_much = is_most_of_one(longest) || tails.any(is_most_of_one);
-        let patience = WAITS[longest.len().min(WAITS.len()) - 1];
-        Some(PartialMatch { length: longest.len(), patience: (!says_too_much).then_some(patience) })
+        let timeout = WAITS[longest.len().min(WAITS.len()) - 1];
+        Some(PartialMatch { length: longest.len(), timeout: (!says_too_much).then_some(timeout) })
     }
 }

@@ -1,16 +1,16 @@
 //! How many clients and questions the gate serves at once, so that they leave the supervisor its descriptors.
 
-/// Each has a thread.
-const MOST_QUESTIONS: usize = 128;
-const MOST_UDP_CLIENTS: usize = 1024;
+/// Each open question has a thread.
+const MAX_QUESTIONS: usize = 128;
+const MAX_UDP_CLIENTS: usize = 1024;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Capacity {
     /// Each takes two descriptors: one to the client, and one to the server.
     pub connections: usize,
-    /// Each takes one.
+    /// Each takes one descriptor.
     pub udp_clients: usize,
-    /// For the name server. Each takes up to two.
+    /// Each open question to the name server takes up to two descriptors.
     pub questions: usize,
 }
 
@@ -19,10 +19,10 @@ impl Capacity {
     pub fn new(descriptors: usize, tcp_ports: usize, udp_ports: usize, has_name_server: bool) -> Self {
         let mut left = descriptors.saturating_sub(tcp_ports + udp_ports);
         let for_questions = if tcp_ports + udp_ports == 0 { left } else { left / 4 };
-        let questions = if has_name_server { MOST_QUESTIONS.min(for_questions / 2) } else { 0 };
+        let questions = if has_name_server { MAX_QUESTIONS.min(for_questions / 2) } else { 0 };
         left -= 2 * questions;
         let for_udp = if tcp_ports == 0 { left } else { left / 3 };
-        let udp_clients = if udp_ports > 0 { MOST_UDP_CLIENTS.min(for_udp) } else { 0 };
+        let udp_clients = if udp_ports > 0 { MAX_UDP_CLIENTS.min(for_udp) } else { 0 };
         left -= udp_clients;
         Self { connections: (left / 2).max(1), udp_clients: udp_clients.max(1), questions: questions.max(1) }
     }

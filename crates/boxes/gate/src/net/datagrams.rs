@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use mio::net::UdpSocket;
 use mio::{Interest, Token};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use slab::Slab;
 
-use super::entrance::{Attempt, Entrance, WayBack};
+use super::dialer::{Attempt, Dialer, ReplyRoute};
+use super::wire::may_be_lost;
 use super::worker::{Reactor, Worker};
 use super::{FlowEvent, FlowHook, Transport, Visitor};
-use crate::hold::{self, Destination, Hold, Parcel, Trail};
+use crate::hold::{self, Destination, FlowTail, HeldPiece, Hold};
 
 /// How many datagrams one socket moves before the others have a turn.
 const TURN: usize = 64;
@@ -28,29 +29,29 @@ pub(super) struct DatagramRelay {
 /// The first tokens are the published ports', and the sessions' follow.
 struct Relay {
     reactor: Reactor,
-    entrance: Arc<Entrance>,
+    dialer: Arc<Dialer>,
     ports: Vec<(UdpSocket, u16)>,
     sessions: Slab<Session>,
     /// Beyond this many clients, the one that has been silent longest is forgotten.
     capacity: usize,
     by_client: HashMap<Client, usize>,
     hold: Hold,
-    greet: FlowHook,
-    held: Vec<Parcel<Client>>,
+    on_event: FlowHook,
+    held: Vec<HeldPiece<Client>>,
 }
 
-/// Which published port, and from where.
+/// The index of a published port, and the client's address.
 type Client = (usize, SocketAddr);
 
 struct Session {
     client: Client,
     socket: UdpSocket,
-    _way_back: Option<WayBack>,
+    _reply_route: Option<ReplyRoute>,
     attempt: Attempt,
     /// The last datagram, until a server has answered: it may have to be sent again in the other family.
     unanswered: Option<Vec<u8>>,
     last_used: Instant,
-    trail: Trail,
+    tail: FlowTail,
 }
 
 /// Each family gets a socket of its own. On one for both, an IPv6 packet from anywhere could claim to be from
@@ -72,9 +73,9 @@ impl DatagramRelay {
     pub fn start(
         sockets: Vec<(std::net::UdpSocket, u16)>,
         capacity: usize,
-        entrance: Arc<Entrance>,
+        dialer: Arc<Dialer>,
         hold: Hold,
-        greet: FlowHook,
+        on_event: FlowHook,
     ) -> io::Result<Self> {
         let worker = Worker::start("published udp", |registry| {
             let mut ports = Vec::new();
@@ -87,13 +88,13 @@ impl DatagramRelay {
             Ok(move |reactor| {
                 Relay {
                     reactor,
-                    entrance,
+                    dialer,
                     ports,
                     sessions: Slab::new(),
                     capacity,
                     by_client: HashMap::new(),
                     hold,
-                    greet,
+                    on_event,
                     held: Vec::new(),
                 }
                 .serve()
@@ -110,7 +111,7 @@ impl Relay {
         loop {
             // Read first, so that the last replies of a box that has stopped get one more turn.
             let stopping = self.reactor.must_stop();
-            busy.extend(self.reactor.wait((stopping || !busy.is_empty()).then_some(Default::default()))?);
+            busy.extend(self.reactor.wait((stopping || !busy.is_empty()).then_some(Duration::ZERO))?);
             busy.sort_unstable();
             busy.dedup();
             // Any other error is one datagram's, which may be lost like any other.
@@ -136,11 +137,12 @@ impl Relay {
                 received => received?,
             };
             let (port, address) = session.client;
-            (session.last_used, session.unanswered) = (Instant::now(), None);
+            session.last_used = Instant::now();
+            session.unanswered = None;
             if let Some(inspector) = &self.hold {
                 let (before, bytes) =
-                    (session.trail.advance(&buffer[..length], &**inspector), buffer[..length].to_vec());
-                self.held.push(Parcel { way: Destination::Reply(address), before, bytes, label: session.client });
+                    (session.tail.advance(&buffer[..length], &**inspector), buffer[..length].to_vec());
+                self.held.push(HeldPiece { way: Destination::Reply(address), before, bytes, label: session.client });
                 if self.held.len() >= BATCH {
                     self.release();
                 }
@@ -159,13 +161,13 @@ impl Relay {
 
     fn release(&mut self) {
         let Some(inspector) = &self.hold else { return };
-        for Parcel { bytes, label: (port, address), .. } in hold::admitted(&mut self.held, &**inspector) {
-            (self.greet)(FlowEvent::departure(Transport::Udp, self.ports[port].1, address, bytes.len()));
-            let _ = self.ports[port].0.send_to(&bytes, address);
+        for HeldPiece { bytes, label: (port, address), .. } in hold::admitted(&mut self.held, &**inspector) {
+            (self.on_event)(FlowEvent::departure(Transport::Udp, self.ports[port].1, address, bytes.len()));
+            may_be_lost(self.ports[port].0.send_to(&bytes, address));
         }
     }
 
-    /// The key of the client's session.
+    /// Returns the key of the client's session, which it opens if there is none.
     fn session(&mut self, client: Client) -> io::Result<usize> {
         if let Some(&key) = self.by_client.get(&client) {
             return Ok(key);
@@ -180,14 +182,22 @@ impl Relay {
 
     fn open(&mut self, client: Client, attempt: Attempt) -> io::Result<usize> {
         let (port, key) = (self.ports[client.0].1, self.sessions.vacant_key());
-        let mut socket = UdpSocket::from(self.entrance.dial(Transport::Udp, client.1, port, attempt)?);
+        let mut socket = UdpSocket::from(self.dialer.dial(Transport::Udp, client.1, port, attempt)?);
         let seen_as = socket.local_addr()?;
-        let _way_back = self.entrance.way_back(port, seen_as)?;
+        let _reply_route = self.dialer.reply_route(port, seen_as)?;
         self.reactor.registry().register(&mut socket, Token(self.ports.len() + key), Interest::READABLE)?;
-        (self.greet)(FlowEvent::Visitor(Visitor { transport: Transport::Udp, from: client.1, seen_as, port }));
+        (self.on_event)(FlowEvent::Visitor(Visitor { transport: Transport::Udp, from: client.1, seen_as, port }));
         self.by_client.insert(client, key);
-        let (last_used, unanswered, trail) = (Instant::now(), Some(Vec::new()), Trail::default());
-        Ok(self.sessions.insert(Session { client, socket, _way_back, attempt, unanswered, last_used, trail }))
+        let session = Session {
+            client,
+            socket,
+            _reply_route,
+            attempt,
+            unanswered: Some(Vec::new()),
+            last_used: Instant::now(),
+            tail: FlowTail::default(),
+        };
+        Ok(self.sessions.insert(session))
     }
 
     fn close(&mut self, key: usize) -> Session {
@@ -201,14 +211,16 @@ impl Relay {
         let session = &mut self.sessions[key];
         session.last_used = Instant::now();
         match session.socket.send(datagram) {
-            // That is the fate of the datagram before.
+            // This error is about the previous datagram.
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 self.try_elsewhere(key);
                 let key = self.session(client)?;
                 self.sessions[key].socket.send(datagram).map(drop)
             }
             sent => {
-                session.unanswered.iter_mut().for_each(|last| datagram.clone_into(last));
+                if let Some(last) = &mut session.unanswered {
+                    datagram.clone_into(last);
+                }
                 sent.map(drop)
             }
         }
@@ -221,8 +233,8 @@ impl Relay {
         }
         let Session { client, attempt, unanswered, .. } = self.close(key);
         match (attempt == Attempt::First).then(|| self.open(client, Attempt::Second)) {
-            Some(Ok(key)) => drop(self.sessions[key].socket.send(&unanswered.unwrap_or_default())),
-            _ => self.entrance.note_refused(Transport::Udp, client.1, self.ports[client.0].1),
+            Some(Ok(key)) => may_be_lost(self.sessions[key].socket.send(&unanswered.unwrap_or_default())),
+            _ => self.dialer.note_refused(Transport::Udp, client.1, self.ports[client.0].1),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where TCP segments that end in an [`PartialMatch`] wait for the next of their connection.
+//! Delays each TCP segment that ends in a [`PartialMatch`] until the next segment of its connection.
 //!
 //! None waits for long, since its sender may send no more until it has been acknowledged.
 
@@ -22,23 +22,23 @@ pub(super) struct Segment {
 }
 
 enum Kind {
-    /// Not TCP, or a bare acknowledgement.
+    /// It is not TCP, or is a bare acknowledgement.
     Other,
-    /// Data that has been seen before.
+    /// Its data has been seen before.
     Repeat,
-    /// New data that ends in no opening, or the end of the connection.
+    /// It has new data that ends in no partial match, or it opens or ends the connection.
     Decisive,
-    /// With whether the opening began in an earlier segment.
-    Open(Duration, bool),
+    /// It ends in a partial match, which has this timeout and may have begun in an earlier segment.
+    Partial(Duration, bool),
 }
 
 impl Segment {
     /// The last `new` bytes of its data have not been seen before.
-    pub fn new(frame: &Frame, bytes: &[u8], new: usize, opening: Option<PartialMatch>) -> Self {
-        let kind = match (frame.tcp(), opening) {
+    pub fn new(frame: &Frame, bytes: &[u8], new: usize, partial_match: Option<PartialMatch>) -> Self {
+        let kind = match (frame.tcp(), partial_match) {
             (None, _) => Kind::Other,
             (Some((tcp, _)), _) if tcp.fin() || tcp.rst() || tcp.syn() => Kind::Decisive,
-            (_, Some(it)) => Kind::Open(it.patience.unwrap_or(LONGEST_WAIT), it.length > new),
+            (_, Some(it)) => Kind::Partial(it.timeout.unwrap_or(LONGEST_WAIT), it.length > new),
             _ if new > 0 => Kind::Decisive,
             _ if frame.payload().is_empty() => Kind::Other,
             _ => Kind::Repeat,
@@ -48,24 +48,24 @@ impl Segment {
 }
 
 #[derive(Default)]
-pub(super) struct Siding {
+pub(super) struct DelayQueue {
     waiting: HashMap<Ends, (Instant, Vec<Vec<u8>>)>,
     size: usize,
 }
 
-impl Siding {
+impl DelayQueue {
     /// Adds to `leaving` whatever may now leave of the segment's connection.
     pub fn pass(&mut self, Segment { frame, ends, kind }: Segment, leaving: &mut Vec<Vec<u8>>) {
-        if matches!(kind, Kind::Decisive | Kind::Open(_, false)) {
+        if matches!(kind, Kind::Decisive | Kind::Partial(_, false)) {
             leaving.extend(self.take(ends));
         }
         match kind {
             Kind::Repeat if self.waiting.contains_key(&ends) => {}
-            Kind::Open(..) if self.size >= ROOM => {}
-            Kind::Open(patience, _) => {
+            Kind::Partial(..) if self.size >= ROOM => {}
+            Kind::Partial(timeout, _) => {
                 self.size += frame.len();
                 let (due, frames) = self.waiting.entry(ends).or_insert((Instant::now(), Vec::new()));
-                *due = Instant::now() + patience;
+                *due = Instant::now() + timeout;
                 frames.push(frame);
             }
             _ => leaving.push(frame),
@@ -83,8 +83,8 @@ impl Siding {
     }
 
     fn take(&mut self, ends: Ends) -> Vec<Vec<u8>> {
-        let (_, frames) = self.waiting.remove(&ends).unzip();
-        self.size -= frames.iter().flatten().map(Vec::len).sum::<usize>();
-        frames.unwrap_or_default()
+        let Some((_, frames)) = self.waiting.remove(&ends) else { return Vec::new() };
+        self.size -= frames.iter().map(Vec::len).sum::<usize>();
+        frames
     }
 }

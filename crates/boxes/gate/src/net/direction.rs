@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::time::Instant;
 
+use cordon_base::OrLog;
 use mio::net::TcpStream;
 
 use crate::hold::{Holdback, Inspector};
@@ -20,12 +21,13 @@ pub(super) enum Progress {
 
 #[derive(Default)]
 pub(super) struct Direction {
-    /// Read, but not yet written. Nothing more is read meanwhile, so a slow reader slows the writer.
+    /// The bytes that have been read but not yet written. Nothing more is read meanwhile, so a slow reader slows the
+    /// writer.
     waiting: Vec<u8>,
     pub finished: bool,
     /// Whether what is read, the end included, needs [`Self::release`].
     holds: bool,
-    /// While that is awaited, what the source had left.
+    /// While bytes are held, whether the source had more after them.
     held: Option<Progress>,
     failure: Option<io::Error>,
     holdback: Holdback,
@@ -70,7 +72,9 @@ impl Direction {
 
     /// Reads what is ready, up to about a chunk, so that one inspection does for all of it.
     fn gather(&mut self, mut from: &TcpStream, chunk: &mut [u8]) -> io::Result<()> {
-        self.failure.take().map_or(Ok(()), Err)?;
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
+        }
         let left = loop {
             match unless_blocked(from.read(chunk)) {
                 Ok(None) => break Progress::Blocked,
@@ -100,7 +104,7 @@ impl Direction {
         self.holdback.before().to_vec()
     }
 
-    /// When it needs a turn even if neither socket has news.
+    /// Returns when it needs a turn even if neither socket is ready.
     pub fn due(&self) -> Option<Instant> {
         self.holdback.due()
     }
@@ -120,8 +124,13 @@ impl Direction {
     }
 
     pub fn finish(&mut self, to: &TcpStream) -> Progress {
-        // It fails only if the peer has gone, which the other direction will find.
-        let _ = to.shutdown(Shutdown::Write);
+        match to.shutdown(Shutdown::Write) {
+            // The peer has gone, which the other direction will find.
+            Err(error) if error.kind() == ErrorKind::NotConnected => {}
+            other => {
+                other.or_log("pass on the end of a stream");
+            }
+        }
         *self = Self { finished: true, ..Self::default() };
         Progress::Finished
     }

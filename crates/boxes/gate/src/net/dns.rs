@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use cordon_base::OrLog;
 use cordon_sys::netns::SocketMaker;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
@@ -21,7 +22,7 @@ use super::worker::{Reactor, Worker};
 use super::{FlowEvent, FlowHook, Transport};
 use crate::hold::{Destination, Hold, Piece};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Dns {
     _worker: Worker,
@@ -35,7 +36,7 @@ struct Server {
     filter: Arc<Filter>,
     hold: Hold,
     address: SocketAddr,
-    greet: FlowHook,
+    on_event: FlowHook,
 }
 
 impl Dns {
@@ -45,9 +46,11 @@ impl Dns {
         capacity: usize,
         filter: Arc<Filter>,
         hold: Hold,
-        greet: FlowHook,
+        on_event: FlowHook,
     ) -> io::Result<Self> {
-        static_hosts().iter().for_each(|(name, address)| filter.learn(name, *address, Source::HostsFile));
+        for (name, address) in static_hosts() {
+            filter.learn(&name, address, Source::HostsFile);
+        }
         let worker = Worker::start("dns", |registry| {
             let bind = |kind| {
                 let socket = inside.socket(AddressFamily::INET, kind, None)?;
@@ -62,7 +65,8 @@ impl Dns {
             for socket in [&udp, &tcp] {
                 registry.register(&mut SourceFd(&socket.as_raw_fd()), Token(0), Interest::READABLE)?;
             }
-            let server = Arc::new(Server { udp: udp.into(), tcp: tcp.into(), capacity, filter, hold, address, greet });
+            let server =
+                Arc::new(Server { udp: udp.into(), tcp: tcp.into(), capacity, filter, hold, address, on_event });
             Ok(move |reactor| server.serve(reactor))
         })?;
         Ok(Self { _worker: worker })
@@ -81,7 +85,7 @@ impl Server {
             });
             let called = self.tcp.accept().map(|(mut asker, from)| {
                 self.in_background(move |it| {
-                    set_patience(&asker)?;
+                    set_timeouts(&asker)?;
                     loop {
                         let answer = it.answer(&read_message(&mut asker)?, Transport::Tcp, from)?;
                         write_message(&mut asker, &answer)?;
@@ -99,7 +103,12 @@ impl Server {
     fn in_background(self: &Arc<Self>, work: impl FnOnce(&Self) -> io::Result<()> + Send + 'static) {
         if Arc::strong_count(self) <= self.capacity {
             let server = Arc::clone(self);
-            let _ = thread::Builder::new().spawn(move || work(&server));
+            let answer = move || {
+                if let Err(error) = work(&server) {
+                    tracing::debug!("a DNS exchange ended: {error}");
+                }
+            };
+            thread::Builder::new().spawn(answer).or_log("start a thread for a DNS question");
         }
     }
 
@@ -124,12 +133,14 @@ impl Server {
             return failure(&parsed, RCODE::ServerFailure);
         }
         let prefix = if transport == Transport::Tcp { size_of::<u16>() } else { 0 };
-        (self.greet)(FlowEvent::departure(transport, asker.port(), self.address, prefix + query.len()));
+        (self.on_event)(FlowEvent::departure(transport, asker.port(), self.address, prefix + query.len()));
         let Some(answer) = conf.servers().into_iter().find_map(|server| ask(server, query, transport).ok()) else {
             return failure(&parsed, RCODE::ServerFailure);
         };
         for address in addresses_in(&answer) {
-            readings.iter().for_each(|name| self.filter.learn(name, address, Source::NameServer));
+            for name in &readings {
+                self.filter.learn(name, address, Source::NameServer);
+            }
         }
         Ok(answer)
     }
@@ -155,15 +166,15 @@ fn addresses_in(answer: &[u8]) -> Vec<IpAddr> {
 
 fn ask(server: SocketAddr, query: &[u8], transport: Transport) -> io::Result<Vec<u8>> {
     if transport == Transport::Tcp {
-        let mut stream = TcpStream::connect_timeout(&server, PATIENCE)?;
-        set_patience(&stream)?;
+        let mut stream = TcpStream::connect_timeout(&server, TIMEOUT)?;
+        set_timeouts(&stream)?;
         write_message(&mut stream, query)?;
         return read_message(&mut stream);
     }
     let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0))?;
     socket.connect(server)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     socket.send(query)?;
     let mut answer = vec![0; u16::MAX.into()];
     let length = socket.recv(&mut answer)?;
@@ -171,8 +182,8 @@ fn ask(server: SocketAddr, query: &[u8], transport: Transport) -> io::Result<Vec
     Ok(answer)
 }
 
-fn set_patience(stream: &TcpStream) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.set_write_timeout(Some(PATIENCE)))
+fn set_timeouts(stream: &TcpStream) -> io::Result<()> {
+    stream.set_read_timeout(Some(TIMEOUT)).and_then(|()| stream.set_write_timeout(Some(TIMEOUT)))
 }
 
 /// Over TCP, each message follows its length.

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use cordon_base::Diagnostic;
 
-use super::Publish;
+use super::spec::Publish;
 
 pub(super) fn cannot_publish(port: Publish, cause: &io::Error) -> Diagnostic {
     let remedy = match cause.kind() {

@@ -1,5 +1,5 @@
-//! Saying who is behind each flow through a published port, since the program may see another port or family,
-//! and what has left the box, since a program knows only what it wrote.
+//! What the gate tells a recorder about flows: who is behind each one through a published port, since the program may
+//! see another port or family, and what has left the box, since a program knows only what it wrote.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::Transport;
 use super::frame::Frame;
 
+/// A client that has come through a published port.
 pub struct Visitor {
     pub transport: Transport,
     pub from: SocketAddr,
@@ -47,5 +48,5 @@ impl FlowEvent {
     }
 }
 
-/// Called on the gate's threads. It must not wait.
+/// Is called on any of the gate's threads, while traffic waits, so it must not block.
 pub type FlowHook = Arc<dyn Fn(FlowEvent) + Send + Sync>;

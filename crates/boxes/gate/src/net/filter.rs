@@ -2,37 +2,22 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use parking_lot::Mutex;
 
+use super::addresses::{behind_nat64, is_closed};
 use super::host::OwnAddresses;
-use super::link;
 use super::spec::{Allow, Host, Outbound};
 
 const MAX_REFUSALS: usize = 8;
 /// Bounds the memory that a name server, which a wildcard lets the box choose, can fill.
 const MAX_ADDRESSES: usize = 1 << 16;
 
-/// The clouds' metadata services that are not at a link-local address. They hand out the host's credentials.
-const METADATA: [IpAddr; 8] = [
-    // Alibaba Cloud and Azure.
-    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
-    IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
-    // AWS, for instances and for pods, and Google Cloud.
-    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
-    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x23)),
-    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
-    // Oracle Cloud, Linode and Scaleway.
-    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xc1, 0, 0, 0, 0, 0xa9fe, 0xa9fe)),
-    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xa9fe, 0xa9fe, 0, 0, 0, 0, 1)),
-    IpAddr::V6(Ipv6Addr::new(0xfd00, 0x42, 0, 0, 0, 0, 0, 0x42)),
-];
-
 /// Something that a box, or a client of its, tried to reach.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal {
-    /// As the box spelt it, so not yet fit to show.
+    /// A name as the box spelt it, which must be escaped before it is shown.
     Name(String),
     NotAllowed(SocketAddr),
     Closed(SocketAddr),
@@ -47,7 +32,7 @@ pub enum Refusal {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Access {
     Free,
-    /// Only to ask for an allowed name.
+    /// It may only be asked for an allowed name.
     ByName,
 }
 
@@ -127,34 +112,6 @@ impl Filter {
 
     pub fn refusals(&self) -> Vec<Refusal> {
         self.refusals.lock().iter().cloned().collect()
-    }
-}
-
-/// Whether an address means the host itself or its link, where services trust whoever reaches them.
-pub(super) fn is_closed(address: IpAddr) -> bool {
-    match behind_nat64(address) {
-        // passt gives the addresses of its own link a meaning.
-        address if link::is_own(address) => true,
-        address if METADATA.contains(&address) => true,
-        // 0.0.0.0 reaches loopback, and from 224 on are multicast and broadcast.
-        IpAddr::V4(address) => {
-            address.is_loopback() || address.is_link_local() || matches!(address.octets(), [0 | 224.., ..])
-        }
-        // These spell an IPv4 address, and the first two take in `::` and `::1`.
-        IpAddr::V6(address) => match address.segments() {
-            [0, 0, 0, 0, 0, 0 | 0xffff, ..] => true,
-            _ => address.is_unicast_link_local() || address.is_multicast(),
-        },
-    }
-}
-
-/// The IPv4 address that a translator would send to, or else the address itself.
-fn behind_nat64(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V6(it) if it.to_bits() >> 32 == link::NAT64.to_bits() >> 32 => {
-            Ipv4Addr::from_bits(it.to_bits() as u32).into()
-        }
-        _ => address,
     }
 }
 

@@ -9,9 +9,11 @@ use etherparse::{
     TcpSlice, TransportSlice,
 };
 
-use super::link::{BOX_MAC, BOX_V4, BOX_V6, GATE_MAC};
+use super::addresses::{BOX_MAC, BOX_V4, BOX_V6, GATE_MAC};
 
 pub(super) const ETHERNET_HEADER: usize = 14;
+/// An Ethernet header, and the longest IP packet.
+pub(super) const MAX_FRAME: usize = ETHERNET_HEADER + 65535;
 const HOP_LIMIT: u8 = 64;
 
 /// A frame of TCP, UDP or ping. A ping's ports are 0.
@@ -23,7 +25,7 @@ pub(super) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// `None` for anything else, and for whatever passt might read otherwise than this does: VLAN tags, fragments, IP
+    /// Returns `None` for any other frame, and for whatever passt might read differently: VLAN tags, fragments, IP
     /// options and extension headers.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let packet = SlicedPacket::from_ethernet(bytes).ok().filter(|packet| packet.link_exts.is_empty())?;
@@ -63,7 +65,7 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// The answer that makes the sender fail at once rather than time out.
+    /// Makes the answer that has the sender fail at once rather than time out.
     pub fn rejection(&self) -> Option<Vec<u8>> {
         let ip = packet([GATE_MAC, BOX_MAC], self.destination, self.source)?;
         let quoted = &self.bytes[ETHERNET_HEADER..self.bytes.len().min(128)];
@@ -82,7 +84,7 @@ impl<'a> Frame<'a> {
         written.ok().map(|()| answer)
     }
 
-    /// What ends the connection of a segment that is for a machine: at the machine's end, and at the sender's.
+    /// Makes the two resets that end the connection of a segment bound for a machine: the machine's, and the sender's.
     pub fn resets(&self) -> Option<[Vec<u8>; 2]> {
         let (tcp, _) = self.tcp()?;
         let reset = |cards, from: SocketAddr, to: SocketAddr, sequence| {
@@ -115,7 +117,7 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    /// With the same addresses and numbers, and no flag but ACK.
+    /// Makes a segment with the same addresses and numbers, and no flag but ACK.
     pub fn like(frame: &Frame, tcp: &TcpSlice) -> Self {
         let (sequence, acknowledged, window) = (tcp.sequence_number(), tcp.acknowledgment_number(), tcp.window_size());
         Self { from: frame.source, to: frame.destination, sequence, acknowledged, window, ends: false, resets: false }
@@ -123,8 +125,10 @@ impl Segment {
 
     pub fn frame(self, payload: &[u8]) -> Option<Vec<u8>> {
         let mut header = TcpHeader::new(self.from.port(), self.to.port(), self.sequence, self.window);
-        (header.ack, header.acknowledgment_number) = (true, self.acknowledged);
-        (header.fin, header.rst) = (self.ends, self.resets);
+        header.ack = true;
+        header.acknowledgment_number = self.acknowledged;
+        header.fin = self.ends;
+        header.rst = self.resets;
         let is_outward = [IpAddr::V4(BOX_V4), IpAddr::V6(BOX_V6)].contains(&self.from.ip());
         let cards = if is_outward { [BOX_MAC, GATE_MAC] } else { [GATE_MAC, BOX_MAC] };
         let mut frame = Vec::new();

@@ -2,52 +2,55 @@
 //!
 //! ```text
 //!              box                |            gate             |     host
-//!  server <-- entrance <----------+-- relay, datagrams <--------+-- published port
+//!  server <-- dialer <------------+-- relay, datagrams <--------+-- published port
 //!  client --> eth0 ---- frames ---+-> uplink: filter --> passt -+-> the world
 //!  resolver --> loopback, port 53 +-> dns ----------------------+-> the host's name servers
 //! ```
 //!
 //! Every byte passes through this process, and nothing that the box can configure opens another way.
 
+mod addresses;
 mod capacity;
 mod datagrams;
+mod delay_queue;
+mod dialer;
 mod direction;
 mod dns;
-mod entrance;
 mod error;
 mod events;
 mod filter;
 mod frame;
 mod host;
 mod link;
-mod mend;
 mod names;
 mod netlink;
 mod outgoing;
 mod passt;
+mod passt_probe;
+mod passt_quirks;
 mod quarantine;
 mod relay;
 mod resolv_conf;
 mod routes;
-mod siding;
 mod spec;
 mod switch;
 mod uplink;
+mod wire;
 mod worker;
 
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use cordon_base::{Context, Result};
+use cordon_base::{Context, OrLog, Result};
 use cordon_sys::fd_budget::Share;
 use cordon_sys::netns::SocketMaker;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::capacity::Capacity;
 use self::datagrams::DatagramRelay;
+use self::dialer::Dialer;
 use self::dns::Dns;
-use self::entrance::Entrance;
 pub use self::events::{Departure, FlowEvent, FlowHook, Visitor};
 use self::filter::Filter;
 pub use self::filter::Refusal;
@@ -77,7 +80,7 @@ pub struct Network {
     _datagrams: Option<DatagramRelay>,
     outbound: Option<(Arc<Filter>, Dns, Uplink)>,
     _switch: Option<Switch>,
-    entrance: Option<Arc<Entrance>>,
+    dialer: Option<Arc<Dialer>>,
 }
 
 impl Prepared {
@@ -125,11 +128,17 @@ impl Prepared {
     }
 
     fn name_server(&self) -> SocketAddr {
-        if self.card.is_some() { (link::GATE_V4, GATE_DNS.port()).into() } else { GATE_DNS }
+        if self.card.is_some() { (addresses::GATE_V4, GATE_DNS.port()).into() } else { GATE_DNS }
     }
 
     /// Connects the box that has these namespaces, and whose loopback is up. Root's boxes have no `user` namespace.
-    pub fn connect(self, user: Option<BorrowedFd>, net: BorrowedFd, hold: &Hold, greet: FlowHook) -> Result<Network> {
+    pub fn connect(
+        self,
+        user: Option<BorrowedFd>,
+        net: BorrowedFd,
+        hold: &Hold,
+        on_event: FlowHook,
+    ) -> Result<Network> {
         if self.is_closed() {
             return Ok(Network::default());
         }
@@ -137,31 +146,37 @@ impl Prepared {
         let Self { streams, datagrams, open, outbound, card } = self;
         // Should this fail, fewer are served at once.
         let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).or_log("raise the limit on open files");
         let capacity = Capacity::new(Share::Network.size(), streams.len(), datagrams.len(), outbound.is_some());
 
         let inside = Arc::new(SocketMaker::new(user, Some(net)).cannot("enter the box's network")?);
-        let plug_in = |ipv4, ipv6| link::plug_in(&inside, user, net, ipv4, ipv6);
+        let add_veth = |ipv4, ipv6| link::add_veth(&inside, user, net, ipv4, ipv6);
         let udp_clients = UdpClients::default();
         let plugged = match card {
             Some(card) => {
                 let tcp_ports = streams.iter().map(|(_, port)| *port).collect();
-                plug_in(link::GATE_V4, ipv6.then_some(link::GATE_V6))
-                    .and_then(|desk| Switch::start(&card, desk, tcp_ports, Arc::clone(&udp_clients)))
-                    .map(|(switch, intake)| (Some(switch), Some((card, intake))))
+                add_veth(addresses::GATE_V4, ipv6.then_some(addresses::GATE_V6))
+                    .and_then(|namespace| Switch::start(&card, namespace, tcp_ports, Arc::clone(&udp_clients)))
+                    .map(|(switch, source)| (Some(switch), Some((card, source))))
             }
             None if outbound.is_none() => Ok((None, None)),
-            None => plug_in(link::BOX_V4, ipv6.then_some(link::BOX_V6))
+            None => add_veth(addresses::BOX_V4, ipv6.then_some(addresses::BOX_V6))
                 .and_then(|end| Ok((None, Some((end.as_fd().try_clone_to_owned()?, end))))),
         };
         let (switch, wire) = plugged.cannot("give the box a network interface")?;
         let outbound = outbound.zip(wire).map(|((filter, passt), wire)| {
             let filter = Arc::new(filter);
-            let dns =
-                Dns::start(&inside, name_server, capacity.questions, Arc::clone(&filter), hold.clone(), greet.clone())
-                    .cannot("serve DNS to the box")?;
+            let dns = Dns::start(
+                &inside,
+                name_server,
+                capacity.questions,
+                Arc::clone(&filter),
+                hold.clone(),
+                on_event.clone(),
+            )
+            .cannot("serve DNS to the box")?;
             let uplink =
-                Uplink::start(wire, passt, Arc::clone(&filter), Arc::clone(&inside), hold.clone(), greet.clone())
+                Uplink::start(wire, passt, Arc::clone(&filter), Arc::clone(&inside), hold.clone(), on_event.clone())
                     .cannot("connect the box to passt")?;
             Result::<_>::Ok((filter, dns, uplink))
         });
@@ -170,22 +185,22 @@ impl Prepared {
         if streams.is_empty() && datagrams.is_empty() {
             return Ok(network);
         }
-        let entrance = match network._switch {
-            Some(_) => Entrance::to_machine(inside, udp_clients, ipv6),
-            None => Entrance::to_box(inside, &open),
+        let dialer = match network._switch {
+            Some(_) => Dialer::to_machine(inside, udp_clients, ipv6),
+            None => Dialer::to_box(inside, &open),
         };
-        let entrance = Arc::new(entrance.cannot("route replies to the clients of published ports")?);
+        let dialer = Arc::new(dialer.cannot("route replies to the clients of published ports")?);
         if !streams.is_empty() {
             let relay =
-                StreamRelay::start(streams, capacity.connections, Arc::clone(&entrance), hold.clone(), greet.clone());
+                StreamRelay::start(streams, capacity.connections, Arc::clone(&dialer), hold.clone(), on_event.clone());
             network._streams = Some(relay.cannot("publish TCP ports")?);
         }
         if !datagrams.is_empty() {
             let relay =
-                DatagramRelay::start(datagrams, capacity.udp_clients, Arc::clone(&entrance), hold.clone(), greet);
+                DatagramRelay::start(datagrams, capacity.udp_clients, Arc::clone(&dialer), hold.clone(), on_event);
             network._datagrams = Some(relay.cannot("publish UDP ports")?);
         }
-        network.entrance = Some(entrance);
+        network.dialer = Some(dialer);
         Ok(network)
     }
 }
@@ -194,6 +209,6 @@ impl Network {
     /// The first few places that the box or its clients tried to reach, and were refused.
     pub fn refusals(&self) -> Vec<Refusal> {
         let outward = self.outbound.iter().flat_map(|(filter, ..)| filter.refusals());
-        outward.chain(self.entrance.iter().flat_map(|entrance| entrance.refusals())).collect()
+        outward.chain(self.dialer.iter().flat_map(|dialer| dialer.refusals())).collect()
     }
 }

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::delay_queue::{DelayQueue, Segment};
 use super::frame::Frame;
-use super::siding::{Segment, Siding};
-use crate::hold::{self, Destination, Inspector, Parcel, Trail};
+use crate::hold::{self, Destination, FlowTail, HeldPiece, Inspector};
 
 /// A batch ends at this many frames.
 const BATCH: usize = 64;
@@ -16,21 +16,21 @@ const MAX_FLOWS: usize = 1 << 14;
 
 pub(super) struct HeldFrames {
     inspector: Arc<dyn Inspector>,
-    waiting: Vec<Parcel<Segment>>,
-    siding: Siding,
+    waiting: Vec<HeldPiece<Segment>>,
+    delay_queue: DelayQueue,
     flows: HashMap<(SocketAddr, SocketAddr), Flow>,
 }
 
 #[derive(Default)]
 struct Flow {
-    /// For TCP, the number of the byte that follows the trail.
+    /// For TCP, the number of the byte that follows the tail.
     next: Option<u32>,
-    trail: Trail,
+    tail: FlowTail,
 }
 
 impl HeldFrames {
     pub fn new(inspector: Arc<dyn Inspector>) -> Self {
-        Self { inspector, waiting: Vec::new(), siding: Siding::default(), flows: HashMap::new() }
+        Self { inspector, waiting: Vec::new(), delay_queue: DelayQueue::default(), flows: HashMap::new() }
     }
 
     /// Returns whether the batch has room for another.
@@ -41,7 +41,7 @@ impl HeldFrames {
         {
             let label = self.segment(&frame, bytes, known);
             let way = Destination::Outbound(frame.destination);
-            self.waiting.push(Parcel { way, before, bytes: frame.payload().to_vec(), label });
+            self.waiting.push(HeldPiece { way, before, bytes: frame.payload().to_vec(), label });
         }
         self.waiting.len() < BATCH
     }
@@ -58,10 +58,11 @@ impl HeldFrames {
             (_, None) => 0,
         };
         let flow = self.flows.get(&(frame.source, frame.destination)).filter(|_| new > 0);
-        Segment::new(frame, bytes, new, flow.and_then(|flow| self.inspector.partial_match(flow.trail.bytes())))
+        Segment::new(frame, bytes, new, flow.and_then(|flow| self.inspector.partial_match(flow.tail.bytes())))
     }
 
-    /// `None` for a segment that comes after a gap. Its sender will send it again, and text cannot hide at the seam.
+    /// Returns the bytes of the flow that came before this frame's. A segment that comes after a gap gets `None` and is
+    /// dropped, so that text cannot hide at the seam; its sender will send it again.
     fn bytes_before(&mut self, frame: &Frame) -> Option<Vec<u8>> {
         let (payload, ends) = (frame.payload(), (frame.source, frame.destination));
         if frame.tcp().is_some_and(|(tcp, _)| tcp.syn()) {
@@ -75,23 +76,23 @@ impl HeldFrames {
         }
         let flow = self.flows.entry(ends).or_default();
         let Some(start) = frame.tcp().map(|(tcp, _)| tcp.sequence_number().wrapping_add(tcp.syn().into())) else {
-            return Some(flow.trail.advance(payload, &*self.inspector));
+            return Some(flow.tail.advance(payload, &*self.inspector));
         };
         let repeated = usize::try_from(flow.next.unwrap_or(start).wrapping_sub(start) as i32).ok()?;
         let Some(new) = payload.get(repeated..).filter(|new| !new.is_empty()) else { return Some(Vec::new()) };
         flow.next = Some(start.wrapping_add(payload.len() as u32));
-        let mut before = flow.trail.advance(new, &*self.inspector);
+        let mut before = flow.tail.advance(new, &*self.inspector);
         before.truncate(before.len().saturating_sub(repeated));
         Some(before)
     }
 
-    /// The frames that may leave.
+    /// Has the batch inspected, and returns the frames that may leave.
     pub fn release(&mut self) -> impl Iterator<Item = Vec<u8>> + use<> {
         let mut leaving = Vec::new();
-        for parcel in hold::admitted(&mut self.waiting, &*self.inspector) {
-            self.siding.pass(parcel.label, &mut leaving);
+        for piece in hold::admitted(&mut self.waiting, &*self.inspector) {
+            self.delay_queue.pass(piece.label, &mut leaving);
         }
-        let overdue = self.siding.take_overdue();
+        let overdue = self.delay_queue.take_overdue();
         // There may have been an alarm since they were admitted.
         if !overdue.is_empty() && self.inspector.admit(&[]) {
             leaving.extend(overdue);
@@ -99,8 +100,8 @@ impl HeldFrames {
         leaving.into_iter()
     }
 
-    /// How soon it has frames to release even if no more come.
+    /// Returns how soon it has frames to release even if no more come.
     pub fn pause(&self) -> Option<Duration> {
-        self.siding.pause()
+        self.delay_queue.pause()
     }
 }

@@ -5,20 +5,20 @@ use std::io::{self, IoSlice, Read, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use cordon_base::{Context, Result};
+use cordon_base::{Context, OrLog, Result};
 use cordon_sys::netns::stdin_as_descriptor_3;
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::addresses::{BOX_MAC, BOX_V4, BOX_V6, GATE_MAC, GATE_V4, GATE_V6};
 use super::error;
-use super::frame::ETHERNET_HEADER;
-use super::link::{BOX_MAC, BOX_V4, BOX_V6, GATE_MAC, GATE_V4, GATE_V6};
+use super::frame::MAX_FRAME;
 
-/// An Ethernet header, and the longest IP packet.
-pub(super) const MAX_FRAME: usize = ETHERNET_HEADER + 65535;
+/// passt insists on an interface to take addresses from, even when it has been given them all.
+const WITHOUT_ROUTES: [&str; 3] = ["--ipv4-only", "--interface", "lo"];
 
 /// A running passt. It also ends by itself when this process does, and the socket closes.
 pub(super) struct Passt {
@@ -28,30 +28,49 @@ pub(super) struct Passt {
     ipv6: bool,
 }
 
-fn find_passt() -> Option<PathBuf> {
+pub(super) fn find_passt() -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute()).chain(["/usr/bin".into()]);
-    folders.map(|folder| folder.join("passt")).find(|program| program.is_file())
+    let directories =
+        std::env::split_paths(&path).filter(|directory| directory.is_absolute()).chain(["/usr/bin".into()]);
+    directories.map(|directory| directory.join("passt")).find(|program| program.is_file())
+}
+
+fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.args(["--foreground", "--stderr", "--quiet", "--fd", "3"]);
+    command.args(["--no-dhcp", "--no-dhcpv6", "--no-ra", "--dns", "none", "--search", "none"]);
+    command.args(["--address", &BOX_V4.to_string(), "--gateway", &GATE_V4.to_string()]);
+    command.args(["--mac-addr", &GATE_MAC.map(|byte| format!("{byte:02x}")).join(":")]);
+    command
 }
 
 impl Passt {
+    /// Starts the passt that carries a box's traffic.
     pub fn start() -> Result<Self> {
-        let mut command = Command::new(find_passt().ok_or(error::no_passt())?);
-        command.args(["--foreground", "--stderr", "--quiet", "--fd", "3", "--no-map-gw"]);
-        command.args(["--no-dhcp", "--no-dhcpv6", "--no-ra", "--dns", "none", "--search", "none"]);
-        command.args(["--address", &BOX_V4.to_string(), "--gateway", &GATE_V4.to_string()]);
-        command.args(["--mac-addr", &GATE_MAC.map(|byte| format!("{byte:02x}")).join(":")]);
+        let mut command = command(&find_passt().ok_or(error::no_passt())?);
+        command.arg("--no-map-gw");
         let (ipv4, ipv6) = default_routes();
         match (ipv4, ipv6) {
             (_, true) => command.args(["--address", &BOX_V6.to_string(), "--gateway", &GATE_V6.to_string()]),
             (true, false) => command.arg("--ipv4-only"),
-            // It insists on an interface to take addresses from, though it has been given them all.
-            (false, false) => command.args(["--ipv4-only", "--interface", "lo"]),
+            (false, false) => command.args(WITHOUT_ROUTES),
         };
-        let (mut passt, mut complaints) = Self::spawn(command, ipv6).cannot("start passt")?;
-        if let Err(error) = passt.greet(ipv4 || !ipv6) {
+        Self::start_with(command, ipv4 || !ipv6, ipv6)
+    }
+
+    /// Starts a passt for which [`GATE_V4`] is the host's loopback, and which can reach nothing else. No frame of a
+    /// box's may ever be sent to it.
+    pub fn start_on_loopback(program: &Path) -> Result<Self> {
+        let mut command = command(program);
+        command.args(WITHOUT_ROUTES).args(["--outbound-if4", "lo"]);
+        Self::start_with(command, true, false)
+    }
+
+    fn start_with(command: Command, ipv4: bool, ipv6: bool) -> Result<Self> {
+        let (mut passt, mut stderr) = Self::spawn(command, ipv6).cannot("start passt")?;
+        if let Err(error) = passt.synchronize(ipv4) {
             let mut text = String::new();
-            let _ = complaints.rewind().and_then(|()| complaints.read_to_string(&mut text));
+            stderr.rewind().and_then(|()| stderr.read_to_string(&mut text)).or_log("read passt's errors");
             let last = text.lines().rfind(|line| !line.is_empty() && !line.contains("to syslog"));
             return Err(error::passt_failed(&last.map_or(error.to_string(), str::to_owned)));
         }
@@ -62,9 +81,9 @@ impl Passt {
         let (socket, theirs) = UnixStream::pair()?;
         // passt drops what does not fit. The kernel grants as much of this as it allows anyone.
         rustix::net::sockopt::set_socket_send_buffer_size(&theirs, 8 << 20)?;
-        let complaints = File::from(memfd_create("passt", MemfdFlags::CLOEXEC)?);
+        let stderr = File::from(memfd_create("passt", MemfdFlags::CLOEXEC)?);
         // In a process group of its own, so that Ctrl-C is for the box to handle.
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(complaints.try_clone()?).process_group(0);
+        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(stderr.try_clone()?).process_group(0);
         Ok((
             Self {
                 program: command.get_program().into(),
@@ -72,15 +91,14 @@ impl Passt {
                 socket,
                 ipv6,
             },
-            complaints,
+            stderr,
         ))
     }
 
     /// Waits until passt is serving, by asking it where the gateway is.
-    fn greet(&mut self, ipv4: bool) -> io::Result<()> {
+    fn synchronize(&mut self, ipv4: bool) -> io::Result<()> {
         let question = if ipv4 {
-            let arp = [0x08, 0x06, 0, 1, 0x08, 0, 6, 4, 0, 1];
-            [&[0xff; 6][..], &BOX_MAC, &arp, &BOX_MAC, &BOX_V4.octets(), &[0; 6], &GATE_V4.octets()].concat()
+            arp_request()
         } else {
             let mut frame = Vec::new();
             let ip =
@@ -99,10 +117,8 @@ impl Passt {
         self.ipv6
     }
 
-    /// That build does not know its own version.
-    pub fn is_from_debian_12(&self) -> bool {
-        let said = Command::new(&self.program).arg("--version").output();
-        said.is_ok_and(|said| String::from_utf8_lossy(&[said.stdout, said.stderr].concat()).contains("unknown version"))
+    pub fn program(&self) -> &Path {
+        &self.program
     }
 
     pub fn socket(&self) -> &UnixStream {
@@ -112,9 +128,14 @@ impl Passt {
 
 impl Drop for Passt {
     fn drop(&mut self) {
-        // Either fails only if it has already gone.
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        self.child.kill().and_then(|()| self.child.wait()).or_log("end passt");
     }
+}
+
+/// Makes a frame that asks for the gateway's hardware address.
+pub(super) fn arp_request() -> Vec<u8> {
+    let arp = [0x08, 0x06, 0, 1, 0x08, 0, 6, 4, 0, 1];
+    [&[0xff; 6][..], &BOX_MAC, &arp, &BOX_MAC, &BOX_V4.octets(), &[0; 6], &GATE_V4.octets()].concat()
 }
 
 /// On passt's socket, each frame follows its length.

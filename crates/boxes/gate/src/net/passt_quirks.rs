@@ -1,4 +1,7 @@
-//! Faults of the passt in Debian 12, mended on the wire. But for [`HalfClosed`], a passt without them does not mind.
+//! Workarounds for faults of older builds of passt, such as Debian 12's, made by editing TCP segments on the wire.
+//!
+//! All but [`HalfClosed`] are harmless to a passt without the fault, and are always on. That one is used only if
+//! [`passt_probe`](super::passt_probe) finds the fault.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -43,7 +46,7 @@ pub(super) fn acknowledge_in_reset(segment: &mut [u8]) {
 /// a loss at the end of a burst hangs the connection. So after heavy traffic, each connection that has fallen silent
 /// repeats its last ACK.
 #[derive(Default)]
-pub(super) struct Reminders {
+pub(super) struct AckRepeater {
     /// By the box's address and the peer's.
     connections: HashMap<(SocketAddr, SocketAddr), Connection>,
     /// `None` while nothing can fall due.
@@ -58,7 +61,7 @@ struct Connection {
     may_have_lost: bool,
 }
 
-impl Reminders {
+impl AckRepeater {
     const INTERVAL: Duration = Duration::from_millis(100);
     /// Fewer bytes than this in an interval cannot have filled a socket.
     const HEAVY: usize = 64 << 10;
@@ -85,12 +88,12 @@ impl Reminders {
         }
     }
 
-    /// How long until [`Self::due`] may have something.
+    /// Returns how long it is until [`Self::due`] may have something.
     pub fn pause(&self) -> Option<Duration> {
         self.next_round.map(|at| at.saturating_duration_since(Instant::now()))
     }
 
-    /// The frames to send now. `received` counts the bytes from passt since the last round.
+    /// Returns the frames to send now. `received` counts the bytes from passt since the last round.
     pub fn due(&mut self, received: &AtomicUsize) -> Vec<Vec<u8>> {
         let mut frames = Vec::new();
         if self.next_round.take_if(|at| *at <= Instant::now()).is_none() {
@@ -122,8 +125,9 @@ impl Reminders {
 pub(super) struct HalfClosed(HashMap<(SocketAddr, SocketAddr), (u32, Instant)>);
 
 impl HalfClosed {
-    /// Notes a segment that the box has sent. Returns the acknowledgement that passt is to see in it.
-    pub fn outgoing(&mut self, frame: &Frame, tcp: &TcpSlice) -> u32 {
+    /// Notes a segment that the box has sent. If it acknowledges bytes that came after the box's FIN, returns the
+    /// acknowledgement that a passt with the fault is to see instead.
+    pub fn outgoing(&mut self, frame: &Frame, tcp: &TcpSlice) -> Option<u32> {
         let key = (frame.source, frame.destination);
         if tcp.syn() || tcp.rst() {
             self.0.remove(&key);
@@ -131,11 +135,13 @@ impl HalfClosed {
             // Connections that the peer closed first are never heard of again.
             if self.0.len() >= MAX_CONNECTIONS {
                 let oldest = self.0.iter().min_by_key(|(_, (_, since))| *since).map(|(key, _)| *key);
-                oldest.map(|key| self.0.remove(&key));
+                if let Some(oldest) = oldest {
+                    self.0.remove(&oldest);
+                }
             }
             self.0.entry(key).or_insert((tcp.acknowledgment_number(), Instant::now()));
         }
-        self.0.get(&key).map_or(tcp.acknowledgment_number(), |(acknowledged, _)| *acknowledged)
+        self.0.get(&key).map(|(frozen, _)| *frozen).filter(|frozen| *frozen != tcp.acknowledgment_number())
     }
 
     pub fn incoming(&mut self, frame: &Frame, tcp: &TcpSlice) {

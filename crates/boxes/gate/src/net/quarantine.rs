@@ -12,12 +12,12 @@ const REMEMBERED: usize = 1 << 12;
 
 type Flow = (SocketAddr, SocketAddr);
 
-/// Is shown each frame on its way to the guest.
+/// Sees each frame on its way to the guest, and remembers which connections have brought data.
 #[derive(Default)]
 pub struct Quarantine {
-    /// The first is the newer.
+    /// The connections that have brought data, in two generations of which the first is the newer.
     recent: [HashSet<Flow>; 2],
-    /// The same, as they were at the last two rollbacks that had any.
+    /// The connections that each of the last two rollbacks ended, not counting those that ended none.
     ended: [HashSet<Flow>; 2],
 }
 
@@ -34,7 +34,9 @@ impl Quarantine {
         let frame = Frame::parse(frame)?;
         let ((tcp, _), flow) = (frame.tcp()?, (frame.source, frame.destination));
         if tcp.syn() {
-            self.ended.iter_mut().for_each(|flows| _ = flows.remove(&flow));
+            for flows in &mut self.ended {
+                flows.remove(&flow);
+            }
         } else if !tcp.rst() && self.ended.iter().any(|flows| flows.contains(&flow)) {
             return frame.resets();
         }

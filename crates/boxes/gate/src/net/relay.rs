@@ -7,13 +7,14 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cordon_base::OrLog;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 use rustix::net::{self, sockopt};
 use slab::Slab;
 
+use super::dialer::{Attempt, Dialer};
 use super::direction::{Direction, Progress};
-use super::entrance::{Attempt, Entrance};
 use super::worker::{Reactor, Worker};
 use super::{FlowEvent, FlowHook, Transport, Visitor};
 use crate::hold::{Destination, Hold, Piece};
@@ -31,7 +32,7 @@ pub(super) struct StreamRelay {
 
 pub(super) fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     let listener = std::net::TcpListener::bind(address)?;
-    // Again, for the longest queue that the system allows.
+    // Listening again gets the longest queue that the system allows.
     net::listen(&listener, i32::MAX)?;
     listener.set_nonblocking(true).map(|()| listener)
 }
@@ -41,9 +42,9 @@ impl StreamRelay {
     pub fn start(
         ports: Vec<(std::net::TcpListener, u16)>,
         capacity: usize,
-        entrance: Arc<Entrance>,
+        dialer: Arc<Dialer>,
         hold: Hold,
-        greet: FlowHook,
+        on_event: FlowHook,
     ) -> io::Result<Self> {
         let mut ports: Vec<_> =
             ports.into_iter().map(|(listener, port)| (TcpListener::from_std(listener), port)).collect();
@@ -54,9 +55,9 @@ impl StreamRelay {
             Ok(move |reactor| {
                 Relay {
                     reactor,
-                    entrance,
+                    dialer,
                     hold,
-                    greet,
+                    on_event,
                     capacity,
                     flows: Slab::new(),
                     busy: Vec::new(),
@@ -72,9 +73,9 @@ impl StreamRelay {
 /// Token 0 is every listener's. A flow's two sockets share the token after its key.
 struct Relay {
     reactor: Reactor,
-    entrance: Arc<Entrance>,
+    dialer: Arc<Dialer>,
     hold: Hold,
-    greet: FlowHook,
+    on_event: FlowHook,
     /// Beyond this many flows, clients wait in the listeners' queues.
     capacity: usize,
     flows: Slab<Flow>,
@@ -101,11 +102,13 @@ impl Relay {
             self.turn(Some(RETRY), &mut chunk)?;
         }
         // A reply that is cut short must not look whole.
-        self.flows.drain().filter(|flow| !flow.outbound.finished).for_each(Flow::reset);
+        for flow in self.flows.drain().filter(|flow| !flow.outbound.finished) {
+            flow.reset();
+        }
         Ok(())
     }
 
-    /// Serves the flows that have news. Says whether a listener has any.
+    /// Serves the flows that are ready, and returns whether a listener is.
     fn turn(&mut self, timeout: Option<Duration>, chunk: &mut [u8]) -> io::Result<bool> {
         let next_timer = self.timers.first().map(|(due, _)| due.saturating_duration_since(Instant::now()));
         let timeout = timeout.into_iter().chain(next_timer).min();
@@ -119,7 +122,7 @@ impl Relay {
         let mut held = Vec::new();
         for &token in ready.iter().filter(|&&token| token > 0) {
             let Some(flow) = self.flows.get_mut(token - 1) else { continue };
-            let progress = flow.advance(&self.entrance, &self.greet, self.reactor.registry(), Token(token), chunk);
+            let progress = flow.advance(&self.dialer, &self.on_event, self.reactor.registry(), Token(token), chunk);
             if progress.is_ok() && flow.outbound.held().is_some() {
                 held.push(token);
             }
@@ -133,8 +136,13 @@ impl Relay {
         match progress {
             Ok(Progress::Blocked) => {}
             Ok(Progress::More) => self.busy.push(token),
-            Ok(Progress::Finished) => drop(self.flows.remove(token - 1)),
-            Err(_) => self.flows.remove(token - 1).reset(),
+            Ok(Progress::Finished) => {
+                self.flows.remove(token - 1);
+            }
+            Err(error) => {
+                tracing::debug!("resetting a published connection: {error}");
+                self.flows.remove(token - 1).reset();
+            }
         }
     }
 
@@ -151,7 +159,7 @@ impl Relay {
             let sent = if is_admitted {
                 let leaving = outbound.keep_partial_match(&*inspector);
                 if leaving > 0 {
-                    (self.greet)(FlowEvent::departure(Transport::Tcp, *port, *peer, leaving));
+                    (self.on_event)(FlowEvent::departure(Transport::Tcp, *port, *peer, leaving));
                 }
                 outbound.release(client)
             } else {
@@ -175,7 +183,10 @@ impl Relay {
             match self.accept(&ports[0].0, ports[0].1) {
                 Ok(()) => fruitless = 0,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(_) => queues = Queues::Failed,
+                Err(error) => {
+                    tracing::debug!("cannot accept a client: {error}");
+                    queues = Queues::Failed;
+                }
             }
         }
         queues
@@ -186,7 +197,7 @@ impl Relay {
         let (registry, token) = (self.reactor.registry(), Token(self.flows.vacant_key() + 1));
         client.set_nodelay(true)?;
         registry.register(&mut client, token, BOTH_WAYS)?;
-        let server = watch(self.entrance.dial(Transport::Tcp, peer, port, Attempt::First)?, registry, token)?;
+        let server = watch(self.dialer.dial(Transport::Tcp, peer, port, Attempt::First)?, registry, token)?;
         let (inbound, outbound) = (Direction::new(false), Direction::new(self.hold.is_some()));
         self.flows.insert(Flow { client, peer, server, port, dialling: Some(Attempt::First), inbound, outbound });
         Ok(())
@@ -221,23 +232,23 @@ struct Flow {
 impl Flow {
     fn advance(
         &mut self,
-        entrance: &Entrance,
-        greet: &FlowHook,
+        dialer: &Dialer,
+        on_event: &FlowHook,
         registry: &Registry,
         token: Token,
         chunk: &mut [u8],
     ) -> io::Result<Progress> {
         if let Some(attempt) = self.dialling {
-            // Asked in this order, since the attempt may end between the two questions.
+            // The questions are in this order because the attempt may end between them.
             if self.server.peer_addr().is_err() {
                 match self.server.take_error()? {
                     None => return Ok(Progress::Blocked),
                     Some(error) if error.kind() == ErrorKind::ConnectionRefused => {
                         let again = match attempt {
-                            Attempt::First => entrance.dial(Transport::Tcp, self.peer, self.port, Attempt::Second),
+                            Attempt::First => dialer.dial(Transport::Tcp, self.peer, self.port, Attempt::Second),
                             Attempt::Second => Err(error),
                         };
-                        let again = again.inspect_err(|_| entrance.note_refused(Transport::Tcp, self.peer, self.port));
+                        let again = again.inspect_err(|_| dialer.note_refused(Transport::Tcp, self.peer, self.port));
                         self.server = watch(again?, registry, token)?;
                         self.dialling = Some(Attempt::Second);
                         return Ok(Progress::Blocked);
@@ -247,7 +258,7 @@ impl Flow {
                 }
             }
             self.dialling = None;
-            greet(FlowEvent::Visitor(Visitor {
+            on_event(FlowEvent::Visitor(Visitor {
                 transport: Transport::Tcp,
                 from: self.peer,
                 seen_as: self.server.local_addr()?,
@@ -263,7 +274,7 @@ impl Flow {
     /// Closes both connections so that neither peer takes it for an orderly end.
     fn reset(self) {
         for socket in [self.client, self.server] {
-            let _ = sockopt::set_socket_linger(socket, Some(Duration::ZERO));
+            sockopt::set_socket_linger(socket, Some(Duration::ZERO)).or_log("reset a connection");
         }
     }
 }

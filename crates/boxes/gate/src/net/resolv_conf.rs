@@ -13,7 +13,7 @@ impl ResolvConf {
         Self(read("/etc/resolv.conf"))
     }
 
-    /// The same, but for the name server.
+    /// Returns the host's file with `server` as its only name server.
     pub fn for_box(&self, server: SocketAddr) -> String {
         let kept =
             self.0.lines().filter(|line| ["search", "domain", "options"].iter().any(|key| line.starts_with(key)));
@@ -22,7 +22,7 @@ impl ResolvConf {
 
     pub fn servers(&self) -> Vec<SocketAddr> {
         let lines = self.values("nameserver").filter_map(|mut words| words.next());
-        // Not `parse`, which knows no `fe80::1%eth0`.
+        // `parse` alone would reject an address with a zone, such as `fe80::1%eth0`.
         let addresses = lines.filter(|text| text.split('%').next().is_some_and(|it| it.parse::<IpAddr>().is_ok()));
         let servers: Vec<_> = addresses.filter_map(|text| (text, 53).to_socket_addrs().ok()?.next()).collect();
         if servers.is_empty() { vec![(Ipv4Addr::LOCALHOST, 53).into()] } else { servers }

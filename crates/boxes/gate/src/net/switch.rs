@@ -7,81 +7,50 @@
 use std::collections::HashSet;
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
-use cordon_sys::packet_ring::PacketRing;
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use parking_lot::Mutex;
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, send, socketpair};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
+use super::addresses::{GATE_V4, GATE_V6};
 use super::frame::{ETHERNET_HEADER, Frame};
-use super::link::{GATE_V4, GATE_V6};
-use super::passt::MAX_FRAME;
+use super::wire::{FrameSource, send_frame};
 use super::worker::{Reactor, Worker};
 
 /// For each client of a published UDP port: the guest's port, and the address and port that the guest sees.
 pub(super) type UdpClients = Arc<Mutex<HashSet<(u16, IpAddr, u16)>>>;
-
-/// Where frames wait to be taken.
-pub(super) enum Intake {
-    Ring(OwnedFd, PacketRing),
-    Socket(OwnedFd, Vec<u8>),
-}
-
-impl Intake {
-    fn socket(socket: OwnedFd) -> Self {
-        Self::Socket(socket, vec![0; MAX_FRAME])
-    }
-
-    /// Lends `handle` the next frame, if there is one.
-    pub fn receive<T>(&mut self, handle: impl FnOnce(&mut [u8]) -> T) -> Option<T> {
-        match self {
-            Self::Ring(_, ring) => ring.receive(handle),
-            Self::Socket(socket, buffer) => {
-                let (length, _) = recv(&*socket, &mut buffer[..], RecvFlags::DONTWAIT).ok()?;
-                (length > 0).then(|| handle(&mut buffer[..length]))
-            }
-        }
-    }
-}
-
-impl AsFd for Intake {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        let (Self::Ring(socket, _) | Self::Socket(socket, _)) = self;
-        socket.as_fd()
-    }
-}
 
 pub(super) struct Switch {
     _workers: [Worker; 2],
 }
 
 impl Switch {
-    /// `card` carries a frame in each message, and `desk` is the wire to the box's namespace. Returns what is for the
+    /// `card` carries a frame in each message, and `namespace` is the wire to the box's namespace. Returns what is for the
     /// uplink too.
     pub fn start(
         card: &OwnedFd,
-        desk: Intake,
+        namespace: FrameSource,
         tcp_ports: Vec<u16>,
         udp_clients: UdpClients,
-    ) -> io::Result<(Self, Intake)> {
+    ) -> io::Result<(Self, FrameSource)> {
         let (uplink, far) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        let (to_desk, to_card) = (desk.as_fd().try_clone_to_owned()?, card.try_clone()?);
-        let outward = carry("from the guest", Intake::socket(card.try_clone()?), move |frame| {
-            pass(if is_for_the_gate(frame, &tcp_ports, &udp_clients) { &to_desk } else { &uplink }, frame);
+        let (to_namespace, to_card) = (namespace.as_fd().try_clone_to_owned()?, card.try_clone()?);
+        let outward = carry("from the guest", FrameSource::socket(card.try_clone()?), move |frame| {
+            send_frame(if is_for_the_gate(frame, &tcp_ports, &udp_clients) { &to_namespace } else { &uplink }, frame);
         })?;
-        let inward = carry("to the guest", desk, move |frame| {
+        let inward = carry("to the guest", namespace, move |frame| {
             finish_checksum(frame);
-            pass(&to_card, frame);
+            send_frame(&to_card, frame);
         })?;
-        Ok((Self { _workers: [outward, inward] }, Intake::socket(far)))
+        Ok((Self { _workers: [outward, inward] }, FrameSource::socket(far)))
     }
 }
 
-fn carry(name: &str, mut from: Intake, mut handle: impl FnMut(&mut [u8]) + Send + 'static) -> io::Result<Worker> {
+fn carry(name: &str, mut from: FrameSource, mut handle: impl FnMut(&mut [u8]) + Send + 'static) -> io::Result<Worker> {
     Worker::start(name, |registry| {
         registry.register(&mut SourceFd(&from.as_fd().as_raw_fd()), Token(0), Interest::READABLE)?;
         Ok(move |mut reactor: Reactor| {
@@ -95,11 +64,6 @@ fn carry(name: &str, mut from: Intake, mut handle: impl FnMut(&mut [u8]) + Send 
     })
 }
 
-/// Like any wire, these may lose a frame.
-fn pass(to: &OwnedFd, frame: &[u8]) {
-    let _ = send(to, frame, SendFlags::NOSIGNAL);
-}
-
 fn is_for_the_gate(frame: &[u8], tcp_ports: &[u16], udp_clients: &UdpClients) -> bool {
     // The uplink would drop it. It may be a fragment of a reply, or say that nothing listens.
     let Some(frame) = Frame::parse(frame) else { return true };
@@ -111,7 +75,7 @@ fn is_for_the_gate(frame: &[u8], tcp_ports: &[u16], udp_clients: &UdpClients) ->
         }
 }
 
-/// The kernel leaves this to a network card.
+/// Computes the TCP or UDP checksum, which the kernel leaves to a network card.
 fn finish_checksum(frame: &mut [u8]) {
     if let Some((at, sum)) = checksum(frame) {
         frame[at..][..2].copy_from_slice(&sum.to_be_bytes());

@@ -4,27 +4,29 @@ use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use cordon_base::OrLog;
 use cordon_sys::netns::SocketMaker;
+use cordon_sys::proc_net::tcp_sockets;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use parking_lot::Mutex;
-use rustix::net::{SendFlags, send};
 
+use super::addresses::BOX_MAC;
 use super::filter::{Access, Filter, Refusal};
-use super::frame::Frame;
-use super::link::BOX_MAC;
-use super::mend::{self, HalfClosed, Reminders};
+use super::frame::{Frame, MAX_FRAME};
 use super::names::{self, Fault, Passage, Streams};
 use super::outgoing::HeldFrames;
-use super::passt::{self, MAX_FRAME, Passt};
-use super::switch::Intake;
+use super::passt::{self, Passt};
+use super::passt_quirks::{self, AckRepeater, HalfClosed};
+use super::wire::{FrameSource, send_frame};
 use super::worker::{Reactor, Worker};
-use super::{FlowEvent, FlowHook};
+use super::{FlowEvent, FlowHook, passt_probe};
 use crate::hold::Hold;
 
 /// How long passt is given to pass on the last frame of a box that has stopped.
@@ -33,73 +35,87 @@ const QUIET: Duration = Duration::from_millis(50);
 const MAX_LINGER: Duration = Duration::from_secs(10);
 
 pub(super) struct Uplink {
-    // In this order: passt must outlast the lingering.
+    // Fields are dropped in order, and passt must outlast the worker, which lingers to send the last frames.
     _outgoing: Worker,
     _passt: Passt,
 }
 
 impl Uplink {
     pub fn start(
-        (wire, intake): (OwnedFd, Intake),
+        (wire, source): (OwnedFd, FrameSource),
         passt: Passt,
         filter: Arc<Filter>,
         inside: Arc<SocketMaker>,
         hold: Hold,
-        greet: FlowHook,
+        on_event: FlowHook,
     ) -> io::Result<Self> {
         // A passt that has hung must not keep the box from stopping.
         passt.socket().set_write_timeout(Some(Duration::from_secs(20)))?;
-        let half_closed = passt.is_from_debian_12().then(Mutex::default);
-        let ends = Arc::new(Ends {
+        let carrier = Arc::new(Carrier {
             wire,
             passt: passt.socket().try_clone()?,
             filter,
             inside,
-            half_closed,
-            greet,
+            half_closed: Mutex::default(),
+            passt_program: passt.program().into(),
+            passt_repeats: OnceLock::new(),
+            on_event,
             has_ipv6: passt.has_ipv6(),
             streams: Mutex::default(),
             received: AtomicUsize::new(0),
         });
-        let incoming = Arc::clone(&ends);
+        let incoming = Arc::clone(&carrier);
         // It ends when passt does.
-        thread::Builder::new().name("incoming".into()).spawn(move || incoming.carry_in())?;
+        thread::Builder::new().name("incoming".into()).spawn(move || match incoming.carry_in() {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+            other => {
+                other.or_log("carry frames into the box");
+            }
+        })?;
         let outgoing = Worker::start("outgoing", |registry| {
-            registry.register(&mut SourceFd(&intake.as_fd().as_raw_fd()), Token(0), Interest::READABLE)?;
-            // Half a frame may have been sent, after which passt would read the box's bytes as frames unfiltered.
-            Ok(move |reactor| ends.carry_out(intake, hold, reactor).or_else(|_| ends.passt.shutdown(Shutdown::Both)))
+            registry.register(&mut SourceFd(&source.as_fd().as_raw_fd()), Token(0), Interest::READABLE)?;
+            Ok(move |reactor| {
+                carrier.carry_out(source, hold, reactor).inspect_err(|_| {
+                    // Half a frame may have been sent, after which passt would read the box's bytes as unfiltered frames.
+                    carrier.passt.shutdown(Shutdown::Both).or_log("disconnect passt");
+                })
+            })
         })?;
         Ok(Self { _outgoing: outgoing, _passt: passt })
     }
 }
 
-struct Ends {
+struct Carrier {
     wire: OwnedFd,
     passt: UnixStream,
     filter: Arc<Filter>,
     inside: Arc<SocketMaker>,
-    half_closed: Option<Mutex<HalfClosed>>,
+    half_closed: Mutex<HalfClosed>,
+    passt_program: PathBuf,
+    /// Whether passt has the fault that [`HalfClosed`] works around, once a connection has needed to know.
+    passt_repeats: OnceLock<bool>,
     has_ipv6: bool,
-    greet: FlowHook,
+    on_event: FlowHook,
     streams: Mutex<Streams>,
-    /// Bytes from passt, for the reminders.
+    /// How many bytes have come from passt since the [`AckRepeater`] last asked.
     received: AtomicUsize,
 }
 
-impl Ends {
-    fn carry_out(&self, mut intake: Intake, hold: Hold, mut reactor: Reactor) -> io::Result<()> {
+impl Carrier {
+    fn carry_out(&self, mut source: FrameSource, hold: Hold, mut reactor: Reactor) -> io::Result<()> {
         let mut held = hold.map(HeldFrames::new);
-        let mut reminders = Reminders::default();
+        let mut ack_repeater = AckRepeater::default();
         let (mut last_sent, mut stopped) = (None, None);
         while stopped.is_none_or(|at: Instant| at.elapsed() < MAX_LINGER) {
             stopped = stopped.or_else(|| reactor.must_stop().then(Instant::now));
-            for frame in reminders.due(&self.received) {
-                // Twice at once, since passt may have a stale idea of the window, which must be the same.
+            for frame in ack_repeater.due(&self.received) {
+                // The ACK counts as a duplicate only if its window matches the last that passt saw, so it is sent
+                // twice.
                 passt::send(&self.passt, [&frame, &frame])?;
             }
             let passed = match &mut held {
-                Some(held) => self.pass_batch(&mut intake, held, &mut reminders),
-                None => intake.receive(|bytes| self.pass_out(bytes, &mut reminders)),
+                Some(held) => self.pass_batch(&mut source, held, &mut ack_repeater),
+                None => source.receive(|bytes| self.pass_out(bytes, &mut ack_repeater)),
             };
             match passed.transpose()? {
                 Some(true) => last_sent = Some(Instant::now()),
@@ -111,7 +127,8 @@ impl Ends {
                     break;
                 }
                 None => {
-                    let pauses = [stopped.map(|_| QUIET), reminders.pause(), held.as_ref().and_then(HeldFrames::pause)];
+                    let pauses =
+                        [stopped.map(|_| QUIET), ack_repeater.pause(), held.as_ref().and_then(HeldFrames::pause)];
                     reactor.wait(pauses.into_iter().flatten().min())?;
                 }
             }
@@ -121,29 +138,28 @@ impl Ends {
 
     /// Whether any of the box's connections has bytes that its peer has yet to take. A FIN counts as one.
     fn has_unsent_data(&self) -> bool {
-        let send_queue = |row: &str| u32::from_str_radix(row.split_whitespace().nth(4)?.split(':').next()?, 16).ok();
-        let mut tables = ["tcp", "tcp6"].into_iter().filter_map(|name| self.inside.table(name).ok());
-        tables.any(|table| table.lines().filter_map(send_queue).any(|bytes| bytes > 1))
+        let sockets = tcp_sockets(self.inside.pid()).or_log("list the box's sockets").unwrap_or_default();
+        sockets.iter().any(|socket| socket.tx_queue > 1)
     }
 
-    /// As [`Self::pass_out`], for all the frames that are ready. `None` if there are none.
+    /// Does as [`Self::pass_out`] for all the frames that are ready, with one inspection. `None` if there are none.
     fn pass_batch(
         &self,
-        intake: &mut Intake,
+        source: &mut FrameSource,
         held: &mut HeldFrames,
-        reminders: &mut Reminders,
+        ack_repeater: &mut AckRepeater,
     ) -> Option<io::Result<bool>> {
-        let mut has_room = intake
+        let mut has_room = source
             .receive(|bytes| held.add(bytes))
             .or_else(|| held.pause().filter(Duration::is_zero).map(|_| false))?;
         while has_room {
-            has_room = intake.receive(|bytes| held.add(bytes)).unwrap_or(false);
+            has_room = source.receive(|bytes| held.add(bytes)).unwrap_or(false);
         }
-        Some(held.release().try_fold(false, |any, mut frame| Ok(self.pass_out(&mut frame, reminders)? || any)))
+        Some(held.release().try_fold(false, |any, mut frame| Ok(self.pass_out(&mut frame, ack_repeater)? || any)))
     }
 
-    /// Says whether the frame was let through.
-    fn pass_out(&self, bytes: &mut [u8], reminders: &mut Reminders) -> io::Result<bool> {
+    /// Filters a frame of the box's, and returns whether it was let through.
+    fn pass_out(&self, bytes: &mut [u8], ack_repeater: &mut AckRepeater) -> io::Result<bool> {
         let Some(frame) = Frame::parse(bytes) else { return Ok(false) };
         let peer = frame.destination;
         let is_datagram = frame.tcp().is_none();
@@ -156,7 +172,9 @@ impl Ends {
         match (access.map_err(|refusal| self.filter.note(refusal)), frame.tcp()) {
             // A machine may have IPv6 for its clients alone, and passt would not answer.
             (access, _) if access.is_err() || peer.is_ipv6() && !self.has_ipv6 => {
-                frame.rejection().inspect(|rejection| self.deliver(rejection));
+                if let Some(frame) = frame.rejection() {
+                    send_frame(&self.wire, &frame);
+                }
                 return Ok(false);
             }
             (Ok(Access::ByName), Some((tcp, _))) => {
@@ -168,29 +186,36 @@ impl Ends {
                     Some(Fault::NoName) => self.filter.note(Refusal::Nameless(peer)),
                     None => {}
                 }
-                to_box.inspect(|frame| self.deliver(frame));
+                if let Some(frame) = to_box {
+                    send_frame(&self.wire, &frame);
+                }
                 if !passes_as_it_is {
                     return to_passt
                         .into_iter()
-                        .try_fold(false, |_, mut frame| self.send_to_passt(&mut frame, reminders));
+                        .try_fold(false, |_, mut frame| self.send_to_passt(&mut frame, ack_repeater));
                 }
             }
             _ => {}
         }
-        self.send_to_passt(bytes, reminders)
+        self.send_to_passt(bytes, ack_repeater)
     }
 
-    fn send_to_passt(&self, bytes: &mut [u8], reminders: &mut Reminders) -> io::Result<bool> {
+    fn send_to_passt(&self, bytes: &mut [u8], ack_repeater: &mut AckRepeater) -> io::Result<bool> {
         let frame = Frame::parse(bytes);
-        frame.iter().filter_map(FlowEvent::of_frame).for_each(&*self.greet);
+        if let Some(event) = frame.as_ref().and_then(FlowEvent::of_frame) {
+            (self.on_event)(event);
+        }
         if let Some(frame) = frame
             && let Some((tcp, offset)) = frame.tcp()
         {
-            reminders.note(&frame, tcp);
-            if let Some(number) = self.half_closed(|connections| connections.outgoing(&frame, tcp)) {
-                mend::set_acknowledged(&mut bytes[offset..], number);
+            ack_repeater.note(&frame, tcp);
+            let frozen = self.half_closed.lock().outgoing(&frame, tcp);
+            if let Some(number) = frozen
+                && self.passt_repeats()
+            {
+                passt_quirks::set_acknowledged(&mut bytes[offset..], number);
             }
-            mend::understate_window(&mut bytes[offset..]);
+            passt_quirks::understate_window(&mut bytes[offset..]);
         }
         passt::send(&self.passt, [bytes]).map(|()| true)
     }
@@ -207,21 +232,24 @@ impl Ends {
             let mut follows = None;
             if let Some((tcp, offset)) = frame.tcp() {
                 follows = self.streams.lock().incoming(&frame, tcp);
-                self.half_closed(|connections| connections.incoming(&frame, tcp));
-                mend::acknowledge_in_reset(&mut bytes[offset..]);
+                self.half_closed.lock().incoming(&frame, tcp);
+                passt_quirks::acknowledge_in_reset(&mut bytes[offset..]);
             }
             bytes[..BOX_MAC.len()].copy_from_slice(&BOX_MAC);
-            self.deliver(bytes);
-            follows.inspect(|frame| self.deliver(frame));
+            send_frame(&self.wire, bytes);
+            if let Some(frame) = follows {
+                send_frame(&self.wire, &frame);
+            }
         }
     }
 
-    fn half_closed<T>(&self, note: impl FnOnce(&mut HalfClosed) -> T) -> Option<T> {
-        Some(note(&mut self.half_closed.as_ref()?.lock()))
-    }
-
-    /// Like any wire, this one may lose a frame.
-    fn deliver(&self, frame: &[u8]) {
-        let _ = send(&self.wire, frame, SendFlags::NOSIGNAL);
+    /// Probes passt the first time that data comes on a half-closed connection, so most boxes never pay for it. If the
+    /// probe fails the fault is assumed, since a stalled reply is better than a corrupt one.
+    fn passt_repeats(&self) -> bool {
+        *self.passt_repeats.get_or_init(|| {
+            let verdict = passt_probe::repeats_after_half_close(&self.passt_program).or_log("probe passt");
+            tracing::debug!(?verdict, "probed passt for repeating bytes after a half-close");
+            verdict.unwrap_or(true)
+        })
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Worker {
     thread: Option<JoinHandle<()>>,
 }
 
-/// The thread's view: which of its sockets have news, and whether to stop.
+/// The thread's side of a [`Worker`]: which of its sockets are ready, and whether to stop.
 pub(super) struct Reactor {
     poll: Poll,
     events: Events,
@@ -45,8 +45,11 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Release);
-        if let (Ok(()), Some(thread)) = (self.waker.wake(), self.thread.take()) {
-            let _ = thread.join();
+        // A thread that cannot be woken would never end.
+        if self.waker.wake().or_log("wake a network thread").is_some()
+            && self.thread.take().is_some_and(|thread| thread.join().is_err())
+        {
+            tracing::warn!("a network thread ended in a panic");
         }
     }
 }
@@ -60,7 +63,8 @@ impl Reactor {
         self.stop.load(Ordering::Acquire)
     }
 
-    /// The tokens of the sockets that have become ready. Each is told once, so serve it until it would block.
+    /// Returns the tokens of the sockets that have become ready. Each is reported once, so serve it until it would
+    /// block.
     pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<Vec<usize>> {
         match self.poll.poll(&mut self.events, timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(Vec::new()),

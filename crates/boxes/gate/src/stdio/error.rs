@@ -1,4 +1,4 @@
-//! The first line of a message is the cause; the second is the remedy.
+//! Errors of standard input. The first line of a message is the cause, and the second is the remedy.
 
 use std::io;
 

@@ -10,8 +10,10 @@ pub(super) const CHUNK: usize = 64 << 10;
 
 /// Moves bytes into the box one step at a time, and never waits for either side.
 pub(super) trait Inlet {
-    /// What must be ready before the next step; nothing once it has ended.
+    /// Returns what must be ready before the next step, or `None` once it has ended.
     fn interest(&self) -> Option<PollFd<'_>>;
+    /// Takes one step, on the relay's thread, once its interest is ready. A failure ends the inlet, which keeps the
+    /// error.
     fn advance(&mut self);
 }
 

@@ -1,6 +1,6 @@
-//! A stretch of the way out, between a box and its relay, in which standard output and error are held.
+//! Holding a box's standard output, error and terminal until an inspector admits them.
 //!
-//! It lies in the supervisor, so that what has not been admitted never reaches the caller's process at all.
+//! This runs in the supervisor, so that what has not been admitted never reaches the caller's process at all.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
@@ -8,10 +8,10 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use cordon_base::OrLog;
 use rustix::termios::isatty;
 
-use super::is_same_file;
-use super::output::{self, Outlet};
+use super::output::{self, Outlet, is_same_file};
 use crate::hold::{Destination, Holdback, Inspector};
 
 pub struct HeldOutput {
@@ -56,6 +56,6 @@ impl HeldOutput {
     /// Waits until all that the box has written is passed on or refused.
     pub fn finish(self) {
         drop(self.running);
-        self.pumps.into_iter().for_each(|pump| drop(pump.join()));
+        output::join_all(self.pumps).or_log("pass on held output");
     }
 }

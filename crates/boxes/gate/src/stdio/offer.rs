@@ -23,7 +23,7 @@ const BULK_PIPE: usize = 256 << 10;
 /// more for each so many bytes read, a look is followed by a nap.
 const FREE_LOOKS: usize = 16;
 const BYTES_FOR_A_LOOK: usize = 256;
-const NAP: Duration = Duration::from_micros(250);
+const PAUSE: Duration = Duration::from_micros(250);
 
 pub(super) struct Offer {
     source: Peekable,
@@ -68,14 +68,14 @@ impl Offer {
     }
 
     fn step(&mut self) -> Result<(), InputError> {
-        // First, so that a read from now on is told of again.
+        // The signal is taken first, so that any read from now on raises it again.
         self.reads.take();
         self.take_all_but(ioctl_fionread(&self.unread).map_err(io::Error::from)? as usize)?;
         self.looks += 1;
         if self.read == self.length {
             self.copy_next()?;
         } else if self.looks > FREE_LOOKS + self.read / BYTES_FOR_A_LOOK {
-            std::thread::sleep(NAP);
+            std::thread::sleep(PAUSE);
         }
         if let Some(to) = self.to.as_mut().filter(|_| self.written < self.length) {
             self.written += to.write(&self.copy[self.written..self.length])?;
@@ -85,7 +85,10 @@ impl Offer {
 
     fn copy_next(&mut self) -> io::Result<()> {
         self.earlier += std::mem::take(&mut self.length);
-        (self.written, self.read, self.taken, self.looks) = (0, 0, 0, 0);
+        self.written = 0;
+        self.read = 0;
+        self.taken = 0;
+        self.looks = 0;
         if self.earlier >= BULK && self.copy.len() < BULK_PIPE {
             self.source.enlarge(BULK_PIPE);
             enlarge(self.unread.as_fd(), BULK_PIPE);

@@ -2,16 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
+use cordon_base::OrLog;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr};
 
-use super::Tap;
 use super::escape_filter::EscapeFilter;
+use super::pty::Tap;
 use crate::hold::{Destination, Holdback, Inspector, Piece};
 
 const CHUNK: usize = 64 << 10;
@@ -32,40 +34,47 @@ impl Outlet {
     /// With no `bytes`, it passes on what it has kept back, if that is due or these are the last.
     fn deliver(&mut self, bytes: &mut Vec<u8>, is_last: bool, stop: &PipeReader) -> io::Result<()> {
         match self {
-            Self::Screen(screen, sieve, tap) => {
-                let bytes = &sieve.sift(bytes);
-                tap.iter().filter(|_| !bytes.is_empty()).for_each(|tap| tap.shown(bytes));
+            Self::Screen(screen, filter, tap) => {
+                let bytes = &filter.sift(bytes);
+                if let Some(tap) = tap
+                    && !bytes.is_empty()
+                {
+                    tap.shown(bytes);
+                }
                 // A terminal that has hung up sends SIGHUP. A command that ignores that must not block on its output.
-                write_patiently(screen, bytes, None).or(Ok(()))
+                match write_all(screen, bytes, None) {
+                    Err(error) if error.raw_os_error() == Some(libc::EIO) => Ok(()),
+                    other => other,
+                }
             }
-            Self::Stream(stream) => write_patiently(stream, bytes, None),
+            Self::Stream(stream) => write_all(stream, bytes, None),
             Self::Held(pipe, inspector, way, holdback) => {
                 holdback.begin(bytes, is_last);
                 if bytes.is_empty() || !inspector.admit(&[Piece { way: *way, before: holdback.before(), bytes }]) {
                     return Ok(());
                 }
                 holdback.keep_partial_match(bytes, &**inspector);
-                write_patiently(pipe, bytes, Some(stop))
+                write_all(pipe, bytes, Some(stop))
             }
         }
     }
 
-    /// How long it can wait for more bytes.
-    fn patience(&self) -> Option<Timespec> {
+    /// Returns how long it can wait for more bytes before it must pass on those that it has kept back.
+    fn timeout(&self) -> Option<Timespec> {
         let Self::Held(.., holdback) = self else { return None };
         holdback.due()?.saturating_duration_since(Instant::now()).try_into().ok()
     }
 }
 
 /// A stream that has shown nothing yet. Many never do, and need no thread.
-pub(super) struct Silent {
+pub(super) struct IdleStream {
     pub from: OwnedFd,
     pub outlet: Outlet,
 }
 
-impl Silent {
-    /// Looks afresh: one `poll` can report a hang-up and miss the bytes that came just before it.
-    pub fn has_spoken(&self) -> io::Result<bool> {
+impl IdleStream {
+    /// Polls again, because one `poll` can report a hang-up and miss the bytes that came just before it.
+    pub fn has_output(&self) -> io::Result<bool> {
         let mut waiting = [PollFd::new(&self.from, PollFlags::IN)];
         retry_on_intr(|| poll(&mut waiting, Some(&Timespec::default())))?;
         Ok(waiting[0].revents().contains(PollFlags::IN))
@@ -85,12 +94,21 @@ pub(super) fn pump(from: OwnedFd, outlet: Outlet, stop: PipeReader) -> io::Resul
     })
 }
 
+/// Waits for every pump to end, and returns the first failure.
+pub(super) fn join_all(pumps: Vec<JoinHandle<io::Result<()>>>) -> io::Result<()> {
+    let mut outcome = Ok(());
+    for pump in pumps {
+        outcome = outcome.and(pump.join().unwrap_or_else(|_| Err(io::Error::other("its thread has panicked"))));
+    }
+    outcome
+}
+
 fn copy(from: &OwnedFd, mut outlet: Outlet, stop: &PipeReader) -> io::Result<()> {
     let mut chunk = Vec::with_capacity(CHUNK);
     let mut since_stop = 0;
     while since_stop < LARGEST_BACKLOG {
         let mut waiting = [PollFd::new(from, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut waiting, outlet.patience().as_ref()))?;
+        retry_on_intr(|| poll(&mut waiting, outlet.timeout().as_ref()))?;
         let is_stopping = !waiting[1].revents().is_empty();
         chunk.clear();
         match read(from, rustix::buffer::spare_capacity(&mut chunk)) {
@@ -108,7 +126,7 @@ fn copy(from: &OwnedFd, mut outlet: Outlet, stop: &PipeReader) -> io::Result<()>
 /// Writes it all, even to a descriptor that someone else has made non-blocking.
 ///
 /// Given `stop`, it is a pipe, which is then enlarged to take the rest: a box must stop even if its reader has stalled.
-fn write_patiently(to: &mut File, mut bytes: &[u8], mut stop: Option<&PipeReader>) -> io::Result<()> {
+fn write_all(to: &mut File, mut bytes: &[u8], mut stop: Option<&PipeReader>) -> io::Result<()> {
     while !bytes.is_empty() {
         match to.write(bytes) {
             Ok(0) => return Err(ErrorKind::WriteZero.into()),
@@ -118,11 +136,19 @@ fn write_patiently(to: &mut File, mut bytes: &[u8], mut stop: Option<&PipeReader
                 waiting.extend(stop.map(|stop| PollFd::new(stop, PollFlags::IN)));
                 retry_on_intr(|| poll(&mut waiting, None))?;
                 if stop.take_if(|_| !waiting[1].revents().is_empty()).is_some() {
-                    let _ = rustix::pipe::fcntl_setpipe_size(&*to, LARGEST_BACKLOG);
+                    rustix::pipe::fcntl_setpipe_size(&*to, LARGEST_BACKLOG).or_log("enlarge a pipe of held output");
                 }
             }
             Err(error) => return Err(error),
         }
     }
     Ok(())
+}
+
+/// Whether two streams lead to one file, so that the order of their writes matters.
+pub(super) fn is_same_file(one: impl AsFd, other: impl AsFd) -> io::Result<bool> {
+    let (one, other) = (fstat(one)?, fstat(other)?);
+    // Two streams that are both thrown away have no order to keep.
+    let is_device = FileType::from_raw_mode(one.st_mode) == FileType::CharacterDevice;
+    Ok(!is_device && (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino))
 }

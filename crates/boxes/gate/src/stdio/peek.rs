@@ -33,7 +33,7 @@ impl Peekable {
         Ok(Some(Self { from: from.try_clone_to_owned()?, kind }))
     }
 
-    /// Whether to take any of what was peeked at is to take it all.
+    /// Whether the source keeps message boundaries, so that taking any of what was peeked at takes it all.
     pub fn has_messages(&self) -> bool {
         matches!(self.kind, Kind::Messages)
     }
@@ -54,7 +54,7 @@ impl Peekable {
         }
     }
 
-    /// The same, and takes them.
+    /// Does as [`Self::peek`], and removes the bytes from the source.
     pub fn take(&self, into: &mut [u8]) -> io::Result<usize> {
         match &self.kind {
             Kind::Pipe(reader, writer) => {
@@ -65,10 +65,12 @@ impl Peekable {
     }
 }
 
-/// A pipe that stays as it is, is only slower.
+/// Tries to enlarge a pipe. One that stays as it is will only be slower.
 pub(super) fn enlarge(pipe: BorrowedFd, size: usize) {
-    if fcntl_getpipe_size(pipe).is_ok_and(|now| now < size) {
-        let _ = fcntl_setpipe_size(pipe, size);
+    if fcntl_getpipe_size(pipe).is_ok_and(|now| now < size)
+        && let Err(error) = fcntl_setpipe_size(pipe, size)
+    {
+        tracing::debug!("cannot enlarge a pipe: {error}");
     }
 }
 

@@ -5,12 +5,13 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
 
+use cordon_base::OrLog;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, isatty, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize};
 
 use super::feed::Feed;
-use super::{Pty, Tap};
+use super::pty::{Pty, Tap};
 
 pub(super) struct Terminal {
     outer: BorrowedFd<'static>,
@@ -81,7 +82,8 @@ impl Terminal {
         if self.is_shared {
             raw.output_modes = saved.output_modes;
         }
-        self.saved = tcsetattr(self.outer, OptionalActions::Drain, &raw).ok().map(|()| saved);
+        self.saved =
+            tcsetattr(self.outer, OptionalActions::Drain, &raw).or_log("make the terminal raw").map(|()| saved);
         self.resize();
         false
     }
@@ -93,7 +95,7 @@ impl Terminal {
     pub fn release(&mut self) {
         if let Some(saved) = self.saved.take().filter(|_| is_in_foreground(self.outer)) {
             // Flushing drops the terminal's answers to any queries that the box printed, before a shell can read them.
-            let _ = tcsetattr(self.outer, OptionalActions::Flush, &saved);
+            tcsetattr(self.outer, OptionalActions::Flush, &saved).or_log("restore the terminal");
         }
     }
 
@@ -121,7 +123,7 @@ impl Terminal {
         if let Some(tap) = self.tap.as_ref().and_then(Weak::upgrade) {
             tap.resized(size.ws_col, size.ws_row);
         }
-        let _ = tcsetwinsize(&self.master, size);
+        tcsetwinsize(&self.master, size).or_log("resize the box's terminal");
     }
 }
 

@@ -5,8 +5,8 @@ use std::io::{self, PipeReader, Read};
 use rustix::io::{Errno, ioctl_fionread};
 use rustix::pipe::{SpliceFlags, splice};
 
-/// Returns how much that was. Something that the command left running may still be reading, and must not get bytes that
-/// the caller keeps too.
+/// Empties `pipe`, and returns how many bytes it held. Something that the command left running may still be reading,
+/// and must not get bytes that the caller keeps too.
 pub(super) fn withdraw(pipe: &PipeReader) -> io::Result<usize> {
     let most = ioctl_fionread(pipe)? as usize;
     let (mut withdrawn, (reader, writer)) = (0, io::pipe()?);

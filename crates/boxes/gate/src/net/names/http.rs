@@ -3,7 +3,7 @@
 
 use httparse::{EMPTY_HEADER, Request, Status};
 
-use super::{Allows, Fault, check};
+use super::check::{Allows, Fault, check};
 
 const MAX_FIELDS: usize = 256;
 

@@ -2,36 +2,15 @@
 //!
 //! Many sites share an address, and a server tells them apart by TLS's server name or by HTTP's `Host`.
 
+mod check;
 mod http;
 mod reader;
 mod streams;
 mod tls;
 
+pub(super) use self::check::Fault;
+use self::check::WEB_PORTS;
 pub(super) use self::streams::{Passage, Streams};
-
-/// On these ports a server is taken to be a web server, and is sent nothing that cannot be read here.
-const WEB_PORTS: [u16; 2] = [80, 443];
-
-/// Says whether a name, in lower case and with no final dot, may be asked for.
-type Allows<'a> = &'a dyn Fn(&str) -> bool;
-
-#[derive(Debug, PartialEq)]
-pub(super) enum Fault {
-    OtherName(String),
-    /// No name was given, or none could be read for certain.
-    NoName,
-}
-
-fn check(name: &[u8], allows: Allows) -> Result<(), Fault> {
-    let name = String::from_utf8_lossy(name.strip_suffix(b".").unwrap_or(name)).to_ascii_lowercase();
-    // A server might end the name at any other character, and so `other.test/.allowed.test` must not match a wildcard.
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    match name.len() {
-        0 | 254.. => Err(Fault::NoName),
-        _ if is_plain && allows(&name) => Ok(()),
-        _ => Err(Fault::OtherName(name)),
-    }
-}
 
 /// Whether a datagram may ask for a site. The names in QUIC and DTLS are not read, and web clients fall back to TCP.
 pub(super) fn may_name_a_site(port: u16, datagram: &[u8]) -> bool {

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use super::check::{Allows, Fault, WEB_PORTS};
 use super::http::{self, Body};
-use super::{Allows, Fault, WEB_PORTS, tls};
+use super::tls;
 
 /// The longest head, line or ClientHello.
 const MAX_PART: usize = 128 << 10;

@@ -9,8 +9,8 @@ use std::time::Instant;
 
 use etherparse::{TcpOptionElement, TcpSlice};
 
+use super::check::{Allows, Fault};
 use super::reader::Reader;
-use super::{Allows, Fault};
 use crate::net::frame::{Frame, Segment};
 
 /// Beyond this many connections, the half that have been silent longest are forgotten, and reset if they send again.
@@ -101,7 +101,9 @@ impl Streams {
         if self.open.len() >= MAX_STREAMS {
             let mut by_age = Vec::from_iter(self.open.iter().map(|(key, stream)| (stream.last_used, *key)));
             by_age.sort_unstable();
-            by_age[..MAX_STREAMS / 2].iter().for_each(|(_, key)| self.forget(*key));
+            for (_, key) in &by_age[..MAX_STREAMS / 2] {
+                self.forget(*key);
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The server name in a ClientHello (RFC 8446, 4.1.2, and RFC 6066, 3).
 
-use super::{Allows, Fault, check};
+use super::check::{Allows, Fault, check};
 
 pub const RECORD_HEADER: usize = 5;
 pub const HANDSHAKE: u8 = 22;
@@ -25,7 +25,7 @@ pub fn check_hello(message: &[u8], allows: Allows) -> Result<bool, Fault> {
     names.into_iter().try_for_each(|name| check(name, allows)).map(|()| true)
 }
 
-/// All of them, since servers differ in which they take.
+/// Returns every server name in a ClientHello, since servers differ in which they take.
 fn server_names(mut hello: &[u8]) -> Option<Vec<&[u8]>> {
     // The version and the random bytes; then the session, the ciphers and the kinds of compression.
     hello.split_off(..2 + 32)?;

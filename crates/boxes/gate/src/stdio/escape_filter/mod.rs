@@ -201,7 +201,7 @@ mod tests {
 
     use super::*;
 
-    fn sieve() -> EscapeFilter {
+    fn filter() -> EscapeFilter {
         EscapeFilter::live().for_utf8()
     }
 
@@ -210,7 +210,7 @@ mod tests {
         fn what_passes_is_whole_and_does_not_depend_on_the_writes(
             bytes in prop::collection::vec(prop::sample::select(&b"\x1b\x1b\x1b[]]P\\\x07\x18\n0252;;?mtq\xc2\xe2\x9b\x9c\x9d"[..]), 0..40),
         ) {
-            let (whole, mut piecemeal, mut again) = (sieve().sift(&bytes), sieve(), sieve());
+            let (whole, mut piecemeal, mut again) = (filter().sift(&bytes), filter(), filter());
             prop_assert_eq!(&whole, &Vec::from_iter(bytes.iter().flat_map(|byte| piecemeal.sift(&[*byte]))));
             prop_assert_eq!(&again.sift(&[&whole[..], b"."].concat()), &[&whole[..], b"."].concat());
             let is_c1 = |it: char| ('\u{80}'..='\u{9f}').contains(&it);
@@ -220,7 +220,7 @@ mod tests {
 
     #[test]
     fn a_terminal_of_eight_bits_gets_no_c1_control_inside_a_character() {
-        let mut sieve = EscapeFilter { is_utf8: false, ..EscapeFilter::live() };
-        assert_eq!(sieve.sift(b"caf\xe9 \xd0\x9d52;c;eA==\x07 \xd0\x9b21t"), b"caf\xe9 \xd0 \xd021t");
+        let mut filter = EscapeFilter { is_utf8: false, ..EscapeFilter::live() };
+        assert_eq!(filter.sift(b"caf\xe9 \xd0\x9d52;c;eA==\x07 \xd0\x9b21t"), b"caf\xe9 \xd0 \xd021t");
     }
 }
