@@ -6,9 +6,13 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use cordon_base::OrLog;
 use etherparse::PacketBuilder;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
@@ -22,8 +26,38 @@ const CLIENT_PORT: u16 = 40000;
 const WINDOW: u16 = 4096;
 const ETHERTYPE_ARP: [u8; 2] = [0x08, 0x06];
 
+/// Probes a passt the first time that the answer is needed, so most boxes never pay for it.
+pub(super) struct HalfCloseProbe {
+    program: PathBuf,
+    started: Once,
+    is_cleared: Arc<AtomicBool>,
+}
+
+impl HalfCloseProbe {
+    pub fn new(program: &Path) -> Self {
+        Self { program: program.into(), started: Once::new(), is_cleared: Arc::default() }
+    }
+
+    /// Returns true until a probe has shown otherwise, since a reply that stalls is better than one that is corrupt.
+    ///
+    /// It does not wait for the probe. Frames would pile up meanwhile, and Debian 12's passt has been seen to loop for
+    /// ever after the burst that follows.
+    pub fn may_have_fault(&self) -> bool {
+        self.started.call_once(|| {
+            let (program, is_cleared) = (self.program.clone(), Arc::clone(&self.is_cleared));
+            let work = move || {
+                let has_fault = repeats_after_half_close(&program).or_log("probe passt");
+                tracing::debug!(?has_fault, "probed passt for repeating bytes after a half-close");
+                is_cleared.store(has_fault == Some(false), Relaxed);
+            };
+            std::thread::Builder::new().name("passt probe".into()).spawn(work).or_log("start a thread to probe passt");
+        });
+        !self.is_cleared.load(Relaxed)
+    }
+}
+
 /// Returns whether `program` sends acknowledged bytes again, as if they were new, once its client has sent a FIN.
-pub(super) fn repeats_after_half_close(program: &Path) -> cordon_base::Result<bool> {
+fn repeats_after_half_close(program: &Path) -> cordon_base::Result<bool> {
     let passt = Passt::start_on_loopback(program)?;
     passt.socket().set_read_timeout(Some(TIMEOUT))?;
     Ok(probe(&mut Client { socket: passt.socket(), buffer: vec![0; MAX_FRAME] })?)

@@ -1,7 +1,7 @@
 //! Workarounds for faults of older builds of passt, such as Debian 12's, made by editing TCP segments on the wire.
 //!
-//! All but [`HalfClosed`] are harmless to a passt without the fault, and are always on. That one is used only if
-//! [`passt_probe`](super::passt_probe) finds the fault.
+//! All but [`HalfClosed`] are harmless to a passt without the fault, and are always on. That one is used unless
+//! [`passt_probe`](super::passt_probe) shows that there is no need.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;

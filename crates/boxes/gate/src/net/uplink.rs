@@ -4,9 +4,8 @@ use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,10 +22,11 @@ use super::frame::{Frame, MAX_FRAME};
 use super::names::{self, Fault, Passage, Streams};
 use super::outgoing::HeldFrames;
 use super::passt::{self, Passt};
+use super::passt_probe::HalfCloseProbe;
 use super::passt_quirks::{self, AckRepeater, HalfClosed};
 use super::wire::{FrameSource, send_frame};
 use super::worker::{Reactor, Worker};
-use super::{FlowEvent, FlowHook, passt_probe};
+use super::{FlowEvent, FlowHook};
 use crate::hold::Hold;
 
 /// How long passt is given to pass on the last frame of a box that has stopped.
@@ -57,8 +57,7 @@ impl Uplink {
             filter,
             inside,
             half_closed: Mutex::default(),
-            passt_program: passt.program().into(),
-            passt_repeats: OnceLock::new(),
+            half_close_probe: HalfCloseProbe::new(passt.program()),
             on_event,
             has_ipv6: passt.has_ipv6(),
             streams: Mutex::default(),
@@ -91,9 +90,7 @@ struct Carrier {
     filter: Arc<Filter>,
     inside: Arc<SocketMaker>,
     half_closed: Mutex<HalfClosed>,
-    passt_program: PathBuf,
-    /// Whether passt has the fault that [`HalfClosed`] works around, once a connection has needed to know.
-    passt_repeats: OnceLock<bool>,
+    half_close_probe: HalfCloseProbe,
     has_ipv6: bool,
     on_event: FlowHook,
     streams: Mutex<Streams>,
@@ -211,7 +208,7 @@ impl Carrier {
             ack_repeater.note(&frame, tcp);
             let frozen = self.half_closed.lock().outgoing(&frame, tcp);
             if let Some(number) = frozen
-                && self.passt_repeats()
+                && self.half_close_probe.may_have_fault()
             {
                 passt_quirks::set_acknowledged(&mut bytes[offset..], number);
             }
@@ -241,15 +238,5 @@ impl Carrier {
                 send_frame(&self.wire, &frame);
             }
         }
-    }
-
-    /// Probes passt the first time that data comes on a half-closed connection, so most boxes never pay for it. If the
-    /// probe fails the fault is assumed, since a stalled reply is better than a corrupt one.
-    fn passt_repeats(&self) -> bool {
-        *self.passt_repeats.get_or_init(|| {
-            let verdict = passt_probe::repeats_after_half_close(&self.passt_program).or_log("probe passt");
-            tracing::debug!(?verdict, "probed passt for repeating bytes after a half-close");
-            verdict.unwrap_or(true)
-        })
     }
 }
