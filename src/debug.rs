@@ -67,7 +67,7 @@ impl Debug {
             shown.set_position(done as u64);
         };
         let session =
-            Session::open(recording, (self.pid, self.at), self.limits.resolve(recording.time_taken()), progress);
+            Session::open(recording, self.pid, self.at, self.limits.resolve(recording.time_taken()), progress);
         bar.finish_and_clear();
         let session = session.map_err(unwrapped).with_context(failed)?;
         introduce(&session);
@@ -90,7 +90,7 @@ fn attach(
 
 /// Says what gdb cannot: where history starts and ends, and how to get beyond that.
 fn introduce(session: &Session) {
-    let script = session.script();
+    let script = session.slice();
     let mut lines = vec![format!("process {}, after event {}", script.pid, session.event())];
     if let Some(checkpoint) = script.checkpoint().filter(|_| script.birth() == script.first()) {
         lines.push(format!(
@@ -100,7 +100,7 @@ fn introduce(session: &Session) {
     }
     if let Some(event) = script.successor {
         lines.push(format!("history ends where it runs another program, which --at {event} debugs"));
-    } else if let Some(last) = script.cues.last().filter(|_| script.is_cut) {
+    } else if let Some(last) = script.entries.last().filter(|_| script.is_cut) {
         lines.push(format!("history ends at event {}; give a later --at to see more", last.number));
     }
     say(lines.join("\n"));

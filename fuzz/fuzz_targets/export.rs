@@ -2,18 +2,18 @@
 #![no_main]
 
 use cordon_base::{Diagnostic, Result};
-use cordon_log::export::{Cue, Line, Script, Stage, Unpacked};
+use cordon_log::export::{Item, SourceEvent, EventSource, Regenerate, Unpacked};
 use cordon_log::{Catalog, Store};
 
 struct Zeros;
 
-impl Stage for Zeros {
-    fn play(&self, script: &mut dyn Script, _: &Store) -> Result<()> {
+impl Regenerate for Zeros {
+    fn replay(&self, source: &mut dyn EventSource, _: &Store) -> Result<()> {
         loop {
-            match script.next_cue()? {
-                Cue::Line(Line { send: Some(wanted), .. }) => script.sent(wanted.send, &[0; 4096])?,
-                Cue::Line(_) | Cue::Header(_) => {}
-                Cue::Wait | Cue::End => return Ok(()),
+            match source.next_item()? {
+                Item::Event(SourceEvent { send: Some(wanted), .. }) => source.sent(wanted.send, &[0; 4096])?,
+                Item::Event(_) | Item::Header(_) => {}
+                Item::Wait | Item::End => return Ok(()),
             }
         }
     }

@@ -5,7 +5,7 @@ use cordon_base::{Diagnostic, ErrorKind};
 use cordon_inspect::Case;
 use cordon_log::schema::machine::Origin;
 use cordon_machine::{Machine, Replay, Script, Stream};
-use cordon_replay::{Audience, Replayed};
+use cordon_replay::{ReplayHooks, Replayed};
 use cordon_sandbox::{BoxName, BoxOptions, Home};
 
 use super::tools;
@@ -23,9 +23,9 @@ pub fn has_no_processes(what: &str) -> Diagnostic {
     Diagnostic::new(format_args!("{what} needs the recording of a box, and this is of a machine"), remedy)
 }
 
-pub fn play(opened: &Opened, limits: LimitFlags, audience: &mut dyn Audience) -> Result<Replayed> {
+pub fn play(opened: &Opened, limits: LimitFlags, hooks: &mut dyn ReplayHooks) -> Result<Replayed> {
     let ((qemu, _), script) = (tools()?, read(opened)?);
-    let mut show = |stream, bytes: &[u8]| audience.output(if stream == Stream::Error { 2 } else { 1 }, bytes);
+    let mut show = |stream, bytes: &[u8]| hooks.on_output(if stream == Stream::Error { 2 } else { 1 }, bytes);
     for index in 0..script.segments.len() {
         let played =
             Replay::open(&qemu, &script, index, limits.for_machine()).and_then(|replay| replay.finish(&mut show));
@@ -38,7 +38,7 @@ pub fn play(opened: &Opened, limits: LimitFlags, audience: &mut dyn Audience) ->
             .of_kind(ErrorKind::Unfaithful)
             .into());
     }
-    Ok(Replayed { events: script.events, seal: script.seal, head: script.head })
+    Ok(Replayed { events: script.events, skipped: 0, seal: script.seal, head: script.head })
 }
 
 /// Makes a machine with one snapshot: the recorded guest, once an event was over. Returns its name and the tag.

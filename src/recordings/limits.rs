@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use cordon_base::Size;
-use cordon_log::Store;
-use cordon_log::export::{Script, Stage};
-use cordon_replay::{Limits, perform};
+use cordon_replay::Limits;
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct LimitFlags {
@@ -31,14 +29,5 @@ impl LimitFlags {
     pub fn for_machine(self) -> cordon_machine::Limits {
         let Limits { memory, patience } = self.resolve(Duration::ZERO);
         cordon_machine::Limits { memory, patience }
-    }
-}
-
-/// Replays what a compact export needs replayed.
-pub struct Within(pub Limits);
-
-impl Stage for Within {
-    fn play(&self, script: &mut dyn Script, store: &Store) -> cordon_base::Result<()> {
-        perform(script, store, self.0).map_err(Into::into)
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind};
-use cordon_log::export::{Held, Unpacked};
+use cordon_log::export::{Unpacked, UnpackedRecording};
 use cordon_log::{Catalog, Recording, RecordingName};
+use cordon_replay::Regenerator;
 
-use super::limits::{LimitFlags, Within};
+use super::limits::LimitFlags;
 use crate::draft::is_standard_stream;
 use crate::failure::say;
 
@@ -52,10 +53,12 @@ impl Found {
         let unpacked = unpack(catalog, path.as_ref(), limits)?;
         let mut chosen = Vec::from_iter(&unpacked.recordings);
         if let Some(wanted) = wanted {
-            let matching =
-                chosen.iter().filter(|Held { name, .. }| name.of_box == wanted || name.to_string() == wanted);
-            let Some(latest) = matching.max_by_key(|Held { name, .. }| name) else {
-                let names = Vec::from_iter(chosen.iter().map(|Held { name, .. }| name.to_string())).join(", ");
+            let matching = chosen
+                .iter()
+                .filter(|UnpackedRecording { name, .. }| name.of_box == wanted || name.to_string() == wanted);
+            let Some(latest) = matching.max_by_key(|UnpackedRecording { name, .. }| name) else {
+                let names =
+                    Vec::from_iter(chosen.iter().map(|UnpackedRecording { name, .. }| name.to_string())).join(", ");
                 return Err(
                     Diagnostic::new(format!("{path} has no recording {wanted:?}"), format!("it has {names}")).into()
                 );
@@ -63,7 +66,7 @@ impl Found {
             chosen = vec![latest];
         }
         let is_alone = unpacked.recordings.len() == 1;
-        let all = chosen.into_iter().map(|Held { name, recording, .. }| Opened {
+        let all = chosen.into_iter().map(|UnpackedRecording { name, recording, .. }| Opened {
             name: if is_alone { path.into() } else { format!("{path}:{name}") },
             recording: recording.clone(),
         });
@@ -119,17 +122,17 @@ fn before_restart(catalog: &Catalog, restart: &RecordingName) -> Option<Recordin
 }
 
 pub fn unpack(catalog: &Catalog, path: &Path, limits: LimitFlags) -> Result<Unpacked> {
-    let stage = Within(limits.resolve(Duration::ZERO));
+    let regenerator = Regenerator(limits.resolve(Duration::ZERO));
     let unpacked = if is_standard_stream(path) {
         let refusal =
             Diagnostic::new("standard input is a terminal", "pipe an export into it, or give the name of a file");
         ensure!(!io::stdin().is_terminal(), refusal);
-        Unpacked::receive(catalog, io::stdin(), path, &stage)
+        Unpacked::receive(catalog, io::stdin(), path, &regenerator)
     } else {
-        Unpacked::open(catalog, path, &stage)
+        Unpacked::open(catalog, path, &regenerator)
     };
     let unpacked = unpacked.with_context(|| format!("cannot use {}", path.display()))?;
-    for Held { name, .. } in unpacked.recordings.iter().filter(|held| held.is_repacked) {
+    for UnpackedRecording { name, .. } in unpacked.recordings.iter().filter(|held| held.is_repacked) {
         say(format_args!(
             "{name} has another head than the file gives: this cordon compresses logs differently from its recorder\n\
              to check it against a head that you kept, use the cordon that recorded it"

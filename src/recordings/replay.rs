@@ -9,7 +9,7 @@ use cordon_base::{Diagnostic, ErrorKind};
 use cordon_gate::stdio::EscapeFilter;
 use cordon_inspect::Progress;
 use cordon_log::{Hash, Inventory};
-use cordon_replay::{Audience, Options, Replayed};
+use cordon_replay::{Options, ReplayHooks, Replayed, Scope};
 use cordon_sandbox::Home;
 
 use super::Bar;
@@ -34,8 +34,8 @@ impl OwnOutput {
     }
 }
 
-impl Audience for OwnOutput {
-    fn output(&mut self, channel: u32, bytes: &[u8]) -> io::Result<()> {
+impl ReplayHooks for OwnOutput {
+    fn on_output(&mut self, channel: u32, bytes: &[u8]) -> io::Result<()> {
         let sifted = self.sieves[usize::from(channel == 2)].as_mut().map(|sieve| sieve.sift(bytes));
         let mut bytes = sifted.as_deref().unwrap_or(bytes);
         let fd = if channel == 2 { rustix::stdio::stderr() } else { rustix::stdio::stdout() };
@@ -102,7 +102,7 @@ fn project(opened: &Opened, pid: Option<u32>, limits: LimitFlags, screen: &mut d
 fn read_through(opened: &Opened) -> cordon_base::Result<Replayed> {
     let mut reader = opened.recording.read()?;
     let events = reader.by_ref().try_fold(0, |count, event| event.map(|_| count + 1))?;
-    Ok(Replayed { events, seal: reader.seal().cloned(), head: reader.head() })
+    Ok(Replayed { events, skipped: 0, seal: reader.seal().cloned(), head: reader.head() })
 }
 
 /// Shows nothing of a replay but how far it has got.
@@ -111,12 +111,12 @@ struct Tally {
     events: u64,
 }
 
-impl Audience for Tally {
-    fn output(&mut self, _: u32, _: &[u8]) -> io::Result<()> {
+impl ReplayHooks for Tally {
+    fn on_output(&mut self, _: u32, _: &[u8]) -> io::Result<()> {
         Ok(())
     }
 
-    fn progress(&mut self, events: u64) {
+    fn on_progress(&mut self, events: u64) {
         self.bar.show("replaying", events, self.events);
     }
 }
@@ -142,12 +142,16 @@ fn check_hashes(opened: &Opened) -> cordon_base::Result<Inventory> {
     Ok(inventory)
 }
 
-fn play(opened: &Opened, pid: Option<u32>, limits: LimitFlags, audience: &mut dyn Audience) -> Result<Replayed> {
+fn play(opened: &Opened, pid: Option<u32>, limits: LimitFlags, hooks: &mut dyn ReplayHooks) -> Result<Replayed> {
     if machines::is_of_machine(opened) {
-        return machines::play(opened, limits, audience);
+        return machines::play(opened, limits, hooks);
     }
-    let options = Options { pid, until: None, limits: limits.resolve(opened.recording.time_taken()) };
-    cordon_replay::replay(&opened.recording, options, audience).map_err(|error| {
+    let options = Options {
+        scope: pid.map_or(Scope::All, Scope::Process),
+        until: None,
+        limits: limits.resolve(opened.recording.time_taken()),
+    };
+    cordon_replay::replay(&opened.recording, options, hooks).map_err(|error| {
         let context = match error {
             cordon_monitor::Error::Output(_) => "cannot write the program's output".into(),
             cordon_monitor::Error::Diverged(_) => opened.name.clone(),

@@ -11,7 +11,7 @@ use cordon_gate::stdio::EscapeFilter;
 use cordon_inspect::Progress;
 use cordon_log::Recording;
 use cordon_log::schema::{Act, Event, Fact, FileKind, Header, Terminal};
-use cordon_replay::{Audience, Sight};
+use cordon_replay::{CompletedCall, ReplayHooks};
 use serde_json::json;
 
 use super::Bar;
@@ -21,7 +21,7 @@ const USUAL_SIZE: (u32, u32) = (80, 24);
 
 /// Times are microseconds since the start.
 pub trait Screen {
-    /// `channel` is that of [`Audience::output`], or `None` for bytes that have been through a terminal.
+    /// `channel` is that of [`ReplayHooks::on_output`], or `None` for bytes that have been through a terminal.
     fn show(&mut self, time: u64, channel: Option<u32>, bytes: &[u8]) -> io::Result<()>;
 
     fn resize(&mut self, _time: u64, _size: (u32, u32)) -> io::Result<()> {
@@ -88,21 +88,21 @@ impl<'a> Projector<'a> {
     }
 }
 
-impl Audience for Projector<'_> {
-    fn watches(&self, _: u64, event: &Event) -> bool {
+impl ReplayHooks for Projector<'_> {
+    fn wants_call(&self, _: u64, event: &Event) -> bool {
         event.acts().any(|act| matches!(act, Act::Output(_)))
     }
 
-    fn see(&mut self, sight: Sight) -> io::Result<()> {
-        self.time = sight.event.time;
-        self.catch_up(sight.number)
+    fn on_call(&mut self, call: CompletedCall) -> io::Result<()> {
+        self.time = call.event.time;
+        self.catch_up(call.number)
     }
 
-    fn progress(&mut self, events: u64) {
+    fn on_progress(&mut self, events: u64) {
         self.screen.progress(events);
     }
 
-    fn output(&mut self, channel: u32, bytes: &[u8]) -> io::Result<()> {
+    fn on_output(&mut self, channel: u32, bytes: &[u8]) -> io::Result<()> {
         if self.is_replayed(channel) { self.screen.show(self.time, Some(channel), bytes) } else { Ok(()) }
     }
 }
@@ -110,10 +110,10 @@ impl Audience for Projector<'_> {
 /// Passes output on no sooner than it first came.
 pub struct Paced<A>(pub A, pub Instant);
 
-impl<A: Audience> Screen for Paced<A> {
+impl<A: ReplayHooks> Screen for Paced<A> {
     fn show(&mut self, time: u64, channel: Option<u32>, bytes: &[u8]) -> io::Result<()> {
         std::thread::sleep(Duration::from_micros(time).saturating_sub(self.1.elapsed()));
-        self.0.output(channel.unwrap_or(1), bytes)
+        self.0.on_output(channel.unwrap_or(1), bytes)
     }
 }
 

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind, Size};
-use cordon_log::export::{Exported, Held};
+use cordon_log::export::{Exported, UnpackedRecording};
 use cordon_log::{Catalog, Freed};
+use cordon_replay::Regenerator;
 use cordon_sandbox::Home;
 use serde_json::json;
 
-use super::limits::{LimitFlags, Within};
+use super::limits::LimitFlags;
 use super::open::{on_catalog, unpack};
 use crate::draft::{Draft, is_descriptor, is_standard_stream};
 use crate::failure::say;
@@ -47,7 +48,13 @@ pub fn export(home: &Home, Export { recordings: words, file, compact, json, limi
     let mut draft = draft_of(&file, home)?;
     let exported = if compact {
         let longest = names.iter().map(|name| catalog.get(name).time_taken()).max().unwrap_or_default();
-        cordon_log::export::export_compact(catalog, &names, &mut draft.out, &file, &Within(limits.resolve(longest)))
+        cordon_log::export::export_compact(
+            catalog,
+            &names,
+            &mut draft.out,
+            &file,
+            &Regenerator(limits.resolve(longest)),
+        )
     } else {
         cordon_log::export::export(catalog, &names, &mut draft.out, &file)
     };
@@ -97,7 +104,7 @@ fn draft_of(file: &Path, home: &Home) -> Result<Draft> {
 pub fn import(catalog: &Catalog, file: &Path, limits: LimitFlags) -> Result<()> {
     let unpacked = unpack(catalog, file, limits)?;
     let names = unpacked.import(catalog).with_context(|| format!("cannot import {}", file.display()))?;
-    for (name, Held { name: old, inventory, .. }) in names.iter().zip(&unpacked.recordings) {
+    for (name, UnpackedRecording { name: old, inventory, .. }) in names.iter().zip(&unpacked.recordings) {
         let state = if inventory.sealed { "sealed" } else { "unsealed" };
         say(format_args!("imported {old} as {name}: {state}, {} events, head {}", inventory.events, inventory.head));
         writeln!(io::stdout(), "{name}")?;
@@ -108,7 +115,7 @@ pub fn import(catalog: &Catalog, file: &Path, limits: LimitFlags) -> Result<()> 
 pub fn gc(home: &Home) -> Result<()> {
     // One that fails does not keep the others from making room.
     let parts = [
-        super::catalog(home).collect_garbage().map_err(Into::into),
+        cordon_log::collect_garbage(&super::catalog(home)).map_err(Into::into),
         crate::machines::collect_garbage(home),
         crate::review::collect_garbage(home),
         crate::boxes::collect_garbage(home),

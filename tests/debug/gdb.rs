@@ -1,6 +1,6 @@
 use cordon_testkit::{OWN_ERROR, Scene, Signal, UNFAITHFUL, until, until_some};
 
-use crate::{compile, debug, line, printed, record};
+use crate::{compile, debug, line, printed, record, tests};
 
 /// Enough for a stretch that has several snapshots in it.
 const MANY: &str = "60000000";
@@ -83,6 +83,31 @@ fn a_process_that_was_killed_can_be_followed_into_its_last_stretch() {
     let script = "continue \n break pick \n reverse-continue \n set $last = tree \n reverse-continue \n\
                   print $last - tree \n print tree > 100000";
     assert_eq!(printed(&debug(&scene, &["b", "--at", event], script)), ["1", "1"]);
+}
+
+/// Counting the visits to an instruction patches it, and this program reads and rewrites the ones that it loops in.
+#[test]
+fn code_that_rewrites_itself_is_followed_both_ways() {
+    let scene = Scene::user();
+    compile(&scene, "rewriter.c", &[]);
+    let marked = record(&scene, &[], &["./program"]).stdout;
+    let script = "break rest \n continue \n delete \n\
+                  watch marked \n reverse-continue \n print lap \n continue \n print marked \n delete \n\
+                  break *(code + 9) \n reverse-continue \n print $rsi \n reverse-continue \n print $rsi \n delete \n\
+                  reverse-stepi \n print (char *) $pc - code \n continue";
+    let shown = debug(&scene, &["b"], script);
+    assert_eq!(printed(&shown), ["60", marked.trim(), "1", "2", "3"]);
+    shown.shows("/* MARK */").shows("No more reverse-execution history");
+}
+
+#[test]
+fn landmarks_are_found_in_code_that_rewrites_itself() {
+    let scene = Scene::user();
+    scene.host("gcc").args(["-g", "-o", "program"]).arg(tests().join("replay/cases/rewritten_code.c")).run();
+    record(&scene, &[], &["./program"]);
+    let script = "continue \n print ticks >= 10 \n break tick \n reverse-continue \n set $last = ticks \n\
+                  reverse-continue \n print $last - ticks";
+    assert_eq!(printed(&debug(&scene, &["b"], script)), ["1", "1"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use cordon_replay::steer::View;
+use cordon_replay::debugger::View;
 use cordon_symbols::{Core, Frame, Mapping, Symbols, Thread};
 use cordon_tracee::Registers;
 

@@ -10,7 +10,7 @@ use cordon_abi::{Args, MMSGHDR, MSGHDR, Memory, Region, inputs, nr, row};
 use cordon_base::{Context, Result};
 use cordon_log::schema::{Copied, Data, Event, Fact, Original};
 use cordon_log::{Hash, damaged};
-use cordon_replay::{Audience, Options, Sight, replay};
+use cordon_replay::{CompletedCall, Options, ReplayHooks, Scope, replay};
 use rustix::fs::{SeekFrom, seek};
 
 use crate::Case;
@@ -82,7 +82,7 @@ impl<'a> Orders<'a> {
                 .cannot_at("write to", place)?;
         }
         let Some(until) = self.until else { return Ok(()) };
-        let options = Options { limits: case.limits, pid: None, until: Some(until) };
+        let options = Options { limits: case.limits, scope: Scope::All, until: Some(until) };
         match replay(case.recording, options, &mut Collector { orders: &self, case, until, deliver }) {
             Err(cordon_monitor::Error::Output(cause)) => Err(cause).cannot_at("write to", place),
             replayed => Ok(replayed.map(drop)?),
@@ -154,16 +154,19 @@ struct Collector<'a, 'b> {
     deliver: Deliver<'b>,
 }
 
-impl Audience for Collector<'_, '_> {
-    fn output(&mut self, _: u32, _: &[u8]) -> io::Result<()> {
+impl ReplayHooks for Collector<'_, '_> {
+    fn on_output(&mut self, _: u32, _: &[u8]) -> io::Result<()> {
         Ok(())
     }
 
-    fn watches(&self, number: u64, _: &Event) -> bool {
+    fn wants_call(&self, number: u64, _: &Event) -> bool {
         self.orders.calls.contains_key(&number)
     }
 
-    fn see(&mut self, Sight { event, number, call: (call, args), memory }: Sight) -> io::Result<()> {
+    fn on_call(
+        &mut self,
+        CompletedCall { event, number, call: (call, args), memory }: CompletedCall,
+    ) -> io::Result<()> {
         let (orders, mut position, mut outcome) = (&self.orders.calls[&number], 0, Ok(()));
         let wanted = orders.iter().map(|order| order.skip.saturating_add(order.length)).max().unwrap_or(0);
         each_buffer(call, args, event.outcome.map_or(0, |it| it.result), memory, &mut |region| {
@@ -178,11 +181,11 @@ impl Audience for Collector<'_, '_> {
         outcome
     }
 
-    fn see_object(&mut self, object: u32, content: &File) -> io::Result<()> {
+    fn on_shared_object(&mut self, object: u32, content: &File) -> io::Result<()> {
         self.orders.objects.get(&object).map_or(Ok(()), |orders| copy_out(orders, content, 0, self.deliver))
     }
 
-    fn progress(&mut self, events: u64) {
+    fn on_progress(&mut self, events: u64) {
         self.case.progress.show("replaying", events, self.until);
     }
 }

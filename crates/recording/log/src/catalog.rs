@@ -5,12 +5,16 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use cordon_base::{Context, Diagnostic, Result, durable};
+use cordon_base::{Context, Diagnostic, OrLog, Result, durable};
 
+use crate::directory::remove_cache;
+use crate::recording::Recording;
 use crate::schema::Header;
-use crate::{Reader, Store, Summary, Tuning, Writer, error};
+use crate::store::Store;
+use crate::tuning::Tuning;
+use crate::writer::Writer;
+use crate::{checkpoints, error};
 
 const CONTENT: &str = "content";
 
@@ -36,36 +40,7 @@ impl fmt::Display for RecordingName {
     }
 }
 
-/// A log, and the store that holds its content.
-#[derive(Clone, Debug)]
-pub struct Recording {
-    pub log: PathBuf,
-    pub store: Store,
-}
-
-impl Recording {
-    pub fn read(&self) -> Result<Reader> {
-        Reader::open(&self.log)
-    }
-
-    /// Where investigators may keep what they have worked out from the log. It goes when the log does.
-    pub fn index(&self) -> PathBuf {
-        let mut path = self.log.clone().into_os_string();
-        path.push(".index");
-        path.into()
-    }
-
-    pub fn summary(&self) -> Result<Summary> {
-        Summary::of(&self.log)
-    }
-
-    /// How long this machine saw the log being written. Unlike the times in it, that cannot be forged from elsewhere.
-    pub fn time_taken(&self) -> Duration {
-        let span = |log: fs::Metadata| log.modified().ok()?.duration_since(log.created().ok()?).ok();
-        fs::metadata(&self.log).ok().and_then(span).unwrap_or_default()
-    }
-}
-
+/// The recordings of one state directory.
 #[derive(Clone, Debug)]
 pub struct Catalog {
     top: PathBuf,
@@ -84,15 +59,15 @@ impl Catalog {
         Self { top: top.to_owned(), logs: top.join("recordings"), store: Store::at(top.join(CONTENT), tuning) }
     }
 
-    pub(crate) fn content_folder(&self) -> PathBuf {
+    pub(crate) fn content_directory(&self) -> PathBuf {
         self.top.join(CONTENT)
     }
 
-    pub(crate) fn scratch_folder(&self) -> PathBuf {
+    pub(crate) fn scratch_directory(&self) -> PathBuf {
         self.top.join("unpacked")
     }
 
-    pub(crate) fn log_folder(&self) -> &Path {
+    pub(crate) fn log_directory(&self) -> &Path {
         &self.logs
     }
 
@@ -128,7 +103,7 @@ impl Catalog {
         let (name, file) = self.create(of_box)?;
         let path = self.get(&name).log;
         let writer = Writer::new(file, path.clone(), self.store.clone(), header, limit);
-        writer.map(|writer| (name, writer)).inspect_err(|_| drop(fs::remove_file(path)))
+        writer.map(|writer| (name, writer)).inspect_err(|_| remove_cache(&path))
     }
 
     pub fn remove(&self, name: &RecordingName) -> Result<()> {
@@ -139,18 +114,17 @@ impl Catalog {
             }
             other => other.cannot_at("remove", &path)?,
         };
-        // Most recordings have none.
-        let _ = fs::remove_file(self.get(name).index());
+        remove_cache(&self.get(name).index());
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 Err(Diagnostic::new(format!("recording {name} is still being made"), "stop its box first"))
             }
             locked => {
                 locked.map_err(io::Error::from).cannot_at("remove", &path)?;
-                crate::checkpoints::forget_list(&path);
+                checkpoints::remove_list(&path);
                 // Until now the log kept its number from being used again. A full disk must not stop its removal.
-                let _ =
-                    raise(&self.counter(&name.of_box), |last| last.max(name.number)).and_then(|(it, _)| it.sync_all());
+                let raised = raise(&self.counter(&name.of_box), |last| last.max(name.number));
+                raised.and_then(|(counter, _)| counter.sync_all()).or_log("retire the number of a recording");
                 fs::remove_file(&path).and_then(|()| durable::sync(&self.logs)).cannot_at("remove", &path)
             }
         }

@@ -9,12 +9,6 @@ pub fn damaged(what: impl Display) -> Diagnostic {
         .of_kind(ErrorKind::Unfaithful)
 }
 
-pub fn too_new(version: u32) -> Diagnostic {
-    let current = crate::FORMAT_VERSION;
-    let cause = format_args!("the recording needs format version {version}, and this cordon reads up to {current}");
-    Diagnostic::new(cause, "upgrade cordon").of_kind(ErrorKind::TooNew)
-}
-
 pub(crate) fn no_such_recording(name: &str) -> Diagnostic {
     let remedy = "`cordon ls` lists them; `cordon run --record` makes one";
     Diagnostic::new(format_args!("there is no recording {name:?}"), remedy).of_kind(ErrorKind::NotFound)

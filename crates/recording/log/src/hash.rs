@@ -1,12 +1,16 @@
+//! The one hash function of recordings.
+
 use std::fmt;
 use std::str::FromStr;
 
 use cordon_base::Result;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::damaged;
+use crate::error::damaged;
 
 /// A BLAKE3 hash: the name of stored content, or the head of a recording's chain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
 pub struct Hash(pub [u8; 32]);
 
 impl Hash {

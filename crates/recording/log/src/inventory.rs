@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use cordon_base::Result;
 
-use crate::{Hash, Recording};
+use crate::hash::Hash;
+use crate::reader::Reader;
+use crate::store::Store;
 
 /// A log as it stood when it was read, with its chain checked. A running recording grows beyond that.
 #[derive(Clone, Debug)]
@@ -22,13 +24,10 @@ pub struct Inventory {
     pub(crate) is_fully_known: bool,
 }
 
-impl Recording {
-    pub fn inventory(&self) -> Result<Inventory> {
-        self.inventory_within(u64::MAX)
-    }
-
-    pub(crate) fn inventory_within(&self, most_record_bytes: u64) -> Result<Inventory> {
-        let (mut reader, mut seen, mut contents, mut events) = (self.read()?, HashSet::new(), Vec::new(), 0);
+impl Inventory {
+    /// Fails if the log's records come to more than `most_record_bytes`, or it names content that `store` lacks.
+    pub(crate) fn of(mut reader: Reader, store: &Store, most_record_bytes: u64) -> Result<Self> {
+        let (mut seen, mut contents, mut events) = (HashSet::new(), Vec::new(), 0);
         reader.segments.most_record_bytes = most_record_bytes;
         while let Some(event) = reader.next_event()? {
             events += 1;
@@ -36,13 +35,13 @@ impl Recording {
                 let hash = Hash::from_field(hash)?;
                 if seen.insert(hash) {
                     // Finding it now keeps a log that names endless made-up content from filling memory.
-                    self.store.open(hash)?;
+                    store.open(hash)?;
                     contents.push(hash);
                 }
             }
         }
         let (log_bytes, is_fully_known) = (reader.segments.bytes, reader.segments.is_fully_known());
-        Ok(Inventory {
+        Ok(Self {
             head: reader.head(),
             sealed: reader.seal().is_some(),
             events,

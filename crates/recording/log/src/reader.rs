@@ -6,9 +6,11 @@ use std::path::Path;
 
 use cordon_base::{Context, Diagnostic, Result};
 
+use crate::decode;
+use crate::error::damaged;
+use crate::hash::Hash;
 use crate::schema::{Body, Event, Header, Record, Seal};
-use crate::segment::{Heading, Segments, read_preamble};
-use crate::{Hash, Place, damaged, record};
+use crate::segment::{CheckpointPosition, Preamble, SegmentHeader, Segments};
 
 /// The most records in one segment. Without a limit, a few bytes could stand for millions of empty ones.
 const MOST_RECORDS: u32 = 1 << 19;
@@ -30,12 +32,6 @@ pub struct Reader<R = BufReader<File>> {
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
         Self::new(BufReader::new(File::open(path).cannot_at("open", path)?), path)
-    }
-
-    /// Makes a checkpoint the next event. The chain is checked from there on.
-    pub fn skip_to(&mut self, place: &Place) -> Result<()> {
-        (self.at, self.promised, self.seal) = (0, 0, None);
-        self.segments.skip_to(place)
     }
 }
 
@@ -88,7 +84,7 @@ impl<R: Read> Reader<R> {
     /// The place among all records, from 1, and the bytes, of the event that has just been read.
     pub(crate) fn latest_record(&self) -> (u64, &[u8]) {
         let (index, start) = self.latest;
-        (index, record::delimited(&mut &self.segments.records[start..]).unwrap_or_default())
+        (index, decode::delimited(&mut &self.segments.records[start..]).unwrap_or_default())
     }
 
     fn next_record(&mut self) -> Result<Option<Record>> {
@@ -96,15 +92,15 @@ impl<R: Read> Reader<R> {
             if self.promised != 0 {
                 return Err(self.fault("another number of events than its heading says"));
             }
-            let Some(heading) = self.segments.advance()? else { return Ok(None) };
-            (self.at, self.records, self.promised) = (0, 0, heading.events.into());
+            let Some(header) = self.segments.advance()? else { return Ok(None) };
+            (self.at, self.records, self.promised) = (0, 0, header.events.get().into());
         }
         self.records += 1;
         if self.records > MOST_RECORDS {
             return Err(self.fault("more records than the format allows"));
         }
         let mut rest = &self.segments.records[self.at..];
-        let record = record::take(&mut rest).map_err(|what| self.fault(what))?;
+        let record = decode::take(&mut rest).map_err(|what| self.fault(what))?;
         self.latest = (self.latest.0 + 1, self.at);
         self.at = self.segments.records.len() - rest.len();
         Ok(Some(record))
@@ -123,7 +119,45 @@ impl<R: Read> Iterator for Reader<R> {
     }
 }
 
-/// What the headings of a log say, unchecked, and without reading its records.
+/// Events with their numbers, from the start of a log or from a checkpoint. The chain is checked from there on.
+pub struct NumberedEvents {
+    reader: Reader,
+    count: u64,
+}
+
+impl NumberedEvents {
+    /// `reader` has read nothing but the header.
+    pub(crate) fn new(mut reader: Reader, start: Option<&CheckpointPosition>) -> Result<Self> {
+        if let Some(start) = start {
+            (reader.at, reader.promised) = (0, 0);
+            reader.segments.skip_to(start)?;
+        }
+        Ok(Self { reader, count: start.map_or(0, |start| start.events) })
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    /// The number of the event before the next.
+    pub fn count_so_far(&self) -> u64 {
+        self.count
+    }
+}
+
+impl Iterator for NumberedEvents {
+    type Item = Result<(u64, Event)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        // Only a forged list of checkpoints can bring the count this far. The last number stays free for "never".
+        let number = self.count.checked_add(1).filter(|number| *number < u64::MAX)?;
+        let event = self.reader.next()?;
+        self.count = number;
+        Some(event.map(|event| (number, event)))
+    }
+}
+
+/// What the segment headers of a log say, unchecked, and without reading its records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     pub events: u64,
@@ -136,16 +170,16 @@ impl Summary {
     pub fn of(path: &Path) -> Result<Self> {
         let mut file = File::open(path).cannot_at("open", path)?;
         let mut summary = Self { log_bytes: file.metadata().cannot_at("read", path)?.len(), ..Self::default() };
-        read_preamble(&mut file, path)?;
-        while let Some(heading) = Heading::read(&mut file, path)? {
-            if file.seek(std::io::SeekFrom::Current(heading.compressed.into())).cannot_at("read", path)?
+        Preamble::read_of_log(&mut file, path)?;
+        while let Some(header) = SegmentHeader::read(&mut file, path)? {
+            if file.seek(std::io::SeekFrom::Current(header.compressed.get().into())).cannot_at("read", path)?
                 > summary.log_bytes
             {
                 break;
             }
-            summary.events += u64::from(heading.events);
-            summary.file_bytes = summary.file_bytes.saturating_add(heading.content_bytes);
-            summary.sealed = heading.has(Heading::LAST);
+            summary.events += u64::from(header.events);
+            summary.file_bytes = summary.file_bytes.saturating_add(header.content_bytes.get());
+            summary.sealed = header.has(SegmentHeader::LAST);
         }
         Ok(summary)
     }

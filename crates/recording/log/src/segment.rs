@@ -1,20 +1,23 @@
 //! The container: a preamble, then segments, each chained to the one before by its hash.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::mem::offset_of;
 use std::path::{Path, PathBuf};
 
 use cordon_base::{Context, Result};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use zstd::stream::raw::{CParameter, DParameter, Decoder, InBuffer, Operation, OutBuffer};
 use zstd::stream::write::Encoder;
 
-use crate::{Hash, Place, damaged, error};
+use crate::error::damaged;
+use crate::hash::Hash;
+use crate::version::{FORMAT_VERSION, too_new};
 
-/// The version of the format that this code writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
-
-const MAGIC: [u8; 8] = *b"CORDONLG";
-pub const PREAMBLE_BYTES: usize = 16;
-pub const HEADING_BYTES: usize = 52;
+pub const LOG_MAGIC: [u8; 8] = *b"CORDONLG";
+pub const PREAMBLE_BYTES: usize = size_of::<Preamble>();
+pub const HEADER_BYTES: usize = size_of::<SegmentHeader>();
+const _: () = assert!(PREAMBLE_BYTES == 16 && HEADER_BYTES == 52);
 
 /// The most that one segment holds, compressed or not. No record crosses segments.
 pub const MOST_BYTES: usize = 32 << 20;
@@ -27,43 +30,47 @@ const MOST_RATIO: u64 = 1000;
 /// A zstd block with nothing in it.
 const EMPTY_BLOCK: [u8; 3] = [0; 3];
 
-/// The magic, the writer's version, and the oldest version that can read the file.
-pub fn preamble() -> [u8; PREAMBLE_BYTES] {
-    let mut bytes = [0; PREAMBLE_BYTES];
-    bytes[..8].copy_from_slice(&MAGIC);
-    bytes[8..12].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
-    bytes[12..].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
-    bytes
+/// How a log or an export starts. In a log, its hash starts the chain.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Preamble {
+    magic: [u8; 8],
+    writer_version: U32,
+    /// The oldest version that can read the file.
+    reader_version: U32,
 }
 
-/// Reads and checks a preamble. Its hash starts the chain.
-pub fn read_preamble(input: &mut impl Read, path: &Path) -> Result<[u8; PREAMBLE_BYTES]> {
-    let mut bytes = [0; PREAMBLE_BYTES];
-    if !fill(input, &mut bytes).cannot_at("read", path)? || bytes[..8] != MAGIC {
-        return Err(damaged("it does not start as a cordon recording does"));
+impl Preamble {
+    pub fn new(magic: [u8; 8]) -> Self {
+        Self { magic, writer_version: FORMAT_VERSION.into(), reader_version: FORMAT_VERSION.into() }
     }
-    check_version(&bytes).map(|()| bytes)
-}
 
-pub fn check_version(preamble: &[u8; PREAMBLE_BYTES]) -> Result<()> {
-    match u32::from_le_bytes(field(preamble, 12)) {
-        needed if needed > FORMAT_VERSION => Err(error::too_new(needed)),
-        _ => Ok(()),
+    /// `None` if the input does not start with one that has this magic. Fails if its version is too new.
+    pub fn read(input: &mut impl Read, magic: [u8; 8], path: &Path) -> Result<Option<Self>> {
+        match read_struct::<Self>(input).cannot_at("read", path)?.filter(|preamble| preamble.magic == magic) {
+            Some(preamble) if preamble.reader_version > FORMAT_VERSION => Err(too_new(preamble.reader_version.get())),
+            preamble => Ok(preamble),
+        }
+    }
+
+    pub fn read_of_log(input: &mut impl Read, path: &Path) -> Result<Self> {
+        Self::read(input, LOG_MAGIC, path)?.ok_or_else(|| damaged("it does not start as a cordon recording does"))
     }
 }
 
 /// What precedes each segment's compressed records.
-#[derive(Clone, Copy, Debug)]
-pub struct Heading {
-    pub compressed: u32,
-    pub events: u32,
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct SegmentHeader {
+    pub compressed: U32,
+    pub events: U32,
     /// The size of the stored content that no earlier segment names.
-    pub content_bytes: u64,
-    pub flags: u32,
+    pub content_bytes: U64,
+    pub flags: U32,
     pub hash: Hash,
 }
 
-impl Heading {
+impl SegmentHeader {
     /// The segment starts a zstd frame, so reading can start here.
     pub const FRESH: u32 = 1;
     /// The segment ends with the seal.
@@ -71,43 +78,40 @@ impl Heading {
     /// The segment holds a checkpoint and nothing else.
     pub const CHECKPOINT: u32 = 4;
 
-    pub fn has(&self, flag: u32) -> bool {
-        self.flags & flag != 0
+    /// [`Chain::segment`] fills in the rest.
+    pub fn new(events: u32, content_bytes: u64, flags: u32) -> Self {
+        Self { events: events.into(), content_bytes: content_bytes.into(), flags: flags.into(), ..Self::new_zeroed() }
     }
 
-    pub fn to_bytes(self) -> [u8; HEADING_BYTES] {
-        let mut bytes = [0; HEADING_BYTES];
-        bytes[..4].copy_from_slice(&self.compressed.to_le_bytes());
-        bytes[4..8].copy_from_slice(&self.events.to_le_bytes());
-        bytes[8..16].copy_from_slice(&self.content_bytes.to_le_bytes());
-        bytes[16..20].copy_from_slice(&self.flags.to_le_bytes());
-        bytes[20..].copy_from_slice(&self.hash.0);
-        bytes
+    pub fn has(&self, flag: u32) -> bool {
+        self.flags.get() & flag != 0
     }
 
     /// `None` if the input ends first.
     pub fn read(input: &mut impl Read, path: &Path) -> Result<Option<Self>> {
-        let bytes = &mut [0; HEADING_BYTES];
-        if !fill(input, bytes).cannot_at("read", path)? {
-            return Ok(None);
+        match read_struct::<Self>(input).cannot_at("read", path)? {
+            Some(header) if header.compressed.get() as usize > MOST_BYTES => {
+                Err(damaged("a segment is larger than the format allows"))
+            }
+            header => Ok(header),
         }
-        let heading = Self {
-            compressed: u32::from_le_bytes(field(bytes, 0)),
-            events: u32::from_le_bytes(field(bytes, 4)),
-            content_bytes: u64::from_le_bytes(field(bytes, 8)),
-            flags: u32::from_le_bytes(field(bytes, 16)),
-            hash: Hash(field(bytes, 20)),
-        };
-        if heading.compressed as usize > MOST_BYTES {
-            return Err(damaged("a segment is larger than the format allows"));
-        }
-        Ok(Some(heading))
     }
 
     /// The hash that this segment must have, after one with the hash `previous`.
     pub fn chain(&self, previous: Hash, payload: &[u8]) -> Hash {
-        blake3::Hasher::new().update(&previous.0).update(&self.to_bytes()[..20]).update(payload).finalize().into()
+        let fields = &self.as_bytes()[..offset_of!(Self, hash)];
+        blake3::Hasher::new().update(&previous.0).update(fields).update(payload).finalize().into()
     }
+}
+
+/// Where a segment that holds a checkpoint starts, and what came before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CheckpointPosition {
+    pub(crate) offset: u64,
+    pub(crate) segments: u64,
+    /// The checkpoint is the event after this many.
+    pub events: u64,
+    pub(crate) head: Hash,
 }
 
 /// Makes segments. A compact export gives back the same head only if it is opened by code that makes the same bytes.
@@ -122,9 +126,9 @@ impl Chain {
     }
 
     /// The next segment, with the length and the hash in its heading filled in.
-    pub fn segment(&mut self, mut heading: Heading, records: &[u8]) -> io::Result<Vec<u8>> {
+    pub fn segment(&mut self, mut header: SegmentHeader, records: &[u8]) -> io::Result<Vec<u8>> {
         let encoder = match &mut self.encoder {
-            Some(encoder) if !heading.has(Heading::FRESH) => encoder,
+            Some(encoder) if !header.has(SegmentHeader::FRESH) => encoder,
             other => {
                 let encoder = other.insert(Encoder::new(Vec::new(), 1)?);
                 encoder.set_parameter(CParameter::WindowLog(WINDOW_LOG)).map(|()| encoder)?
@@ -133,13 +137,13 @@ impl Chain {
         encoder.write_all(records)?;
         encoder.flush()?;
         let mut payload = std::mem::take(encoder.get_mut());
-        // Or a program that really reads nothing but zeros would leave a bomb.
-        while ((HEADING_BYTES + payload.len()) as u64) * MOST_RATIO < records.len() as u64 {
+        // Without padding, the log of a program that reads nothing but zeros would be refused as a decompression bomb.
+        while ((HEADER_BYTES + payload.len()) as u64) * MOST_RATIO < records.len() as u64 {
             payload.extend(EMPTY_BLOCK);
         }
-        heading.compressed = payload.len() as u32;
-        self.head = heading.chain(self.head, &payload);
-        Ok([&Heading { hash: self.head, ..heading }.to_bytes()[..], &payload].concat())
+        header.compressed.set(payload.len() as u32);
+        self.head = header.chain(self.head, &payload);
+        Ok([SegmentHeader { hash: self.head, ..header }.as_bytes(), &payload].concat())
     }
 }
 
@@ -148,7 +152,7 @@ pub struct Segments<R> {
     input: R,
     path: PathBuf,
     decoder: Decoder<'static>,
-    pub preamble: [u8; PREAMBLE_BYTES],
+    pub preamble: Preamble,
     /// The hash, the length and the number of the whole segments so far.
     pub head: Hash,
     pub bytes: u64,
@@ -164,10 +168,10 @@ pub struct Segments<R> {
 impl<R: Read> Segments<R> {
     /// `path` names the input in errors.
     pub fn new(mut input: R, path: &Path) -> Result<Self> {
-        let preamble = read_preamble(&mut input, path)?;
+        let preamble = Preamble::read_of_log(&mut input, path)?;
         let mut decoder = Decoder::new().cannot_at("read", path)?;
         decoder.set_parameter(DParameter::WindowLogMax(WINDOW_LOG)).cannot_at("read", path)?;
-        let (head, bytes) = (Hash::of(&preamble), PREAMBLE_BYTES as u64);
+        let (head, bytes) = (Hash::of(preamble.as_bytes()), PREAMBLE_BYTES as u64);
         let path = path.to_owned();
         Ok(Self {
             input,
@@ -184,36 +188,36 @@ impl<R: Read> Segments<R> {
         })
     }
 
-    pub fn advance(&mut self) -> Result<Option<Heading>> {
+    pub fn advance(&mut self) -> Result<Option<SegmentHeader>> {
         if self.was_last {
-            let more = fill(&mut self.input, &mut [0]).cannot_at("read", &self.path)?;
+            let more = read_struct::<u8>(&mut self.input).cannot_at("read", &self.path)?.is_some();
             return if more { Err(damaged("bytes follow its seal")) } else { Ok(None) };
         }
-        let Some(heading) = Heading::read(&mut self.input, &self.path)? else { return Ok(None) };
+        let Some(header) = SegmentHeader::read(&mut self.input, &self.path)? else { return Ok(None) };
         let mut payload = Vec::new();
-        (&mut self.input).take(heading.compressed.into()).read_to_end(&mut payload).cannot_at("read", &self.path)?;
-        if payload.len() < heading.compressed as usize {
+        (&mut self.input).take(header.compressed.into()).read_to_end(&mut payload).cannot_at("read", &self.path)?;
+        if payload.len() < header.compressed.get() as usize {
             return Ok(None);
         }
         self.count += 1;
-        if heading.chain(self.head, &payload) != heading.hash {
+        if header.chain(self.head, &payload) != header.hash {
             return Err(damaged(format!("segment {} does not match its hash", self.count)));
         }
-        self.head = heading.hash;
-        self.bytes += (HEADING_BYTES + payload.len()) as u64;
-        self.was_last = heading.has(Heading::LAST);
-        self.decompress(&payload, heading.has(Heading::FRESH))
+        self.head = header.hash;
+        self.bytes += (HEADER_BYTES + payload.len()) as u64;
+        self.was_last = header.has(SegmentHeader::LAST);
+        self.decompress(&payload, header.has(SegmentHeader::FRESH))
             .ok_or_else(|| damaged(format!("segment {} does not decompress within bounds", self.count)))?;
         self.record_bytes += self.records.len() as u64;
         if self.record_bytes > self.most_record_bytes.min(FREE_BYTES + MOST_RATIO * self.bytes) {
             return Err(damaged("its log decompresses to more than its size allows"));
         }
-        Ok(Some(heading))
+        Ok(Some(header))
     }
 
     /// False if a later release wrote the log, which may then hold notes that this one skips.
     pub fn is_fully_known(&self) -> bool {
-        u32::from_le_bytes(field(&self.preamble, 8)) <= FORMAT_VERSION
+        self.preamble.writer_version <= FORMAT_VERSION
     }
 
     fn decompress(&mut self, payload: &[u8], fresh: bool) -> Option<()> {
@@ -236,22 +240,18 @@ impl<R: Read> Segments<R> {
 
 impl<R: Seek> Segments<R> {
     /// Goes on from a segment that starts a zstd frame.
-    pub fn skip_to(&mut self, place: &Place) -> Result<()> {
-        self.input.seek(SeekFrom::Start(place.offset)).cannot_at("read", &self.path)?;
-        (self.head, self.bytes, self.count, self.was_last) = (place.head, place.offset, place.segments, false);
+    pub fn skip_to(&mut self, position: &CheckpointPosition) -> Result<()> {
+        self.input.seek(SeekFrom::Start(position.offset)).cannot_at("read", &self.path)?;
+        (self.head, self.bytes, self.count, self.was_last) = (position.head, position.offset, position.segments, false);
         self.records.clear();
         Ok(())
     }
 }
 
-fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    std::array::from_fn(|index| bytes[at + index])
-}
-
-/// Fills `buffer`, or returns false if the input ends first.
-pub fn fill(input: &mut impl Read, buffer: &mut [u8]) -> io::Result<bool> {
-    match input.read_exact(buffer) {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
-        other => other.map(|()| true),
+/// `None` if the input ends first.
+pub fn read_struct<T: FromBytes>(input: &mut impl Read) -> io::Result<Option<T>> {
+    match T::read_from_io(input) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
+        other => other.map(Some),
     }
 }

@@ -1,25 +1,28 @@
 //! File content, stored once under its hash, however many processes or recordings use it.
 //!
 //! Each content is a plain file, so that replay can map it. No file is relied on for its name alone: it is checked first,
-//! and replaced if it is damaged. [`crate::known`] makes that cheap, and [`crate::backlog`] gets the files to the disk.
+//! and replaced if it is damaged. [`crate::hash_cache`] makes that cheap, and [`crate::sync_queue`] gets the files to the disk.
 //! `derived/` holds what is slow to compute from a content, and can be thrown away.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use cordon_base::draft::Draft;
 use cordon_base::{Context, Diagnostic, Result};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::backlog::Backlog;
 use crate::claims::Claims;
-use crate::known::Known;
-use crate::schema::Data;
-use crate::{Hash, Tuning, damaged};
+use crate::content::{Content, Positioned, digest, digest_range};
+use crate::directory::with_directory;
+use crate::error::damaged;
+use crate::hash::Hash;
+use crate::hash_cache::HashCache;
+use crate::sync_queue::SyncQueue;
+use crate::tuning::Tuning;
 
 /// A content that has been forgotten is only checked again.
 const MOST_REMEMBERED: usize = 1 << 15;
@@ -28,34 +31,18 @@ const MOST_REMEMBERED: usize = 1 << 15;
 pub struct Store {
     top: PathBuf,
     pub(crate) tuning: Tuning,
-    known: Known,
+    hash_cache: HashCache,
     claims: Arc<Claims>,
-    backlog: Arc<Backlog>,
+    sync_queue: Arc<SyncQueue>,
     /// The contents that this process has stored or checked.
     sound: Arc<Mutex<HashSet<Hash>>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Content {
-    pub hash: Hash,
-    pub size: u64,
-}
-
-impl Content {
-    pub fn part(self, offset: u64, length: u64) -> Data {
-        Data { content: self.hash.0.to_vec(), offset, length, ..Data::default() }
-    }
-
-    pub fn whole(self) -> Data {
-        self.part(0, self.size)
-    }
-}
-
 impl Store {
-    /// The store in the folder `top`, which is made on first use.
+    /// The store in the directory `top`, which is made on first use.
     pub fn at(top: PathBuf, tuning: Tuning) -> Self {
-        let (claims, backlog) = (Arc::new(Claims::in_store(&top)), Arc::new(Backlog::in_store(&top, tuning)));
-        Self { known: Known::in_store(&top, tuning), tuning, claims, backlog, sound: Arc::default(), top }
+        let (claims, sync_queue) = (Arc::new(Claims::in_store(&top)), Arc::new(SyncQueue::in_store(&top, tuning)));
+        Self { hash_cache: HashCache::in_store(&top, tuning), tuning, claims, sync_queue, sound: Arc::default(), top }
     }
 
     pub fn path(&self, hash: Hash) -> PathBuf {
@@ -91,7 +78,7 @@ impl Store {
     /// Stores all of a regular file, without moving its position.
     pub fn put_file(&self, file: &File) -> Result<Content> {
         let size = file.metadata().cannot_at("store a file in", &self.top)?.len();
-        let content = self.known.content_of(file, size).cannot_at("store a file in", &self.top)?;
+        let content = self.hash_cache.content_of(file, size).cannot_at("store a file in", &self.top)?;
         self.put_unless_held(content, Positioned { file, at: 0 }.take(size))
     }
 
@@ -128,8 +115,8 @@ impl Store {
     pub(crate) fn take_from(&self, other: &Self, hash: Hash) -> Result<()> {
         self.claims.claim(&[hash])?;
         let (content, path) = (Content { hash, size: other.size(hash)? }, self.path(hash));
-        if with_folder(&path, || fs::hard_link(other.path(hash), &path)).is_ok() {
-            self.backlog.add(path);
+        if with_directory(&path, || fs::hard_link(other.path(hash), &path)).is_ok() {
+            self.sync_queue.add(path);
         } else if self.put_unless_held(content, other.open(hash)?)? != content {
             return Err(mismatch(hash));
         }
@@ -138,12 +125,12 @@ impl Store {
 
     /// Does some of the work of [`Self::sync`] ahead of time.
     pub(crate) fn prepare_sync(&self) -> Result<()> {
-        self.backlog.advance()
+        self.sync_queue.advance()
     }
 
     /// Puts on disk every content that this process has stored, or has found stored.
     pub(crate) fn sync(&self) -> Result<()> {
-        self.backlog.sync()
+        self.sync_queue.sync()
     }
 
     /// Opens a content that this run has stored.
@@ -162,7 +149,7 @@ impl Store {
         let file = self.open(hash)?;
         if digest_range(&file, 0, u64::MAX).cannot_at("read", &self.path(hash))?.hash != hash {
             // So that the next recording reads it too, and mends it.
-            self.known.forget(&file);
+            self.hash_cache.forget(&file);
             return Err(mismatch(hash));
         }
         Ok(file)
@@ -186,7 +173,7 @@ impl Store {
         }
         let (body, mut copy) = (compute(&self.open_checked(hash)?)?, self.draft()?);
         let written = copy.file().write_all(&[&body, &checksum(&body).as_bytes()[..]].concat());
-        written.and_then(|()| with_folder(&path, || copy.put_at(&path))).cannot_at("store", &path)?;
+        written.and_then(|()| with_directory(&path, || copy.put_at(&path))).cannot_at("store", &path)?;
         Ok(body)
     }
 
@@ -199,10 +186,10 @@ impl Store {
         let Ok((metadata, file)) = File::open(&path).and_then(|file| Ok((file.metadata()?, file))) else {
             return false;
         };
-        if metadata.len() != content.size || self.known.content_of(&file, content.size).ok() != Some(content) {
+        if metadata.len() != content.size || self.hash_cache.content_of(&file, content.size).ok() != Some(content) {
             return false;
         }
-        self.backlog.add_unless_synced(path, &metadata);
+        self.sync_queue.add_unless_synced(path, &metadata);
         self.note_sound(content.hash);
         true
     }
@@ -211,13 +198,13 @@ impl Store {
     /// so a copy that is not on disk never takes its place.
     fn publish(&self, mut copy: Draft, content: Content) -> Result<()> {
         let path = self.path(content.hash);
-        match with_folder(&path, || copy.add_as(&path)) {
+        match with_directory(&path, || copy.add_as(&path)) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error).cannot_at("store", &path),
             Err(_) if self.has(content) => return Ok(()),
             Err(_) => copy.publish(&path).cannot_at("mend", &path)?,
             Ok(()) => {}
         }
-        self.backlog.add(path);
+        self.sync_queue.add(path);
         self.note_sound(content.hash);
         Ok(())
     }
@@ -235,48 +222,10 @@ impl Store {
     }
 
     fn draft(&self) -> Result<Draft> {
-        with_folder(&self.top.join("new"), || Draft::new(&self.top)).cannot_at("store a file in", &self.top)
+        with_directory(&self.top.join("new"), || Draft::new(&self.top)).cannot_at("store a file in", &self.top)
     }
 }
 
 fn mismatch(hash: Hash) -> Diagnostic {
     damaged(format!("stored content {hash} does not match its hash"))
-}
-
-/// Makes `path` with `make`, after making its folder if that turns out to be missing.
-pub(crate) fn with_folder<T>(path: &Path, mut make: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    match (make(), path.parent()) {
-        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
-            fs::create_dir_all(folder)?;
-            make()
-        }
-        (result, _) => result,
-    }
-}
-
-pub(crate) fn digest_range(file: &File, offset: u64, length: u64) -> io::Result<Content> {
-    digest(Positioned { file, at: offset }.take(length), |_| Ok(()))
-}
-
-fn digest(mut input: impl Read, mut also: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<Content> {
-    let mut hasher = blake3::Hasher::new();
-    let mut piece = Vec::with_capacity(1 << 17);
-    while (&mut input).take(1 << 17).read_to_end(&mut piece)? > 0 {
-        hasher.update(&piece);
-        also(&piece)?;
-        piece.clear();
-    }
-    Ok(Content { hash: hasher.finalize().into(), size: hasher.count() })
-}
-
-/// Reads a file whose position belongs to someone else.
-struct Positioned<'a> {
-    file: &'a File,
-    at: u64,
-}
-
-impl Read for Positioned<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.at).inspect(|count| self.at += *count as u64)
-    }
 }

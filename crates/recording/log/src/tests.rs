@@ -6,13 +6,18 @@ use cordon_base::{Diagnostic, ErrorKind, Result};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;
+use zerocopy::IntoBytes;
 
+use crate::Reader;
 use crate::schema::*;
-use crate::segment::{self, Chain, Heading, MOST_BYTES};
-use crate::{Hash, Reader};
+use crate::segment::{Chain, LOG_MAGIC, MOST_BYTES, Preamble, SegmentHeader};
 
 pub fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+}
+
+pub fn preamble() -> Vec<u8> {
+    Preamble::new(LOG_MAGIC).as_bytes().to_vec()
 }
 
 pub fn encode(bodies: impl IntoIterator<Item = Body>) -> Vec<u8> {
@@ -21,12 +26,12 @@ pub fn encode(bodies: impl IntoIterator<Item = Body>) -> Vec<u8> {
 
 /// A sealed log with these segments, each as the number of its events and its records, between a header and a seal.
 pub fn log_of(segments: impl IntoIterator<Item = (u32, Vec<u8>)>) -> Vec<u8> {
-    let (mut log, mut chain) = (segment::preamble().to_vec(), Chain::new(&segment::preamble()));
-    let first = (Heading::FRESH, (0, encode([Body::Header(Header::default())])));
-    let last = (Heading::LAST, (0, encode([Body::Seal(Seal::default())])));
+    let (mut log, mut chain) = (preamble(), Chain::new(&preamble()));
+    let first = (SegmentHeader::FRESH, (0, encode([Body::Header(Header::default())])));
+    let last = (SegmentHeader::LAST, (0, encode([Body::Seal(Seal::default())])));
     for (flags, (events, records)) in [first].into_iter().chain(segments.into_iter().map(|it| (0, it))).chain([last]) {
-        let heading = Heading { compressed: 0, events, content_bytes: 0, flags, hash: chain.head };
-        log.extend(chain.segment(heading, &records).unwrap());
+        let header = SegmentHeader::new(events, 0, flags);
+        log.extend(chain.segment(header, &records).unwrap());
     }
     log
 }
@@ -117,15 +122,14 @@ fn a_log_of_zeros_is_a_bomb_only_without_its_padding() {
     let count = |log: &[u8]| Reader::new(log, Path::new("log"))?.try_fold(0, |count, event| event.map(|_| count + 1));
     assert_eq!(count(&log_of((0..12).map(|_| (1, records.clone())))).unwrap(), 12);
 
-    let (mut bomb, payload) = (segment::preamble().to_vec(), zstd::encode_all(&records[..], 1).unwrap());
+    let (mut bomb, payload) = (preamble(), zstd::encode_all(&records[..], 1).unwrap());
     let mut chain = Chain::new(&bomb);
-    let mut heading =
-        Heading { compressed: 0, events: 0, content_bytes: 0, flags: Heading::FRESH, hash: Hash::of(&[]) };
-    bomb.extend(chain.segment(heading, &encode([Body::Header(Header::default())])).unwrap());
-    (heading.compressed, heading.events, heading.hash) = (payload.len() as u32, 1, chain.head);
+    let mut header = SegmentHeader::new(0, 0, SegmentHeader::FRESH);
+    bomb.extend(chain.segment(header, &encode([Body::Header(Header::default())])).unwrap());
+    (header.compressed, header.events, header.hash) = ((payload.len() as u32).into(), 1.into(), chain.head);
     for _ in 0..12 {
-        heading.hash = heading.chain(heading.hash, &payload);
-        bomb.extend([&heading.to_bytes()[..], &payload].concat());
+        header.hash = header.chain(header.hash, &payload);
+        bomb.extend([header.as_bytes(), &payload].concat());
     }
     assert!(count(&bomb).unwrap_err().to_string().contains("more than its size allows"));
 }

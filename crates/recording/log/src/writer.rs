@@ -10,17 +10,20 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use cordon_base::{Context, Result, durable};
+use cordon_base::{Context, OrLog, Result, durable};
 use prost::Message;
+use zerocopy::IntoBytes;
 
+use crate::checkpoints;
+use crate::hash::Hash;
 use crate::schema::{Body, Data, Event, Fact, Header, Part, Record, Seal};
-use crate::segment::{self, Chain, Heading, MOST_BYTES};
-use crate::{Hash, Place, Store};
+use crate::segment::{Chain, CheckpointPosition, LOG_MAGIC, MOST_BYTES, PREAMBLE_BYTES, Preamble, SegmentHeader};
+use crate::store::Store;
 
 /// Events reach the writer out of order, since the agent logs them inside each process. This is how long, in
 /// microseconds, one waits for earlier ones.
-const PATIENCE: u64 = 50_000;
-/// With [`PATIENCE`], this bounds what a killed recorder loses.
+const REORDER_WINDOW: u64 = 50_000;
+/// With [`REORDER_WINDOW`], this bounds what a killed recorder loses.
 const FLUSH_EVERY: Duration = Duration::from_millis(700);
 const SEGMENT_BYTES: usize = 1 << 20;
 const FRAME_BYTES: usize = 64 << 20;
@@ -31,7 +34,7 @@ const SHARED_FROM: usize = 512;
 /// More of anything than this goes to the store, which keeps records small.
 const INLINE_UP_TO: usize = 1 << 20;
 
-enum Order {
+enum Request {
     Append { events: Vec<Event>, now: u64 },
     Seal(Seal),
 }
@@ -44,7 +47,7 @@ pub struct Sealed {
 }
 
 pub struct Writer {
-    orders: SyncSender<Order>,
+    requests: SyncSender<Request>,
     thread: JoinHandle<Result<Option<Sealed>>>,
     full: Arc<AtomicBool>,
 }
@@ -56,12 +59,12 @@ impl Writer {
         log.push(Body::Header(header))?;
         log.flush(0)?;
         // A short queue: if the disk falls behind, the program waits and memory stays flat.
-        let (orders, inbox) = sync_channel(4);
+        let (requests, inbox) = sync_channel(4);
         let full = Arc::<AtomicBool>::default();
         let flag = full.clone();
         let work = move || log.serve(&inbox, limit.unwrap_or(u64::MAX), &flag);
         let thread = std::thread::Builder::new().name("log".into()).spawn(work).cannot_at("write", &path)?;
-        Ok(Self { orders, thread, full })
+        Ok(Self { requests, thread, full })
     }
 
     /// Hands over events, and the time by the same clock. Those of one stream must come in order.
@@ -69,7 +72,7 @@ impl Writer {
     /// Returns false if the log can no longer be written; [`Writer::finish`] says why.
     #[must_use]
     pub fn append(&self, events: Vec<Event>, now: u64) -> bool {
-        self.orders.send(Order::Append { events, now }).is_ok()
+        self.requests.send(Request::Append { events, now }).is_ok()
     }
 
     pub fn is_full(&self) -> bool {
@@ -80,9 +83,9 @@ impl Writer {
     pub fn finish(self, seal: Option<Seal>) -> Result<Option<Sealed>> {
         if let Some(seal) = seal {
             // If the thread has gone, its result says why.
-            let _ = self.orders.send(Order::Seal(seal));
+            self.requests.send(Request::Seal(seal)).or_log("seal the log");
         }
-        drop(self.orders);
+        drop(self.requests);
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
@@ -98,7 +101,7 @@ struct Log {
     flushed: Instant,
     /// The open segment.
     records: Vec<u8>,
-    heading: Heading,
+    header: SegmentHeader,
     events: u64,
     time: u64,
     /// The contents that the log has named.
@@ -113,20 +116,20 @@ fn short(hash: Hash) -> u128 {
 
 impl Log {
     fn new(mut file: File, path: PathBuf, store: Store) -> Result<Self> {
-        crate::checkpoints::forget_list(&path);
-        let preamble = segment::preamble();
-        file.write_all(&preamble).cannot_at("write", &path)?;
-        let chain = Chain::new(&preamble);
+        checkpoints::remove_list(&path);
+        let preamble = Preamble::new(LOG_MAGIC);
+        file.write_all(preamble.as_bytes()).cannot_at("write", &path)?;
+        let chain = Chain::new(preamble.as_bytes());
         Ok(Self {
             file,
             path,
             store,
-            written: preamble.len() as u64,
+            written: PREAMBLE_BYTES as u64,
             segments: 0,
             frame_bytes: 0,
             flushed: Instant::now(),
             records: Vec::new(),
-            heading: Heading { compressed: 0, events: 0, content_bytes: 0, flags: 0, hash: chain.head },
+            header: SegmentHeader::new(0, 0, 0),
             chain,
             events: 0,
             time: 0,
@@ -135,18 +138,18 @@ impl Log {
         })
     }
 
-    fn serve(mut self, inbox: &Receiver<Order>, limit: u64, full: &AtomicBool) -> Result<Option<Sealed>> {
+    fn serve(mut self, inbox: &Receiver<Request>, limit: u64, full: &AtomicBool) -> Result<Option<Sealed>> {
         (self.store.tuning.on_writer_thread)();
         let mut waiting = Vec::new();
         let mut seal = None;
-        for order in inbox {
-            match order {
-                Order::Append { mut events, now } => {
-                    self.put_away(&mut events)?;
+        for request in inbox {
+            match request {
+                Request::Append { mut events, now } => {
+                    self.move_to_store(&mut events)?;
                     waiting.append(&mut events);
-                    self.release(&mut waiting, now.saturating_sub(PATIENCE))?;
+                    self.release(&mut waiting, now.saturating_sub(REORDER_WINDOW))?;
                 }
-                Order::Seal(given) => seal = Some(given),
+                Request::Seal(given) => seal = Some(given),
             }
             // Near the limit, find out what the open segment comes to.
             let near = self.written + self.records.len() as u64 >= limit;
@@ -162,7 +165,7 @@ impl Log {
         let sealed = match seal.filter(|_| stored.is_ok()) {
             Some(seal) => {
                 self.push(Body::Seal(seal))?;
-                self.flush(Heading::LAST)?;
+                self.flush(SegmentHeader::LAST)?;
                 Some(Sealed { head: self.chain.head, events: self.events })
             }
             None => self.flush(0).map(|()| None)?,
@@ -172,7 +175,7 @@ impl Log {
     }
 
     /// Moves to the store what belongs there.
-    fn put_away(&mut self, events: &mut [Event]) -> Result<()> {
+    fn move_to_store(&mut self, events: &mut [Event]) -> Result<()> {
         let belongs = |it: &&mut Data| it.bytes.len() > INLINE_UP_TO || it.shareable && it.bytes.len() >= SHARED_FROM;
         let all = Vec::from_iter(events.iter_mut().flat_map(Event::data_mut).filter(belongs));
         if all.is_empty() {
@@ -199,15 +202,15 @@ impl Log {
             for hash in event.contents() {
                 let hash = Hash::from_field(hash)?;
                 if self.named.insert(short(hash)) {
-                    self.heading.content_bytes += self.sizes.remove(&hash).map_or_else(|| self.store.size(hash), Ok)?;
+                    self.header.content_bytes += self.sizes.remove(&hash).map_or_else(|| self.store.size(hash), Ok)?;
                 }
             }
-            self.heading.events += 1;
+            self.header.events += 1;
             self.events += 1;
             self.push(Body::Event(event))?;
-            if let Some(place) = checkpoint {
-                self.flush(Heading::CHECKPOINT)?;
-                place.list(&self.path);
+            if let Some(position) = checkpoint {
+                self.flush(SegmentHeader::CHECKPOINT)?;
+                checkpoints::add_to_list(&self.path, position);
             } else if self.records.len() >= SEGMENT_BYTES {
                 self.flush(0)?;
             }
@@ -216,13 +219,18 @@ impl Log {
     }
 
     /// Sees to it that reading can start with this event.
-    fn begin_checkpoint(&mut self, event: &mut Event) -> Result<Place> {
+    fn begin_checkpoint(&mut self, event: &mut Event) -> Result<CheckpointPosition> {
         if !self.records.is_empty() {
             self.flush(0)?;
         }
         self.frame_bytes = 0;
         event.notes[0] = Fact::from(Part::Time(self.time)).into();
-        Ok(Place { offset: self.written, segments: self.segments, events: self.events, head: self.chain.head })
+        Ok(CheckpointPosition {
+            offset: self.written,
+            segments: self.segments,
+            events: self.events,
+            head: self.chain.head,
+        })
     }
 
     fn push(&mut self, body: Body) -> Result<()> {
@@ -238,7 +246,7 @@ impl Log {
     fn flush(&mut self, flags: u32) -> Result<()> {
         self.write_segment(flags).cannot_at("write", &self.path)?;
         self.records.clear();
-        self.heading = Heading { events: 0, content_bytes: 0, ..self.heading };
+        self.header = SegmentHeader::new(0, 0, 0);
         self.flushed = Instant::now();
         Ok(())
     }
@@ -248,9 +256,9 @@ impl Log {
         if self.frame_bytes >= FRAME_BYTES {
             self.frame_bytes = 0;
         }
-        self.heading.flags = flags | if self.frame_bytes == 0 { Heading::FRESH } else { 0 };
+        self.header.flags.set(flags | if self.frame_bytes == 0 { SegmentHeader::FRESH } else { 0 });
         self.frame_bytes += self.records.len();
-        let segment = self.chain.segment(self.heading, &self.records)?;
+        let segment = self.chain.segment(self.header, &self.records)?;
         let before = self.written;
         (self.written, self.segments) = (before + segment.len() as u64, self.segments + 1);
         self.file.write_all(&segment)?;

@@ -1,4 +1,4 @@
-//! What a replay may use of this machine. A recording holds a program, and the program may be made to use it all.
+//! What a replay may use of the host. A recording holds a program, and the program may be made to use it all.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -7,17 +7,19 @@ use std::time::Duration;
 use cordon_base::Size;
 use cordon_monitor::usage::memory_of;
 use cordon_monitor::{Error, Result, now};
-use cordon_tracee::Tid;
+use cordon_tracee::{Report, Tid};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::damaged;
+use crate::error::damaged;
 
 /// The most address spaces that a recording may have at once.
 const MOST_PROCESSES: usize = 8192;
+/// How many killed processes [`Meter::reap`] leaves for later.
+const MOST_UNREAPED: usize = 16;
 /// About what the kernel keeps for a process and shows in none of its figures: a stack, and the records of its task,
 /// descriptors and mappings.
-const UPKEEP: u64 = 32 << 10;
-/// A stretch may take this much processor time in replay, and this many times as long as it took in the recording.
+const KERNEL_OVERHEAD: u64 = 32 << 10;
+/// An interval may take this much CPU time in replay, and this many times as long as it took in the recording.
 const BUDGET: Duration = Duration::from_secs(10);
 const BUDGET_FACTOR: u32 = 500;
 /// The patience with a recording whose times nothing vouches for.
@@ -27,22 +29,22 @@ pub const CHECK_EVERY: u64 = 100_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// In bytes, for the replayed processes and the monitor together.
+    /// In bytes, for the replayed processes and the tracer together.
     pub memory: u64,
-    /// The most processor time from one event to the next, whatever the log says that it took.
+    /// The most CPU time from one event to the next, whatever the log says that it took.
     pub patience: Duration,
 }
 
 impl Limits {
-    /// Half of this machine's memory, and patience enough for a run that is known to have lasted `time_taken`.
+    /// Half of the host's memory, and patience enough for a run that is known to have lasted `time_taken`.
     pub fn usual(time_taken: Duration) -> Self {
-        let machine = rustix::system::sysinfo();
-        let memory = machine.totalram.saturating_mul(machine.mem_unit.into()) / 2;
+        let host = rustix::system::sysinfo();
+        let memory = host.totalram.saturating_mul(host.mem_unit.into()) / 2;
         Self { memory, patience: budget(time_taken).max(LEAST_PATIENCE) }
     }
 }
 
-/// A stretch that took `recorded` has gone astray if it takes longer than this in replay.
+/// An interval that took `recorded` has gone astray if it takes longer than this in replay.
 pub fn budget(recorded: Duration) -> Duration {
     BUDGET.saturating_add(recorded.saturating_mul(BUDGET_FACTOR))
 }
@@ -57,7 +59,7 @@ pub struct Meter {
     processes: HashSet<Tid>,
     tickets: Rc<()>,
     next_check: u64,
-    /// The monitor's own processor time when the event in hand was first seen to take long.
+    /// The tracer's own CPU time when the event in hand was first seen to take long.
     busy_since: Option<Duration>,
 }
 
@@ -73,12 +75,12 @@ impl Meter {
             return Err(damaged(format!("it has more than {MOST_PROCESSES} processes at once")));
         }
         // Forks can come faster than measurements, which take longer the more processes there are.
-        self.allow(self.upkeep())?;
+        self.allow(self.kernel_overhead())?;
         Ok(Ticket(self.tickets.clone()))
     }
 
-    fn upkeep(&self) -> u64 {
-        self.processes.len() as u64 * UPKEEP
+    fn kernel_overhead(&self) -> u64 {
+        self.processes.len() as u64 * KERNEL_OVERHEAD
     }
 
     pub fn forget(&mut self, process: Tid) {
@@ -94,7 +96,17 @@ impl Meter {
         self.processes.len().saturating_sub(self.alive())
     }
 
-    /// The monitor is done with what it was doing.
+    /// Waits for killed processes, if there are many. No process may be running, since its stop would be lost.
+    pub fn reap(&mut self) -> Result<()> {
+        while self.dying() > MOST_UNREAPED {
+            if let Some(Report::Ended(tid, _)) = cordon_tracee::wait()? {
+                self.forget(tid);
+            }
+        }
+        Ok(())
+    }
+
+    /// The tracer is done with what it was doing.
     pub fn progress(&mut self) {
         self.busy_since = None;
     }
@@ -111,7 +123,7 @@ impl Meter {
             return Err(self.out_of_patience("one event's actions have gone on".into()));
         }
         let own = Tid(rustix::process::getpid().as_raw_pid());
-        let (processes, unseen) = (self.processes.iter().copied().chain([own]), objects + self.upkeep());
+        let (processes, unseen) = (self.processes.iter().copied().chain([own]), objects + self.kernel_overhead());
         self.allow(unseen + memory_of(processes, self.limits.memory.saturating_sub(unseen))?)?;
         self.next_check = now() + CHECK_EVERY.max(20 * (now() - start));
         Ok(())

@@ -7,7 +7,7 @@ use cordon_log::Recording;
 use cordon_log::schema::{Act, Event};
 use cordon_monitor::{Error, Result};
 
-use super::damaged;
+use crate::error::damaged;
 
 /// The most dependencies between streams that are kept in memory.
 const MOST_LINKS: usize = 1 << 22;
@@ -18,14 +18,17 @@ pub struct Selection(HashMap<u32, u64>);
 
 /// For a stream, the streams that it depends on, each with the first and the last event at which it does.
 #[derive(Debug, Default)]
-pub struct Needs {
+pub struct Dependencies {
     of: HashMap<u32, HashMap<u32, (u64, u64)>>,
     links: usize,
 }
 
-impl Needs {
+impl Dependencies {
+    /// Notes the streams that an event follows or forks.
     pub fn note(&mut self, number: u64, event: &Event) {
-        event.after.iter().for_each(|other| self.add(event.stream, *other, number));
+        for other in &event.after {
+            self.add(event.stream, *other, number);
+        }
         for act in event.acts() {
             if let Act::Spawn(spawn) = act {
                 self.add(spawn.stream, event.stream, number);
@@ -64,14 +67,14 @@ impl Needs {
 impl Selection {
     pub fn of(recording: &Recording, pid: u32) -> Result<Self> {
         // The process's live tasks, and its last event in each stream.
-        let (mut needs, mut tasks, mut own) = (Needs::default(), HashSet::new(), HashMap::new());
-        for (number, event) in (1..).zip(recording.read()?) {
-            let event = event?;
-            needs.note(number, &event);
+        let (mut dependencies, mut tasks, mut own) = (Dependencies::default(), HashSet::new(), HashMap::new());
+        for numbered in recording.events_from(None)? {
+            let (number, event) = numbered?;
+            dependencies.note(number, &event);
             for act in event.acts() {
                 match act {
-                    Act::Begin(_) if event.task == pid => drop(tasks.insert((event.stream, pid))),
-                    Act::Spawn(spawn) if spawn.pid == pid => drop(tasks.insert((spawn.stream, spawn.task))),
+                    Act::Begin(_) if event.task == pid => _ = tasks.insert((event.stream, pid)),
+                    Act::Spawn(spawn) if spawn.pid == pid => _ = tasks.insert((spawn.stream, spawn.task)),
                     _ => {}
                 }
             }
@@ -81,12 +84,12 @@ impl Selection {
                     tasks.remove(&(event.stream, event.task));
                 }
             }
-            needs.check_size(tasks.len() + own.len())?;
+            dependencies.check_size(tasks.len() + own.len())?;
         }
         if own.is_empty() {
             return Err(Error::NoSuchProcess(pid));
         }
-        Ok(needs.select(Vec::from_iter(own)))
+        Ok(dependencies.select(Vec::from_iter(own)))
     }
 
     pub fn streams(&self) -> impl Iterator<Item = u32> {
@@ -95,5 +98,28 @@ impl Selection {
 
     pub fn includes(&self, stream: u32, number: u64) -> bool {
         self.0.get(&stream).is_some_and(|until| number <= *until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cordon_log::schema::Spawn;
+
+    use super::*;
+
+    #[test]
+    fn a_stream_needs_its_parent_up_to_the_fork_and_a_sharer_up_to_their_last_meeting() {
+        let fork = |stream, child| {
+            let actions = vec![Act::Spawn(Spawn { stream: child, ..Spawn::default() }).into()];
+            Event { stream, actions, ..Event::default() }
+        };
+        let after = |stream, other| Event { stream, after: vec![other], ..Event::default() };
+        let mut dependencies = Dependencies::default();
+        for (number, event) in [(10, fork(1, 2)), (20, fork(1, 3)), (30, after(2, 4)), (40, after(2, 4))] {
+            dependencies.note(number, &event);
+        }
+        assert_eq!(dependencies.select(vec![(2, 50)]).0, [(1, 10), (2, 50), (4, 40)].into());
+        assert_eq!(dependencies.select(vec![(2, 35)]).0, [(1, 10), (2, 35), (4, 35)].into());
+        assert_eq!(dependencies.select(vec![(2, 29)]).0, [(1, 10), (2, 29)].into());
     }
 }

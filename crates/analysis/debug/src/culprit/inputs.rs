@@ -4,9 +4,10 @@ use std::collections::{HashMap, VecDeque};
 
 use cordon_abi::{Role, nr, row};
 use cordon_log::schema::{Act, Call, Data, Descriptor, Event, Fact, FileKind, Part, Point, Write};
-use cordon_replay::steer::Cue;
+use cordon_replay::debugger::Entry;
 
-use crate::Timeline;
+use crate::error::Result;
+use crate::timeline::Timeline;
 
 const MOST_INPUTS: usize = 4;
 const MOST_BYTES: usize = 1024;
@@ -27,7 +28,7 @@ pub struct Input {
 }
 
 struct Read<'a> {
-    cue: &'a Cue,
+    entry: &'a Entry,
     call: &'a Call,
     descriptor: u32,
     source: Source,
@@ -48,32 +49,32 @@ struct Reading<'a> {
     reads: VecDeque<Read<'a>>,
 }
 
-/// The last inputs in the events before a place, oldest first.
-pub fn last(timeline: &Timeline, place: usize) -> Vec<Input> {
-    let (script, mut reading) = (&timeline.script, Reading::default());
-    for (index, cue) in script.cues.iter().enumerate().take(place) {
-        let stream = script.focus(index);
-        if cue.restores.contains(&stream) {
-            reading.restore(cue, stream);
-        } else if cue.event.stream == stream {
-            reading.follow(cue);
+/// The last inputs in the events before the index `end`, oldest first.
+pub fn last(timeline: &Timeline, end: usize) -> Result<Vec<Input>> {
+    let (slice, mut reading) = (timeline.slice(), Reading::default());
+    for (index, entry) in slice.entries.iter().enumerate().take(end) {
+        let stream = slice.focus(index);
+        if entry.restores.contains(&stream) {
+            reading.restore(entry, stream);
+        } else if entry.event.stream == stream {
+            reading.follow(entry);
         }
     }
-    let Ok(view) = timeline.view() else { return Vec::new() };
-    let input = |Read { cue, call, descriptor, source }: Read| {
-        let length = cue.event.outcome.map_or(0, |outcome| outcome.result as u64);
+    let view = timeline.view()?;
+    let input = |Read { entry, call, descriptor, source }: Read| {
+        let length = entry.event.outcome.map_or(0, |outcome| outcome.result as u64);
         let mut bytes = Vec::new();
-        for data in data_of(&cue.event, call) {
-            bytes.extend(view.start_of(data, MOST_BYTES - bytes.len()));
+        for data in data_of(&entry.event, call) {
+            bytes.extend(view.start_of(data, MOST_BYTES - bytes.len())?);
         }
-        Input {
-            event: cue.number,
+        Ok(Input {
+            event: entry.number,
             call: row(call.number).map_or("?", |row| row.name),
             descriptor,
             source: source.name,
             length,
             bytes,
-        }
+        })
     };
     let older = reading.reads.len().saturating_sub(MOST_INPUTS);
     reading.reads.into_iter().skip(older).map(input).collect()
@@ -110,12 +111,12 @@ fn is_scattered(call: &Call) -> bool {
 }
 
 impl<'a> Reading<'a> {
-    fn restore(&mut self, cue: &'a Cue, stream: u32) {
+    fn restore(&mut self, entry: &'a Entry, stream: u32) {
         let mut is_own = false;
-        for part in cue.event.parts() {
+        for part in entry.event.parts() {
             match part {
                 Part::Space(space) => is_own = space.stream == stream,
-                Part::Descriptor(descriptor) if is_own => self.name(descriptor, None, cue.number),
+                Part::Descriptor(descriptor) if is_own => self.name(descriptor, None, entry.number),
                 Part::Task(saved) if is_own => self.calls.extend(saved.call.as_ref().map(|call| (saved.task, call))),
                 _ => {}
             }
@@ -131,12 +132,12 @@ impl<'a> Reading<'a> {
         self.sources.insert(descriptor.number, Source { name, since });
     }
 
-    fn follow(&mut self, cue: &'a Cue) {
-        let event = &cue.event;
+    fn follow(&mut self, entry: &'a Entry) {
+        let event = &entry.event;
         let given = event.facts().find_map(|fact| if let Fact::Path(path) = fact { Some(path) } else { None });
         for fact in event.facts() {
             if let Fact::Descriptor(descriptor) = fact {
-                self.name(descriptor, given, cue.number);
+                self.name(descriptor, given, entry.number);
             }
         }
         self.calls.extend(call_of(event).map(|call| (event.task, call)));
@@ -159,7 +160,7 @@ impl<'a> Reading<'a> {
             let source =
                 source(descriptor).unwrap_or_else(|| Source { name: format!("descriptor {descriptor}"), since: 0 });
             self.reads.drain(..self.reads.len().saturating_sub(MOST_READS));
-            self.reads.push_back(Read { cue, call, descriptor, source });
+            self.reads.push_back(Read { entry, call, descriptor, source });
         }
     }
 }

@@ -10,12 +10,15 @@ use std::time::Duration;
 
 use cordon_log::Recording;
 use cordon_replay::Limits;
-use cordon_replay::steer::{Hit, Moment, Script, Touch, Traps, Wanted, Watch};
+use cordon_replay::debugger::{Hit, Moment, Slice, SliceQuery, Traps, Watch, WatchHit};
 use cordon_symbols::{Frame, instruction_text};
 use cordon_tracee::Register::Rip;
 
 pub use self::inputs::Input;
-use crate::{Position, Quarry, Result, Timeline, evidence};
+use crate::error::Result;
+use crate::evidence;
+use crate::timeline::backward::{self, HitFilter};
+use crate::timeline::{Position, Timeline};
 
 /// The log does not say how far a process had got at the alarm, only for how long it had run since its latest event.
 /// Replay gives it that long, and while it finds no culprit, so many times as long.
@@ -62,17 +65,17 @@ pub struct Culprit {
 /// The last write before the alarm that changed the byte from its right value, or if that is not known, at all. `None` if
 /// there is no such write.
 ///
-/// Writes `clean.core` and `culprit.core` to the folder `cores`. The calling process must have only one thread, and no
+/// Writes `clean.core` and `culprit.core` to the directory `cores`. The calling process must have only one thread, and no
 /// child whose end it wants to hear of.
 pub fn find(recording: &Recording, damage: Damage, cores: &Path, limits: Limits) -> Result<Option<Culprit>> {
     let mut from = damage.clean_at.min(damage.alarm_at);
     loop {
-        let wanted = Wanted { pid: Some(damage.pid), at: Moment::Time(damage.alarm_at), from: Moment::Time(from) };
-        let script = Script::new(recording, &wanted, limits)?;
-        let started = script.checkpoint().map(|cue| cue.event.time);
-        let mut search = Search { timeline: Timeline::new(script, &recording.store, limits)?, damage };
-        if let Some((position, touch)) = search.find()? {
-            return search.describe(&position, touch, cores).map(Some);
+        let query = SliceQuery { pid: Some(damage.pid), at: Moment::Time(damage.alarm_at), from: Moment::Time(from) };
+        let slice = Slice::new(recording, &query, limits)?;
+        let started = slice.checkpoint().map(|entry| entry.event.time);
+        let mut search = Search { timeline: Timeline::new(slice, &recording.store, limits)?, damage };
+        if let Some((position, watch_hit)) = search.find()? {
+            return search.describe(&position, watch_hit, cores).map(Some);
         }
         // Twice as far back, so that all the tries together take no more than twice the last.
         let Some(started) = started.filter(|_| from > 0 && !damage.is_repaired(&search.timeline)) else {
@@ -89,21 +92,21 @@ struct Search {
 
 impl Search {
     /// The position just after the write.
-    fn find(&mut self) -> Result<Option<(Position, Touch)>> {
-        let script = self.timeline.script.clone();
-        let (clean, alarm) = (self.place(self.damage.clean_at), self.place(self.damage.alarm_at));
-        let latest = script.cues[alarm - 1].event.time;
+    fn find(&mut self) -> Result<Option<(Position, WatchHit)>> {
+        let slice = self.timeline.slice().clone();
+        let (clean, alarm) = (self.index_after(self.damage.clean_at), self.index_after(self.damage.alarm_at));
+        let latest = slice.entries[alarm - 1].event.time;
         let allowance = Duration::from_micros(self.damage.alarm_at.saturating_sub(latest)).max(LEAST_ALLOWANCE);
-        let mut runners = Vec::from_iter(script.runners().into_iter().map(Some));
-        runners.resize(if alarm < script.open() { 1 } else { runners.len().max(1) }, None);
+        let mut tasks = Vec::from_iter(slice.open_tasks().into_iter().map(Some));
+        tasks.resize(if alarm < slice.open() { 1 } else { tasks.len().max(1) }, None);
 
         for factor in ALLOWANCES {
             // At first, only what is sure to have come before the alarm: not the end of the next event.
-            let (end, last_event) = if factor == 1 { (alarm + 1, alarm) } else { (script.open() + 1, usize::MAX) };
+            let (end, last_event) = if factor == 1 { (alarm + 1, alarm) } else { (slice.open() + 1, usize::MAX) };
             let mut is_damaged = false;
-            for runner in &runners {
+            for task in &tasks {
                 self.timeline.seek(&Position::at(alarm))?;
-                self.timeline.set_runner(*runner);
+                self.timeline.set_open_task(*task);
                 self.timeline.advance(end, allowance * factor, &Traps::default())?;
                 if !self.damage.is_repaired(&self.timeline) {
                     is_damaged = true;
@@ -120,39 +123,44 @@ impl Search {
         if self.damage.is_repaired(&self.timeline) {
             return Ok(None);
         }
-        self.last_write(script.first(), usize::MAX)
+        self.last_write(slice.first(), usize::MAX)
     }
 
-    /// The place after the events that are over at a time, but not before there is a process.
-    fn place(&self, time: u64) -> usize {
-        self.timeline.script.place(Moment::Time(time)).max(self.timeline.script.first())
+    /// The index after the events that are over at a time, but not before there is a process.
+    fn index_after(&self, time: u64) -> usize {
+        self.timeline.slice().index_after(Moment::Time(time)).max(self.timeline.slice().first())
     }
 
-    /// Searches back from where the timeline is. Leaves out what the events at the places from `last_event` on write themselves.
-    fn last_write(&mut self, floor: usize, last_event: usize) -> Result<Option<(Position, Touch)>> {
+    /// Searches back from where the timeline is. Leaves out what the events at the indices from `last_event` on write themselves.
+    fn last_write(&mut self, floor: usize, last_event: usize) -> Result<Option<(Position, WatchHit)>> {
         let traps = Traps { watches: vec![self.damage.watch()], ..Traps::default() };
-        let mut quarry =
-            Spoiling { damage: self.damage, last_event, last_value: self.damage.value(&self.timeline), examined: 0 };
-        let found = self.timeline.last_hit(floor, self.timeline.here().clone(), &traps, &mut quarry)?;
-        Ok(found.and_then(|(position, hit)| quarry.touch(&position, &hit).map(|touch| (position, touch))))
+        let mut filter = DamagingWrite {
+            damage: self.damage,
+            last_event,
+            last_value: self.damage.value(&self.timeline),
+            examined: 0,
+        };
+        let here = self.timeline.here().clone();
+        let found = backward::last_hit(&mut self.timeline, floor, here, &traps, &mut filter)?;
+        Ok(found.and_then(|(position, hit)| filter.watch_hit(&position, &hit).map(|watch_hit| (position, watch_hit))))
     }
 
-    fn describe(&mut self, after: &Position, touch: Touch, cores: &Path) -> Result<Culprit> {
+    fn describe(&mut self, after: &Position, watch_hit: WatchHit, cores: &Path) -> Result<Culprit> {
         let (clean_core, culprit_core) = (cores.join("clean.core"), cores.join("culprit.core"));
-        let (clean, timeline) = (self.place(self.damage.clean_at), &mut self.timeline);
-        let before = timeline.before(after)?;
+        let (clean, timeline) = (self.index_after(self.damage.clean_at), &mut self.timeline);
+        let before = backward::before(timeline, after)?;
         timeline.seek(&Position::at(clean))?;
         evidence::write_core(timeline.view()?, None, &clean_core)?;
         timeline.seek(&before)?;
 
-        let (view, script) = (timeline.view()?, &timeline.script);
-        let event = script.cues.get(before.place).map(|cue| &cue.event);
-        let own = event.filter(|it| it.stream == script.focus(before.place)).map(|it| it.task);
+        let (view, slice) = (timeline.view()?, timeline.slice());
+        let event = slice.entries.get(before.index).map(|entry| &entry.event);
+        let own = event.filter(|it| it.stream == slice.focus(before.index)).map(|it| it.task);
         let task = own.or(view.tasks().first().copied()).unwrap_or(self.damage.pid);
         evidence::write_core(view, Some(task), &culprit_core)?;
         let (mut registers, _) = view.registers(task)?;
         let mut call = None;
-        if let Some(event) = event.filter(|it| !touch.by_instruction && own.is_some() && it.outcome.is_some()) {
+        if let Some(event) = event.filter(|it| !watch_hit.by_instruction && own.is_some() && it.outcome.is_some()) {
             call = inputs::call_of(event).map(|call| call.number).or_else(|| {
                 // It gave up its turn, so the task stands after the `syscall`.
                 registers[Rip] = registers[Rip].wrapping_sub(2);
@@ -162,14 +170,14 @@ impl Search {
         let address = registers[Rip];
         let text = instruction_text(&view.memory().code(address, 15), address);
         Ok(Culprit {
-            event: timeline.event(before.place),
+            event: timeline.event(before.index),
             pid: view.pid_of(task),
             task,
             address,
             instruction: if call.is_some() { "syscall".into() } else { text.unwrap_or_else(|| "(bad)".into()) },
             call: call.and_then(cordon_abi::row).map(|row| row.name),
             stack: evidence::stack(view, &registers)?,
-            inputs: inputs::last(timeline, before.place + usize::from(!touch.by_instruction)),
+            inputs: inputs::last(timeline, before.index + usize::from(!watch_hit.by_instruction))?,
             clean_core,
             culprit_core,
         })
@@ -191,7 +199,7 @@ impl Damage {
     }
 }
 
-struct Spoiling {
+struct DamagingWrite {
     damage: Damage,
     last_event: usize,
     /// What the byte holds where the search starts.
@@ -199,24 +207,24 @@ struct Spoiling {
     examined: u32,
 }
 
-impl Spoiling {
-    fn touch(&self, position: &Position, hit: &Hit) -> Option<Touch> {
-        let spoils = |touch: &&Touch| {
+impl DamagingWrite {
+    fn watch_hit(&self, position: &Position, hit: &Hit) -> Option<WatchHit> {
+        let spoils = |watch_hit: &&WatchHit| {
             let was_right =
-                touch.old.is_some_and(|old| self.damage.expected.is_none_or(|right| old == u64::from(right)));
+                watch_hit.old.is_some_and(|old| self.damage.expected.is_none_or(|right| old == u64::from(right)));
             was_right
-                && touch.new.is_some()
-                && touch.old != touch.new
-                && (touch.by_instruction || position.place <= self.last_event)
+                && watch_hit.new.is_some()
+                && watch_hit.old != watch_hit.new
+                && (watch_hit.by_instruction || position.index <= self.last_event)
         };
-        hit.touches.iter().rfind(spoils).copied()
+        hit.watches.iter().rfind(spoils).copied()
     }
 }
 
-impl Quarry for Spoiling {
+impl HitFilter for DamagingWrite {
     fn accepts(&mut self, position: &Position, hit: &Hit) -> bool {
         self.examined += 1;
-        self.touch(position, hit).is_some()
+        self.watch_hit(position, hit).is_some()
     }
 
     fn skips(&mut self, timeline: &Timeline) -> bool {

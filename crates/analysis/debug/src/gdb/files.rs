@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use cordon_replay::steer::View;
+use cordon_replay::debugger::View;
 use gdbstub::common::Pid;
 use gdbstub::target::ext::auxv::Auxv;
 use gdbstub::target::ext::exec_file::ExecFile;

@@ -1,9 +1,9 @@
 //! gdb's remote protocol, on top of a [`Session`].
 
 mod files;
-mod link;
 mod registers;
 mod session;
+mod socket;
 mod target;
 
 use std::os::fd::OwnedFd;
@@ -12,8 +12,8 @@ use gdbstub::common::Signal;
 use gdbstub::stub::state_machine::GdbStubStateMachine;
 use gdbstub::stub::{GdbStub, GdbStubError, MultiThreadStopReason};
 
-use self::link::Link;
 pub use self::session::Session;
+use self::socket::Socket;
 use self::target::Debuggee;
 use crate::{Error, Result};
 
@@ -22,11 +22,11 @@ const PACKET_BYTES: usize = 1 << 16;
 
 /// Serves the gdb at the other end of `socket` until it leaves.
 pub fn serve(mut session: Session, socket: OwnedFd) -> Result<()> {
-    let link = Link::new(socket);
-    session.timeline.should_stop = Box::new(link.doorbell());
+    let socket = Socket::new(socket);
+    session.timeline.should_stop = Box::new(socket.interrupt_check());
     let debuggee = &mut Debuggee::new(session);
     let stub =
-        GdbStub::builder(link).packet_buffer_size(PACKET_BYTES).build().map_err(|it| Error::Gdb(it.to_string()))?;
+        GdbStub::builder(socket).packet_buffer_size(PACKET_BYTES).build().map_err(|it| Error::Gdb(it.to_string()))?;
     let mut state = stub.run_state_machine(debuggee);
     loop {
         state = match state.map_err(explain)? {

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use cordon_log::Recording;
 use cordon_replay::Limits;
-use cordon_replay::steer::{Hit, Moment, Script, Touch, Traps, Wanted};
+use cordon_replay::debugger::{Hit, Moment, Slice, SliceQuery, Traps, WatchHit};
 
-use crate::{Arrival, Error, Position, Quarry, Result, Timeline};
+use crate::error::{Error, Result};
+use crate::timeline::backward::{self, AnyHit};
+use crate::timeline::{Arrival, Position, Timeline};
 
 /// The most instructions that one step passes over because they are not the program's.
 const MOST_HIDDEN: usize = 32;
@@ -29,7 +31,7 @@ pub enum Move {
 pub enum Reason {
     Stepped,
     Breakpoint,
-    Touch(Touch),
+    Watch(WatchHit),
     Interrupted,
     Beginning,
     End,
@@ -40,7 +42,7 @@ pub type Outcome = (Reason, Option<u32>);
 
 pub struct Session {
     pub(super) timeline: Timeline,
-    /// How long the process runs in the open stretch.
+    /// How long the process runs in the open interval.
     tail: Duration,
 }
 
@@ -49,32 +51,33 @@ impl Session {
     /// how many. The calling process must have only one thread.
     pub fn open(
         recording: &Recording,
-        (pid, at): (Option<u32>, Option<u64>),
+        pid: Option<u32>,
+        at: Option<u64>,
         limits: Limits,
         mut progress: impl FnMut(usize, usize) + 'static,
     ) -> Result<Self> {
         let moment = Moment::Event(at.unwrap_or(0));
-        let script = Script::new(recording, &Wanted { pid, at: moment, from: moment }, limits)?;
-        let start = script.place(moment).max(script.birth());
+        let slice = Slice::new(recording, &SliceQuery { pid, at: moment, from: moment }, limits)?;
+        let start = slice.index_after(moment).max(slice.birth());
         // If several threads could have run last, a guess might show what never happened.
-        let last_run = <[u32; 1]>::try_from(script.runners()).ok().zip(script.time_left());
-        let mut timeline = Timeline::new(script, &recording.store, limits)?;
-        timeline.set_runner(last_run.map(|([task], _)| task));
+        let last_run = <[u32; 1]>::try_from(slice.open_tasks()).ok().zip(slice.time_left());
+        let mut timeline = Timeline::new(slice, &recording.store, limits)?;
+        timeline.set_open_task(last_run.map(|([task], _)| task));
         timeline.should_stop = Box::new(move |here| {
-            progress(here.place, start);
+            progress(here.index, start);
             false
         });
         timeline.seek(&Position::at(start))?;
         Ok(Self { timeline, tail: last_run.map_or(Duration::ZERO, |(_, time)| time) })
     }
 
-    pub fn script(&self) -> &Script {
-        &self.timeline.script
+    pub fn slice(&self) -> &Slice {
+        self.timeline.slice()
     }
 
     /// The number of the latest event that is over.
     pub fn event(&self) -> u64 {
-        self.timeline.event(self.timeline.here().place.saturating_sub(1))
+        self.timeline.event(self.timeline.here().index.saturating_sub(1))
     }
 
     pub(super) fn go(&mut self, what: Move, traps: &Traps) -> Result<Outcome> {
@@ -87,8 +90,8 @@ impl Session {
         };
         let Err(Error::Interrupted) = outcome else { return outcome };
         // The way back may have led through an ancestor.
-        while self.timeline.here().place < self.script().birth() {
-            match self.timeline.seek(&Position::at(self.script().birth())) {
+        while self.timeline.here().index < self.slice().birth() {
+            match self.timeline.seek(&Position::at(self.slice().birth())) {
                 Ok(()) | Err(Error::Interrupted) => {}
                 Err(error) => return Err(error),
             }
@@ -97,27 +100,28 @@ impl Session {
     }
 
     fn run(&mut self, traps: &Traps) -> Result<Outcome> {
-        let open = self.script().open();
+        let open = self.slice().open();
         let mut arrival = self.timeline.advance(open, Duration::MAX, traps)?;
         if matches!(arrival, Arrival::Done) {
             arrival =
-                self.timeline.advance(open + 1, self.tail.saturating_sub(self.timeline.time_in_stretch()), traps)?;
+                self.timeline.advance(open + 1, self.tail.saturating_sub(self.timeline.time_in_interval()), traps)?;
         }
-        Ok(if let Arrival::Hit(hit) = arrival { self.blame(&hit) } else { (Reason::End, None) })
+        Ok(if let Arrival::Hit(hit) = arrival { self.outcome_of(&hit) } else { (Reason::End, None) })
     }
 
-    fn blame(&self, hit: &Hit) -> Outcome {
+    /// The reason for a hit, and the task that made it.
+    fn outcome_of(&self, hit: &Hit) -> Outcome {
         let here = self.timeline.here();
-        match hit.touches.last() {
-            Some(touch) => (Reason::Touch(*touch), self.task_at(here.place - usize::from(here.is_at_start()))),
+        match hit.watches.last() {
+            Some(watch_hit) => (Reason::Watch(*watch_hit), self.task_at(here.index - usize::from(here.is_at_start()))),
             None => (Reason::Breakpoint, None),
         }
     }
 
-    /// The task whose event is at a place.
-    fn task_at(&self, place: usize) -> Option<u32> {
-        let event = self.script().cues.get(place).map(|cue| &cue.event);
-        event.filter(|it| it.stream == self.script().focus(place)).map(|it| it.task).or(self.timeline.turn(place))
+    /// The task whose event is at an index.
+    fn task_at(&self, index: usize) -> Option<u32> {
+        let event = self.slice().entries.get(index).map(|entry| &entry.event);
+        event.filter(|it| it.stream == self.slice().focus(index)).map(|it| it.task).or(self.timeline.turn(index))
     }
 
     /// `others` are the traps for other tasks.
@@ -127,8 +131,8 @@ impl Session {
                 return Ok(outcome);
             }
             let hit = self.timeline.step(traps)?;
-            if !hit.touches.is_empty() {
-                return Ok(self.blame(&hit));
+            if !hit.watches.is_empty() {
+                return Ok(self.outcome_of(&hit));
             }
             // A call is not over until the task goes on.
             if self.timeline.here().is_at_start()
@@ -149,30 +153,31 @@ impl Session {
     }
 
     fn next_turn(&self, task: u32) -> Option<usize> {
-        (self.timeline.here().place..=self.script().open()).find(|place| self.timeline.turn(*place) == Some(task))
+        (self.timeline.here().index..=self.slice().open()).find(|index| self.timeline.turn(*index) == Some(task))
     }
 
     /// Goes on until the task is about to run. Returns whatever stops that first.
     fn await_turn(&mut self, task: u32, traps: &Traps) -> Result<Option<Outcome>> {
-        let Some(place) = self.next_turn(task) else { return self.run(traps).map(Some) };
-        Ok(match self.timeline.advance(place, Duration::MAX, traps)? {
-            Arrival::Hit(hit) => Some(self.blame(&hit)),
+        let Some(index) = self.next_turn(task) else { return self.run(traps).map(Some) };
+        Ok(match self.timeline.advance(index, Duration::MAX, traps)? {
+            Arrival::Hit(hit) => Some(self.outcome_of(&hit)),
             Arrival::Done => None,
         })
     }
 
     fn run_back(&mut self, traps: &Traps) -> Result<Outcome> {
-        let (floor, here) = (self.script().birth(), self.timeline.here().clone());
+        let (floor, here) = (self.slice().birth(), self.timeline.here().clone());
         let is_armed = !traps.breakpoints.is_empty() || !traps.watches.is_empty();
-        let found = if is_armed { self.timeline.last_hit(floor, here, traps, &mut AnyHit)? } else { None };
+        let found =
+            if is_armed { backward::last_hit(&mut self.timeline, floor, here, traps, &mut AnyHit)? } else { None };
         let (position, outcome) = match found {
             None => (Position::at(floor), (Reason::Beginning, None)),
-            Some((position, hit)) => match hit.touches.last().filter(|_| hit.breakpoint.is_none()) {
+            Some((position, hit)) => match hit.watches.last().filter(|_| hit.breakpoint.is_none()) {
                 // Going backward, a write is seen when it has been undone.
-                Some(touch) => {
-                    let before = self.timeline.before(&position)?;
-                    let task = self.task_at(before.place);
-                    (before, (Reason::Touch(*touch), task))
+                Some(watch_hit) => {
+                    let before = backward::before(&mut self.timeline, &position)?;
+                    let task = self.task_at(before.index);
+                    (before, (Reason::Watch(*watch_hit), task))
                 }
                 None => (position, (Reason::Breakpoint, None)),
             },
@@ -187,15 +192,15 @@ impl Session {
         let registers = |timeline: &Timeline| timeline.view().ok()?.registers(task).ok().map(|(general, _)| general);
         let (later_values, later_registers) = (values(&self.timeline)?, registers(&self.timeline));
         for _ in 0..MOST_HIDDEN {
-            let (here, is_turn) = (self.timeline.here(), |place: &usize| self.timeline.turn(*place) == Some(task));
-            let goal = match (self.script().birth()..here.place).rfind(is_turn) {
-                _ if !here.is_at_start() && is_turn(&here.place) => here.clone(),
-                Some(place) => Position::at(place + 1),
+            let (here, is_turn) = (self.timeline.here(), |index: &usize| self.timeline.turn(*index) == Some(task));
+            let goal = match (self.slice().birth()..here.index).rfind(is_turn) {
+                _ if !here.is_at_start() && is_turn(&here.index) => here.clone(),
+                Some(index) => Position::at(index + 1),
                 None => return Ok((Reason::Beginning, Some(task))),
             };
-            let before = self.timeline.before(&goal)?;
+            let before = backward::before(&mut self.timeline, &goal)?;
             self.timeline.seek(&before)?;
-            // An instruction that faults ends a stretch without having run.
+            // An instruction that faults ends an interval without having run.
             let is_unmoved = || {
                 registers(&self.timeline)
                     .zip(later_registers)
@@ -206,15 +211,7 @@ impl Session {
             }
         }
         let both = traps.watches.iter().zip(values(&self.timeline)?.into_iter().zip(later_values));
-        let mut undone = both.map(|(watch, (old, new))| Touch { watch: *watch, old, new, by_instruction: true });
-        Ok((undone.find(|touch| touch.old != touch.new).map_or(Reason::Stepped, Reason::Touch), Some(task)))
-    }
-}
-
-struct AnyHit;
-
-impl Quarry for AnyHit {
-    fn accepts(&mut self, _: &Position, _: &Hit) -> bool {
-        true
+        let mut undone = both.map(|(watch, (old, new))| WatchHit { watch: *watch, old, new, by_instruction: true });
+        Ok((undone.find(|watch_hit| watch_hit.old != watch_hit.new).map_or(Reason::Stepped, Reason::Watch), Some(task)))
     }
 }

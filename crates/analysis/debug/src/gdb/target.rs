@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use cordon_replay::steer::{Traps, Watch};
+use cordon_replay::debugger::{Traps, Watch};
 use gdbstub::common::{Signal, Tid};
 use gdbstub::stub::MultiThreadStopReason as Stop;
 use gdbstub::target::ext::auxv::AuxvOps;
@@ -20,13 +20,13 @@ use super::registers::{Linux, Packed};
 use super::session::{Move, Reason, Session};
 use crate::{Error, Result};
 
-/// The processor has four debug registers, and one may be needed to find the way back to an earlier stop.
+/// The CPU has four debug registers, and one may be needed to find the way back to an earlier stop.
 const MOST_WATCHES: usize = 3;
 
 pub struct Debuggee {
     pub session: Session,
     breakpoints: Vec<u64>,
-    /// Each watched range of gdb's, in the pieces that the processor can watch.
+    /// Each watched range of gdb's, in the pieces that the CPU can watch.
     watches: Vec<(Watch, WatchKind)>,
     next: Move,
     /// The task that gdb last asked about. It does not say which one is to step backward, but is made to look at that first.
@@ -39,14 +39,13 @@ pub struct Debuggee {
 
 impl Debuggee {
     pub fn new(session: Session) -> Self {
-        let (breakpoints, watches, files) = Default::default();
         Self {
             session,
-            breakpoints,
-            watches,
+            breakpoints: Vec::new(),
+            watches: Vec::new(),
             next: Move::Continue,
             selected: 0,
-            files,
+            files: BTreeMap::new(),
             was_interrupted: false,
             has_died: false,
         }
@@ -60,15 +59,16 @@ impl Debuggee {
         let tid = thread(task.filter(|task| tasks.contains(task)).or(tasks.first().copied()).unwrap_or(0));
         self.selected = tid.get() as u32;
         let is_end = matches!(reason, Reason::End);
-        let death = self.session.script().fatal_signal().filter(|_| is_end && !self.has_died);
+        let death = self.session.slice().fatal_signal().filter(|_| is_end && !self.has_died);
         (self.has_died, self.was_interrupted) = (is_end, matches!(reason, Reason::Interrupted));
         let signalled = |signal| Stop::SignalWithThread { tid, signal };
         Ok(match reason {
             Reason::Stepped => signalled(Signal::SIGTRAP),
             Reason::Breakpoint => Stop::SwBreak(tid),
-            Reason::Touch(touch) => {
-                let kind = self.watches.iter().find(|(it, _)| *it == touch.watch).map_or(WatchKind::Write, |it| it.1);
-                Stop::Watch { tid, kind, addr: touch.watch.address }
+            Reason::Watch(watch_hit) => {
+                let kind =
+                    self.watches.iter().find(|(it, _)| *it == watch_hit.watch).map_or(WatchKind::Write, |it| it.1);
+                Stop::Watch { tid, kind, addr: watch_hit.watch.address }
             }
             Reason::Interrupted => signalled(Signal::SIGINT),
             Reason::Beginning => Stop::ReplayLog { tid: Some(tid), pos: ReplayLogPosition::Begin },
@@ -172,7 +172,10 @@ impl MultiThreadBase for Debuggee {
     }
 
     fn list_active_threads(&mut self, visit: &mut dyn FnMut(Tid)) -> Result<()> {
-        self.session.timeline.view().map(|view| view.tasks().into_iter().map(thread).for_each(visit))
+        for task in self.session.timeline.view()?.tasks() {
+            visit(thread(task));
+        }
+        Ok(())
     }
 
     supports! { support_resume: MultiThreadResumeOps<'_, Self>, }
@@ -278,7 +281,7 @@ impl HwWatchpoint for Debuggee {
 impl MonitorCmd for Debuggee {
     fn handle_monitor_cmd(&mut self, command: &[u8], mut out: ConsoleOutput<'_>) -> Result<()> {
         match command.trim_ascii() {
-            b"event" => outputln!(out, "Process {}, after event {}.", self.session.script().pid, self.session.event()),
+            b"event" => outputln!(out, "Process {}, after event {}.", self.session.slice().pid, self.session.event()),
             _ => outputln!(out, "The only command is `monitor event`, which says where in the recording this is."),
         }
         Ok(())

@@ -1,19 +1,20 @@
 //! Names for the moments of a replay.
 //!
 //! No counter says how many instructions have run. But replay repeats itself, so a moment is named by the way to it: the
-//! cue whose stretch it is in, and then so many steps, so many visits to that instruction, and so on. Two ways to one
+//! entry whose interval it is in, and then so many steps, so many visits to that instruction, and so on. Two ways to one
 //! moment cannot be compared, so whoever wants an earlier moment takes a known way apart.
 
-use cordon_replay::steer::Watch;
+use cordon_replay::debugger::Watch;
 
 /// On to the next time that something happens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stride {
     Step,
     Visit(u64),
-    Touch(Watch),
+    Watch(Watch),
 }
 
+/// One stride, repeated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leg {
     pub stride: Stride,
@@ -22,16 +23,16 @@ pub struct Leg {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
-    /// The place of a cue in the script.
-    pub place: usize,
-    /// From the start of its stretch. None is empty, and no two in a row have one stride.
+    /// The index of an entry in the slice.
+    pub index: usize,
+    /// From the start of its interval. None is empty, and no two in a row have one stride.
     legs: Vec<Leg>,
 }
 
 impl Position {
-    /// The start of a stretch.
-    pub fn at(place: usize) -> Self {
-        Self { place, legs: Vec::new() }
+    /// The start of an interval.
+    pub fn at(index: usize) -> Self {
+        Self { index, legs: Vec::new() }
     }
 
     pub fn is_at_start(&self) -> bool {
@@ -41,7 +42,8 @@ impl Position {
     pub(super) fn push(&mut self, stride: Stride, count: u64) {
         match self.legs.last_mut() {
             Some(last) if last.stride == stride => last.count = last.count.saturating_add(count),
-            _ => self.legs.extend((count > 0).then_some(Leg { stride, count })),
+            _ if count > 0 => self.legs.push(Leg { stride, count }),
+            _ => {}
         }
     }
 
@@ -61,13 +63,13 @@ impl Position {
 
     /// Whether the way to `other` is known to pass here, or ends here.
     pub(super) fn leads_to(&self, other: &Self) -> bool {
-        self.place < other.place || self.way_to(other).is_some()
+        self.index < other.index || self.way_to(other).is_some()
     }
 
-    /// The legs from here to `other`, if that is further on the same way through the same stretch.
+    /// The legs from here to `other`, if that is further on the same way through the same interval.
     pub(super) fn way_to(&self, other: &Self) -> Option<impl Iterator<Item = Leg>> {
         let whole = self.legs.len().saturating_sub(1);
-        let rest = other.legs.strip_prefix(&self.legs[..whole]).filter(|_| self.place == other.place)?;
+        let rest = other.legs.strip_prefix(&self.legs[..whole]).filter(|_| self.index == other.index)?;
         let (partial, rest) = match self.legs.last() {
             Some(last) => {
                 let (next, rest) = rest.split_first().filter(|(next, _)| next.stride == last.stride)?;
@@ -78,17 +80,19 @@ impl Position {
         Some(partial.filter(|leg| leg.count > 0).into_iter().chain(rest.iter().copied()))
     }
 
-    /// A position about halfway along the way to `other`, unless one stride or the end of the stretch is all there is.
+    /// A position about halfway along the way to `other`, unless one stride or the end of the interval is all there is.
     pub(super) fn halfway_to(&self, other: &Self) -> Option<Self> {
         let Some(way) = self.way_to(other) else {
-            let place = (self.place + other.place + usize::from(!other.is_at_start())) / 2;
-            return (place > self.place).then(|| Self::at(place));
+            let index = (self.index + other.index + usize::from(!other.is_at_start())) / 2;
+            return (index > self.index).then(|| Self::at(index));
         };
         match &Vec::from_iter(way)[..] {
             [only] => (only.count > 1).then(|| self.then(only.stride, only.count / 2)),
             legs => {
                 let mut middle = self.clone();
-                legs[..legs.len() / 2].iter().for_each(|leg| middle.push(leg.stride, leg.count));
+                for leg in &legs[..legs.len() / 2] {
+                    middle.push(leg.stride, leg.count);
+                }
                 Some(middle)
             }
         }

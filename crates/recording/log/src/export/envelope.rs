@@ -1,4 +1,4 @@
-//! The outside of an export: a preamble, zstd frames, perhaps ballast, and the BLAKE3 hash of all that.
+//! The outside of an export: a preamble, zstd frames, perhaps padding, and the BLAKE3 hash of all that.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
@@ -6,11 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use cordon_base::{Context, Diagnostic, Result};
+use zerocopy::IntoBytes;
 use zstd::stream::raw::CParameter;
 use zstd::stream::{read::Decoder, write::Encoder};
 
 use crate::damaged;
-use crate::segment::{self, PREAMBLE_BYTES, fill};
+use crate::segment::{PREAMBLE_BYTES, Preamble};
 
 const MAGIC: [u8; 8] = *b"CORDONEX";
 const HASH_BYTES: u64 = 32;
@@ -34,9 +35,8 @@ pub struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     pub fn new(output: &'a mut dyn Write, path: &'a Path) -> Result<Self> {
-        let (mut output, mut preamble) = (Hashed { output, hasher: blake3::Hasher::new() }, segment::preamble());
-        preamble[..MAGIC.len()].copy_from_slice(&MAGIC);
-        output.write_all(&preamble).cannot_at("write", path)?;
+        let mut output = Hashed { output, hasher: blake3::Hasher::new() };
+        output.write_all(Preamble::new(MAGIC).as_bytes()).cannot_at("write", path)?;
         Ok(Self { output, path })
     }
 
@@ -53,10 +53,10 @@ impl<'a> Envelope<'a> {
         Ok(self.size() - start)
     }
 
-    /// Ends the file, and returns its size. Ballast keeps a recording that really is all zeros from looking like a bomb.
+    /// Ends the file, and returns its size. Padding keeps a recording that really is all zeros from looking like a bomb.
     pub fn seal(mut self, unpacked: u64) -> Result<u64> {
-        let ballast = least_size(unpacked).saturating_sub(self.size());
-        io::copy(&mut io::repeat(0).take(ballast), &mut self.output).cannot_at("write", self.path)?;
+        let padding = least_size(unpacked).saturating_sub(self.size());
+        io::copy(&mut io::repeat(0).take(padding), &mut self.output).cannot_at("write", self.path)?;
         let hash = self.output.hasher.finalize();
         self.output.write_all(hash.as_bytes()).cannot_at("write", self.path)?;
         Ok(self.size())
@@ -85,7 +85,7 @@ impl Write for Hashed<'_> {
 /// Copies an export from a stream to `file`. What plainly is none is refused before it can fill the disk.
 pub fn receive(mut input: impl Read, mut file: &File, path: &Path) -> Result<()> {
     let preamble = read_preamble(&mut input, path)?;
-    io::copy(&mut preamble.chain(input), &mut file).map(drop).cannot_at("copy to the state directory", path)
+    io::copy(&mut preamble.as_bytes().chain(input), &mut file).map(drop).cannot_at("copy to the state directory", path)
 }
 
 /// Checks the whole of an export against its hash. Returns its size, and a reader of what is inside.
@@ -100,7 +100,11 @@ pub fn open(mut file: File, path: &Path) -> Result<(u64, impl Read + use<>)> {
 
     let (hashed, mut expected) = (metadata.len().saturating_sub(HASH_BYTES), [0; HASH_BYTES as usize]);
     let found = file.rewind().and_then(|()| hash_of((&file).take(hashed))).cannot_at("read", path)?;
-    if file.read_exact_at(&mut expected, hashed).is_err() || found != expected {
+    let is_whole = match file.read_exact_at(&mut expected, hashed) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => false,
+        read => read.cannot_at("read", path).map(|()| found == expected)?,
+    };
+    if !is_whole {
         return Err(damaged("the file does not match its hash: it was changed, cut short or added to"));
     }
     file.seek(io::SeekFrom::Start(PREAMBLE_BYTES as u64)).cannot_at("read", path)?;
@@ -113,10 +117,6 @@ fn hash_of(input: impl Read) -> io::Result<blake3::Hash> {
     Ok(blake3::Hasher::new().update_reader(input)?.finalize())
 }
 
-fn read_preamble(input: &mut impl Read, path: &Path) -> Result<[u8; PREAMBLE_BYTES]> {
-    let mut preamble = [0; PREAMBLE_BYTES];
-    if !fill(input, &mut preamble).cannot_at("read", path)? || preamble[..MAGIC.len()] != MAGIC {
-        return Err(damaged("it does not start as a file from `cordon export` does"));
-    }
-    segment::check_version(&preamble).map(|()| preamble)
+fn read_preamble(input: &mut impl Read, path: &Path) -> Result<Preamble> {
+    Preamble::read(input, MAGIC, path)?.ok_or_else(|| damaged("it does not start as a file from `cordon export` does"))
 }

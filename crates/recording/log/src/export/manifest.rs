@@ -31,7 +31,7 @@ pub struct Compact {
     #[prost(uint64, tag = "1")]
     pub sends: u64,
     #[prost(uint64, tag = "2")]
-    pub tape_bytes: u64,
+    pub spool_bytes: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -70,9 +70,9 @@ impl Manifest {
 
     /// What unpacking puts on disk for certain.
     pub fn stored_bytes(&self) -> u64 {
-        let (files, tape) = (self.contents.saturating_mul(FILE_COST), self.compact.map_or(0, |it| it.tape_bytes));
+        let (files, spool) = (self.contents.saturating_mul(FILE_COST), self.compact.map_or(0, |it| it.spool_bytes));
         let logs = self.recordings.iter().map(|entry| entry.bytes);
-        logs.chain([self.content_bytes, files, tape]).fold(0, u64::saturating_add)
+        logs.chain([self.content_bytes, files, spool]).fold(0, u64::saturating_add)
     }
 
     /// All that unpacking makes, on disk or on its way through memory.

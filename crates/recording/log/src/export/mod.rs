@@ -11,6 +11,6 @@ mod pack;
 mod tests;
 mod unpack;
 
-pub use compact::{Cue, Line, Script, Stage, Wanted};
+pub use compact::{EventSource, Item, Regenerate, SourceEvent, WantedSend};
 pub use pack::{Exported, export, export_compact};
-pub use unpack::{Held, Unpacked};
+pub use unpack::{Unpacked, UnpackedRecording};

@@ -6,11 +6,12 @@ use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
 use cordon_base::{Context, Diagnostic, Result};
+use zerocopy::IntoBytes;
 
 use super::Unpacked;
 use super::compact::plan::Plan;
-use super::compact::tape::{Rehearsal, Tape};
-use super::compact::{Source, Stage, steps};
+use super::compact::spool::{Spool, SpoolFiller};
+use super::compact::{Regenerate, Source, steps};
 use super::envelope::Envelope;
 use super::manifest::{Compact, Entry, MOST_RECORDINGS, Manifest, write_number};
 use crate::scratch::Scratch;
@@ -23,7 +24,7 @@ const THOROUGH: i32 = 9;
 const SLOWEST: i32 = 19;
 const SHORT_STEPS: u64 = 32 << 20;
 /// What was sent beyond this is not looked for.
-const LONGEST_TAPE: u64 = 16 << 30;
+const LONGEST_SPOOL: u64 = 16 << 30;
 
 #[derive(Clone, Debug)]
 pub struct Exported {
@@ -50,22 +51,22 @@ pub fn export(catalog: &Catalog, names: &[RecordingName], output: &mut dyn Write
 
 /// As [`export`], without the data that replay can regenerate. It is opened once before any of it is output, so that
 /// one which cannot be restored never takes the place of its recordings.
-pub fn export_compact<S: Stage>(
+pub fn export_compact<S: Regenerate>(
     catalog: &Catalog,
     names: &[RecordingName],
     output: &mut dyn Write,
     path: &Path,
-    stage: &S,
+    regenerator: &S,
 ) -> Result<Exported> {
     let scratch = Scratch::new(catalog)?;
     let (packing, mut file) = (Packing::new(catalog, names, scratch.path())?, scratch.file()?);
     let sources = packing.sources();
-    let mut tape = Tape::for_all(&sources, LONGEST_TAPE.min(scratch.room()? / 2), scratch.path())?;
-    stage.play(&mut Rehearsal::new(&mut tape, &sources), catalog.store())?;
-    let plan = Plan::new(&sources, &tape, scratch.path())?;
-    drop(tape);
+    let mut spool = Spool::for_all(&sources, LONGEST_SPOOL.min(scratch.room()? / 2), scratch.path())?;
+    regenerator.replay(&mut SpoolFiller::new(&mut spool, &sources), catalog.store())?;
+    let plan = Plan::new(&sources, &spool, scratch.path())?;
+    drop(spool);
     let exported = packing.write_compact(&mut file, &plan, scratch.path())?;
-    Unpacked::from_file(catalog, file.try_clone().cannot_at("read", scratch.path())?, scratch.path(), stage)?;
+    Unpacked::from_file(catalog, file.try_clone().cannot_at("read", scratch.path())?, scratch.path(), regenerator)?;
     file.rewind().and_then(|()| io::copy(&mut file, output)).cannot_at("write", path)?;
     Ok(exported)
 }
@@ -120,23 +121,23 @@ impl<'a> Packing<'a> {
         })
     }
 
-    fn write_compact(&self, into: &mut dyn Write, plan: &Plan, folder: &Path) -> Result<Exported> {
+    fn write_compact(&self, into: &mut dyn Write, plan: &Plan, directory: &Path) -> Result<Exported> {
         let contents = self.contents(&plan.generated());
-        let compact = Some(Compact { sends: plan.tape.sends.len() as u64, tape_bytes: plan.tape.len() });
+        let compact = Some(Compact { sends: plan.spool.sends.len() as u64, spool_bytes: plan.spool.len() });
         let mut manifest = Manifest { compact, ..self.manifest(&contents)? };
 
         // The manifest comes first, and gives the steps' length.
-        let mut file: File = tempfile::tempfile_in(folder).cannot_at("make a file in", folder)?;
+        let mut file: File = tempfile::tempfile_in(directory).cannot_at("make a file in", directory)?;
         let (mut output, mut end) = (BufWriter::new(&file), 0);
         for ((source, omissions), entry) in self.sources().iter().zip(&plan.omissions).zip(&mut manifest.recordings) {
-            let written = steps::write(source, omissions, &mut output, folder)?;
-            let start = std::mem::replace(&mut end, output.stream_position().cannot_at("write", folder)?);
+            let written = steps::write(source, omissions, &mut output, directory)?;
+            let start = std::mem::replace(&mut end, output.stream_position().cannot_at("write", directory)?);
             (entry.bytes, entry.restored_bytes) = (end - start, written.restored_bytes);
-            (entry.preamble, entry.digest) = (written.preamble.to_vec(), written.digest.0.to_vec());
+            (entry.preamble, entry.digest) = (written.preamble.as_bytes().to_vec(), written.digest.0.to_vec());
         }
         drop(output);
         let exported = self.write(into, &manifest, &contents, |output| {
-            let table = plan.tape.write_table(output).and_then(|()| file.rewind());
+            let table = plan.spool.write_table(output).and_then(|()| file.rewind());
             table.and_then(|()| io::copy(&mut (&file).take(end), output)).map(drop).cannot_at("write", self.path)
         })?;
         let gaps = plan.omissions.iter().flatten().flat_map(|omission| &omission.gaps);

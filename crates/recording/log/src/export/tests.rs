@@ -7,16 +7,16 @@ use proptest::prelude::*;
 
 use super::envelope::Envelope;
 use super::manifest::{Compact, Entry, Manifest, write_number};
-use super::{Cue, Script, Stage, Unpacked};
+use super::{EventSource, Item, Regenerate, Unpacked};
 use crate::tests::{log_of, seeded};
 use crate::{Catalog, Store};
 
-/// Reads a script and sends nothing.
+/// Reads a source and sends nothing.
 struct Mute;
 
-impl Stage for Mute {
-    fn play(&self, script: &mut dyn Script, _: &Store) -> Result<()> {
-        while !matches!(script.next_cue()?, Cue::Wait | Cue::End) {}
+impl Regenerate for Mute {
+    fn replay(&self, source: &mut dyn EventSource, _: &Store) -> Result<()> {
+        while !matches!(source.next_item()?, Item::Wait | Item::End) {}
         Ok(())
     }
 }
@@ -32,7 +32,7 @@ fn open(manifest: &Manifest, rest: &[u8]) -> Result<()> {
     envelope.seal(0)?;
     std::fs::write(&path, bytes).unwrap();
     let outcome = Unpacked::open(&catalog, &path, &Mute).map(drop);
-    assert_eq!(crate::scratch::list(&catalog.scratch_folder())?.first(), None);
+    assert_eq!(crate::directory::list(&catalog.scratch_directory())?.first(), None);
     outcome
 }
 
@@ -57,7 +57,7 @@ fn lies_and_bombs_are_refused() {
         (|it, _| it.content_bytes = 1 << 40, "more than the format allows"),
         (|it, _| it.contents = 1 << 30, "more than the format allows"),
         (|it, _| it.recordings[0].restored_bytes = u64::MAX, "more than the format allows"),
-        (|it, _| it.compact = Some(Compact { sends: 1 << 40, tape_bytes: 0 }), "table of sends"),
+        (|it, _| it.compact = Some(Compact { sends: 1 << 40, spool_bytes: 0 }), "table of sends"),
         (|it, _| it.recordings = vec![it.recordings[0].clone(); 65], "list of recordings"),
         (|it, _| it.recordings[0].name = "../../b.1".into(), "impossible name"),
         (|it, _| it.recordings[0].head[0] ^= 1, "does not have the head"),
@@ -89,7 +89,7 @@ proptest! {
     #[test]
     fn made_up_steps_are_called_damage(steps in prop::collection::vec(prop_oneof![0..9u8, 30..40u8, any::<u8>()], 0..40)) {
         let (mut manifest, _) = plain();
-        manifest.compact = Some(Compact { sends: 1, tape_bytes: 100 });
+        manifest.compact = Some(Compact { sends: 1, spool_bytes: 100 });
         (manifest.recordings[0].bytes, manifest.recordings[0].restored_bytes) = (steps.len() as u64, 1 << 20);
         let table = [0, 2, 100];
         prop_assert!(matches!(open(&manifest, &[&table[..], &steps].concat()), Err(Diagnostic { kind: ErrorKind::Unfaithful, .. })), "it is not reported as damaged");

@@ -1,4 +1,4 @@
-//! Opening an export, which may have been made by an enemy, and importing what it holds.
+//! Opening an export, which may have been made by an attacker, and importing what it holds.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use cordon_base::{Context, Diagnostic, Result, durable};
 use rustix::fs::OFlags;
 
-use super::compact::Stage;
+use super::compact::Regenerate;
 use super::compact::restore::Restoration;
-use super::compact::tape::Tape;
+use super::compact::spool::Spool;
 use super::envelope;
 use super::manifest::{Manifest, garbled, read_number};
 use crate::scratch::Scratch;
@@ -20,15 +20,15 @@ use crate::{Catalog, Inventory, Recording, RecordingName, Store, damaged};
 /// Longer than any box's name.
 const LONGEST_NAME: usize = 200;
 
-/// The recordings of an export, in a folder that lasts as long as this does.
+/// The recordings of an export, in a directory that lasts as long as this does.
 #[derive(Debug)]
 pub struct Unpacked {
-    pub recordings: Vec<Held>,
+    pub recordings: Vec<UnpackedRecording>,
     _scratch: Scratch,
 }
 
 #[derive(Debug)]
-pub struct Held {
+pub struct UnpackedRecording {
     /// Its name where it was made.
     pub name: RecordingName,
     pub recording: Recording,
@@ -39,46 +39,51 @@ pub struct Held {
 }
 
 impl Unpacked {
-    /// Checks and unpacks the file `path`, in the state directory of `catalog`. A compact one is replayed on `stage`.
-    pub fn open<S: Stage>(catalog: &Catalog, path: &Path, stage: &S) -> Result<Self> {
+    /// Checks and unpacks the file `path`, in the state directory of `catalog`. A compact one is replayed by `regenerator`.
+    pub fn open<S: Regenerate>(catalog: &Catalog, path: &Path, regenerator: &S) -> Result<Self> {
         // Opening a named pipe would wait for a writer.
         let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path);
-        Self::from_file(catalog, file.cannot_at("open", path)?, path, stage)
+        Self::from_file(catalog, file.cannot_at("open", path)?, path, regenerator)
     }
 
     /// As [`Self::open`], for a stream that errors call `path`. Its hash comes last, so it is copied to a file first.
-    pub fn receive<S: Stage>(catalog: &Catalog, input: impl Read, path: &Path, stage: &S) -> Result<Self> {
+    pub fn receive<S: Regenerate>(catalog: &Catalog, input: impl Read, path: &Path, regenerator: &S) -> Result<Self> {
         let scratch = Scratch::new(catalog)?;
         let file = scratch.file()?;
         envelope::receive(input, &file, path)?;
-        Self::from_file(catalog, file, path, stage)
+        Self::from_file(catalog, file, path, regenerator)
     }
 
-    pub(super) fn from_file<S: Stage>(catalog: &Catalog, file: File, path: &Path, stage: &S) -> Result<Self> {
+    pub(super) fn from_file<S: Regenerate>(
+        catalog: &Catalog,
+        file: File,
+        path: &Path,
+        regenerator: &S,
+    ) -> Result<Self> {
         let (size, input) = envelope::open(file, path)?;
         let mut input = Inside { input, failure: None };
         let manifest = Manifest::read(&mut input)?;
         let scratch = Scratch::new(catalog)?;
         admit(&manifest, size, &scratch)?;
 
-        let (folder, store) = (scratch.path(), Store::at(scratch.path().join("content"), catalog.store().tuning));
-        let started = fs::metadata(folder).and_then(|it| it.modified()).cannot_at("look at", folder)?;
-        if let Some(mut restoration) = extract(&manifest, &mut input, folder, &store)? {
-            stage.play(&mut restoration, &store)?;
+        let (directory, store) = (scratch.path(), Store::at(scratch.path().join("content"), catalog.store().tuning));
+        let started = fs::metadata(directory).and_then(|it| it.modified()).cannot_at("look at", directory)?;
+        if let Some(mut restoration) = extract(&manifest, &mut input, directory, &store)? {
+            regenerator.replay(&mut restoration, &store)?;
             restoration.finish()?;
         }
         let recordings = manifest.recordings.iter().enumerate().map(|(index, entry)| {
             let name = RecordingName::parse(&entry.name).filter(|_| entry.name.len() <= LONGEST_NAME);
             let name = name.ok_or_else(|| damaged("a recording in it has an impossible name"))?;
-            let recording = Recording { log: log_in(folder, index), store: store.clone() };
+            let recording = Recording { log: log_in(directory, index), store: store.clone() };
             // Time spent unpacking is no time taken by the run.
             File::open(&recording.log).and_then(|log| log.set_modified(started)).cannot_at("write", &recording.log)?;
-            let inventory = recording.inventory_within(entry.restored_bytes)?;
+            let inventory = Inventory::of(recording.read()?, &store, entry.restored_bytes)?;
             let is_repacked = inventory.head.0[..] != entry.head;
             if is_repacked && manifest.compact.is_none() {
                 return Err(damaged(format!("{name} does not have the head that the file gives")));
             }
-            Ok(Held { name, recording, inventory, is_repacked })
+            Ok(UnpackedRecording { name, recording, inventory, is_repacked })
         });
         Ok(Self { recordings: recordings.collect::<Result<_>>()?, _scratch: scratch })
     }
@@ -87,13 +92,13 @@ impl Unpacked {
     /// disk by then, since the user may remove the file next.
     pub fn import(&self, catalog: &Catalog) -> Result<Vec<RecordingName>> {
         let mut moved = HashSet::new();
-        for Held { recording, inventory, .. } in &self.recordings {
+        for UnpackedRecording { recording, inventory, .. } in &self.recordings {
             let mut fresh = inventory.contents.iter().filter(|hash| moved.insert(**hash));
             fresh.try_for_each(|hash| catalog.store().take_from(&recording.store, *hash))?;
         }
         // No log may get its name before it is on disk with its content.
         catalog.store().sync()?;
-        let names = self.recordings.iter().map(|Held { name, recording, .. }| {
+        let names = self.recordings.iter().map(|UnpackedRecording { name, recording, .. }| {
             let name = catalog.next_name(&name.of_box)?;
             let place = catalog.get(&name).log;
             durable::sync(&recording.log)
@@ -102,36 +107,38 @@ impl Unpacked {
             Ok(name)
         });
         let names = names.collect::<Result<_>>()?;
-        durable::sync(catalog.log_folder()).cannot_at("write", catalog.log_folder()).map(|()| names)
+        durable::sync(catalog.log_directory()).cannot_at("write", catalog.log_directory()).map(|()| names)
     }
 }
 
-fn log_in(folder: &Path, index: usize) -> PathBuf {
-    folder.join(format!("{index}.log"))
+fn log_in(directory: &Path, index: usize) -> PathBuf {
+    directory.join(format!("{index}.log"))
 }
 
 /// Writes out all that follows the manifest. Returns what is left to do, if the export is compact.
 fn extract(
     manifest: &Manifest,
     input: &mut Inside<impl Read>,
-    folder: &Path,
+    directory: &Path,
     store: &Store,
 ) -> Result<Option<Restoration>> {
     let too_much = || damaged("it holds more than it says");
     let mut restoration = None;
     if let Some(compact) = manifest.compact {
-        let tape = Tape::read_table(input, compact.sends, folder)?;
-        if tape.len() > compact.tape_bytes {
+        let spool = Spool::read_table(input, compact.sends, directory)?;
+        if spool.len() > compact.spool_bytes {
             return Err(too_much());
         }
-        restoration = Some(Restoration::new(tape, store.clone()));
+        restoration = Some(Restoration::new(spool, store.clone()));
     }
     for (index, entry) in manifest.recordings.iter().enumerate() {
-        let log = log_in(folder, index);
+        let log = log_in(directory, index);
         let path = if restoration.is_some() { log.with_extension("steps") } else { log.clone() };
         let copy = |part: &mut dyn Read| File::create(&path).and_then(|mut it| io::copy(part, &mut it));
         input.part(entry.bytes, |part| copy(part).cannot_at("write", &path))?;
-        restoration.iter_mut().try_for_each(|restoration| restoration.add(entry, &path, &log))?;
+        if let Some(restoration) = &mut restoration {
+            restoration.add(entry, &path, &log)?;
+        }
     }
     let mut left = manifest.content_bytes;
     for _ in 0..manifest.contents {

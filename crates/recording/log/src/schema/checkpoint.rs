@@ -5,7 +5,9 @@
 
 use prost::{Message, Oneof};
 
-use super::{Act, Action, Call, Descriptor, Event, Fact, Registers};
+use super::action::{Act, Action, Registers};
+use super::descriptor::Descriptor;
+use super::point::Call;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Saved {
@@ -53,32 +55,8 @@ pub struct SavedTask {
     pub call: Option<Call>,
 }
 
-impl From<Part> for Fact {
-    fn from(part: Part) -> Self {
-        Self::Saved(Saved { part: Some(part) })
-    }
-}
-
 impl From<Act> for Part {
     fn from(act: Act) -> Self {
         Self::Action(act.into())
-    }
-}
-
-impl Event {
-    pub fn parts(&self) -> impl Iterator<Item = &Part> {
-        self.facts().filter_map(|fact| if let Fact::Saved(saved) = fact { saved.part.as_ref() } else { None })
-    }
-
-    /// Its time since the start, if it is a checkpoint.
-    pub fn checkpoint_time(&self) -> Option<u64> {
-        match self.facts().next()? {
-            Fact::Saved(Saved { part: Some(Part::Time(time)) }) => Some(*time),
-            _ => None,
-        }
-    }
-
-    pub(super) fn saved_acts(&self) -> impl Iterator<Item = &Act> {
-        self.parts().filter_map(|part| if let Part::Action(action) = part { action.act.as_ref() } else { None })
     }
 }

@@ -3,8 +3,6 @@
 use prost::{Enumeration, Message, Oneof};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Fact};
-
 /// A point in a machine's recording. Alarms store it; the log itself has only the instruction counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
@@ -137,17 +135,5 @@ impl Step {
         let Self::Open(open) = self else { return Vec::new() };
         let pieces = [&open.ram, &open.devices, &open.disk].into_iter().flat_map(|file| &file.pieces);
         [&open.kernel, &open.base].into_iter().chain(pieces.map(|piece| &piece.content)).collect()
-    }
-}
-
-impl From<Step> for Fact {
-    fn from(step: Step) -> Self {
-        Self::Machine(MachineRecord { step: Some(step) })
-    }
-}
-
-impl Event {
-    pub fn machine_step(&self) -> Option<&Step> {
-        self.facts().find_map(|fact| if let Fact::Machine(it) = fact { it.step.as_ref() } else { None })
     }
 }

@@ -1,11 +1,11 @@
-//! Finds bytes on a tape, as rsync does: the tape is indexed at intervals, and the bytes are looked up at every offset.
+//! Finds bytes on a spool, as rsync does: the spool is indexed at intervals, and the bytes are looked up at every offset.
 
 use std::collections::HashMap;
 
 use cordon_base::Result;
 
 use super::Gap;
-use super::tape::{Send, Tape};
+use super::spool::{Send, Spool};
 
 /// How many bytes are looked up, and so the shortest gap. A shorter one would cost more than it saves.
 pub const WINDOW: usize = 32;
@@ -16,7 +16,7 @@ const MOST_ENTRIES: u64 = 1 << 22;
 const PIECE: u64 = 1 << 16;
 
 pub struct Matcher<'a> {
-    tape: &'a Tape,
+    spool: &'a Spool,
     stride: usize,
     /// For each recording, where it first sent a window. If that is too late to be of use, so are the other times.
     indexes: Vec<HashMap<u64, u64>>,
@@ -26,7 +26,7 @@ pub struct Matcher<'a> {
 pub struct Finding {
     pub gaps: Vec<Gap>,
     /// A send of another recording that is yet to come, and would fill more.
-    pub wish: Option<Send>,
+    pub awaited: Option<Send>,
 }
 
 /// How far each recording has got, and whose bytes are being looked for.
@@ -44,38 +44,38 @@ impl Moment<'_> {
 }
 
 impl<'a> Matcher<'a> {
-    pub fn new(tape: &'a Tape, recordings: usize) -> Result<Self> {
-        let stride = STRIDE.max(tape.len() / MOST_ENTRIES);
+    pub fn new(spool: &'a Spool, recordings: usize) -> Result<Self> {
+        let stride = STRIDE.max(spool.len() / MOST_ENTRIES);
         let (mut indexes, mut bytes) = (vec![HashMap::new(); recordings], Vec::new());
-        for send in tape.by_event.iter().map(|index| &tape.sends[*index as usize]).filter(|send| send.is_filled()) {
+        for send in spool.by_event.iter().map(|index| &spool.sends[*index as usize]).filter(|send| send.is_filled()) {
             for start in send.range().step_by(PIECE.next_multiple_of(stride) as usize) {
                 let length = PIECE.next_multiple_of(stride).min(send.range().end - start);
                 bytes.clear();
-                tape.read(start, (length + WINDOW as u64 - 1).min(tape.len() - start), &mut bytes)?;
+                spool.read(start, (length + WINDOW as u64 - 1).min(spool.len() - start), &mut bytes)?;
                 for (place, window) in (start..).zip(bytes.windows(WINDOW)).step_by(stride as usize) {
                     indexes[send.recording as usize].entry(key(window)).or_insert(place);
                 }
             }
         }
-        Ok(Self { tape, stride: stride as usize, indexes })
+        Ok(Self { spool, stride: stride as usize, indexes })
     }
 
     /// The parts of `bytes` that were sent before a moment, in order.
     pub fn find(&self, bytes: &[u8], moment: Moment) -> Result<Finding> {
         let (mut finding, mut at, mut misses) = (Finding::default(), 0, 0);
         while let Some(window) = bytes.get(at..at + WINDOW) {
-            let (key, mut best, mut wish) = (key(window), None::<Gap>, None);
+            let (key, mut best, mut awaited) = (key(window), None::<Gap>, None);
             for &from in self.indexes.iter().filter_map(|index| index.get(&key)) {
                 let (length, next) = self.forward(from, &bytes[at..], moment)?;
-                wish = wish.or(next.filter(|send| send.recording as usize != moment.recording));
+                awaited = awaited.or(next.filter(|send| send.recording as usize != moment.recording));
                 if length >= WINDOW as u64 && best.is_none_or(|best| best.length < length) {
                     best = Some(Gap { at: at as u64, from, length });
                 }
             }
             let Some(gap) = best else {
-                finding.wish = finding.wish.or(wish);
+                finding.awaited = finding.awaited.or(awaited);
                 (at, misses) = (at + 1, misses + 1);
-                // Most large things are nowhere on the tape. If a jump lands in one that is, going back finds its start.
+                // Most large things are nowhere on the spool. If a jump lands in one that is, going back finds its start.
                 if misses % (4 * self.stride) == 0 {
                     at += (misses * 4).min(PIECE as usize / 2);
                 }
@@ -88,15 +88,15 @@ impl<'a> Matcher<'a> {
         Ok(finding)
     }
 
-    /// How much of the start of `bytes` is on the tape at `from`, and the send yet to come that goes on to match.
+    /// How much of the start of `bytes` is on the spool at `from`, and the send yet to come that goes on to match.
     fn forward(&self, from: u64, bytes: &[u8], moment: Moment) -> Result<(u64, Option<Send>)> {
         let (mut done, mut theirs) = (0, Vec::new());
         while done < bytes.len() as u64
-            && let Some(send) = self.tape.sends.get(self.tape.send_at(from + done)).filter(|send| send.is_filled())
+            && let Some(send) = self.spool.sends.get(self.spool.send_at(from + done)).filter(|send| send.is_filled())
         {
             let length = (send.range().end - from - done).min(bytes.len() as u64 - done).min(done.clamp(256, PIECE));
             theirs.clear();
-            self.tape.read(from + done, length, &mut theirs)?;
+            self.spool.read(from + done, length, &mut theirs)?;
             let same = theirs.iter().zip(&bytes[done as usize..]).take_while(|(one, other)| one == other).count();
             if !moment.follows(send) {
                 return Ok((done, (same >= theirs.len().min(WINDOW)).then_some(*send)));
@@ -109,17 +109,17 @@ impl<'a> Matcher<'a> {
         Ok((done, None))
     }
 
-    /// How much of the end of `bytes` is on the tape just before `until`.
+    /// How much of the end of `bytes` is on the spool just before `until`.
     fn backward(&self, until: u64, bytes: &[u8], moment: Moment) -> Result<u64> {
         let (most, mut done, mut theirs) = (until.min(bytes.len() as u64).min(PIECE), 0, Vec::new());
         while done < most {
-            let send = &self.tape.sends[self.tape.send_at(until - done - 1)];
+            let send = &self.spool.sends[self.spool.send_at(until - done - 1)];
             if !send.is_filled() || !moment.follows(send) {
                 break;
             }
             let length = (until - done - send.start).min(most - done).min(done.max(256));
             theirs.clear();
-            self.tape.read(until - done - length, length, &mut theirs)?;
+            self.spool.read(until - done - length, length, &mut theirs)?;
             let ours = bytes[..bytes.len() - done as usize].iter().rev();
             let same = theirs.iter().rev().zip(ours).take_while(|(one, other)| one == other).count();
             done += same as u64;
@@ -154,15 +154,15 @@ mod tests {
     use super::*;
 
     /// Event `n + 1` of the one recording sends `messages[n]`.
-    fn tape_of(messages: &[Vec<u8>]) -> Tape {
+    fn spool_of(messages: &[Vec<u8>]) -> Spool {
         let send = |(event, message): (u64, &Vec<u8>)| {
             let mut send = Send::default();
             (send.event, send.length) = (event, message.len() as u32);
             send
         };
-        let mut tape = Tape::new((1..).zip(messages).map(send).collect(), &std::env::temp_dir()).unwrap();
-        messages.iter().enumerate().for_each(|(send, message)| tape.fill(send, message).unwrap());
-        tape
+        let mut spool = Spool::new((1..).zip(messages).map(send).collect(), &std::env::temp_dir()).unwrap();
+        messages.iter().enumerate().for_each(|(send, message)| spool.fill(send, message).unwrap());
+        spool
     }
 
     proptest! {
@@ -174,10 +174,10 @@ mod tests {
             cuts in prop::collection::vec((any::<prop::sample::Index>(), 0..600usize), 0..8),
             passed in 0..12u64,
         ) {
-            let (tape, all) = (tape_of(&messages), messages.concat());
+            let (spool, all) = (spool_of(&messages), messages.concat());
             let bytes = Vec::from_iter(cuts.iter().flat_map(|(at, most)| all[at.index(all.len())..].iter().take(*most).copied()));
             let known = messages.iter().take(passed as usize).flatten().count() as u64;
-            let finding = Matcher::new(&tape, 1).unwrap().find(&bytes, Moment { passed: &[passed], recording: 0 }).unwrap();
+            let finding = Matcher::new(&spool, 1).unwrap().find(&bytes, Moment { passed: &[passed], recording: 0 }).unwrap();
             let mut end = 0;
             for Gap { at, from, length } in finding.gaps {
                 prop_assert!(at >= end && length >= WINDOW as u64 && from + length <= known);
@@ -191,8 +191,8 @@ mod tests {
             messages in prop::collection::vec(prop::collection::vec(any::<u8>(), 100..400), 4..12),
             skipped in 0..200usize,
         ) {
-            let (tape, all) = (tape_of(&messages), messages.concat());
-            let finding = Matcher::new(&tape, 1).unwrap().find(&all[skipped..], Moment { passed: &[12], recording: 0 }).unwrap();
+            let (spool, all) = (spool_of(&messages), messages.concat());
+            let finding = Matcher::new(&spool, 1).unwrap().find(&all[skipped..], Moment { passed: &[12], recording: 0 }).unwrap();
             prop_assert_eq!(finding.gaps, [Gap { at: 0, from: skipped as u64, length: (all.len() - skipped) as u64 }]);
         }
     }

@@ -11,40 +11,33 @@ use cordon_abi::Role;
 use cordon_base::{Context, Result};
 
 use super::matcher::{Finding, Matcher, Moment};
+use super::spool::{Send, Spool, roles};
 use super::steps::PART_BYTES;
-use super::tape::{Send, Tape, roles};
-use super::{Gap, Log, Source};
+use super::{Gap, Log, Omission, Source};
 use crate::schema::{Act, Event, Point};
 use crate::{Hash, Reader, Store};
 
 pub struct Plan {
     /// The sends that the gaps are filled from. It is empty.
-    pub tape: Tape,
+    pub spool: Spool,
     /// For each recording, in the order of its records.
     pub omissions: Vec<Vec<Omission>>,
 }
 
-/// Gaps in a record, or in a content that it is the first of its recording to name.
-pub struct Omission {
-    pub record: u64,
-    pub content: Option<Hash>,
-    pub gaps: Vec<Gap>,
-}
-
 impl Plan {
-    /// `tape` has all that the recordings sent.
-    pub fn new(sources: &[Source], tape: &Tape, folder: &Path) -> Result<Self> {
+    /// `spool` has all that the recordings sent.
+    pub fn new(sources: &[Source], spool: &Spool, directory: &Path) -> Result<Self> {
         let walkers = sources.iter().map(Walker::new).collect::<Result<_>>()?;
-        let (matcher, passed) = (Matcher::new(tape, sources.len())?, vec![0; sources.len()]);
+        let (matcher, passed) = (Matcher::new(spool, sources.len())?, vec![0; sources.len()]);
         let mut walk = Walk { matcher, store: &sources[0].recording.store, walkers, passed, kept: HashSet::new() };
         walk.run()?;
         let mut omissions = Vec::from_iter(walk.walkers.into_iter().map(|walker| walker.omissions));
         // What one recording needs whole, the others may as well have.
-        omissions
-            .iter_mut()
-            .for_each(|list| list.retain(|it| it.content.is_none_or(|hash| !walk.kept.contains(&hash))));
+        for list in &mut omissions {
+            list.retain(|it| it.content.is_none_or(|hash| !walk.kept.contains(&hash)));
+        }
         let mut gaps = Vec::from_iter(omissions.iter_mut().flatten().flat_map(|omission| &mut omission.gaps));
-        Ok(Self { tape: shorten(tape, &mut gaps, folder)?, omissions })
+        Ok(Self { spool: shorten(spool, &mut gaps, directory)?, omissions })
     }
 
     /// The contents that restoring makes.
@@ -53,12 +46,14 @@ impl Plan {
     }
 }
 
-/// Makes a tape of only the sends that gaps use, and points them at it.
-fn shorten(tape: &Tape, gaps: &mut [&mut Gap], folder: &Path) -> Result<Tape> {
-    let mut is_used = vec![false; tape.sends.len()];
-    gaps.iter().for_each(|gap| is_used[tape.sends_in(gap.from, gap.length)].fill(true));
-    let used = Vec::from_iter(tape.sends.iter().zip(is_used).filter(|(_, is_used)| *is_used).map(|(send, _)| *send));
-    let short = Tape::new(used.clone(), folder)?;
+/// Makes a spool of only the sends that gaps use, and points them at it.
+fn shorten(spool: &Spool, gaps: &mut [&mut Gap], directory: &Path) -> Result<Spool> {
+    let mut is_used = vec![false; spool.sends.len()];
+    for gap in gaps.iter() {
+        is_used[spool.sends_in(gap.from, gap.length)].fill(true);
+    }
+    let used = Vec::from_iter(spool.sends.iter().zip(is_used).filter(|(_, is_used)| *is_used).map(|(send, _)| *send));
+    let short = Spool::new(used.clone(), directory)?;
     for gap in gaps {
         let index = used.partition_point(|send| send.range().end <= gap.from);
         gap.from -= used[index].start - short.sends[index].start;
@@ -79,7 +74,7 @@ struct Walker {
     reader: Reader<Log>,
     /// The event that it stands before, and the send that this waits for.
     event: Option<Event>,
-    wish: Option<Send>,
+    awaited: Option<Send>,
     named: HashSet<Hash>,
     omissions: Vec<Omission>,
 }
@@ -87,10 +82,10 @@ struct Walker {
 impl Walker {
     fn new(source: &Source) -> Result<Self> {
         let mut reader = source.read()?;
-        Ok(Self { event: reader.next_event()?, reader, wish: None, named: HashSet::new(), omissions: Vec::new() })
+        Ok(Self { event: reader.next_event()?, reader, awaited: None, named: HashSet::new(), omissions: Vec::new() })
     }
 
-    /// When its event happened, by its machine's clock.
+    /// When its event happened, by its host's clock.
     fn time(&self) -> Option<u64> {
         self.event.as_ref().map(|event| self.reader.header().started.saturating_add(event.time))
     }
@@ -101,10 +96,10 @@ impl Walk<'_> {
         loop {
             let is_stuck = |recording: usize| {
                 let moment = Moment { passed: &self.passed, recording };
-                self.walkers[recording].wish.is_some_and(|send| !moment.follows(&send))
+                self.walkers[recording].awaited.is_some_and(|send| !moment.follows(&send))
             };
             let walkers = self.walkers.iter().enumerate();
-            // If all are stuck, some wish is for bytes that only happen to be the same: most likely the earliest.
+            // If all are stuck, some awaited send is for bytes that only happen to be the same: most likely the earliest.
             let next = walkers.filter_map(|(index, walker)| Some((is_stuck(index), walker.time()?, index))).min();
             let Some((is_stuck, _, recording)) = next else { return Ok(()) };
             self.step(recording, !is_stuck)?;
@@ -128,8 +123,8 @@ impl Walk<'_> {
         }
 
         let walker = &mut self.walkers[recording];
-        walker.wish = findings.iter().find_map(|(_, finding)| finding.wish).filter(|_| may_wait);
-        if walker.wish.is_some() {
+        walker.awaited = findings.iter().find_map(|(_, finding)| finding.awaited).filter(|_| may_wait);
+        if walker.awaited.is_some() {
             return Ok(());
         }
         for (content, Finding { gaps, .. }) in findings {
@@ -145,13 +140,13 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Finds no gaps in a content that is mostly not on the tape: it is an input, with a few common bytes.
+    /// Finds no gaps in a content that is mostly not on the spool: it is an input, with a few common bytes.
     fn find_content(&self, hash: Hash, moment: Moment) -> Result<Finding> {
         let (file, mut whole, mut size, mut part) = (self.store.open(hash)?, Finding::default(), 0, Vec::new());
         while (&file).take(PART_BYTES).read_to_end(&mut part).cannot_at("read", &self.store.path(hash))? > 0 {
-            let Finding { gaps, wish } = self.matcher.find(&part, moment)?;
+            let Finding { gaps, awaited } = self.matcher.find(&part, moment)?;
             whole.gaps.extend(gaps.into_iter().map(|gap| Gap { at: size + gap.at, ..gap }));
-            whole.wish = whole.wish.or(wish);
+            whole.awaited = whole.awaited.or(awaited);
             size += part.len() as u64;
             part.clear();
         }

@@ -6,11 +6,10 @@ use std::path::Path;
 use cordon_base::{Context, Diagnostic, Result};
 
 use super::matcher::WINDOW;
-use super::plan::Omission;
-use super::{Gap, Source};
+use super::{Gap, Omission, Source};
 use crate::export::manifest::{FILE_COST, garbled, read_difference, read_number, write_difference, write_number};
-use crate::segment::{Heading, MOST_BYTES, PREAMBLE_BYTES, Segments};
-use crate::{Hash, damaged, record};
+use crate::segment::{MOST_BYTES, Preamble, SegmentHeader, Segments};
+use crate::{Hash, damaged, decode};
 
 /// A content is taken in parts of this size, and no gap crosses from one to the next.
 pub const PART_BYTES: u64 = 4 << 20;
@@ -27,7 +26,7 @@ pub enum Step {
     Part(Gapped),
     ContentEnd,
     /// Its `compressed` and `hash` are not known.
-    SegmentEnd(Heading),
+    SegmentEnd(SegmentHeader),
 }
 
 pub struct Gapped {
@@ -41,8 +40,8 @@ pub struct Gapped {
 pub struct Digest(blake3::Hasher);
 
 impl Digest {
-    pub fn segment(&mut self, heading: &Heading, records: &[u8]) {
-        let numbers = [heading.events.into(), heading.content_bytes, heading.flags.into(), records.len() as u64];
+    pub fn segment(&mut self, header: &SegmentHeader, records: &[u8]) {
+        let numbers = [header.events.into(), header.content_bytes.get(), header.flags.into(), records.len() as u64];
         self.0.update(numbers.map(u64::to_le_bytes).as_flattened()).update(records);
     }
 
@@ -53,7 +52,7 @@ impl Digest {
 
 /// What [`write`] has written.
 pub struct Written {
-    pub preamble: [u8; PREAMBLE_BYTES],
+    pub preamble: Preamble,
     pub digest: Hash,
     /// The size of the records and contents, with their gaps filled, and [`FILE_COST`] for each content and segment.
     pub restored_bytes: u64,
@@ -61,11 +60,11 @@ pub struct Written {
 
 pub fn write(source: &Source, mut omissions: &[Omission], output: &mut dyn Write, path: &Path) -> Result<Written> {
     let mut segments = Segments::new(source.log()?, &source.recording.log)?;
-    let (mut steps, mut digest, mut index) = (StepWriter { output, tape_end: 0, restored: 0 }, Digest::default(), 0);
-    while let Some(heading) = segments.advance()? {
-        digest.segment(&heading, &segments.records);
+    let (mut steps, mut digest, mut index) = (StepWriter { output, spool_end: 0, restored: 0 }, Digest::default(), 0);
+    while let Some(header) = segments.advance()? {
+        digest.segment(&header, &segments.records);
         let mut rest = &segments.records[..];
-        while let Some(record) = record::delimited(&mut rest) {
+        while let Some(record) = decode::delimited(&mut rest) {
             index += 1;
             let mut own = &[][..];
             while let Some(Omission { content, gaps, .. }) = omissions.first().filter(|it| it.record == index) {
@@ -81,7 +80,7 @@ pub fn write(source: &Source, mut omissions: &[Omission], output: &mut dyn Write
             steps.gapped(RECORD, record, 0, own).cannot_at("write", path)?;
         }
         steps.restored += FILE_COST;
-        let numbers = [SEGMENT_END, heading.events.into(), heading.content_bytes, heading.flags.into()];
+        let numbers = [SEGMENT_END, header.events.into(), header.content_bytes.get(), header.flags.into()];
         numbers.into_iter().try_for_each(|number| write_number(steps.output, number)).cannot_at("write", path)?;
     }
     Ok(Written { preamble: segments.preamble, digest: digest.finish(), restored_bytes: steps.restored })
@@ -89,8 +88,8 @@ pub fn write(source: &Source, mut omissions: &[Omission], output: &mut dyn Write
 
 struct StepWriter<'a> {
     output: &'a mut dyn Write,
-    /// Where the latest gap ended on the tape, which is where the next most often starts.
-    tape_end: u64,
+    /// Where the latest gap ended on the spool, which is where the next most often starts.
+    spool_end: u64,
     restored: u64,
 }
 
@@ -115,10 +114,10 @@ impl StepWriter<'_> {
         for gap in gaps {
             let at = (gap.at - start) as usize;
             write_number(self.output, (at - done) as u64)?;
-            write_difference(self.output, gap.from, self.tape_end)?;
+            write_difference(self.output, gap.from, self.spool_end)?;
             write_number(self.output, gap.length)?;
             rest.extend(&bytes[done..at]);
-            (done, self.tape_end) = (at + gap.length as usize, gap.from + gap.length);
+            (done, self.spool_end) = (at + gap.length as usize, gap.from + gap.length);
         }
         rest.extend(&bytes[done..]);
         self.restored += bytes.len() as u64;
@@ -127,16 +126,16 @@ impl StepWriter<'_> {
     }
 }
 
-/// Gives only steps whose gaps are on the tape, and that come to no more than a segment may hold.
+/// Gives only steps whose gaps are on the spool, and that come to no more than a segment may hold.
 pub struct StepReader<R> {
     input: R,
-    tape_length: u64,
-    tape_end: u64,
+    spool_length: u64,
+    spool_end: u64,
 }
 
 impl<R: BufRead> StepReader<R> {
-    pub fn new(input: R, tape_length: u64) -> Self {
-        Self { input, tape_length, tape_end: 0 }
+    pub fn new(input: R, spool_length: u64) -> Self {
+        Self { input, spool_length, spool_end: 0 }
     }
 
     pub fn next_step(&mut self) -> Result<Option<Step>> {
@@ -148,13 +147,10 @@ impl<R: BufRead> StepReader<R> {
             RECORD => Step::Record(self.gapped(first >> KIND_BITS)?),
             PART => Step::Part(self.gapped(first >> KIND_BITS)?),
             CONTENT_END => Step::ContentEnd,
-            _ => Step::SegmentEnd(Heading {
-                events: self.number(u32::MAX.into())? as u32,
-                content_bytes: self.number(u64::MAX)?,
-                flags: self.number(u32::MAX.into())? as u32,
-                compressed: 0,
-                hash: Hash([0; 32]),
-            }),
+            _ => {
+                let (events, content_bytes) = (self.number(u32::MAX.into())? as u32, self.number(u64::MAX)?);
+                Step::SegmentEnd(SegmentHeader::new(events, content_bytes, self.number(u32::MAX.into())? as u32))
+            }
         }))
     }
 
@@ -163,13 +159,13 @@ impl<R: BufRead> StepReader<R> {
         let (mut gaps, mut end, mut filled) = (Vec::new(), 0, 0);
         for _ in 0..count {
             let at = end + self.number(MOST - end)?;
-            let from = read_difference(&mut self.input, self.tape_end)?;
-            let length = self.number(self.tape_length.saturating_sub(from).min(MOST - at))?;
+            let from = read_difference(&mut self.input, self.spool_end)?;
+            let length = self.number(self.spool_length.saturating_sub(from).min(MOST - at))?;
             if length < WINDOW as u64 {
                 return Err(impossible());
             }
             gaps.push(Gap { at, from, length });
-            (end, filled, self.tape_end) = (at + length, filled + length, from + length);
+            (end, filled, self.spool_end) = (at + length, filled + length, from + length);
         }
         let (length, mut rest) = (self.number(MOST - filled)?, Vec::new());
         (&mut self.input).take(length).read_to_end(&mut rest).map_err(garbled)?;
