@@ -14,7 +14,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use cordon_base::Diagnostic;
 use cordon_debug::gdb::{Session, serve};
-use cordon_sandbox::Home;
+use cordon_store::Home;
 use cordon_sys::signals::{Signal, SignalSet};
 use indicatif::{ProgressBar, ProgressStyle};
 

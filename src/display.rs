@@ -1,4 +1,4 @@
-//! `--display` and `screenshot`.
+//! `screenshot`.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -6,41 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind, escape};
-use cordon_display::{FRAME_FILE, Frame, Viewer, Window};
-use cordon_gate::hold::Hold;
+use cordon_display::{FRAME_FILE, Frame};
 use cordon_inspect::Files;
-use cordon_sandbox::{BoxName, Client, Home, LockedBox, Outfit, State};
+use cordon_store::{BoxName, Home, State};
+use cordon_supervisor::Client;
 
 use crate::draft::Draft;
-use crate::failure::say;
 use crate::investigate::Rec;
 use crate::recordings::LimitFlags;
-
-pub fn fit(outfit: &mut Outfit, locked: &LockedBox, hold: Hold) -> Result<()> {
-    if !locked.options().display {
-        return Ok(());
-    }
-    check_server().context("cannot give the box a display")?;
-    let (name, size) = (locked.name(), locked.options().display_size.unwrap_or_default());
-    let has_desktop = std::env::var_os("DISPLAY").is_some_and(|desktop| !desktop.is_empty());
-    let window =
-        has_desktop.then(|| Window::new(&format!("{name} - cordon"), size)).transpose().unwrap_or_else(|why| {
-            say(format_args!(
-                "cannot open a window on the desktop that DISPLAY names: {why}\n\
-             the box runs without one; see it with `cordon screenshot {name} -o FILE.png`"
-            ));
-            None
-        });
-    outfit.prelude = Some(cordon_display::prelude(size, window.as_ref()));
-    if let Some(window) = window {
-        outfit.onlooker = Some(Box::new(|root, inside| Ok(Box::new(Viewer::start(window, root, inside, hold)?))));
-    }
-    Ok(())
-}
-
-pub fn check_server() -> Result<String> {
-    crate::doctor::program("Xvfb", "xvfb")
-}
 
 #[derive(clap::Args)]
 pub struct Args {

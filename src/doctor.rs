@@ -7,7 +7,12 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use cordon_base::Diagnostic;
 use cordon_base::status::OWN_ERROR;
-use cordon_sandbox::{BoxName, BoxOptions, Client, Home, Outfit, Quotas};
+use cordon_confine::OwnerProcess;
+use cordon_confine::quota::{Quotas, explain_quotas};
+use cordon_runtime::{display, lifecycle, network};
+use cordon_store::Home;
+
+use crate::ui::Terminal;
 
 struct Check {
     name: &'static str,
@@ -19,16 +24,16 @@ struct Check {
 
 const CHECKS: &[Check] = &[
     Check { name: "kernel", only_for: None, probe: |_| kernel() },
-    Check { name: "namespaces", only_for: None, probe: |_| available(cordon_sandbox::check_namespaces()) },
-    Check { name: "landlock", only_for: None, probe: |_| available(cordon_sandbox::check_landlock()) },
+    Check { name: "namespaces", only_for: None, probe: |_| available(OwnerProcess::check_namespaces()) },
+    Check { name: "landlock", only_for: None, probe: |_| available(cordon_confine::check_landlock()) },
     Check { name: "state directory", only_for: None, probe: state_directory },
     Check { name: "boxes", only_for: None, probe: trial_box },
     Check { name: "recording", only_for: Some("--record and replay"), probe: crate::demo::trial_recording },
     Check { name: "dirty pages", only_for: Some("recording large busy programs quickly"), probe: |_| dirty_pages() },
     Check { name: "quotas", only_for: Some("some quotas"), probe: |_| quotas() },
-    Check { name: "passt", only_for: Some("--net and --allow"), probe: |_| crate::network::check_passt() },
+    Check { name: "passt", only_for: Some("--net and --allow"), probe: |_| passt() },
     Check { name: "wine", only_for: Some("Windows programs"), probe: |_| program("wine", "wine") },
-    Check { name: "Xvfb", only_for: Some("--display"), probe: |_| crate::display::check_server() },
+    Check { name: "Xvfb", only_for: Some("--display"), probe: |_| Ok(display::find_server()?.display().to_string()) },
     Check { name: "qemu", only_for: Some("machines"), probe: |_| crate::machines::check_qemu() },
     Check { name: "guest tools", only_for: Some("the default guest"), probe: |_| crate::machines::check_builders() },
 ];
@@ -57,11 +62,13 @@ fn available(checked: cordon_base::Result<()>) -> Result<String> {
 }
 
 /// Where a program is, or how to get it.
-pub fn program(name: &str, package: &str) -> Result<String> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(|it| it.is_file());
-    let remedy = format_args!("install it, on Debian with `sudo apt install {package}`");
-    Ok(found.ok_or_else(|| Diagnostic::new(format_args!("{name} is not on PATH"), remedy))?.display().to_string())
+fn program(name: &str, package: &str) -> Result<String> {
+    Ok(display::find_program(name, package)?.display().to_string())
+}
+
+fn passt() -> Result<String> {
+    network::check_passt()?;
+    Ok("starts and answers".into())
 }
 
 fn kernel() -> Result<String> {
@@ -79,13 +86,9 @@ fn state_directory(home: Option<&Path>) -> Result<String> {
     Ok(Home::open(home)?.path().display().to_string())
 }
 
-/// Brings a real box up and down, which tries overlayfs, `/proc`, seccomp and all the rest together.
 fn trial_box(home: Option<&Path>) -> Result<String> {
-    let (home, name) = (Home::open(home)?, BoxName::fresh());
-    let started = Client::found(home.create_box(&name, BoxOptions::default())?, None, |_| Ok(Outfit::default()));
-    let notes = started.and_then(|(client, notes)| client.stop(std::time::Duration::ZERO).map(|_| notes));
-    home.remove_box(&name)?;
-    Ok([vec!["a trial box started, with overlayfs and seccomp".into()], notes?].concat().join("\n"))
+    let notes = lifecycle::try_box(&Home::open(home)?, &Terminal)?;
+    Ok([vec!["a trial box started, with overlayfs and seccomp".into()], notes].concat().join("\n"))
 }
 
 fn dirty_pages() -> Result<String> {
@@ -97,5 +100,5 @@ fn dirty_pages() -> Result<String> {
 
 fn quotas() -> Result<String> {
     let all = Quotas { memory: Some(1 << 30), cpus: Some(1.0), nice: None, pids: Some(100), disk: Some(1 << 30) };
-    Ok(format!("for example, {}", cordon_sandbox::explain_quotas(&all)?.unwrap_or_default()))
+    Ok(format!("for example, {}", explain_quotas(&all)?.unwrap_or_default()))
 }

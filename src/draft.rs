@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cordon_base::{draft, durable, escape};
 use cordon_log::Scratch;
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 /// It holds what a run read and wrote, secrets included, so only its owner may read it.
 pub struct Draft {

@@ -44,6 +44,9 @@ pub fn report_panics() {
     }));
 }
 
-pub fn flatten(error: anyhow::Error) -> Diagnostic {
-    Diagnostic::from_chain(error.as_ref())
+/// Tells the user why a service did not start, if it did not, and returns the status to exit with.
+pub fn of_service(failure: Option<cordon_supervisor::Ending>) -> ExitCode {
+    let Some(ending) = failure else { return ExitCode::SUCCESS };
+    ending.notes.iter().for_each(say);
+    ExitCode::from(ending.status)
 }

@@ -1,4 +1,4 @@
-//! The command line: parses, wires the crates together, prints.
+//! The command line: it parses, calls the crates, and prints.
 
 mod boxes;
 mod debug;
@@ -6,23 +6,20 @@ mod demo;
 mod display;
 mod doctor;
 mod draft;
-mod duration;
 mod failure;
 mod guard;
 mod help;
 mod investigate;
-mod lockstep;
 mod machines;
-mod network;
-mod policy;
 mod recordings;
 mod review;
+mod ui;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 /// Run a program that you do not trust in a copy-on-write box, and see exactly what it did
 #[derive(Parser)]

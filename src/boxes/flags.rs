@@ -1,147 +1,226 @@
-//! The box options, as flags.
+//! The options of a run, as flags. They only carry values: `cordon_runtime::spec` checks them against each other.
 
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use cordon_base::{Diagnostic, Size};
-use cordon_gate::net::{Allow, Publish};
-use cordon_sandbox::{BoxOptions, GuardRules, Quotas, ScreenSize, check_pattern, is_pattern, resolve_links};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use cordon_base::Result;
+use cordon_confine::quota::Quotas;
+use cordon_runtime::RunOptions;
+use cordon_runtime::spec::values::{self, Choice};
+use cordon_runtime::spec::{Cpu, Dropped, GuardMode, Response, SignalDelivery, policy};
+use cordon_store::{BoxName, BoxOptions, ScreenSize};
 
-use crate::failure::say;
+use crate::ui::Terminal;
+
+// Not a doc comment: clap would show it as the description of a command that takes these flags.
+#[derive(clap::Args)]
+pub struct RunFlags {
+    /// The box to use [default: a new one]
+    #[arg(long = "box", value_name = "NAME")]
+    name: Option<BoxName>,
+    /// Remove the box afterwards, unless there is an alarm. It must hold no earlier work
+    #[arg(long)]
+    rm: bool,
+    /// Return once the command runs, as the box's service
+    #[arg(short, long)]
+    detach: bool,
+    /// Record the run, so that it can be replayed
+    #[arg(long)]
+    record: bool,
+    /// Take every call from outside the process: slower, and out of a hostile program's reach
+    #[arg(long)]
+    strict: bool,
+    /// The processor that the program is shown [default: native]
+    #[arg(long, value_name = "KIND", value_parser = choice::<Cpu>())]
+    cpu: Option<Cpu>,
+    /// Stop the run once its log is this large
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
+    max_log: Option<u64>,
+    /// Save the programs' memory after each TIME of processor time, so that a search can start there [default: 30s
+    /// with --guard, and otherwise never; for a machine, each 5m by the clock]
+    #[arg(long, value_name = "TIME", value_parser = values::checkpoint_interval)]
+    checkpoint_every: Option<Duration>,
+    /// Audit the box's memory, and hold its output until an audit has passed [default: sync]
+    #[arg(long, value_name = "MODE", value_parser = choice::<GuardMode>())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "sync")]
+    guard: Option<GuardMode>,
+    /// The longest time between audits [default: 200ms]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    epoch: Option<Duration>,
+    /// What to do with the box after an alarm [default: stop]
+    #[arg(long, value_name = "RESPONSE", value_parser = choice::<Response>())]
+    on_alarm: Option<Response>,
+    /// Run N differently laid-out copies in lockstep, and raise an alarm if they disagree
+    #[arg(long, value_name = "N", value_parser = values::variants)]
+    variants: Option<u8>,
+    /// Run these builds in lockstep (repeatable); COMMAND gives the arguments, argv[0] included
+    #[arg(long = "variant", value_name = "EXE", value_hint = clap::ValueHint::ExecutablePath)]
+    builds: Vec<PathBuf>,
+    /// How long a variant may compute while another waits for it [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    window: Option<Duration>,
+    /// Where variants take signals [default: sync]
+    #[arg(long, value_name = "WHERE", value_parser = choice::<SignalDelivery>())]
+    signals: Option<SignalDelivery>,
+    /// Replace a guarded service with one that is not
+    #[arg(long)]
+    no_guard: bool,
+    /// Replace a recorded service with one that is not
+    #[arg(long)]
+    no_record: bool,
+    /// Replace a service that runs in variants with one that does not
+    #[arg(long)]
+    no_variants: bool,
+}
+
+impl RunFlags {
+    /// Lays these flags and `of_box` over the policy, if there is one.
+    pub fn options(self, of_box: BoxFlags) -> Result<RunOptions> {
+        of_box.over_policy(RunOptions {
+            of_box: BoxOptions::default(),
+            name: self.name,
+            rm: self.rm,
+            detach: self.detach,
+            record: self.record,
+            strict: self.strict,
+            cpu: self.cpu,
+            max_log: self.max_log,
+            checkpoint_every: self.checkpoint_every,
+            guard: self.guard,
+            epoch: self.epoch,
+            on_alarm: self.on_alarm,
+            variants: self.variants,
+            builds: self.builds,
+            window: self.window,
+            signals: self.signals,
+            dropped: Dropped { guard: self.no_guard, record: self.no_record, variants: self.no_variants },
+        })
+    }
+}
+
+fn choice<T: Choice>() -> impl TypedValueParser<Value = T> {
+    let words = T::ALL.iter().map(|(word, _, help)| PossibleValue::new(word).help(help));
+    PossibleValuesParser::new(words).try_map(|word| T::parse(&word))
+}
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Box options (remembered by the box)")]
 pub struct BoxFlags {
     /// Allow outbound network, though never to the host's loopback
     #[arg(long)]
-    pub net: bool,
+    net: bool,
     /// Allow outbound network to this host, and to no other that is not named
-    #[arg(long, value_name = "HOST[:PORT]", value_parser = checked::<Allow>)]
-    pub allow: Vec<String>,
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = values::host)]
+    allow: Vec<String>,
     /// Publish a port of the box on the host, by default at 127.0.0.1
-    #[arg(short, long, value_name = "[ADDR:]HOSTPORT:BOXPORT[/udp]", value_parser = checked::<Publish>)]
-    pub publish: Vec<String>,
+    #[arg(short, long, value_name = "[ADDR:]HOSTPORT:BOXPORT[/udp]", value_parser = values::port)]
+    publish: Vec<String>,
     /// Pass a variable that would be withheld as a credential, or set one
-    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = parse_variable)]
-    pub env: Vec<String>,
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = values::variable)]
+    env: Vec<String>,
     /// Make folders or files look empty, as stores of credentials such as ~/.ssh do by default
     #[arg(long, value_name = "PATTERN")]
-    pub hide: Vec<PathBuf>,
+    hide: Vec<PathBuf>,
     /// Show a folder or file that would be hidden, also one in a hidden folder
     #[arg(long, value_name = "PATH")]
-    pub expose: Vec<PathBuf>,
+    expose: Vec<PathBuf>,
     /// Be uid 0 inside, able to write system folders, with no privilege on the host
     #[arg(long)]
-    pub root: bool,
+    root: bool,
     /// Give the box an X server of its own, shown in a window if there is a desktop
     #[arg(long)]
-    pub display: bool,
+    display: bool,
     /// The same, with a screen of this size [default: 1280x800]
     #[arg(long, value_name = "WIDTHxHEIGHT")]
-    pub display_size: Option<ScreenSize>,
+    display_size: Option<ScreenSize>,
     /// Limit memory, as in 128M or 1.5G
-    #[arg(long, value_name = "SIZE")]
-    pub memory: Option<Size>,
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
+    memory: Option<u64>,
     /// Limit processor time to that of N processors
-    #[arg(long, value_name = "N", value_parser = parse_cpus)]
-    pub cpus: Option<f64>,
+    #[arg(long, value_name = "N", value_parser = values::cpus)]
+    cpus: Option<f64>,
     /// Run at this priority, from -20 (highest) to 19
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-20..=19))]
-    pub nice: Option<i32>,
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = values::nice)]
+    nice: Option<i32>,
     /// Limit the number of processes and threads
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4_000_000))]
-    pub pids: Option<u32>,
+    #[arg(long, value_name = "N", value_parser = values::pids)]
+    pids: Option<u32>,
     /// Limit the size of the box's changes
-    #[arg(long, value_name = "SIZE")]
-    pub disk: Option<Size>,
-    /// Read these options from a TOML file; flags win
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes)]
+    disk: Option<u64>,
+    /// Read options from a TOML file; flags win
     #[arg(long, value_name = "FILE")]
-    pub policy: Option<PathBuf>,
-    /// Only a policy has these.
-    #[arg(skip)]
-    pub rules: GuardRules,
+    policy: Option<PathBuf>,
 }
 
 impl BoxFlags {
-    /// The options that these flags mention, checked, with absolute paths.
-    pub fn resolve(&self) -> Result<BoxOptions> {
-        let options = self.resolve_for_machine()?;
-        cordon_sandbox::explain_quotas(&options.quotas)?;
-        Ok(options)
+    /// Returns the checked options of a command that runs nothing.
+    pub fn compile(self) -> Result<BoxOptions> {
+        self.over_policy(RunOptions::default())?.compile_for_box(&Terminal)
     }
 
-    /// The same with quotas unchecked, since a machine has its own rules for them.
-    pub fn resolve_for_machine(&self) -> Result<BoxOptions> {
-        let policy = self.policy.as_deref().map(|file| crate::policy::load(&absolute(file)?)).transpose()?;
-        let options = policy.unwrap_or_default().options()?.overridden_by(&self.options()?);
-        check(&options)?;
-        Ok(options)
-    }
-
-    fn options(&self) -> Result<BoxOptions> {
-        let bytes = |size: Option<Size>| size.map(|Size(bytes)| bytes);
-        Ok(BoxOptions {
+    fn over_policy(self, others: RunOptions) -> Result<RunOptions> {
+        let of_box = BoxOptions {
             net: self.net,
-            allow: self.allow.clone(),
-            publish: self.publish.clone(),
-            env: self.env.iter().cloned().collect(),
-            hide: self.hide.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
-            expose: self.expose.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
+            allow: self.allow,
+            publish: self.publish,
+            env: self.env.into_iter().collect(),
+            hide: self.hide.into_iter().collect(),
+            expose: self.expose.into_iter().collect(),
             root: self.root,
-            display: self.display || self.display_size.is_some(),
+            display: self.display,
             display_size: self.display_size,
-            machine: false,
-            quotas: Quotas {
-                memory: bytes(self.memory),
-                cpus: self.cpus,
-                nice: self.nice,
-                pids: self.pids,
-                disk: bytes(self.disk),
-            },
-            guard: self.rules.clone(),
-        })
+            quotas: Quotas { memory: self.memory, cpus: self.cpus, nice: self.nice, pids: self.pids, disk: self.disk },
+            ..BoxOptions::default()
+        };
+        let policy = self.policy.as_deref().map(policy::load).transpose()?;
+        policy.unwrap_or_default().overridden_by(RunOptions { of_box, ..others })
     }
 }
 
-fn checked<T: FromStr>(text: &str) -> Result<String, T::Err> {
-    text.parse::<T>().map(|_| text.to_owned())
-}
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
 
-fn parse_variable(text: &str) -> Result<String, &'static str> {
-    let name = text.split('=').next().unwrap_or_default();
-    let is_name = !name.is_empty() && !name.contains(char::is_whitespace) && !text.contains('\0');
-    is_name.then(|| text.to_owned()).ok_or("give the name of a variable, or NAME=VALUE")
-}
+    use super::*;
 
-fn parse_cpus(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|cpus| (0.01..=65536.0).contains(cpus)).ok_or("give a number of processors, at least 0.01")
-}
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        run: RunFlags,
+        #[command(flatten)]
+        of_box: BoxFlags,
+    }
 
-/// A shell leaves the `~` of `--hide=~/x` alone.
-fn absolute(path: &Path) -> Result<PathBuf> {
-    let at_home = path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-    Ok(std::path::absolute(at_home.as_deref().unwrap_or(path))?.components().collect())
-}
+    fn options(flag: &str) -> RunOptions {
+        let Flags { run, of_box } = Flags::try_parse_from(["run", flag]).unwrap();
+        run.options(of_box).unwrap()
+    }
 
-/// Refuses what would not do what the user thinks, before the box remembers it.
-fn check(options: &BoxOptions) -> Result<()> {
-    for path in &options.hide {
-        let is_root = resolve_links(path).parent().is_none();
-        ensure!(
-            !is_root,
-            Diagnostic::new("cannot hide /: nothing would be left to run", "hide the folders that hold secrets")
-        );
-        ensure!(
-            !["/proc", "/sys"].iter().any(|own| resolve_links(path).starts_with(own)),
-            Diagnostic::new(
-                format_args!("cannot hide {path:?}"),
-                "a box has its own /proc and /sys, which --hide does not alter"
-            )
-        );
-        if !is_pattern(path) && path.try_exists().is_ok_and(|exists| !exists) {
-            say(format_args!("{path:?} does not exist; it will be hidden should it appear"));
+    #[test]
+    fn every_flag_is_a_policy_key_that_means_the_same() {
+        let scratch = tempfile::tempdir().unwrap();
+        let file = scratch.path().join("policy.toml");
+        for flag in Flags::command().get_arguments().filter(|flag| flag.get_id() != "policy") {
+            let name = flag.get_long().unwrap();
+            let choice = flag.get_possible_values().pop();
+            let value = match flag.get_value_names().unwrap()[0].as_str() {
+                _ if !flag.get_action().takes_values() => None,
+                _ if choice.is_some() => choice.as_ref().map(PossibleValue::get_name),
+                "N" | "SIZE" | "NAME" => Some("3"),
+                "TIME" => Some("2s"),
+                "EXE" | "PATH" | "PATTERN" => Some("/a/b"),
+                "WIDTHxHEIGHT" => Some("640x480"),
+                _ if name == "publish" => Some("8080:80"),
+                _ => Some("example.org"),
+            };
+            let key = if name == "guard" { "guard.mode" } else { name };
+            std::fs::write(&file, format!("{key} = {}", value.map_or("true".into(), |it| format!("{it:?}")))).unwrap();
+
+            let by_flag = options(&format!("--{name}{}", value.map(|it| format!("={it}")).unwrap_or_default()));
+            assert_ne!(by_flag, RunOptions::default(), "--{name} has no effect");
+            assert_eq!(options(&format!("--policy={}", file.display())), by_flag, "{name}");
         }
     }
-    Ok(options.hide.iter().chain(&options.expose).try_for_each(|pattern| check_pattern(pattern))?)
 }

@@ -4,11 +4,12 @@ use std::io::Write;
 
 use anyhow::Result;
 use cordon_base::{Diagnostic, ErrorKind};
-use cordon_sandbox::{BoxName, Home, State};
+use cordon_store::{BoxName, Home, State};
 use serde::Serialize;
 
 use crate::failure::say;
-use crate::guard::Dossier;
+use cordon_runtime::alarms::AlarmStore;
+use cordon_runtime::spec::ServiceDefinition;
 
 #[derive(Serialize)]
 struct Row {
@@ -48,9 +49,13 @@ pub fn print(home: &Home, json: bool) -> Result<()> {
 fn row(home: &Home, name: BoxName) -> Option<Row> {
     match home.open_box(&name) {
         Ok(stored) => {
-            let argv = stored.service().ok().flatten().map(|job| job.launch.argv);
+            let service = ServiceDefinition::of(&stored).unwrap_or_else(|error| {
+                say(error);
+                None
+            });
+            let argv = service.map(|service| service.command.argv);
             let service = argv.map(|argv| argv.iter().map(|word| word.to_string_lossy().into_owned()).collect());
-            let alarms = Dossier::of(&stored).folders().count();
+            let alarms = AlarmStore::of(&stored).directories().count();
             Some(Row { name, state: stored.state(), unclean: stored.stopped_uncleanly(), alarms, service })
         }
         Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => None,

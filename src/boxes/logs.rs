@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cordon_base::{Context, Diagnostic, logging};
-use cordon_sandbox::{State, StoredBox, log_paths};
+use cordon_store::{State, StoredBox};
+use cordon_supervisor::log_paths;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 

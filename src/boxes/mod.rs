@@ -1,23 +1,21 @@
 //! The commands that make, run and remove boxes.
 
-mod attend;
-mod environment;
 mod flags;
-mod lifecycle;
 mod list;
 mod logs;
-mod outfit;
 mod run;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use cordon_sandbox::{BoxName, Home};
+use cordon_runtime::{kind_of, lifecycle};
+use cordon_store::{BoxName, Home};
+use cordon_supervisor::Client;
 
-pub use self::environment::{revive, without_credentials};
 pub use self::flags::BoxFlags;
-pub use self::lifecycle::{clone, collect_garbage, stop};
-pub use self::outfit::WatchFlags;
+use crate::failure::{self, say};
 use crate::machines::MachineFlags;
+use crate::ui::Terminal;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -82,23 +80,43 @@ impl Command {
         match self {
             Self::Run(args) => return run::run(home, args),
             Self::Shell(args) => return run::shell(home, args),
-            Self::Start { name } => return run::start(home, &name),
-            Self::Rm { names, force } => return lifecycle::remove(home, &names, force),
+            Self::Start { name } => {
+                return Ok(failure::of_service(cordon_runtime::start(&home.open_box(&name)?, &Terminal)?));
+            }
+            Self::Rm { names, force } => return remove(home, &names, force),
             Self::Ls { json } => list::print(home, json)?,
             Self::Create { name, flags, machine } if machine.machine => {
-                anyhow::ensure!(home.open_box(&name).is_err(), cordon_sandbox::error::exists(&name));
-                home.intend_machine(&name)?;
-                machine.create(home, &name, without_credentials(flags.resolve_for_machine()?))?;
-                home.forget_intent(&name)?;
+                machine.create(home, &name, || flags.compile())?
             }
-            Self::Create { name, flags, .. } => lifecycle::create(home, &name, &flags)?,
-            Self::Clone { name, new } => lifecycle::clone(&home.open_box(&name)?.lock()?, &new)?,
-            Self::Stop { name, timeout } => lifecycle::stop(&home.open_box(&name)?, timeout)?,
-            Self::Suspend { name } => lifecycle::suspend(&home.open_box(&name)?)?,
-            Self::Resume { name } => lifecycle::resume(&home.open_box(&name)?)?,
+            Self::Create { name, flags, .. } => lifecycle::create(home, &name, flags.compile()?, &Terminal)?,
+            Self::Clone { name, new } => {
+                let locked = home.open_box(&name)?.lock()?;
+                kind_of(locked.options()).clone_box(&locked, &new)?;
+            }
+            Self::Stop { name, timeout } => {
+                lifecycle::stop(&home.open_box(&name)?, Duration::from_secs(timeout.into()), &Terminal)?;
+            }
+            Self::Suspend { name } => {
+                for how in Client::connect(&home.open_box(&name)?)?.suspend()? {
+                    say(format_args!("box \"{name}\" is {how}"));
+                }
+            }
+            Self::Resume { name } => Client::connect(&home.open_box(&name)?)?.resume()?,
             Self::Logs { name, follow, diagnostics: false } => logs::print_output(&home.open_box(&name)?, follow)?,
             Self::Logs { name, follow, diagnostics: true } => logs::print_diagnostics(&home.open_box(&name)?, follow)?,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Removes all that it can, as rm(1) does, and fails if any is left.
+fn remove(home: &Home, names: &[String], force: bool) -> anyhow::Result<ExitCode> {
+    let mut status = ExitCode::SUCCESS;
+    for name in names {
+        if let Err(error) = lifecycle::remove(home, name, force, &Terminal) {
+            status = failure::report(&error.into());
+        }
+    }
+    home.sweep()?;
+    Ok(status)
 }

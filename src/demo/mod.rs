@@ -7,7 +7,7 @@ mod stage;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 use self::stage::Stage;
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use cordon_base::Diagnostic;
-use cordon_sandbox::Home;
+use cordon_store::Home;
 use tempfile::TempDir;
 
 /// A home folder and a state directory that are removed afterwards.
@@ -50,7 +50,7 @@ impl Drop for Stage {
     fn drop(&mut self) {
         // A box's own folders can be closed even to their owner.
         let _ = self.cordon(&["rm", "--force", "try", "web"]).map(|mut remove| remove.output());
-        let _ = cordon_sandbox::remove_tree(&self.state);
+        let _ = cordon_sys::tree::remove_tree(&self.state);
     }
 }
 

@@ -6,16 +6,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use cordon_alarm::Alarm;
-use cordon_base::{Diagnostic, ErrorKind};
+use cordon_base::{Diagnostic, ErrorKind, OrLog};
 use cordon_log::schema::Fact;
 use cordon_log::{Recording, RecordingName, Scratch};
-use cordon_sandbox::{Home, State, StoredBox};
+use cordon_store::{Home, State, StoredBox};
 use serde::Serialize;
 
-use super::dossier::{self, Dossier};
 use super::{culprit, text};
 use crate::investigate::{PageFlags, runs_at};
 use crate::recordings::{Found, LimitFlags, Opened, catalog};
+use cordon_runtime::alarms::{self, AlarmStore};
 
 /// How long the log of a frozen box may take to reach the disk.
 const FLUSH: Duration = Duration::from_millis(1500);
@@ -81,9 +81,9 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
         Some(stored) => Some(stored?),
     };
     if let Some(stored) = stored {
-        let (dossier, mut alarms) = (Dossier::of(&stored), Vec::new());
-        for folder in dossier.folders() {
-            let alarm = dossier::load(&folder).with_context(|| format!("cannot read the alarm in {folder:?}"))?;
+        let (store, mut alarms) = (AlarmStore::of(&stored), Vec::new());
+        for folder in store.directories() {
+            let alarm = alarms::load(&folder).with_context(|| format!("cannot read the alarm in {folder:?}"))?;
             if recording.is_none() || alarm.recording.as_deref() == Some(subject) {
                 alarms.push(complete(alarm, &stored, &folder, limits));
             }
@@ -93,9 +93,9 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
             if recording.is_none() {
                 let runs = stored.layers()?.runs;
                 let times = report.alarms.iter().map(|alarm| UNIX_EPOCH + Duration::from_micros(alarm.time));
-                let watched = runs_at(&runs, times.chain(dossier.watches())).len();
+                let watched = runs_at(&runs, times.chain(store.guarded_runs()?)).len();
                 report.guarded |= watched > 0;
-                report.notes = dossier.notes();
+                report.notes = store.notes()?;
                 if (1..runs.len()).contains(&watched) {
                     report.notes.push(format!(
                         "only {watched} of the box's {} runs are known to have been guarded",
@@ -129,7 +129,7 @@ fn complete(mut alarm: Alarm, stored: &StoredBox, folder: &Path, limits: LimitFl
         let found = Found::new(&catalog(stored.home()), &name, limits);
         match found.and_then(|found| culprit::add(&mut alarm, &found.one()?.recording, folder, limits)) {
             // If it cannot be saved, it is found again next time.
-            Ok(()) => drop(dossier::save(folder, &alarm)),
+            Ok(()) => _ = alarms::save(folder, &alarm).or_log("store the culprit"),
             Err(error) => alarm.missing.push(no_culprit(error)),
         }
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anstyle::{AnsiColor, Style};
 use cordon_alarm::{Alarm, Culprit, Damage, Difference, MachineFacts, Presence, Process, Variant};
 use cordon_base::escape_line;
+use cordon_runtime::alarms::whose;
 use cordon_symbols::Frame;
 
 const LOUD: Style = AnsiColor::Red.on_default().bold();
@@ -17,20 +18,6 @@ const LONGEST_TEXT: usize = 200;
 
 fn plain(text: &str) -> String {
     escape_line(text.as_bytes()).to_string()
-}
-
-/// For the end of a run. It quotes nothing that was withheld.
-pub fn announcement(alarm: &Alarm, of_box: &str) -> String {
-    let (scanner, summary) = (plain(&alarm.scanner), plain(&alarm.summary));
-    format!("alarm ({scanner}){}: {summary}\nsee `cordon report {of_box}`", whose(alarm))
-}
-
-fn whose(alarm: &Alarm) -> String {
-    match &*alarm.scanner {
-        _ if alarm.program.is_empty() => String::new(),
-        "output" => String::new(),
-        _ => format!(" in {}, pid {}", plain(&alarm.program), alarm.pid),
-    }
 }
 
 pub fn print(out: &mut dyn Write, heading: &str, alarm: &Alarm) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind, escape};
 use cordon_inspect::{Case, Files, Written, count};
-use cordon_sandbox::{BoxName, BoxOptions, Home};
+use cordon_store::{BoxName, BoxOptions, Home};
 
 use super::Rec;
 use crate::draft::is_standard_stream;
@@ -57,7 +57,7 @@ pub fn box_at(home: &Home, rec: &Rec, at: u64, options: BoxOptions) -> Result<(B
 
 fn box_with_files(home: &Home, case: Case, of: &str, at: u64, options: BoxOptions) -> cordon_base::Result<BoxName> {
     let name = BoxName::fresh();
-    let made = home.create_box(&name, options)?;
+    let made = cordon_store::LockedBox::create(home, &name, options)?;
     let filled = made.layers().and_then(|layers| Files::at(case, Some(at))?.write_as_changes(case, &layers));
     let written = filled.inspect_err(|_| drop(made.remove()))?;
     let files = count(written.files as u64, "file");

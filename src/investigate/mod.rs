@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use cordon_base::ErrorKind;
 use cordon_inspect::{Case, History};
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 pub use self::files::box_at;
 pub use self::other_runs::runs_at;
@@ -97,7 +97,7 @@ fn readings(path: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     let in_real_folder = whole.parent().zip(whole.file_name());
-    let in_real_folder = in_real_folder.map(|(folder, name)| cordon_sandbox::resolve_links(folder).join(name));
+    let in_real_folder = in_real_folder.map(|(folder, name)| cordon_boxfs::resolve_links(folder).join(name));
     let mut readings = Vec::from_iter([literal].into_iter().chain(in_real_folder).chain(whole.canonicalize()));
     readings.dedup();
     Ok(readings)

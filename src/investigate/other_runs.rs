@@ -10,7 +10,7 @@ use cordon_changes::Run;
 use cordon_inspect::causes::connections_with;
 use cordon_inspect::{History, count};
 use cordon_log::RecordingName;
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 use super::Rec;
 use crate::failure::say;

@@ -8,7 +8,7 @@ use cordon_alarm::Alarm;
 use cordon_base::escape;
 use cordon_changes::Places;
 use cordon_inspect::report::{Brief, Page};
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 use super::Rec;
 use crate::draft::Draft;

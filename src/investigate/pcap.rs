@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use cordon_base::{Diagnostic, escape};
 use cordon_inspect::count;
 use cordon_inspect::pcap::Captured;
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 use super::Rec;
 use crate::draft::Draft;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use cordon_inspect::timeline::{Filter, Kind, Timeline, write_json, write_tree};
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 use super::{Rec, pager, readings};
 use crate::failure::say;

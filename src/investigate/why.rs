@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cordon_inspect::causes::{Question, Subject, Trace};
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 use super::other_runs::{self, Interest};
 use super::{Rec, pager, readings};

@@ -1,15 +1,15 @@
-//! `create --machine` and `clone`.
+//! `create --machine`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use cordon_machine::{Live, Machine, Parcel, Recipe, Setup};
-use cordon_sandbox::{BoxName, BoxOptions, Home, LockedBox};
+use cordon_base::Result;
+use cordon_machine::Recipe;
+use cordon_store::{BoxName, BoxOptions, Home};
 
-use super::{memory_of, tools, with_bar};
+use crate::ui::Terminal;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Machine options")]
@@ -41,31 +41,8 @@ fn parse_copy(text: OsString) -> Result<(PathBuf, PathBuf), &'static str> {
 }
 
 impl MachineFlags {
-    pub fn create(self, home: &Home, name: &BoxName, options: BoxOptions) -> Result<()> {
-        let (memory, (qemu, cache), mut parcel) = (memory_of(&options)?, tools()?, Parcel::new()?);
-        self.copy.iter().try_for_each(|(from, to)| parcel.add_tree(from, to))?;
+    pub fn create(self, home: &Home, name: &BoxName, options: impl FnOnce() -> Result<BoxOptions>) -> Result<()> {
         let recipe = Recipe { kernel: self.kernel, image: self.image, kvm: self.kvm };
-        home.create_filled_box(name, BoxOptions { machine: true, ..options }, |folder| {
-            let machine = Machine::of(folder);
-            let state = with_bar(|progress| {
-                machine.create(&recipe, &qemu, &cache, progress)?;
-                machine.booted(&qemu, &cache, memory, false, progress)
-            })?;
-            // This also finds out now whether the user's own kernel and disk go together.
-            if !self.copy.is_empty() || recipe.kernel.is_some() || recipe.image.is_some() {
-                Live::deliver(Setup::new(qemu, machine, state, name.as_str()), parcel)?;
-            }
-            Ok(())
-        })?;
-        Ok(())
+        cordon_runtime::machine::create(home, name, options, &recipe, &self.copy, &Terminal)
     }
-}
-
-pub fn clone(locked: &LockedBox, name: &BoxName) -> Result<()> {
-    locked.check_owner()?;
-    locked.home().create_filled_box(name, locked.options().clone(), |folder| {
-        locked.copy_to(folder)?;
-        Machine::of(locked.path()).clone_to(&Machine::of(folder))
-    })?;
-    Ok(())
 }

@@ -6,7 +6,7 @@ use cordon_inspect::Case;
 use cordon_log::schema::machine::Origin;
 use cordon_machine::{Machine, Replay, Script, Stream};
 use cordon_replay::{ReplayHooks, Replayed};
-use cordon_sandbox::{BoxName, BoxOptions, Home};
+use cordon_store::{BoxName, BoxOptions, Home};
 
 use super::tools;
 use crate::failure::of_output;
@@ -49,7 +49,9 @@ pub fn bring_to_life(home: &Home, case: Case, event: u64) -> cordon_base::Result
     case.advance(&mut replay, position)?;
     let (name, tag, options) =
         (BoxName::fresh(), BoxName::fresh(), BoxOptions { machine: true, ..BoxOptions::default() });
-    home.create_filled_box(&name, options, |folder| Machine::of(folder).create_from(&mut replay, &tag))?;
+    cordon_store::LockedBox::create_filled(home, &name, options, |folder| {
+        Machine::of(folder).create_from(&mut replay, &tag)
+    })?;
     Ok((name, tag))
 }
 

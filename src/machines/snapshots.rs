@@ -3,13 +3,12 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
-use cordon_base::Diagnostic;
-use cordon_machine::Machine;
-use cordon_sandbox::{BoxName, Client, Home, StoredBox};
+use anyhow::Result;
+use cordon_store::{BoxName, Home};
+use cordon_supervisor::Client;
 
-use super::Start;
-use crate::failure::say;
+use crate::failure::of_service;
+use crate::ui::Terminal;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -30,34 +29,15 @@ impl Command {
     pub fn execute(self, home: &Home) -> Result<ExitCode> {
         let (Self::Snapshot { name, .. } | Self::Restore { name, .. }) = &self;
         let stored = home.open_box(name)?;
-        let cause = format!("\"{name}\" is a box, and only a machine has snapshots");
-        ensure!(stored.options().machine, Diagnostic::new(cause, "`cordon clone` keeps a copy of a box's files"));
-        let machine = Machine::of(stored.path());
+        let machine = cordon_runtime::machine::of(&stored)?;
         match self {
             Self::Snapshot { tag: None, .. } => {
                 machine.tags().iter().try_for_each(|tag| writeln!(std::io::stdout(), "{tag}"))?
             }
             Self::Snapshot { tag: Some(tag), remove: true, .. } => machine.remove_snapshot(&tag)?,
             Self::Snapshot { tag: Some(tag), .. } => Client::connect(&stored)?.snapshot(tag.as_str())?,
-            Self::Restore { tag, .. } => return restore(&stored, &machine, &tag),
+            Self::Restore { tag, .. } => return Ok(of_service(cordon_runtime::restore(&stored, &tag, &Terminal)?)),
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn restore(stored: &StoredBox, machine: &Machine, tag: &BoxName) -> Result<ExitCode> {
-    // Nothing is lost over a snapshot that cannot be used.
-    let snapshot = machine.snapshot(tag)?;
-    snapshot.state.check(&super::tools()?.0)?;
-    stored.check_owner()?;
-    let service = snapshot.service.clone().map(crate::boxes::revive).transpose()?;
-    crate::boxes::stop(stored, 0)?;
-    let locked = stored.lock()?;
-    machine.restore_disk(&snapshot)?;
-    let watch = service.as_ref().map(|job| serde_json::from_value(job.flags.clone())).transpose()?.unwrap_or_default();
-    let (client, notes) = super::found(locked, service.as_ref(), &watch, Start::Snapshot(tag))?;
-    notes.iter().for_each(say);
-    let Some(ending) = client.serve(service)? else { return Ok(ExitCode::SUCCESS) };
-    ending.notes.iter().for_each(say);
-    Ok(ExitCode::from(ending.status))
 }

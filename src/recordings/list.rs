@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use cordon_base::Size;
 use cordon_log::Summary;
-use cordon_sandbox::Home;
+use cordon_store::Home;
 use rustix::io::Errno;
 use serde::Serialize;
 

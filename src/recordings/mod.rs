@@ -1,10 +1,9 @@
-//! Recordings: making them, replaying them and looking after them.
+//! Recordings: replaying them and looking after them.
 
 mod limits;
 mod list;
 mod open;
 mod progress;
-mod record;
 mod replay;
 mod screen;
 mod transfer;
@@ -13,14 +12,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use cordon_log::{Catalog, Hash, Tuning};
-use cordon_sandbox::Home;
+use cordon_log::Hash;
+pub use cordon_runtime::catalog;
+use cordon_store::Home;
 
 pub use self::limits::LimitFlags;
 pub use self::list::{print_table, rows};
 pub use self::open::{Found, Opened, on_catalog};
 pub use self::progress::Bar;
-pub use self::record::{RecordFlags, Recorder};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -81,13 +80,4 @@ impl Command {
         }
         .map(|()| ExitCode::SUCCESS)
     }
-}
-
-pub fn catalog(home: &Home) -> Catalog {
-    let tuning = Tuning {
-        on_writer_thread: cordon_sys::process::never_preempt,
-        start_writeback: cordon_sys::writeback::start,
-        wait_for_writeback: cordon_sys::writeback::wait,
-    };
-    Catalog::tuned(home.path(), tuning)
 }

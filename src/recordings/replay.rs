@@ -10,7 +10,7 @@ use cordon_gate::stdio::EscapeFilter;
 use cordon_inspect::Progress;
 use cordon_log::{Hash, Inventory};
 use cordon_replay::{Options, ReplayHooks, Replayed, Scope};
-use cordon_sandbox::Home;
+use cordon_store::Home;
 
 use super::Bar;
 use super::limits::LimitFlags;

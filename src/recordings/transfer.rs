@@ -8,7 +8,7 @@ use cordon_base::{Diagnostic, ErrorKind, Size};
 use cordon_log::export::{Exported, UnpackedRecording};
 use cordon_log::{Catalog, Freed};
 use cordon_replay::Regenerator;
-use cordon_sandbox::Home;
+use cordon_store::Home;
 use serde_json::json;
 
 use super::limits::LimitFlags;
@@ -116,9 +116,9 @@ pub fn gc(home: &Home) -> Result<()> {
     // One that fails does not keep the others from making room.
     let parts = [
         cordon_log::collect_garbage(&super::catalog(home)).map_err(Into::into),
-        crate::machines::collect_garbage(home),
+        cordon_runtime::machine::collect_garbage(home).map_err(Into::into),
         crate::review::collect_garbage(home),
-        crate::boxes::collect_garbage(home),
+        home.sweep().map(|(files, bytes)| cordon_log::Freed { files, bytes }).map_err(Into::into),
     ];
     let Freed { files, bytes } = parts.into_iter().sum::<Result<_>>()?;
     Ok(writeln!(io::stdout(), "freed {} in {files} file{}", Size(bytes), if files == 1 { "" } else { "s" })?)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cordon_base::Diagnostic;
 use cordon_changes::{Changes, Journal, KEPT_BYTES, Layers, Plan, Purpose, RegistryChange, Risks, Selection, Writers};
-use cordon_sandbox::{BoxName, BoxOptions, Home, LockedBox};
+use cordon_store::{BoxName, BoxOptions, Home, LockedBox};
 use indicatif::HumanBytes;
 use rustix::io::Errno;
 
@@ -97,7 +97,8 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
     }
 
     let journal = Journal::begin(&layers, &mut plan, if whole { Purpose::Whole } else { Purpose::Part })?;
-    let keep = || journal.keep_for_undo(&layers, &plan, |folder| locked.describe_in(folder), &Bar::new());
+    let keep =
+        || journal.keep_for_undo(&layers, &plan, |folder| cordon_store::copy_description(&locked, folder), &Bar::new());
     let not_kept = too_large.or_else(|| keep().err().map(|error| error.to_string()));
     if let Some(why) = &not_kept
         && !goes_on_without_undo(why, args.force)

@@ -9,7 +9,7 @@ use anstream::{AutoStream, ColorChoice};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cordon_changes::Risks;
-use cordon_sandbox::{BoxName, Home};
+use cordon_store::{BoxName, Home};
 use serde::Serialize;
 
 use super::entry::{Entry, Named};
@@ -17,7 +17,7 @@ use super::progress::Bar;
 use super::summary::{self, kind_name, verb_name};
 use super::{patch, subject};
 use crate::failure::say;
-use crate::guard::Dossier;
+use cordon_runtime::alarms::AlarmStore;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -107,7 +107,7 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
     if !shown.is_empty() && stored.may_have_torn_files() {
         say(format_args!("box \"{}\" needs --force to be committed: {}", args.name, super::objections::UNCLEAN));
     }
-    if Dossier::of(&stored).folders().next().is_some() {
+    if AlarmStore::of(&stored).has_any() {
         say(format_args!(
             "a run raised an alarm, so any change may be an intruder's; see `cordon report {}`",
             args.name

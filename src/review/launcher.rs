@@ -12,7 +12,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use cordon_base::{Diagnostic, escape};
 use cordon_changes::is_marked;
-use cordon_sandbox::{BoxName, BoxOptions, GuardRules};
+use cordon_store::{BoxName, BoxOptions, GuardRules};
 
 const HEADER: &[u8] = b"#!/bin/sh\n# A cordon launcher. `cordon wrap --remove` takes it away.\n";
 

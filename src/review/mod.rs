@@ -18,10 +18,9 @@ mod wrap;
 use std::path::Path;
 use std::process::ExitCode;
 
-use cordon_sandbox::{BoxName, Home};
+use cordon_store::{BoxName, Home};
 
 pub use recover::recovered;
-pub use subject::note_changes;
 pub use undo::collect_garbage;
 
 #[derive(clap::Subcommand)]

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use cordon_base::{Diagnostic, escape};
 use cordon_changes::{Change, InUse, Plan, Risks, Selection, Writers};
-use cordon_sandbox::{BoxName, StoredBox};
+use cordon_store::{BoxName, StoredBox};
 
 use super::entry::Entry;
 use crate::failure::say;
-use crate::guard::Dossier;
+use cordon_runtime::alarms::AlarmStore;
 
 /// How many of one kind are spelt out.
 const MOST_TOLD: usize = 20;
@@ -34,7 +34,7 @@ impl Objections {
     /// Those that hold for any of the box's changes, if it `has_changes`.
     pub fn against_box(&mut self, stored: &StoredBox, has_changes: bool) {
         let name = stored.name();
-        let alarm = Dossier::of(stored).folders().next();
+        let alarm = AlarmStore::of(stored).directories().next();
         self.add(
             alarm.map(|_| "a run in it raised an alarm, so any of its changes may be an intruder's".into()),
             format_args!("see `cordon report {name}`; to commit all the same, add --force"),

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use cordon_base::{Diagnostic, ErrorKind, escape};
 use cordon_changes::{Journal, Outcome, Plan, Report};
-use cordon_sandbox::{Home, LockedBox, Owner};
+use cordon_confine::Owner;
+use cordon_store::{Home, LockedBox};
 
 use super::progress::Bar;
 use super::subject;
@@ -13,7 +14,7 @@ use crate::failure::say;
 /// room on a full disk may take `cordon rm`.
 pub fn recovered(home: Home) -> Home {
     if !Journal::pending(home.path()).is_empty()
-        && let Err(error) = subject::helper(&home).arg("recover").status()
+        && let Err(error) = cordon_runtime::changes::own_program(&home).arg("recover").status()
     {
         say(format_args!("cannot recover from an interrupted commit: {error}"));
     }
@@ -37,7 +38,8 @@ pub fn execute(home: &Home) {
             Ok(Some(Outcome::Undone(None))) if is_undo => say(format_args!("gave up {subject}; run it again")),
             Ok(Some(Outcome::Undone(None))) => say(format_args!("undid {subject}; its changes are still in the box")),
             Ok(Some(Outcome::Undone(Some(cause)))) => say(format_args!("undid {subject}: {cause}")),
-            Err(error) => say(crate::failure::flatten(error.context(format!("cannot recover {subject}")))),
+            Err(error) => say(cordon_base::Diagnostic::from_chain(error.as_ref())
+                .because_of(format_args!("cannot recover {subject}"))),
         }
     }
 }

@@ -3,23 +3,21 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Component, Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use cordon_base::shell_word;
 use cordon_changes::{Changes, Committer, Layers, Owner, resolve};
-use cordon_sandbox::{Home, StoredBox};
-use rustix::io::Errno;
+use cordon_store::{Home, StoredBox};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub fn layers(stored: &StoredBox) -> Result<Layers> {
-    crate::machines::refuse_review(stored)?;
+    cordon_runtime::kind_of(stored.options()).check_reviewable(stored)?;
     Ok(stored.layers_to_review()?)
 }
 
 /// Who this process is. It must not yet have been [prepared to walk](prepare_to_walk).
 pub fn committer() -> Committer {
-    let me = cordon_sandbox::Owner::current();
+    let me = cordon_confine::Owner::current();
     Committer { id: Owner { uid: me.uid, gid: me.gid }, privileged: me.privileged }
 }
 
@@ -36,32 +34,14 @@ pub fn prepare_to_walk() {
     // Both only widen what can be reached. Without them, the walk itself says what it cannot read.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    if !cordon_sandbox::Owner::current().privileged {
+    if !cordon_confine::Owner::current().privileged {
         let _ = cordon_sys::own_files::override_own_file_modes();
-    }
-}
-
-/// This program again, for work that needs [`prepare_to_walk`] in a process that cannot afford it.
-pub fn helper(home: &Home) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg("--home").arg(home.path()).stdin(Stdio::null()).stderr(Stdio::inherit());
-    command
-}
-
-/// To be called when a box has stopped, with its lock held. Brings its ledger up to date, and counts its changes.
-pub fn note_changes(stored: &StoredBox) -> Result<usize> {
-    match cordon_changes::scan_and_note(&layers(stored)?, &()) {
-        Err(error) if error.is_io() && !error.is_errno(Errno::NOSPC) => {
-            let printed = helper(stored.home()).args(["note", stored.name().as_str()]).output()?.stdout;
-            String::from_utf8_lossy(&printed).trim().parse().ok().context("cannot count the box's changes")
-        }
-        scanned => Ok(scanned?.count()),
     }
 }
 
 pub fn print_noted(stored: &StoredBox) -> Result<()> {
     prepare_to_walk();
-    let count = cordon_changes::scan_and_note(&layers(stored)?, &())?.count();
+    let count = cordon_runtime::changes::scan(stored)?;
     Ok(writeln!(std::io::stdout(), "{count}")?)
 }
 

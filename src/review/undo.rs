@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use cordon_base::{Diagnostic, ErrorKind, escape};
 use cordon_changes::{Journal, KEPT_FOR, Kept, Purpose, Reversal, Writers};
 use cordon_log::Freed;
-use cordon_sandbox::{BoxName, Home, LockedBox};
+use cordon_store::{BoxName, Home, LockedBox};
 
 use super::objections::Objections;
 use super::progress::Bar;
@@ -64,7 +64,7 @@ fn box_for(home: &Home, name: BoxName, kept: &Kept, reversal: &Reversal) -> Resu
     for name in [name.clone()].into_iter().chain(spare_names) {
         match home.open_box(&name) {
             Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => {
-                return Ok(home.restore_box(&name, &kept.box_folder())?);
+                return Ok(cordon_store::restore_box(home, &name, &kept.box_folder())?);
             }
             stored => {
                 let stored = stored?;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cordon_base::{Diagnostic, escape};
 use cordon_changes::{confined_path, resolve};
-use cordon_sandbox::BoxName;
+use cordon_store::BoxName;
 use rustix::fs::{Access, access};
 
 use super::launcher::{Launcher, is_launcher, own_path};
@@ -46,8 +46,10 @@ pub fn execute(args: Args) -> Result<()> {
     if args.remove {
         return remove(&args.program);
     }
-    let script =
-        Launcher::new(&crate::boxes::without_credentials(args.flags.resolve()?), args.name.as_ref(), args.marked_only)?;
+    let options = args.flags.compile()?;
+    cordon_runtime::kind_of(&options).check_options(&options)?;
+    let options = cordon_runtime::without_credentials(options);
+    let script = Launcher::new(&options, args.name.as_ref(), args.marked_only)?;
     let original = find(&args.program)?;
     let Wrapping { launcher, program } = Wrapping::of(&original)?;
     let moves = launcher == original && !is_launcher(&original);

@@ -1,6 +1,7 @@
-//! What earlier releases stored. `stored/make` wrote each folder in `stored/`.
+//! What earlier releases stored. `stored/make` wrote each numbered folder in `stored/`, and `stored/make-services` those in
+//! `stored/services/`.
 
-use cordon_testkit::{OWN_ERROR, Scene, json};
+use cordon_testkit::{OWN_ERROR, Scene, json, until};
 
 use crate::{bring, project};
 
@@ -19,7 +20,7 @@ fn formats() -> Vec<(Scene, String)> {
         let output = scene.read("output");
         (scene, output)
     };
-    let formats = Vec::from_iter(folders.filter(|path| path.is_dir()).map(unpack));
+    let formats = Vec::from_iter(folders.filter(|path| path.join("state.tar.gz").exists()).map(unpack));
     assert!(!formats.is_empty());
     formats
 }
@@ -62,5 +63,24 @@ fn an_alarm_is_still_reported() {
         scene.cordon(["commit", "alarmed"]).status(OWN_ERROR).run().says("alarm");
         scene.cordon(["rm", "alarmed"]).run();
         scene.cordon(["report", "alarmed.1"]).run().shows("Variant 2 called write");
+    }
+}
+
+#[test]
+fn a_service_starts_again_with_its_protection() {
+    let scene = Scene::user();
+    for version in project("tests/release/stored/services").read_dir().unwrap().map(|entry| entry.unwrap()) {
+        for (name, protection) in
+            [("plain", None), ("guarded", Some("recorded and guarded")), ("lockstep", Some("lockstep"))]
+        {
+            bring(&scene, version.path().join(format!("{name}.json")), "service.json");
+            scene.cordon(["create", name]).run();
+            scene.host_sh(&format!(r#"cp service.json "$CORDON_HOME/boxes/{name}/""#)).run();
+            scene.cordon(["start", name]).run();
+            until("the service greets", || scene.service_output(name).contains("hello from /\n"));
+            let joined = scene.sh(name, "true").status(if protection.is_some() { OWN_ERROR } else { 0 }).run();
+            joined.says(protection.unwrap_or_default());
+            scene.cordon(["rm", "--force", name]).run();
+        }
     }
 }

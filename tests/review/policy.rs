@@ -1,6 +1,6 @@
 //! `--policy FILE`.
 
-use cordon_testkit::{OWN_ERROR, Scene};
+use cordon_testkit::{ALARM, OWN_ERROR, Scene};
 
 const POLICY: &str =
     "# A comment\nroot = true\nnice = 7\nmemory = \"1.5 GiB\"\nhide = [\n  \"~/private\",\n  \"secret\",\n]\n";
@@ -58,4 +58,19 @@ fn a_mistake_gets_file_line_and_suggestion_and_nothing_runs() {
         assert_eq!(refused.says(&format!("p.toml:{line}:")).says(suggestion).stdout, "");
     }
     scene.sh_with("b", &["--policy", "none.toml"], "true").status(OWN_ERROR).run().says("none.toml");
+}
+
+#[test]
+fn a_policy_can_protect_a_run_and_flags_can_refine_that() {
+    let scene = Scene::user();
+    scene.write("p.toml", "record = true\n[guard]\nmode = \"sync\"\nforbid_output = [\"a secret\"]\n");
+    let flags = ["--policy", "p.toml", "--strict", "--epoch", "50ms"];
+    let run = scene.sh_with("b", &flags, "echo a secret").status(ALARM).run();
+    assert_eq!(run.says("recording b.1 is sealed").stdout, "");
+
+    // No box would remember it, so its maker must not believe that one does.
+    scene.cordon(["create", "c", "--policy", "p.toml"]).status(OWN_ERROR).run().says("cordon run");
+    scene.write("p.toml", "on-alarm = \"restart\"\n");
+    scene.sh_with("c", &["--policy", "p.toml"], "true").status(2).run().says("--on-alarm needs --guard");
+    scene.cordon(["diff", "c"]).status(OWN_ERROR).run().says("no box");
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use cordon_sandbox::ScreenSize;
+use cordon_store::ScreenSize;
 
 /// Blue, green, red and a spare byte.
 pub(crate) const PIXEL: usize = 4;

@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use cordon_sandbox::{Prelude, ScreenSize};
+use cordon_sandbox::Prelude;
+use cordon_store::ScreenSize;
 
 use crate::Window;
 

@@ -6,25 +6,26 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use cordon_base::OrLog;
 use cordon_gate::hold::{Destination, Hold, Piece};
-use cordon_sandbox::{BoxRoot, Namespaces, Onlooker};
+use cordon_sandbox::{Attachment, BoxRoot, Namespaces};
 use cordon_sys::netns::SocketMaker;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, getpid, kill_process};
 
+use crate::frame::Frame;
 use crate::input::{Hands, Input};
+use crate::server::FRAME_FILE;
 use crate::window::{News, NoWindow, Window};
-use crate::{FRAME_FILE, Frame};
 
 /// The server is not asked what has changed, so the screen is compared this often: while it is busy, and once idle.
 const PERIODS: [Duration; 2] = [Duration::from_millis(25), Duration::from_millis(200)];
 const IDLE_AFTER: Duration = Duration::from_secs(2);
 
-/// Dropping it closes the window.
 pub struct Viewer {
-    /// Whether the window is to be shown. Closing this ends the thread.
-    orders: Option<Sender<bool>>,
-    thread: Option<JoinHandle<()>>,
+    /// Says whether the window is to be shown. Closing this ends the thread, and with it the window.
+    orders: Sender<bool>,
+    thread: JoinHandle<()>,
 }
 
 impl Viewer {
@@ -38,21 +39,23 @@ impl Viewer {
         let view = View { window, root, inside, hold, hands: None, shown: None, last_active: Instant::now() };
         let (orders, received) = channel();
         // If the desktop goes away, the box goes on without it.
-        let thread = std::thread::Builder::new().name("viewer".into()).spawn(move || drop(view.run(&received)))?;
-        Ok(Self { orders: Some(orders), thread: Some(thread) })
+        let thread = std::thread::Builder::new()
+            .name("viewer".into())
+            .spawn(move || _ = view.run(&received).or_log("keep the box's window"))?;
+        Ok(Self { orders, thread })
     }
 }
 
-impl Onlooker for Viewer {
+impl Attachment for Viewer {
     fn set_suspended(&self, is_suspended: bool) {
-        let _ = self.orders.as_ref().map(|orders| orders.send(!is_suspended));
+        // The thread has ended if the desktop has gone.
+        let _ = self.orders.send(!is_suspended);
     }
-}
 
-impl Drop for Viewer {
-    fn drop(&mut self) {
-        self.orders = None;
-        let _ = self.thread.take().map(JoinHandle::join);
+    fn detach(self: Box<Self>) -> Vec<String> {
+        drop(self.orders);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Vec::new()
     }
 }
 
@@ -87,9 +90,10 @@ impl View {
                         self.shown.iter().try_for_each(|it| self.window.paint(it, 0..it.size.height.into()))?
                     }
                     // This asks the supervisor to stop the box.
-                    News::Closed => drop(kill_process(getpid(), Signal::TERM)),
+                    News::Closed => _ = kill_process(getpid(), Signal::TERM).or_log("stop the box"),
                 }
             }
+            // A failure shows when the window is next asked for events.
             let _ = poll(&mut [PollFd::new(&self.window, PollFlags::IN)], PERIODS[0].try_into().ok().as_ref());
         }
     }

@@ -1,41 +1,33 @@
-//! Boxes: mount plan, namespaces, confinement, quotas and lifecycle.
+//! The workload of processes: namespaces with an init, in which commands run.
 //!
 //! ```text
-//!  cordon run ──── supervisor ────┬── init (pid 1)
-//!  cordon run ──┘  holds the lock └──── leader ── COMMAND      one leader for each run
-//!  each a Client   outside the box    inside the box, confined
+//!  supervisor                       |  inside the box, confined
+//!  Sandbox ─────────────────────────┬── init (pid 1)
+//!    Tracer, Attachments,           └──── session leader ── COMMAND     one leader for each command
+//!    the copy-up helper             |
 //! ```
+//!
+//! A [`Config`] says what the root and the network are, and what else works on the box from outside.
 
-mod channel;
-mod compat;
-mod confine;
-mod empty;
-pub mod error;
-mod inside;
-mod mounts;
-mod processors;
-mod quota;
-mod screen;
-mod sight;
-mod store;
-mod supervisor;
-mod tree;
-mod userns;
+mod attachment;
+mod boot;
+mod config;
+mod exec;
+mod host_view;
+mod init;
+mod interpreter;
+mod kill_switch;
+mod prelude;
+mod sandbox;
+mod session;
+mod spawner;
+mod tracer;
 
-pub use compat::{Helper, Verdict};
-pub use confine::filter::{Action, Rule, Test};
-pub use confine::jail::{Jail, Jailed};
-pub use confine::{Tracing, check_landlock};
-pub use empty::EmptyBox;
-pub use inside::{Launch, Prelude, Stdio};
-pub use mounts::is_own_folder;
-pub use quota::explain_quotas;
-pub use screen::ScreenSize;
-pub use sight::{check_pattern, is_pattern, resolve_links};
-pub use store::{BoxName, BoxOptions, GuardRules, Home, Layers, LockedBox, Owner, Quotas, State, StoredBox};
-pub use supervisor::{
-    BoxRoot, Client, Ending, Event, Guest, GuestCommand, Held, Job, Killer, Namespaces, Onlooker, OpenedTerminal,
-    Outfit, Parting, Removal, Siren, TerminalFeed, TerminalNews, TerminalTap, Watcher, log_paths,
-};
-pub use tree::remove_tree;
-pub use userns::check_namespaces;
+pub use attachment::{Attach, Attachment, BoxRoot, Namespaces};
+pub use boot::{BootedSandbox, boot};
+pub use config::{Config, HostRoot, Root};
+pub use interpreter::Interpreter;
+pub use kill_switch::KillSwitch;
+pub use prelude::Prelude;
+pub use sandbox::Sandbox;
+pub use tracer::{PendingCommand, Tracer, Tracing};

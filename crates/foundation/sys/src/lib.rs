@@ -3,11 +3,16 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+pub mod channel;
+pub mod command;
+pub mod cpus;
 pub mod descriptor;
 pub mod exec;
 pub mod fd_budget;
 pub mod file_handle;
+pub mod fork_server;
 pub mod lease;
+pub mod mount_table;
 pub mod netns;
 pub mod own_files;
 pub mod packet_ring;
@@ -20,6 +25,7 @@ pub mod shared_bytes;
 pub mod signals;
 pub mod socket;
 pub mod trace;
+pub mod tree;
 pub mod writeback;
 
 /// Turns a C library call's -1 into its error.

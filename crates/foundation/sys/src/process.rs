@@ -46,12 +46,22 @@ impl AsFd for Child {
 /// The copy has only descriptors 0-2 and `keep`, so `body` must use no other that it did not open. In the parent,
 /// `body` is dropped with all that it owns. Fails if this process has more than one thread.
 pub fn fork(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8) -> io::Result<Child> {
+    Child::new(clone((namespaces & ALL_NAMESPACES).bits(), keep, body)?)
+}
+
+/// As [`fork`], but the copy is a child of this process's parent.
+pub(crate) fn fork_sibling(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8) -> io::Result<Pid> {
+    clone((namespaces & ALL_NAMESPACES).bits() | libc::CLONE_PARENT as u32, keep, body)
+}
+
+/// `flags` may name namespaces and `CLONE_PARENT`, and nothing else.
+fn clone(flags: u32, keep: &[RawFd], body: impl FnOnce() -> u8) -> io::Result<Pid> {
     check_alone()?;
-    let flags = (namespaces & ALL_NAMESPACES).bits() as libc::c_long | libc::SIGCHLD as libc::c_long;
-    // SAFETY: there is one thread, so no lock is held and the copy may do anything. Given only namespace flags and no
-    // stack, clone is fork.
+    let with_signal = libc::c_long::from(flags) | libc::c_long::from(libc::SIGCHLD);
+    // SAFETY: there is one thread, so no lock is held and the copy may do anything. Given no stack and no flag that
+    // shares anything, clone is fork.
     let forked = unsafe {
-        if namespaces.is_empty() { libc::fork().into() } else { libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) }
+        if flags == 0 { libc::fork().into() } else { libc::syscall(libc::SYS_clone, with_signal, 0, 0, 0, 0) }
     };
     let Some(pid) = Pid::from_raw(crate::check(forked)? as i32) else {
         cordon_base::logging::leave_file_to_parent();
@@ -60,7 +70,7 @@ pub fn fork(namespaces: UnshareFlags, keep: &[RawFd], body: impl FnOnce() -> u8)
         // SAFETY: always sound. Never returning keeps the parent's destructors away from the closed descriptors.
         unsafe { libc::_exit(status.into()) }
     };
-    Child::new(pid)
+    Ok(pid)
 }
 
 pub(crate) fn check_alone() -> io::Result<()> {

@@ -45,9 +45,9 @@ impl Cache {
             )
         })?;
         if !is_whole() {
-            cordon_sandbox::remove_tree(&path).cannot_at("remove", &path)?;
-            cordon_sandbox::remove_tree(&draft).and_then(|()| fs::create_dir(&draft)).cannot_at("make", &draft)?;
-            make(&draft).inspect_err(|_| drop(cordon_sandbox::remove_tree(&draft)))?;
+            cordon_sys::tree::remove_tree(&path).cannot_at("remove", &path)?;
+            cordon_sys::tree::remove_tree(&draft).and_then(|()| fs::create_dir(&draft)).cannot_at("make", &draft)?;
+            make(&draft).inspect_err(|_| drop(cordon_sys::tree::remove_tree(&draft)))?;
             let published = durable::sync_tree(&draft).and_then(|()| fs::rename(&draft, &path));
             published.and_then(|()| durable::sync(&self.0)).cannot_at("make", &path)?;
         }

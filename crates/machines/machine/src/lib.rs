@@ -28,7 +28,7 @@ use cordon_base::{Context, Result};
 
 pub use cache::Cache;
 pub use guest::{MEMORY, Progress, Recipe, USUAL_MEMORY, check_builders};
-pub use live::{Controls, Live, Network, Paused, Setup, Warden};
+pub use live::{Controls, MachineHooks, MachineWorkload, Network, Paused, Setup, deliver};
 pub use parcel::Parcel;
 pub use protocol::Stream;
 pub use qemu::{Engine, Qemu};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cordon_sandbox::Launch;
+use cordon_sys::command::CommandSpec;
 
 /// Snapshots and recordings hold an init that speaks this, so a release that raises it must still understand theirs.
 pub const VERSION: u32 = 1;
@@ -142,7 +142,7 @@ impl Order {
 
     /// Starts a command with these streams as descriptors 0 to 2, or takes it up again if it is running.
     /// They must be sent with no other command's between them.
-    pub fn start(command: u32, launch: &Launch, streams: [Stream; 3], size: Size, has_input: bool) -> Vec<Self> {
+    pub fn start(command: u32, launch: &CommandSpec, streams: [Stream; 3], size: Size, has_input: bool) -> Vec<Self> {
         let words =
             [launch.cwd.as_os_str()].into_iter().chain(launch.argv.iter().chain(&launch.env).map(AsRef::as_ref));
         let words = Vec::from_iter(words.flat_map(|word| word.as_encoded_bytes().iter().copied().chain([0])));

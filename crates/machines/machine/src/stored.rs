@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use cordon_base::draft::Draft;
 use cordon_base::{Context, Diagnostic, Result, durable};
 use cordon_log::Freed;
-use cordon_sandbox::{BoxName, Job};
+use cordon_store::BoxName;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::guest::{self, BASE, KERNEL, MODULES, Progress, Recipe};
@@ -37,8 +37,8 @@ pub struct Machine(PathBuf);
 
 pub struct Snapshot {
     pub state: State,
-    /// The job that was running as the service.
-    pub service: Option<Job>,
+    /// The definition of the service that was running.
+    pub service: Option<serde_json::Value>,
     disk: File,
 }
 
@@ -127,7 +127,7 @@ impl Machine {
             return self.snapshot(tag).map(drop);
         }
         let hidden = fs::rename(&folder, &doomed).and_then(|()| durable::sync(&snapshots));
-        hidden.and_then(|()| cordon_sandbox::remove_tree(&doomed)).cannot_at("remove", &folder)
+        hidden.and_then(|()| cordon_sys::tree::remove_tree(&doomed)).cannot_at("remove", &folder)
     }
 
     /// Takes the disk back to a snapshot's. The machine must be stopped.
@@ -136,7 +136,13 @@ impl Machine {
     }
 
     /// Takes the place of any snapshot that has the tag, in one step. No QEMU may be running on the rig.
-    pub(crate) fn save_snapshot(&self, tag: &str, rig: &Rig, about: &About, service: Option<&Job>) -> Result<()> {
+    pub(crate) fn save_snapshot(
+        &self,
+        tag: &str,
+        rig: &Rig,
+        about: &About,
+        service: Option<&serde_json::Value>,
+    ) -> Result<()> {
         let (_alone, snapshots) = (self.lock()?, self.0.join(SNAPSHOTS));
         let [folder, draft] = [tag, IN_TRANSIT].map(|name| snapshots.join(name));
         fs::create_dir_all(&draft).cannot_at("write in", &snapshots)?;
@@ -150,7 +156,7 @@ impl Machine {
         };
         let saved = State::save(rig, about, &draft).and_then(|()| finish().cannot_at("write", &folder));
         // This is now the old snapshot, or else an unfinished new one.
-        saved.and(cordon_sandbox::remove_tree(&draft).cannot_at("remove", &draft))
+        saved.and(cordon_sys::tree::remove_tree(&draft).cannot_at("remove", &draft))
     }
 
     /// Frees what a cordon that was killed left half made or half removed, unless another is at work here.

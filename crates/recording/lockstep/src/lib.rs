@@ -36,7 +36,7 @@ pub mod troupe;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cordon_sandbox::EmptyBox;
+use cordon_confine::EmptyBox;
 
 pub use self::band::MOST_VARIANTS;
 pub use self::company::{Company, Source};

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use cordon_abi::agent::{DATA, MONITOR_CALL, ZONE, ZONE_END};
 use cordon_abi::{PAGE, nr};
-use cordon_sandbox::EmptyBox;
+use cordon_confine::EmptyBox;
 use cordon_sys::bpf::{if_equal, ret};
 use cordon_tracee::{CALL_THEN_TRAP, Doing, Memory, Report, Stop, Stopped, SyscallSite, Tid, Until, wait_for};
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS};

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use cordon_base::{Context, Diagnostic, Result};
-use cordon_sandbox::{Layers, is_own_folder};
+use cordon_boxfs::{Layers, is_own_directory};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, XattrFlags};
 use rustix::fs::{fchmod, fsetxattr, linkat, mkdirat, mknodat, openat2, symlinkat};
 
@@ -72,7 +72,7 @@ impl<'a> Unfolding<'a> {
     fn run(mut self, case: Case, Files { items, spool }: &'a Files) -> Result<Written> {
         let (mut written, mut orders, mut made) = (Written::default(), Orders::new(spool.as_ref()), Vec::new());
         let mut pace = Pace::new(case, "making the files", items.len() as u64);
-        let is_left_out = |item: &Item| self.layers.is_some() && is_own_folder(&item.path);
+        let is_left_out = |item: &Item| self.layers.is_some() && is_own_directory(&item.path);
         let (left_out, kept): (Vec<_>, Vec<_>) = items.iter().enumerate().partition(|(_, item)| is_left_out(item));
         written.left_out.extend(left_out.into_iter().map(|(_, item)| item.path.clone()));
         for (index, item) in kept {

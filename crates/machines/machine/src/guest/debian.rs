@@ -51,7 +51,7 @@ pub fn default_guest(qemu: &Qemu, cache: &Cache, progress: Progress) -> Result<P
         openssl::add_provider(&tree).cannot_at("write in", &tree)?;
         kernel::import(&tree.join("vmlinuz"), folder)?;
         disk::import(qemu, &tree, folder)?;
-        std::fs::remove_file(archive).and_then(|()| cordon_sandbox::remove_tree(&tree)).cannot_at("remove", &tree)
+        std::fs::remove_file(archive).and_then(|()| cordon_sys::tree::remove_tree(&tree)).cannot_at("remove", &tree)
     })
 }
 

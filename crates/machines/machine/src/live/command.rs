@@ -1,4 +1,4 @@
-//! One command in the guest: its surroundings, and its streams.
+//! One command in the guest: its environment, and its streams.
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use cordon_base::{Context, Diagnostic, Result};
 use cordon_gate::hold::{Destination, Hold, Holdback, Piece};
-use cordon_sandbox::{Launch, Stdio};
+use cordon_supervisor::Stdio;
+use cordon_sys::command::CommandSpec;
 use rustix::event::PollFlags;
 use rustix::fs::fstat;
 use rustix::io::{Errno, write};
@@ -18,7 +19,7 @@ use rustix::termios::{OptionalActions, isatty, tcgetattr, tcsetattr};
 use super::core::Running;
 use super::input::{Input, is_readable, size_of};
 use super::link::{Link, Route, is_ready};
-use super::spawn;
+use super::threads::spawn;
 use crate::protocol::{News, Order, Stream};
 
 const OWN_VARIABLES: [&str; 5] = [
@@ -29,8 +30,8 @@ const OWN_VARIABLES: [&str; 5] = [
     "SHELL=/bin/sh",
 ];
 
-pub enum Outcome {
-    Exited(u8),
+pub enum Exit {
+    Status(u8),
     /// With the number of the error.
     NotStarted(i32),
     /// The machine ended first.
@@ -38,25 +39,25 @@ pub enum Outcome {
 }
 
 /// The caller's environment, less whatever names the host's user or its files.
-pub fn as_in_guest(launch: Launch) -> Launch {
+pub fn as_in_guest(command: CommandSpec) -> CommandSpec {
     let suits = |variable: &OsString| {
         let text = variable.to_string_lossy();
         let (name, value) = text.split_once('=').unwrap_or_default();
         let is_replaced = OWN_VARIABLES.iter().any(|own| own.split('=').next() == Some(name));
         !is_replaced && !value.starts_with('/') && !name.starts_with("LD_")
     };
-    Launch { env: launch.env.into_iter().filter(suits).chain(OWN_VARIABLES.map(Into::into)).collect(), ..launch }
+    CommandSpec { env: command.env.into_iter().filter(suits).chain(OWN_VARIABLES.map(Into::into)).collect(), ..command }
 }
 
 /// Returns when the command has ended and its output is passed on. `started` is told whether it reads a terminal.
 pub fn run(
     running: &Arc<Running>,
     id: u32,
-    launch: &Launch,
+    command: &CommandSpec,
     stdio: Stdio,
     hold: &Hold,
     started: impl FnOnce(bool) -> Result<()>,
-) -> Result<Outcome> {
+) -> Result<Exit> {
     let (streams, Stdio { streams: [input, output, error], terminal, .. }) = (layout(&stdio.streams), stdio);
     terminal.iter().try_for_each(make_raw).cannot("set up the terminal")?;
     let screen = terminal.as_ref().map(OwnedFd::try_clone).transpose().cannot("set up the terminal")?;
@@ -64,7 +65,7 @@ pub fn run(
     let mut outlets = [(Stream::Output, Some(output)), (Stream::Error, Some(error)), (Stream::Terminal, screen)]
         .map(|(stream, file)| Outlet::new(stream, file));
 
-    let (route, inbox) = running.link.start(id, Order::start(id, launch, streams, size, is_readable(&input)));
+    let (route, inbox) = running.link.start(id, Order::start(id, command, streams, size, is_readable(&input)));
     let input = Arc::new(Input::new(input, route.clone()).cannot("pass on standard input")?);
     let (machine, feeder) = (running.clone(), input.clone());
     let mut failure = spawn("input", move || feeder.feed(&machine.link, id, terminal.as_ref(), size)).err();
@@ -73,7 +74,7 @@ pub fn run(
         let due = outlets.iter().filter_map(|outlet| outlet.holdback.due()).min();
         let first = inbox.recv_timeout(due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now())));
         if first == Err(RecvTimeoutError::Disconnected) {
-            outcome = Some(Outcome::Lost);
+            outcome = Some(Exit::Lost);
         }
         // All that has come is one batch for the inspector.
         let era = route.era.load(SeqCst);
@@ -83,8 +84,8 @@ pub fn run(
                 _ if of_era < era => {}
                 News::Started => failure = started.take().and_then(|tell| tell(streams[0] == Stream::Terminal).err()),
                 News::Printed(stream, bytes) => outlets[stream as usize - 1].receive(bytes),
-                News::Failed(errno) => outcome = Some(Outcome::NotStarted(errno)),
-                News::Exited(status) => outcome = Some(Outcome::Exited(status)),
+                News::Failed(errno) => outcome = Some(Exit::NotStarted(errno)),
+                News::Exited(status) => outcome = Some(Exit::Status(status)),
                 News::Read(_) => {}
             }
         }
@@ -100,7 +101,7 @@ pub fn run(
         let cause = format!("cannot read standard input, so the command's input ended early: {error}");
         Diagnostic::new(cause, "do not rely on what it made of it; if it needs no input, run it with </dev/null")
     });
-    failure.map_or(fed.map(|()| outcome.unwrap_or(Outcome::Lost)), Err)
+    failure.map_or(fed.map(|()| outcome.unwrap_or(Exit::Lost)), Err)
 }
 
 /// Which stream each of descriptors 0 to 2 is to be in the guest.

@@ -1,4 +1,4 @@
-//! What a warden can do with a running machine, from any thread.
+//! What its guard can do with a running machine, from any thread.
 
 use std::fs::File;
 use std::io::{Read, Seek};
@@ -8,9 +8,10 @@ use cordon_base::{Context, Diagnostic, Result};
 use cordon_log::schema::Fact;
 use cordon_log::schema::machine::Position;
 use cordon_log::{Recording, RecordingName};
-use cordon_sandbox::{Launch, Stdio};
+use cordon_supervisor::Stdio;
+use cordon_sys::command::CommandSpec;
 
-use super::command::{self, Outcome};
+use super::command::{self, Exit};
 use super::core::Running;
 use super::ending::End;
 use crate::Parcel;
@@ -49,16 +50,6 @@ impl Controls {
         self.0.link.is_closed()
     }
 
-    /// Lets a foreground run return with an alarm, while the machine stays as it is until it is stopped.
-    pub fn sound_siren(&self, notes: Vec<String>) {
-        self.0.supervisor.iter().for_each(|(_, siren)| siren.sound(notes.clone()));
-    }
-
-    /// Adds a line to the log of the machine's service, if it has one.
-    pub fn tell(&self, note: &str) {
-        self.0.supervisor.iter().for_each(|(_, siren)| siren.log(note.into()));
-    }
-
     pub fn recording(&self) -> Option<(&RecordingName, &Recording)> {
         self.0.recorder.as_ref().map(|recorder| (&recorder.name, &recorder.recording))
     }
@@ -87,17 +78,8 @@ impl Controls {
         let stdio =
             Stdio { streams: [parcel.into_file()?.into(), output()?, output()?], terminal: None, in_foreground: false };
         // To init, no command means this.
-        let launch = Launch {
-            argv: vec![],
-            program: "".into(),
-            env: vec![],
-            cwd: "/".into(),
-            umask: 0,
-            ignored_signals: 0,
-            open_files: None,
-            prelude: None,
-        };
-        if let Outcome::Exited(0) = command::run(&self.0, self.0.link.fresh_id(), &launch, stdio, &None, |_| Ok(()))? {
+        let launch = CommandSpec { cwd: "/".into(), ..CommandSpec::default() };
+        if let Exit::Status(0) = command::run(&self.0, self.0.link.fresh_id(), &launch, stdio, &None, |_| Ok(()))? {
             return Ok(());
         }
         let mut path = Vec::new();

@@ -10,13 +10,14 @@ use cordon_base::{Context, Diagnostic, Result};
 use cordon_gate::hold::Hold;
 use cordon_log::schema::Fact;
 use cordon_log::schema::machine::Position;
-use cordon_sandbox::{Killer, Siren};
+use cordon_sandbox::KillSwitch;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::ending::End;
 use super::generation::Generation;
 use super::link::{Link, NAP, Valve};
-use super::{Setup, keeper, wire};
+use super::setup::Setup;
+use super::{keeper, wire};
 use crate::Machine;
 use crate::protocol::{Answer, Order};
 use crate::qemu::{Rig, Vm};
@@ -33,7 +34,8 @@ pub struct Running {
     pub hold: Hold,
     /// How often it has been taken back.
     pub era: AtomicU32,
-    pub supervisor: Option<(Killer, Siren)>,
+    /// That of the sandbox which it borrows, if it has a supervisor.
+    pub kill_switch: Option<KillSwitch>,
     pub machine: Machine,
     pub base: File,
     pub about: About,
@@ -65,7 +67,7 @@ impl Core {
 
 impl Running {
     /// Returns when the guest is awake.
-    pub fn start(setup: Setup, supervisor: Option<(Killer, Siren)>) -> Result<Arc<Self>> {
+    pub fn start(setup: Setup, kill_switch: Option<KillSwitch>) -> Result<Arc<Self>> {
         let [kernel, base, disk] = setup.machine.files()?;
         let rig = setup.state.rig(&setup.qemu, kernel, disk)?;
         let (gate, network) = setup.network.map(|it| (it.wire, (it.has_ipv6, it.resolver))).unzip();
@@ -75,7 +77,7 @@ impl Running {
             recorder: setup.recording.map(|plan| Recorder::start(plan, &setup.qemu)).transpose()?,
             hold: setup.hold,
             era: AtomicU32::new(0),
-            supervisor,
+            kill_switch,
             machine: setup.machine,
             base,
             about: setup.state.about,
@@ -119,7 +121,7 @@ impl Running {
         Ok(true)
     }
 
-    /// Waits for a warden's short pauses to end.
+    /// Waits for the guard's short pauses to end.
     pub(super) fn unpaused(&self) -> Result<MutexGuard<'_, Core>> {
         let deadline = Instant::now() + SETTLING;
         while Instant::now() < deadline {

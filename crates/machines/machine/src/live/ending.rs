@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cordon_base::{Context, Diagnostic, Result, durable};
+use cordon_base::{Context, Diagnostic, Note, Result, durable};
 
 use super::core::{Core, Running};
 use super::link::NAP;
@@ -51,7 +51,9 @@ impl Running {
             (end, _) => end,
         });
         self.shut(core);
-        self.supervisor.iter().for_each(|(killer, _)| killer.kill());
+        if let Some(kill_switch) = &self.kill_switch {
+            kill_switch.kill();
+        }
     }
 
     pub(super) fn shut(&self, core: &mut Core) {
@@ -63,16 +65,16 @@ impl Running {
         self.rig.close_cards();
     }
 
-    /// Seals the recording of a machine that has ended, and says how it all went, with failures as errors.
-    pub fn last_words(&self, is_alarmed: bool) -> Vec<Result<String, String>> {
+    /// Seals the recording of a machine that has ended, and says how it all went.
+    pub fn conclude(&self, is_alarmed: bool) -> Vec<Note> {
         let core = self.core.lock();
-        let is_abandoned = self.supervisor.as_ref().is_some_and(|(killer, _)| killer.is_abandoned());
+        let is_abandoned = self.kill_switch.as_ref().is_some_and(|it| it.is_abandoned());
         let (mut notes, stopped) = match &core.end {
-            Some(End::Failed(error)) => (vec![Err(error.to_string())], error.to_string().lines().take(1).collect()),
+            Some(End::Failed(error)) => (vec![Note::failure(error)], error.to_string().lines().take(1).collect()),
             Some(End::Halted) => (Vec::new(), String::new()),
             _ if is_alarmed => (Vec::new(), "an alarm was raised".into()),
             _ => (
-                vec![Ok("the machine was switched off; what it had not synced is lost".into())],
+                vec![Note::info("the machine was switched off; what it had not synced is lost")],
                 "it was switched off".into(),
             ),
         };
@@ -80,10 +82,12 @@ impl Running {
         let name = &recorder.name;
         notes.push(match recorder.finish((!is_abandoned && !core.is_torn).then_some(stopped)) {
             Ok(Some(sealed)) => {
-                Ok(format!("recording {name} is sealed: {} events, head {}", sealed.events, sealed.head))
+                Note::Info(format!("recording {name} is sealed: {} events, head {}", sealed.events, sealed.head))
             }
-            Ok(None) => Ok(format!("recording {name} is unsealed; `cordon replay {name}` shows it as far as it goes")),
-            Err(error) => Err(error.to_string()),
+            Ok(None) => {
+                Note::Info(format!("recording {name} is unsealed; `cordon replay {name}` shows it as far as it goes"))
+            }
+            Err(error) => Note::failure(error),
         });
         notes
     }

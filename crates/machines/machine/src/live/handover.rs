@@ -4,7 +4,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use cordon_base::{Diagnostic, Result};
 use cordon_log::schema::machine::Origin;
-use cordon_sandbox::Job;
 
 use super::core::{Core, Running, SETTLING};
 use super::generation::Generation;
@@ -88,7 +87,7 @@ impl Running {
         Ok(result)
     }
 
-    pub fn snapshot(&self, tag: &str, service: Option<&Job>) -> Result<()> {
+    pub fn snapshot(&self, tag: &str, service: Option<&serde_json::Value>) -> Result<()> {
         let mut core = self.unpaused()?;
         match self.cut(&mut core, || self.machine.save_snapshot(tag, &self.rig, &self.about, service)) {
             Ok(Some(saved)) => saved,

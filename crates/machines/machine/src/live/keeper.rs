@@ -9,7 +9,7 @@ use cordon_log::schema::machine::Step;
 use super::core::{Core, Running, SETTLING};
 use super::ending::End;
 use super::link::NAP;
-use super::spawn;
+use super::threads::spawn;
 use crate::error::last_lines;
 
 /// How much of the console is kept, to explain a failure.

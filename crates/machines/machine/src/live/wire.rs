@@ -11,7 +11,7 @@ use cordon_log::schema::machine::{Printed, Step};
 use rustix::net::{SendFlags, Shutdown, send, shutdown};
 
 use super::core::Running;
-use super::spawn;
+use super::threads::spawn;
 use crate::protocol::{MAIN_COMMAND, Message, News};
 use crate::qemu::each_frame;
 

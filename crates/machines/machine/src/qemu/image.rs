@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use cordon_base::{Context, Diagnostic, Result};
-use cordon_sandbox::Jail;
+use cordon_confine::Jail;
 use serde_json::json;
 
 use super::{Qemu, inherited};

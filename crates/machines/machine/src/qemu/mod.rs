@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use cordon_base::{Context, Diagnostic, Result};
-use cordon_sandbox::Jail;
+use cordon_confine::Jail;
 
 pub use self::hardware::Engine;
 pub(crate) use self::hardware::{Journal, Purpose};
@@ -109,10 +109,10 @@ impl Qemu {
         self.firmware().into_iter().chain(others).collect()
     }
 
-    fn spawn(&self, mut command: Command, jail: Jail, complaints: &File) -> Result<cordon_sandbox::Jailed> {
+    fn spawn(&self, mut command: Command, jail: Jail, complaints: &File) -> Result<cordon_confine::Jailed> {
         let folders = self.own_folders();
         command.stderr(complaints.try_clone().cannot("start QEMU")?);
-        Jail { folders: folders.iter().map(AsRef::as_ref).collect(), ..jail }.spawn(command)
+        Jail { directories: folders.iter().map(AsRef::as_ref).collect(), ..jail }.spawn(command)
     }
 }
 

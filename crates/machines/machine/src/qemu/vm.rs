@@ -9,8 +9,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use cordon_base::{Context, Diagnostic, OrLog, Result};
+use cordon_confine::{Jail, Jailed};
 use cordon_reset::vmclock::Vmclock;
-use cordon_sandbox::{Jail, Jailed};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};

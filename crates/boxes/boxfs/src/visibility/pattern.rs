@@ -1,0 +1,102 @@
+//! The patterns that `--hide` and `--expose` take.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cordon_base::{Diagnostic, Result};
+use globset::{Glob, GlobMatcher};
+
+use super::links::Resolver;
+
+/// How many entries the patterns of one box may have to be tried on.
+const MOST_ENTRIES: usize = 5_000_000;
+
+pub fn is_pattern(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[{".contains(byte))
+}
+
+/// Fails on a pattern that is malformed, and is not simply the name of something.
+pub fn check_pattern(pattern: &Path) -> Result<()> {
+    let existing = pattern.ancestors().find(|above| above.symlink_metadata().is_ok()).unwrap_or(Path::new("/"));
+    for name in pattern.iter().skip(existing.iter().count()).filter(|name| is_pattern(name.as_ref())) {
+        if let Err(error) = Glob::new(&name.to_string_lossy()) {
+            let remedy = "`*`, `?`, `[a-z]` and `{a,b}` match within a name, and `**` any number of folders";
+            return Err(Diagnostic::new(format_args!("cannot read the pattern {pattern:?}: {}", error.kind()), remedy));
+        }
+    }
+    Ok(())
+}
+
+/// What the absolute `patterns` match, with links resolved, and those that match nothing. A plain path need not exist.
+pub(super) fn expand(patterns: &BTreeSet<PathBuf>) -> Result<(BTreeSet<PathBuf>, Vec<&PathBuf>)> {
+    let (mut paths, mut unmatched, mut resolver) = (BTreeSet::new(), Vec::new(), Resolver::default());
+    let mut search = Search { found: Vec::new(), entries_left: MOST_ENTRIES };
+    for pattern in patterns {
+        if is_pattern(pattern) {
+            search.descend(Path::new("/"), &Vec::from_iter(pattern.iter().skip(1).map(Step::new)));
+        } else {
+            search.found.push(pattern.clone());
+        }
+        if search.entries_left == 0 {
+            let cause = format_args!("cannot find all that {pattern:?} matches among so many files");
+            return Err(Diagnostic::new(cause, "start the pattern at a smaller folder, or hide the whole of one"));
+        }
+        unmatched.extend(search.found.is_empty().then_some(pattern));
+        paths.extend(search.found.drain(..).map(|path| resolver.follow(&path).end));
+    }
+    Ok((paths, unmatched))
+}
+
+enum Step<'a> {
+    AnyDirectories,
+    /// A name always matches itself, whatever characters it has.
+    Name(&'a OsStr, Option<GlobMatcher>),
+}
+
+impl<'a> Step<'a> {
+    fn new(name: &'a OsStr) -> Self {
+        let glob = || Glob::new(name.to_str()?).ok().map(|glob| glob.compile_matcher());
+        if name == "**" {
+            Self::AnyDirectories
+        } else {
+            Self::Name(name, is_pattern(name.as_ref()).then(glob).flatten())
+        }
+    }
+}
+
+struct Search {
+    found: Vec<PathBuf>,
+    entries_left: usize,
+}
+
+impl Search {
+    fn descend(&mut self, path: &Path, steps: &[Step]) {
+        match steps {
+            // All that is beneath a directory is as good as the directory, and covers what comes later.
+            [] | [Step::AnyDirectories] => self.found.extend(path.symlink_metadata().is_ok().then(|| path.to_owned())),
+            [Step::Name(name, None), rest @ ..] => self.descend(&path.join(name), rest),
+            [Step::Name(name, Some(glob)), rest @ ..] => {
+                let matching =
+                    self.list(path).into_iter().filter(|it| it.file_name() == *name || glob.is_match(it.file_name()));
+                Vec::from_iter(matching.map(|entry| entry.path())).iter().for_each(|inner| self.descend(inner, rest));
+            }
+            [Step::AnyDirectories, rest @ ..] => {
+                self.descend(path, rest);
+                let directories =
+                    self.list(path).into_iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+                let directories =
+                    directories.map(|entry| entry.path()).filter(|directory| !crate::is_own_directory(directory));
+                Vec::from_iter(directories).iter().for_each(|inner| self.descend(inner, steps));
+            }
+        }
+    }
+
+    /// What the user cannot list, their box cannot either.
+    fn list(&mut self, directory: &Path) -> Vec<fs::DirEntry> {
+        let entries = Vec::from_iter(fs::read_dir(directory).into_iter().flatten().flatten().take(self.entries_left));
+        self.entries_left -= entries.len();
+        entries
+    }
+}

@@ -1,0 +1,103 @@
+//! The parent of one run's command, and the leader of its session.
+//!
+//! Were the command to lead its own session, its process group would be orphaned, and the kernel would ignore Ctrl-Z.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use cordon_base::{Context, Result};
+use cordon_supervisor::Stdio;
+use cordon_supervisor::command::{CommandReporter, Report, SendSignal};
+use cordon_sys::channel::{Channel, readable};
+use cordon_sys::process::Child;
+use cordon_sys::signals::{Signal, SignalSet, Signals};
+use rustix::process::{WaitOptions, ioctl_tiocsctty, kill_process, kill_process_group, setsid, waitpid};
+use rustix::termios::tcsetpgrp;
+
+use crate::exec::Spawn;
+
+/// The first message on `socket` is a [`Spawn`]. From then on it is a command's channel.
+pub fn main(socket: OwnedFd) -> u8 {
+    let channel = Channel::<(), Spawn>::new(socket);
+    let prepared = Session::prepare(&channel).cannot("start the command");
+    let channel: CommandReporter = channel.cast();
+    let last = prepared.and_then(|session| session.run(&channel)).map_or_else(Report::Failed, Report::Ended);
+    channel.send(&last).map_or(1, |()| 0)
+}
+
+struct Session {
+    spawn: Spawn,
+    stdio: Stdio,
+    tracer: Option<OwnedFd>,
+    /// The leader's own descriptor of the controlling terminal.
+    terminal: Option<OwnedFd>,
+    children: Signals,
+}
+
+impl Session {
+    /// Does all that needs no command first, since a leader is started before its command is known.
+    fn prepare(channel: &Channel<(), Spawn>) -> io::Result<Self> {
+        SignalSet::ALL.block();
+        let children = Signals::catch(&[Signal::CHILD])?;
+        rustix::thread::set_name(c"cordon-leader")?;
+        setsid()?;
+        let (spawn, mut descriptors) = channel.try_receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let tracer = if spawn.is_traced { Some(descriptors.pop().ok_or(io::ErrorKind::InvalidInput)?) } else { None };
+        let stdio = Stdio::from_parts(spawn.wiring, descriptors).ok_or(io::ErrorKind::InvalidInput)?;
+        let terminal = stdio.terminal.as_ref().map(OwnedFd::try_clone).transpose()?;
+        if let Some(terminal) = &terminal {
+            ioctl_tiocsctty(terminal)?;
+        }
+        if let Ok(nice @ 1..) = rustix::process::getpriority_process(None) {
+            // Where sessions are scheduled as groups, only this makes a nice value count against other sessions.
+            // Elsewhere there is no such file.
+            let _ = std::fs::write("/proc/self/autogroup", nice.to_string());
+        }
+        Ok(Self { spawn, stdio, tracer, terminal, children })
+    }
+
+    /// Returns the command's exit status.
+    fn run(self, channel: &CommandReporter) -> Result<u8> {
+        let unclaimed = self.terminal.as_ref().filter(|_| !self.stdio.in_foreground);
+        let command = self.spawn.start(self.stdio, self.tracer)?;
+        channel.send(&Report::Started).cannot("reach the supervisor")?;
+        follow(channel, &self.children, &command, unclaimed).cannot("follow the command")
+    }
+}
+
+/// Passes signals to the command and reports on it, until it ends. `unclaimed` is a terminal that it has yet to use.
+fn follow(
+    channel: &CommandReporter,
+    children: &Signals,
+    command: &Child,
+    mut unclaimed: Option<&OwnedFd>,
+) -> io::Result<u8> {
+    loop {
+        while children.take().is_some() {}
+        if let Some((_, status)) = waitpid(Some(command.pid()), WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
+            let Some(stop) = status.stopping_signal() else {
+                let killed = status.terminating_signal().map(cordon_base::status::killed_by);
+                return killed.or(status.exit_status().map(|code| code as u8)).ok_or(io::ErrorKind::InvalidData.into());
+            };
+            match unclaimed.take_if(|_| stop == libc::SIGTTIN || stop == libc::SIGTTOU) {
+                Some(terminal) => {
+                    let group = rustix::process::getpgid(Some(command.pid()))?;
+                    // Either fails only if the command has left the session or ended.
+                    let _ = tcsetpgrp(terminal, group).and(kill_process_group(group, Signal::CONT));
+                    channel.send(&Report::TookTerminal)?;
+                }
+                None => channel.send(&Report::Paused(stop))?,
+            }
+        }
+        if readable(&[channel.as_fd(), children.as_fd()], None)?[0] {
+            let Some(SendSignal { number, to_group }) = channel.receive() else {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            };
+            let Some(signal) = Signal::from_named_raw(number) else { continue };
+            if !to_group || kill_process_group(command.pid(), signal).is_err() {
+                // It fails only if the command has ended, which the next turn reports.
+                let _ = kill_process(command.pid(), signal);
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The options that a box remembers.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use cordon_base::os_text;
+use cordon_confine::quota::Quotas;
+use serde::{Deserialize, Serialize};
+
+use crate::ScreenSize;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BoxOptions {
+    /// Outbound network.
+    pub net: bool,
+    /// Outbound network to these alone, each `HOST[:PORT]`.
+    pub allow: Vec<String>,
+    /// Published ports, each `[ADDR:]HOSTPORT:BOXPORT[/udp]`.
+    pub publish: Vec<String>,
+    /// Each `NAME` to pass although it holds a credential, or `NAME=VALUE` to set.
+    pub env: BTreeSet<String>,
+    /// Absolute paths and patterns to hide, beyond the stores of credentials.
+    #[serde(with = "os_text::list")]
+    pub hide: BTreeSet<PathBuf>,
+    /// Absolute paths and patterns to show, although they would be hidden.
+    #[serde(with = "os_text::list")]
+    pub expose: BTreeSet<PathBuf>,
+    /// Be uid 0 inside.
+    pub root: bool,
+    /// Have an X server.
+    pub display: bool,
+    pub display_size: Option<ScreenSize>,
+    /// It has an operating system of its own.
+    pub machine: bool,
+    pub quotas: Quotas,
+    pub guard: GuardRules,
+}
+
+/// The `[guard]` table of a policy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GuardRules {
+    pub forbid_programs: Vec<String>,
+    pub forbid_output: Vec<String>,
+    /// Patterns of the names of kernel modules that a machine may load.
+    pub allow_modules: Vec<String>,
+    /// Absolute paths of files of rules.
+    #[serde(with = "os_text::list")]
+    pub yara: Vec<PathBuf>,
+}
+
+impl BoxOptions {
+    /// These options with `newer` laid over them. What `newer` does not mention stays; its ports, hosts and
+    /// guard's rules replace the old lists, and its `net` lifts the old hosts; variables and hidden and exposed paths add up, and for
+    /// any one the newer word wins.
+    #[must_use]
+    pub fn overridden_by(&self, newer: &Self) -> Self {
+        fn replaced<T: Clone>(old: &[T], new: &[T]) -> Vec<T> {
+            if new.is_empty() { old } else { new }.to_vec()
+        }
+        fn name(variable: &str) -> &str {
+            variable.split_once('=').map_or(variable, |(name, _)| name)
+        }
+        let (old, new) = (self.quotas, newer.quotas);
+        Self {
+            net: self.net || newer.net,
+            allow: if newer.net { newer.allow.clone() } else { replaced(&self.allow, &newer.allow) },
+            publish: replaced(&self.publish, &newer.publish),
+            env: self
+                .env
+                .iter()
+                .filter(|old| newer.env.iter().all(|new| name(new) != name(old)))
+                .chain(&newer.env)
+                .cloned()
+                .collect(),
+            hide: &(&self.hide - &newer.expose) | &newer.hide,
+            expose: &(&self.expose | &newer.expose) - &newer.hide,
+            root: self.root || newer.root,
+            display: self.display || newer.display,
+            display_size: newer.display_size.or(self.display_size),
+            machine: self.machine || newer.machine,
+            quotas: Quotas {
+                memory: new.memory.or(old.memory),
+                cpus: new.cpus.or(old.cpus),
+                nice: new.nice.or(old.nice),
+                pids: new.pids.or(old.pids),
+                disk: new.disk.or(old.disk),
+            },
+            guard: GuardRules {
+                forbid_programs: replaced(&self.guard.forbid_programs, &newer.guard.forbid_programs),
+                forbid_output: replaced(&self.guard.forbid_output, &newer.guard.forbid_output),
+                allow_modules: replaced(&self.guard.allow_modules, &newer.guard.allow_modules),
+                yara: replaced(&self.guard.yara, &newer.guard.yara),
+            },
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! What the recordings of processes and of machines have in common.
+
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, channel};
+
+use cordon_gate::net::{self, FlowEvent, FlowHook, Transport};
+use cordon_log::schema::{Departure, Fact, Visitor, Watch};
+use cordon_log::{Catalog, Tuning};
+use cordon_store::Home;
+
+use crate::spec::Protection;
+
+/// The recordings in a state directory.
+pub fn catalog(home: &Home) -> Catalog {
+    let tuning = Tuning {
+        on_writer_thread: cordon_sys::process::never_preempt,
+        start_writeback: cordon_sys::writeback::start,
+        wait_for_writeback: cordon_sys::writeback::wait,
+    };
+    Catalog::tuned(home.path(), tuning)
+}
+
+/// What a recording's header says of its run's protection.
+pub fn watch(protection: &Protection, is_restart: bool) -> Watch {
+    Watch { has_guard: protection.guard.is_some(), has_variants: protection.lockstep.is_some(), is_restart }
+}
+
+/// A command line as a recording's header has it.
+pub fn words(argv: &[std::ffi::OsString]) -> Vec<Vec<u8>> {
+    argv.iter().map(|word| word.as_bytes().to_vec()).collect()
+}
+
+/// Returns a hook for the gate, and the facts that it makes for the recorder to log.
+pub fn flow_log() -> (FlowHook, Receiver<Fact>) {
+    let (sender, receiver) = channel();
+    let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port()).to_string();
+    let fact = move |event| match event {
+        FlowEvent::Visitor(net::Visitor { transport, from, seen_as, port }) => {
+            let (is_stream, seen_as) = (transport == Transport::Tcp, plain(seen_as));
+            Fact::Visitor(Visitor { is_stream, seen_as, port: port.into(), from: plain(from) })
+        }
+        FlowEvent::Departure(net::Departure { transport, port, peer, length, segment }) => Fact::Departure(Departure {
+            is_stream: transport == Transport::Tcp,
+            port: port.into(),
+            peer: plain(peer),
+            length: length as u32,
+            sequence: segment.map(|(sequence, _)| sequence),
+            opens: segment.is_some_and(|(_, opens)| opens),
+        }),
+    };
+    // Nobody listens if the run is not recorded, or once it has ended.
+    (Arc::new(move |event| drop(sender.send(fact(event)))), receiver)
+}

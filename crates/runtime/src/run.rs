@@ -1,0 +1,248 @@
+//! Getting a command into a box, whatever state the box is in.
+
+use cordon_base::{Diagnostic, ErrorKind, OrLog, Result};
+use cordon_store::{BoxName, BoxOptions, GuardRules, Home, LockedBox, State, StoredBox};
+use cordon_supervisor::{Client, Ending, Job, Removal, Service, Started};
+
+use crate::alarms::AlarmStore;
+use crate::kind::Start;
+use crate::spec::{Protection, RunSpec, ServiceDefinition};
+use crate::{Ui, credentials, foreground, kind_of, lifecycle, machine};
+
+/// How a run went.
+pub struct Ran {
+    pub name: BoxName,
+    /// `None` if the command is running as the box's service.
+    pub ending: Option<Ending>,
+    /// What the command could not see that the user may have meant it to.
+    pub withheld: Vec<String>,
+}
+
+/// Runs `spec` in its box, which is made, started or joined as need be. In the foreground, this process stands in for the
+/// command until that has ended. It must have one thread.
+pub fn run(home: &Home, spec: RunSpec, ui: &dyn Ui) -> Result<Ran> {
+    let must_be_empty = spec.removal == Removal::Always;
+    run_in(home, spec, must_be_empty, None, ui)
+}
+
+/// As [`run`], in a box that was made and filled for this run alone, and that goes with it. A machine resumes `snapshot`.
+pub fn run_once(home: &Home, spec: RunSpec, snapshot: Option<&BoxName>, ui: &dyn Ui) -> Result<Ran> {
+    run_in(home, RunSpec { removal: Removal::Always, ..spec }, false, snapshot, ui)
+}
+
+fn run_in(home: &Home, spec: RunSpec, must_be_empty: bool, snapshot: Option<&BoxName>, ui: &dyn Ui) -> Result<Ran> {
+    let RunSpec { name, options, mut command, removal, detach, mut protection, dropped } = spec;
+    let stored = name.as_ref().map(|name| open_if_there(home, name)).transpose()?.flatten();
+    let in_force = stored.as_ref().map_or_else(BoxOptions::default, |it| it.options().clone()).overridden_by(&options);
+    kind_of(&in_force).check_options(&in_force)?;
+    if let Some(stored) = stored.as_ref().filter(|_| detach)
+        && let Some(old) = ServiceDefinition::of(stored)?
+        && let Some(note) = protection.inherit(old.protection, dropped)
+    {
+        ui.note(&note);
+    }
+    let filtered = credentials::filter(&mut command, &in_force.env);
+    let job = Job { command, removal };
+
+    let start = Start { job: Some(&job), protection: &protection, snapshot };
+    let entry = Entry { home, options: credentials::without_credentials(options), start, must_be_empty, ui };
+    let Started { client, withheld, .. } = entry.enter(name)?;
+    let ending = if detach {
+        let definition = ServiceDefinition::new(job.command.clone(), filtered.passed, protection).to_json()?;
+        client.serve(Some(Service { job, definition }))?
+    } else {
+        Some(foreground::attend(&client, &job, ui)?)
+    };
+    Ok(Ran { name: client.name().clone(), ending, withheld: filtered.note.into_iter().chain(withheld).collect() })
+}
+
+/// Runs a box's service again or, if it has none, keeps the box running. Returns an ending only if the service could not
+/// be started.
+pub fn start(stored: &StoredBox, ui: &dyn Ui) -> Result<Option<Ending>> {
+    let name = stored.name();
+    let locked = match stored.lock() {
+        Err(Diagnostic { kind: ErrorKind::Running, .. }) if stored.state() == State::Suspended => {
+            let remedy = format_args!("wake it with `cordon resume {name}`");
+            return Err(Diagnostic::new(format_args!("box \"{name}\" is suspended"), remedy));
+        }
+        Err(Diagnostic { kind: ErrorKind::Running, .. }) => {
+            ui.note(&format!("box \"{name}\" is already running"));
+            return Ok(None);
+        }
+        locked => locked?,
+    };
+    let service = StoredService::new(ServiceDefinition::of(&locked)?)?;
+    service.start(locked, None, ui)
+}
+
+/// Takes a machine back to a snapshot, and lets it run on from there. Returns as [`start`] does.
+pub fn restore(stored: &StoredBox, tag: &BoxName, ui: &dyn Ui) -> Result<Option<Ending>> {
+    // All that can be checked comes before the stop, so that nothing is lost over a snapshot that cannot be used.
+    let machine = machine::of(stored)?;
+    let snapshot = machine.snapshot(tag)?;
+    snapshot.state.check(&machine::tools()?.0)?;
+    stored.check_owner()?;
+    let definition = snapshot.service.clone().map(ServiceDefinition::from_json).transpose();
+    let service =
+        StoredService::new(definition.map_err(|error| error.because_of(format_args!("snapshot \"{tag}\"")))?)?;
+    lifecycle::stop(stored, std::time::Duration::ZERO, ui)?;
+    let locked = stored.lock()?;
+    machine.restore_disk(&snapshot)?;
+    service.start(locked, Some(tag), ui)
+}
+
+/// A stored service, or the lack of one, ready to start again.
+#[derive(Default)]
+struct StoredService {
+    service: Option<Service>,
+    protection: Protection,
+}
+
+impl StoredService {
+    fn new(definition: Option<ServiceDefinition>) -> Result<Self> {
+        let Some(definition) = definition else { return Ok(Self::default()) };
+        // A box that has outlived a run with --rm holds an alarm, or what a crash left.
+        let job = Job { command: credentials::supply(&definition)?, removal: Removal::Never };
+        Ok(Self {
+            service: Some(Service { job, definition: definition.to_json()? }),
+            protection: definition.protection,
+        })
+    }
+
+    fn start(self, locked: LockedBox, snapshot: Option<&BoxName>, ui: &dyn Ui) -> Result<Option<Ending>> {
+        let job = self.service.as_ref().map(|service| &service.job);
+        let started = start_supervisor(locked, Start { job, protection: &self.protection, snapshot }, ui)?;
+        for note in &started.withheld {
+            ui.note(note);
+        }
+        started.client.serve(self.service)
+    }
+}
+
+fn start_supervisor(locked: LockedBox, start: Start, ui: &dyn Ui) -> Result<Started> {
+    if locked.options().guard != GuardRules::default() && start.protection.guard.is_none() {
+        ui.note("the policy's [guard] table is not enforced in this run\nadd --guard to enforce it");
+    }
+    let driver = kind_of(locked.options()).driver(&locked, start, ui)?;
+    let started = Client::start(locked, start.job.map_or(Removal::Never, |job| job.removal), driver)?;
+    for note in &started.notes {
+        ui.note(note);
+    }
+    Ok(started)
+}
+
+fn open_if_there(home: &Home, name: &BoxName) -> Result<Option<StoredBox>> {
+    match home.open_box(name) {
+        Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+/// Makes, starts or joins a box. Other commands may be doing the same, so each step returns `None` if it has lost a race.
+struct Entry<'a> {
+    home: &'a Home,
+    options: BoxOptions,
+    start: Start<'a>,
+    /// `--rm` discards what its own run does, and nothing older.
+    must_be_empty: bool,
+    ui: &'a dyn Ui,
+}
+
+impl Entry<'_> {
+    fn enter(&self, name: Option<BoxName>) -> Result<Started> {
+        loop {
+            let entered = match &name {
+                Some(name) => self.enter_named(name)?,
+                None => self.create(&BoxName::fresh())?,
+            };
+            if let Some(started) = entered {
+                return Ok(started);
+            }
+        }
+    }
+
+    fn enter_named(&self, name: &BoxName) -> Result<Option<Started>> {
+        if let Some(stored) = open_if_there(self.home, name)? {
+            return match stored.lock() {
+                Ok(locked) => self.start_stopped(locked).map(Some),
+                Err(Diagnostic { kind: ErrorKind::Running, .. }) => self.join(&stored),
+                Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => Ok(None),
+                Err(error) => Err(error),
+            };
+        }
+        if self.home.is_meant_for_machine(name) {
+            return Err(Diagnostic::new(
+                format_args!("\"{name}\" was meant to be a machine, and making that has failed or is not over"),
+                format_args!("run `cordon create {name} --machine` again, or free the name with `cordon rm {name}`"),
+            ));
+        }
+        match self.create(name)? {
+            // Something that is no box has the name, and trying again would not help.
+            None if open_if_there(self.home, name)?.is_none() => Err(cordon_store::error::exists(name)),
+            created => Ok(created),
+        }
+    }
+
+    fn create(&self, name: &BoxName) -> Result<Option<Started>> {
+        let locked = match LockedBox::create(self.home, name, self.options.clone()) {
+            Err(Diagnostic { kind: ErrorKind::Exists, .. }) => return Ok(None),
+            made => made?,
+        };
+        let started = start_supervisor(locked, self.start, self.ui);
+        if started.is_err() {
+            LockedBox::remove_named(self.home, name).or_log("remove a box that could not start");
+        }
+        started.map(Some)
+    }
+
+    fn start_stopped(&self, mut locked: LockedBox) -> Result<Started> {
+        locked.check_owner()?;
+        if self.must_be_empty {
+            check_empty(&locked)?;
+        }
+        let (stored, before) = (StoredBox::clone(&locked), locked.options().clone());
+        locked.set_options(before.overridden_by(&self.options))?;
+        let started = start_supervisor(locked, self.start, self.ui);
+        if started.is_err() {
+            // Options that the box cannot start with are not worth remembering.
+            stored.lock().and_then(|mut locked| locked.set_options(before)).or_log("restore the box's options");
+        }
+        started
+    }
+
+    fn join(&self, stored: &StoredBox) -> Result<Option<Started>> {
+        let client = match Client::join(stored) {
+            Err(Diagnostic { kind: ErrorKind::NotRunning, .. }) => return Ok(None),
+            joined => joined?,
+        };
+        let name = stored.name();
+        // Read again, now that the box cannot stop: it may have been restarted with others.
+        let running_with = self.home.open_box(name)?.options().clone();
+        let refused = match self.start.protection {
+            _ if running_with.overridden_by(&self.options) != running_with => "change the options of",
+            Protection { record: Some(_), .. } => "record a run in",
+            Protection { lockstep: Some(_), .. } => "run variants in",
+            Protection { guard: Some(_), .. } => "guard a run in",
+            _ => return Ok(Some(Started { client, notes: Vec::new(), withheld: Vec::new() })),
+        };
+        Err(Diagnostic::new(
+            format_args!("cannot {refused} box \"{name}\" while it is running"),
+            format_args!("stop it first with `cordon stop {name}`"),
+        ))
+    }
+}
+
+fn check_empty(locked: &LockedBox) -> Result<()> {
+    let held = if AlarmStore::of(locked).has_any() {
+        "an alarm"
+    } else if ServiceDefinition::of(locked)?.is_some() {
+        "a service"
+    } else if let Some(work) = kind_of(locked.options()).earlier_work(locked)? {
+        work
+    } else {
+        return Ok(());
+    };
+    let name = locked.name();
+    let remedy = format_args!("leave out --rm, and if that is what you mean, follow the run with `cordon rm {name}`");
+    Err(Diagnostic::new(format_args!("box \"{name}\" holds {held}, which --rm would discard"), remedy))
+}
