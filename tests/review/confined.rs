@@ -2,7 +2,7 @@
 
 use cordon_testkit::{OWN_ERROR, Scene};
 
-use crate::tree::xattr;
+use cordon_testkit::tree::xattr;
 
 const TOOL: &str = "#!/bin/sh\necho \"ran $*\"; touch effect; exit 3\n";
 

@@ -2,7 +2,7 @@
 
 use cordon_testkit::{OWN_ERROR, Scene, until};
 
-use crate::tree::tree;
+use cordon_testkit::tree::tree;
 
 const START: &str = "mkdir -p d/sub; echo old >f; echo old >d/sub/g";
 

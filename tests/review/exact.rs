@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use cordon_testkit::{OWN_ERROR, Scene};
 
-use crate::tree::{tree, twins, twins_differ};
+use cordon_testkit::tree::{tree, twins, twins_differ};
 
 const START: &str =
     "mkdir -p d/sub e; echo 1 >f; echo 2 >d/g; echo 3 >d/sub/h; ln -s f l; mkfifo p; setfattr -n user.old -v 1 f d";

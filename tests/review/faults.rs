@@ -1,10 +1,10 @@
-//! A commit is all or nothing, whatever strikes it. strace delivers the faults to the real program.
+//! A commit is all or nothing, whatever strikes it. The testkit's injector delivers the faults.
 
 use std::collections::BTreeMap;
 
-use cordon_testkit::{OWN_ERROR, Scene};
+use cordon_testkit::{Errno, FIRST_TASK, Fault, OWN_ERROR, Scene};
 
-use crate::tree::{AGE, Tree, differences, tree};
+use cordon_testkit::tree::{AGE, Tree, differences, tree};
 
 /// Root's `linked` is rewritten in place, and everyone's `d` has its mode changed last.
 const START: &str = "mkdir -p d gone/sub; echo 1 >f; echo 2 >gone/sub/g; echo 3 >linked; ln linked d/twin";
@@ -30,22 +30,16 @@ impl Trial {
         Self::new(if self.scene.is_root() { Scene::caller() } else { Scene::user() })
     }
 
-    /// Commits under strace, and returns the exit status and how often each call was made.
-    fn commit(&self, faults: &[&str]) -> (i32, BTreeMap<String, usize>) {
-        let log = self.scene.top.join("trace");
-        let strace = self.scene.host("strace").args(["-qq", "-e", &format!("trace={WRITES}"), "-o"]).arg(&log);
-        let strace = strace.args(faults.iter().map(|fault| format!("--inject={fault}")));
-        let status = strace.arg(&self.scene.binary).args(["commit", "b"]).any_status().run().status;
-        let mut counts = BTreeMap::new();
-        for (call, _) in self.scene.read(log).lines().filter_map(|line| line.split_once('(')) {
-            *counts.entry(call.to_owned()).or_default() += 1;
-        }
-        (status, counts)
+    /// Commits with `faults`, and returns the exit status and how often each syscall that writes was made.
+    fn commit(&self, faults: &[Fault]) -> (i32, BTreeMap<&'static str, usize>) {
+        let faults = Vec::from_iter(faults.iter().map(|fault| fault.clone().in_task(FIRST_TASK)));
+        let trace = self.scene.cordon_with_faults(["commit", "b"], &faults);
+        (trace.output.status, WRITES.split(',').map(|call| (call, trace.count(FIRST_TASK, call))).collect())
     }
 
     /// After the next command, either all is committed or none is and a second commit succeeds. Says which.
     #[track_caller]
-    fn ends_well(&self, after: &Tree, fault: &str) -> bool {
+    fn ends_well(&self, after: &Tree, fault: &Fault) -> bool {
         let listed = self.scene.cordon(["ls", "--json"]).json();
         let finished = listed["boxes"].as_array().unwrap().is_empty();
         if !finished {
@@ -59,7 +53,7 @@ impl Trial {
 }
 
 /// Trials mostly wait for the disk, so each kind of call has a thread.
-fn for_each_call(counts: &BTreeMap<String, usize>, trial: impl Fn(&str, usize) -> bool + Sync) -> Vec<bool> {
+fn for_each_call(counts: &BTreeMap<&str, usize>, trial: impl Fn(&str, usize) -> bool + Sync) -> Vec<bool> {
     std::thread::scope(|scope| {
         let all = |call, count| (1..=count).map(|nth| trial(call, nth)).collect::<Vec<_>>();
         let threads: Vec<_> = counts.iter().map(|(call, &count)| scope.spawn(move || all(call, count))).collect();
@@ -67,15 +61,15 @@ fn for_each_call(counts: &BTreeMap<String, usize>, trial: impl Fn(&str, usize) -
     })
 }
 
-fn at_every_step(fault: &str) {
+fn at_every_step(fault: impl Fn(&str) -> Fault + Sync) {
     for scene in Scene::everyone() {
         let reference = Trial::new(scene);
         let (status, counts) = reference.commit(&[]);
         assert_eq!(status, 0);
         let after = tree(&reference.scene.work);
         let endings = for_each_call(&counts, |call, nth| {
-            let (trial, fault) = (reference.again(), format!("{call}:{fault}:when={nth}"));
-            trial.commit(&[&fault]);
+            let (trial, fault) = (reference.again(), fault(call).nth(nth));
+            trial.commit(std::slice::from_ref(&fault));
             trial.ends_well(&after, &fault)
         });
         assert!(endings.contains(&true) && endings.contains(&false), "{endings:?}");
@@ -84,12 +78,12 @@ fn at_every_step(fault: &str) {
 
 #[test]
 fn killed_at_every_step() {
-    at_every_step("signal=KILL");
+    at_every_step(Fault::kill);
 }
 
 #[test]
 fn out_of_space_at_every_step() {
-    at_every_step("error=ENOSPC");
+    at_every_step(|call| Fault::fail(call, Errno::NOSPC));
 }
 
 #[test]
@@ -98,13 +92,13 @@ fn killed_at_every_step_of_undoing() {
         let reference = Trial::new(scene);
         let (_, forward) = reference.commit(&[]);
         let after = tree(&reference.scene.work);
-        let last_step_fails = format!("fchmodat:error=EIO:when={}", forward["fchmodat"]);
-        let (status, mut undoing) = reference.again().commit(&[&last_step_fails]);
+        let last_step_fails = Fault::fail("fchmodat", Errno::IO).nth(forward["fchmodat"]);
+        let (status, mut undoing) = reference.again().commit(std::slice::from_ref(&last_step_fails));
         assert_eq!(status, OWN_ERROR);
-        undoing.retain(|call, _| ["renameat2", "copy_file_range", "unlinkat"].contains(&call.as_str()));
+        undoing.retain(|call, _| ["renameat2", "copy_file_range", "unlinkat"].contains(call));
         for_each_call(&undoing, |call, nth| {
-            let (trial, kill) = (reference.again(), format!("{call}:signal=KILL:when={nth}"));
-            assert_ne!(trial.commit(&[&last_step_fails, &kill]).0, 0);
+            let (trial, kill) = (reference.again(), Fault::kill(call).nth(nth));
+            assert_ne!(trial.commit(&[last_step_fails.clone(), kill.clone()]).0, 0);
             trial.ends_well(&after, &kill)
         });
     }
@@ -115,8 +109,9 @@ fn a_file_system_that_cannot_exchange_names() {
     let reference = Trial::new(Scene::user());
     reference.commit(&[]);
     let trial = reference.again();
-    assert_eq!(trial.commit(&["renameat2:error=EINVAL"]).0, 0);
-    assert!(trial.ends_well(&tree(&reference.scene.work), "EINVAL"));
+    let fault = Fault::fail("renameat2", Errno::INVAL);
+    assert_eq!(trial.commit(std::slice::from_ref(&fault)).0, 0);
+    assert!(trial.ends_well(&tree(&reference.scene.work), &fault));
 }
 
 #[test]
@@ -124,7 +119,7 @@ fn edits_made_between_a_crash_and_its_recovery_survive() {
     for scene in Scene::everyone() {
         let trial = Trial::new(scene);
         // `f` is swapped in by then, and `gone` not yet removed.
-        trial.commit(&["renameat2:signal=KILL:when=2"]);
+        trial.commit(&[Fault::kill("renameat2").nth(2)]);
         let scene = &trial.scene;
         scene.host_sh("echo precious >>f; echo precious >gone/sub/late").run();
         scene.cordon(["ls"]).run().says("undid the interrupted commit").says("f.cordon-kept-1");
@@ -150,8 +145,7 @@ fn recovery_leaves_the_mode_that_a_folder_has_since_been_given() {
     for scene in Scene::everyone() {
         scene.host_sh("mkdir d").run();
         scene.sh("b", "touch d/new").run();
-        let killed = scene.host("strace").args(["-qq", "-o", "/dev/null", "--inject=renameat2:signal=KILL:when=1"]);
-        killed.arg(&scene.binary).args(["commit", "b"]).status(137).run();
+        assert_eq!(scene.cordon_with_faults(["commit", "b"], &[Fault::kill("renameat2")]).output.status, 137);
         scene.host_sh("chmod 700 d").run();
         scene.cordon(["ls"]).run().says("finished the interrupted commit");
         assert_eq!(scene.host_sh("stat -c %a d; ls d").run().stdout, "700\nnew\n");

@@ -13,5 +13,4 @@ mod power;
 mod random;
 mod risk;
 mod times;
-mod tree;
 mod undo;

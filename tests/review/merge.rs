@@ -2,7 +2,7 @@
 
 use cordon_testkit::{OWN_ERROR, Scene};
 
-use crate::tree::tree;
+use cordon_testkit::tree::tree;
 
 #[test]
 fn edits_that_do_not_overlap_are_merged_however_the_box_saved_them() {

@@ -1,6 +1,6 @@
 //! Boxes and commits on a disk that loses its power, or is full.
 
-use cordon_testkit::{Disk, OWN_ERROR, Scene};
+use cordon_testkit::{Fault, Disk, OWN_ERROR, Scene};
 use rustix::mount::UnmountFlags;
 
 use crate::beside::Paused;
@@ -47,19 +47,12 @@ fn at_every_step(prepare: impl Fn(&Scene), arguments: &[&str], check: impl Fn(&S
             let Some(disk) = Disk::new(Scene::user(), SIZE).map(Disk::with_work) else { return };
             prepare(&disk);
             disk.settle();
-            let strace = disk.host("strace").args([
-                "-qq",
-                "-f",
-                "-o",
-                "/dev/null",
-                &format!("--inject={call}:signal=KILL:when={nth}"),
-            ]);
-            let status = strace.arg(&disk.binary).args(arguments).any_status().run().status;
+            let trace = disk.cordon_with_faults(arguments, &[Fault::kill(call).nth(nth)]);
             disk.cut();
             disk.boot();
             assert!(!disk.cordon(["ls"]).run().stderr.contains("damaged"), "{call} {nth}");
             check(&disk, &format!("{call} {nth}"));
-            if status == 0 {
+            if !trace.has_struck() {
                 break;
             }
         }
@@ -117,8 +110,7 @@ fn a_box_that_has_filled_the_disk_can_be_committed_from_cleaned_and_removed() {
 fn gc_removes_what_a_killed_clone_left() {
     let scene = Scene::user();
     scene.sh("b", "echo 1 >f").run();
-    let strace = scene.host("strace").args(["-qq", "-o", "/dev/null", "--inject=renameat2:signal=KILL"]);
-    strace.arg(&scene.binary).args(["clone", "b", "c"]).status(137).run();
+    assert_eq!(scene.cordon_with_faults(["clone", "b", "c"], &[Fault::kill("renameat2")]).output.status, 137);
     let count = || scene.state.join("boxes").read_dir().unwrap().count();
     assert!(count() > 1);
     cordon_testkit::until("gc has removed it", || {

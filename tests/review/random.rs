@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::beside::Paused;
-use crate::tree::{differences, tree, twins, twins_differ};
+use cordon_testkit::tree::{differences, tree, twins, twins_differ};
 
 const START: &str = "mkdir -p a/a a/b b; for f in a/a/a a/a/b a/c b/a c; do echo $f >$f; done; ln -s nowhere b/b";
 

@@ -1,9 +1,9 @@
 //! `cordon undo`.
 
-use cordon_testkit::{OWN_ERROR, Scene};
+use cordon_testkit::{Fault, OWN_ERROR, Scene};
 
 use crate::conflicts::conflicts;
-use crate::tree::{AGE, differences, tree};
+use cordon_testkit::tree::{AGE, differences, tree};
 
 const START: &str =
     "mkdir -p d/sub e gone; echo 1 >f; echo 2 >d/g; echo 3 >gone/h; ln -s f l; mkfifo p; setfattr -n user.a -v 1 f
@@ -21,7 +21,7 @@ fn the_host_is_as_before_and_the_box_has_its_changes_again() {
             let (before, changes) = (tree(&scene.work), scene.changes("b"));
             scene.cordon(["commit", "b"]).args(paths).run().says("cordon undo");
             scene.cordon(["undo"]).run();
-            let but_the_top = |tree: crate::tree::Tree| tree.into_iter().skip(1).collect();
+            let but_the_top = |tree: cordon_testkit::tree::Tree| tree.into_iter().skip(1).collect();
             assert_eq!(differences(&but_the_top(tree(&scene.work)), &but_the_top(before)), "");
             assert_eq!(scene.changes("b"), changes);
             assert_eq!(scene.sh("b", &format!("{LOOK}; nice")).run().stdout, format!("{seen}19\n"));
@@ -103,17 +103,11 @@ fn an_undo_that_is_killed_at_any_step_loses_nothing() {
             scene.host_sh("echo old | tee f >gone").run();
             scene.sh("b", "echo box | tee f >new; rm gone").run();
             scene.cordon(["commit", "b"]).run();
-            let strace = scene.host("strace").args([
-                "-qq",
-                "-o",
-                "/dev/null",
-                &format!("--inject={call}:signal=KILL:when={nth}"),
-            ]);
-            let status = strace.arg(&scene.binary).arg("undo").any_status().run().status;
+            let trace = scene.cordon_with_faults(["undo"], &[Fault::kill(call).nth(nth)]);
             scene.cordon(["undo"]).any_status().run();
             assert_eq!(scene.host_sh("ls -A | xargs; cat *").run().stdout, "f gone\nold\nold\n", "{call} {nth}");
             assert_eq!(scene.sh("b", "ls -A | xargs; cat *").run().stdout, "f new\nbox\nbox\n", "{call} {nth}");
-            if status == 0 {
+            if !trace.has_struck() {
                 break;
             }
         }

@@ -170,7 +170,7 @@ impl Background {
     pub fn wait(mut self) -> Output {
         let ended = poll(self.timeout, || {
             let status = self.child.try_wait().expect("wait for a child")?;
-            (self.stdout.reader.is_finished() && self.stderr.reader.is_finished()).then_some(status)
+            (self.stdout.is_closed() && self.stderr.is_closed()).then_some(status)
         });
         let (title, stderr) = (&self.title, self.stderr());
         let Some(ended) = ended else { panic!("{title} did not end in {:?}\n{stderr}", self.timeout) };
@@ -193,13 +193,13 @@ impl Drop for Background {
 }
 
 /// Everything that has come out of a pipe so far.
-struct Capture {
+pub(crate) struct Capture {
     bytes: Arc<Mutex<Vec<u8>>>,
     reader: JoinHandle<()>,
 }
 
 impl Capture {
-    fn new(mut pipe: impl Read + Send + 'static) -> Self {
+    pub fn new(mut pipe: impl Read + Send + 'static) -> Self {
         let bytes = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&bytes);
         let reader = thread::spawn(move || {
@@ -211,11 +211,15 @@ impl Capture {
         Self { bytes, reader }
     }
 
-    fn bytes(&self) -> Vec<u8> {
+    pub fn is_closed(&self) -> bool {
+        self.reader.is_finished()
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
         self.bytes.lock().expect("no holder panics").clone()
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.bytes()).into_owned()
     }
 }

@@ -14,15 +14,19 @@
 
 mod command;
 mod disk;
+mod faults;
 mod machines;
 mod manual;
 mod scene;
+pub mod tree;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::{Duration, Instant};
 
 pub use command::{Background, Cmd, Output};
 pub use disk::Disk;
+pub use faults::{FIRST_TASK, Fault, Syscall, Trace, sweep};
+pub use rustix::io::Errno;
 pub use rustix::process::Signal;
 pub use scene::{ORDINARY_USER, Scene};
 pub use serde_json::{Value, json};

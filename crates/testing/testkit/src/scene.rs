@@ -11,7 +11,8 @@ use std::process::{Command, Stdio};
 use rustix::process::{getgid, getuid};
 use serde_json::Value;
 
-use crate::Cmd;
+use crate::command::Cmd;
+use crate::faults::{self, Fault, Trace};
 
 /// Who stands in for an ordinary user when the tests run as root. Not 65534, which is how unmapped owners look in a box.
 pub const ORDINARY_USER: u32 = 64000;
@@ -87,6 +88,12 @@ impl Scene {
 
     pub fn cordon(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Cmd {
         self.host(&self.binary).args(args)
+    }
+
+    /// Runs cordon with `faults`, until all its processes have ended. Any status will do, but a panic or a hang does not.
+    #[track_caller]
+    pub fn cordon_with_faults(&self, args: impl IntoIterator<Item: AsRef<OsStr>>, faults: &[Fault]) -> Trace {
+        faults::run(self.host_sh(faults::STOP_THEN_EXEC).arg(&self.binary).args(args).into_command(), faults)
     }
 
     /// `sh -ec SCRIPT` in the box `name`.

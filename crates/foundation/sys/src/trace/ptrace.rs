@@ -49,6 +49,11 @@ pub fn seize(tid: pid_t, options: i32) -> io::Result<()> {
     command(libc::PTRACE_SEIZE, tid, 0, options as u64)
 }
 
+/// Lets go of a stopped task, which then takes `signal` unless that is 0.
+pub fn detach(tid: pid_t, signal: i32) -> io::Result<()> {
+    command(libc::PTRACE_DETACH, tid, 0, signal as u64)
+}
+
 pub fn interrupt(tid: pid_t) -> io::Result<()> {
     command(libc::PTRACE_INTERRUPT, tid, 0, 0)
 }

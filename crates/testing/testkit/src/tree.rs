@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cordon_testkit::Scene;
+use crate::Scene;
 
 /// Dates everything in the working directory to long ago, so that any later change of time shows.
 pub const AGE: &str = "find . -depth -exec touch -h -d 2001-02-03T04:05:06.789 {} +";
