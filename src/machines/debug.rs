@@ -73,6 +73,6 @@ impl Debuggee {
 fn symbols_of(replay: &Replay) -> Result<NamedTempFile> {
     let ram = RamFile::open(replay.ram())?;
     let mut file = tempfile::Builder::new().prefix("cordon-kernel-").tempfile()?;
-    file.write_all(&Kernel::find(&ram)?.view(&ram).symbol_file()?)?;
+    file.write_all(&cordon_introspect::View::new(&Kernel::find(&ram)?, &ram).symbol_file()?)?;
     Ok(file)
 }

@@ -140,7 +140,7 @@ fn select(changes: Changes, named: &Named, args: &Args, risks: &Risks) -> Result
     }
     let is_chosen =
         |entry: Entry| accepted.as_ref().map_or_else(|| named.includes(entry), |it| it.contains(&entry.id()));
-    Ok(changes.select(|change| is_chosen(Entry::File(change)), |change| is_chosen(Entry::Registry(change)))?)
+    Ok(Selection::new(changes, |change| is_chosen(Entry::File(change)), |change| is_chosen(Entry::Registry(change)))?)
 }
 
 /// Says so and, if there is someone to ask, asks.

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use cordon_base::{Diagnostic, escape};
-use cordon_changes::{Change, InUse, Plan, Risks, Selection, Writers};
+use cordon_changes::{InUse, Plan, Risks, Selection, Writers};
 use cordon_store::{BoxName, StoredBox};
 
 use super::entry::Entry;
@@ -49,7 +49,7 @@ impl Objections {
     pub fn against_changes(&mut self, name: &BoxName, selection: &Selection, risks: Option<&Risks>) {
         let entries = || Entry::all(selection.iter(), selection.registry());
         let conflicts = entries().filter_map(|entry| Some(format!("{} {}", entry.label(), entry.conflict()?)));
-        let can_merge = |entry| matches!(entry, Entry::File(change) if Change::can_merge(change));
+        let can_merge = |entry| matches!(entry, Entry::File(change) if cordon_changes::can_merge(change));
         let remedy = match entries().filter(|entry| entry.conflict().is_some()).all(can_merge) {
             true => "the edits do not overlap: keep both with --merge, or only the box's with --force".into(),
             false => format!(

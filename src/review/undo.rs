@@ -32,7 +32,7 @@ fn undo(home: &Home, kept: &Kept) -> Result<()> {
     let as_root = subject::sudo_command(home, &["undo", name.as_str()].map(OsStr::new))?;
     subject::prepare_to_walk();
 
-    let reversal = kept.reversal()?;
+    let reversal = cordon_changes::Reversal::new(&kept)?;
     if reversal.committer().privileged && !committer.privileged {
         return Err(Diagnostic::new("root made it", as_root).into());
     }
@@ -64,7 +64,7 @@ fn box_for(home: &Home, name: BoxName, kept: &Kept, reversal: &Reversal) -> Resu
     for name in [name.clone()].into_iter().chain(spare_names) {
         match home.open_box(&name) {
             Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => {
-                return Ok(cordon_store::restore_box(home, &name, &kept.box_folder())?);
+                return Ok(cordon_store::restore_box(home, &name, &kept.box_directory())?);
             }
             stored => {
                 let stored = stored?;

@@ -8,7 +8,8 @@ use cordon_testkit::{Fault, Scene, Trace, sweep};
 use crate::assert_explained;
 
 const START: &str = "mkdir -p d gone/sub; echo 1 >f; echo 2 >gone/sub/g; echo 3 >moved; ln -s f link";
-const EDIT: &str = "echo more >>f; rm -r gone; mkdir new; echo n >new/n; ln new/n new/m; mv moved d; ln -sf d link; chmod 700 d";
+const EDIT: &str =
+    "echo more >>f; rm -r gone; mkdir new; echo n >new/n; ln new/n new/m; mv moved d; ln -sf d link; chmod 700 d";
 
 /// Returns a scene whose box `b` has changes, and the host's tree.
 fn edited() -> (Scene, Tree) {

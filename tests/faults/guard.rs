@@ -23,7 +23,8 @@ fn scene() -> Scene {
 
 #[track_caller]
 fn run(scene: &Scene, options: &[&str], faults: &[Fault]) -> Trace {
-    let trace = scene.cordon_with_faults([&["run", "--box", "b", "--guard"], options, &["--", "./program"]].concat(), faults);
+    let trace =
+        scene.cordon_with_faults([&["run", "--box", "b", "--guard"], options, &["--", "./program"]].concat(), faults);
     remove_box(scene);
     assert!(trace.output.status != 0 && trace.output.stdout.is_empty(), "it escaped: {:?}", trace.output);
     assert_explained(&trace);
@@ -64,7 +65,8 @@ fn a_program_never_runs_unchecked_because_a_file_could_not_be_opened() {
 fn memory_that_cannot_be_read_is_not_taken_for_clean() {
     let scene = scene();
     for syscall in ["process_vm_readv", "ioctl"] {
-        let trace = run(&scene, &[], &["output", "tracer", "guard"].map(|it| Fault::fail(syscall, Errno::NOMEM).in_task(it)));
+        let trace =
+            run(&scene, &[], &["output", "tracer", "guard"].map(|it| Fault::fail(syscall, Errno::NOMEM).in_task(it)));
         trace.output.says("the guard failed");
     }
 }

@@ -14,7 +14,8 @@ fn run(scene: &Scene, faults: &[Fault]) -> Trace {
     let listed = scene.cordon(["ls", "--json"]).json();
     let recording = &listed["recordings"][0];
     let name = recording["name"].as_str();
-    let verified = name.filter(|_| recording["sealed"] == true).map(|name| scene.cordon(["replay", name]).any_status().run());
+    let verified =
+        name.filter(|_| recording["sealed"] == true).map(|name| scene.cordon(["replay", name]).any_status().run());
     if let Some(name) = name {
         scene.cordon(["rm", name]).run();
     }

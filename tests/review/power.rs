@@ -1,6 +1,6 @@
 //! Boxes and commits on a disk that loses its power, or is full.
 
-use cordon_testkit::{Fault, Disk, OWN_ERROR, Scene};
+use cordon_testkit::{Disk, Fault, OWN_ERROR, Scene};
 use rustix::mount::UnmountFlags;
 
 use crate::beside::Paused;

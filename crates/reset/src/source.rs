@@ -30,7 +30,9 @@ impl Generation {
     /// restore, and an old one never does.
     pub fn seed(self) -> Result<Seed, Error> {
         let mut seed = sys::random()?;
-        seed.iter_mut().zip(self.0.to_le_bytes()).for_each(|(byte, mixed)| *byte ^= mixed);
+        for (byte, mixed) in seed.iter_mut().zip(self.0.to_le_bytes()) {
+            *byte ^= mixed;
+        }
         Ok(seed)
     }
 }

@@ -1,7 +1,7 @@
 //! Processes that another process of the box kills.
 //!
-//! SIGKILL takes a task past its exit stop, and so past its final audit, if the task is already on its way out, as it is
-//! after `kill $pid; kill -9 $pid`. So the victims of such a syscall are halted and audited before it is made.
+//! SIGKILL takes a task past its exit stop, and so past its final audit, if the task is already on its way out, as it
+//! is after `kill $pid; kill -9 $pid`. So the victims of such a syscall are halted and audited before it is made.
 
 use std::io::ErrorKind;
 

@@ -1,32 +1,18 @@
 //! One difference between a box and the host.
 
-use std::fmt::{self, Display};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::base::{Base, Originals};
-use crate::meta::{Kind, Time};
+use crate::conflict::Conflict;
+use crate::meta::{Kind, Stamp};
 use crate::version::{NotText, Version};
-use crate::wine::{Registries, RegistryChange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
     Added,
     Modified,
     Deleted,
-}
-
-/// Why committing a change would undo something that was done on the host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Conflict {
-    Changed,
-    Created,
-    Deleted,
-    /// Deleted, unless the box made it by renaming another file.
-    Missing,
-    /// The box moved it here from a path that the host has since deleted.
-    SourceDeleted,
-    Hidden,
 }
 
 /// The other half of a move.
@@ -38,7 +24,7 @@ pub enum Move {
     To(PathBuf),
 }
 
-/// At least one of `host` and `boxed` is there.
+/// One path at which a box differs from the host. At least one of `host` and `boxed` is there.
 #[derive(Clone, Debug)]
 pub struct Change {
     pub path: PathBuf,
@@ -55,7 +41,7 @@ pub struct Change {
     pub(crate) visibility: Visibility,
     pub(crate) sharing: Sharing,
     pub(crate) upper: Upper,
-    /// The host's folder holds something that was out of the box's sight, and so may not be removed.
+    /// The host's directory holds something that was out of the box's sight, and so may not be removed.
     pub(crate) shelters: bool,
 }
 
@@ -69,9 +55,9 @@ pub(crate) struct Start {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Visibility {
     Listed,
-    /// A folder's time, which moved with its entries: committed, but not worth a line.
+    /// Only a directory's time has changed, along with its entries. That is committed, but not listed.
     Unlisted,
-    /// No change, unless it turns out that the box linked this file to another.
+    /// Nothing has changed, unless it turns out that the box linked this file to another.
     Undecided,
 }
 
@@ -79,11 +65,11 @@ pub(crate) enum Visibility {
 #[derive(Clone, Debug)]
 pub(crate) enum Sharing {
     Alone,
-    /// None, and it must not be written over the host's inode either.
+    /// It shares with no other name, and must not be written over the host's inode either.
     Severed,
-    /// All others with the same number, and none on the host.
+    /// It shares with all others in the group, and with no name on the host.
     Group(LinkGroup),
-    /// It is a host file under a renamed folder, and its source is that file.
+    /// It is a host file under a renamed directory, and its source is that file.
     Moved,
     /// It is the host file `twin`. If `stale`, the box changed that file for all of its names.
     Host {
@@ -102,9 +88,9 @@ pub(crate) type LinkGroup = u64;
 pub(crate) enum Upper {
     /// Removing it lets the box see the host's entry.
     Removable,
-    /// There is none, or it can go only with a folder above it.
+    /// There is none, or it can go only with a directory above it.
     Dependent,
-    /// It must stay, and so must the folders above it.
+    /// It must stay, and so must the directories above it.
     Pinned,
 }
 
@@ -132,7 +118,7 @@ impl Change {
         let on_host = || self.host.as_ref().filter(|host| host.meta.kind == Kind::File).map(Version::read_text);
         let Some(start) = &self.start else { return on_host().transpose() };
         match &start.base {
-            Base::Absent | Base::Folder(_) | Base::Unseen => Ok(None),
+            Base::Absent | Base::Directory(_) | Base::Unseen => Ok(None),
             Base::Snapshot(base) if base.kind == Kind::File && base.size == 0 => Ok(Some(Vec::new())),
             Base::Stamped(_) | Base::Contested if self.conflict == Some(Conflict::Hidden) => Ok(None),
             // Nothing better is known.
@@ -177,68 +163,31 @@ impl Change {
         self.boxed.as_ref().or(self.host.as_ref()).expect("a change has a side")
     }
 
-    /// Whether a folder is there on both sides, so that only its own metadata differs.
+    /// Whether a directory is there on both sides, so that only its own metadata differs.
     pub fn keeps_directory(&self) -> bool {
         is_dir(&self.host) && is_dir(&self.boxed)
     }
 
-    pub(crate) fn makes_folder(&self) -> bool {
+    /// The host file with several links that this changes in place.
+    pub(crate) fn rewrites(&self) -> Option<Stamp> {
+        if let Sharing::Host { twin, stale: true, .. } = &self.sharing { Some(twin.meta.stamp) } else { None }
+    }
+
+    pub(crate) fn replaces_mount(&self) -> bool {
+        !self.keeps_directory() && self.host.as_ref().is_some_and(|host| host.meta.is_mount && host.meta.is_dir())
+    }
+
+    pub(crate) fn makes_directory(&self) -> bool {
         !is_dir(&self.host) && is_dir(&self.boxed)
     }
 
-    pub(crate) fn removes_folder(&self) -> bool {
+    pub(crate) fn removes_directory(&self) -> bool {
         is_dir(&self.host) && !is_dir(&self.boxed)
     }
 }
 
 fn is_dir(side: &Option<Version>) -> bool {
     side.as_ref().is_some_and(|version| version.meta.is_dir())
-}
-
-/// A host folder that a box renamed, and whose files it still reads from their old place.
-pub(crate) struct Rename {
-    pub from: PathBuf,
-    pub to: PathBuf,
-    /// The root of the overlay.
-    pub mount: PathBuf,
-}
-
-/// Everything that a box changed. A folder comes just before what is in it.
-pub struct Changes {
-    pub(crate) all: Vec<Change>,
-    pub(crate) renames: Vec<Rename>,
-    pub(crate) registries: Registries,
-    pub(crate) scanned_at: Time,
-}
-
-impl Changes {
-    /// Those to files.
-    pub fn iter(&self) -> impl Iterator<Item = &Change> {
-        self.all.iter().filter(|change| change.visibility == Visibility::Listed)
-    }
-
-    /// Those to Wine's registries. A key comes just before what is in it.
-    pub fn registry(&self) -> &[RegistryChange] {
-        &self.registries.changes
-    }
-
-    pub fn count(&self) -> usize {
-        self.iter().count() + self.registry().len()
-    }
-
-    /// Whether anything changed at `path` or beneath it.
-    pub fn any_within(&self, path: &Path) -> bool {
-        self.all[self.range(path)].iter().any(|change| change.visibility == Visibility::Listed)
-            || self.registry().iter().any(|change| change.file.starts_with(path))
-    }
-
-    pub(crate) fn range(&self, path: &Path) -> Range<usize> {
-        range(&self.all, path)
-    }
-
-    pub(crate) fn index_of(&self, path: &Path) -> Option<usize> {
-        index_of(&self.all, path)
-    }
 }
 
 /// Which of the sorted `changes` are at or beneath `path`.
@@ -249,17 +198,4 @@ pub(crate) fn range(changes: &[Change], path: &Path) -> Range<usize> {
 
 pub(crate) fn index_of(changes: &[Change], path: &Path) -> Option<usize> {
     changes.binary_search_by(|change| change.path.as_path().cmp(path)).ok()
-}
-
-impl Display for Conflict {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Changed => "changed on the host after the box copied it",
-            Self::Created => "appeared on the host after the box took its copy",
-            Self::Deleted => "was deleted on the host after the box copied it",
-            Self::Missing => "is a copy of a host file, which may have been deleted while the box ran",
-            Self::SourceDeleted => "was moved here by the box from a path that the host has since deleted",
-            Self::Hidden => "exists on the host, hidden from the box",
-        })
-    }
 }

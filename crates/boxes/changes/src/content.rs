@@ -12,7 +12,8 @@ const CHUNK: u64 = 1 << 16;
 
 pub(crate) type Digest = [u8; 32];
 
-/// A hash of the file's length and of each chunk that is not all zeros, so that a hole equals the zeros that it reads as.
+/// A hash of the file's length and of each chunk that is not all zeros, so that a hole equals the zeros that it reads
+/// as.
 pub(crate) fn digest(file: &File) -> io::Result<Digest> {
     let length = file.metadata()?.len();
     let mut hasher = blake3::Hasher::new();
@@ -100,6 +101,13 @@ fn next_data(file: &File, from: u64) -> io::Result<Option<u64>> {
 
 fn next_extent(file: &File, from: u64) -> io::Result<Option<Range<u64>>> {
     next_data(file, from)?.map(|start| Ok(start..seek(file, SeekFrom::Hole(start))?)).transpose()
+}
+
+/// The largest file that is shown in a patch, or merged.
+pub(crate) const MAX_TEXT: u64 = 8 << 20;
+
+pub(crate) fn is_text(bytes: &[u8]) -> bool {
+    bytes.len() as u64 <= MAX_TEXT && !bytes.contains(&0)
 }
 
 #[cfg(test)]

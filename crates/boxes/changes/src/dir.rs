@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use cordon_base::{OrLog, escape};
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
@@ -21,14 +22,14 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEX
 
 pub(crate) struct Dir(OwnedFd);
 
-/// A name in an open folder. Whatever is there, if anything, is never followed.
+/// A name in an open directory. Whatever is there, if anything, is never followed.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<'a> {
     pub dir: &'a Dir,
     pub name: &'a OsStr,
 }
 
-/// An [`Entry`] that owns its folder.
+/// An [`Entry`] that owns its directory.
 pub(crate) struct Place {
     pub dir: Dir,
     name: OsString,
@@ -57,7 +58,7 @@ impl Dir {
         Ok(fs::openat(self, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
     }
 
-    /// The names in the folder, sorted.
+    /// The names in the directory, sorted.
     pub fn names(&self) -> io::Result<Vec<OsString>> {
         let mut names = Vec::new();
         for entry in fs::Dir::new(self.reopen()?)? {
@@ -79,17 +80,17 @@ impl AsFd for Dir {
 
 impl Place {
     pub fn of(path: &Path) -> io::Result<Self> {
-        Self::with_folder(path, Dir::open)
+        Self::with_directory(path, Dir::open)
     }
 
     /// As [`Self::of`], in the file system whose root is `root`.
     pub fn beneath(root: BorrowedFd, path: &Path) -> io::Result<Self> {
-        Self::with_folder(path, |folder| Dir::open_beneath(root, folder))
+        Self::with_directory(path, |directory| Dir::open_beneath(root, directory))
     }
 
-    fn with_folder(path: &Path, open: impl FnOnce(&Path) -> io::Result<Dir>) -> io::Result<Self> {
-        let (folder, name) = path.parent().zip(path.file_name()).unwrap_or((path, OsStr::new(".")));
-        Ok(Self { dir: open(folder)?, name: name.to_owned() })
+    fn with_directory(path: &Path, open: impl FnOnce(&Path) -> io::Result<Dir>) -> io::Result<Self> {
+        let (directory, name) = path.parent().zip(path.file_name()).unwrap_or((path, OsStr::new(".")));
+        Ok(Self { dir: open(directory)?, name: name.to_owned() })
     }
 
     pub fn entry(&self) -> Entry<'_> {
@@ -124,7 +125,9 @@ impl Entry<'_> {
         let mut xattrs = Xattrs::new();
         for name in names.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
             match sized(|buffer| fs::lgetxattr(&path, name, buffer)) {
-                Ok(value) => drop(xattrs.insert(name.to_vec(), value)),
+                Ok(value) => {
+                    xattrs.insert(name.to_vec(), value);
+                }
                 Err(Errno::NODATA | Errno::ACCESS) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -132,7 +135,7 @@ impl Entry<'_> {
         Ok(xattrs)
     }
 
-    /// A path to the entry by way of its open folder, for the calls that take no folder.
+    /// A path to the entry by way of its open directory, for the calls that take no directory.
     pub fn short_path(self) -> PathBuf {
         Path::new(&format!("/proc/self/fd/{}", self.dir.0.as_raw_fd())).join(self.name)
     }
@@ -213,7 +216,7 @@ pub(crate) fn found<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Op
     }
 }
 
-/// Like [`found`], but a folder that is closed to the caller, as it was to the box, also counts as empty.
+/// Like [`found`], but a directory that is closed to the caller, as it was to the box, also counts as empty.
 pub(crate) fn in_sight<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
@@ -221,7 +224,7 @@ pub(crate) fn in_sight<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Whether a name is an ordinary one, which leads to a child of its folder.
+/// Whether a name is an ordinary one, which leads to a child of its directory.
 pub(crate) fn is_plain(name: &OsStr) -> bool {
     !matches!(name.as_bytes(), b"" | b"." | b"..") && !name.as_bytes().contains(&b'/')
 }
@@ -234,4 +237,10 @@ fn sized(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::R
         Err(Errno::RANGE) => attempt(&mut vec![0; XATTR_MAX]),
         done => done,
     }
+}
+
+/// Lists a directory of the host's for a survey that has to do without whatever it may not read, or has just gone.
+pub(crate) fn entries_if_listable(directory: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+    let listing = in_sight(std::fs::read_dir(directory)).or_log(format_args!("list {}", escape(directory)));
+    listing.flatten().into_iter().flat_map(|entries| entries.map_while(|entry| entry.ok()))
 }

@@ -4,52 +4,50 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use crate::base::Base;
-use crate::change::{Change, Conflict, Sharing};
+use crate::change::{Change, Sharing};
+use crate::conflict::Conflict;
 use crate::merge::merge_text;
 use crate::meta::Kind;
 
 /// What a box sees in /etc/shadow in place of a hash. No password matches it.
 pub const HIDDEN_PASSWORD: &str = "*hidden*";
 
-impl Change {
-    /// If this would overwrite a hidden file, and the edit can be made to the real text instead, makes it that.
-    pub(crate) fn splice_into_hidden(&mut self) -> bool {
-        let is_hidden = self.conflict == Some(Conflict::Hidden);
-        let spliced = || self.shadow_backup().or_else(|| is_hidden.then(|| self.spliced())?);
-        let text = matches!(self.sharing, Sharing::Alone).then(spliced).flatten();
-        let (Some(text), Some(boxed)) = (text, &mut self.boxed) else { return false };
-        boxed.set_text(text);
-        self.same_content = false;
-        if let Some(host) = self.host.as_ref().filter(|_| is_hidden) {
-            boxed.meta.attrs = crate::Attrs { mtime: boxed.meta.attrs.mtime, ..host.meta.attrs.clone() };
-            self.conflict = None;
-        }
-        true
+/// If this would overwrite a hidden file, and the edit can be made to the real text instead, makes it that.
+pub(crate) fn splice_into_hidden(change: &mut Change) -> bool {
+    let is_hidden = change.conflict == Some(Conflict::Hidden);
+    let splice = || shadow_backup(change).or_else(|| is_hidden.then(|| spliced(change))?);
+    let text = matches!(change.sharing, Sharing::Alone).then(splice).flatten();
+    let (Some(text), Some(boxed)) = (text, &mut change.boxed) else { return false };
+    boxed.set_text(text);
+    change.same_content = false;
+    if let Some(host) = change.host.as_ref().filter(|_| is_hidden) {
+        boxed.meta.attrs = crate::Attrs { mtime: boxed.meta.attrs.mtime, ..host.meta.attrs.clone() };
+        change.conflict = None;
     }
+    true
+}
 
-    /// `useradd` and its like keep a copy of the accounts as they saw them, under the same name and a `-`.
-    fn shadow_backup(&self) -> Option<Vec<u8>> {
-        let accounts = self.path.to_str()?.strip_suffix('-').filter(|file| is_shadow(file.as_ref()))?;
-        let own = self.own_text().ok()??;
-        let is_masked = own.windows(HIDDEN_PASSWORD.len()).any(|text| text == HIDDEN_PASSWORD.as_bytes());
-        Some(with_passwords(&[], &is_masked.then(|| std::fs::read(accounts))?.ok()?, &own))
-    }
+/// `useradd` and its like keep a copy of the accounts as they saw them, under the same name and a `-`.
+fn shadow_backup(change: &Change) -> Option<Vec<u8>> {
+    let accounts = change.path.to_str()?.strip_suffix('-').filter(|file| is_shadow(file.as_ref()))?;
+    let own = change.own_text().ok()??;
+    let is_masked = own.windows(HIDDEN_PASSWORD.len()).any(|text| text == HIDDEN_PASSWORD.as_bytes());
+    Some(with_passwords(&[], &is_masked.then(|| std::fs::read(accounts))?.ok()?, &own))
+}
 
-    fn spliced(&self) -> Option<Vec<u8>> {
-        let real = self.host.as_ref().filter(|host| host.meta.kind == Kind::File)?.read_text().ok()?;
-        let (seen, own) = (self.base_text().ok()?.unwrap_or_default(), self.own_text().ok()??);
-        let is_appended =
-            matches!(self.start.as_ref()?.base, Base::Unseen) || is_history(&self.path) || !seen.is_empty();
-        match own.strip_prefix(&seen[..]) {
-            _ if is_shadow(&self.path) && !seen.is_empty() => Some(with_passwords(&seen, &real, &own)),
-            Some(added) if is_appended => {
-                let joint: &[u8] =
-                    if seen.is_empty() || real.is_empty() || real.ends_with(b"\n") { b"" } else { b"\n" };
-                Some([&real, joint, added].concat())
-            }
-            _ if seen.is_empty() => None,
-            _ => merge_text(&seen, &real, &own),
+fn spliced(change: &Change) -> Option<Vec<u8>> {
+    let real = change.host.as_ref().filter(|host| host.meta.kind == Kind::File)?.read_text().ok()?;
+    let (seen, own) = (change.base_text().ok()?.unwrap_or_default(), change.own_text().ok()??);
+    let is_appended =
+        matches!(change.start.as_ref()?.base, Base::Unseen) || is_history(&change.path) || !seen.is_empty();
+    match own.strip_prefix(&seen[..]) {
+        _ if is_shadow(&change.path) && !seen.is_empty() => Some(with_passwords(&seen, &real, &own)),
+        Some(added) if is_appended => {
+            let joint: &[u8] = if seen.is_empty() || real.is_empty() || real.ends_with(b"\n") { b"" } else { b"\n" };
+            Some([&real, joint, added].concat())
         }
+        _ if seen.is_empty() => None,
+        _ => merge_text(&seen, &real, &own),
     }
 }
 

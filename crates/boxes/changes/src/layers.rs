@@ -15,8 +15,8 @@ const JIFFY: Duration = Duration::from_millis(10);
 pub struct Layers {
     /// The name of the box.
     pub name: String,
-    /// The box's folder, in which this crate keeps `ledger`, `bases` and `originals`.
-    pub folder: PathBuf,
+    /// The box's directory, in which this crate keeps `ledger`, `bases` and `originals`.
+    pub directory: PathBuf,
     /// The upper layers of all its overlays, as one tree that is laid out like `/`.
     pub upper: PathBuf,
     /// Holds the work directory of each overlay.
@@ -29,15 +29,15 @@ pub struct Layers {
     pub shown: BTreeSet<PathBuf>,
     /// cordon's state directory. What a box wrote at that path is never a change, lest it forge a journal.
     pub state: PathBuf,
-    /// Earliest first.
+    /// The box's runs, earliest first.
     pub runs: Vec<Run>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
-    /// Taken before anything was mounted.
+    /// This time is taken before anything is mounted.
     pub started: SystemTime,
-    /// `None` while it lasts, and if nobody saw it end.
+    /// It is `None` while the run lasts, and if nobody saw it end.
     pub ended: Option<SystemTime>,
     /// A [`BaseWriter`](crate::BaseWriter) saw all its changes.
     pub has_bases: bool,
@@ -46,7 +46,7 @@ pub struct Run {
 /// Who mounted the overlays, which decides what their upper layers can record.
 #[derive(Clone, Copy, Debug)]
 pub enum Privilege {
-    /// Owners are recorded, renamed folders are redirects, and the host's hard links are kept together.
+    /// Owners are recorded, renamed directories are redirects, and the host's hard links are kept together.
     Root,
     /// Everything belongs to `user`, who with `as_root` was uid 0 inside.
     Rootless { user: Owner, as_root: bool },
@@ -58,7 +58,7 @@ impl Layers {
     }
 
     pub(crate) fn is_out_of_sight(&self, path: &Path) -> bool {
-        path.ancestors().any(|folder| self.hidden.contains(folder) || folder == self.state)
+        path.ancestors().any(|directory| self.hidden.contains(directory) || directory == self.state)
     }
 
     /// Whether `path` lay behind a veil in some run, and showed through in none.

@@ -27,9 +27,9 @@ pub(crate) struct Note {
     pub base: Base,
     /// The ctime that the upper entry had when it last equalled the host's. While it keeps it, it is a mere copy.
     pub idle: Option<Time>,
-    /// Since when the box has not seen what the host has in this folder.
+    /// Since when the box has not seen what the host has in this directory.
     pub covered: Option<Time>,
-    /// The box made this folder where the host had none.
+    /// The box made this directory where the host had none.
     pub born: bool,
 }
 
@@ -41,7 +41,7 @@ impl Note {
 
 impl Ledger {
     pub fn path(layers: &Layers) -> PathBuf {
-        layers.folder.join("ledger")
+        layers.directory.join("ledger")
     }
 
     pub fn load(layers: &Layers) -> Result<Self> {

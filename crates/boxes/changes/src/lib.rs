@@ -9,7 +9,9 @@
 
 mod base;
 mod change;
+mod change_set;
 mod commit;
+mod conflict;
 mod content;
 mod dir;
 mod error;
@@ -28,24 +30,28 @@ mod version;
 mod wine;
 
 pub use base::{BaseWriter, Intent};
-pub use change::{Change, Changes, Conflict, Move, Verb};
+pub use change::{Change, Move, Verb};
+pub use change_set::Changes;
 pub use commit::{
     Committer, InUse, Journal, KEPT_BYTES, KEPT_FOR, Kept, Outcome, Plan, Purpose, Report, Reversal, Selection,
     Writers, confined_path,
 };
+pub use conflict::Conflict;
 pub use hidden::HIDDEN_PASSWORD;
 pub use layers::{Layers, Privilege, Run};
 pub use mark::is_marked;
+pub use merge::can_merge;
 pub use meta::{Attrs, Kind, Meta, Owner};
 pub use risk::{Places, Risk, Risks, resolve};
 pub use scan::{scan, scan_and_note};
 pub use version::{NotText, Version};
 pub use wine::{PrefixLock, RegistryChange};
 
-/// Told how long work is getting on. `()` tells nobody.
+/// Is told, on the calling thread, how long work is getting on. `()` is the implementation that shows nothing.
 pub trait Progress {
     /// A new activity starts, of `total` items if that is known.
     fn begin(&self, activity: &'static str, total: Option<usize>);
+    /// One more item of the current activity has been reached.
     fn advance(&self);
 }
 

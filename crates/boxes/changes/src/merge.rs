@@ -2,50 +2,50 @@
 
 use similar::TextMergeConfig;
 
-use crate::change::{Change, Conflict, Sharing};
+use crate::change::{Change, Sharing};
+use crate::conflict::Conflict;
 use crate::meta::{Kind, Time};
 use crate::version::Version;
 
-impl Change {
-    /// Whether it is in a conflict that a merge would settle.
-    pub fn can_merge(&self) -> bool {
-        self.merged().is_some()
-    }
+/// Returns whether `change` is in a conflict that a merge would settle.
+pub fn can_merge(change: &Change) -> bool {
+    merged(change).is_some()
+}
 
-    /// Says whether it could.
-    pub(crate) fn merge(&mut self) -> bool {
-        let Some(merged) = self.merged() else { return false };
-        self.same_content = self.host.as_ref().is_some_and(|host| merged.same_content(host));
-        (self.boxed, self.conflict) = (Some(merged), None);
-        true
-    }
+/// Settles the conflict of `change` by a merge, and returns whether it could.
+pub(crate) fn merge(change: &mut Change) -> bool {
+    let Some(merged) = merged(change) else { return false };
+    change.same_content = change.host.as_ref().is_some_and(|host| merged.same_content(host));
+    change.boxed = Some(merged);
+    change.conflict = None;
+    true
+}
 
-    fn merged(&self) -> Option<Version> {
-        let (base, host, boxed) = (self.start.as_ref()?.base.snapshot()?, self.host.as_ref()?, self.boxed.as_ref()?);
-        let are_files = [base.kind, host.meta.kind, boxed.meta.kind] == [Kind::File; 3];
-        // The box's other links to the file would be left with its own version.
-        let is_alone = matches!(self.sharing, Sharing::Alone | Sharing::Host { stale: true, .. });
-        if self.conflict != Some(Conflict::Changed) || !are_files || !is_alone {
-            return None;
-        }
-        // Each side's edits to the attributes hold, unless the order in which they are taken matters.
-        let attrs = host.meta.attrs.merge(&base.attrs, &boxed.meta.attrs);
-        if !attrs.same_but_for_time(&boxed.meta.attrs.merge(&base.attrs, &host.meta.attrs)) {
-            return None;
-        }
-        let mut merged = if base.has_content_of(host) || self.same_content {
-            boxed.clone()
-        } else if base.has_content_of(boxed) {
-            host.clone()
-        } else {
-            let mut merged = boxed.clone();
-            merged.set_text(merge_text(&self.base_text().ok()??, &host.read_text().ok()?, &boxed.read_text().ok()?)?);
-            merged.meta.attrs.mtime = Time::now();
-            merged
-        };
-        merged.meta.attrs = crate::Attrs { mtime: merged.meta.attrs.mtime, ..attrs };
-        Some(merged)
+fn merged(change: &Change) -> Option<Version> {
+    let (base, host, boxed) = (change.start.as_ref()?.base.snapshot()?, change.host.as_ref()?, change.boxed.as_ref()?);
+    let are_files = [base.kind, host.meta.kind, boxed.meta.kind] == [Kind::File; 3];
+    // The box's other links to the file would be left with its own version.
+    let is_alone = matches!(change.sharing, Sharing::Alone | Sharing::Host { stale: true, .. });
+    if change.conflict != Some(Conflict::Changed) || !are_files || !is_alone {
+        return None;
     }
+    // Each side's edits to the attributes hold, unless the order in which they are taken matters.
+    let attrs = host.meta.attrs.merge(&base.attrs, &boxed.meta.attrs);
+    if !attrs.same_but_for_time(&boxed.meta.attrs.merge(&base.attrs, &host.meta.attrs)) {
+        return None;
+    }
+    let mut merged = if base.has_content_of(host) || change.same_content {
+        boxed.clone()
+    } else if base.has_content_of(boxed) {
+        host.clone()
+    } else {
+        let mut merged = boxed.clone();
+        merged.set_text(merge_text(&change.base_text().ok()??, &host.read_text().ok()?, &boxed.read_text().ok()?)?);
+        merged.meta.attrs.mtime = Time::now();
+        merged
+    };
+    merged.meta.attrs = crate::Attrs { mtime: merged.meta.attrs.mtime, ..attrs };
+    Some(merged)
 }
 
 /// `None` if the edits overlap.

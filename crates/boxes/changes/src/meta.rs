@@ -150,7 +150,7 @@ impl Attrs {
         Self {
             mode: pick(self.mode, base.mode, edited.mode),
             owner: pick(self.owner, base.owner, edited.owner),
-            // A folder's time is that of its last change, whoever made it.
+            // A directory's time is that of its last change, whoever made it.
             mtime: if self.mtime == base.mtime { edited.mtime } else { self.mtime.max(edited.mtime) },
             xattrs: names.filter_map(xattr).collect(),
         }
@@ -183,3 +183,6 @@ impl Attrs {
 
 pub(crate) const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
 pub(crate) const CAPABILITIES: &[u8] = b"security.capability";
+
+/// The extended attribute by which a committed file names its box.
+pub(crate) const MARK: &[u8] = b"user.cordon.box";

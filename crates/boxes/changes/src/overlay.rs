@@ -6,14 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::dir::{Dir, Place, found, is_plain};
-use crate::meta::{ACLS, CAPABILITIES, Xattrs};
-use crate::{Layers, Privilege, mark};
+use crate::meta::{ACLS, CAPABILITIES, MARK, Xattrs};
+use crate::{Layers, Privilege};
 
 #[derive(Default)]
 pub(crate) struct Markers {
-    /// The folder hides the host's folder of the same name.
+    /// The directory hides the host's directory of the same name.
     pub opaque: bool,
-    /// The folder was renamed from this name, or from this path within the overlay.
+    /// The directory was renamed from this name, or from this path within the overlay.
     redirect: Option<Vec<u8>>,
     /// The entry began as a copy of a host entry, which this names if the kernel could.
     origin: Option<Vec<u8>>,
@@ -26,7 +26,9 @@ impl Markers {
         let mut markers = Self::default();
         for (name, value) in std::mem::take(xattrs) {
             match name.strip_prefix(prefix) {
-                None => drop(xattrs.insert(name, value)),
+                None => {
+                    xattrs.insert(name, value);
+                }
                 Some(b"opaque") => markers.opaque = value == b"y",
                 // A rootless overlay follows no redirect, so one found there is forged.
                 Some(b"redirect") if matches!(privilege, Privilege::Root) => markers.redirect = Some(value),
@@ -44,7 +46,7 @@ impl Markers {
         self.origin.is_some()
     }
 
-    /// Whether the host's folder of the same name shows through this one, if its parent's does.
+    /// Whether the host's directory of the same name shows through this one, if its parent's does.
     pub fn is_transparent(&self) -> bool {
         !self.opaque && self.redirect.is_none()
     }
@@ -55,7 +57,8 @@ impl Markers {
         self.origin.as_ref()?.get(5 + 16..).filter(|handle| !handle.is_empty())
     }
 
-    /// The host folder that this one was renamed from, given the overlay's root and the host folder under its parent.
+    /// The host directory that this one was renamed from, given the overlay's root and the host directory under its
+    /// parent.
     pub fn renamed_from(&self, root: &Path, parent: Option<&Path>) -> Option<PathBuf> {
         let redirect = self.redirect.as_deref()?;
         let (start, rest) = redirect.strip_prefix(b"/").map_or((parent, redirect), |rest| (Some(root), rest));
@@ -76,9 +79,9 @@ pub(crate) fn prefix(privilege: Privilege) -> &'static [u8] {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Presence {
     Hosts,
-    /// The host's folder, of which the upper layer has a copy.
-    CopiedFolder,
-    /// The box has made, changed, moved or removed the entry, or a folder above it.
+    /// The host's directory, of which the upper layer has a copy.
+    CopiedDirectory,
+    /// The box has made, changed, moved or removed the entry, or a directory above it.
     Own,
 }
 
@@ -94,7 +97,7 @@ pub(crate) fn presence(layers: &Layers, path: &Path) -> io::Result<Presence> {
         }
         (dir, is_copy) = (entry.open_dir()?, markers.is_copy());
     }
-    Ok(if is_copy { Presence::CopiedFolder } else { Presence::Own })
+    Ok(if is_copy { Presence::CopiedDirectory } else { Presence::Own })
 }
 
 /// Whether the upper layer's entry at `path` began as a copy of some host entry.
@@ -105,7 +108,7 @@ pub(crate) fn is_copy(layers: &Layers, path: &Path) -> io::Result<bool> {
 
 /// Whether an attribute is one that a program sets, rather than a security module or cordon.
 pub(crate) fn is_carried(name: &[u8]) -> bool {
-    (name.starts_with(b"user.") && name != mark::XATTR) || name == CAPABILITIES || ACLS.contains(&name)
+    (name.starts_with(b"user.") && name != MARK) || name == CAPABILITIES || ACLS.contains(&name)
 }
 
 #[cfg(test)]

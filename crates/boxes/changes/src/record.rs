@@ -32,11 +32,11 @@ pub(crate) fn save(file: &Path, value: &impl Serialize) -> Result<()> {
     bytes.and_then(|bytes| cordon_base::durable::replace(file, &bytes)).cannot_at("write", file)
 }
 
-/// Makes a private folder in the state directory, unless it is there. Says whether it was not.
-pub(crate) fn make_folder(folder: &Path) -> io::Result<bool> {
-    match DirBuilder::new().mode(0o700).create(folder) {
+/// Makes a private directory in the state directory, unless it is there. Says whether it was not.
+pub(crate) fn make_directory(directory: &Path) -> io::Result<bool> {
+    match DirBuilder::new().mode(0o700).create(directory) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        made => made.and_then(|()| give_to_owner(folder)).map(|()| true),
+        made => made.and_then(|()| give_to_owner(directory)).map(|()| true),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::meta::Time;
 use crate::version::Version;
 
 /// How many entries a search looks at: about a second's work.
-const MOST_ENTRIES: usize = 500_000;
+const MAX_ENTRIES: usize = 500_000;
 
 /// For each of the host's `files`, by its path, the other hard links to it that can be found. Nothing records them, so
 /// the file system is searched, from near to far.
@@ -25,12 +25,13 @@ pub(crate) fn other_names(layers: &Layers, files: &[&Version]) -> HashMap<PathBu
     for (device, wanted) in by_device {
         let mut missing: u64 = wanted.values().map(|file| u64::from(file.meta.links) - 1).sum();
         let start = wanted.values().map(|file| &file.source).min().expect("a device has a file");
-        let is_here =
-            |folder: &Path| !layers.is_out_of_sight(folder) && folder.metadata().is_ok_and(|it| it.dev() == device);
-        let rings = start.ancestors().skip(1).zip(start.ancestors()).take_while(|(folder, _)| is_here(folder));
+        let is_here = |directory: &Path| {
+            !layers.is_out_of_sight(directory) && directory.metadata().is_ok_and(|it| it.dev() == device)
+        };
+        let rings = start.ancestors().skip(1).zip(start.ancestors()).take_while(|(directory, _)| is_here(directory));
         let entries =
-            rings.flat_map(|(folder, searched)| walk(folder, move |inner| inner != searched && is_here(inner)));
-        for entry in entries.take(MOST_ENTRIES) {
+            rings.flat_map(|(directory, searched)| walk(directory, move |inner| inner != searched && is_here(inner)));
+        for entry in entries.take(MAX_ENTRIES) {
             let Some(file) = wanted.get(&entry.ino()) else { continue };
             let path = entry.path();
             if path != file.source && !layers.is_out_of_sight(&path) {
@@ -45,30 +46,31 @@ pub(crate) fn other_names(layers: &Layers, files: &[&Version]) -> HashMap<PathBu
     names
 }
 
-/// Whether a file beneath `folder` that `counts` was written after `time`. In too large a folder, one may have been.
-pub(crate) fn has_file_newer_than(folder: &Path, time: Time, counts: impl Fn(&Path) -> bool) -> bool {
-    let mut entries = walk(folder, |inner| !inner.ends_with(".git"));
+/// Whether a file beneath `directory` that `counts` was written after `time`. In too large a directory, one may have
+/// been.
+pub(crate) fn has_file_newer_than(directory: &Path, time: Time, counts: impl Fn(&Path) -> bool) -> bool {
+    let mut entries = walk(directory, |inner| !inner.ends_with(".git"));
     let is_newer = |entry: fs::DirEntry| {
         let written = entry.metadata().ok().filter(fs::Metadata::is_file).and_then(|status| status.modified().ok());
         written.is_some_and(|written| Time::from(written) > time) && counts(&entry.path())
     };
-    entries.by_ref().take(MOST_ENTRIES).any(is_newer) || entries.next().is_some()
+    entries.by_ref().take(MAX_ENTRIES).any(is_newer) || entries.next().is_some()
 }
 
-/// All that can be listed in `top` and the folders that it `enters`, nearest first. No link is followed.
+/// All that can be listed in `top` and the directories that it `enters`, nearest first. No link is followed.
 fn walk(top: &Path, enters: impl Fn(&Path) -> bool) -> impl Iterator<Item = fs::DirEntry> {
-    let mut folders = VecDeque::from([top.to_owned()]);
+    let mut directories = VecDeque::from([top.to_owned()]);
     let mut listing: Option<fs::ReadDir> = None;
     std::iter::from_fn(move || {
         loop {
             match listing.as_mut().and_then(Iterator::next) {
                 Some(Ok(entry)) => {
                     if entry.file_type().is_ok_and(|kind| kind.is_dir()) && enters(&entry.path()) {
-                        folders.push_back(entry.path());
+                        directories.push_back(entry.path());
                     }
                     return Some(entry);
                 }
-                Some(Err(_)) | None => listing = fs::read_dir(folders.pop_front()?).ok(),
+                Some(Err(_)) | None => listing = fs::read_dir(directories.pop_front()?).ok(),
             }
         }
     })

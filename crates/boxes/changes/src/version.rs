@@ -8,8 +8,7 @@ use std::sync::Arc;
 use cordon_base::{Context, Diagnostic, Result};
 use rustix::fs::{MemfdFlags, OFlags, memfd_create};
 
-use crate::base::{MAX_TEXT, is_text};
-use crate::content::{self, Digest};
+use crate::content::{self, Digest, MAX_TEXT, is_text};
 use crate::dir::{Entry, Place, in_sight};
 use crate::meta::{Kind, Meta};
 use crate::overlay::is_carried;
@@ -47,7 +46,7 @@ impl Version {
         place.map_or(Ok(None), |place| Self::of_host_entry(place.entry(), path.into()))
     }
 
-    /// As [`Self::on_host`], where the folder is open.
+    /// As [`Self::on_host`], where the directory is open.
     pub(crate) fn of_host_entry(entry: Entry, path: PathBuf) -> Result<Option<Self>> {
         Ok(in_sight(entry.meta()).cannot_at("read", &path)?.flatten().map(|mut meta| {
             meta.attrs.xattrs.retain(|name, _| is_carried(name));
@@ -60,7 +59,7 @@ impl Version {
         self.text = Some(text.into());
     }
 
-    /// Without the text that was made for the commit.
+    /// Returns this version without the text that was made for the commit.
     pub(crate) fn as_stored(&self) -> Self {
         Self { text: None, ..self.clone() }
     }
@@ -87,7 +86,7 @@ impl Version {
         }
     }
 
-    /// `None` if the entry cannot be read.
+    /// Hashes the content. It returns `None` if the entry cannot be read.
     pub(crate) fn digest(&self) -> Option<Digest> {
         match &self.text {
             Some(text) => Some(content::digest_of(text)),

@@ -1,7 +1,8 @@
 //! Holding output back until something has inspected it.
 //!
-//! Each way out of a box reads what is ready, offers it as one batch, and waits. That is all the queueing there is: while
-//! it waits it reads no more, so a box that writes faster than it can be inspected is slowed by its own full buffers.
+//! Each way out of a box reads what is ready, offers it as one batch, and waits. That is all the queueing there is:
+//! while it waits it reads no more, so a box that writes faster than it can be inspected is slowed by its own full
+//! buffers.
 
 use std::fmt;
 use std::net::SocketAddr;

@@ -9,7 +9,7 @@ use crate::name::{DEFAULT, Name};
 use crate::{Unreadable, churn};
 
 /// The most characters in the paths of all edits, which bounds the memory that a box can make a review use.
-const MOST_PATH_UNITS: usize = 1 << 27;
+const MAX_PATH_UNITS: usize = 1 << 27;
 
 /// For this long, a change may be known only to the host's wineserver, and so be missing from the box's copy.
 const SAVE_PERIOD: Duration = Duration::from_secs(35);
@@ -94,7 +94,7 @@ impl Walk {
         }
         if !items.is_empty() && !churn::is_wines_own(self.root, &self.path) {
             self.units += items.len() * self.path.iter().map(|name| name.0.len() + 16).sum::<usize>();
-            if self.units > MOST_PATH_UNITS {
+            if self.units > MAX_PATH_UNITS {
                 return Err(Unreadable::TooLarge);
             }
             let (root, key) = (self.root, Arc::from(&self.path[..]));
@@ -145,7 +145,9 @@ impl Hive {
                     parent.subkeys.remove(name).map(|_| parent)
                 }),
             };
-            changed.into_iter().for_each(|key| key.changed = Some(now));
+            if let Some(key) = changed {
+                key.changed = Some(now);
+            }
         }
     }
 
@@ -172,7 +174,7 @@ impl Hive {
                     (host.nature.clone(), names.into_iter().map(|name| (name.clone(), unknown.clone())).collect())
                 }
                 (None, None) if subkeys.is_empty() => return None,
-                (None, None) => Default::default(),
+                (None, None) => (Nature::default(), BTreeMap::new()),
             };
             Some(Key { changed: None, nature, values, subkeys })
         }

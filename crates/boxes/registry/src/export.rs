@@ -32,7 +32,9 @@ impl Export {
             Item::Value { name, .. } if !is_plain(name) => return false,
             Item::Key { boxed: None, .. } => {
                 self.text.extend(["\n[-", &key, "]\n"]);
-                remarks.iter().for_each(|remark| self.comment(remark));
+                for remark in remarks {
+                    self.comment(remark);
+                }
                 self.open = None;
                 return true;
             }
@@ -43,7 +45,9 @@ impl Export {
             self.text.extend(["\n[", &key, "]\n"]);
             self.open = Some(key);
         }
-        remarks.iter().for_each(|remark| self.comment(remark));
+        for remark in remarks {
+            self.comment(remark);
+        }
         self.text.extend(line.map(|line| line + "\n"));
         true
     }

@@ -13,11 +13,12 @@ mod name;
 mod parse;
 mod print;
 mod risk;
+mod selector;
 #[cfg(test)]
 mod tests;
 
 pub use edit::{Edit, Item, edits};
 pub use export::Export;
 pub use hive::{Hive, Root, Time, Value};
-pub use name::Selector;
 pub use parse::{HEADER, Unreadable};
+pub use selector::Selector;

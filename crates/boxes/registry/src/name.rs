@@ -1,9 +1,7 @@
-//! The names of keys and values, and the paths that users type.
+//! The names of keys and values.
 
 use std::cmp::Ordering;
 use std::fmt::{self, Display};
-
-use crate::{Edit, Item, Root};
 
 /// UTF-16 that need not be well formed. As in Windows, case is kept but does not count.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +15,7 @@ impl Name {
         Self(text.encode_utf16().collect())
     }
 
-    fn folded(&self) -> impl Iterator<Item = u16> {
+    pub fn folded(&self) -> impl Iterator<Item = u16> {
         self.0.iter().copied().map(fold)
     }
 
@@ -71,44 +69,4 @@ impl Display for Name {
 /// Whether `names` begin with the parts of `pattern`, which backslashes divide.
 pub fn begins_with<'a>(mut names: impl Iterator<Item = &'a Name>, pattern: &str) -> bool {
     pattern.split('\\').all(|part| names.next().is_some_and(|name| name.fits(part)))
-}
-
-/// A value, or a key with all that is in it, as a user names it.
-#[derive(Debug)]
-pub struct Selector {
-    path: Vec<u16>,
-}
-
-const BACKSLASH: u16 = b'\\' as u16;
-
-impl Selector {
-    /// `None` if `text` does not begin with a root, such as `HKCU` or `HKEY_CURRENT_USER`.
-    pub fn new(text: &str) -> Option<Self> {
-        let (root, rest) = text.split_at(text.find('\\').unwrap_or(text.len()));
-        let root = match &*root.to_ascii_uppercase() {
-            "HKCU" | "HKEY_CURRENT_USER" => Root::User.short_name(),
-            "HKLM" | "HKEY_LOCAL_MACHINE" => Root::Machine.short_name(),
-            "HKCR" | "HKEY_CLASSES_ROOT" => r"HKLM\Software\Classes",
-            "HKU" | "HKEY_USERS" => "HKU",
-            _ => return None,
-        };
-        Some(Self { path: Name::new(&[root, rest].concat()).folded().collect() })
-    }
-
-    /// Whether it is the path of `edit` itself.
-    pub fn names(&self, edit: &Edit) -> bool {
-        let path: Vec<u16> = Name::new(&edit.path()).folded().collect();
-        matches!(path.strip_prefix(&self.path[..]), Some([] | [BACKSLASH]))
-    }
-
-    pub fn selects(&self, edit: &Edit) -> bool {
-        let path: Vec<u16> = Name::new(&edit.path()).folded().collect();
-        // A value's own name may have backslashes, which lead to nothing beneath.
-        let in_name = if let Item::Value { name, .. } = &edit.item { name.0.len() } else { 0 };
-        match path.strip_prefix(&self.path[..]) {
-            Some([]) => true,
-            Some(rest) => rest.len() >= in_name && (rest[0] == BACKSLASH || self.path.ends_with(&[BACKSLASH])),
-            None => false,
-        }
-    }
 }

@@ -2,12 +2,14 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use crate::hive::{Hive, Key, Value};
+use crate::hive::{Hive, Key, Nature, Value};
 use crate::name::Name;
 
 /// The characters that are escaped by a letter.
 pub const CONTROLS: [(char, u8); 8] =
     [('a', 7), ('b', 8), ('t', 9), ('n', 10), ('v', 11), ('f', 12), ('r', 13), ('e', 27)];
+
+const INFALLIBLE: &str = "a string takes any text";
 
 /// A line of bytes is continued once it is longer than this.
 const WIDTH: usize = 76;
@@ -20,7 +22,7 @@ impl Display for Hive {
 }
 
 fn write_key(out: &mut Formatter, path: &mut String, key: &Key) -> fmt::Result {
-    let is_implied = key.values.is_empty() && key.nature == Default::default();
+    let is_implied = key.values.is_empty() && key.nature == Nature::default();
     if !is_implied || key.subkeys.is_empty() && !path.is_empty() {
         match key.changed {
             Some(time) => writeln!(out, "\n[{path}] {}\n#time={:x}", time.unix(), time.0)?,
@@ -68,7 +70,7 @@ pub fn in_hex(name: &str, value: &Value) -> String {
                 text.push_str("\\\n  ");
             }
         }
-        let _ = write!(text, "{byte:02x}");
+        write!(text, "{byte:02x}").expect(INFALLIBLE);
     }
     text
 }
@@ -78,7 +80,7 @@ fn escaped(units: &[u16], special: &[u8]) -> String {
     let mut text = String::with_capacity(units.len());
     for (index, &unit) in units.iter().enumerate() {
         let next = units.get(index + 1).and_then(|&next| char::from_u32(next.into())).unwrap_or_default();
-        let _ = match u8::try_from(unit) {
+        let written = match u8::try_from(unit) {
             Ok(code @ ..0x20) => match CONTROLS.iter().find(|(_, it)| *it == code) {
                 Some((letter, _)) => write!(text, "\\{letter}"),
                 None if next.is_digit(8) => write!(text, "\\{code:03o}"),
@@ -89,6 +91,7 @@ fn escaped(units: &[u16], special: &[u8]) -> String {
             _ if next.is_ascii_hexdigit() => write!(text, "\\x{unit:04x}"),
             _ => write!(text, "\\x{unit:x}"),
         };
+        written.expect(INFALLIBLE);
     }
     text
 }

@@ -148,7 +148,7 @@ impl StoredBox {
         let user = cordon_changes::Owner { uid: owner.uid, gid: owner.gid };
         Ok(cordon_changes::Layers {
             name: self.name().to_string(),
-            folder: self.path().to_owned(),
+            directory: self.path().to_owned(),
             upper,
             work: self.path().join("work"),
             privilege: if owner.privileged { Privilege::Root } else { Privilege::Rootless { user, as_root } },

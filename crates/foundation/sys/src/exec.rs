@@ -45,13 +45,13 @@ impl JobSetup<'_> {
 }
 
 impl<'a> Exec<'a> {
-    /// `None` if `argv` is empty.
+    /// Returns `None` if `argv` is empty.
     pub fn new(argv: &'a [CString], env: &'a [CString]) -> Option<Self> {
         let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect();
         Some(Self { program: argv.first()?, argv: pointers(argv), envp: pointers(env) })
     }
 
-    /// Another program than `argv[0]`.
+    /// Executes `program` in place of `argv[0]`, which is still passed to it.
     pub fn of(self, program: &'a CString) -> Self {
         Self { program, ..self }
     }

@@ -12,7 +12,7 @@ const RESERVE: u64 = 64;
 pub enum Share {
     /// Published ports, their clients, and the box's questions to name servers.
     Network,
-    /// Those by which the kernel marks the pages that a process writes.
+    /// The descriptors by which the kernel marks the pages that a process writes.
     Trackers,
     /// A task's pidfd and its files in /proc, which can be opened again.
     Handles,

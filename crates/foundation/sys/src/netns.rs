@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use cordon_base::OrLog;
 use parking_lot::Mutex;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
@@ -23,7 +24,8 @@ pub struct SocketMaker {
 }
 
 impl SocketMaker {
-    /// For the namespace `net`, or else a new one, in the user namespace `user`, or else the caller's.
+    /// Starts a child in the namespace `net`, or else a new one. That belongs to the user namespace `user`, or else the
+    /// caller's.
     pub fn new(user: Option<BorrowedFd>, net: Option<BorrowedFd>) -> io::Result<Self> {
         let (ours, theirs) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         // SAFETY: the child makes only system calls, so it needs no lock that another thread may have held.
@@ -44,7 +46,7 @@ impl SocketMaker {
         self.child
     }
 
-    /// A new socket, which blocks.
+    /// Makes a blocking socket in the namespace.
     pub fn socket(&self, family: AddressFamily, kind: SocketType, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
         let request = [family.as_raw().into(), kind.as_raw(), protocol.map_or(0, |it| it.as_raw().get())];
         let channel = self.channel.lock();
@@ -61,15 +63,21 @@ impl SocketMaker {
 
 impl Drop for SocketMaker {
     fn drop(&mut self) {
-        if net::shutdown(self.channel.get_mut(), Shutdown::Both).is_ok() {
-            // Something else in this process may have reaped it.
-            let _ = retry_on_intr(|| waitpid(Some(self.child), WaitOptions::empty()));
+        if net::shutdown(self.channel.get_mut(), Shutdown::Both).or_log("end the maker of sockets").is_none() {
+            return;
+        }
+        match retry_on_intr(|| waitpid(Some(self.child), WaitOptions::empty())) {
+            // Something else in this process has reaped it.
+            Err(Errno::CHILD) => {}
+            other => {
+                other.or_log("wait for the maker of sockets");
+            }
         }
     }
 }
 
 fn enter(user: Option<BorrowedFd>, net: Option<BorrowedFd>, channel: RawFd) -> rustix::io::Result<()> {
-    // Out of the terminal's reach: it ends when its channel closes, and not before.
+    // A new session keeps it from the terminal's signals, so it ends when its channel closes and not before.
     rustix::process::setsid()?;
     let entered = user.map_or(Ok(()), |user| move_into_link_name_space(user, Some(LinkNameSpaceType::User)));
     let entered = entered.and_then(|()| match net {

@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use cordon_base::OrLog;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use crate::socket::set_option;
@@ -81,6 +82,6 @@ impl PacketRing {
 impl Drop for PacketRing {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and no frame is on loan.
-        let _ = unsafe { munmap(self.slots.as_ptr().cast(), SLOT * SLOTS) };
+        unsafe { munmap(self.slots.as_ptr().cast(), SLOT * SLOTS) }.or_log("unmap shared memory");
     }
 }

@@ -99,8 +99,8 @@ pub fn exit_leaving(keep: &[RawFd], body: &mut dyn FnMut()) {
         // SAFETY: it points to `work` below, in a frame that is never left.
         let (keep, body) = unsafe { &mut *work.cast::<(&[RawFd], &mut dyn FnMut())>() };
         cordon_base::logging::leave_file_to_parent();
-        let _ = catch_unwind(AssertUnwindSafe(|| close_all_except(keep).map(|()| body())));
-        0
+        let has_run = matches!(catch_unwind(AssertUnwindSafe(|| close_all_except(keep).map(|()| body()))), Ok(Ok(())));
+        if has_run { 0 } else { OWN_ERROR.into() }
     }
     const STACK: usize = 8 << 20;
     let (mut stack, mut work) = (Vec::<u128>::with_capacity(STACK / 16), (keep, body));
@@ -165,7 +165,7 @@ pub fn page_out(pidfd: BorrowedFd, range: std::ops::Range<usize>) -> io::Result<
     crate::check(advised).map(drop)
 }
 
-/// When the calling thread wakes, it is to wait for a processor and not take one from a thread that is running. It keeps
+/// When the calling thread wakes, it is to wait for a CPU and not take one from a thread that is running. It keeps
 /// its fair share.
 pub fn never_preempt() {
     // SAFETY: the call only reads the parameters. If it fails, the thread is scheduled as before.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ptr::{NonNull, null_mut};
 
+use cordon_base::OrLog;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 /// The bytes may change at any time, so no reference to them is ever made. The file must not shrink.
@@ -52,6 +53,6 @@ impl SharedBytes {
 impl Drop for SharedBytes {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and nothing refers to it.
-        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.length) };
+        unsafe { munmap(self.start.as_ptr().cast(), self.length) }.or_log("unmap shared memory");
     }
 }

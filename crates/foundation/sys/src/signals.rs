@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use cordon_base::OrLog;
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 pub use rustix::process::Signal;
 
@@ -94,7 +95,10 @@ impl Signals {
     /// The next signal that waits, if any.
     pub fn take(&self) -> Option<CaughtSignal> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
-        rustix::io::read(&self.0, &mut info).ok()?;
+        match rustix::io::read(&self.0, &mut info) {
+            Err(rustix::io::Errno::AGAIN) => return None,
+            other => other.or_log("read a signal")?,
+        };
         let field = |at: usize| i32::from_ne_bytes([info[at], info[at + 1], info[at + 2], info[at + 3]]);
         let signal = Signal::from_named_raw(field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_signo)))?;
         let from_kernel = field(std::mem::offset_of!(libc::signalfd_siginfo, ssi_code)) == libc::SI_KERNEL;

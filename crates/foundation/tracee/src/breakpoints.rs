@@ -1,4 +1,4 @@
-//! The processor's four debug registers.
+//! The CPU's four debug registers.
 
 use cordon_sys::trace::ptrace;
 

@@ -1,8 +1,8 @@
 //! Failures of reads that have no way to return one.
 //!
 //! A read of a tracee's memory comes back short where nothing is mapped, and its many callers expect that. One that
-//! comes back short for any other cause must not pass for the same. So the cause is kept, as a C stream keeps its error,
-//! and the thread can neither resume a task nor wait for one until it has been taken.
+//! comes back short for any other cause must not pass for the same. So the cause is kept, as a C stream keeps its
+//! error, and the thread can neither resume a task nor wait for one until it has been taken.
 
 use std::cell::RefCell;
 

@@ -23,7 +23,7 @@ use crate::{Doing, Handle, Result, Stopped, SyscallSite, Tid, procfs};
 
 const USER_SPACE: Range<u64> = 0..0x7fff_ffff_f000;
 
-/// Belongs to one address space: a forked child needs a new one.
+/// One user's handle on the dirty pages of an address space. A forked child needs a new one.
 #[derive(Debug)]
 pub struct DirtyPages {
     tracker: Arc<Mutex<Tracker>>,
@@ -35,7 +35,7 @@ pub struct DirtyPages {
 struct Tracker {
     /// `None` before Linux 6.7, or with no descriptors to spare. Every resident page then counts as written.
     marks: Option<Marks>,
-    /// For when there are no marks.
+    /// The page map is read instead when there are no marks.
     pagemap: Handle<File>,
     watched: Vec<Range<u64>>,
     /// For each handle, the pages whose marks another has cleared.
@@ -71,7 +71,7 @@ impl Marks {
 }
 
 impl DirtyPages {
-    /// `pidfd` is that of the stopped task.
+    /// Makes a tracker for the address space of `task`, whose pidfd is `pidfd`.
     pub fn new(task: &mut Stopped, site: SyscallSite, pidfd: impl AsFd) -> Result<Self> {
         let handle = Self::without_marks();
         match Marks::new(task, site, pidfd)? {
@@ -85,14 +85,14 @@ impl DirtyPages {
         Ok(handle)
     }
 
-    /// The slow kind, which any kernel allows.
+    /// Makes the slow kind of tracker, which any kernel allows, and for which every resident page counts as written.
     pub fn without_marks() -> Self {
         let owed = [(0, RangeSet::new())].into();
         let tracker = Tracker { marks: None, pagemap: Handle::default(), watched: Vec::new(), owed };
         Self { tracker: Arc::new(Mutex::new(tracker)), index: 0 }
     }
 
-    /// A second handle, which starts out knowing what this one does.
+    /// Makes a second handle, which starts out knowing what this one does.
     pub fn another(&self) -> Self {
         let mut tracker = self.tracker();
         let (owed, index) = (tracker.owed[&self.index].clone(), tracker.owed.keys().max().map_or(0, |last| last + 1));
@@ -121,7 +121,7 @@ impl DirtyPages {
         self.tracker().marks.is_some()
     }
 
-    /// At least the watched pages written since the last call. Pages that were not watched then all count.
+    /// Returns at least the watched pages written since the last call. Pages that were not watched then all count.
     pub fn take(&mut self, tid: Tid) -> Result<Vec<Range<u64>>> {
         let mut tracker = self.tracker();
         let pagemap = tracker.pagemap(tid)?;
@@ -178,18 +178,19 @@ impl DirtyPages {
         self.clear(range.clone(), [range.clone()], Sweep::Take).unwrap_or_else(|| self.peek(tid, range))
     }
 
-    /// The same for [`DirtyPages::peek_private`], and readies all of `range` for a glance. That takes page tables for all
-    /// of it, and the kernel then maps a file's pages there one at a time.
+    /// Does for [`DirtyPages::peek_private`] what [`DirtyPages::take_in`] does for `peek`, and readies all of `range`
+    /// for a glance. That takes page tables for all of it, and the kernel then maps a file's pages there one at a time.
     pub fn fence(&mut self, tid: Tid, range: Range<u64>) -> Result<Vec<Range<u64>>> {
         self.clear(range.clone(), [range.clone()], Sweep::Fence).unwrap_or_else(|| self.peek_private(tid, range))
     }
 
-    /// Clears `pages`, which lie in the mappings of `within`. Where that cannot be done, they go on counting as written.
+    /// Clears `pages`, which lie in the mappings of `within`. Where that cannot be done, they go on counting as
+    /// written.
     pub fn dismiss(&mut self, within: Range<u64>, pages: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
         self.clear(within, pages, Sweep::Take).transpose().map(drop)
     }
 
-    /// `None` if writes cannot be marked there.
+    /// Clears the marks of `pages`, and returns those that were written. `None` if writes cannot be marked there.
     fn clear(
         &mut self,
         within: Range<u64>,

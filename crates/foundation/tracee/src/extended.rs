@@ -1,4 +1,4 @@
-//! The floating-point and vector registers, in a layout that is the same on every processor.
+//! The floating-point and vector registers, in a layout that is the same on every CPU.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -10,13 +10,13 @@ const LEGACY: usize = 416;
 /// Where an XSAVE area says which components are in use.
 pub const XSAVE_IN_USE: usize = 512;
 const MXCSR_MASK: Range<usize> = 28..32;
-/// The last x87 opcode and its addresses, which processors keep or drop as they please.
+/// The last x87 opcode and its addresses, which CPUs keep or drop as they please.
 const X87_HISTORY: Range<usize> = 6..24;
 /// The number and size of each later component that a program may use: AVX, then the three of AVX-512.
 const COMPONENTS: [(usize, usize); 4] = [(2, 256), (5, 64), (6, 512), (7, 1024)];
 const SIZE: usize = 1 + LEGACY + 256 + 64 + 512 + 1024;
 
-/// Where this processor's XSAVE puts each component that a program may use, or 0 if it lacks it.
+/// Where this CPU's XSAVE puts each component that a program may use, or 0 if it lacks it.
 pub fn xsave_offsets() -> [u32; 4] {
     static OFFSETS: OnceLock<[u32; 4]> = OnceLock::new();
     *OFFSETS.get_or_init(|| COMPONENTS.map(|(number, _)| cpuid(0xd, number as u32)[1]))
@@ -27,7 +27,7 @@ pub fn xsave_offsets() -> [u32; 4] {
 pub struct Extended(pub Vec<u8>);
 
 impl Extended {
-    /// From an area in this processor's standard layout, which must reach past [`XSAVE_IN_USE`].
+    /// From an area in this CPU's standard layout, which must reach past [`XSAVE_IN_USE`].
     pub fn from_xsave(area: &[u8]) -> Self {
         let in_use = area[XSAVE_IN_USE];
         let mut bytes = [&[in_use], &area[..LEGACY]].concat();
@@ -76,7 +76,7 @@ impl Extended {
         parts.filter(|(bits, _)| components & bits != 0).map(|(_, part)| (part.start, area[part].to_vec())).collect()
     }
 
-    /// Whether the registers hold the same values, whatever the processor thinks is in use.
+    /// Whether the registers hold the same values, whatever the CPU thinks is in use.
     pub fn same_values(&self, other: &Self) -> bool {
         let [mine, theirs] = [self, other].map(|it| {
             let mut bytes = it.padded();

@@ -20,7 +20,7 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    /// For a userfaultfd and a pagemap.
+    /// Leases the two descriptors of a tracker: a userfaultfd and a page map.
     pub fn for_tracker() -> Option<Self> {
         Self::take(&TRACKERS, 2, Share::Trackers)
     }

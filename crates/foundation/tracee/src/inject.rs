@@ -13,8 +13,9 @@ pub const CALL_THEN_TRAP: [u8; 3] = [0x0f, 0x05, 0xcc];
 /// The address of a `syscall` instruction in the tracee, and the quickest way to follow a call made there.
 #[derive(Clone, Copy, Debug)]
 pub enum SyscallSite {
-    /// No seccomp filter sends the call to the tracer.
+    /// No seccomp filter sends the syscall to the tracer.
     Unfiltered(u64),
+    /// A seccomp filter stops the task as it enters the syscall.
     Filtered(u64),
     /// It is [`CALL_THEN_TRAP`], and the tracee has no use for SIGTRAP. This takes one stop instead of two.
     Trapping(u64),

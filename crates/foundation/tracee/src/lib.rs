@@ -10,6 +10,7 @@ mod breakpoints;
 mod deferred;
 mod dirty;
 mod extended;
+mod halt;
 mod handle;
 mod hooks;
 mod inject;
@@ -19,6 +20,7 @@ mod registers;
 mod resident;
 mod signal;
 mod start_vectors;
+mod statuses;
 mod stopped;
 mod waiting;
 
@@ -29,16 +31,18 @@ pub use cordon_sys::trace::ptrace::Until;
 pub use deferred::{defer, take_deferred};
 pub use dirty::DirtyPages;
 pub use extended::{Extended, XSAVE_IN_USE, xsave_offsets};
+pub use halt::{Halted, halt};
 pub use handle::Handle;
-pub use hooks::{Halted, TraceHooks, halt, is_killing};
+pub use hooks::{TraceHooks, is_killing};
 pub use inject::{CALL_THEN_TRAP, SyscallSite};
 pub use memory::Memory;
 pub use registers::{Register, Registers};
 pub use resident::{private_pages, resident_pages};
 pub use signal::{Signal, signal_bit};
 pub use start_vectors::StartVectors;
+pub use statuses::{check_for_exit_stops, collect_all};
 pub use stopped::{Stop, Stopped};
-pub use waiting::{Report, await_report, check_for_exit_stops, collect_all, wait, wait_for};
+pub use waiting::{Report, await_report, wait, wait_for};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

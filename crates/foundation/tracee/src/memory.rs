@@ -18,7 +18,7 @@ const PIECE: usize = 1 << 18;
 /// Any other failure of a method that cannot return it is [deferred](defer).
 #[derive(Debug)]
 pub struct Memory {
-    /// Any live task in it.
+    /// The task through which it is reached, which may be any live task in it.
     pub through: Tid,
     file: Handle<File>,
 }
@@ -48,7 +48,7 @@ impl Memory {
         })
     }
 
-    /// The readable start of a region.
+    /// Reads as much of the start of a region as is readable.
     pub fn read(&self, region: Region) -> Vec<u8> {
         let mut bytes = Vec::new();
         while (bytes.len() as u64) < region.length {
@@ -67,8 +67,8 @@ impl Memory {
         self.read(Region { address, length })
     }
 
-    /// The kernel may copy even an aligned word a byte at a time. If a running task changes it meanwhile, the result can be
-    /// a value that was never there: see [`Self::rising_counter`].
+    /// The kernel may copy even an aligned word a byte at a time. If a running task changes it meanwhile, the result
+    /// can be a value that was never there: see [`Self::rising_counter`].
     pub fn word(&self, address: u64) -> Option<u64> {
         let mut bytes = [0; 8];
         (self.read_into(address, &mut bytes) == 8).then(|| u64::from_le_bytes(bytes))

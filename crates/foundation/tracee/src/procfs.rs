@@ -1,13 +1,17 @@
 //! What /proc says of a task.
+//!
+//! `status` and `maps` are parsed here and not by `procfs_core`. They are read at each signal, fork and audit, where
+//! its table of every line would be felt, and it rejects either file if a name in it is not UTF-8.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
+use procfs_core::FromRead;
+use procfs_core::process::{LimitValue, Limits, Stat};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use rustix::process::test_kill_process;
@@ -22,7 +26,7 @@ pub fn path(tid: Tid, name: &str) -> PathBuf {
 ///
 /// The failure alone does not tell. A task that is ending gives ENOENT, EACCES or an empty file, and so can a live one.
 pub fn explain(tid: Tid, action: &'static str, cause: impl Into<io::Error>) -> Error {
-    match Stat::of(tid).and_then(|stat| stat.field::<u64>(Stat::MEMORY_SIZE)) {
+    match stat(tid).map(|stat| stat.vsize) {
         Ok(0) | Err(Error::Gone) => Error::Gone,
         _ => Error::Io(action, cause.into()),
     }
@@ -55,11 +59,11 @@ pub fn link(tid: Tid, name: &str) -> Result<Option<PathBuf>> {
 /// answer about that path.
 pub fn resolve(tid: Tid, name: &Path, follow: bool, how: ResolveFlags) -> Result<rustix::io::Result<File>> {
     const ACTION: &str = "look for a file in the box";
-    const MOST_ATTEMPTS: usize = 10_000;
+    const MAX_ATTEMPTS: usize = 10_000;
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let root = rustix::fs::open(path(tid, "root"), flags, Mode::empty()).map_err(|it| explain(tid, ACTION, it))?;
     let flags = if follow { flags } else { flags | OFlags::NOFOLLOW };
-    for _ in 0..MOST_ATTEMPTS {
+    for _ in 0..MAX_ATTEMPTS {
         match openat2(&root, name, flags, Mode::empty(), how | ResolveFlags::IN_ROOT) {
             // The kernel gives up on a `..` if anything on the host is renamed meanwhile.
             Err(Errno::AGAIN | Errno::INTR) => {}
@@ -70,75 +74,59 @@ pub fn resolve(tid: Tid, name: &Path, follow: bool, how: ResolveFlags) -> Result
     Err(Errno::AGAIN).doing(ACTION)
 }
 
-/// The fields of `stat` after the task's name, which is the program's to choose.
-struct Stat(Vec<String>);
-
-impl Stat {
-    // As proc(5) counts them.
-    const STATE: usize = 3;
-    const TERMINAL: usize = 7;
-    const USER_TIME: usize = 14;
-    const SYSTEM_TIME: usize = 15;
-    const MEMORY_SIZE: usize = 23;
-    const PROCESSOR: usize = 39;
-    const INITIAL_BREAK: usize = 47;
-
-    fn of(tid: Tid) -> Result<Self> {
-        let stat = match std::fs::read(path(tid, "stat")) {
-            // /proc may be mounted so as to hide a task that is there.
-            Err(_) if test_kill_process(tid.as_pid()) == Err(Errno::SRCH) => return Err(Error::Gone),
-            other => other.doing("read a task's state in /proc")?,
-        };
-        let stat = String::from_utf8_lossy(&stat);
-        let fields = stat.rsplit_once(") ").into_iter().flat_map(|(_, fields)| fields.split_whitespace());
-        Ok(Self(fields.map(str::to_owned).collect()))
-    }
-
-    fn field<T: FromStr>(&self, number: usize) -> Result<T> {
-        let value = self.0.get(number - Self::STATE).and_then(|field| field.parse().ok());
-        value.ok_or(io::ErrorKind::InvalidData).doing("read a task's state in /proc")
-    }
+/// Reads the task's `stat`. The name in it is the program's to choose, so the parser takes it as bytes, up to the last
+/// `)`.
+fn stat(tid: Tid) -> Result<Stat> {
+    const ACTION: &str = "read a task's state in /proc";
+    let bytes = match std::fs::read(path(tid, "stat")) {
+        // /proc may be mounted so as to hide a task that is there.
+        Err(_) if test_kill_process(tid.as_pid()) == Err(Errno::SRCH) => return Err(Error::Gone),
+        other => other.doing(ACTION)?,
+    };
+    Stat::from_read(&bytes[..]).map_err(io::Error::other).doing(ACTION)
 }
 
-/// Whether the task has let go of its memory for good.
+/// Returns whether the task has let go of its memory for good.
 pub fn has_ended(tid: Tid) -> Result<bool> {
-    let state = if_alive(Stat::of(tid).and_then(|stat| stat.field(Stat::STATE)))?;
-    Ok(matches!(state, None | Some('Z' | 'X')))
+    Ok(if_alive(stat(tid))?.is_none_or(|stat| matches!(stat.state, 'Z' | 'X')))
 }
 
-/// How much processor time the task's process has used.
+/// Returns how much CPU time the task's process has used.
 pub fn cpu_time(tid: Tid) -> Result<Duration> {
-    let stat = Stat::of(tid)?;
-    let ticks = stat.field::<u64>(Stat::USER_TIME)? + stat.field::<u64>(Stat::SYSTEM_TIME)?;
-    Ok(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
+    let stat = stat(tid)?;
+    Ok(Duration::from_millis((stat.utime + stat.stime) * 1000 / rustix::param::clock_ticks_per_second()))
 }
 
-/// The device number of the task's controlling terminal, or 0.
+/// Returns the device number of the task's controlling terminal, or 0.
 pub fn terminal(tid: Tid) -> Result<u64> {
     // The kernel prints it with a sign.
-    Ok(u64::from(Stat::of(tid)?.field::<i32>(Stat::TERMINAL)? as u32))
+    Ok(u64::from(stat(tid)?.tty_nr as u32))
 }
 
+/// Returns the CPU on which the task last ran.
 pub fn last_cpu(tid: Tid) -> Result<usize> {
-    Stat::of(tid)?.field(Stat::PROCESSOR)
+    let cpu = stat(tid)?.processor.and_then(|cpu| usize::try_from(cpu).ok());
+    cpu.ok_or(io::ErrorKind::InvalidData).doing("find a task's CPU")
 }
 
-/// Where the heap starts.
+/// Returns where the heap starts.
 pub fn initial_break(tid: Tid) -> Result<u64> {
-    match Stat::of(tid)?.field(Stat::INITIAL_BREAK)? {
-        0 => Err(explain(tid, "find a process's heap", Errno::ACCESS)),
-        address => Ok(address),
-    }
+    // The kernel shows 0 to a reader that may not know.
+    let address = stat(tid)?.start_brk.filter(|address| *address != 0);
+    address.ok_or_else(|| explain(tid, "find a process's heap", Errno::ACCESS))
 }
 
-/// The soft limit on the size of the stack.
+/// Returns the soft limit on the size of the stack.
 pub fn stack_limit(tid: Tid) -> Result<u64> {
-    let limits = text(tid, "limits")?;
-    let soft = limits.lines().find_map(|line| line.strip_prefix("Max stack size")?.split_whitespace().next());
-    let soft = soft.and_then(|soft| if soft == "unlimited" { Some(u64::MAX) } else { soft.parse().ok() });
-    soft.ok_or_else(|| explain(tid, "read a process's limits", io::ErrorKind::InvalidData))
+    let limits = Limits::from_read(&read(tid, "limits")?[..]);
+    let limits = limits.map_err(|cause| explain(tid, "read a process's limits", io::Error::other(cause)))?;
+    Ok(match limits.max_stack_size.soft_limit {
+        LimitValue::Unlimited => u64::MAX,
+        LimitValue::Value(bytes) => bytes,
+    })
 }
 
+/// The few lines of `status` that a tracer needs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Status {
     /// The process, as the tracer sees it.
@@ -239,4 +227,33 @@ fn parse_area(line: &str) -> Option<Area> {
         inode: fields.nth(1)?.parse().ok()?,
         name: fields.next().unwrap_or_default().trim_start().to_owned(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hostile_name_cannot_make_a_task_look_ended_or_unreadable() {
+        let look = || {
+            rustix::thread::set_name(c"\xff) Z 0 (\nTgid: 0").unwrap();
+            let tid = Tid(rustix::thread::gettid().as_raw_pid());
+            assert!(!has_ended(tid).unwrap());
+            assert!(matches!(explain(tid, "look", Errno::IO), Error::Io(..)));
+            assert_eq!(Status::of(tid).unwrap().process as u32, std::process::id());
+            assert!(initial_break(tid).unwrap() > 0 && stack_limit(tid).unwrap() > 0);
+        };
+        std::thread::spawn(look).join().unwrap();
+    }
+
+    #[test]
+    fn a_task_is_gone_from_its_end_on() {
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        let tid = Tid(child.id() as i32);
+        let ended = rustix::process::WaitIdOptions::EXITED | rustix::process::WaitIdOptions::NOWAIT;
+        rustix::process::waitid(rustix::process::WaitId::Pid(tid.as_pid()), ended).unwrap();
+        assert!(has_ended(tid).unwrap() && matches!(areas(tid), Err(Error::Gone)));
+        child.wait().unwrap();
+        assert!(has_ended(tid).unwrap() && matches!(stack_limit(tid), Err(Error::Gone)));
+    }
 }

@@ -37,10 +37,12 @@ impl Registers {
     }
 
     pub fn set_args(&mut self, args: &[u64]) {
-        Register::ARGUMENTS.into_iter().zip(args).for_each(|(register, arg)| self[register] = *arg);
+        for (register, arg) in Register::ARGUMENTS.into_iter().zip(args) {
+            self[register] = *arg;
+        }
     }
 
-    /// The kernel looks only at the low half.
+    /// Returns the number of the task's syscall. The kernel looks only at the low half of the register.
     pub fn syscall_number(&self) -> u32 {
         self[OrigRax] as u32
     }
@@ -82,7 +84,9 @@ impl Registers {
     /// The reverse of [`Registers::select`].
     pub fn update(&mut self, which: u32, values: &[u64]) {
         let chosen = self.0.iter_mut().enumerate().filter(|(index, _)| which >> index & 1 == 1);
-        chosen.zip(values).for_each(|((_, register), value)| *register = *value);
+        for ((_, register), value) in chosen.zip(values) {
+            *register = *value;
+        }
     }
 }
 

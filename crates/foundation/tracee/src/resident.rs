@@ -14,12 +14,12 @@ pub fn resident_pages(tid: Tid) -> Result<Vec<Range<u64>>> {
     scan(tid, Sweep::All)?.map_or_else(|| DirtyPages::without_marks().peek(tid, USER_SPACE), Ok)
 }
 
-/// The same, without those that are a file's or shared.
+/// Does the same as [`resident_pages`], without the pages that are a file's or shared.
 pub fn private_pages(tid: Tid) -> Result<Vec<Range<u64>>> {
     scan(tid, Sweep::AllPrivate)?.map_or_else(|| DirtyPages::without_marks().peek_private(tid, USER_SPACE), Ok)
 }
 
-/// `None` before Linux 6.7, which has no marks either, so that a tracker counts every page.
+/// Returns `None` before Linux 6.7, which has no marks either, so that a tracker counts every page.
 fn scan(tid: Tid, sweep: Sweep) -> Result<Option<Vec<Range<u64>>>> {
     match marked(procfs::pagemap(tid)?.as_fd(), USER_SPACE, sweep) {
         Err(error) if error.raw_os_error() == Some(libc::ENOTTY) => Ok(None),

@@ -1,3 +1,5 @@
+//! Signals, as ptrace shows them.
+
 use cordon_sys::trace::ptrace::SignalInfo;
 
 /// A signal, with all of its `siginfo_t`.
@@ -47,17 +49,17 @@ impl Signal {
         matches!((self.code(), self.number()), (SI_TIMER, _) | (SI_KERNEL, SIGALRM | SIGVTALRM | SIGPROF))
     }
 
-    /// One that the kernel sends with no details.
+    /// Makes a signal as the kernel sends it, with no details.
     pub fn from_kernel(number: i32) -> Self {
         Self::from_ints([number as u32, 0, libc::SI_KERNEL as u32, 0, 0, 0, 0, 0])
     }
 
-    /// That of a timer, with the id and the value that `timer_create` dealt in.
+    /// Makes a timer's signal, with the id and the value that `timer_create` dealt in.
     pub fn from_timer(number: i32, id: i32, value: u64) -> Self {
         Self::from_ints([number as u32, 0, libc::SI_TIMER as u32, 0, id as u32, 0, value as u32, (value >> 32) as u32])
     }
 
-    /// That id and that value.
+    /// Returns the timer's id and value, if a POSIX timer raised it.
     pub fn timer(&self) -> Option<(i32, u64)> {
         (self.code() == libc::SI_TIMER).then(|| (self.int(16), self.word(24)))
     }
@@ -66,7 +68,7 @@ impl Signal {
         self.timer().is_some() && self.timer() == other.timer()
     }
 
-    /// Stands for a later signal too. A timer's counts that as an overrun, as the kernel does.
+    /// Merges a later signal into this one. A timer's signal counts that as an overrun, as the kernel does.
     pub fn absorb(&mut self, later: &Self) {
         const OVERRUN: usize = 20;
         if self.is_of_same_timer(later) {

@@ -2,26 +2,26 @@
 
 use cordon_sys::trace::ptrace::{self, Queue};
 
-use crate::waiting::{has_report, wait_for_unless};
-use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until, signal_bit, take_deferred, wait_for};
+use crate::statuses::{self, has_report};
+use crate::{Doing, Extended, Registers, Result, Signal, Tid, Until, signal_bit, take_deferred};
 
 /// Why a task stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     /// A seccomp filter sent its call to the tracer.
     Seccomp,
-    /// At the start or the end of a call.
+    /// It is at the start or the end of a syscall.
     Syscall,
-    /// About to take a signal, which it gets only if it is resumed with it.
+    /// It is about to take a signal, which it gets only if it is resumed with it.
     Signal(Signal),
-    /// By [`Tid::interrupt`], because it is new, or because a job-control stop has ended.
+    /// It was stopped by [`Tid::interrupt`], or it is new, or a job-control stop has ended.
     Interrupted,
     JobControl,
-    /// In a call that has made this task.
+    /// It is in a syscall that has made this task.
     Spawned(Tid),
-    /// In an exec that has succeeded. Before, it had this id.
+    /// It is in an exec that has succeeded, and had this id before.
     Executed(Tid),
-    /// About to end, with this status, and with its memory still there.
+    /// It is about to end with this status, and its memory is still there.
     Exiting(i32),
 }
 
@@ -70,7 +70,7 @@ impl Stopped {
     /// `is_overdue` to have it interrupted.
     pub fn run_to_stop(&mut self, until: Until, is_overdue: impl FnMut() -> bool) -> Result<Stop> {
         self.run(until, 0)?;
-        let (later, stop) = wait_for_unless(self.tid, is_overdue)?;
+        let (later, stop) = Self::from_status(self.tid, statuses::next_stop(self.tid, is_overdue)?)?;
         self.follow(&later);
         self.fault_first(stop)
     }
@@ -97,7 +97,7 @@ impl Stopped {
         if self.registers != self.in_kernel {
             ptrace::set_general(self.tid.0, &self.registers.0).doing("set registers")?;
         }
-        if crate::waiting::MINDS_EXIT_STOPS.get() {
+        if statuses::checks_for_exit_stops() {
             self.check_alive()?;
         }
         ptrace::resume(self.tid.0, until, signal).doing("resume a task")
@@ -105,7 +105,8 @@ impl Stopped {
 
     /// Takes over from a later stop of the same task.
     pub(crate) fn follow(&mut self, later: &Self) {
-        (self.registers, self.in_kernel) = (later.registers, later.registers);
+        self.registers = later.registers;
+        self.in_kernel = later.registers;
     }
 
     /// The kernel reports an interrupt or a job-control stop ahead of a fault that is already pending. This goes on to
@@ -115,7 +116,7 @@ impl Stopped {
         while matches!(next, Stop::Interrupted | Stop::JobControl) && self.has_pending_fault()? {
             self.run(Until::Event, 0)?;
             let later;
-            (later, next) = wait_for(self.tid)?;
+            (later, next) = Self::from_status(self.tid, statuses::next_stop(self.tid, || false)?)?;
             self.follow(&later);
         }
         if stop == Stop::JobControl && next != stop {
@@ -140,9 +141,9 @@ impl Stopped {
 
     /// Whether a signal that the task does not block is pending, so that it would stop for that before it ran.
     pub fn has_signal_due(&self) -> Result<bool> {
-        const MOST_LOOKED_AT: u64 = 64;
+        const MAX_LOOKED_AT: u64 = 64;
         for queue in [Queue::Thread, Queue::Process] {
-            for place in 0..MOST_LOOKED_AT {
+            for place in 0..MAX_LOOKED_AT {
                 let Some(info) = ptrace::pending_signal(self.tid.0, queue, place).doing("read a signal")? else {
                     break;
                 };
@@ -162,7 +163,7 @@ impl Stopped {
         self.replace_extended(extended).map(drop)
     }
 
-    /// Returns what they were.
+    /// Sets the floating-point and vector registers, and returns what they were.
     pub fn replace_extended(&mut self, extended: &Extended) -> Result<Extended> {
         let mut area = ptrace::xsave(self.tid.0).doing("read vector registers")?;
         let former = Extended::from_xsave(&area);

@@ -49,19 +49,20 @@ pub fn find(alarm: &mut Alarm, qemu: &Qemu, script: &Script, limits: Limits, dir
     let Some((kind, clean, last)) = search_plan(alarm) else { return Ok(()) };
     let (mut replay, end) = SeekableReplay::open(qemu, script, limits, clean, last)?;
     let kernel = Kernel::find(replay.ram()).map_err(io::Error::other)?;
-    let keep_dump =
-        |alarm: &mut Alarm, name, ram: &dyn Ram| evidence::keep_dump(alarm, directory, name, &kernel.view(ram), ram);
+    let keep_dump = |alarm: &mut Alarm, name, ram: &dyn Ram| {
+        evidence::keep_dump(alarm, directory, name, &View::new(&kernel, ram), ram)
+    };
     keep_dump(alarm, evidence::BEFORE, replay.ram());
 
     let mut window = clean.instructions..end;
     let registers = loop {
         replay.seek(window.start)?;
-        let mut check = (kind.start)(&kernel.view(replay.ram()), &Rules::default()).map_err(io::Error::other)?;
+        let mut check = (kind.start)(&View::new(&kernel, replay.ram()), &Rules::default()).map_err(io::Error::other)?;
         let (is_last, mut registers) = (window.end.saturating_sub(window.start) <= POINTS, None);
         let narrower = narrow(window, |position| {
             registers = is_last.then(|| replay.registers()).transpose()?;
             replay.seek(position)?;
-            let found = kind.run(&mut *check, &kernel.view(replay.ram()), Trigger::Output).into_iter();
+            let found = kind.run(&mut *check, &View::new(&kernel, replay.ram()), Trigger::Output).into_iter();
             let state = |it: Suspicion| if it.is_settled || is_last { State::Harmed } else { State::Unsettled };
             Ok(found.filter(|it| is_about(alarm, it)).map(state).max().unwrap_or(State::Intact))
         })?;
@@ -70,7 +71,7 @@ pub fn find(alarm: &mut Alarm, qemu: &Qemu, script: &Script, limits: Limits, dir
             break registers;
         }
     };
-    describe(&kernel.view(replay.ram()), &registers, alarm);
+    describe(&View::new(&kernel, replay.ram()), &registers, alarm);
     let before = Position { instructions: window.start, ..replay.position() };
     if let Some(facts) = &mut alarm.machine {
         facts.culprit = Some(before);

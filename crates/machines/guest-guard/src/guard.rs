@@ -19,7 +19,8 @@ use parking_lot::Mutex;
 use crate::checks::Rules;
 use crate::guest::{Guest, Harm, Verdict};
 
-/// A machine is not rolled back after this many alarms within [`ALARM_WINDOW`], since it probably raises them by itself.
+/// A machine is not rolled back after this many alarms within [`ALARM_WINDOW`], since it probably raises them by
+/// itself.
 const MAX_ALARMS: usize = 10;
 const ALARM_WINDOW: Duration = Duration::from_secs(600);
 
@@ -59,7 +60,8 @@ impl MachineGuard {
         })
     }
 
-    /// Opens the gate, and audits at each epoch from now on. Returns a variable for the environment of the guest's programs.
+    /// Opens the gate, and audits at each epoch from now on. Returns a variable for the environment of the guest's
+    /// programs.
     pub fn begin(self: &Arc<Self>, machine: Controls) -> io::Result<String> {
         install_allocator(&machine).map_err(io::Error::other)?;
         *self.guest.lock() = Some(Guest::new(machine, &self.options.rules, self.gate.clone())?);

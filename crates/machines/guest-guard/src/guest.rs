@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use cordon_alarm::MachineFacts;
 use cordon_guard::evidence::Inventory;
 use cordon_guard::{AuditGate, Trigger};
-use cordon_introspect::{Kernel, RamFile};
+use cordon_introspect::{Kernel, RamFile, View};
 use cordon_log::schema::machine::Position;
 use cordon_machine::{Controls, Paused};
 
@@ -59,7 +59,7 @@ impl Guest {
         let position = machine.position();
         let ram = RamFile::open(machine.ram())?;
         let kernel = Kernel::find(&ram).map_err(io::Error::other)?;
-        let (view, _halted) = (kernel.view(&ram), machine.pause());
+        let (view, _halted) = (View::new(&kernel, &ram), machine.pause());
         let checks =
             CHECKS.iter().map(|kind| (kind.start)(&view, rules)).collect::<Result<_, _>>().map_err(io::Error::other)?;
         let inventory = Some(evidence::inventory(&view));
@@ -82,7 +82,7 @@ impl Guest {
         let began = Instant::now();
         let position = self.machine.position();
         let is_due = trigger == Trigger::Epoch && self.inventory_at.elapsed() >= BETWEEN_INVENTORIES;
-        let inventory = is_due.then(|| evidence::inventory(&self.kernel.view(&self.ram)));
+        let inventory = is_due.then(|| evidence::inventory(&View::new(&self.kernel, &self.ram)));
         for index in 0..self.checks.len() {
             match self.examine(index, trigger) {
                 Verdict::Clean => {}
@@ -128,7 +128,7 @@ impl Guest {
     }
 
     fn look(&mut self, index: usize, trigger: Trigger) -> Vec<Suspicion> {
-        let (view, check) = (self.kernel.view(&self.ram), &mut self.checks[index]);
+        let (view, check) = (View::new(&self.kernel, &self.ram), &mut self.checks[index]);
         let found = CHECKS[index].run(&mut **check, &view, trigger);
         self.gate.note_once(check.notes());
         found
@@ -141,7 +141,7 @@ impl Guest {
     /// Halts the guest, gathers evidence and reports to the hooks. The guest stays halted afterwards.
     pub fn raise_alarm(&mut self, harm: &Harm) {
         self.halt();
-        let view = self.kernel.view(&self.ram);
+        let view = View::new(&self.kernel, &self.ram);
         let mut alarm = evidence::alarm(&view, harm.scanner, &harm.suspicion);
         let since_start = |instant: Instant| (instant - self.began).as_micros() as u64;
         alarm.raised_at = since_start(Instant::now());

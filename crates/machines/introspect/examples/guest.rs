@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut arguments = std::env::args_os().skip(1);
     let ram = RamFile::open(&File::open(arguments.next().ok_or("usage: guest RAM [FOLDER]")?)?)?;
     let kernel = Kernel::find(&ram)?;
-    let view = kernel.view(&ram);
+    let view = cordon_introspect::View::new(&kernel, &ram);
     println!("Linux {:?}", kernel.release);
     for process in view.processes()? {
         let Some(program) = process.program()? else { continue };

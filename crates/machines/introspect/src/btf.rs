@@ -8,8 +8,8 @@ use crate::{Error, Result};
 const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
 const MALFORMED: Error = Error::Malformed("the kernel's BTF");
 /// How deep aliases, arrays and unnamed members may nest.
-pub const MOST_NESTING: usize = 32;
-const MOST_FIELDS: usize = 1 << 12;
+pub const MAX_NESTING: usize = 32;
+const MAX_FIELDS: usize = 1 << 12;
 const LONGEST_NAME: usize = 256;
 
 pub type TypeId = u32;
@@ -67,7 +67,7 @@ pub struct Field {
 pub struct Btf {
     types: Vec<Type>,
     strings: String,
-    /// Where two records have one name, the first.
+    /// The records by name. Where two have one name, the first is kept.
     records: HashMap<Box<str>, TypeId>,
 }
 
@@ -100,7 +100,7 @@ impl Btf {
 
     /// The type itself, behind its aliases. What makes no sense is void.
     pub(crate) fn resolve(&self, mut id: TypeId) -> (TypeId, &Type) {
-        for _ in 0..MOST_NESTING {
+        for _ in 0..MAX_NESTING {
             match self.types.get(id as usize) {
                 Some(Type { kind: Kind::Alias(other), .. }) => id = *other,
                 Some(Type { kind: Kind::Forward, name }) if self.records.contains_key(self.name(*name)) => {
@@ -115,7 +115,7 @@ impl Btf {
 
     pub fn size(&self, mut id: TypeId) -> u64 {
         let mut elements: u64 = 1;
-        for _ in 0..MOST_NESTING {
+        for _ in 0..MAX_NESTING {
             let size = match &self.resolve(id).1.kind {
                 Kind::Array { of, count } => {
                     (id, elements) = (*of, elements.saturating_mul((*count).into()));
@@ -142,7 +142,7 @@ impl Btf {
     /// A record's named members, and those of its unnamed ones.
     pub(crate) fn fields(&self, record: &Record) -> Vec<(&str, Field)> {
         let (mut fields, mut open) = (Vec::new(), vec![(0, record.members.iter())]);
-        for _ in 0..MOST_FIELDS {
+        for _ in 0..MAX_FIELDS {
             let Some((base, members)) = open.last_mut() else { break };
             let Some((name, field)) = members.next() else {
                 open.pop();

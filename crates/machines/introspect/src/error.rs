@@ -6,7 +6,7 @@ pub enum Error {
     NoKernel,
     #[error("the guest's memory seems to hold two running kernels")]
     TwoKernels,
-    /// Of a symbol, a type, a member or a line of VMCOREINFO.
+    /// The kernel has no symbol, type, member or line of VMCOREINFO with this name.
     #[error("the guest's kernel has no `{0}`")]
     Lacks(String),
     #[error("nothing is mapped at {0:#x}")]

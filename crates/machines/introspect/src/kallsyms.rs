@@ -3,7 +3,7 @@
 use crate::vmcoreinfo::VmcoreInfo;
 use crate::{AddressSpace, Error, Result};
 
-const MOST_SYMBOLS: u32 = 1 << 20;
+const MAX_SYMBOLS: u32 = 1 << 20;
 /// `KSYM_NAME_LEN`.
 pub const LONGEST_NAME: usize = 512;
 const MALFORMED: Error = Error::Malformed("kallsyms");
@@ -22,7 +22,7 @@ impl Symbol {
     }
 }
 
-/// In order of address.
+/// A table of symbols, in order of address.
 #[derive(Clone, Debug, Default)]
 pub struct Symbols(Vec<Symbol>);
 
@@ -37,7 +37,7 @@ impl Symbols {
         let table = |name, length: u64| info.symbol(name).and_then(|at| space.bytes(at..at.saturating_add(length)));
         let (names, tokens) = (info.symbol("kallsyms_names")?, info.symbol("kallsyms_token_table")?);
         let index = info.symbol("kallsyms_token_index")?;
-        if count > MOST_SYMBOLS {
+        if count > MAX_SYMBOLS {
             return Err(MALFORMED);
         }
         // In every kernel the names come before the tokens, and those before their index.
@@ -50,7 +50,7 @@ impl Symbols {
     pub fn decode(mut names: &[u8], tokens: &[u8], offsets: &[u8], base: u64) -> Result<Self> {
         let tokens = Vec::from_iter(tokens.split(|byte| *byte == 0).take(256));
         let offsets = Vec::from_iter(offsets.as_chunks().0.iter().copied().map(i32::from_le_bytes));
-        // Until 6.15, those that are not negative are per-processor, and absolute.
+        // Until 6.15, those that are not negative are per-CPU, and absolute.
         let has_absolute = offsets.iter().any(|offset| *offset < 0);
         let mut spelt = Vec::new();
         let symbol = |offset: i32| {

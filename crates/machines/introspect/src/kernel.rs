@@ -5,12 +5,11 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use crate::object::Object;
 use crate::vmcoreinfo::VmcoreInfo;
 use crate::{AddressSpace, Btf, Error, Ram, Result, Symbols};
 
 /// How many pages that look right are worth decoding the symbols of.
-const MOST_CANDIDATES: usize = 8;
+const MAX_CANDIDATES: usize = 8;
 
 /// What never changes while a kernel runs. It is a copy, so a guest that is taken over later cannot mislead its reader
 /// about names and types.
@@ -26,17 +25,11 @@ pub struct Kernel {
     addresses: Mutex<HashMap<&'static str, Option<u64>>>,
 }
 
-/// A kernel as it is in some RAM, for one reading. Its allowance is not renewed.
-pub struct View<'a> {
-    pub kernel: &'a Kernel,
-    pub space: AddressSpace<'a>,
-}
-
 impl Kernel {
     pub fn find(ram: &dyn Ram) -> Result<Self> {
         let candidates = VmcoreInfo::candidates(ram).filter_map(|info| Some((own_tables(&info, ram).ok()?, info)));
         let (mut found, mut failure) = (None, Error::NoKernel);
-        for (tables, info) in candidates.take(MOST_CANDIDATES) {
+        for (tables, info) in candidates.take(MAX_CANDIDATES) {
             match Self::read(&info, ram, tables) {
                 Ok(Some(_)) if found.is_some() => return Err(Error::TwoKernels),
                 Ok(kernel) => found = found.or(kernel),
@@ -59,8 +52,9 @@ impl Kernel {
         Ok(Some(Self { release, symbols, btf, slide, root, has_five_levels, addresses: Mutex::default() }))
     }
 
-    pub fn view<'a>(&'a self, ram: &'a dyn Ram) -> View<'a> {
-        View { kernel: self, space: AddressSpace::new(ram, self.root, self.has_five_levels) }
+    /// Returns the kernel's own address space in `ram`.
+    pub(crate) fn space<'a>(&self, ram: &'a dyn Ram) -> AddressSpace<'a> {
+        AddressSpace::new(ram, self.root, self.has_five_levels)
     }
 
     pub fn address(&self, name: &'static str) -> Result<u64> {
@@ -68,7 +62,7 @@ impl Kernel {
         known.entry(name).or_insert_with(|| search(&self.symbols, name)).ok_or_else(|| Error::Lacks(name.into()))
     }
 
-    /// From a symbol to the next.
+    /// Returns the addresses from a symbol up to the next.
     pub fn extent(&self, name: &'static str) -> Result<Range<u64>> {
         let start = self.address(name)?;
         Ok(start..self.symbols.iter().map(|symbol| symbol.address).find(|next| *next > start).unwrap_or(start))
@@ -88,20 +82,4 @@ fn own_tables(info: &VmcoreInfo, ram: &dyn Ram) -> Result<(u64, bool)> {
     let (root, has_five_levels) = (info.physical("init_top_pgt")?, info.number("pgtable_l5_enabled") == Ok(1));
     let found = AddressSpace::new(ram, root, has_five_levels).translate(info.symbol("init_top_pgt")?)?;
     if found == root { Ok((root, has_five_levels)) } else { Err(Error::NoKernel) }
-}
-
-impl View<'_> {
-    /// The same view, with a whole allowance of its own.
-    pub fn afresh(&self) -> Self {
-        Self { kernel: self.kernel, space: self.space.afresh() }
-    }
-
-    pub(crate) fn object(&self, record: &str, address: u64) -> Result<Object<'_>> {
-        Ok(Object::new(self, self.kernel.btf.record(record)?, address))
-    }
-
-    /// BTF does not say what type a variable has.
-    pub(crate) fn variable(&self, record: &str, name: &'static str) -> Result<Object<'_>> {
-        self.object(record, self.kernel.address(name)?)
-    }
 }

@@ -25,8 +25,9 @@ pub use self::btf::Btf;
 pub use self::error::{Error, Result};
 pub use self::export::write_dump;
 pub use self::kallsyms::{Symbol, Symbols};
-pub use self::kernel::{Kernel, View};
+pub use self::kernel::Kernel;
 pub use self::linux::{Area, Credentials, File, Module, Site, SiteKind, Task};
+pub use self::object::View;
 pub use self::paging::AddressSpace;
 pub use self::ram::{Ram, RamFile};
 

@@ -1,10 +1,36 @@
 //! The kernel's data by the names that its source uses, so that one reader serves every version and configuration.
 
 use crate::btf::{Kind, TypeId};
-use crate::{Btf, Error, Result, View};
+use crate::{AddressSpace, Btf, Error, Kernel, Ram, Result};
 
 /// `PATH_MAX`.
 const LONGEST_TEXT: usize = 4096;
+
+/// A kernel as it is in some RAM, for one reading. Its allowance is not renewed.
+pub struct View<'a> {
+    pub kernel: &'a Kernel,
+    pub space: AddressSpace<'a>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(kernel: &'a Kernel, ram: &'a dyn Ram) -> Self {
+        Self { kernel, space: kernel.space(ram) }
+    }
+
+    /// The same view, with a whole allowance of its own.
+    pub fn afresh(&self) -> Self {
+        Self { kernel: self.kernel, space: self.space.afresh() }
+    }
+
+    pub(crate) fn object(&self, record: &str, address: u64) -> Result<Object<'_>> {
+        Ok(Object::new(self, self.kernel.btf.record(record)?, address))
+    }
+
+    /// BTF does not say what type a variable has.
+    pub(crate) fn variable(&self, record: &str, name: &'static str) -> Result<Object<'_>> {
+        self.object(record, self.kernel.address(name)?)
+    }
+}
 
 /// A place in the kernel's memory, with a type.
 #[derive(Clone, Copy)]
@@ -12,7 +38,7 @@ pub struct Object<'a> {
     pub view: &'a View<'a>,
     pub address: u64,
     of: TypeId,
-    /// Of a bit field: its first bit, and how many it has.
+    /// For a bit field, its first bit and how many bits it has.
     bits: (u8, u8),
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use cordon_sys::shared_bytes::SharedBytes;
 use rustix::fs::{SeekFrom, seek};
 
-/// Memory by physical address.
+/// A guest's memory, by physical address. The guest may change it during any call.
 pub trait Ram {
     fn size(&self) -> u64;
 
@@ -16,12 +16,12 @@ pub trait Ram {
         std::iter::once(0..self.size()).collect()
     }
 
-    /// The parts of those that may be other than zeros.
+    /// Returns the parts of the banks that may be other than zeros.
     fn used(&self) -> Vec<Range<u64>> {
         self.banks()
     }
 
-    /// `None` if there is no memory there.
+    /// Fills `into` from `address`. It returns `None` if there is no memory there.
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()>;
 
     fn holds(&self, address: u64, bytes: &[u8]) -> bool {
@@ -79,14 +79,19 @@ impl Ram for RamFile {
         self.addresses(0..self.size()).collect()
     }
 
-    /// To read a hole through the mapping would be to fill it.
+    /// Leaves out the file's holes, since reading one through the mapping would fill it.
     fn used(&self) -> Vec<Range<u64>> {
         let (mut used, mut end) = (Vec::new(), 0);
-        while let Ok(start) = seek(&self.file, SeekFrom::Data(end)) {
+        loop {
+            let start = match seek(&self.file, SeekFrom::Data(end)) {
+                Ok(start) => start,
+                Err(rustix::io::Errno::NXIO) => return used,
+                // With no way to tell the holes, all the rest may be in use.
+                Err(_) => return used.into_iter().chain(self.addresses(end..self.size())).collect(),
+            };
             end = seek(&self.file, SeekFrom::Hole(start)).unwrap_or(self.size());
             used.extend(self.addresses(start..end));
         }
-        used
     }
 
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {

@@ -43,7 +43,7 @@ impl VmcoreInfo {
         self.text(&format!("NUMBER({name})"))?.parse().map_err(|_| Error::Malformed("VMCOREINFO"))
     }
 
-    /// Of a symbol in the kernel's image.
+    /// Returns the physical address of a symbol in the kernel's image.
     pub fn physical(&self, name: &str) -> Result<u64> {
         Ok(self.symbol(name)?.wrapping_sub(IMAGE_BASE).wrapping_add_signed(self.number("phys_base")?))
     }

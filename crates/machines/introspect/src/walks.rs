@@ -37,7 +37,7 @@ impl<'a> Object<'a> {
         Ok(entries)
     }
 
-    /// Of an `rb_root`: its nodes, in no order.
+    /// Returns the nodes of an `rb_root`, in no order.
     pub fn tree(self) -> Result<Vec<Self>> {
         let (mut steps, mut nodes) = (Steps(0, "a tree"), Vec::from_iter(self.follow("rb_node")?));
         while let Some(node) = nodes.get(steps.0).copied() {
@@ -65,7 +65,7 @@ impl<'a> Object<'a> {
         Ok(pointers)
     }
 
-    /// Of a `maple_tree`: the pointers in it, in order.
+    /// Returns the pointers in a `maple_tree`, in order.
     pub fn maple_tree(self) -> Result<Vec<u64>> {
         const LEAF: u64 = 1;
         const WITH_GAPS: u64 = 3;
@@ -98,7 +98,7 @@ impl<'a> Object<'a> {
         Ok(pointers.into_iter().filter(|pointer| *pointer != 0).collect())
     }
 
-    /// Of an array of pointers or longs.
+    /// Reads an array of pointers or longs.
     pub fn words(self) -> Result<Vec<u64>> {
         let bytes = self.view.space.bytes(self.address..self.address.saturating_add(self.size().min(crate::PAGE)))?;
         Ok(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())

@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use cordon_base::{Context, Diagnostic, Result, durable};
+use cordon_base::{Context, Diagnostic, OrLog, Result, durable};
 
 /// It may be deleted at any time. Machines keep their own links to what they need.
 #[derive(Clone, Debug)]
@@ -47,7 +47,9 @@ impl Cache {
         if !is_whole() {
             cordon_sys::tree::remove_tree(&path).cannot_at("remove", &path)?;
             cordon_sys::tree::remove_tree(&draft).and_then(|()| fs::create_dir(&draft)).cannot_at("make", &draft)?;
-            make(&draft).inspect_err(|_| drop(cordon_sys::tree::remove_tree(&draft)))?;
+            make(&draft).inspect_err(|_| {
+                cordon_sys::tree::remove_tree(&draft).or_log("remove an unfinished entry of the cache");
+            })?;
             let published = durable::sync_tree(&draft).and_then(|()| fs::rename(&draft, &path));
             published.and_then(|()| durable::sync(&self.0)).cannot_at("make", &path)?;
         }

@@ -58,7 +58,7 @@ pub enum Answer {
 #[derive(Debug, PartialEq)]
 pub enum News {
     Started,
-    /// With the number of the error.
+    /// The command could not be started, for the reason that this errno gives.
     Failed(i32),
     Printed(Stream, Vec<u8>),
     /// It has read this much more of its input, or if that is a terminal, been given it.
@@ -94,7 +94,7 @@ impl Message {
 
 /// What init is told after each resumption.
 pub struct Wake<'a> {
-    /// Since 1970.
+    /// The time, counted from 1970.
     pub time: Duration,
     pub seed: [u8; 32],
     pub keeps_main_command: bool,

@@ -80,7 +80,9 @@ impl Recorder {
 
     /// Returns whether the log can take more.
     pub fn tick(&self) -> bool {
-        self.gate.lock().try_iter().for_each(|fact| self.note(fact));
+        for fact in self.gate.lock().try_iter() {
+            self.note(fact);
+        }
         self.append(None, self.now())
     }
 
@@ -129,7 +131,9 @@ impl Recorder {
         loop {
             let mut inputs = take.log.take();
             if !inputs.is_empty() {
-                inputs.iter_mut().zip(std::mem::take(&mut take.header)).for_each(|(byte, given)| *byte = given);
+                for (byte, given) in inputs.iter_mut().zip(std::mem::take(&mut take.header)) {
+                    *byte = given;
+                }
             } else if !has_news {
                 return;
             }
@@ -148,7 +152,7 @@ impl Recorder {
         Ok(Close { instructions: take.position.instructions, ram: sparse::hash(&sparse::survey(&rig.ram)?).0.into() })
     }
 
-    /// QEMU must have quit.
+    /// Closes the segment. QEMU must have quit.
     pub fn close(&self, take: &mut Take, close: Close) {
         self.catch_up(take);
         self.note(Step::Close(close));

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use cordon_base::{Context, Result};
+use cordon_base::{Context, OrLog, Result};
 use cordon_log::schema::machine::{Piece, Sparse};
 use cordon_log::{Hash, Store};
 use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom, fallocate, ioctl_ficlone, memfd_create, seek};
@@ -106,11 +106,13 @@ impl Tail {
     pub fn take(&mut self) -> Vec<u8> {
         let waiting = self.file.metadata().map_or(0, |it| it.len()).saturating_sub(self.offset);
         let mut bytes = vec![0; waiting.min(1 << 19) as usize];
-        let length = self.file.read_at(&mut bytes, self.offset).unwrap_or(0);
+        let length = self.file.read_at(&mut bytes, self.offset).or_log("read QEMU's output").unwrap_or(0);
         bytes.truncate(length);
         self.offset += length as u64;
         // Should this fail, the memory is freed later.
-        let _ = (length > 0).then(|| punch(&self.file, 0, self.offset));
+        if length > 0 {
+            punch(&self.file, 0, self.offset).or_log("free what has been read of QEMU's output");
+        }
         bytes
     }
 }

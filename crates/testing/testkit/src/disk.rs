@@ -17,7 +17,8 @@ const CUT: &str = "cut.img";
 const BYSTANDER: &str = "bystander";
 const BALLAST: &str = "ballast";
 
-/// Nothing reaches the image by a timer of the journal's, or by ext4's own care for programs that rename without a sync.
+/// Nothing reaches the image by a timer of the journal's, or by ext4's own care for programs that rename without a
+/// sync.
 const OPTIONS: &str = "loop,commit=600,noauto_da_alloc";
 
 /// A [`Scene`] whose state directory is on an ext4 image.

@@ -2,7 +2,8 @@
 
 use crate::{Cmd, Scene};
 
-/// The lines of `sh` blocks, and those after a prompt in `console` blocks. A block that does not use cordon is left out.
+/// The lines of `sh` blocks, and those after a prompt in `console` blocks. A block that does not use cordon is left
+/// out.
 fn commands(page: &str) -> Vec<&str> {
     let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| match block.split_once('\n')? {
         ("sh", lines) => Some(Vec::from_iter(lines.lines())),

@@ -14,7 +14,8 @@ use serde_json::Value;
 use crate::command::Cmd;
 use crate::faults::{self, Fault, Trace};
 
-/// Who stands in for an ordinary user when the tests run as root. Not 65534, which is how unmapped owners look in a box.
+/// Who stands in for an ordinary user when the tests run as root. Not 65534, which is how unmapped owners look in a
+/// box.
 pub const ORDINARY_USER: u32 = 64000;
 
 pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -90,7 +91,8 @@ impl Scene {
         self.host(&self.binary).args(args)
     }
 
-    /// Runs cordon with `faults`, until all its processes have ended. Any status will do, but a panic or a hang does not.
+    /// Runs cordon with `faults`, until all its processes have ended. Any status will do, but a panic or a hang does
+    /// not.
     #[track_caller]
     pub fn cordon_with_faults(&self, args: impl IntoIterator<Item: AsRef<OsStr>>, faults: &[Fault]) -> Trace {
         faults::run(self.host_sh(faults::STOP_THEN_EXEC).arg(&self.binary).args(args).into_command(), faults)
@@ -112,7 +114,8 @@ impl Scene {
         self.cordon(["run", "--box", name]).args(options).args(["--", "sh", "-ec", script])
     }
 
-    /// What the box `name` changed beneath the working directory, as relative path and `added`, `modified` or `deleted`.
+    /// What the box `name` changed beneath the working directory, as relative path and `added`, `modified` or
+    /// `deleted`.
     #[track_caller]
     pub fn changes(&self, name: &str) -> BTreeMap<String, String> {
         let prefix = format!("{}/", self.work.display());

@@ -30,7 +30,8 @@ fn ends(local: SocketAddr, remote: SocketAddr) -> String {
     if remote.port() == 0 { local.to_string() } else { format!("{local} to {remote}") }
 }
 
-/// The box chooses the paths in this table. `procfs_core` cuts one at a space, and rejects the whole table for a newline.
+/// The box chooses the paths in this table. `procfs_core` cuts one at a space, and rejects the whole table for a
+/// newline.
 fn parse_unix(row: &str) -> Option<(u64, String)> {
     let mut fields = row.split_whitespace();
     let inode = fields.nth(6)?.parse().ok()?;

@@ -8,8 +8,8 @@ use cordon_gate::hold::{PartialMatch, Piece};
 
 use crate::{Finding, Scanner};
 
-/// How long the first bytes of a text wait for the rest, by their number. Any output ends in one or two now and then, and
-/// so does the echo of a key.
+/// How long the first bytes of a text wait for the rest, by their number. Any output ends in one or two now and then,
+/// and so does the echo of a key.
 const WAITS: [Duration; 4] =
     [Duration::from_millis(25), Duration::from_millis(100), Duration::from_millis(600), Duration::from_secs(2)];
 

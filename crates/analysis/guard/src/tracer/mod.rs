@@ -23,10 +23,12 @@ use crate::guard::Guard;
 /// How often a halted box is looked at, to see whether it has been killed.
 const HALTED_POLL: Duration = Duration::from_millis(5);
 
-/// Follows the process `first`, which execs once `release` is called, and all that it starts, until they have all ended.
+/// Follows the process `first`, which execs once `release` is called, and all that it starts, until they have all
+/// ended.
 ///
 /// Its seccomp filter must trace every exec, `mprotect` to read-only, the loader's first `mmap` of each library,
-/// `prctl` about being dumpable, and each call that sends SIGKILL. The calling thread becomes their tracer, so it should end next.
+/// `prctl` about being dumpable, and each call that sends SIGKILL. The calling thread becomes their tracer, so it
+/// should end next.
 pub fn trace(guard: &Guard, first: Tid, release: impl FnOnce()) {
     let follow = || {
         let timer = Arc::new(WakeTimer::new().doing("set a timer")?);

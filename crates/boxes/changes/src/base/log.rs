@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use cordon_base::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Base;
+use super::entry::Base;
 use crate::Layers;
 use crate::dir::found;
 
@@ -20,8 +20,8 @@ use crate::dir::found;
 pub(super) enum Record {
     /// The box had no version of its own at `path`. The call may have failed, so this outdates all earlier notes.
     First { path: OsString, base: Base },
-    /// Overlayfs had copied the folder for the sake of something in it. An earlier note knows better.
-    CopiedFolder { path: OsString, base: Base },
+    /// Overlayfs had copied the directory for the sake of something in it. An earlier note knows better.
+    CopiedDirectory { path: OsString, base: Base },
     /// The call may have failed.
     Rename { from: OsString, to: OsString },
     /// A change could not be followed.
@@ -43,7 +43,7 @@ impl Record {
 }
 
 pub(super) fn path(layers: &Layers) -> PathBuf {
-    layers.folder.join("bases")
+    layers.directory.join("bases")
 }
 
 /// How many of the log's bytes are whole records.
@@ -62,8 +62,8 @@ pub(crate) struct BaseLog {
     file: Option<File>,
     unparsed: Vec<u8>,
     first: HashMap<OsString, Base>,
-    copied_folders: HashMap<OsString, Base>,
-    /// From and to, in order.
+    copied_directories: HashMap<OsString, Base>,
+    /// Each rename's old and new path, in the order that they were made.
     pub renames: Vec<(PathBuf, PathBuf)>,
     pub has_gap: bool,
 }
@@ -86,8 +86,12 @@ impl BaseLog {
         while let Some((record, length)) = Record::parse(&self.unparsed[parsed..]) {
             parsed += length;
             match record {
-                Record::First { path, base } => drop(self.first.insert(path, base)),
-                Record::CopiedFolder { path, base } => drop(self.copied_folders.entry(path).or_insert(base)),
+                Record::First { path, base } => {
+                    self.first.insert(path, base);
+                }
+                Record::CopiedDirectory { path, base } => {
+                    self.copied_directories.entry(path).or_insert(base);
+                }
                 Record::Rename { from, to } => self.renames.push((from.into(), to.into())),
                 Record::Gap => self.has_gap = true,
             }
@@ -98,10 +102,10 @@ impl BaseLog {
 
     /// The base of `path`, unless the ledger `has_note` of a better one.
     pub fn base(&self, path: &OsStr, has_note: bool) -> Option<&Base> {
-        self.first.get(path).or_else(|| self.copied_folders.get(path).filter(|_| !has_note))
+        self.first.get(path).or_else(|| self.copied_directories.get(path).filter(|_| !has_note))
     }
 
-    /// To be called once the ledger holds what the log did.
+    /// Removes the log. Call it only once the ledger holds what the log did.
     pub fn remove(layers: &Layers) -> Result<()> {
         let path: &Path = &path(layers);
         found(fs::remove_file(path)).map(drop).cannot_at("remove", path)

@@ -9,21 +9,14 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::Layers;
-use crate::content::{self, Digest};
+use crate::content::{self, Digest, MAX_TEXT, is_text};
 use crate::dir::found;
-
-/// The largest file that is shown in a patch, or merged.
-pub(crate) const MAX_TEXT: u64 = 8 << 20;
-
-pub(crate) fn is_text(bytes: &[u8]) -> bool {
-    bytes.len() as u64 <= MAX_TEXT && !bytes.contains(&0)
-}
 
 pub(crate) struct Originals(PathBuf);
 
 impl Originals {
     pub fn of(layers: &Layers) -> Self {
-        Self(layers.folder.join("originals"))
+        Self(layers.directory.join("originals"))
     }
 
     pub fn path(&self, digest: &Digest) -> PathBuf {
@@ -45,7 +38,7 @@ impl Originals {
             return Ok(());
         }
         let path = self.path(&content::digest_of(&bytes));
-        crate::record::make_folder(&self.0)?;
+        crate::record::make_directory(&self.0)?;
         fs::write(&path, bytes).and_then(|()| crate::record::give_to_owner(&path))
     }
 

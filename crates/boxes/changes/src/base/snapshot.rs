@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Intent, MAX_TEXT};
-use crate::content::Digest;
+use crate::content::{Digest, MAX_TEXT};
 use crate::meta::{Attrs, Kind, Meta, Stamp, Time};
 use crate::version::Version;
 
@@ -16,13 +15,24 @@ const ALWAYS_HASHED: u64 = 1 << 20;
 const CLOCK_TICK: Duration = Duration::from_secs(2);
 const TMPFS_MAGIC: i64 = 0x0102_1994;
 
-/// Any entry but a folder. A file that matches either `stamp` or `digest` has its content.
+/// What a call is about to do to an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    Write,
+    /// Give its name another content.
+    Overwrite,
+    /// Change its attributes or links.
+    Alter,
+    Remove,
+}
+
+/// Any entry but a directory. A file that matches either `stamp` or `digest` has its content.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Snapshot {
     pub kind: Kind,
     pub size: u64,
     pub attrs: Attrs,
-    /// The host's, if any change to the content is sure to move it, or if the content cannot be read.
+    /// The host entry's stamp, if any change to the content is sure to move it, or if the content cannot be read.
     pub stamp: Option<Stamp>,
     pub digest: Option<Digest>,
 }
@@ -32,7 +42,7 @@ impl Snapshot {
         Self::new(&host.meta, Some(host), intent, || host.digest())
     }
 
-    /// Of the entry with `meta` and `digest`. `host` is that same entry on the host, if it is still there.
+    /// Describes the entry with `meta` and `digest`. `host` is that same entry on the host, if it is still there.
     pub fn new(meta: &Meta, host: Option<&Version>, intent: Intent, digest: impl FnOnce() -> Option<Digest>) -> Self {
         let trusted = host.filter(|host| meta.size > ALWAYS_HASHED && is_stamp_reliable(host));
         // What the kernel is about to copy costs little more to hash. What it is about to drop may be huge.
@@ -46,7 +56,7 @@ impl Snapshot {
         Self { kind: meta.kind, size: meta.size, attrs: meta.attrs.clone(), stamp, digest }
     }
 
-    /// What cannot be read does not.
+    /// Returns whether `version` has this content. One that cannot be read is taken to differ, which makes a conflict.
     pub fn has_content_of(&self, version: &Version) -> bool {
         (self.kind, self.size) == (version.meta.kind, version.meta.size)
             && (self.stamp == Some(version.meta.stamp) || self.digest.is_some() && self.digest == version.digest())

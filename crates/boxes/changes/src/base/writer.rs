@@ -9,11 +9,15 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use cordon_base::OrLog;
 use cordon_sys::file_handle::same_inode;
 use rustix::fs::OFlags;
 
+use super::entry::Base;
 use super::log::{self, Record};
-use super::{Base, MAX_TEXT, Originals, Snapshot};
+use super::originals::Originals;
+use super::snapshot::{Intent, Snapshot};
+use crate::content::MAX_TEXT;
 use crate::dir::{Entry, MAX_DEPTH, Place, found, in_sight};
 use crate::meta::{Kind, Meta, Stamp};
 use crate::overlay::{self, Presence};
@@ -27,23 +31,13 @@ const ROOM_FOR_OTHERS: u64 = 16 << 20;
 const BLOCK: u64 = 4096;
 
 /// Renames only label changes as moves, and a box can make them without end.
-const MOST_RENAMES: usize = 100_000;
+const MAX_RENAMES: usize = 100_000;
 
-/// What a call is about to do to an entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Intent {
-    Write,
-    /// Give its name another content.
-    Overwrite,
-    /// Change its attributes or links.
-    Alter,
-    Remove,
-}
-
-/// Each method is to be called before the change, with the box's root as `view`, and a path that has no link in it.
+/// Writes a box's log of bases. Each method is to be called before the change, with the box's root as `view`, and a
+/// path that has no link in it.
 pub struct BaseWriter {
     layers: Layers,
-    /// Opened at the first change, with its length.
+    /// The log and its length. It is opened at the first change.
     log: Option<(File, u64)>,
     /// What has been noted in this run, so that a call that keeps failing is noted once.
     noted: HashMap<PathBuf, Stamp>,
@@ -75,7 +69,7 @@ impl BaseWriter {
         self.note(place.entry(), path, Some(intent)).map(drop)
     }
 
-    /// The file need not exist.
+    /// Notes the base of a file that is about to be opened for appending. It need not exist.
     pub fn before_append(&mut self, view: BorrowedFd, path: &Path) -> io::Result<()> {
         let may_be_unseen = self.layers.is_out_of_sight(path) || self.layers.is_veiled(path);
         if may_be_unseen && self.layers.in_upper(path).symlink_metadata().is_err() && path.is_file() {
@@ -96,12 +90,12 @@ impl BaseWriter {
     pub fn before_rename(&mut self, view: BorrowedFd, from: &Path, to: &Path) -> io::Result<()> {
         let Some(place) = found(Place::beneath(view, from))? else { return Ok(()) };
         let Some(meta) = place.entry().stat()? else { return Ok(()) };
-        // Root's overlays move a folder without reading it, and go on showing whatever the host has in it.
+        // Root's overlays move a directory without reading it, and go on showing whatever the host has in it.
         let is_redirected = meta.is_dir() && matches!(self.layers.privilege, Privilege::Root);
         self.note_tree(place.entry(), from, (!is_redirected).then_some(Intent::Alter), 0)?;
 
         let may_be_the_hosts = meta.is_dir() || self.noted.contains_key(from) || overlay::is_copy(&self.layers, from)?;
-        if may_be_the_hosts && self.renames < MOST_RENAMES {
+        if may_be_the_hosts && self.renames < MAX_RENAMES {
             self.renames += 1;
             self.append(&Record::Rename { from: from.into(), to: to.into() })?;
         }
@@ -128,7 +122,7 @@ impl BaseWriter {
         Ok(())
     }
 
-    /// With no `intent`, a file is noted by its stamp alone. Says whether the entry is a folder of the host's.
+    /// With no `intent`, a file is noted by its stamp alone. Says whether the entry is a directory of the host's.
     fn note(&mut self, entry: Entry, path: &Path, intent: Option<Intent>) -> io::Result<bool> {
         let presence = overlay::presence(&self.layers, path)?;
         if presence == Presence::Own {
@@ -137,13 +131,13 @@ impl BaseWriter {
         let Some(mut meta) = in_sight(entry.meta())?.flatten() else { return Ok(false) };
         meta.attrs.xattrs.retain(|name, _| overlay::is_carried(name));
         let is_noted = match presence {
-            Presence::CopiedFolder => self.noted.contains_key(path),
+            Presence::CopiedDirectory => self.noted.contains_key(path),
             _ => self.noted.get(path) == Some(&meta.stamp),
         };
         if !is_noted {
             let base = self.base(entry, path, &meta, intent);
             self.append(&match presence {
-                Presence::CopiedFolder => Record::CopiedFolder { path: path.into(), base },
+                Presence::CopiedDirectory => Record::CopiedDirectory { path: path.into(), base },
                 _ => Record::First { path: path.into(), base },
             })?;
             self.noted.insert(path.into(), meta.stamp);
@@ -153,9 +147,9 @@ impl BaseWriter {
 
     fn base(&mut self, entry: Entry, path: &Path, seen: &Meta, intent: Option<Intent>) -> Base {
         if seen.is_dir() {
-            return Base::Folder(Box::new(seen.attrs.clone()));
+            return Base::Directory(Box::new(seen.attrs.clone()));
         }
-        let host = Version::on_host(path).ok().flatten();
+        let host = Version::on_host(path).or_log("compare a base with the host").flatten();
         // Root's overlays show under each name of a file what the box has written through another.
         let is_linked = seen.links > 1 && matches!(self.layers.privilege, Privilege::Root);
         let host = host.filter(|host| {
@@ -172,7 +166,10 @@ impl BaseWriter {
         };
         if snapshot.kind == Kind::File && snapshot.digest.is_some() && self.take_room(snapshot.size, intent) {
             // Without its text the base still finds conflicts, and only cannot be merged.
-            let _ = entry.open_file(OFlags::RDONLY).and_then(|file| Originals::of(&self.layers).keep(file));
+            entry
+                .open_file(OFlags::RDONLY)
+                .and_then(|file| Originals::of(&self.layers).keep(file))
+                .or_log("keep the text of a base");
         }
         Base::Snapshot(Box::new(snapshot))
     }

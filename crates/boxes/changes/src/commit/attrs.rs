@@ -5,12 +5,19 @@ use std::os::fd::AsRawFd;
 
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, Uid, XattrFlags};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
-use super::Committer;
 use crate::dir::Entry;
-use crate::mark;
-use crate::meta::{Attrs, Kind, Time};
+use crate::meta::{Attrs, Kind, MARK, Owner, Time};
 use crate::overlay::is_carried;
+
+/// The user who commits.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Committer {
+    pub id: Owner,
+    /// Whether that is root of the whole machine, who can give files away.
+    pub privileged: bool,
+}
 
 /// Sets whatever differs from `wanted`, times aside.
 pub(super) fn set(entry: Entry, wanted: &Attrs, committer: Committer) -> io::Result<()> {
@@ -27,15 +34,13 @@ pub(super) fn set(entry: Entry, wanted: &Attrs, committer: Committer) -> io::Res
 
     let path = entry.short_path();
     let had = &current.attrs.xattrs;
-    for name in
-        had.keys().filter(|name| (is_carried(name) || *name == mark::XATTR) && !wanted.xattrs.contains_key(*name))
-    {
+    for name in had.keys().filter(|name| (is_carried(name) || *name == MARK) && !wanted.xattrs.contains_key(*name)) {
         fs::lremovexattr(&path, &name[..])?;
     }
     for (name, value) in wanted.xattrs.iter().filter(|(name, value)| had.get(*name) != Some(value)) {
         match fs::lsetxattr(&path, &name[..], value, XattrFlags::empty()) {
             // A file system with no attributes still takes the file.
-            Err(Errno::NOTSUP) if name == mark::XATTR => {}
+            Err(Errno::NOTSUP) if name == MARK => {}
             set => set?,
         }
     }
@@ -57,7 +62,8 @@ pub(super) fn change(entry: Entry, from: &Attrs, to: &Attrs, committer: Committe
     Ok(wanted.same_but_for_time(&current.merge(from, to)))
 }
 
-/// Gives a file what a write in place would have kept and no box can set: its security label, and root's own attributes.
+/// Gives a file what a write in place would have kept and no box can set: its security label, and root's own
+/// attributes.
 pub(super) fn inherit(entry: Entry, replaced: Entry) -> io::Result<()> {
     let is_kept =
         |name: &[u8]| name.starts_with(b"trusted.") || name == b"security.selinux" || name == b"security.SMACK64";

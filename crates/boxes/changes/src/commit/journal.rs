@@ -10,18 +10,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cordon_base::{Context, Diagnostic, Result, durable};
+use cordon_base::{Context, Diagnostic, OrLog, Result, durable};
 use serde::{Deserialize, Serialize};
 
 use super::stage::Stage;
 use super::step::{Action, Scratch, Step};
-use super::tidy::Tidy;
+use super::tidy::UpperFixup;
 use super::undo::{self, Kept};
 use super::{Committer, Plan, attrs};
 use crate::change::Sharing;
@@ -30,7 +30,7 @@ use crate::ledger::Ledger;
 use crate::meta::{Stamp, Time};
 use crate::{Layers, Progress, error, record};
 
-/// In the journal's folder, what is being kept to undo the commit.
+/// In the journal's directory, what is being kept to undo the commit.
 const UNDO: &str = "undo";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,11 +51,11 @@ struct Contents {
     last_run: Option<SystemTime>,
     whole: bool,
     steps: Vec<Step>,
-    /// The mtime that each folder is to have if the commit is undone, and if it is done.
-    folder_times: BTreeMap<OsString, (Time, Option<Time>)>,
+    /// The mtime that each directory is to have if the commit is undone, and if it is done.
+    directory_times: BTreeMap<OsString, (Time, Option<Time>)>,
     /// The host files that are renamed or linked on the way, with their mtimes.
     disturbed: Vec<(Stamp, Time)>,
-    tidying: Vec<Tidy>,
+    upper_fixups: Vec<UpperFixup>,
     new_times: Option<(Time, Time)>,
     /// The kept commit that this one takes back.
     undoes: Option<OsString>,
@@ -72,7 +72,7 @@ pub enum Purpose<'a> {
 
 /// A commit in progress, which no other process can touch while this value lives.
 pub struct Journal {
-    folder: PathBuf,
+    directory: PathBuf,
     lock: File,
     phase: Phase,
     scratch: Scratch,
@@ -104,49 +104,51 @@ impl Journal {
             last_run: layers.runs.last().map(|run| run.started),
             whole,
             steps: plan.steps.iter().map(|(step, _)| step.clone()).collect(),
-            folder_times: folder_times(plan)?,
+            directory_times: directory_times(plan)?,
             disturbed: disturbed(plan),
-            tidying: if whole { Vec::new() } else { std::mem::take(&mut plan.selection.tidying) },
+            upper_fixups: if whole { Vec::new() } else { std::mem::take(&mut plan.selection.upper_fixups) },
             new_times: plan.new_times,
-            undoes: if let Purpose::Undo(kept) = purpose { Some(kept.folder().into()) } else { None },
+            undoes: if let Purpose::Undo(kept) = purpose { Some(kept.directory().into()) } else { None },
         };
-        let folder = layers.state.join("commits").join(&layers.name);
-        let lock = match make_locked(&layers.state, &folder) {
+        let directory = layers.state.join("commits").join(&layers.name);
+        let lock = match make_locked(&layers.state, &directory) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(error::unfinished()),
-            made => made.cannot_at("make", &folder)?,
+            made => made.cannot_at("make", &directory)?,
         };
-        record::save(&Phase::Staging.file(&folder), &contents)?;
-        Self::new(folder, lock, Phase::Staging, contents)
+        record::save(&Phase::Staging.file(&directory), &contents)?;
+        Self::new(directory, lock, Phase::Staging, contents)
     }
 
     /// The names of the boxes that have a journal.
     pub fn pending(state: &Path) -> Vec<String> {
-        let entries = fs::read_dir(state.join("commits")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+        dir::entries_if_listable(&state.join("commits"))
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect()
     }
 
     /// Takes over the journal of the box `name`, unless the process that wrote it still lives.
     pub fn resume(state: &Path, name: &str) -> Result<Option<Self>> {
-        let folder = state.join("commits").join(name);
-        let _all = lock_all(state).cannot_at("lock", &folder)?;
-        let Some(lock) = found(File::open(&folder)).cannot_at("open", &folder)? else { return Ok(None) };
-        if lock.try_lock().is_err() {
-            return Ok(None);
+        let directory = state.join("commits").join(name);
+        let _all = lock_all(state).cannot_at("lock", &directory)?;
+        let Some(lock) = found(File::open(&directory)).cannot_at("open", &directory)? else { return Ok(None) };
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            other => other.map_err(io::Error::from).cannot_at("lock", &directory)?,
         }
         for phase in [Phase::Staging, Phase::Swapping, Phase::Swapped, Phase::Reverting, Phase::Reverted] {
-            if let Some(contents) = record::load(&phase.file(&folder))? {
-                return Self::new(folder, lock, phase, contents).map(Some);
+            if let Some(contents) = record::load(&phase.file(&directory))? {
+                return Self::new(directory, lock, phase, contents).map(Some);
             }
         }
         // The commit had not begun, or was over.
-        fs::remove_dir_all(&folder).cannot_at("remove", &folder).map(|()| None)
+        fs::remove_dir_all(&directory).cannot_at("remove", &directory).map(|()| None)
     }
 
-    fn new(folder: PathBuf, lock: File, phase: Phase, contents: Contents) -> Result<Self> {
+    fn new(directory: PathBuf, lock: File, phase: Phase, contents: Contents) -> Result<Self> {
         let Contents { committer, scanned_at, new_times, .. } = contents;
-        let dir = Dir::open(&folder).cannot_at("open", &folder)?;
+        let dir = Dir::open(&directory).cannot_at("open", &directory)?;
         let scratch = Scratch { dir, id: contents.id.clone(), committer, scanned_at, new_times };
-        Ok(Self { folder, lock, phase, scratch, contents })
+        Ok(Self { directory, lock, phase, scratch, contents })
     }
 
     pub fn committer(&self) -> Committer {
@@ -163,8 +165,8 @@ impl Journal {
         self.contents.undoes.is_some()
     }
 
-    /// Keeps what it takes to undo `plan`, before that is carried out. `describe_box` fills a new folder with what it
-    /// takes to make the box again. After an error nothing is kept, and the commit can go on all the same.
+    /// Keeps what it takes to undo `plan`, before that is carried out. `describe_box` fills a new directory with what
+    /// it takes to make the box again. After an error nothing is kept, and the commit can go on all the same.
     pub fn keep_for_undo(
         &self,
         layers: &Layers,
@@ -172,8 +174,10 @@ impl Journal {
         describe_box: impl FnOnce(&Path) -> io::Result<()>,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let draft = self.folder.join(UNDO);
-        undo::keep(layers, plan, &draft, describe_box, progress).inspect_err(|_| drop(fs::remove_dir_all(&draft)))
+        let draft = self.directory.join(UNDO);
+        undo::keep(layers, plan, &draft, describe_box, progress).inspect_err(|_| {
+            found(fs::remove_dir_all(&draft)).or_log("remove what was kept for an undo");
+        })
     }
 
     /// Whether `layers` are those that were committed, rather than those of a later run or a namesake.
@@ -205,7 +209,9 @@ impl Journal {
         }
         if self.phase == Phase::Reverting {
             for (number, step) in self.contents.steps.iter().enumerate().rev() {
-                step.site(number, &self.scratch)?.map(|site| site.backward(&mut kept)).transpose()?;
+                if let Some(site) = step.site(number, &self.scratch)? {
+                    site.backward(&mut kept)?;
+                }
             }
             self.advance(Phase::Reverted)?;
         }
@@ -217,13 +223,13 @@ impl Journal {
 
     /// A commit that is done can be undone from now on, and one that it has undone no longer can.
     fn settle_undo(&self) -> Result<()> {
-        let draft = self.folder.join(UNDO);
+        let draft = self.directory.join(UNDO);
         match &self.contents.undoes {
             _ if self.phase != Phase::Swapped => {
                 found(fs::remove_dir_all(&draft)).map(drop).cannot_at("remove", &draft)
             }
             Some(kept) => undo::forget(Path::new(kept)),
-            None => undo::publish(&draft, self.folder.ancestors().nth(2).expect("it is in the state directory")),
+            None => undo::publish(&draft, self.directory.ancestors().nth(2).expect("it is in the state directory")),
         }
     }
 
@@ -256,12 +262,14 @@ impl Journal {
                 cleared => cleared?,
             }
         }
-        for (folder, &(before, after)) in &self.contents.folder_times {
+        for (directory, &(before, after)) in &self.contents.directory_times {
             let Some(mtime) = (if committed { after } else { Some(before) }) else { continue };
-            let folder = Path::new(folder);
-            match found(Place::of(folder).and_then(|place| attrs::set_times(place.entry(), None, mtime))) {
+            let directory = Path::new(directory);
+            match found(Place::of(directory).and_then(|place| attrs::set_times(place.entry(), None, mtime))) {
                 Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {}
-                set => drop(set.cannot_at("set the time of", folder)?),
+                set => {
+                    set.cannot_at("set the time of", directory)?;
+                }
             }
         }
         Ok(leftovers)
@@ -269,19 +277,20 @@ impl Journal {
 
     /// Enters the next phase, once all that was done in this one is on the disk.
     fn advance(&mut self, phase: Phase) -> Result<()> {
-        let folders = self.contents.folder_times.keys().map(Path::new).chain([&*self.folder]);
+        let directories = self.contents.directory_times.keys().map(Path::new).chain([&*self.directory]);
         let mut synced = HashSet::new();
-        for folder in folders {
-            sync_once(folder, &mut synced).cannot_at("write", folder)?;
+        for directory in directories {
+            sync_once(directory, &mut synced).cannot_at("write", directory)?;
         }
-        fs::rename(self.phase.file(&self.folder), phase.file(&self.folder)).cannot_at("write", &self.folder)?;
+        fs::rename(self.phase.file(&self.directory), phase.file(&self.directory))
+            .cannot_at("write", &self.directory)?;
         self.phase = phase;
-        self.lock.sync_all().cannot_at("write", &self.folder)
+        self.lock.sync_all().cannot_at("write", &self.directory)
     }
 
     /// Brings a box that stays up to date with what became of the commit.
     pub fn update_box(&self, layers: &Layers) -> Result<()> {
-        for tidy in self.contents.tidying.iter().filter(|_| self.phase == Phase::Swapped) {
+        for tidy in self.contents.upper_fixups.iter().filter(|_| self.phase == Phase::Swapped) {
             tidy.apply(layers)?;
         }
         let mut ledger = Ledger::load(layers)?;
@@ -299,34 +308,35 @@ impl Journal {
     }
 
     pub fn close(self) -> Result<()> {
-        let removed = fs::remove_file(self.phase.file(&self.folder)).and_then(|()| fs::remove_dir_all(&self.folder));
-        removed.cannot_at("remove", &self.folder)
+        let removed =
+            fs::remove_file(self.phase.file(&self.directory)).and_then(|()| fs::remove_dir_all(&self.directory));
+        removed.cannot_at("remove", &self.directory)
     }
 }
 
 impl Phase {
-    fn file(self, folder: &Path) -> PathBuf {
-        folder.join(format!("{self:?}").to_lowercase())
+    fn file(self, directory: &Path) -> PathBuf {
+        directory.join(format!("{self:?}").to_lowercase())
     }
 }
 
-/// A spare name changes the time of its folder, which a native edit of a file in it would not.
-fn folder_times(plan: &Plan) -> Result<BTreeMap<OsString, (Time, Option<Time>)>> {
+/// A spare name changes the time of its directory, which a native edit of a file in it would not.
+fn directory_times(plan: &Plan) -> Result<BTreeMap<OsString, (Time, Option<Time>)>> {
     let mut times = BTreeMap::new();
     for (step, _) in &plan.steps {
-        let folder = step.path().parent().unwrap_or(step.path());
+        let directory = step.path().parent().unwrap_or(step.path());
         match &step.action {
             Action::Adjust { before, after, .. } => {
                 times.insert(step.path.clone(), (before.mtime, Some(after.mtime)));
             }
             action => {
-                if !times.contains_key(folder.as_os_str())
-                    && let Some(meta) = dir::stat(folder).cannot_at("read", folder)?
+                if !times.contains_key(directory.as_os_str())
+                    && let Some(meta) = dir::stat(directory).cannot_at("read", directory)?
                 {
-                    times.insert(folder.into(), (meta.attrs.mtime, Some(meta.attrs.mtime)));
+                    times.insert(directory.into(), (meta.attrs.mtime, Some(meta.attrs.mtime)));
                 }
                 if let (Action::Swap { old: None, .. } | Action::Swap { new: false, .. }, Some((_, after))) =
-                    (action, times.get_mut(folder.as_os_str()))
+                    (action, times.get_mut(directory.as_os_str()))
                 {
                     *after = None;
                 }
@@ -344,10 +354,10 @@ fn disturbed(plan: &Plan) -> Vec<(Stamp, Time)> {
     versions.map(|version| (version.meta.stamp, version.meta.attrs.mtime)).collect()
 }
 
-fn sync_once(folder: &Path, synced: &mut HashSet<u64>) -> io::Result<()> {
-    match found(Dir::open(folder).and_then(|dir| dir.reopen())) {
+fn sync_once(directory: &Path, synced: &mut HashSet<u64>) -> io::Result<()> {
+    match found(Dir::open(directory).and_then(|dir| dir.reopen())) {
         Ok(Some(open)) if synced.insert(rustix::fs::fstat(&open)?.st_dev) => Ok(rustix::fs::syncfs(open)?),
-        // A folder that can be written but not read.
+        // A directory that can be written but not read.
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             rustix::fs::sync();
             Ok(())
@@ -356,21 +366,21 @@ fn sync_once(folder: &Path, synced: &mut HashSet<u64>) -> io::Result<()> {
     }
 }
 
-/// Held while a journal's folder is made or judged abandoned, since a new one is not locked for a moment.
+/// Held while a journal's directory is made or judged abandoned, since a new one is not locked for a moment.
 fn lock_all(state: &Path) -> io::Result<File> {
     let lock = File::open(state.join("commits"))?;
     lock.lock().map(|()| lock)
 }
 
-fn make_locked(state: &Path, folder: &Path) -> io::Result<File> {
-    if record::make_folder(&state.join("commits"))? {
+fn make_locked(state: &Path, directory: &Path) -> io::Result<File> {
+    if record::make_directory(&state.join("commits"))? {
         durable::sync(state)?;
     }
     let all = lock_all(state)?;
-    if !record::make_folder(folder)? {
+    if !record::make_directory(directory)? {
         return Err(ErrorKind::AlreadyExists.into());
     }
     all.sync_all()?;
-    let lock = File::open(folder)?;
+    let lock = File::open(directory)?;
     lock.lock().map(|()| lock)
 }

@@ -14,8 +14,9 @@ mod tidy;
 mod times;
 mod undo;
 
+pub use attrs::Committer;
 pub use in_use::{InUse, Writers};
 pub use journal::{Journal, Outcome, Purpose, Report};
-pub use plan::{Committer, Plan};
+pub use plan::Plan;
 pub use selection::{Selection, confined_path};
 pub use undo::{KEPT_BYTES, KEPT_FOR, Kept, Reversal};

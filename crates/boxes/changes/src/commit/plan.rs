@@ -2,27 +2,22 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{Access, AtFlags, accessat};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 
+use super::attrs::Committer;
+use super::in_use::{InUse, Writers};
 use super::step::{Action, Identity, Step};
 use super::{Selection, times};
-use crate::change::{Change, Conflict, Sharing, Visibility};
+use crate::change::{Change, Sharing, Visibility};
+use crate::conflict::Conflict;
 use crate::dir::{self, Place};
-use crate::meta::{Kind, Owner, Time};
+use crate::meta::{Kind, MARK, Stamp, Time};
 use crate::version::Version;
 use crate::{Layers, Privilege, mark};
-
-/// Who commits.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Committer {
-    pub id: Owner,
-    /// Root of the whole machine, who can give files away.
-    pub privileged: bool,
-}
 
 pub struct Plan {
     pub(super) selection: Selection,
@@ -76,7 +71,7 @@ impl Plan {
                 }
             }
         }
-        // A file is rewritten under its new name, and a folder is closed only after the work inside it.
+        // A file is rewritten under its new name, and a directory is closed only after the work inside it.
         let steps = swaps.into_iter().chain(rewrites).chain(adjustments.into_iter().rev()).collect();
         Self { selection, committer, steps, new_times }
     }
@@ -92,16 +87,43 @@ impl Plan {
         displaced.filter(|host| host.meta.kind == Kind::File)
     }
 
+    /// The files that this would replace, rewrite or remove under a program that is writing them.
+    pub fn files_in_use(&self, writers: &Writers) -> Vec<InUse> {
+        writers.in_use(self.displaced_files())
+    }
+
+    /// How much an undo of this needs kept.
+    pub fn bytes_to_keep(&self) -> u64 {
+        let (survivors, mut counted) = (self.survivors(), HashSet::new());
+        let is_lost = |host: &&Version| survivors.get(&host.meta.stamp).is_none_or(|(_, is_rewritten)| *is_rewritten);
+        let lost = self.displaced_files().filter(is_lost).filter(|host| counted.insert(host.meta.stamp));
+        lost.map(|host| host.source.symlink_metadata().map_or(0, |it| 512 * it.blocks())).sum()
+    }
+
+    /// For each host inode that stays at one of the chosen paths: that path, and whether the inode is changed.
+    pub(super) fn survivors(&self) -> HashMap<Stamp, (&Path, bool)> {
+        let survivor = |change: &'_ Change| match (&change.sharing, kept_inode(change, self.committer)) {
+            (_, Some(host)) => Some((host.meta.stamp, true)),
+            (Sharing::Moved, _) => Some((change.latest().meta.stamp, false)),
+            (Sharing::Host { twin, .. }, _) => Some((twin.meta.stamp, false)),
+            _ => None,
+        };
+        let chosen = self.selection.chosen.iter();
+        chosen
+            .filter_map(|change| survivor(change).map(|(file, is_rewritten)| (file, (&*change.path, is_rewritten))))
+            .collect()
+    }
+
     /// A path that the committer is not allowed to change, if there is one.
     pub fn first_forbidden(&self) -> Option<&Path> {
         let me = self.committer.id.uid;
         let is_mine = |change: &Change| change.host.as_ref().is_none_or(|host| host.meta.attrs.owner.uid == me);
-        let mut folders = HashMap::new();
+        let mut directories = HashMap::new();
         let mut may_replace = |change: &'_ Change| {
-            let folder = change.path.parent().unwrap_or(&change.path);
-            let (open, sticky) = *folders.entry(folder.to_owned()).or_insert_with(|| {
-                let meta = dir::stat(folder).ok().flatten();
-                (!is_denied(folder), meta.is_some_and(|it| it.attrs.mode & 0o1000 != 0 && it.attrs.owner.uid != me))
+            let directory = change.path.parent().unwrap_or(&change.path);
+            let (open, sticky) = *directories.entry(directory.to_owned()).or_insert_with(|| {
+                let meta = dir::stat(directory).ok().flatten();
+                (!is_denied(directory), meta.is_some_and(|it| it.attrs.mode & 0o1000 != 0 && it.attrs.owner.uid != me))
             });
             open && (!sticky || is_mine(change))
         };
@@ -149,7 +171,7 @@ fn finish_attrs(boxed: &mut Version, layers: &Layers, committer: Committer) {
         return;
     }
     let xattrs = &mut boxed.meta.attrs.xattrs;
-    xattrs.insert(mark::XATTR.into(), layers.name.clone().into());
+    xattrs.insert(MARK.into(), layers.name.clone().into());
     if committer.privileged
         && matches!(layers.privilege, Privilege::Rootless { as_root: true, .. })
         && let Some(capabilities) = xattrs.get_mut(crate::meta::CAPABILITIES).filter(|it| it.len() == 24)

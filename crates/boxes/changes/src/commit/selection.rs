@@ -2,20 +2,21 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use cordon_base::Result;
+use cordon_base::{Context, Result};
 
-use super::tidy::Tidy;
-use crate::change::{Change, Changes, Move, Rename, Sharing, Upper, Visibility, index_of};
-use crate::error;
+use super::tidy::UpperFixup;
+use crate::change::{Change, Move, Sharing, Upper, Visibility, index_of};
+use crate::change_set::{Changes, Rename};
 use crate::meta::{CAPABILITIES, Stamp, Time};
 use crate::version::Version;
 use crate::wine::{HiveFile, RegistryChange};
+use crate::{error, merge};
 
-/// The changes to commit. A folder comes just before what is in it.
+/// The changes to commit. A directory comes just before what is in it.
 pub struct Selection {
     pub(super) chosen: Vec<Change>,
     registry: Vec<RegistryChange>,
@@ -24,138 +25,68 @@ pub struct Selection {
     /// Where confined programs go.
     pub(super) programs: HashSet<PathBuf>,
     /// How to make the box see the host's version of what was chosen.
-    pub(super) tidying: Vec<Tidy>,
+    pub(super) upper_fixups: Vec<UpperFixup>,
     pub(super) scanned_at: Time,
 }
 
-impl Changes {
-    /// The changes that are `wanted`, the new folders that they lie in, the contents of those that they remove, and
-    /// the other names of the files that they change in place.
-    pub fn select(
-        self,
+impl Selection {
+    /// Chooses the changes that are `wanted`, the new directories that they lie in, the contents of those that they
+    /// remove, and the other names of the files that they change in place.
+    pub fn new(
+        changes: Changes,
         wanted: impl Fn(&Change) -> bool,
         wanted_in_registry: impl Fn(&RegistryChange) -> bool,
-    ) -> Result<Selection> {
-        let mut chosen: Vec<bool> = self.all.iter().map(wanted).collect();
-        self.add_links(&mut chosen);
-        let parents: Vec<Option<usize>> = self.all.iter().map(|it| self.index_of(it.path.parent()?)).collect();
+    ) -> Result<Self> {
+        let mut chosen: Vec<bool> = changes.all.iter().map(wanted).collect();
+        add_links(&changes, &mut chosen);
+        let parents: Vec<Option<usize>> = changes.all.iter().map(|it| changes.index_of(it.path.parent()?)).collect();
         for (child, parent) in parents.iter().enumerate().rev() {
-            if let Some(parent) = parent.filter(|&parent| self.all[parent].makes_folder()) {
+            if let Some(parent) = parent.filter(|&parent| changes.all[parent].makes_directory()) {
                 chosen[parent] |= chosen[child];
             }
         }
         for (child, parent) in parents.iter().enumerate() {
-            if let Some(parent) = parent.filter(|&parent| self.all[parent].removes_folder()) {
+            if let Some(parent) = parent.filter(|&parent| changes.all[parent].removes_directory()) {
                 chosen[child] |= chosen[parent];
             }
         }
 
-        let split_moves = self.split_moves(&chosen);
-        let mut tidying = Vec::new();
-        for rename in &self.renames {
-            tidying.extend(self.complete(rename, &chosen)?);
+        let split_moves = split_moves(&changes, &chosen);
+        let mut upper_fixups = Vec::new();
+        for rename in &changes.renames {
+            upper_fixups.extend(complete(&changes, rename, &chosen)?);
         }
-        tidying.extend(self.spent(&chosen));
+        upper_fixups.extend(spent(&changes, &chosen));
 
-        let takes = |path: &Path| self.index_of(path).is_some_and(|index| chosen[index]);
+        let takes = |path: &Path| changes.index_of(path).is_some_and(|index| chosen[index]);
         let stays = |it: &Change| matches!(it.sharing, Sharing::Moved) && !takes(&it.latest().source);
-        let copies: Vec<bool> = self.all.iter().map(stays).collect();
+        let copies: Vec<bool> = changes.all.iter().map(stays).collect();
         let mut selected = Vec::new();
-        for ((mut change, chosen), copy) in self.all.into_iter().zip(chosen).zip(copies) {
+        for ((mut change, chosen), copy) in changes.all.into_iter().zip(chosen).zip(copies) {
             // While the old name stays on the host, the new one must not be a link to it.
             if copy {
                 change.sharing = Sharing::Alone;
             }
-            if chosen && change.removes_folder() && change.shelters || chosen && change.replaces_mount() {
+            if chosen && change.removes_directory() && change.shelters || chosen && change.replaces_mount() {
                 return Err(error::shelters(&change.path));
             }
             selected.extend(chosen.then_some(change));
         }
-        let (registry, left): (Vec<_>, Vec<_>) = self.registries.changes.into_iter().partition(wanted_in_registry);
-        let mut selection = Selection {
+        let (registry, left): (Vec<_>, Vec<_>) = changes.registries.changes.into_iter().partition(wanted_in_registry);
+        let mut selection = Self {
             chosen: selected,
             registry,
             split_moves,
             programs: HashSet::new(),
-            tidying,
-            scanned_at: self.scanned_at,
+            upper_fixups,
+            scanned_at: changes.scanned_at,
         };
-        self.registries.files.into_iter().for_each(|file| selection.merge_registry(file, &left));
+        for file in changes.registries.files {
+            selection.merge_registry(file, &left);
+        }
         Ok(selection)
     }
 
-    fn add_links(&self, chosen: &mut [bool]) {
-        let rewritten: HashSet<Stamp> = self.all.iter().filter_map(Change::rewrites).collect();
-        let file_of = |change: &Change| {
-            change.rewrites().or(change.host.as_ref().map(|host| host.meta.stamp)).filter(|it| rewritten.contains(it))
-        };
-        let taken: HashSet<Stamp> = self
-            .all
-            .iter()
-            .zip(&*chosen)
-            .filter(|(_, chosen)| **chosen)
-            .filter_map(|(change, _)| file_of(change))
-            .collect();
-        for (change, chosen) in self.all.iter().zip(chosen) {
-            *chosen |= file_of(change).is_some_and(|file| taken.contains(&file));
-        }
-    }
-
-    /// A folder can stay in both places while its files move one by one.
-    fn split_moves(&self, chosen: &[bool]) -> Vec<(PathBuf, PathBuf)> {
-        let taken = self.all.iter().zip(chosen).filter(|(change, chosen)| **chosen && !change.latest().meta.is_dir());
-        let split = taken.filter_map(|(change, _)| {
-            let (Move::From { path: other, .. } | Move::To(other)) = change.moved.as_ref()?;
-            (!chosen[self.index_of(other)?]).then(|| (change.path.clone(), other.clone()))
-        });
-        split.collect()
-    }
-
-    /// The box reads a renamed folder's files from their old place, so the new folder is committed whole, and no later
-    /// than any change to the old. From then on the box reads them from the new place.
-    fn complete(&self, rename: &Rename, chosen: &[bool]) -> Result<Option<Tidy>> {
-        let Rename { from, to, mount } = rename;
-        let listed = |path| self.range(path).filter(|&index| self.all[index].visibility == Visibility::Listed);
-        if !listed(from).chain(listed(to)).any(|index| chosen[index]) {
-            return Ok(None);
-        }
-        if !listed(to).all(|index| chosen[index]) {
-            return Err(error::split_rename(from, to));
-        }
-        let within = Path::new("/").join(to.strip_prefix(mount).unwrap_or(to));
-        Ok(Some(Tidy::Redirect { folder: to.into(), to: within.into() }))
-    }
-
-    /// The upper entries that will hold nothing that the host has not.
-    fn spent(&self, chosen: &[bool]) -> Vec<Tidy> {
-        let mut spent = Vec::new();
-        let mut next = 0;
-        while let Some(change) = self.all.get(next) {
-            let free = |index: usize| chosen[index] && self.all[index].upper != Upper::Pinned;
-            let removable = change.upper == Upper::Removable && !change.keeps_directory();
-            if removable && free(next) && self.range(&change.path).all(free) {
-                spent.push(Tidy::Remove((&change.path).into()));
-                next = self.range(&change.path).end;
-            } else {
-                next += 1;
-            }
-        }
-        spent
-    }
-}
-
-impl Change {
-    /// The host file with several links that this changes in place.
-    fn rewrites(&self) -> Option<Stamp> {
-        if let Sharing::Host { twin, stale: true, .. } = &self.sharing { Some(twin.meta.stamp) } else { None }
-    }
-
-    fn replaces_mount(&self) -> bool {
-        !self.keeps_directory() && self.host.as_ref().is_some_and(|host| host.meta.is_mount && host.meta.is_dir())
-    }
-}
-
-impl Selection {
     /// All of the sorted `changes`, which are not a box's.
     pub(super) fn of(changes: Vec<Change>, scanned_at: Time) -> Self {
         Self {
@@ -163,7 +94,7 @@ impl Selection {
             registry: Vec::new(),
             split_moves: Vec::new(),
             programs: HashSet::new(),
-            tidying: Vec::new(),
+            upper_fixups: Vec::new(),
             scanned_at,
         }
     }
@@ -183,7 +114,7 @@ impl Selection {
 
     /// Settles each conflict in which the two sides' edits do not overlap. Returns how many there were.
     pub fn merge(&mut self) -> usize {
-        self.chosen.iter_mut().map(Change::merge).filter(|merged| *merged).count()
+        self.chosen.iter_mut().map(merge::merge).filter(|merged| *merged).count()
     }
 
     /// Adds the step that brings the chosen changes to a registry file, if it has any. The box keeps those `left`.
@@ -194,7 +125,7 @@ impl Selection {
             return;
         }
         if file.change.upper == Upper::Removable && !left.iter().any(|change| is_here(&change)) {
-            self.tidying.push(Tidy::Remove((&path).into()));
+            self.upper_fixups.push(UpperFixup::Remove((&path).into()));
         }
         let change = file.merged(self.registry.iter().filter(is_here).map(|it| &it.edit), self.scanned_at);
         self.chosen.insert(self.chosen.partition_point(|it| it.path < path), change);
@@ -244,7 +175,67 @@ impl Selection {
     }
 }
 
-/// Where a program is kept once a launcher has its name: in the same folder, since programs find their files by that.
+fn add_links(changes: &Changes, chosen: &mut [bool]) {
+    let rewritten: HashSet<Stamp> = changes.all.iter().filter_map(Change::rewrites).collect();
+    let file_of = |change: &Change| {
+        change.rewrites().or(change.host.as_ref().map(|host| host.meta.stamp)).filter(|it| rewritten.contains(it))
+    };
+    let taken: HashSet<Stamp> = changes
+        .all
+        .iter()
+        .zip(&*chosen)
+        .filter(|(_, chosen)| **chosen)
+        .filter_map(|(change, _)| file_of(change))
+        .collect();
+    for (change, chosen) in changes.all.iter().zip(chosen) {
+        *chosen |= file_of(change).is_some_and(|file| taken.contains(&file));
+    }
+}
+
+/// A directory can stay in both places while its files move one by one.
+fn split_moves(changes: &Changes, chosen: &[bool]) -> Vec<(PathBuf, PathBuf)> {
+    let taken = changes.all.iter().zip(chosen).filter(|(change, chosen)| **chosen && !change.latest().meta.is_dir());
+    let split = taken.filter_map(|(change, _)| {
+        let (Move::From { path: other, .. } | Move::To(other)) = change.moved.as_ref()?;
+        (!chosen[changes.index_of(other)?]).then(|| (change.path.clone(), other.clone()))
+    });
+    split.collect()
+}
+
+/// The box reads a renamed directory's files from their old place, so the new directory is committed whole, and no
+/// later than any change to the old. From then on the box reads them from the new place.
+fn complete(changes: &Changes, rename: &Rename, chosen: &[bool]) -> Result<Option<UpperFixup>> {
+    let Rename { from, to, mount } = rename;
+    let listed = |path| changes.range(path).filter(|&index| changes.all[index].visibility == Visibility::Listed);
+    if !listed(from).chain(listed(to)).any(|index| chosen[index]) {
+        return Ok(None);
+    }
+    if !listed(to).all(|index| chosen[index]) {
+        return Err(error::split_rename(from, to));
+    }
+    let within = Path::new("/").join(to.strip_prefix(mount).unwrap_or(to));
+    Ok(Some(UpperFixup::Redirect { directory: to.into(), to: within.into() }))
+}
+
+/// The upper entries that will hold nothing that the host has not.
+fn spent(changes: &Changes, chosen: &[bool]) -> Vec<UpperFixup> {
+    let mut spent = Vec::new();
+    let mut next = 0;
+    while let Some(change) = changes.all.get(next) {
+        let free = |index: usize| chosen[index] && changes.all[index].upper != Upper::Pinned;
+        let removable = change.upper == Upper::Removable && !change.keeps_directory();
+        if removable && free(next) && changes.range(&change.path).all(free) {
+            spent.push(UpperFixup::Remove((&change.path).into()));
+            next = changes.range(&change.path).end;
+        } else {
+            next += 1;
+        }
+    }
+    spent
+}
+
+/// Where a program is kept once a launcher has its name: in the same directory, since programs find their files by
+/// that.
 pub fn confined_path(program: &Path) -> PathBuf {
     let mut name = OsString::from(".");
     name.extend([program.file_name().unwrap_or_default(), ".confined".as_ref()]);
@@ -253,8 +244,10 @@ pub fn confined_path(program: &Path) -> PathBuf {
 
 fn is_library(path: &Path, version: &Version) -> Result<bool> {
     let mut parts = path.file_name().unwrap_or_default().as_bytes().split(|&byte| byte == b'.').skip(1);
-    let mut magic = [0; 4];
-    Ok(parts.any(|part| part == b"so" || part == b"node")
-        && version.open()?.read_exact_at(&mut magic, 0).is_ok()
-        && magic == *b"\x7fELF")
+    if !parts.any(|part| part == b"so" || part == b"node") {
+        return Ok(false);
+    }
+    let mut magic = Vec::new();
+    version.open()?.take(4).read_to_end(&mut magic).cannot_at("read", path)?;
+    Ok(magic == b"\x7fELF")
 }

@@ -55,7 +55,7 @@ impl<'a> Stage<'a> {
     /// Builds the first of `changes` at `spare`, and the others beneath it.
     fn tree(&mut self, changes: &[Change], spare: &Path) -> Result<()> {
         let top = &changes[0].path;
-        let mut folders = Vec::new();
+        let mut directories = Vec::new();
         for change in changes {
             self.progress.advance();
             let Some(boxed) = &change.boxed else { continue };
@@ -63,11 +63,12 @@ impl<'a> Stage<'a> {
             let path: PathBuf = spare.iter().chain(below).collect();
             self.entry(change, boxed, &path).cannot_at("write", &change.path)?;
             if boxed.meta.is_dir() {
-                folders.push((path, change, boxed));
+                directories.push((path, change, boxed));
             }
         }
-        // Last, and from the inside out: filling a folder needs permission, and changes its time.
-        for (path, change, boxed) in folders.into_iter().rev() {
+        // Directories are finished last, and from the inside out, since filling one needs permission and changes its
+        // time.
+        for (path, change, boxed) in directories.into_iter().rev() {
             Place::of(&path).and_then(|place| self.finish(place.entry(), boxed)).cannot_at("write", &change.path)?;
         }
         Ok(())
@@ -96,7 +97,7 @@ impl<'a> Stage<'a> {
             Kind::Symlink => fs::symlinkat(Place::of(&boxed.source)?.entry().read_link()?, entry.dir, entry.name)?,
             Kind::Fifo => node(FileType::Fifo)?,
             Kind::Socket => node(FileType::Socket)?,
-            // A box can make no device. It can only have renamed a folder with one, which is linked above.
+            // A box can make no device. It can only have renamed a directory with one, which is linked above.
             Kind::Device => return Err(Errno::PERM.into()),
         }
         if change.host.as_ref().is_some_and(|host| host.meta.kind == boxed.meta.kind) {

@@ -1,7 +1,7 @@
 //! The steps that change the host.
 //!
-//! Nothing records how far a step has got. Each method reads that off the file system, so it can be called again after a
-//! crash at any point.
+//! Nothing records how far a step has got. Each method reads that off the file system, so it can be called again after
+//! a crash at any point.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -28,9 +28,9 @@ pub(super) struct Step {
 pub(super) enum Action {
     /// Puts the staged entry, if there is a `new` one, in the place of the `old` one, if any, with all beneath it.
     Swap { old: Option<Identity>, new: bool, keep_old: bool },
-    /// Overwrites a file whose inode must stay. Both contents are in the journal's folder.
+    /// Overwrites a file whose inode must stay. Both contents are in the journal's directory.
     Rewrite { file: Identity, before: Attrs, after: Attrs },
-    /// Changes a folder's own attributes. Unless it is `essential`, it is left out where it is not permitted.
+    /// Changes a directory's own attributes. Unless it is `essential`, it is left out where it is not permitted.
     Adjust { before: Attrs, after: Attrs, essential: bool },
 }
 
@@ -63,13 +63,13 @@ pub(super) enum Spare {
 
 /// What the steps of one commit share.
 pub(super) struct Scratch {
-    /// The journal's folder.
+    /// The journal's directory.
     pub dir: Dir,
     pub id: String,
     pub committer: Committer,
     /// When the changes were reviewed. Whatever was written later is someone else's work.
     pub scanned_at: Time,
-    /// Unless its time is within these, which the commit gave it.
+    /// The first and last times that the commit gives to files. A file dated between them is the commit's own work.
     pub new_times: Option<(Time, Time)>,
 }
 
@@ -86,8 +86,8 @@ impl Scratch {
     }
 }
 
-/// A step, with its folder open.
-pub(super) struct Site<'a> {
+/// A step, with its directory open.
+pub(super) struct OpenStep<'a> {
     step: &'a Step,
     scratch: &'a Scratch,
     place: Place,
@@ -99,15 +99,16 @@ impl Step {
         Path::new(&self.path)
     }
 
-    /// `None` if the host has since removed the folder, and with it all that the step had to do with.
-    pub fn site<'a>(&'a self, number: usize, scratch: &'a Scratch) -> Result<Option<Site<'a>>> {
+    /// Opens the step's directory. `None` if the host has since removed that, and with it all that the step had to do
+    /// with.
+    pub fn site<'a>(&'a self, number: usize, scratch: &'a Scratch) -> Result<Option<OpenStep<'a>>> {
         let spares = [Spare::New, Spare::Old, Spare::Doomed].map(|spare| scratch.name(number, spare));
         let place = found(Place::of(self.path())).cannot_at("reach", self.path())?;
-        Ok(place.map(|place| Site { step: self, scratch, place, spares }))
+        Ok(place.map(|place| OpenStep { step: self, scratch, place, spares }))
     }
 }
 
-impl Site<'_> {
+impl OpenStep<'_> {
     /// Carries the step out. Any file that it had to set aside is added to `kept`.
     pub fn forward(&self, kept: &mut Vec<PathBuf>) -> Result<()> {
         let done = match &self.step.action {
@@ -138,7 +139,7 @@ impl Site<'_> {
             if committed && keep_old || exposed && self.scratch.is_fresh(entry)? {
                 self.keep(kept, |name| rename(entry, name))?;
             } else if meta.is_dir() {
-                // Half removed, it would look freshly written.
+                // A half-removed tree would look freshly written after a crash, so it is renamed first.
                 rename(entry, doomed)?;
             } else {
                 entry.remove_tree()?;
@@ -151,7 +152,7 @@ impl Site<'_> {
         self.place.dir.entry(&self.spares[spare as usize])
     }
 
-    /// Says whether the host's entry was still as reviewed.
+    /// Swaps the staged entry in, and returns whether the host's entry was still as reviewed.
     fn swap(&self, old: Option<Identity>, new: bool) -> io::Result<bool> {
         let (target, staged, aside) = (self.place.entry(), self.spare(Spare::New), self.spare(Spare::Old));
         if new && (staged.stat()?.is_none() || old.map_or(Ok(false), |old| old.is_at(staged))?) {
@@ -195,7 +196,8 @@ impl Site<'_> {
         }
     }
 
-    /// Gives the file the content that the journal has as `content`. Says whether it is still the file that was reviewed.
+    /// Gives the file the content that the journal has as `content`. Says whether it is still the file that was
+    /// reviewed.
     fn rewrite(&self, file: Identity, content: Spare, wanted: &Attrs, kept: &mut Vec<PathBuf>) -> io::Result<bool> {
         let target = self.place.entry();
         if !file.is_at(target)? {

@@ -15,14 +15,14 @@ use crate::dir::{Place, found};
 
 /// A change to the upper layer, at the box's version of a host path.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Tidy {
+pub(super) enum UpperFixup {
     Remove(OsString),
-    Redirect { folder: OsString, to: OsString },
+    Redirect { directory: OsString, to: OsString },
 }
 
-impl Tidy {
+impl UpperFixup {
     pub fn apply(&self, layers: &Layers) -> Result<()> {
-        let (Self::Remove(path) | Self::Redirect { folder: path, .. }) = self;
+        let (Self::Remove(path) | Self::Redirect { directory: path, .. }) = self;
         let upper = layers.in_upper(Path::new(path));
         found(Place::of(&upper).and_then(|place| self.apply_at(&place))).map(drop).cannot_at("update", &upper)
     }
@@ -30,11 +30,11 @@ impl Tidy {
     fn apply_at(&self, place: &Place) -> io::Result<()> {
         match self {
             Self::Remove(_) => {
-                // Or the folder's new time would pass for one more of the box's changes.
-                let folder = place.dir.entry(".");
-                let before = folder.stat()?.ok_or(io::ErrorKind::NotFound)?;
+                // The directory's time is put back, or it would pass for one more of the box's changes.
+                let directory = place.dir.entry(".");
+                let before = directory.stat()?.ok_or(io::ErrorKind::NotFound)?;
                 place.entry().remove_tree()?;
-                attrs::set_times(folder, None, before.attrs.mtime)
+                attrs::set_times(directory, None, before.attrs.mtime)
             }
             Self::Redirect { to, .. } => Ok(lsetxattr(
                 place.entry().short_path(),

@@ -18,7 +18,7 @@ const COMPILED: [&[u8; 4]; 5] = [b"\x7fELF", b"!<ar", b"\xca\xfe\xba\xbe", b"BC\
 const BUILD_FILES: [&str; 6] = ["Makefile", "GNUmakefile", "makefile", "build.ninja", "Cargo.toml", "pom.xml"];
 
 /// Gives what the box wrote the present time, in the order in which it wrote them. A time that a program set is kept.
-/// Returns the first and the last time given.
+/// Gives a new time to the files that the box wrote, and returns the first and the last time given.
 pub(super) fn renew_written(layers: &Layers, changes: &mut [Change]) -> Option<(Time, Time)> {
     let is_written = |change: &Change| {
         let Some(time) = change.boxed.as_ref().map(|boxed| boxed.meta.attrs.mtime) else { return false };
@@ -85,11 +85,11 @@ fn renew(changes: &mut [Change], which: &[usize]) -> Option<(Time, Time)> {
     old.first().map(|first| (new[first], now))
 }
 
-/// Whether a file is a compiler's output, or lies in a folder that is tagged as a cache, as cargo's `target` is.
+/// Whether a file is a compiler's output, or lies in a directory that is tagged as a cache, as cargo's `target` is.
 fn is_built(changes: &[Change], index: usize) -> bool {
     let (path, version) = (&changes[index].path, changes[index].latest());
-    let is_tagged = |folder: &Path| {
-        let tag = folder.join("CACHEDIR.TAG");
+    let is_tagged = |directory: &Path| {
+        let tag = directory.join("CACHEDIR.TAG");
         index_of(changes, &tag).is_some() || tag.exists()
     };
     let mut magic = [0; 4];
@@ -98,22 +98,23 @@ fn is_built(changes: &[Change], index: usize) -> bool {
             || path.ancestors().skip(1).any(is_tagged))
 }
 
-/// The project that each folder belongs to: the nearest repository above it, or else the outermost folder with a build file.
+/// The project that each directory belongs to: the nearest repository above it, or else the outermost directory with a
+/// build file.
 #[derive(Default)]
 struct Projects(HashMap<PathBuf, Option<PathBuf>>);
 
 impl Projects {
     fn of(&mut self, file: &Path) -> Option<PathBuf> {
-        let folder = file.parent()?;
-        if let Some(known) = self.0.get(folder) {
+        let directory = file.parent()?;
+        if let Some(known) = self.0.get(directory) {
             return known.clone();
         }
-        let has = |name: &str| folder.join(name).exists();
+        let has = |name: &str| directory.join(name).exists();
         let project = match has(".git") {
-            true => Some(folder.to_owned()),
-            false => self.of(folder).or_else(|| BUILD_FILES.into_iter().any(has).then(|| folder.to_owned())),
+            true => Some(directory.to_owned()),
+            false => self.of(directory).or_else(|| BUILD_FILES.into_iter().any(has).then(|| directory.to_owned())),
         };
-        self.0.insert(folder.to_owned(), project.clone());
+        self.0.insert(directory.to_owned(), project.clone());
         project
     }
 }

@@ -6,8 +6,9 @@ use std::path::{Component, Path, PathBuf};
 
 use super::git_config::{self, Setting};
 use super::places::{GIT_CONFIG, GIT_HOOK};
-use super::{boxed_at, small_text};
-use crate::change::{Change, Changes};
+use super::read::{boxed_at, small_text};
+use crate::change::Change;
+use crate::change_set::Changes;
 use crate::meta::Kind;
 use crate::version::Version;
 
@@ -41,7 +42,7 @@ pub fn risk(change: &Change, boxed: &Version, changes: &Changes) -> Option<&'sta
     }
 }
 
-/// git takes any folder with a `HEAD` and some more for a repository. Returns the place of its name in `path`.
+/// git takes any directory with a `HEAD` and some more for a repository. Returns the place of its name in `path`.
 fn bare_repository(path: &Path, changes: &Changes) -> Option<usize> {
     let named =
         path.ancestors().take(2).find(|it| ["config", "hooks", "commondir"].iter().any(|name| it.ends_with(name)))?;
@@ -72,7 +73,9 @@ fn differ_harmlessly(before: Vec<Setting>, after: Vec<Setting>) -> bool {
     let [(old_inert, old), (new_inert, new)] = [before, after].map(|settings| {
         let (inert, others): (Vec<_>, Vec<_>) = settings.into_iter().partition(is_inert);
         let mut values = BTreeMap::<_, BTreeSet<_>>::new();
-        inert.into_iter().for_each(|(key, value)| _ = values.entry(key).or_default().insert(value));
+        for (key, value) in inert {
+            values.entry(key).or_default().insert(value);
+        }
         (values, others)
     });
     let is_source = |key: &str| matches!(git_config::ends(key).1, "url" | "remote");
@@ -86,15 +89,15 @@ fn is_inert((key, value): &Setting) -> bool {
     !value.contains("::") && !value.starts_with('-') && INERT_KEYS.split_whitespace().any(|inert| inert == general)
 }
 
-/// The folder that a `.git` file leads to.
-pub fn pointer(folder: &Path, text: &str) -> Option<PathBuf> {
-    Some(folder.join(text.strip_prefix("gitdir: ")?.trim_end()))
+/// The directory that a `.git` file leads to.
+pub fn pointer(directory: &Path, text: &str) -> Option<PathBuf> {
+    Some(directory.join(text.strip_prefix("gitdir: ")?.trim_end()))
 }
 
-/// If the box made `folder` as a worktree or a local clone, the working tree that it says it copied.
-pub fn original(folder: &Path, changes: &Changes) -> Option<PathBuf> {
-    let text = |name| small_text(boxed_at(changes, &folder.join(name))?);
-    if let Some(worktree) = text(".git").and_then(|text| pointer(folder, &text)) {
+/// If the box made `directory` as a worktree or a local clone, the working tree that it says it copied.
+pub fn original(directory: &Path, changes: &Changes) -> Option<PathBuf> {
+    let text = |name| small_text(boxed_at(changes, &directory.join(name))?);
+    if let Some(worktree) = text(".git").and_then(|text| pointer(directory, &text)) {
         return worktree.ancestors().nth(3).map(Path::to_owned);
     }
     let (_, url) = git_config::parse(&text(".git/config")?)?.into_iter().find(|(key, _)| key == "remote.origin.url")?;

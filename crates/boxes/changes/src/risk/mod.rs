@@ -6,40 +6,41 @@ mod git_config;
 mod loss;
 mod patterns;
 mod places;
+mod read;
 mod routine;
 mod shell;
 mod survey;
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cordon_base::escape;
 
 use self::patterns::Match;
+pub use self::read::resolve;
+use self::read::{link_target, small_text};
 pub use self::survey::Places;
-use crate::change::{Change, Changes};
+use crate::change::Change;
+use crate::change_set::Changes;
 use crate::meta::{CAPABILITIES, Kind};
 use crate::version::Version;
 use crate::wine;
 
-/// No more than this is read of a script or a file of settings.
-const LARGEST_TEXT: u64 = 1 << 20;
 /// How many of the box's own links and scripts are followed, and up to what size.
-const MOST_FOLLOWED: usize = 64;
+const MAX_FOLLOWED: usize = 64;
 const LARGEST_FOLLOWED: usize = 32 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Risk {
     /// The path is one that the system or a common tool acts on. The text says how.
     Place(&'static str),
-    /// A link, where a folder leads to such a path.
+    /// A link, where a directory leads to such a path.
     Detour(&'static str),
     /// A link to such a path.
     LinkTo(&'static str),
-    /// So many of the user's files are deleted, here or beside it.
+    /// This many of the user's files are deleted, here or beside it.
     Loss(usize),
     SetId,
     Capabilities,
@@ -54,10 +55,12 @@ pub enum Risk {
 pub struct Risks(HashMap<PathBuf, Risk>);
 
 impl Risks {
-    /// For this process's user, environment and working directory.
+    /// Assesses `changes` for this process's user, environment and working directory.
     pub fn new(changes: &Changes) -> Self {
-        let mut judge = Judge::new(changes);
-        changes.iter().filter_map(|change| change.path.parent()).for_each(|folder| judge.places.visit(folder));
+        let mut judge = Assessor::new(changes);
+        for directory in changes.iter().filter_map(|change| change.path.parent()) {
+            judge.places.visit(directory);
+        }
         judge.follow_the_box();
         let losses =
             loss::find(changes, &judge.places).into_iter().map(|(path, files)| (path.into(), Risk::Loss(files)));
@@ -71,24 +74,24 @@ impl Risks {
     }
 }
 
-struct Judge<'a> {
+struct Assessor<'a> {
     changes: &'a Changes,
     places: Places,
     /// Where programs are looked for, in order.
     search_path: Vec<PathBuf>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Assessor<'a> {
     fn new(changes: &'a Changes) -> Self {
         let (places, mut search_path) = (Places::of_host(), Vec::new());
         let given = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
         // Many a profile puts these first as soon as they exist.
-        let personal = places.home.iter().flat_map(|home| ["bin", ".local/bin"].map(|folder| home.join(folder)));
-        let personal = personal.filter(|folder| !given.contains(folder));
+        let personal = places.home.iter().flat_map(|home| ["bin", ".local/bin"].map(|directory| home.join(directory)));
+        let personal = personal.filter(|directory| !given.contains(directory));
         let standard =
             ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from);
-        for folder in personal.chain(given.iter().cloned()).chain(standard).filter(|it| it.is_absolute()) {
-            search_path.extend(Some(resolve(&folder)).filter(|folder| !search_path.contains(folder)));
+        for directory in personal.chain(given.iter().cloned()).chain(standard).filter(|it| it.is_absolute()) {
+            search_path.extend(Some(resolve(&directory)).filter(|directory| !search_path.contains(directory)));
         }
         Self { changes, places, search_path }
     }
@@ -101,7 +104,7 @@ impl<'a> Judge<'a> {
             _ => None,
         };
         let files = self.changes.iter().filter(|change| !change.latest().meta.is_dir());
-        for (path, boxed, reason) in Vec::from_iter(files.filter_map(reason).take(MOST_FOLLOWED)) {
+        for (path, boxed, reason) in Vec::from_iter(files.filter_map(reason).take(MAX_FOLLOWED)) {
             if let Some(target) = link_target(path, boxed) {
                 self.places.mark(&target, reason, false);
             } else if let Some(text) = small_text(boxed).filter(|text| text.len() < LARGEST_FOLLOWED) {
@@ -114,7 +117,7 @@ impl<'a> Judge<'a> {
         let latest = &change.latest().meta;
         let fixed = || self.places.fixed(&change.path)?.reason().map(Risk::Place);
         if latest.is_dir() && change.host.as_ref().is_none_or(|host| host.meta.is_dir()) {
-            // A folder does nothing by itself, but opening one lets other users fill it.
+            // A directory does nothing by itself, but opening one lets other users fill it.
             let opened = change.boxed.is_some() && latest.attrs.mode & 0o002 != 0;
             return (opened || change.keeps_directory()).then(fixed)?;
         }
@@ -150,7 +153,7 @@ impl<'a> Judge<'a> {
 
     fn of_link(&mut self, change: &Change, boxed: &Version) -> Option<Risk> {
         let target = link_target(&change.path, boxed)?;
-        if self.search_path.iter().any(|folder| folder.starts_with(&change.path)) {
+        if self.search_path.iter().any(|directory| directory.starts_with(&change.path)) {
             return Some(Risk::Detour("programs are looked for there"));
         } else if routine::is_checked_out(change, boxed, self.changes) {
             return None;
@@ -163,7 +166,7 @@ impl<'a> Judge<'a> {
 
     fn on_search_path(&self, change: &Change, boxed: &Version) -> Option<Risk> {
         let runs = |version: &Version| version.meta.is_executable() || version.meta.kind == Kind::Symlink;
-        let position = self.search_path.iter().position(|folder| Some(&**folder) == change.path.parent())?;
+        let position = self.search_path.iter().position(|directory| Some(&**directory) == change.path.parent())?;
         if !runs(boxed) {
             return None;
         }
@@ -173,7 +176,11 @@ impl<'a> Judge<'a> {
         let name = change.path.file_name()?;
         let is_program =
             |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-        self.search_path[position + 1..].iter().map(|folder| folder.join(name)).find(is_program).map(Risk::Shadows)
+        self.search_path[position + 1..]
+            .iter()
+            .map(|directory| directory.join(name))
+            .find(is_program)
+            .map(Risk::Shadows)
     }
 }
 
@@ -183,31 +190,6 @@ fn privilege(boxed: &Version) -> Option<Risk> {
         Kind::File if attrs.mode & 0o6000 != 0 => Some(Risk::SetId),
         Kind::File if attrs.xattrs.contains_key(CAPABILITIES) => Some(Risk::Capabilities),
         _ => None,
-    }
-}
-
-/// The box's version of a path, if it changed it and has one.
-fn boxed_at<'a>(changes: &'a Changes, path: &Path) -> Option<&'a Version> {
-    changes.all[changes.index_of(path)?].boxed.as_ref()
-}
-
-/// All of a file, if it is small and UTF-8.
-fn small_text(version: &Version) -> Option<String> {
-    let mut text = String::new();
-    (version.meta.kind == Kind::File && version.meta.size < LARGEST_TEXT).then_some(())?;
-    version.open().ok()?.take(LARGEST_TEXT).read_to_string(&mut text).ok().map(|_| text)
-}
-
-fn link_target(path: &Path, version: &Version) -> Option<PathBuf> {
-    Some(path.parent().filter(|_| version.meta.kind == Kind::Symlink)?.join(version.target().ok()?))
-}
-
-/// An absolute path with the host's links resolved, as far as it exists.
-pub fn resolve(path: &Path) -> PathBuf {
-    match (path.canonicalize(), path.parent().zip(path.file_name())) {
-        (Ok(resolved), _) => resolved,
-        (Err(_), Some((folder, name))) => resolve(folder).join(name),
-        (Err(_), None) => path.to_owned(),
     }
 }
 

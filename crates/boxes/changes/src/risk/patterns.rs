@@ -37,7 +37,9 @@ impl Patterns {
     pub fn of(table: Table) -> Self {
         let mut all = Self::default();
         for (reason, paths) in table {
-            paths.split_whitespace().for_each(|path| all.insert(path.as_ref(), reason, true));
+            for path in paths.split_whitespace() {
+                all.insert(path.as_ref(), reason, true);
+            }
         }
         all
     }

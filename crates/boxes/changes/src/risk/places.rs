@@ -1,6 +1,6 @@
 //! The paths that the system and common tools act on by themselves.
 //!
-//! A folder stands for all that is in it, and `*` for any part of one name.
+//! A directory stands for all that is in it, and `*` for any part of one name.
 
 use std::path::Path;
 
@@ -145,7 +145,7 @@ pub const FIXED: Table = &[
 
 pub const GIT_CONFIGS: &str = "/etc/gitconfig ~/.gitconfig ~/.config/git/config $GIT_CONFIG_GLOBAL $GIT_CONFIG_SYSTEM";
 
-/// A folder in [`FIXED`], and the variable that moves it.
+/// A directory in [`FIXED`], and the variable that moves it.
 pub const MOVED: &[(&str, &str)] = &[
     ("~/.config/", "XDG_CONFIG_HOME"),
     ("~/.local/share/", "XDG_DATA_HOME"),
@@ -160,7 +160,7 @@ pub const MOVED: &[(&str, &str)] = &[
     ("~/.ipython/", "IPYTHONDIR"),
 ];
 
-/// What counts in any folder but those of [`DEPENDENCIES`], since a tool looks for it wherever it is started.
+/// What counts in any directory but those of [`DEPENDENCIES`], since a tool looks for it wherever it is started.
 pub const IN_PROJECTS: Table = &[
     (
         GIT_HOOK,
@@ -209,7 +209,7 @@ pub const IN_PROJECTS: Table = &[
     (TOOL, ".gdbinit .lldbinit .Rprofile .irbrc .pryrc .ghci .iex.exs .pdbrc .latexmkrc latexmkrc ansible.cfg"),
 ];
 
-/// What counts in any folder at all.
+/// What counts in any directory at all.
 pub const ANYWHERE: Table = &[
     (
         PYTHON,
@@ -230,7 +230,7 @@ pub const DEPENDENCIES: &str = "node_modules site-packages dist-packages vendor 
 pub const INSTALL_SCRIPTS: &[&str] =
     &["preinstall", "install", "postinstall", "prepublish", "preprepare", "prepare", "postprepare", "dependencies"];
 
-/// The folders in a home that are for the user's own files, whatever else `user-dirs.dirs` names.
+/// The directories in a home that are for the user's own files, whatever else `user-dirs.dirs` names.
 pub const DOCUMENTS: &str = "Desktop Documents Downloads Music Pictures Public Templates Videos";
 
 /// Where people keep files, besides their homes.

@@ -4,8 +4,10 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::places::{IN_NEW_ENVIRONMENTS, INSTALL_SCRIPTS};
-use super::{boxed_at, git, patterns, small_text};
-use crate::change::{Change, Changes};
+use super::read::{boxed_at, resolve, small_text};
+use super::{git, patterns};
+use crate::change::Change;
+use crate::change_set::Changes;
 use crate::version::Version;
 
 /// No tool's file lies deeper in its project or environment.
@@ -19,7 +21,7 @@ pub fn is_routine(change: &Change, boxed: &Version, changes: &Changes) -> bool {
 pub fn is_checked_out(change: &Change, boxed: &Version, changes: &Changes) -> bool {
     let is_copy = |top: &Path| {
         let original = git::original(top, changes).filter(|it| it.is_absolute() && it.join(".git").exists())?;
-        let twin = Version::on_host(&super::resolve(&original).join(change.path.strip_prefix(top).ok()?)).ok()??;
+        let twin = Version::on_host(&resolve(&original).join(change.path.strip_prefix(top).ok()?)).ok()??;
         Some(boxed.same_content(&twin))
     };
     change.host.is_none() && change.path.ancestors().skip(1).take(DEEPEST).find_map(is_copy).unwrap_or(false)
@@ -33,13 +35,13 @@ fn is_part_of_environment(change: &Change, boxed: &Version, changes: &Changes) -
         |top: &&Path| boxed_at(changes, &top.join("pyvenv.cfg")).is_some() || top.join("pyvenv.cfg").exists();
     let Some(top) = tops.find(is_environment) else { return false };
     let is_usual = IN_NEW_ENVIRONMENTS.split_whitespace().any(|glob| patterns::matches(OsStr::new(glob), name));
-    // Python runs only those lines of a .pth file that start with `import`. An editable install lists its folder.
-    let lists_folders = || {
+    // Python runs only those lines of a .pth file that start with `import`. An editable install lists its directory.
+    let lists_directories = || {
         small_text(boxed).is_some_and(|text| {
             text.split(char::is_control).all(|it| it.is_empty() || it.starts_with('/') && it.is_ascii())
         })
     };
-    (is_usual && !top.exists()) || (change.path.extension().is_some_and(|it| it == "pth") && lists_folders())
+    (is_usual && !top.exists()) || (change.path.extension().is_some_and(|it| it == "pth") && lists_directories())
 }
 
 /// Whether a `package.json` runs something at each install which it did not before.

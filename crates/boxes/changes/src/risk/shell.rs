@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-const MOST_VALUES: usize = 32;
+const MAX_VALUES: usize = 32;
 const LONGEST_WORD: usize = 1024;
 const DEEPEST: usize = 4;
 
@@ -24,7 +24,7 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// With this process's environment.
+    /// Makes a shell with this process's environment.
     pub fn new(home: Option<&Path>) -> Self {
         let home = home.map(|home| ("HOME".into(), home.into()));
         let all = std::env::vars_os().chain(home).filter(|(_, value)| !value.is_empty());
@@ -74,10 +74,10 @@ impl Shell {
     }
 
     fn assign(&mut self, name: &str, words: &[&str]) {
-        let mut values = Vec::from_iter(words.iter().take(MOST_VALUES).flat_map(|word| self.expand(word)));
+        let mut values = Vec::from_iter(words.iter().take(MAX_VALUES).flat_map(|word| self.expand(word)));
         let earlier = self.variables.remove(name).unwrap_or_default();
         values.extend(Vec::from_iter(earlier.into_iter().filter(|value| !values.contains(value))));
-        values.truncate(MOST_VALUES);
+        values.truncate(MAX_VALUES);
         self.variables.insert(name.into(), values);
     }
 
@@ -102,7 +102,7 @@ impl Shell {
                 [b'$', b'(', ..] => (self.output(enclosed(1).0, depth), enclosed(1).1),
                 [b'$', ..] => (self.parameter(name_in(&rest[1..]), depth), 1 + name_in(&rest[1..]).len()),
                 [b'{', ..] => {
-                    let choices = enclosed(0).0.split(',').take(MOST_VALUES);
+                    let choices = enclosed(0).0.split(',').take(MAX_VALUES);
                     (choices.flat_map(|it| self.expand_within(it, depth + 1)).collect(), enclosed(0).1)
                 }
                 [b'[', ..] => (Vec::new(), rest.find(']').map_or(1, |end| end + 1)),
@@ -115,7 +115,7 @@ impl Shell {
             };
             parts.extend(parts.is_empty().then(|| "*".into()));
             let joined = all.iter().flat_map(|start| parts.iter().map(move |part| format!("{start}{part}")));
-            all = joined.take(MOST_VALUES).filter(|text| text.len() <= LONGEST_WORD).collect();
+            all = joined.take(MAX_VALUES).filter(|text| text.len() <= LONGEST_WORD).collect();
             rest = &rest[length..];
         }
         all
@@ -126,7 +126,7 @@ impl Shell {
         let name = name_in(text);
         let (values, operator) = (self.variables.get(name).into_iter().flatten(), &text[name.len()..]);
         if operator.ends_with("%/*") || operator.ends_with(":h") {
-            return values.map(|path| folder_of(path)).collect();
+            return values.map(|path| directory_of(path)).collect();
         }
         let fallback = operator.trim_start_matches(':').strip_prefix(['-', '=']);
         values.cloned().chain(fallback.into_iter().flat_map(|word| self.expand_within(word, depth + 1))).collect()
@@ -142,7 +142,7 @@ impl Shell {
         let operand = arguments.iter().find(|word| !word.starts_with('-'));
         let values = operand.into_iter().flat_map(|word| self.expand_within(word, depth + 1));
         match program.as_str() {
-            "dirname" => values.map(|path| folder_of(&path)).collect(),
+            "dirname" => values.map(|path| directory_of(&path)).collect(),
             "cd" | "realpath" | "readlink" | "echo" | "ls" => values.collect(),
             _ => Vec::new(),
         }
@@ -160,8 +160,8 @@ fn name_in(text: &str) -> &str {
     &text[..text.find(|it: char| !it.is_ascii_alphanumeric() && it != '_').unwrap_or(text.len())]
 }
 
-fn folder_of(path: &str) -> String {
-    path.rsplit_once('/').map_or("*", |(folder, _)| folder).into()
+fn directory_of(path: &str) -> String {
+    path.rsplit_once('/').map_or("*", |(directory, _)| directory).into()
 }
 
 /// The place of the bracket that closes the one at `open`, or else the end.

@@ -9,21 +9,23 @@ use std::path::{Component, Path, PathBuf};
 
 use super::patterns::{self, Match, Patterns, is_glob};
 use super::places::{self, GIT_CONFIG, GIT_HOOK, SHELL};
+use super::read::LARGEST_TEXT;
 use super::shell::{self, Mention, Shell};
-use super::{LARGEST_TEXT, git, git_config};
+use super::{git, git_config};
+use crate::dir::entries_if_listable;
 
 pub const RUN: &str = "a start-up file, hook or setting runs it";
 const SOURCED: &str = "a start-up file or hook sources it";
 const SOURCED_BY_SHELL: &str = "a shell start-up file sources it: runs in every new shell";
 
-/// As in the kernel.
-const MOST_LINKS: usize = 40;
-/// How far a sensitive folder is searched for links and scripts.
+/// The kernel follows no more links than this in one path.
+const MAX_LINKS: usize = 40;
+/// How far a sensitive directory is searched for links and scripts.
 const DEEPEST: usize = 3;
-const MOST_ENTRIES: usize = 2000;
+const MAX_ENTRIES: usize = 2000;
 /// How many files in a row may source each other.
 const LONGEST_CHAIN: usize = 32;
-const MOST_FOR_THE_BOX: usize = 256;
+const MAX_FOR_THE_BOX: usize = 256;
 
 /// The paths at which a change may run later.
 pub struct Places {
@@ -64,7 +66,7 @@ impl Places {
             depth: 0,
             allowance: None,
         };
-        let others = fs::read_dir("/home").into_iter().flatten().flatten().map(|entry| entry.path()).take(256);
+        let others = entries_if_listable(Path::new("/home")).map(|entry| entry.path()).take(256);
         let others = Vec::from_iter(others.chain(["/root", "/etc/skel"].map(PathBuf::from)));
         let start = home.unwrap_or_else(|| "/".into());
         for &(reason, paths) in places::FIXED {
@@ -82,7 +84,9 @@ impl Places {
             places.git_settings.extend(settings);
         }
         places.follow_git_settings(&[], &start);
-        places.workplace.clone().inspect(|folder| places.visit(folder));
+        if let Some(directory) = places.workplace.clone() {
+            places.visit(&directory);
+        }
         places
     }
 
@@ -103,9 +107,9 @@ impl Places {
         Match::best([in_project, self.anywhere.find_within(&names, names.len())].into_iter().flatten())
     }
 
-    /// The place in `path` of a folder of dependencies, unless the user works in it.
+    /// The place in `path` of a directory of dependencies, unless the user works in it.
     pub(super) fn dependency_in(&self, path: &Path) -> Option<usize> {
-        let shared = |folder: &PathBuf| path.iter().zip(folder).take_while(|(one, other)| one == other).count();
+        let shared = |directory: &PathBuf| path.iter().zip(directory).take_while(|(one, other)| one == other).count();
         let from = self.workplace.iter().chain(&self.home).map(shared).max().unwrap_or(0);
         self.dependencies.position(&Vec::from_iter(path), from)
     }
@@ -116,19 +120,19 @@ impl Places {
         all.map(PathBuf::from).filter(|path| path.is_absolute() && path.parent().is_some()).collect()
     }
 
-    /// Takes in the projects and repositories that the host has at and above a folder.
-    pub(super) fn visit(&mut self, folder: &Path) {
-        for folder in folder.ancestors() {
-            if !self.visited.insert(folder.into()) {
+    /// Takes in the projects and repositories that the host has at and above a directory.
+    pub(super) fn visit(&mut self, directory: &Path) {
+        for directory in directory.ancestors() {
+            if !self.visited.insert(directory.into()) {
                 return;
-            } else if self.dependency_in(folder).is_some() {
+            } else if self.dependency_in(directory).is_some() {
                 continue;
             }
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            for entry in entries_if_listable(directory) {
                 if entry.file_name() == ".git" {
-                    self.add_repository(folder);
+                    self.add_repository(directory);
                 } else {
-                    self.add_if_named(folder, entry.file_name().as_ref());
+                    self.add_if_named(directory, entry.file_name().as_ref());
                 }
             }
         }
@@ -148,7 +152,7 @@ impl Places {
                         self.mark(&project.join(name), reason, true);
                     }
                 }
-                for entry in fs::read_dir(path).into_iter().flatten().flatten().take(MOST_ENTRIES) {
+                for entry in entries_if_listable(&path).take(MAX_ENTRIES) {
                     self.add_if_named(project, &inner.join(entry.file_name()));
                 }
             }
@@ -171,7 +175,7 @@ impl Places {
         self.follow_git_settings(&settings, top);
     }
 
-    /// With all that it includes, on whatever condition.
+    /// Reads a git configuration file with all that it includes, on whatever condition.
     fn read_git_config(&mut self, path: &Path) -> Vec<git_config::Setting> {
         read(path).map(|text| self.take_git_config(path, &text)).unwrap_or_default()
     }
@@ -209,7 +213,7 @@ impl Places {
         for (key, value) in [&self.git_settings.clone(), own].concat().iter().filter(|(_, value)| !value.is_empty()) {
             let path = self.git_path(value, top);
             match git_config::ends(key) {
-                // All of the working tree is not hooks.
+                // If the hooks are in the working tree's root, not every file there is to be flagged as one.
                 ("core", "hookspath") if top.starts_with(&path) => {
                     for hook in ["pre-*", "post-*", "*commit-msg", "reference-transaction"] {
                         self.add(&path.join(hook), GIT_HOOK, top);
@@ -229,29 +233,29 @@ impl Places {
     /// Takes in where the box's own version of a sensitive file leads.
     pub(super) fn follow_boxed(&mut self, path: &Path, reason: &'static str, text: &str) {
         let start = self.start_for(path);
-        self.allowance.get_or_insert(MOST_FOR_THE_BOX);
+        self.allowance.get_or_insert(MAX_FOR_THE_BOX);
         if reason == GIT_CONFIG {
-            // One level only, since the box chooses how much there is.
+            // This goes only one level deep, since the box chooses how much there is.
             let settings = git_config::parse(text).unwrap_or_default();
             let hooks = settings.iter().filter(|(key, value)| key == "core.hookspath" && !value.is_empty());
-            if let Some(folder) =
+            if let Some(directory) =
                 hooks.map(|(_, it)| self.git_path(it, &start)).next_back().filter(|it| !start.starts_with(it))
             {
-                self.mark(&folder, GIT_HOOK, true);
+                self.mark(&directory, GIT_HOOK, true);
             }
         } else if is_script(reason) {
             self.follow_script(path, text, reason, &start);
         }
     }
 
-    /// The folder that a script at this path is most likely run in.
+    /// The directory that a script at this path is most likely run in.
     fn start_for(&self, path: &Path) -> PathBuf {
         let hidden =
             path.ancestors().find(|it| it.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
         hidden.unwrap_or(path).parent().unwrap_or(path).into()
     }
 
-    /// Marks a file or folder, and all that it leads to when it is used in the folder `start`.
+    /// Marks a file or directory, and all that it leads to when it is used in the directory `start`.
     fn add(&mut self, pattern: &Path, reason: &'static str, start: &Path) {
         if self.allowance == Some(0) {
             return;
@@ -260,14 +264,14 @@ impl Places {
         let is_whole = ![RUN, SOURCED, SOURCED_BY_SHELL].contains(&reason);
         let real = self.mark(pattern, reason, is_whole);
         // The system's own are many, and lead only to each other.
-        if !["/usr", "/lib", "/boot"].iter().any(|folder| real.starts_with(folder)) || !is_whole {
+        if !["/usr", "/lib", "/boot"].iter().any(|directory| real.starts_with(directory)) || !is_whole {
             for path in matching(pattern).iter().filter(|path| is_whole || !path.is_dir()) {
                 self.open(path, reason, start, 0);
             }
         }
     }
 
-    /// Marks what a link, the links in a folder, or the commands in a script lead to.
+    /// Marks what a link, the links in a directory, or the commands in a script lead to.
     fn open(&mut self, path: &Path, reason: &'static str, start: &Path, depth: usize) {
         let trail = self.trail(path);
         let real = trail.last().expect("a trail has an end").clone();
@@ -279,7 +283,7 @@ impl Places {
         }
         if let Ok(entries) = fs::read_dir(&real) {
             let names =
-                entries.flatten().map(|entry| entry.file_name()).take(if depth < DEEPEST { MOST_ENTRIES } else { 0 });
+                entries.flatten().map(|entry| entry.file_name()).take(if depth < DEEPEST { MAX_ENTRIES } else { 0 });
             for name in names.filter(|name| name != ".git" && !name.as_encoded_bytes().ends_with(b".sample")) {
                 self.open(&real.join(name), reason, start, depth + 1);
             }
@@ -323,7 +327,9 @@ impl Places {
     /// Marks a path by each of its names, and returns the last.
     pub(super) fn mark(&mut self, path: &Path, reason: &'static str, covers_contents: bool) -> PathBuf {
         let mut trail = self.trail(path);
-        trail.iter().for_each(|path| self.fixed.insert(path, reason, covers_contents));
+        for path in &trail {
+            self.fixed.insert(path, reason, covers_contents);
+        }
         trail.pop().expect("a trail has an end")
     }
 
@@ -339,7 +345,7 @@ impl Places {
                     Component::CurDir => continue,
                     _ => done.push(part),
                 }
-                if !is_there || trail.len() == MOST_LINKS {
+                if !is_there || trail.len() == MAX_LINKS {
                     continue;
                 }
                 let look = || done.symlink_metadata().ok().map(|it| it.is_symlink().then(|| done.read_link().ok())?);
@@ -375,7 +381,7 @@ fn is_telling(pattern: &Path, start: &Path) -> bool {
     is_named || !start.starts_with(known)
 }
 
-/// zsh's `**`, as far down as folders are searched.
+/// zsh's `**`, as far down as directories are searched.
 fn any_depth(pattern: &str) -> Vec<String> {
     let levels = if pattern.contains("**/") { DEEPEST } else { 0 };
     (0..=levels).map(|level| pattern.replacen("**/", &"*/".repeat(level), 1)).collect()
@@ -383,15 +389,15 @@ fn any_depth(pattern: &str) -> Vec<String> {
 
 /// The host's paths that a pattern stands for.
 fn matching(pattern: &Path) -> Vec<PathBuf> {
-    let within = |folder: PathBuf, name: &OsStr| match is_glob(name) {
-        false => vec![folder.join(name)],
+    let within = |directory: PathBuf, name: &OsStr| match is_glob(name) {
+        false => vec![directory.join(name)],
         true => {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten().take(MOST_ENTRIES);
+            let entries = entries_if_listable(&directory).take(MAX_ENTRIES);
             entries.filter(|entry| patterns::matches(name, &entry.file_name())).map(|entry| entry.path()).collect()
         }
     };
     let step =
-        |found: Vec<PathBuf>, name| found.into_iter().flat_map(|it| within(it, name)).take(MOST_ENTRIES).collect();
+        |found: Vec<PathBuf>, name| found.into_iter().flat_map(|it| within(it, name)).take(MAX_ENTRIES).collect();
     pattern.iter().fold(vec![PathBuf::new()], step)
 }
 

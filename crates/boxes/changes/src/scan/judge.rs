@@ -3,7 +3,8 @@
 use super::read::Sides;
 use crate::Layers;
 use crate::base::{Base, Intent};
-use crate::change::{Conflict, Visibility};
+use crate::change::Visibility;
+use crate::conflict::Conflict;
 use crate::ledger::Note;
 use crate::meta::{Attrs, Meta, Xattrs};
 use crate::version::Version;
@@ -14,7 +15,7 @@ pub(super) struct Verdict {
     pub visibility: Option<Visibility>,
     pub same_content: bool,
     pub conflict: Option<Conflict>,
-    /// For a folder on both sides: the host's attributes, with the box's edits.
+    /// For a directory on both sides: the host's attributes, with the box's edits.
     pub merged: Option<Attrs>,
 }
 
@@ -26,7 +27,7 @@ pub(super) fn judge(layers: &Layers, sides: &Sides, note: Note) -> Verdict {
     let mut verdict = Verdict { note, visibility: Some(Visibility::Listed), same_content, conflict, merged: None };
     match (host, boxed) {
         (Some(host), Some(boxed)) if host.meta.is_dir() && boxed.meta.is_dir() => {
-            verdict.merge_folders(layers, &host.meta, &boxed.meta);
+            verdict.merge_directories(layers, &host.meta, &boxed.meta);
         }
         (Some(host), Some(boxed)) if verdict.sides_agree(&host.meta.attrs, &boxed.meta.attrs) => {
             verdict.rebase(host, boxed)
@@ -50,7 +51,7 @@ impl Verdict {
         let host_has_moved = match &self.note.base {
             Base::Snapshot(base) => self.conflict.is_some() || base.attrs.mtime != host.mtime,
             Base::Absent => true,
-            Base::Folder(_) | Base::Stamped(_) | Base::Contested | Base::Unseen => false,
+            Base::Directory(_) | Base::Stamped(_) | Base::Contested | Base::Unseen => false,
         };
         !matches!(self.note.base, Base::Unseen)
             && self.same_content
@@ -81,10 +82,10 @@ impl Verdict {
             })
     }
 
-    /// The box's copy of a folder is mostly a by-product of changing something inside, so only its edits count.
-    fn merge_folders(&mut self, layers: &Layers, host: &Meta, boxed: &Meta) {
+    /// The box's copy of a directory is mostly a by-product of changing something inside, so only its edits count.
+    fn merge_directories(&mut self, layers: &Layers, host: &Meta, boxed: &Meta) {
         let merged = match &self.note.base {
-            Base::Folder(base) => host.attrs.merge(base, &boxed.attrs),
+            Base::Directory(base) => host.attrs.merge(base, &boxed.attrs),
             _ => host.attrs.merge(&Attrs { xattrs: Xattrs::new(), ..host.attrs.clone() }, &boxed.attrs),
         };
         if merged.same_access(&host.attrs) {
@@ -96,11 +97,11 @@ impl Verdict {
         }
         // Where the two sides have come to agree, that is the base of any later edit.
         let agree = match self.note.base {
-            Base::Folder(_) => merged == host.attrs,
+            Base::Directory(_) => merged == host.attrs,
             _ => merged.same_access(&host.attrs),
         };
         if agree && boxed.attrs.same_access(&host.attrs) {
-            self.note.base = Base::Folder(Box::new(if merged == host.attrs { boxed } else { host }.attrs.clone()));
+            self.note.base = Base::Directory(Box::new(if merged == host.attrs { boxed } else { host }.attrs.clone()));
         }
         self.merged = Some(merged);
     }

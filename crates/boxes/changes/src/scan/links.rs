@@ -10,10 +10,12 @@ use std::path::{Path, PathBuf};
 
 use cordon_base::{Context, Result};
 
-use super::folder::Folder;
-use super::read::{Boxed, Sides};
+use super::boxed::Boxed;
+use super::directory::Directory;
+use super::read::Sides;
 use crate::Layers;
-use crate::change::{Change, Conflict, LinkGroup, Sharing, Visibility};
+use crate::change::{Change, LinkGroup, Sharing, Visibility};
+use crate::conflict::Conflict;
 use crate::dir::{Dir, found};
 use crate::meta::Kind;
 use crate::search::other_names;
@@ -27,12 +29,12 @@ struct Linked {
 
 #[derive(Default)]
 pub(super) struct Links {
-    /// By file handle.
+    /// The key is the file handle.
     on_host: HashMap<Vec<u8>, Linked>,
 }
 
 impl Links {
-    pub fn observe(&mut self, parent: &Folder, name: &OsStr, sides: &Sides, conflict: Option<Conflict>) {
+    pub fn observe(&mut self, parent: &Directory, name: &OsStr, sides: &Sides, conflict: Option<Conflict>) {
         if let (Some(dir), Some(host)) = (&parent.host, &sides.host)
             && host.meta.kind == Kind::File
             && host.meta.links > 1

@@ -1,6 +1,7 @@
 //! Finding what a box changed, by walking its upper layer beside the host.
 
-mod folder;
+mod boxed;
+mod directory;
 mod judge;
 mod links;
 mod moves;
@@ -10,16 +11,20 @@ mod read;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use cordon_base::{Context, Result};
+use cordon_base::{Context, OrLog, Result};
 
-use self::folder::{Folder, Lower};
+use self::boxed::Boxed;
+use self::directory::{Directory, Lower};
 use self::judge::Verdict;
 use self::links::Links;
 use self::notes::Notes;
-use self::read::{Boxed, Sides};
+use self::read::Sides;
 use crate::base::{Base, BaseLog, Originals};
-use crate::change::{Change, Changes, Conflict, Rename, Sharing, Start, Upper, Visibility};
+use crate::change::{Change, Sharing, Start, Upper, Visibility};
+use crate::change_set::{Changes, Rename};
+use crate::conflict::Conflict;
 use crate::dir::{Dir, Place, found};
+use crate::hidden::splice_into_hidden;
 use crate::ledger::{Ledger, Note};
 use crate::meta::{Kind, Time};
 use crate::wine::{self, Registries};
@@ -28,12 +33,12 @@ use crate::{Layers, Privilege, Progress, error};
 /// The most bytes of paths that a scan visits, which bounds the memory that a box can make it use.
 const MAX_PATH_BYTES: usize = 1 << 28;
 
-/// What a box changed. It may be running.
+/// Finds what a box changed. The box may be running.
 pub fn scan(layers: &Layers, progress: &dyn Progress) -> Result<Changes> {
     Ok(Scan::run(layers, progress)?.0)
 }
 
-/// What a stopped box changed. Also brings its ledger up to date.
+/// Finds what a stopped box changed, and brings its ledger up to date.
 pub fn scan_and_note(layers: &Layers, progress: &dyn Progress) -> Result<Changes> {
     let (changes, ledger) = Scan::run(layers, progress)?;
     // With nothing to note, a short run is spared the wait for the disk.
@@ -50,14 +55,14 @@ pub fn scan_and_note(layers: &Layers, progress: &dyn Progress) -> Result<Changes
 fn update_originals(layers: &Layers, changes: &Changes, ledger: &Ledger) -> Result<()> {
     let originals = Originals::of(layers);
     let digest = |note: &Note| note.base.snapshot().filter(|base| base.kind == Kind::File)?.digest;
-    originals.retain(ledger.notes.values().filter_map(digest)).cannot_at("tidy", &layers.folder)?;
+    originals.retain(ledger.notes.values().filter_map(digest)).cannot_at("tidy", &layers.directory)?;
     for change in changes.iter().filter(|change| change.boxed.is_some() && change.conflict.is_none()) {
         if let (Some(host), Some(digest)) = (&change.host, ledger.notes.get(change.path.as_os_str()).and_then(digest))
             && !originals.path(&digest).exists()
             && let Ok(file) = host.open()
         {
             // Without its text the base still finds conflicts, and only cannot be merged.
-            let _ = originals.keep(file);
+            originals.keep(file).or_log("keep the text of a base");
         }
     }
     Ok(())
@@ -92,7 +97,7 @@ impl<'a> Scan<'a> {
             let root = Path::new("/");
             let host = Place::of(root).cannot_at("open", root)?;
             let meta = host.entry().stat().cannot_at("read", root)?;
-            scan.walk(&Folder::root(upper, host.dir, meta))?;
+            scan.walk(&Directory::root(upper, host.dir, meta))?;
         }
         let visited = |path: &Path| scan.new.notes.contains_key(path.as_os_str());
         let mut all = scan.links.resolve(layers, scan.changes, visited)?;
@@ -111,17 +116,17 @@ impl<'a> Scan<'a> {
         Ok((Changes { all, renames: scan.renames, registries, scanned_at }, Ledger { bases, ..scan.new }))
     }
 
-    /// Compares all that may differ in a folder. Says whether the host's folder shelters something from the box.
-    fn walk(&mut self, folder: &Folder) -> Result<bool> {
-        let (names, mut shelters) = folder.names(|path| self.old.has(path))?;
+    /// Compares all that may differ in a directory. Says whether the host's directory shelters something from the box.
+    fn walk(&mut self, directory: &Directory) -> Result<bool> {
+        let (names, mut shelters) = directory.names(|path| self.old.has(path))?;
         for name in &names {
-            shelters |= self.visit(folder, name)?;
+            shelters |= self.visit(directory, name)?;
         }
         Ok(shelters)
     }
 
     /// Compares one path and all beneath it. Says whether the host's entry is, or holds, something that must stay.
-    fn visit(&mut self, parent: &Folder, name: &OsStr) -> Result<bool> {
+    fn visit(&mut self, parent: &Directory, name: &OsStr) -> Result<bool> {
         let path = parent.path.join(name);
         if path == self.layers.state {
             return Ok(true);
@@ -143,7 +148,7 @@ impl<'a> Scan<'a> {
         let note = self.old.of(parent, &path, &sides)?;
         sides.keep_stand_in_at(&note.base, self.layers.privilege);
         if hidden && note.born {
-            sides.keep_hosts_folder();
+            sides.keep_hosts_directory();
         }
         let Verdict { mut note, visibility, same_content, conflict, merged } = judge::judge(self.layers, &sides, note);
         // In a later run it may have been exposed.
@@ -156,14 +161,16 @@ impl<'a> Scan<'a> {
 
         let first_within = self.changes.len();
         let mut shelters = hidden && sides.host.is_some();
-        if let Some(mut folder) = parent.enter(self.layers, name, &sides)? {
-            note.covered = (!matches!(folder.lower, Lower::Host)).then(|| note.covered.unwrap_or(since));
-            (folder.covered, folder.born, folder.hidden) = (note.covered, note.born, hidden);
-            self.renames.extend(folder.rename(parent));
-            shelters |= self.walk(&folder)?;
+        if let Some(mut directory) = parent.enter(self.layers, name, sides.boxed.as_ref(), sides.host.as_ref())? {
+            note.covered = (!matches!(directory.lower, Lower::Host)).then(|| note.covered.unwrap_or(since));
+            directory.covered = note.covered;
+            directory.born = note.born;
+            directory.hidden = hidden;
+            self.renames.extend(directory.rename(parent));
+            shelters |= self.walk(&directory)?;
         }
-        // A folder that the box only passed through does not come back once the host has removed it.
-        let passed_through = matches!(note.base, Base::Folder(_))
+        // A directory that the box only passed through does not come back once the host has removed it.
+        let passed_through = matches!(note.base, Base::Directory(_))
             && sides.host.is_none()
             && sides.boxed.as_ref().is_some_and(Boxed::is_dir)
             && self.changes.len() == first_within;
@@ -180,7 +187,7 @@ impl<'a> Scan<'a> {
             Lower::Host => Upper::Removable,
             Lower::Nothing | Lower::Moved(..) => Upper::Dependent,
         };
-        // Adding a name moves a folder's time on the host, even where the box has left that time as the host has it.
+        // Adding a name moves a directory's time on the host, even where the box has left that time as the host has it.
         let is_child = |it: &Change| it.visibility == Visibility::Listed && it.path.parent() == Some(&path);
         let to_date = || self.changes[first_within..].iter().any(is_child).then_some(Visibility::Unlisted);
         if let Some(visibility) = visibility.or(linked.then_some(Visibility::Undecided)).or_else(to_date)
@@ -188,7 +195,7 @@ impl<'a> Scan<'a> {
         {
             let change = Change::new(path, sides.host, sides.boxed.map(|boxed| boxed.version));
             let mut change = Change { conflict, same_content, start, visibility, sharing, upper, shelters, ..change };
-            if change.splice_into_hidden() && matches!(parent.lower, Lower::Host) {
+            if splice_into_hidden(&mut change) && matches!(parent.lower, Lower::Host) {
                 change.upper = Upper::Removable;
             }
             self.changes.push(change);

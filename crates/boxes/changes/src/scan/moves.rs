@@ -7,7 +7,8 @@ use cordon_base::{Context, Result};
 
 use super::notes::Notes;
 use crate::base::Base;
-use crate::change::{Change, Conflict, Move, Sharing, index_of, range};
+use crate::change::{Change, Move, Sharing, index_of, range};
+use crate::conflict::Conflict;
 use crate::dir::{self, in_sight};
 use crate::ledger::Ledger;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use cordon_base::Result;
 
-use super::folder::{Folder, Lower};
+use super::directory::{Directory, Lower};
 use super::read::{Sides, see_through_stand_in};
 use crate::base::{Base, BaseLog, Intent};
 use crate::ledger::{Ledger, Note};
@@ -49,7 +49,7 @@ impl<'a> Notes<'a> {
     }
 
     /// The note for `path`, a child of `parent`.
-    pub fn of(&mut self, parent: &Folder, path: &Path, sides: &Sides) -> Result<Note> {
+    pub fn of(&mut self, parent: &Directory, path: &Path, sides: &Sides) -> Result<Note> {
         let is_running = self.layers.runs.last().is_some_and(|run| run.ended.is_none());
         if is_running && sides.host.is_some() && !self.has(path) {
             self.log.catch_up()?;
@@ -69,8 +69,8 @@ impl<'a> Notes<'a> {
             (None, None) => return Ok(infer_from_times(parent, sides, since)),
         };
         let mut note = Note::new(base);
-        // Entries come and go in a folder with no base being noted, and each moves its time.
-        if let (Base::Folder(base), Some(host)) = (&mut note.base, &sides.host)
+        // Entries come and go in a directory with no base being noted, and each moves its time.
+        if let (Base::Directory(base), Some(host)) = (&mut note.base, &sides.host)
             && host.meta.stamp.ctime < since
         {
             base.mtime = host.meta.attrs.mtime;
@@ -78,12 +78,12 @@ impl<'a> Notes<'a> {
         Ok(note)
     }
 
-    /// A rootless box can name nobody but its user, and a scan in a user namespace sees all others as nobody. So ids are
-    /// not compared.
+    /// A rootless box can name nobody but its user, and a scan in a user namespace sees all others as nobody. So ids
+    /// are not compared.
     fn with_hosts_ids(&self, mut base: Base, sides: &Sides) -> Base {
         match (&mut base, &sides.host) {
             _ if matches!(self.layers.privilege, Privilege::Root) => {}
-            (Base::Folder(attrs), Some(host)) => attrs.take_ids_from(&host.meta.attrs),
+            (Base::Directory(attrs), Some(host)) => attrs.take_ids_from(&host.meta.attrs),
             (Base::Snapshot(seen), Some(host)) => seen.attrs.take_ids_from(&host.meta.attrs),
             _ => {}
         }
@@ -96,7 +96,7 @@ impl<'a> Notes<'a> {
             return base;
         };
         match &mut base {
-            Base::Folder(attrs) => see_through_stand_in(attrs, true, &host.meta.attrs, user, as_root),
+            Base::Directory(attrs) => see_through_stand_in(attrs, true, &host.meta.attrs, user, as_root),
             Base::Snapshot(seen) => see_through_stand_in(&mut seen.attrs, false, &host.meta.attrs, user, as_root),
             Base::Absent | Base::Stamped(_) | Base::Contested | Base::Unseen => {}
         }
@@ -105,7 +105,7 @@ impl<'a> Notes<'a> {
 }
 
 /// The log has every host entry that the box changed. So one that it lacks was not there, or was only copied.
-fn infer_from_silence(parent: &Folder, sides: &Sides, since: Time) -> Base {
+fn infer_from_silence(parent: &Directory, sides: &Sides, since: Time) -> Base {
     let is_in_place = matches!(parent.lower, Lower::Host);
     let Some(copy) =
         sides.boxed.as_ref().filter(|it| is_in_place && it.markers.is_copy() && it.markers.is_transparent())
@@ -113,7 +113,7 @@ fn infer_from_silence(parent: &Folder, sides: &Sides, since: Time) -> Base {
         return Base::Absent;
     };
     if copy.is_dir() {
-        return Base::Folder(Box::new(copy.version.meta.attrs.clone()));
+        return Base::Directory(Box::new(copy.version.meta.attrs.clone()));
     }
     // The one change that is not followed is a new time, set through a descriptor.
     let dated = sides.host.as_ref().filter(|host| host.meta.stamp.ctime < since && copy.version.same_content(host));
@@ -121,7 +121,7 @@ fn infer_from_silence(parent: &Folder, sides: &Sides, since: Time) -> Base {
 }
 
 /// For a run whose bases were not all logged. The host's entry is the base only if it is older than the run.
-fn infer_from_times(parent: &Folder, sides: &Sides, since: Time) -> Note {
+fn infer_from_times(parent: &Directory, sides: &Sides, since: Time) -> Note {
     let is_contested = match (&sides.host, &sides.boxed) {
         (Some(host), Some(boxed)) if host.meta.is_dir() && boxed.is_dir() => {
             host.meta.stamp.ctime >= since && !host.meta.attrs.same_access(&boxed.version.meta.attrs)

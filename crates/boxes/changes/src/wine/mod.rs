@@ -19,7 +19,7 @@ pub(crate) fn is_wines_own(change: &Change) -> bool {
         number.is_some_and(|number| number.parse::<u32>().is_ok())
     };
     let is_port = change.latest().meta.kind == Kind::Symlink
-        && change.path.parent().is_some_and(|folder| folder.ends_with("dosdevices"))
+        && change.path.parent().is_some_and(|directory| directory.ends_with("dosdevices"))
         && ["com", "lpt"].into_iter().any(|stem| is_numbered(&change.path, stem))
         && change.host.iter().chain(&change.boxed).all(|it| it.target().is_ok_and(|to| to.starts_with("/dev")));
     let is_for_servers = |path: &Path| path.parent() == Some(Path::new("/tmp")) && is_numbered(path, ".wine-");

@@ -12,7 +12,8 @@ use std::time::SystemTime;
 use cordon_base::{Context, Result};
 use cordon_registry::{Edit, HEADER, Hive, Root, Unreadable};
 
-use crate::change::{Change, Conflict, Sharing, Verb, Visibility};
+use crate::change::{Change, Sharing, Verb, Visibility};
+use crate::conflict::Conflict;
 use crate::meta::{Kind, Time};
 use crate::version::Version;
 use crate::{Layers, dir};
@@ -141,7 +142,9 @@ fn compare(
         None if conflict.is_none() && is_as_scanned => None,
         None => Some(Hive::infer_base(&on_host, &in_box, since)),
     };
-    base.iter_mut().for_each(|base| base.settle(&on_host, &in_box));
+    if let Some(base) = &mut base {
+        base.settle(&on_host, &in_box);
+    }
     let edits = cordon_registry::edits(root, base.as_ref().unwrap_or(&on_host), &on_host, &in_box);
     bases.insert(host.source.clone().into(), base.map_or(host_text, |base| base.to_string()));
     Ok((on_host, edits.map_err(|why| why.to_string())?))

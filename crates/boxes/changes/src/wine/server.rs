@@ -15,7 +15,7 @@ pub struct PrefixLock {
 }
 
 impl PrefixLock {
-    /// `None` if a wineserver has the prefix open.
+    /// Locks a prefix against Wine. `None` if a wineserver has it open.
     pub fn take(prefix: &Path) -> Option<Self> {
         let open = |path: PathBuf| Place::of(&crate::resolve(&path)).ok()?.entry().open_file(OFlags::WRONLY).ok();
         let held: Vec<File> = lock_files(prefix).into_iter().filter_map(open).collect();
@@ -26,16 +26,16 @@ impl PrefixLock {
     }
 }
 
-/// Wine keeps its servers' folders in `/tmp`. Debian's prefers `/run`, and otherwise names a folder in a file.
+/// Wine keeps its servers' directories in `/tmp`. Debian's prefers `/run`, and otherwise names a directory in a file.
 fn lock_files(prefix: &Path) -> Vec<PathBuf> {
     let Ok(status) = prefix.metadata() else { return Vec::new() };
-    let mut folders =
+    let mut directories =
         vec![format!("/tmp/.wine-{}", status.uid()).into(), format!("/run/user/{}/wine", status.uid()).into()];
     let note =
         Some(prefix.join("wineserver")).filter(|note| note.metadata().is_ok_and(|it| it.is_file() && it.len() < 256));
     if let Some(name) = note.and_then(|note| fs::read_to_string(note).ok()) {
-        folders.extend([std::env::temp_dir(), "/tmp".into()].map(|folder| folder.join(&name)));
+        directories.extend([std::env::temp_dir(), "/tmp".into()].map(|directory| directory.join(&name)));
     }
     let lock = format!("server-{:x}-{:x}/lock", status.dev(), status.ino());
-    folders.iter().map(|folder: &PathBuf| folder.join(&lock)).collect()
+    directories.iter().map(|directory: &PathBuf| directory.join(&lock)).collect()
 }

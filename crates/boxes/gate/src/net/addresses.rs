@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-// 192.0.0.0/29 is set aside for links like this one, so it hides no real host. The other is a random unique local prefix.
+// 192.0.0.0/29 is set aside for links like this one, so it hides no real host. The other is a random unique local
+// prefix.
 pub const BOX_V4: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 2);
 pub const GATE_V4: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 1);
 pub const BOX_V6: Ipv6Addr = Ipv6Addr::new(0xfd63, 0x6f72, 0x646e, 0, 0, 0, 0, 2);

@@ -1,7 +1,7 @@
 //! How the relays reach a published server: from the client's own address, since servers trust by address.
 //!
-//! A client on the host's loopback comes to the box's loopback. Any other comes to a *service address*, an address that a server
-//! has only if it listens on all of them.
+//! A client on the host's loopback comes to the box's loopback. Any other comes to a *service address*, an address that
+//! a server has only if it listens on all of them.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};

@@ -1,6 +1,7 @@
 //! The box's network interface: a veth pair, whose other end lies alone in a namespace that nothing runs in.
 //!
-//! `/dev/net/tun` may be closed to ordinary users, whereas anyone may make a veth pair in a user namespace of their own.
+//! `/dev/net/tun` may be closed to ordinary users, whereas anyone may make a veth pair in a user namespace of their
+//! own.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -32,7 +32,8 @@ fn understated(window: u16) -> u16 {
     window - window / 64
 }
 
-/// passt refuses a connection with a reset that lacks the ACK flag. The box's kernel ignores that, and tries for minutes.
+/// passt refuses a connection with a reset that lacks the ACK flag. The box's kernel ignores that, and tries for
+/// minutes.
 pub(super) fn acknowledge_in_reset(segment: &mut [u8]) {
     let flags = get(segment, FLAGS);
     if flags & (RST | ACK) == RST {

@@ -29,8 +29,8 @@ pub(super) struct Switch {
 }
 
 impl Switch {
-    /// `card` carries a frame in each message, and `namespace` is the wire to the box's namespace. Returns what is for the
-    /// uplink too.
+    /// `card` carries a frame in each message, and `namespace` is the wire to the box's namespace. Returns what is for
+    /// the uplink too.
     pub fn start(
         card: &OwnedFd,
         namespace: FrameSource,

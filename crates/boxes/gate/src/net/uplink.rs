@@ -75,7 +75,8 @@ impl Uplink {
             registry.register(&mut SourceFd(&source.as_fd().as_raw_fd()), Token(0), Interest::READABLE)?;
             Ok(move |reactor| {
                 carrier.carry_out(source, hold, reactor).inspect_err(|_| {
-                    // Half a frame may have been sent, after which passt would read the box's bytes as unfiltered frames.
+                    // Half a frame may have been sent, after which passt would read the box's bytes as unfiltered
+                    // frames.
                     carrier.passt.shutdown(Shutdown::Both).or_log("disconnect passt");
                 })
             })

@@ -1,4 +1,4 @@
-//! What tracing needs of the kernel and the processor.
+//! What tracing needs of the kernel and the CPU.
 
 pub mod cpu;
 pub mod memory;

@@ -73,7 +73,7 @@ pub fn set_general(tid: pid_t, registers: &General) -> io::Result<()> {
     unsafe { request(libc::PTRACE_SETREGS, tid, 0, registers.as_ptr().cast_mut().cast()) }
 }
 
-/// The task's XSAVE area, in this processor's standard layout.
+/// The task's XSAVE area, in this CPU's standard layout.
 pub fn xsave(tid: pid_t) -> io::Result<Vec<u8>> {
     let mut area = vec![0; super::cpu::xsave_bytes()];
     let mut vector = libc::iovec { iov_base: area.as_mut_ptr().cast(), iov_len: area.len() };

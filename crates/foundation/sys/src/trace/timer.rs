@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::check;
 
-/// Interrupts the thread that made it.
+/// Interrupts the blocking syscalls of the thread that made it, with a signal that does nothing else.
 #[derive(Debug)]
 pub struct WakeTimer(libc::timer_t);
 
@@ -38,7 +38,8 @@ impl WakeTimer {
         }
     }
 
-    /// Rings after `first`, and then every `again`, unless that is zero. A ring that comes just before a wait begins is lost.
+    /// Fires after `first`, and then every `again` unless that is zero. If it fires just before a wait begins, that is
+    /// lost.
     pub fn set(&self, first: Duration, again: Duration) {
         self.arm(first.max(Duration::from_micros(1)), again);
     }

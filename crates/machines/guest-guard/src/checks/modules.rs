@@ -12,7 +12,8 @@ struct Modules {
     /// The modules that were there at first, by address and name.
     original: HashSet<(u64, String)>,
     allowed: Vec<WildMatch>,
-    /// Whether the kernel's taint says anything. It cannot if it was there at first, or if an allowed module may cause it.
+    /// Whether the kernel's taint says anything. It cannot if it was there at first, or if an allowed module may cause
+    /// it.
     heeds_taint: bool,
 }
 

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use crate::btf::{Field, Kind, MOST_NESTING, Record, Type, TypeId};
+use crate::btf::{Field, Kind, MAX_NESTING, Record, Type, TypeId};
 use crate::{Btf, Result, View};
 
 /// BTF has no types for variables. These are the ones that Volatility's plugins take on trust: `*` for a pointer, and a
@@ -56,7 +56,7 @@ impl View<'_> {
         let calls = self.kernel.extent("sys_call_table")?;
         describe("sys_call_table", "type", array(types.named("*void"), (calls.end - calls.start) / 8));
         describe("tk_core", "type", types.of(types.clock(), 0));
-        // By this it knows which dumps the table is for.
+        // Volatility knows by this which dumps the table is for.
         let banner = self.space.text(self.kernel.address("linux_banner")?, 1 << 10)? + "\0";
         describe("linux_banner", "type", array(types.named("char"), banner.len() as u64));
         describe("linux_banner", "constant_data", BASE64_STANDARD.encode(banner).into());
@@ -79,7 +79,7 @@ fn base(size: u32, kind: &str, is_signed: bool) -> Value {
 
 struct Types<'a> {
     btf: &'a Btf,
-    /// By id. Each is unique among its kind.
+    /// The types' names, by id. Each is unique among its kind.
     names: Vec<String>,
 }
 
@@ -120,7 +120,7 @@ impl<'a> Types<'a> {
     }
 
     fn of(&self, id: TypeId, depth: usize) -> Value {
-        let (id, Type { kind, .. }) = self.btf.resolve(if depth < MOST_NESTING { id } else { 0 });
+        let (id, Type { kind, .. }) = self.btf.resolve(if depth < MAX_NESTING { id } else { 0 });
         let named = |kind| json!({ "kind": kind, "name": self.names[id as usize] });
         match kind {
             Kind::Integer { .. } | Kind::Float { .. } => named("base"),

@@ -17,7 +17,7 @@ const FOREIGN: u64 = 1 << 1 | 1 << 12 | 1 << 13;
 pub struct Module<'a>(pub(super) Object<'a>);
 
 impl View<'_> {
-    /// Those on the list that `lsmod` shows.
+    /// Returns the modules on the list that `lsmod` shows.
     pub fn modules(&self) -> Result<Vec<Module<'_>>> {
         Ok(self.variable("list_head", "modules")?.list("module", "list")?.into_iter().map(Module).collect())
     }
@@ -47,7 +47,7 @@ impl View<'_> {
 }
 
 impl Module<'_> {
-    /// Of its `struct module`.
+    /// Returns the address of its `struct module`.
     pub fn address(self) -> u64 {
         self.0.address
     }
@@ -56,7 +56,7 @@ impl Module<'_> {
         self.0.text("name")
     }
 
-    /// It has finished starting, and is not yet going.
+    /// Returns whether it has finished loading, and is not yet being unloaded.
     pub fn is_live(self) -> Result<bool> {
         Ok(self.0.number("state")? == LIVE)
     }

@@ -12,7 +12,7 @@ const TRACER_CALLS: [&str; 3] = ["ftrace_call", "ftrace_regs_call", "ftrace_grap
 const JUMP_ENTRY: u64 = 16;
 const CALL_ENTRY: u64 = 8;
 const KPROBE_BUCKETS: u64 = 64;
-const MOST_TRACE_PAGES: usize = 1 << 12;
+const MAX_TRACE_PAGES: usize = 1 << 12;
 
 /// One instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct Site {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SiteKind {
-    /// A static key's: it does nothing, or jumps to this address.
+    /// A static key's branch, which does nothing or jumps to this address.
     Branch(u64),
     /// A static call, or its trampoline.
     Call,
@@ -32,7 +32,7 @@ pub enum SiteKind {
 }
 
 impl View<'_> {
-    /// Those of the kernel's own image.
+    /// Lists the patch sites of the kernel's own image.
     pub fn sites(&self) -> Result<Vec<Site>> {
         // A kernel that is built without one of these has neither its table nor its sites.
         let table = |start, stop, size| match (self.kernel.address(start), self.kernel.address(stop)) {
@@ -70,7 +70,7 @@ impl View<'_> {
         let Ok(first) = self.kernel.address("ftrace_pages_start") else { return Ok(Vec::new()) };
         let (mut page, mut addresses) = (self.object("ftrace_page", self.space.word(first)?)?, Vec::new());
         let size = self.object("dyn_ftrace", 0)?.size();
-        for _ in 0..MOST_TRACE_PAGES {
+        for _ in 0..MAX_TRACE_PAGES {
             let records = self.table(page.number("records")?, page.number("index")?, size)?;
             addresses.extend(records.into_iter().map(|(_, address)| u64::from_le_bytes(address)));
             let Some(next) = page.follow("next")? else { return Ok(addresses) };

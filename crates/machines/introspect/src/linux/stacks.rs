@@ -4,7 +4,7 @@ use super::{Module, relative};
 use crate::object::Object;
 use crate::{Result, View};
 
-const MOST_CALLS: usize = 64;
+const MAX_CALLS: usize = 64;
 /// `ORC_REG_PREV_SP`, `ORC_REG_BP` and `ORC_REG_SP`.
 const CALLERS_SP: u64 = 1;
 const BP: u64 = 4;
@@ -23,7 +23,7 @@ impl View<'_> {
         // A call may be the last instruction of its function, so it is looked up by its own last byte.
         let mut back = 0;
         let caller = |frame: &Frame| self.caller(*frame, std::mem::replace(&mut back, 1)).ok()?;
-        std::iter::successors(Some(Frame { ip, sp, bp }), caller).take(MOST_CALLS).map(|frame| frame.ip).collect()
+        std::iter::successors(Some(Frame { ip, sp, bp }), caller).take(MAX_CALLS).map(|frame| frame.ip).collect()
     }
 
     /// The module, hidden or not, whose code is at `address`.

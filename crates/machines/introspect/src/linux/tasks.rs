@@ -7,7 +7,7 @@ use crate::object::Object;
 use crate::{AddressSpace, Result, View};
 
 const LONGEST_COMMAND: u64 = 4096;
-const MOST_FILES: u64 = 1 << 16;
+const MAX_FILES: u64 = 1 << 16;
 const AT_EXECFN: u64 = 31;
 
 /// A thread. The first of a process's stands for the process.
@@ -29,7 +29,7 @@ pub struct Area<'a> {
     pub range: Range<u64>,
     /// `PROT_READ`, `PROT_WRITE` and `PROT_EXEC`.
     pub protection: i32,
-    /// With the offset in it.
+    /// The file that is mapped, with the offset in it.
     pub file: Option<(File<'a>, u64)>,
 }
 
@@ -58,12 +58,12 @@ impl View<'_> {
 }
 
 impl<'a> Task<'a> {
-    /// Of its `task_struct`.
+    /// Returns the address of its `task_struct`.
     pub fn address(self) -> u64 {
         self.0.address
     }
 
-    /// Of its process.
+    /// Returns the id of its process.
     pub fn pid(self) -> Result<u32> {
         Ok(self.0.number("tgid")? as u32)
     }
@@ -84,7 +84,7 @@ impl<'a> Task<'a> {
         Ok(self.0.number("on_cpu")? != 0)
     }
 
-    /// How often it has left the processor.
+    /// How often it has left the CPU.
     pub fn switches(self) -> Result<u64> {
         Ok(self.0.number("nvcsw")?.wrapping_add(self.0.number("nivcsw")?))
     }
@@ -150,10 +150,10 @@ impl<'a> Task<'a> {
         Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').split('\0').map(str::to_owned).collect())
     }
 
-    /// With their descriptors.
+    /// Lists its open files, each with its descriptor.
     pub fn files(self) -> Result<Vec<(u32, File<'a>)>> {
         let Some(table) = self.0.follow("files")? else { return Ok(Vec::new()) };
-        let (start, count) = (table.number("fdt.fd")?, table.number("fdt.max_fds")?.min(MOST_FILES));
+        let (start, count) = (table.number("fdt.fd")?, table.number("fdt.max_fds")?.min(MAX_FILES));
         let pointers = self.0.view.table(start, count, 8)?.into_iter().map(|(_, bytes)| u64::from_le_bytes(bytes));
         let open = (0..).zip(pointers).filter(|(_, file)| *file != 0);
         open.map(|(descriptor, file)| Ok((descriptor, File(self.0.view.object("file", file)?)))).collect()

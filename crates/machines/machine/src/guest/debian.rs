@@ -64,8 +64,9 @@ fn bootstrap(archive: &Path, progress: Progress) -> Result<()> {
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().cannot("run mmdebstrap")?;
     let mut said = Vec::new();
     for line in child.stderr.take().into_iter().flat_map(|it| BufReader::new(it).split(b'\n')).map_while(Result::ok) {
-        let stage = STAGES.iter().find(|(start, ..)| line.starts_with(start.as_bytes()));
-        stage.inspect(|(_, activity, done)| progress(activity, *done));
+        if let Some((_, activity, done)) = STAGES.iter().find(|(start, ..)| line.starts_with(start.as_bytes())) {
+            progress(activity, *done);
+        }
         said.extend(line.into_iter().chain([b'\n']));
     }
     if child.wait().cannot("run mmdebstrap")?.success() {

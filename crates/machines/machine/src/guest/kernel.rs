@@ -44,7 +44,7 @@ pub fn initramfs(modules: &[u8]) -> Vec<u8> {
     [modules, &entry("init", libc::S_IFREG, INIT), &entry("TRAILER!!!", 0, &[])].concat()
 }
 
-/// As the boot protocol's header gives it.
+/// Reads the kernel's release from the boot protocol's header.
 fn release_of(image: &[u8]) -> Option<&str> {
     let pointer = image.get(0x202..)?.strip_prefix(b"HdrS")?.get(8..)?.first_chunk()?;
     let version = image.get(0x200 + usize::from(u16::from_le_bytes(*pointer))..)?;

@@ -7,7 +7,7 @@ use cordon_base::{Context, Diagnostic, Result};
 use crate::error::last_lines;
 use crate::qemu::search_path;
 
-/// `package` is where Debian has it.
+/// Finds a program. If it is missing, the remedy names `package`, which is where Debian has it.
 pub fn find(name: &str, package: &str) -> Result<Command> {
     let folders = search_path().chain(["/usr/sbin".into(), "/sbin".into()]);
     let program = folders.map(|folder| folder.join(name)).find(|program| program.is_file());
@@ -16,7 +16,7 @@ pub fn find(name: &str, package: &str) -> Result<Command> {
     program.map(Command::new).ok_or_else(missing)
 }
 
-/// Returns what it printed.
+/// Runs a tool to its end, and returns what it printed.
 pub fn run(command: &mut Command) -> Result<Vec<u8>> {
     let program = command.get_program().to_owned();
     let done = command.stdin(Stdio::null()).output().cannot(format_args!("run {program:?}"))?;

@@ -50,7 +50,7 @@ pub struct Rig {
 impl Rig {
     pub fn new(qemu: &Qemu, engine: Engine, kernel: File, memory: u64, disk: File) -> Result<Self> {
         let ram = memfd("ram")?;
-        // The guard maps it.
+        // The guard maps the RAM, so its size is sealed.
         let seal = || Ok(fcntl_add_seals(&ram, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?);
         ram.set_len(memory).and_then(|()| seal()).cannot("make the machine's RAM")?;
         let pair = || {
@@ -243,7 +243,7 @@ impl Vm {
         Ok(self.qmp.has_shut_down)
     }
 
-    /// How long QEMU may take to answer.
+    /// Sets how long QEMU may take to answer.
     pub fn set_patience(&mut self, patience: Duration) -> Result<()> {
         set_socket_timeout(&self.qmp, Timeout::Recv, Some(patience)).cannot("set up a socket")
     }
@@ -262,7 +262,7 @@ impl Vm {
         Ok(self.call("query-status", json!({}))?["running"] == true)
     }
 
-    /// How many a counted guest has executed since it booted.
+    /// Returns how many instructions a counted guest has executed since it booted.
     pub fn instructions(&mut self) -> Result<u64> {
         let count = self.call("query-replay", json!({}))?["icount"].as_u64();
         count.ok_or_else(|| error::qemu_failed("it does not say how many instructions the guest has executed"))

@@ -57,7 +57,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// At the start of a segment.
+    /// Opens a replay that stands at the start of a segment.
     pub fn open(qemu: &Qemu, script: &Script, index: usize, limits: Limits) -> Result<Self> {
         if script.header.qemu != qemu.version() {
             let cause = format!(
@@ -96,7 +96,7 @@ impl Replay {
         Ok(Self { vm, rig, base, log_header, position, close, patience, printed, listener })
     }
 
-    /// At `position`.
+    /// Opens a replay, and runs it to `position`.
     pub fn at(qemu: &Qemu, script: &Script, position: Position, limits: Limits) -> Result<Self> {
         let mut replay = Self::open(qemu, script, position.segment, limits)?;
         replay.run_to(position.instructions).map(|()| replay)

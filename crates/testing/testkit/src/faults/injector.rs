@@ -104,7 +104,10 @@ impl Injector {
         waitpid(Some(first), WaitOptions::UNTRACED)?;
         let first = first.as_raw_pid();
         let children = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
-        ptrace::seize(first, children | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_EXITKILL)?;
+        ptrace::seize(
+            first,
+            children | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_EXITKILL,
+        )?;
         ptrace::signal_thread(first, libc::SIGCONT)?;
         Ok(Self {
             first,
@@ -134,14 +137,16 @@ impl Injector {
                 },
             }
         }
-        let place = |task: &Task| format!("{} in {}", task.label, task.latest.map_or("?", |it| &self.syscalls[it].name));
+        let place =
+            |task: &Task| format!("{} in {}", task.label, task.latest.map_or("?", |it| &self.syscalls[it].name));
         self.hung = self.tasks.values().map(place).chain(["after the timeout".into()]).collect();
         Ok(())
     }
 
     fn ended(&mut self, tid: pid_t, status: i32) -> io::Result<()> {
         if tid == self.first {
-            self.status = Some(if libc::WIFEXITED(status) { libc::WEXITSTATUS(status) } else { 128 + libc::WTERMSIG(status) });
+            self.status =
+                Some(if libc::WIFEXITED(status) { libc::WEXITSTATUS(status) } else { 128 + libc::WTERMSIG(status) });
         }
         self.forget(tid)
     }

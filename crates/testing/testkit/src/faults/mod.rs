@@ -1,8 +1,8 @@
 //! Making cordon's own syscalls fail, or killing it at one.
 //!
-//! The real binary runs under ptrace, so nothing of this is in the product, and it catches the syscalls that bypass the C
-//! library. It follows all of cordon's threads and processes: the caller, the supervisor, and the box's init. It lets go
-//! of a task when that executes another program, or when cordon is about to trace it.
+//! The real binary runs under ptrace, so nothing of this is in the product, and it catches the syscalls that bypass the
+//! C library. It follows all of cordon's threads and processes: the caller, the supervisor, and the box's init. It lets
+//! go of a task when that executes another program, or when cordon is about to trace it.
 //!
 //! ```no_run
 //! use cordon_testkit::{Errno, Fault, Scene};

@@ -20,8 +20,8 @@ const ALLOCATING: &str = "brk madvise mprotect mremap munmap";
 
 /// Runs `trial` once for each of a sample of faults, and fails if any of those runs panics.
 ///
-/// `survey` is a run with no fault. The sample has `size` of the places at which that made a syscall, spread evenly over
-/// cordon's threads. `CORDON_FAULT_SEED` chooses another sample, and `CORDON_FAULT_TRIALS` another size or `all`.
+/// `survey` is a run with no fault. The sample has `size` of the places at which that made a syscall, spread evenly
+/// over cordon's threads. `CORDON_FAULT_SEED` chooses another sample, and `CORDON_FAULT_TRIALS` another size or `all`.
 #[track_caller]
 pub fn sweep(survey: &Trace, size: usize, mut trial: impl FnMut(&Fault) -> Trace) {
     let variable = |name| std::env::var(name).ok();
@@ -89,7 +89,9 @@ fn plausible_errno(syscall: &Syscall, random: u64) -> Option<Errno> {
     }
     let choices: &[Errno] = match name {
         "open" | "openat" | "openat2" => &[Errno::MFILE, Errno::IO],
-        "accept4" | "memfd_create" | "pidfd_getfd" | "pidfd_open" | "pipe2" | "socket" | "socketpair" => &[Errno::MFILE],
+        "accept4" | "memfd_create" | "pidfd_getfd" | "pidfd_open" | "pipe2" | "socket" | "socketpair" => {
+            &[Errno::MFILE]
+        }
         "copy_file_range" | "ftruncate" | "linkat" | "mkdir" | "mkdirat" | "write" => &[Errno::NOSPC],
         "fdatasync" | "fsync" | "rename" | "renameat" | "renameat2" | "syncfs" | "unlink" | "unlinkat" => &[Errno::IO],
         "clone" | "clone3" => &[Errno::AGAIN],

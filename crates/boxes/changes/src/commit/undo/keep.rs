@@ -1,9 +1,9 @@
 //! Keeping what a commit is about to displace.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -11,8 +11,7 @@ use cordon_base::{Context, Result};
 
 use super::{Entry, InBox, Kept, LABEL, RECORD, Record, Survivor, file_of, own_file_of};
 use crate::base::Snapshot;
-use crate::change::{Change, Sharing};
-use crate::commit::plan::{Plan, kept_inode};
+use crate::commit::plan::Plan;
 use crate::dir::Place;
 use crate::ledger::Ledger;
 use crate::meta::{Kind, Meta, Stamp};
@@ -20,31 +19,7 @@ use crate::search::other_names;
 use crate::version::Version;
 use crate::{Layers, Progress, content, mark, record};
 
-impl Plan {
-    /// How much an undo of this needs kept.
-    pub fn bytes_to_keep(&self) -> u64 {
-        let (survivors, mut counted) = (self.survivors(), HashSet::new());
-        let is_lost = |host: &&Version| survivors.get(&host.meta.stamp).is_none_or(|(_, is_rewritten)| *is_rewritten);
-        let lost = self.displaced_files().filter(is_lost).filter(|host| counted.insert(host.meta.stamp));
-        lost.map(|host| host.source.symlink_metadata().map_or(0, |it| 512 * it.blocks())).sum()
-    }
-
-    /// For each host inode that stays at one of the chosen paths: that path, and whether the inode is changed.
-    fn survivors(&self) -> HashMap<Stamp, (&Path, bool)> {
-        let survivor = |change: &'_ Change| match (&change.sharing, kept_inode(change, self.committer)) {
-            (_, Some(host)) => Some((host.meta.stamp, true)),
-            (Sharing::Moved, _) => Some((change.latest().meta.stamp, false)),
-            (Sharing::Host { twin, .. }, _) => Some((twin.meta.stamp, false)),
-            _ => None,
-        };
-        let chosen = self.selection.chosen.iter();
-        chosen
-            .filter_map(|change| survivor(change).map(|(file, is_rewritten)| (file, (&*change.path, is_rewritten))))
-            .collect()
-    }
-}
-
-/// Fills the new folder `draft`.
+/// Fills the new directory `draft`.
 pub(in crate::commit) fn keep(
     layers: &Layers,
     plan: &Plan,
@@ -52,8 +27,8 @@ pub(in crate::commit) fn keep(
     describe_box: impl FnOnce(&Path) -> io::Result<()>,
     progress: &dyn Progress,
 ) -> Result<()> {
-    for folder in [draft, &draft.join("files"), &draft.join("box")] {
-        record::make_folder(folder).cannot_at("make", folder)?;
+    for directory in [draft, &draft.join("files"), &draft.join("box")] {
+        record::make_directory(directory).cannot_at("make", directory)?;
     }
     describe_box(&draft.join("box")).cannot_at("describe the box in", draft)?;
 

@@ -37,7 +37,7 @@ pub const KEPT_FOR: Duration = Duration::from_secs(14 * 24 * 3600);
 pub const KEPT_BYTES: u64 = 2 << 30;
 
 const RECORD: &str = "record";
-/// Holds the name that the folder is to have, until the commit is done.
+/// Holds the name that the directory is to have, until the commit is done.
 const LABEL: &str = "label";
 
 #[derive(Serialize, Deserialize)]
@@ -46,11 +46,11 @@ struct Record {
     committed_at: Time,
     /// The first and last of the times that the commit gave to what the box had written.
     new_times: Option<(Time, Time)>,
-    /// By which to tell the box from a later one of the same name.
+    /// When the box first ran, which tells it from a later box of the same name.
     first_run: Option<SystemTime>,
     /// Sorted by path.
     entries: Vec<Entry>,
-    /// As in the box's ledger.
+    /// The moves that the box's ledger had.
     moves: BTreeMap<OsString, OsString>,
 }
 
@@ -86,14 +86,14 @@ struct Survivor {
 
 /// A commit that can be undone.
 pub struct Kept {
-    folder: PathBuf,
+    directory: PathBuf,
     time: SystemTime,
     bytes: u64,
     of_box: String,
 }
 
 impl Kept {
-    /// Oldest first.
+    /// Lists the commits that can be undone, oldest first.
     pub fn all(state: &Path) -> Result<Vec<Self>> {
         let shelf = state.join("undo");
         let mut all = Vec::new();
@@ -104,11 +104,11 @@ impl Kept {
         Ok(all)
     }
 
-    fn at(folder: PathBuf) -> Option<Self> {
-        let mut parts = folder.file_name()?.to_str()?.splitn(3, '.');
+    fn at(directory: PathBuf) -> Option<Self> {
+        let mut parts = directory.file_name()?.to_str()?.splitn(3, '.');
         let time = UNIX_EPOCH + Duration::from_nanos(parts.next()?.parse().ok()?);
         let (bytes, of_box) = (parts.next()?.parse().ok()?, parts.next()?.to_owned());
-        Some(Self { folder, time, bytes, of_box })
+        Some(Self { directory, time, bytes, of_box })
     }
 
     fn label(time: SystemTime, bytes: u64, of_box: &str) -> String {
@@ -120,22 +120,23 @@ impl Kept {
         &self.of_box
     }
 
-    /// The folder that `describe_box` filled, in [`Journal::keep_for_undo`](crate::Journal::keep_for_undo).
-    pub fn box_folder(&self) -> PathBuf {
-        self.folder.join("box")
+    /// The directory that `describe_box` filled, in [`Journal::keep_for_undo`](crate::Journal::keep_for_undo).
+    pub fn box_directory(&self) -> PathBuf {
+        self.directory.join("box")
     }
 
-    pub(super) fn folder(&self) -> &Path {
-        &self.folder
+    pub(super) fn directory(&self) -> &Path {
+        &self.directory
     }
 
     /// Frees every kept commit. Returns how many there were, and their size.
     pub fn free_all(state: &Path) -> Result<(usize, u64)> {
         let all = Self::all(state)?;
-        all.iter().try_for_each(|kept| forget(&kept.folder))?;
-        // What was being freed when cordon was killed.
+        all.iter().try_for_each(|kept| forget(&kept.directory))?;
+        // This removes whatever was being freed when cordon was killed.
         let shelf = state.join("undo");
-        for entry in found(fs::read_dir(&shelf)).cannot_at("list", &shelf)?.into_iter().flatten().flatten() {
+        for entry in found(fs::read_dir(&shelf)).cannot_at("list", &shelf)?.into_iter().flatten() {
+            let entry = entry.cannot_at("list", &shelf)?;
             if entry.file_name().as_encoded_bytes().starts_with(b"-") {
                 found(fs::remove_dir_all(entry.path())).cannot_at("remove", &entry.path())?;
             }
@@ -144,7 +145,7 @@ impl Kept {
     }
 
     fn record(&self) -> Result<Record> {
-        let file = self.folder.join(RECORD);
+        let file = self.directory.join(RECORD);
         record::load(&file)?.ok_or(error::damaged(&file))
     }
 }
@@ -161,21 +162,21 @@ fn own_file_of(kept: &Path, index: usize) -> PathBuf {
 pub(super) fn publish(draft: &Path, state: &Path) -> Result<()> {
     let Some(label) = found(fs::read_to_string(draft.join(LABEL))).cannot_at("read", draft)? else { return Ok(()) };
     let shelf = state.join("undo");
-    let moved = record::make_folder(&shelf).and_then(|_| fs::rename(draft, shelf.join(&label)));
+    let moved = record::make_directory(&shelf).and_then(|_| fs::rename(draft, shelf.join(&label)));
     moved.and_then(|()| durable::sync(&shelf)).and_then(|()| durable::sync(state)).cannot_at("write", &shelf)?;
 
     let mut total = 0;
     for kept in Kept::all(state)?.iter().rev() {
         total += kept.bytes;
         let is_too_much = total > KEPT_BYTES || kept.time.elapsed().is_ok_and(|age| age > KEPT_FOR);
-        if is_too_much && !kept.folder.ends_with(&label) {
-            forget(&kept.folder)?;
+        if is_too_much && !kept.directory.ends_with(&label) {
+            forget(&kept.directory)?;
         }
     }
     Ok(())
 }
 
-/// Renames it first, so that no half of one is ever undone.
+/// Removes a kept commit. It is renamed first, so that half of one is never undone.
 pub(super) fn forget(kept: &Path) -> Result<()> {
     let mut name = OsString::from("-");
     name.push(kept.file_name().unwrap_or_default());

@@ -19,7 +19,7 @@ use crate::overlay::{self, Markers};
 use crate::version::Version;
 use crate::{Layers, Privilege, Progress, content, error};
 
-/// Where an entry is built, in the box's folder.
+/// Where an entry is built, in the box's directory.
 const DRAFT: &str = ".draft-entry";
 
 impl Reversal<'_> {
@@ -27,7 +27,7 @@ impl Reversal<'_> {
     /// Until the host is changed back, this makes no difference to the box, so it can be repeated after a crash.
     pub fn refill(&self, layers: &Layers, committer: Committer, progress: &dyn Progress) -> Result<()> {
         let is_undone =
-            |path: &Path| index_of(&self.changes, path).is_some_and(|index| self.changes[index].removes_folder());
+            |path: &Path| index_of(&self.changes, path).is_some_and(|index| self.changes[index].removes_directory());
         let renames = crate::scan_and_note(layers, progress)?.renames;
         if let Some(rename) = renames.iter().find(|rename| is_undone(&rename.from)) {
             return Err(error::renamed_since(&rename.from));
@@ -51,7 +51,7 @@ impl Reversal<'_> {
                 InBox::Own => change
                     .host
                     .as_ref()
-                    .map(|host| Version::new(host.meta.clone(), own_file_of(self.kept.folder(), index))),
+                    .map(|host| Version::new(host.meta.clone(), own_file_of(self.kept.directory(), index))),
                 InBox::Nothing => continue,
             };
             upper.put(change, version.as_ref()).cannot_at("restore the box's", &change.path)?;
@@ -74,7 +74,7 @@ fn base_of(change: &Change) -> Base {
     let Some(mut old) = change.boxed.clone() else { return Base::Absent };
     old.meta.attrs.xattrs.retain(|name, _| overlay::is_carried(name));
     if old.meta.is_dir() {
-        return Base::Folder(Box::new(old.meta.attrs));
+        return Base::Directory(Box::new(old.meta.attrs));
     }
     Base::Snapshot(Box::new(Snapshot::new(&old.meta, None, Intent::Write, || old.digest())))
 }
@@ -85,8 +85,8 @@ struct Upper<'a> {
     committer: Committer,
     top: Dir,
     new_times: Option<(Time, Time)>,
-    /// The time that each folder must end with, since filling it changes that.
-    folders: BTreeMap<PathBuf, Time>,
+    /// The time that each directory must end with, since filling it changes that.
+    directories: BTreeMap<PathBuf, Time>,
     /// Where the copy is of each host inode that has several names.
     linked: HashMap<u64, PathBuf>,
 }
@@ -97,8 +97,8 @@ impl<'a> Upper<'a> {
             layers,
             committer,
             new_times,
-            top: Dir::open(&layers.folder)?,
-            folders: BTreeMap::new(),
+            top: Dir::open(&layers.directory)?,
+            directories: BTreeMap::new(),
             linked: HashMap::new(),
         };
         upper.top.entry(DRAFT).remove_tree()?;
@@ -108,11 +108,11 @@ impl<'a> Upper<'a> {
 
     /// Gives the box `version` at the path of `change`, or with none a deletion.
     fn put(&mut self, change: &Change, version: Option<&Version>) -> io::Result<()> {
-        let (Some(folder), Some(name)) = (change.path.parent(), change.path.file_name()) else { return Ok(()) };
+        let (Some(directory), Some(name)) = (change.path.parent(), change.path.file_name()) else { return Ok(()) };
         if version.is_some_and(|version| version.meta.is_dir()) {
             return self.reach(&change.path).map(drop);
         }
-        let Some(dir) = self.reach(folder)? else { return Ok(()) };
+        let Some(dir) = self.reach(directory)? else { return Ok(()) };
         if dir.entry(name).stat()?.is_some() {
             return Ok(());
         }
@@ -122,7 +122,7 @@ impl<'a> Upper<'a> {
             Some(version) => match self.linked.get(&version.meta.stamp.inode).filter(|_| version.meta.links > 1) {
                 Some(first) => fs::linkat(fs::CWD, first, draft.dir, draft.name, AtFlags::empty())?,
                 None if self.copy(version, draft)? => {
-                    drop(self.linked.insert(version.meta.stamp.inode, self.layers.in_upper(&change.path)))
+                    self.linked.insert(version.meta.stamp.inode, self.layers.in_upper(&change.path));
                 }
                 None => return Ok(()),
             },
@@ -152,15 +152,16 @@ impl<'a> Upper<'a> {
         }
     }
 
-    /// Opens the box's version of a host folder, copying it up if need be. `None` if the box no longer sees the host there.
-    fn reach(&mut self, folder: &Path) -> io::Result<Option<Dir>> {
-        let (parent, name) = match folder.parent().zip(folder.file_name()) {
+    /// Opens the box's version of a host directory, copying it up if need be. `None` if the box no longer sees the host
+    /// there.
+    fn reach(&mut self, directory: &Path) -> io::Result<Option<Dir>> {
+        let (parent, name) = match directory.parent().zip(directory.file_name()) {
             Some((parent, name)) => (self.reach(parent)?, name),
-            None => (Some(Dir::open(&self.layers.folder)?), self.layers.upper.file_name().unwrap_or_default()),
+            None => (Some(Dir::open(&self.layers.directory)?), self.layers.upper.file_name().unwrap_or_default()),
         };
         let Some(parent) = parent else { return Ok(None) };
         let entry = parent.entry(name);
-        if self.folders.contains_key(folder) {
+        if self.directories.contains_key(directory) {
             return entry.open_dir().map(Some);
         }
         let attrs = match entry.meta()? {
@@ -171,7 +172,8 @@ impl<'a> Upper<'a> {
                 own.attrs
             }
             None => {
-                let Some(host) = Version::on_host(folder).map_err(io::Error::other)?.filter(|host| host.meta.is_dir())
+                let Some(host) =
+                    Version::on_host(directory).map_err(io::Error::other)?.filter(|host| host.meta.is_dir())
                 else {
                     return Ok(None);
                 };
@@ -183,7 +185,7 @@ impl<'a> Upper<'a> {
                 attrs
             }
         };
-        self.folders.insert(folder.into(), self.as_written(attrs.mtime));
+        self.directories.insert(directory.into(), self.as_written(attrs.mtime));
         entry.open_dir().map(Some)
     }
 
@@ -201,8 +203,8 @@ impl<'a> Upper<'a> {
     }
 
     fn finish(self) -> io::Result<()> {
-        for (folder, &mtime) in &self.folders {
-            attrs::set_times(Place::of(&self.layers.in_upper(folder))?.entry(), None, mtime)?;
+        for (directory, &mtime) in &self.directories {
+            attrs::set_times(Place::of(&self.layers.in_upper(directory))?.entry(), None, mtime)?;
         }
         Ok(fs::syncfs(self.top.reopen()?)?)
     }

@@ -24,19 +24,18 @@ pub struct Reversal<'a> {
     scanned_at: Time,
 }
 
-impl Kept {
-    pub fn reversal(&self) -> Result<Reversal<'_>> {
-        let (record, scanned_at) = (self.record()?, Time::now());
-        let mut reversal = Reversal { kept: self, record, changes: Vec::new(), later_work: Vec::new(), scanned_at };
+impl<'a> Reversal<'a> {
+    /// Compares what `kept` left with what the host has now.
+    pub fn new(kept: &'a Kept) -> Result<Self> {
+        let (record, scanned_at) = (kept.record()?, Time::now());
+        let mut reversal = Self { kept, record, changes: Vec::new(), later_work: Vec::new(), scanned_at };
         let paths: HashSet<PathBuf> = reversal.record.entries.iter().map(|entry| (&entry.path).into()).collect();
         for index in 0..reversal.record.entries.len() {
             reversal.compare(index, &paths)?;
         }
         Ok(reversal)
     }
-}
 
-impl Reversal<'_> {
     /// The paths that the host has changed since the commit, and where an undo would lose that.
     pub fn later_work(&self) -> &[PathBuf] {
         &self.later_work
@@ -98,7 +97,7 @@ impl Reversal<'_> {
         let mut change = Change::new(path, now, None);
         match (&entry.before, &entry.after, &change.host) {
             (Some(before), Some(after), Some(now)) if before.is_dir() && now.meta.is_dir() => {
-                let attrs = folder_attrs(before, after, &now.meta.attrs);
+                let attrs = directory_attrs(before, after, &now.meta.attrs);
                 if attrs.same_but_for_time(&now.meta.attrs) {
                     change.visibility = Visibility::Unlisted;
                 }
@@ -115,15 +114,18 @@ impl Reversal<'_> {
         Ok(())
     }
 
-    /// Whether the commit displaced anything in the folder of this entry.
+    /// Whether the commit displaced anything in the directory of this entry.
     fn holds_old_entries(&self, index: usize) -> bool {
-        let (folder, later) = (&self.record.entries[index].path, &self.record.entries[index + 1..]);
-        later.iter().take_while(|inner| Path::new(&inner.path).starts_with(folder)).any(|inner| inner.before.is_some())
+        let (directory, later) = (&self.record.entries[index].path, &self.record.entries[index + 1..]);
+        later
+            .iter()
+            .take_while(|inner| Path::new(&inner.path).starts_with(directory))
+            .any(|inner| inner.before.is_some())
     }
 
     /// What was at the entry's path, and which inode it is to have.
     fn old_version(&self, index: usize, entry: &Entry, before: &Meta) -> Result<(Version, Sharing)> {
-        let mut old = Version::new(before.clone(), file_of(self.kept.folder(), index));
+        let mut old = Version::new(before.clone(), file_of(self.kept.directory(), index));
         if let Some(survivor) = &entry.survivor
             && let Some(twin) = Version::on_host(Path::new(&survivor.path))?
         {
@@ -151,8 +153,8 @@ impl Reversal<'_> {
     }
 }
 
-/// A folder's attributes `now`, less those of the commit's edits that still stand.
-fn folder_attrs(before: &Meta, after: &Snapshot, now: &Attrs) -> Attrs {
+/// A directory's attributes `now`, less those of the commit's edits that still stand.
+fn directory_attrs(before: &Meta, after: &Snapshot, now: &Attrs) -> Attrs {
     let mtime = if now.mtime == after.attrs.mtime { before.attrs.mtime } else { now.mtime };
     Attrs { mtime, ..before.attrs.merge(&after.attrs, now) }
 }

@@ -1,7 +1,7 @@
 //! TCP connections whose bytes are read before passt gets them.
 //!
-//! A box can send segments out of order, or again with other content. So bytes are taken once and in order, and passt is
-//! sent only the copy that was read. Bytes that are kept back are acknowledged here, or their sender would stop.
+//! A box can send segments out of order, or again with other content. So bytes are taken once and in order, and passt
+//! is sent only the copy that was read. Bytes that are kept back are acknowledged here, or their sender would stop.
 
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;

@@ -1,4 +1,4 @@
-//! One folder, as the box has it and as the host has it.
+//! One directory, as the box has it and as the host has it.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashSet};
@@ -8,20 +8,21 @@ use std::rc::Rc;
 
 use cordon_base::{Context, Result};
 
-use super::read::{Boxed, Sides};
-use crate::change::Rename;
+use super::boxed::Boxed;
+use crate::change_set::Rename;
 use crate::dir::{Dir, MAX_DEPTH, found, in_sight};
 use crate::meta::{Attrs, Meta, Time};
+use crate::version::Version;
 use crate::{Layers, error};
 
-pub(super) struct Folder {
+pub(super) struct Directory {
     pub path: PathBuf,
     pub upper: Option<Dir>,
     pub lower: Lower,
     pub host: Option<Dir>,
-    /// The root of the host mount that holds the folder, and so of its overlay.
+    /// The root of the host mount that holds the directory, and so of its overlay.
     pub mount: Rc<Path>,
-    /// What the folder will be like on the host, which decides who owns what is made in it.
+    /// What the directory will be like on the host, which decides who owns what is made in it.
     pub attrs: Option<Attrs>,
     pub covered: Option<Time>,
     pub born: bool,
@@ -31,15 +32,15 @@ pub(super) struct Folder {
     originals: OnceCell<HashSet<(Time, u64)>>,
 }
 
-/// What shows through where a folder's upper layer has no entry.
+/// What shows through where a directory's upper layer has no entry.
 pub(super) enum Lower {
     Host,
     Nothing,
-    /// The host folder that it was renamed from.
+    /// The host directory that it was renamed from.
     Moved(PathBuf, Dir),
 }
 
-impl Folder {
+impl Directory {
     pub fn root(upper: Dir, host: Dir, meta: Option<Meta>) -> Self {
         Self {
             path: "/".into(),
@@ -57,10 +58,16 @@ impl Folder {
         }
     }
 
-    /// Opens a child, if it is a folder on either side.
-    pub fn enter(&self, layers: &Layers, name: &OsStr, sides: &Sides) -> Result<Option<Self>> {
-        let boxed = sides.boxed.as_ref().filter(|boxed| boxed.is_dir());
-        let host = sides.host.as_ref().filter(|host| host.meta.is_dir());
+    /// Opens a child, if it is a directory on either side.
+    pub fn enter(
+        &self,
+        layers: &Layers,
+        name: &OsStr,
+        boxed: Option<&Boxed>,
+        host: Option<&Version>,
+    ) -> Result<Option<Self>> {
+        let boxed = boxed.filter(|boxed| boxed.is_dir());
+        let host = host.filter(|host| host.meta.is_dir());
         let Some(latest) = boxed.map(|boxed| &boxed.version).or(host) else { return Ok(None) };
         let path = self.path.join(name);
         if self.depth >= MAX_DEPTH {
@@ -93,7 +100,7 @@ impl Folder {
         }))
     }
 
-    /// The host folder that shows through the box's child folder `name`.
+    /// The host directory that shows through the box's child directory `name`.
     fn source_of(&self, name: &OsStr, boxed: &Boxed) -> Option<PathBuf> {
         let below = match &self.lower {
             _ if boxed.markers.opaque => return None,
@@ -104,7 +111,7 @@ impl Folder {
         boxed.markers.renamed_from(&self.mount, below).or_else(|| Some(below?.join(name)))
     }
 
-    /// The rename that made this folder, unless it merely came along with `parent`.
+    /// The rename that made this directory, unless it merely came along with `parent`.
     pub fn rename(&self, parent: &Self) -> Option<Rename> {
         let Lower::Moved(from, _) = &self.lower else { return None };
         let came_along = matches!(&parent.lower, Lower::Moved(above, _) if from.parent() == Some(above))
@@ -124,13 +131,13 @@ impl Folder {
             return Ok((names, false));
         };
         let Some(on_host) = in_sight(host.names()).cannot_at("list", &self.path)? else { return Ok((names, true)) };
-        // A folder that the box made deletes nothing by covering one that the host made later.
+        // A directory that the box made deletes nothing by covering one that the host made later.
         names.extend(on_host.into_iter().filter(|name| !self.born || known(&self.path.join(name))));
         Ok((names, false))
     }
 
-    /// Whether a child with no counterpart on the host may have lost it during the run. It is a copy of a host file, the
-    /// host has changed this folder, and nothing shows that the box renamed or linked another file to make it.
+    /// Whether a child with no counterpart on the host may have lost it during the run. It is a copy of a host file,
+    /// the host has changed this directory, and nothing shows that the box renamed or linked another file to make it.
     pub fn lost_on_host(&self, boxed: &Boxed, since: Time) -> bool {
         let meta = &boxed.version.meta;
         boxed.markers.is_copy()
