@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind, escape};
 use cordon_display::{FRAME_FILE, Frame};
-use cordon_inspect::Files;
 use cordon_store::{BoxName, Home, State};
 use cordon_supervisor::Client;
 
@@ -66,8 +65,9 @@ fn live(home: &Home, name: &BoxName) -> Result<Frame> {
 }
 
 fn replayed(home: &Home, rec: &Rec, at: u64) -> Result<Frame> {
-    let file =
-        rec.examine(home, |case, _| Files::at(case, Some(at))?.read(case, FRAME_FILE.as_ref(), Frame::MAX_BYTES))?;
+    let file = rec.examine(home, |replayer| {
+        replayer.files(Some(at))?.read(replayer.investigation(), FRAME_FILE.as_ref(), Frame::MAX_BYTES)
+    })?;
     let frame = file.and_then(|bytes| Frame::read(&bytes[..]).ok());
     let remedy = "a run has one only with --display, from its command's exec in `cordon timeline` until its end";
     Ok(frame.ok_or_else(|| {

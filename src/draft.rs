@@ -44,7 +44,7 @@ impl Draft {
         } else {
             let name = draft::Draft::passing_name_in(durable::directory_of(path))?;
             // It must work without the note, since exporting is how one saves what is on a full state disk.
-            let note = Scratch::new(&crate::recordings::catalog(home)).ok().filter(|it| it.adopt_draft(&name).is_ok());
+            let note = Scratch::new(&cordon_runtime::catalog(home)).ok().filter(|it| it.adopt_draft(&name).is_ok());
             let unfinished = draft::Draft::with_passing_name(name)?;
             (unfinished.file().try_clone()?, Some(unfinished), note)
         };

@@ -7,15 +7,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use cordon_alarm::Alarm;
 use cordon_base::{Diagnostic, ErrorKind, OrLog};
-use cordon_log::schema::Fact;
-use cordon_log::{Recording, RecordingName, Scratch};
+use cordon_log::{RecordingName, Scratch};
+use cordon_replayer::needs_culprit;
+use cordon_replayer::other_runs::runs_at;
+use cordon_runtime::alarms::{self, AlarmStore};
 use cordon_store::{Home, State, StoredBox};
 use serde::Serialize;
 
-use super::{culprit, text};
-use crate::investigate::{PageFlags, runs_at};
-use crate::recordings::{Found, LimitFlags, Opened, catalog};
-use cordon_runtime::alarms::{self, AlarmStore};
+use super::text;
+use crate::investigate::PageFlags;
+use crate::recordings::{Found, LimitFlags, catalog};
 
 /// How long the log of a frozen box may take to reach the disk.
 const FLUSH: Duration = Duration::from_millis(1500);
@@ -45,7 +46,7 @@ pub struct Report {
 
 pub fn execute(home: &Home, args: &Args) -> Result<()> {
     let report = gather(home, &args.subject, args.limits)?;
-    if let Some(written) = args.page.write(home, &args.subject, &report, args.limits) {
+    if let Some(written) = args.page.write(home, &args.subject, &report.alarms, &report.notes, args.limits) {
         return written;
     }
     let mut out = anstream::stdout().lock();
@@ -107,27 +108,28 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
         }
     }
     let found = Found::new(&catalog(home), subject, limits)?;
-    let Opened { name, recording } = found.one()?;
-    let mut alarms = logged_alarms(recording, name)?;
-    for alarm in alarms.iter_mut().filter(|alarm| culprit::is_wanted(alarm)) {
+    let opened = found.one()?;
+    let replayer = opened.replayer(limits)?;
+    let mut alarms = replayer.alarms()?;
+    for alarm in alarms.iter_mut().filter(|alarm| needs_culprit(alarm)) {
         let scratch = Scratch::new(&catalog(home))?;
-        let outcome = culprit::add(alarm, recording, scratch.path(), limits);
-        alarm.missing.extend(outcome.err().map(no_culprit));
+        let outcome = replayer.find_culprit(alarm, scratch.path());
+        alarm.missing.extend(outcome.err().map(|error| no_culprit(error.into())));
         alarm.evidence.clear();
     }
-    let is_watched = recording.read()?.header().watch.is_some_and(|it| it.has_guard || it.has_variants);
+    let is_watched = opened.recording.read()?.header().watch.is_some_and(|it| it.has_guard || it.has_variants);
     Ok(Report { guarded: is_watched || !alarms.is_empty(), alarms, notes: Vec::new() })
 }
 
 /// Finds the culprit, the first time that it is asked for, and gives the evidence whole paths.
 fn complete(mut alarm: Alarm, stored: &StoredBox, folder: &Path, limits: LimitFlags) -> Alarm {
-    if let Some(name) = alarm.recording.clone().filter(|_| culprit::is_wanted(&alarm)) {
+    if let Some(name) = alarm.recording.clone().filter(|_| needs_culprit(&alarm)) {
         if stored.state() == State::Suspended {
             let flushed = UNIX_EPOCH + Duration::from_micros(alarm.time) + FLUSH;
             std::thread::sleep(flushed.duration_since(SystemTime::now()).unwrap_or_default().min(FLUSH));
         }
         let found = Found::new(&catalog(stored.home()), &name, limits);
-        match found.and_then(|found| culprit::add(&mut alarm, &found.one()?.recording, folder, limits)) {
+        match found.and_then(|found| Ok(found.one()?.replayer(limits)?.find_culprit(&mut alarm, folder)?)) {
             // If it cannot be saved, it is found again next time.
             Ok(()) => _ = alarms::save(folder, &alarm).or_log("store the culprit"),
             Err(error) => alarm.missing.push(no_culprit(error)),
@@ -140,21 +142,4 @@ fn complete(mut alarm: Alarm, stored: &StoredBox, folder: &Path, limits: LimitFl
 
 fn no_culprit(error: anyhow::Error) -> String {
     format!("the culprit: {}", Diagnostic::from_chain(error.as_ref()).to_string().replace('\n', "; "))
-}
-
-/// Only a machine that is rolled back has more than one.
-fn logged_alarms(recording: &Recording, name: &str) -> Result<Vec<Alarm>> {
-    const MOST: usize = 1024;
-    let (mut reader, mut alarms) = (recording.read()?, Vec::new());
-    while let Some(event) = reader.next_event()?.filter(|_| alarms.len() < MOST) {
-        if let Some(Fact::Alarm(logged)) = event.facts().find(|fact| matches!(fact, Fact::Alarm(_))) {
-            let alarm: Alarm = serde_json::from_slice(&logged.json).unwrap_or_default();
-            let (scanner, summary, recording) = (logged.scanner.clone(), logged.summary.clone(), Some(name.into()));
-            alarms.push(Alarm { scanner, summary, pid: logged.pid, recording, evidence: Vec::new(), ..alarm });
-            if reader.header().qemu.is_empty() {
-                break;
-            }
-        }
-    }
-    Ok(alarms)
 }

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind, escape};
-use cordon_inspect::{Case, Files, Written, count};
+use cordon_inspect::count;
+use cordon_inspect::extract::{self, Written};
+use cordon_replayer::RestoredBox;
 use cordon_store::{BoxName, BoxOptions, Home};
 
-use super::Rec;
+use super::rec::Rec;
 use crate::draft::is_standard_stream;
 use crate::failure::say;
 
@@ -30,43 +32,38 @@ pub fn write(home: &Home, Args { rec, at, to }: Args) -> Result<()> {
     let refusal =
         Diagnostic::new("a folder cannot go to standard output", "give --to a folder; for one named -, write ./-");
     ensure!(!is_standard_stream(&to), refusal.of_kind(ErrorKind::Usage));
-    let (written, is_of_machine) =
-        rec.examine(home, |case, _| Ok((Files::at(case, at)?.write_to(case, &to)?, case.is_of_machine()?)))?;
+    let (written, caveat) = rec.examine(home, |replayer| {
+        let files = replayer.files(at)?;
+        Ok((extract::to_directory(&files, replayer.investigation(), &to)?, files.caveat))
+    })?;
     say(format_args!("wrote {} to {}{}", count(written.files as u64, "file"), escape(&to), deletions(&written)));
-    if is_of_machine && at.is_some() {
-        say("what the guest had yet to write to its disk is not there; `cordon shell --at` shows that too");
+    if let Some(caveat) = caveat {
+        say(caveat);
     }
     warn(&written);
     Ok(())
 }
 
-/// Makes a box whose changes are the run's, as they stood at an event.
-/// For a machine, it also returns the snapshot to resume.
+/// Makes a box that holds the run as it stood at an event. Also returns the snapshot to resume, if it has one.
 pub fn box_at(home: &Home, rec: &Rec, at: u64, options: BoxOptions) -> Result<(BoxName, Option<BoxName>)> {
-    rec.examine(home, |case, of| {
-        if !case.is_of_machine()? {
-            return box_with_files(home, case, of, at, options).map(|name| (name, None));
+    let (restored, of) =
+        rec.examine(home, |replayer| Ok((replayer.restore_box(home, at, options)?, replayer.name().to_owned())))?;
+    match restored {
+        RestoredBox::Files { name, written } => {
+            let (files, deletions) = (count(written.files as u64, "file"), deletions(&written));
+            say(format_args!(
+                "this box has {files} from {of} as of event {at}{deletions}; it goes when the shell ends"
+            ));
+            warn(&written);
+            Ok((name, None))
         }
-        let (name, tag) = crate::machines::bring_to_life(home, case, at)?;
-        say(format_args!(
-            "this is the guest of {of}, running on from event {at} with no network; it goes when the shell ends"
-        ));
-        Ok((name, Some(tag)))
-    })
-}
-
-fn box_with_files(home: &Home, case: Case, of: &str, at: u64, options: BoxOptions) -> cordon_base::Result<BoxName> {
-    let name = BoxName::fresh();
-    let made = cordon_store::LockedBox::create(home, &name, options)?;
-    let filled = made.layers().and_then(|layers| Files::at(case, Some(at))?.write_as_changes(case, &layers));
-    let written = filled.inspect_err(|_| drop(made.remove()))?;
-    let files = count(written.files as u64, "file");
-    say(format_args!(
-        "this box has {files} from {of} as of event {at}{}; it goes when the shell ends",
-        deletions(&written)
-    ));
-    warn(&written);
-    Ok(name)
+        RestoredBox::Snapshot { name, snapshot } => {
+            say(format_args!(
+                "this is the guest of {of}, running on from event {at} with no network; it goes when the shell ends"
+            ));
+            Ok((name, Some(snapshot)))
+        }
+    }
 }
 
 fn deletions(written: &Written) -> String {

@@ -7,14 +7,13 @@ use anyhow::{Context, Result};
 use cordon_alarm::Alarm;
 use cordon_base::escape;
 use cordon_changes::Places;
-use cordon_inspect::report::{Brief, Page};
+use cordon_inspect::report::{Page, PageOptions};
 use cordon_store::Home;
 
-use super::Rec;
+use super::rec::Rec;
 use crate::draft::Draft;
 use crate::failure::say;
-use crate::guard::report::Report;
-use crate::recordings::{LimitFlags, catalog, on_catalog};
+use crate::recordings::{LimitFlags, catalog, find_in_catalog};
 
 #[derive(clap::Args)]
 pub struct PageFlags {
@@ -32,27 +31,36 @@ pub struct PageFlags {
 impl PageFlags {
     /// Writes the page, if one is wanted. It is about the recording that `subject` means to every other command, unless
     /// a later run, which was not recorded, has raised an alarm.
-    pub fn write(&self, home: &Home, subject: &str, report: &Report, limits: LimitFlags) -> Option<Result<()>> {
+    pub fn write(
+        &self,
+        home: &Home,
+        subject: &str,
+        alarms: &[Alarm],
+        notes: &[String],
+        limits: LimitFlags,
+    ) -> Option<Result<()>> {
         let output = self.output.as_ref()?;
         Some(self.folders().and_then(|folders| {
-            let recording = choose(home, subject, report.alarms.last())?;
+            let recording = choose(home, subject, alarms.last())?;
             // An alarm whose recording has been removed is shown without it.
-            let of_run = recording.as_ref().or(report.alarms.last().and_then(|alarm| alarm.recording.as_ref()));
+            let of_run = recording.as_ref().or(alarms.last().and_then(|alarm| alarm.recording.as_ref()));
             let (alarms, others): (Vec<_>, Vec<_>) =
-                report.alarms.iter().cloned().partition(|it| subject.contains('/') || it.recording.as_ref() == of_run);
+                alarms.iter().cloned().partition(|it| subject.contains('/') || it.recording.as_ref() == of_run);
             let runs = BTreeSet::from_iter(others.iter().map(|it| it.recording.as_deref().unwrap_or("not recorded")));
             let elsewhere = (!runs.is_empty())
                 .then(|| format!("{subject} has alarms from other runs too: {}", Vec::from_iter(runs).join(", ")));
-            elsewhere.iter().for_each(|remark| say(format_args!("{remark}; for a page on one, name it as BOX.N")));
-            let brief = Brief {
+            if let Some(remark) = &elsewhere {
+                say(format_args!("{remark}; for a page on one, name it as BOX.N"));
+            }
+            let options = PageOptions {
                 name: subject,
                 alarms: &alarms,
                 places: &Places::of_host(),
-                source_folders: &folders,
-                remarks: &Vec::from_iter(elsewhere.into_iter().chain(report.notes.iter().cloned())),
+                source_directories: &folders,
+                remarks: &Vec::from_iter(elsewhere.into_iter().chain(notes.iter().cloned())),
                 shows_secrets: self.show_secrets,
             };
-            write(home, recording.map(|recording| Rec { recording, limits }), brief, output)
+            write(home, recording.map(|recording| Rec { recording, limits }), options, output)
         }))
     }
 
@@ -68,7 +76,7 @@ fn choose(home: &Home, subject: &str, last: Option<&Alarm>) -> Result<Option<Str
         return Ok(Some(subject.into()));
     }
     let (catalog, unrecorded) = (catalog(home), last.filter(|alarm| alarm.recording.is_none()));
-    let name = match on_catalog(&catalog, subject) {
+    let name = match find_in_catalog(&catalog, subject) {
         Err(_) if last.is_some() => return Ok(None),
         name => name?,
     };
@@ -76,16 +84,18 @@ fn choose(home: &Home, subject: &str, last: Option<&Alarm>) -> Result<Option<Str
     Ok(unrecorded.is_none_or(|alarm| alarm.time < started).then(|| name.to_string()))
 }
 
-fn write(home: &Home, rec: Option<Rec>, brief: Brief, output: &Path) -> Result<()> {
+fn write(home: &Home, rec: Option<Rec>, options: PageOptions, output: &Path) -> Result<()> {
     let mut draft = Draft::of(output, home)?;
     let page = match rec {
-        Some(rec) => rec.examine(home, |case, name| Page::new(case, &Brief { name, ..brief }))?,
-        None => Page::without_recording(&brief),
+        Some(rec) => rec.examine(home, |replayer| {
+            Page::new(replayer.investigation(), replayer.run_data()?, &PageOptions { name: replayer.name(), ..options })
+        })?,
+        None => Page::without_recording(&options),
     };
     page.write(&mut draft.out).with_context(|| format!("cannot write {}", escape(output)))?;
     draft.finish()?;
     let quoted: String = page.quoted.iter().map(|path| format!("\nit quotes this host's {}", escape(path))).collect();
-    let secrets = match brief.shows_secrets {
+    let secrets = match options.shows_secrets {
         true => "secrets and all",
         false => "with secrets masked (--show-secrets keeps them)",
     };

@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use anstream::AutoStream;
 use anyhow::Result;
+use cordon_base::OrLog;
 use cordon_sys::signals::{Signal, SignalSet};
 
 pub type Out = BufWriter<AutoStream<Box<dyn Write>>>;
@@ -44,7 +45,11 @@ fn start() -> Option<Child> {
         None => Command::new("less"),
     };
     // Pass colours on, and do not wait if it all fits on the screen.
-    let pager = command.env("LESS", env::var_os("LESS").unwrap_or("FRX".into())).stdin(Stdio::piped()).spawn().ok()?;
+    let pager = command
+        .env("LESS", env::var_os("LESS").unwrap_or("FRX".into()))
+        .stdin(Stdio::piped())
+        .spawn()
+        .or_log("start a pager")?;
     // Ctrl-C is now the pager's. Ending before it does would leave it fighting the shell for the keyboard.
     SignalSet::of(&[Signal::INT]).block();
     Some(pager)

@@ -5,11 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use cordon_base::{Diagnostic, escape};
-use cordon_inspect::count;
-use cordon_inspect::pcap::Captured;
+use cordon_inspect::{Captured, count};
 use cordon_store::Home;
 
-use super::Rec;
+use super::rec::Rec;
 use crate::draft::Draft;
 use crate::failure::say;
 
@@ -27,7 +26,7 @@ pub fn write(home: &Home, Args { rec, output }: Args) -> Result<()> {
     let remedy = "give -o a file, or pipe them into `tshark -r -`";
     ensure!(!draft.out.get_ref().is_terminal(), Diagnostic::new("packets would garble the terminal", remedy));
     let Captured { conversations, packets, unseen, withheld, may_overstate } =
-        rec.examine(home, |case, _| cordon_inspect::pcap::write(case, &mut draft.out, &output, home.path()))?;
+        rec.examine(home, |replayer| replayer.write_pcap(&mut draft.out, &output, home.path()))?;
     draft.finish()?;
     let conversations = count(conversations as u64, "conversation");
     say(format_args!("wrote {} of {conversations} to {}", count(packets, "packet"), escape(&output)));

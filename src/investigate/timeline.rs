@@ -8,7 +8,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use cordon_inspect::timeline::{Filter, Kind, Timeline, write_json, write_tree};
 use cordon_store::Home;
 
-use super::{Rec, pager, readings};
+use super::pager;
+use super::rec::{Rec, readings, warn_of};
 use crate::failure::say;
 
 #[derive(clap::Args)]
@@ -41,7 +42,8 @@ pub struct Args {
 pub fn print(home: &Home, args: Args) -> Result<()> {
     let Args { rec, pid: pids, children: with_children, kind: kinds, since, until, json, .. } = args;
     let paths = args.path.iter().map(|path| readings(path)).collect::<Result<Vec<_>>>()?.concat();
-    let (history, _) = rec.history(home)?;
+    let (history, name) = rec.examine(home, |replayer| Ok((replayer.history()?, replayer.name().to_owned())))?;
+    warn_of(&history, &name);
     let timeline = Timeline::new(&history, &Filter { pids, with_children, kinds, paths, since, until })?;
     match timeline.entries[..] {
         _ if json => pager::plain(|out| write_json(&timeline, out))?,

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cordon_inspect::causes::{Question, Subject, Trace};
+use cordon_inspect::causes::{self, Question, Subject, Trace};
+use cordon_log::RecordingName;
+use cordon_replayer::other_runs::{Interest, search};
 use cordon_store::Home;
 
-use super::other_runs::{self, Interest};
-use super::{Rec, pager, readings};
+use super::rec::{Rec, examine, readings, warn_of};
+use super::{other_runs, pager};
+use crate::recordings::{Opened, catalog};
 
 #[derive(clap::Args)]
 #[command(override_usage = "cordon why [OPTIONS] <REC> <PATH | --pid PID | --peer ADDRESS | --event EVENT>")]
@@ -49,19 +52,30 @@ pub fn print(home: &Home, args: Args) -> Result<()> {
     let files = paths.iter().cloned().map(Subject::File);
     let subjects = files.chain(args.pid.map(Subject::Process)).chain(args.peer.clone().map(Subject::Peer));
     let question = Question { is_forward: args.forward, at: args.at, is_exhaustive: args.all };
-    let (history, name) = args.rec.history(home)?;
-    anyhow::ensure!(!history.is_of_machine, crate::machines::has_no_processes("`why`"));
+    let (history, name) = args.rec.examine(home, |replayer| {
+        replayer.require_processes("`why`")?;
+        Ok((replayer.history()?, replayer.name().to_owned()))
+    })?;
+    warn_of(&history, &name);
 
     let mut traces = subjects.chain(args.event.map(Subject::Event)).map(|it| Trace::new(&history, &it, question));
     let first = traces.next().expect("clap insists on a subject");
     let trace = first.or_else(|error| traces.flatten().next().ok_or(error));
-    let printed = trace.as_ref().map(|trace| match (args.json, args.dot) {
-        (true, _) => pager::plain(|out| trace.write_json(out)),
-        (_, true) => pager::plain(|out| trace.write_dot(out)),
-        _ => pager::page(|out| trace.write_text(out)),
-    });
-    printed.unwrap_or(Ok(()))?;
-    let inherited = trace.iter().flat_map(Trace::inherited_files).filter(|_| !args.forward).collect();
-    other_runs::tell(home, &name, args.rec.limits, &Interest { paths: &paths, inherited, peer: args.peer.as_deref() })?;
+    match &trace {
+        Ok(trace) if args.json => pager::plain(|out| causes::write_json(trace, out))?,
+        Ok(trace) if args.dot => pager::plain(|out| causes::write_dot(trace, out))?,
+        Ok(trace) => pager::page(|out| causes::write_text(trace, out))?,
+        // Another run may have what this one lacks, so the failure comes last.
+        Err(_) => {}
+    }
+    if let Some(own) = RecordingName::parse(&name) {
+        let inherited = trace.iter().flat_map(Trace::inherited_files).filter(|_| !args.forward).collect();
+        let (catalog, interest) = (catalog(home), Interest { paths: &paths, inherited, peer: args.peer.as_deref() });
+        let history_of = |name: &RecordingName| {
+            let opened = Opened { name: name.to_string(), recording: catalog.get(name) };
+            examine(&opened, args.rec.limits, |replayer| replayer.history())
+        };
+        other_runs::print(&own, &search(home, &catalog, &own, &interest, history_of)?);
+    }
     Ok(trace.map(drop)?)
 }

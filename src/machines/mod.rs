@@ -1,16 +1,12 @@
 //! Machines: the commands that make them and keep their snapshots.
 
 mod create;
-mod debug;
-mod replay;
 mod snapshots;
 
 use anyhow::Result;
 pub use cordon_runtime::machine::tools;
 
 pub use self::create::MachineFlags;
-pub use self::debug::Debuggee;
-pub use self::replay::{bring_to_life, has_no_processes, is_of_machine, play};
 pub use self::snapshots::Command;
 
 /// For `cordon doctor`.

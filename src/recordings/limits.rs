@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cordon_base::Size;
-use cordon_replay::Limits;
+use cordon_replayer::LimitChoices;
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct LimitFlags {
@@ -17,17 +17,7 @@ pub struct LimitFlags {
 }
 
 impl LimitFlags {
-    /// For a run that is known to have lasted `time_taken`.
-    pub fn resolve(self, time_taken: Duration) -> Limits {
-        let usual = Limits::usual(time_taken);
-        Limits {
-            memory: self.memory.map_or(usual.memory, |Size(bytes)| bytes),
-            patience: self.patience.map_or(usual.patience, Duration::from_secs),
-        }
-    }
-
-    pub fn for_machine(self) -> cordon_machine::Limits {
-        let Limits { memory, patience } = self.resolve(Duration::ZERO);
-        cordon_machine::Limits { memory, patience }
+    pub fn choices(self) -> LimitChoices {
+        LimitChoices { memory: self.memory.map(|Size(bytes)| bytes), patience: self.patience.map(Duration::from_secs) }
     }
 }

@@ -23,7 +23,7 @@ pub struct Row {
 }
 
 pub fn rows(home: &Home) -> Result<Vec<Row>> {
-    let catalog = super::catalog(home);
+    let catalog = cordon_runtime::catalog(home);
     let rows = catalog.names()?.into_iter().filter_map(|name| {
         let Summary { events, sealed, log_bytes, file_bytes } = match catalog.get(&name).summary() {
             Err(error) if error.is_errno(Errno::NOENT) => return None,

@@ -18,7 +18,7 @@ use cordon_store::Home;
 
 pub use self::limits::LimitFlags;
 pub use self::list::{print_table, rows};
-pub use self::open::{Found, Opened, on_catalog};
+pub use self::open::{Found, Opened, find_in_catalog};
 pub use self::progress::Bar;
 
 #[derive(clap::Subcommand)]

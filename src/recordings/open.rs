@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,8 +10,10 @@ use cordon_base::{Diagnostic, ErrorKind};
 use cordon_log::export::{Unpacked, UnpackedRecording};
 use cordon_log::{Catalog, Recording, RecordingName};
 use cordon_replay::Regenerator;
+use cordon_replayer::Replayer;
 
 use super::limits::LimitFlags;
+use super::progress::Bar;
 use crate::draft::is_standard_stream;
 use crate::failure::say;
 
@@ -19,6 +22,13 @@ pub struct Opened {
     /// What to call it.
     pub name: String,
     pub recording: Recording,
+}
+
+impl Opened {
+    /// Long work shows a progress bar, until the replayer is dropped.
+    pub fn replayer(&self, limits: LimitFlags) -> cordon_base::Result<Box<dyn Replayer>> {
+        cordon_replayer::open(&self.name, &self.recording, limits.choices(), Rc::new(Bar::new()))
+    }
 }
 
 /// One recording in the catalog, or those in an export.
@@ -32,7 +42,7 @@ impl Found {
     /// `word` is `BOX.N`, `BOX`, a path with a `/`, or such a path and `:BOX.N` or `:BOX`.
     pub fn new(catalog: &Catalog, word: &str, limits: LimitFlags) -> Result<Self> {
         if !word.contains('/') {
-            let name = on_catalog(catalog, word)?;
+            let name = find_in_catalog(catalog, word)?;
             let all = vec![Opened { name: name.to_string(), recording: catalog.get(&name) }];
             return Ok(Self { word: word.into(), all, _unpacked: None });
         }
@@ -43,10 +53,10 @@ impl Found {
 
     /// As [`Self::new`], and `-` is an export on standard input. It suits a command that reads nothing else there.
     pub fn or_input(catalog: &Catalog, word: &str, limits: LimitFlags) -> Result<Self> {
-        match is_standard_stream(word.as_ref()) {
-            true => Self::in_export(catalog, word, word, None, limits),
-            false => Self::new(catalog, word, limits),
+        if is_standard_stream(word.as_ref()) {
+            return Self::in_export(catalog, word, word, None, limits);
         }
+        Self::new(catalog, word, limits)
     }
 
     fn in_export(catalog: &Catalog, word: &str, path: &str, wanted: Option<&str>, limits: LimitFlags) -> Result<Self> {
@@ -88,7 +98,7 @@ impl Found {
     }
 }
 
-pub fn on_catalog(catalog: &Catalog, word: &str) -> Result<RecordingName> {
+pub fn find_in_catalog(catalog: &Catalog, word: &str) -> Result<RecordingName> {
     match catalog.find(word) {
         Err(Diagnostic { kind: ErrorKind::NotFound, .. }) if is_standard_stream(word.as_ref()) => {
             let cause = "this command cannot read a recording from standard input";
@@ -110,6 +120,7 @@ pub fn on_catalog(catalog: &Catalog, word: &str) -> Result<RecordingName> {
 /// means then, for every command, so that the events which its report names can be looked up.
 fn before_restart(catalog: &Catalog, restart: &RecordingName) -> Option<RecordingName> {
     let alarmed = RecordingName { number: restart.number.checked_sub(1)?, ..restart.clone() };
+    // If either cannot be read, the name keeps its plain meaning, and whoever opens that reports any damage.
     let header = |name| Some(catalog.get(name).read().ok()?.header().clone());
     let after = header(restart).filter(|header| header.watch.is_some_and(|watch| watch.is_restart))?;
     // An imported recording has another number than it had.
@@ -122,7 +133,7 @@ fn before_restart(catalog: &Catalog, restart: &RecordingName) -> Option<Recordin
 }
 
 pub fn unpack(catalog: &Catalog, path: &Path, limits: LimitFlags) -> Result<Unpacked> {
-    let regenerator = Regenerator(limits.resolve(Duration::ZERO));
+    let regenerator = Regenerator(limits.choices().resolve(Duration::ZERO));
     let unpacked = if is_standard_stream(path) {
         let refusal =
             Diagnostic::new("standard input is a terminal", "pipe an export into it, or give the name of a file");

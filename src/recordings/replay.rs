@@ -9,35 +9,35 @@ use cordon_base::{Diagnostic, ErrorKind};
 use cordon_gate::stdio::EscapeFilter;
 use cordon_inspect::Progress;
 use cordon_log::{Hash, Inventory};
-use cordon_replay::{Options, ReplayHooks, Replayed, Scope};
+use cordon_replay::{ReplayHooks, Replayed};
+use cordon_replayer::Replayer;
 use cordon_store::Home;
 
-use super::Bar;
 use super::limits::LimitFlags;
 use super::open::Opened;
+use super::progress::Bar;
 use super::screen::{Asciicast, Paced, Projector, Screen};
 use crate::draft::Draft;
 use crate::failure::{of_output, say};
-use crate::machines;
 
 /// Passes the program's output on, unbuffered, so that its two channels keep their order.
 struct OwnOutput {
     /// For those of standard output and error that are terminals.
-    sieves: [Option<EscapeFilter>; 2],
+    filters: [Option<EscapeFilter>; 2],
 }
 
 impl OwnOutput {
     fn new() -> Self {
         Self {
-            sieves: [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|it| it.then(EscapeFilter::replayed)),
+            filters: [io::stdout().is_terminal(), io::stderr().is_terminal()].map(|it| it.then(EscapeFilter::replayed)),
         }
     }
 }
 
 impl ReplayHooks for OwnOutput {
     fn on_output(&mut self, channel: u32, bytes: &[u8]) -> io::Result<()> {
-        let sifted = self.sieves[usize::from(channel == 2)].as_mut().map(|sieve| sieve.sift(bytes));
-        let mut bytes = sifted.as_deref().unwrap_or(bytes);
+        let filtered = self.filters[usize::from(channel == 2)].as_mut().map(|filter| filter.sift(bytes));
+        let mut bytes = filtered.as_deref().unwrap_or(bytes);
         let fd = if channel == 2 { rustix::stdio::stderr() } else { rustix::stdio::stdout() };
         while !bytes.is_empty() {
             bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::write(fd, bytes))?..];
@@ -65,19 +65,20 @@ pub fn replay(
     ShowFlags { pid, realtime, asciicast }: ShowFlags,
     limits: LimitFlags,
 ) -> Result<()> {
-    if (pid.is_some() || realtime || asciicast.is_some()) && machines::is_of_machine(opened) {
-        return Err(machines::has_no_processes("each of --pid, --realtime and --asciicast").into());
+    let replayer = &*opened.replayer(limits).with_context(|| format!("cannot replay {}", opened.name))?;
+    if pid.is_some() || realtime || asciicast.is_some() {
+        replayer.require_processes("each of --pid, --realtime and --asciicast")?;
     }
     let Replayed { events, seal, .. } = match asciicast {
         Some(path) => {
             let mut draft = Draft::of(&path, home)?;
             let mut cast = Asciicast::new(&mut draft.out, &opened.recording)?;
-            let replayed = project(opened, pid, limits, &mut cast)?;
+            let replayed = project(opened, replayer, pid, &mut cast)?;
             cast.finish()?;
             draft.finish().map(|()| replayed)?
         }
-        None if realtime => project(opened, pid, limits, &mut Paced(OwnOutput::new(), Instant::now()))?,
-        None => play(opened, pid, limits, &mut OwnOutput::new())?,
+        None if realtime => project(opened, replayer, pid, &mut Paced(OwnOutput::new(), Instant::now()))?,
+        None => replayer.replay(pid, &mut OwnOutput::new()).map_err(of_output)?,
     };
     match seal.map(|seal| seal.stopped) {
         None => say(format_args!(
@@ -92,9 +93,10 @@ pub fn replay(
     Ok(())
 }
 
-fn project(opened: &Opened, pid: Option<u32>, limits: LimitFlags, screen: &mut dyn Screen) -> Result<Replayed> {
+fn project(opened: &Opened, replayer: &dyn Replayer, pid: Option<u32>, screen: &mut dyn Screen) -> Result<Replayed> {
     let mut projector = Projector::new(&opened.recording, pid.is_none(), screen)?;
-    let replayed = projector.needs_replay().then(|| play(opened, pid, limits, &mut projector)).transpose()?;
+    let replayed =
+        projector.needs_replay().then(|| replayer.replay(pid, &mut projector)).transpose().map_err(of_output)?;
     projector.catch_up(u64::MAX).context("cannot write the program's output")?;
     replayed.map_or_else(|| read_through(opened).with_context(|| format!("cannot replay {}", opened.name)), Ok)
 }
@@ -106,16 +108,12 @@ fn read_through(opened: &Opened) -> cordon_base::Result<Replayed> {
 }
 
 /// Shows nothing of a replay but how far it has got.
-struct Tally {
+struct ProgressOnly {
     bar: Bar,
     events: u64,
 }
 
-impl ReplayHooks for Tally {
-    fn on_output(&mut self, _: u32, _: &[u8]) -> io::Result<()> {
-        Ok(())
-    }
-
+impl ReplayHooks for ProgressOnly {
     fn on_progress(&mut self, events: u64) {
         self.bar.show("replaying", events, self.events);
     }
@@ -124,39 +122,15 @@ impl ReplayHooks for Tally {
 pub fn verify(opened: &Opened, expected: Option<Hash>, limits: LimitFlags) -> Result<()> {
     let name = &opened.name;
     let Inventory { head, sealed, events, .. } =
-        check_hashes(opened).with_context(|| format!("cannot verify {name}"))?;
+        opened.recording.checked_inventory().with_context(|| format!("cannot verify {name}"))?;
     let unfaithful = |cause: String, remedy: &str| Diagnostic::new(cause, remedy).of_kind(ErrorKind::Unfaithful);
     if let Some(expected) = expected.filter(|expected| *expected != head) {
         let cause = format!("{name} has the head {head}, not {expected}");
         return Err(unfaithful(cause, "it is another recording, or has been cut short or rewritten").into());
     }
-    play(opened, None, limits, &mut Tally { bar: Bar::new(), events })?;
+    let replayer = opened.replayer(limits).with_context(|| format!("cannot replay {name}"))?;
+    replayer.replay(None, &mut ProgressOnly { bar: Bar::new(), events })?;
     let cause = format!("{name} is unsealed, though its {events} events replay faithfully");
     ensure!(sealed, unfaithful(cause, "its run is still going on, or was cut short, or its end has been removed"));
     Ok(writeln!(io::stdout(), "{name} is whole and replays faithfully: {events} events, head {head}")?)
-}
-
-fn check_hashes(opened: &Opened) -> cordon_base::Result<Inventory> {
-    let inventory = opened.recording.inventory()?;
-    inventory.contents.iter().try_for_each(|hash| opened.recording.store.open_checked(*hash).map(drop))?;
-    Ok(inventory)
-}
-
-fn play(opened: &Opened, pid: Option<u32>, limits: LimitFlags, hooks: &mut dyn ReplayHooks) -> Result<Replayed> {
-    if machines::is_of_machine(opened) {
-        return machines::play(opened, limits, hooks);
-    }
-    let options = Options {
-        scope: pid.map_or(Scope::All, Scope::Process),
-        until: None,
-        limits: limits.resolve(opened.recording.time_taken()),
-    };
-    cordon_replay::replay(&opened.recording, options, hooks).map_err(|error| {
-        let context = match error {
-            cordon_monitor::Error::Output(_) => "cannot write the program's output".into(),
-            cordon_monitor::Error::Diverged(_) => opened.name.clone(),
-            _ => format!("cannot replay {}", opened.name),
-        };
-        of_output(error).context(context)
-    })
 }

@@ -12,7 +12,7 @@ use cordon_store::Home;
 use serde_json::json;
 
 use super::limits::LimitFlags;
-use super::open::{on_catalog, unpack};
+use super::open::{find_in_catalog, unpack};
 use crate::draft::{Draft, is_descriptor, is_standard_stream};
 use crate::failure::say;
 
@@ -40,8 +40,8 @@ pub fn export(home: &Home, Export { recordings: words, file, compact, json, limi
         !(json && (is_standard_stream(&file) || file == Path::new("/dev/stdout"))),
         refusal.of_kind(ErrorKind::Usage)
     );
-    let catalog = &super::catalog(home);
-    let mut names = words.iter().map(|word| on_catalog(catalog, word)).collect::<Result<Vec<_>>>()?;
+    let catalog = &cordon_runtime::catalog(home);
+    let mut names = words.iter().map(|word| find_in_catalog(catalog, word)).collect::<Result<Vec<_>>>()?;
     names.sort();
     names.dedup();
     let listed = Vec::from_iter(names.iter().map(ToString::to_string)).join(", ");
@@ -53,7 +53,7 @@ pub fn export(home: &Home, Export { recordings: words, file, compact, json, limi
             &names,
             &mut draft.out,
             &file,
-            &Regenerator(limits.resolve(longest)),
+            &Regenerator(limits.choices().resolve(longest)),
         )
     } else {
         cordon_log::export::export(catalog, &names, &mut draft.out, &file)
@@ -115,7 +115,7 @@ pub fn import(catalog: &Catalog, file: &Path, limits: LimitFlags) -> Result<()> 
 pub fn gc(home: &Home) -> Result<()> {
     // One that fails does not keep the others from making room.
     let parts = [
-        cordon_log::collect_garbage(&super::catalog(home)).map_err(Into::into),
+        cordon_log::collect_garbage(&cordon_runtime::catalog(home)).map_err(Into::into),
         cordon_runtime::machine::collect_garbage(home).map_err(Into::into),
         crate::review::collect_garbage(home),
         home.sweep().map(|(files, bytes)| cordon_log::Freed { files, bytes }).map_err(Into::into),

@@ -9,6 +9,7 @@ mod integrity;
 mod one_process;
 mod power;
 mod store;
+mod workload;
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;

@@ -37,7 +37,7 @@ pub struct Alarm {
     pub variants: Vec<Variant>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub difference: Option<Difference>,
-    /// Cores and copies: names in the alarm's folder or, once printed, whole paths.
+    /// Cores and copies: names in the alarm's directory or, once printed, whole paths.
     pub evidence: Vec<String>,
     /// Evidence that could not be had, and why.
     pub missing: Vec<String>,

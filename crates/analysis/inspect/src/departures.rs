@@ -31,7 +31,7 @@ struct Flow {
 
 impl Departures {
     /// A visitor that `is_new` has a connection of its own, even if an earlier one had the same ends.
-    pub fn greet(&mut self, visitor: &Visitor, event: u64, is_new: bool) {
+    pub fn note_visitor(&mut self, visitor: &Visitor, event: u64, is_new: bool) {
         let (Ok(seen_as), Ok(from)) = (visitor.seen_as.parse(), visitor.from.parse()) else { return };
         self.seen_as.insert((visitor.is_stream, visitor.port as u16, from), seen_as);
         let flows = self.flows.entry((visitor.is_stream, visitor.port as u16, seen_as)).or_default();

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 use std::path::{Path, PathBuf};
 
+use cordon_base::{Diagnostic, Result};
 use serde::{Deserialize, Serialize};
 
 pub use crate::address::Address;
@@ -22,8 +23,6 @@ pub struct History {
     pub head: String,
     /// Calls were logged inside the program, where a hostile one could forge them.
     pub has_agent: bool,
-    /// Its one program stands for a whole guest, and it has no files and no flows.
-    pub is_of_machine: bool,
     /// Whether a guard or variants could have raised an alarm, if the recording says.
     pub is_watched: Option<bool>,
     pub hosts: Hosts,
@@ -81,10 +80,18 @@ pub struct Program {
     pub parent: Option<NodeId>,
     /// In [`History::images`].
     pub image: usize,
-    /// It goes on with its parent's image.
-    pub is_fork: bool,
+    pub kind: ProgramKind,
     pub began: Moment,
     pub ended: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProgramKind {
+    Exec,
+    /// It goes on with its parent's image.
+    Fork,
+    /// It stands for the whole guest of a machine.
+    Guest,
 }
 
 /// One life of a file's content. Emptying the file starts another, which owes nothing to this one.
@@ -170,11 +177,11 @@ pub struct Entry {
     pub by: NodeId,
     /// The file or connection, or else the program itself.
     pub on: NodeId,
-    pub deed: Deed,
+    pub operation: Operation,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Deed {
+pub enum Operation {
     Exec,
     /// As `wait` gives it.
     Exit(i32),
@@ -232,7 +239,7 @@ pub enum Change {
     Written,
     /// For writing, so what changed and when is not known.
     Mapped,
-    Folder,
+    Directory,
     Symlink(PathBuf),
     HardLink(PathBuf),
 }
@@ -283,17 +290,37 @@ impl History {
     }
 
     pub fn has_alarm(&self) -> bool {
-        self.entries.iter().any(|entry| matches!(entry.deed, Deed::Alarm { .. }))
+        self.entries.iter().any(|entry| matches!(entry.operation, Operation::Alarm { .. }))
     }
 
     /// The paths that the run wrote, made, deleted, renamed or gave a mode.
     pub fn changed_paths(&self) -> impl Iterator<Item = &Path> {
-        let paths = self.entries.iter().flat_map(|entry| match &entry.deed {
-            Deed::Write { path, .. } | Deed::Delete(path) | Deed::Chmod { path, .. } => [Some(path), None],
-            Deed::Rename { from, to } => [Some(from), Some(to)],
+        let paths = self.entries.iter().flat_map(|entry| match &entry.operation {
+            Operation::Write { path, .. } | Operation::Delete(path) | Operation::Chmod { path, .. } => {
+                [Some(path), None]
+            }
+            Operation::Rename { from, to } => [Some(from), Some(to)],
             _ => [None, None],
         });
         paths.flatten().map(PathBuf::as_path)
+    }
+
+    pub(crate) fn check_pid(&self, pid: u32) -> Result<()> {
+        let missing =
+            || Diagnostic::new(format_args!("the recording has no process {pid}"), "`cordon timeline` lists them");
+        self.programs().any(|(_, program)| program.pid == pid).then_some(()).ok_or_else(missing)
+    }
+
+    /// The path that an entry is about, and the one that a file had before.
+    pub(crate) fn paths_in<'a>(&'a self, entry: &'a Entry) -> [Option<&'a Path>; 2] {
+        match &entry.operation {
+            Operation::Exec => [Some(&self.image(entry.by).path), None],
+            Operation::Write { path, .. } | Operation::Delete(path) | Operation::Chmod { path, .. } => {
+                [Some(path), None]
+            }
+            Operation::Rename { from, to } => [Some(to), Some(from)],
+            _ => [None, None],
+        }
     }
 
     pub fn program(&self, id: NodeId) -> &Program {
@@ -312,6 +339,18 @@ impl History {
 }
 
 impl Node {
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Program(_) => "process",
+            Self::File(_) => "file",
+            Self::Connection(_) => "connection",
+            Self::Pipe | Self::SocketPair => "pipe",
+            Self::SharedMemory => "memory",
+            Self::PseudoTerminals => "terminal",
+            Self::Standard(_) => "stdio",
+        }
+    }
+
     /// Whether it leads out of the box, where the recording cannot follow.
     pub fn is_edge_of_box(&self) -> bool {
         match self {
@@ -329,8 +368,17 @@ impl File {
 
 impl Connection {
     pub fn new(protocol: Protocol, opened: Moment) -> Self {
-        let (addresses, programs, visitor, host, sent, withheld, received) = Default::default();
-        Self { protocol, addresses, programs, visitor, host, opened, sent, withheld, received }
+        Self {
+            protocol,
+            addresses: [Address::Unnamed, Address::Unnamed],
+            programs: [None; 2],
+            visitor: None,
+            host: None,
+            opened,
+            sent: [0; 2],
+            withheld: 0,
+            received: [0; 2],
+        }
     }
 
     /// The side that is in the box, if the other is not.
@@ -368,5 +416,21 @@ impl Connection {
 impl Side {
     pub fn other(self) -> Self {
         if self == Self::Client { Self::Server } else { Self::Client }
+    }
+}
+
+impl How {
+    pub(crate) fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Unix => "Unix",
+        }
     }
 }

@@ -29,7 +29,7 @@ pub struct Hosts {
 
 impl Hosts {
     /// Anything but a name server's answer is passed over.
-    pub fn hear(&mut self, message: &[u8]) {
+    pub fn read_answer(&mut self, message: &[u8]) {
         let Ok(packet) = Packet::parse(message) else { return };
         let Some(asked) = packet.questions.first().map(|it| it.qname.to_string().to_ascii_lowercase()) else { return };
         for record in packet.answers.iter().take(MOST_CONSIDERED) {

@@ -7,28 +7,26 @@ use std::path::Path;
 
 use cordon_base::draft::Draft;
 use cordon_base::durable::directory_of;
-use cordon_base::{Context, Result};
+use cordon_base::{Context, OrLog, Result};
 
-use crate::survey::Survey;
-use crate::{Case, History, machine};
+use crate::history::History;
+use crate::investigation::Investigation;
 
-/// Raise this whenever a survey of the same log would give another history.
-const VERSION: u32 = 3;
+/// Raise this whenever a scan of the same log would give another history.
+const VERSION: u32 = 4;
 
-impl History {
-    pub fn of(case: Case) -> Result<Self> {
-        let (log, index) = (&case.recording.log, case.recording.index());
-        // Taken first: if the log grows meanwhile, the index is stale and not wrong.
-        let status = fs::metadata(log).cannot_at("read", log)?;
-        let key = format!("{VERSION} {} {} {}.{}", status.ino(), status.len(), status.ctime(), status.ctime_nsec());
-        if let Some(history) = load(&index, &key) {
-            return Ok(history);
-        }
-        let history = if case.is_of_machine()? { machine::history(case) } else { Survey::outline(case) }?;
-        // Without an index the next question only takes longer.
-        let _ = save(&index, &key, &history);
-        Ok(history)
+pub fn load_or_build(investigation: Investigation, build: fn(Investigation) -> Result<History>) -> Result<History> {
+    let (log, index) = (&investigation.recording.log, investigation.recording.index());
+    // Taken first: if the log grows meanwhile, the index is stale and not wrong.
+    let status = fs::metadata(log).cannot_at("read", log)?;
+    let key = format!("{VERSION} {} {} {}.{}", status.ino(), status.len(), status.ctime(), status.ctime_nsec());
+    if let Some(history) = load(&index, &key) {
+        return Ok(history);
     }
+    let history = build(investigation)?;
+    // Without an index the next question only takes longer.
+    save(&index, &key, &history).or_log("save the index of a recording");
+    Ok(history)
 }
 
 /// Ties an index to one state of one log, and finds any damage to it.
@@ -36,6 +34,7 @@ fn checksum(key: &str, body: &[u8]) -> blake3::Hash {
     blake3::Hasher::new().update(key.as_bytes()).update(body).finalize()
 }
 
+/// `None` if the index is missing, stale or damaged, all of which building it again mends.
 fn load(index: &Path, key: &str) -> Option<History> {
     let bytes = fs::read(index).ok()?;
     let (body, sum) = bytes.split_last_chunk::<{ blake3::OUT_LEN }>()?;

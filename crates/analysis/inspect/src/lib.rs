@@ -1,30 +1,35 @@
 //! What a recording says, with its box gone and no program in it trusted.
 //!
-//! A survey reads the log once and follows processes, names, descriptors and sockets as the kernel did. It gives a
-//! [`History`], which is small enough to keep as an index, and from which come the [`timeline`] and the [`causes`].
-//! The log holds no byte that a program wrote, so [`Files`] and [`pcap`] first decide which bytes they need, and then
-//! have replay make those again.
+//! [`process`] and [`machine`] each read one kind of recording, and give the same things: a [`History`], [`Files`], a
+//! packet capture, and the [`RunData`] for a [`report`]. Nothing else here knows the kind. A history is small enough to
+//! keep as an index, and the [`timeline`] and the [`causes`] come from it alone.
 
 mod address;
-mod case;
+mod capture;
 pub mod causes;
 mod departures;
+pub mod extract;
+mod file_tree;
 mod files;
 pub mod history;
 mod hosts;
 mod index;
-mod machine;
-mod outline;
-pub mod pcap;
+mod investigation;
+mod layout;
+pub mod machine;
+pub mod process;
 mod regenerate;
 pub mod report;
-mod survey;
+mod run_data;
 pub mod timeline;
+mod tree_drawing;
 mod words;
 
-pub use case::{Case, Progress};
-pub use files::{Files, Written};
+pub use capture::Captured;
+pub use files::Files;
 pub use history::History;
+pub use investigation::{Investigation, Progress};
+pub use run_data::RunData;
 pub use words::count;
 
 /// What to say of a history that [may overstate](History::may_overstate_sent) what was sent.

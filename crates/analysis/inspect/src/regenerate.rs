@@ -1,6 +1,6 @@
 //! Getting the bytes that a run moved: from the log where it has them, and otherwise by replay.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -12,9 +12,9 @@ use cordon_log::schema::{Copied, Data, Event, Fact, Original};
 use cordon_log::{Hash, damaged};
 use cordon_replay::{CompletedCall, Options, ReplayHooks, Scope, replay};
 use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
 
-use crate::Case;
-use crate::case::Pace;
+use crate::investigation::{Investigation, WorkMeter};
 
 /// Files are copied in pieces of this size.
 const PIECE: u64 = 1 << 20;
@@ -35,7 +35,7 @@ pub enum Source {
 
 /// Asks that `length` bytes, after the first `skip` of a source, be put at `offset` of a target.
 #[derive(Clone, Copy, Debug)]
-pub struct Order {
+pub struct ByteRequest {
     pub skip: u64,
     pub length: u64,
     pub target: usize,
@@ -46,67 +46,71 @@ pub struct Order {
 pub type Deliver<'a> = &'a mut dyn FnMut(usize, u64, &[u8]) -> io::Result<()>;
 
 #[derive(Default)]
-pub struct Orders<'a> {
+pub struct ByteRequests<'a> {
     spool: Option<&'a File>,
-    spooled: BTreeMap<u64, Vec<Order>>,
-    calls: HashMap<u64, Vec<Order>>,
-    notes: BTreeMap<(u64, usize), Vec<Order>>,
-    objects: HashMap<u32, Vec<Order>>,
+    spooled: BTreeMap<u64, Vec<ByteRequest>>,
+    calls: HashMap<u64, Vec<ByteRequest>>,
+    notes: BTreeMap<(u64, usize), Vec<ByteRequest>>,
+    objects: HashMap<u32, Vec<ByteRequest>>,
     /// The last event that must be replayed.
     until: Option<u64>,
 }
 
-impl<'a> Orders<'a> {
+impl<'a> ByteRequests<'a> {
     pub fn new(spool: Option<&'a File>) -> Self {
         Self { spool, ..Self::default() }
     }
 
-    pub fn add(&mut self, source: Source, order: Order) {
-        let (orders, replayed) = match source {
+    pub fn add(&mut self, source: Source, request: ByteRequest) {
+        let (requests, replayed) = match source {
             Source::Call(event) => (self.calls.entry(event).or_default(), Some(event)),
             Source::Note { event, index } => (self.notes.entry((event, index)).or_default(), None),
             Source::Object { object, event } => (self.objects.entry(object).or_default(), Some(event)),
             Source::Spooled(start) => (self.spooled.entry(start).or_default(), None),
         };
-        orders.push(order);
+        requests.push(request);
         self.until = self.until.max(replayed);
     }
 
-    /// Fills the orders, in no fixed sequence. `place` names the targets in errors.
-    pub fn fill(self, case: Case, place: &Path, deliver: Deliver) -> Result<()> {
-        self.copy_notes(case, place, deliver)?;
+    /// Fills the requests, in no fixed sequence. `place` names the targets in errors.
+    pub fn fill(self, investigation: Investigation, place: &Path, deliver: Deliver) -> Result<()> {
+        self.copy_notes(investigation, place, deliver)?;
         if let Some(spool) = self.spool {
             let mut spooled = self.spooled.iter();
             spooled
-                .try_for_each(|(start, orders)| copy_out(orders, spool, *start, deliver))
+                .try_for_each(|(start, requests)| copy_out(requests, spool, *start, deliver))
                 .cannot_at("write to", place)?;
         }
         let Some(until) = self.until else { return Ok(()) };
-        let options = Options { limits: case.limits, scope: Scope::All, until: Some(until) };
-        match replay(case.recording, options, &mut Collector { orders: &self, case, until, deliver }) {
+        let options = Options { limits: investigation.limits, scope: Scope::All, until: Some(until) };
+        match replay(
+            investigation.recording,
+            options,
+            &mut Collector { requests: &self, investigation, until, deliver },
+        ) {
             Err(cordon_monitor::Error::Output(cause)) => Err(cause).cannot_at("write to", place),
             replayed => Ok(replayed.map(drop)?),
         }
     }
 
-    fn copy_notes(&self, case: Case, place: &Path, deliver: Deliver) -> Result<()> {
+    fn copy_notes(&self, investigation: Investigation, place: &Path, deliver: Deliver) -> Result<()> {
         let last = self.notes.last_key_value().map_or(0, |((event, _), _)| *event);
-        let (mut pace, mut checked) = (Pace::new(case, "copying stored files", last), std::collections::HashSet::new());
-        for (number, event) in (1..=last).zip(case.recording.read()?) {
+        let (mut meter, mut checked) = (WorkMeter::new(investigation, "copying stored files", last), HashSet::new());
+        for (number, event) in (1..=last).zip(investigation.recording.read()?) {
             let event = event?;
-            pace.step(number)?;
-            for ((_, index), orders) in self.notes.range((number, 0)..=(number, usize::MAX)) {
+            meter.step(number)?;
+            for ((_, index), requests) in self.notes.range((number, 0)..=(number, usize::MAX)) {
                 let Some(data) = data_in(&event, *index) else { continue };
                 if data.content.is_empty() {
-                    share_out(orders, 0, &data.bytes, deliver).cannot_at("write to", place)?;
+                    share_out(requests, 0, &data.bytes, deliver).cannot_at("write to", place)?;
                     continue;
                 }
-                let (store, hash) = (&case.recording.store, Hash::from_field(&data.content)?);
+                let (store, hash) = (&investigation.recording.store, Hash::from_field(&data.content)?);
                 let file = if checked.insert(hash) { store.open_checked(hash) } else { store.open(hash) }?;
                 if data.offset.saturating_add(data.length) > store.size(hash)? {
                     return Err(damaged("an event reaches past the end of stored content"));
                 }
-                copy_out(orders, &file, data.offset, deliver).cannot_at("write to", place)?;
+                copy_out(requests, &file, data.offset, deliver).cannot_at("write to", place)?;
             }
         }
         Ok(())
@@ -120,9 +124,9 @@ fn data_in(event: &Event, index: usize) -> Option<&Data> {
     }
 }
 
-/// Gives each order its part of the bytes at `position` of their source.
-fn share_out(orders: &[Order], position: u64, bytes: &[u8], deliver: Deliver) -> io::Result<()> {
-    for Order { skip, length, target, offset } in orders {
+/// Gives each request its part of the bytes at `position` of their source.
+fn share_out(requests: &[ByteRequest], position: u64, bytes: &[u8], deliver: Deliver) -> io::Result<()> {
+    for ByteRequest { skip, length, target, offset } in requests {
         let start = position.max(*skip);
         let end = (position + bytes.len() as u64).min(skip.saturating_add(*length));
         if start < end {
@@ -132,47 +136,53 @@ fn share_out(orders: &[Order], position: u64, bytes: &[u8], deliver: Deliver) ->
     Ok(())
 }
 
-/// Fills orders for a source that starts at `base` of a file, and leaves out its holes.
-fn copy_out(orders: &[Order], file: &File, base: u64, deliver: Deliver) -> io::Result<()> {
-    for order in orders {
-        let mut at = base.saturating_add(order.skip);
-        let end = at.saturating_add(order.length).min(file.metadata()?.len());
-        while let Some(start) = seek(file, SeekFrom::Data(at)).ok().filter(|start| *start < end) {
+/// Fills requests for a source that starts at `base` of a file, and leaves out its holes.
+fn copy_out(requests: &[ByteRequest], file: &File, base: u64, deliver: Deliver) -> io::Result<()> {
+    for request in requests {
+        let mut at = base.saturating_add(request.skip);
+        let end = at.saturating_add(request.length).min(file.metadata()?.len());
+        while at < end
+            && let Some(start) = next_data(file, at)?.filter(|start| *start < end)
+        {
             let mut bytes = vec![0; PIECE.min(end - start) as usize];
             file.read_exact_at(&mut bytes, start)?;
-            share_out(&[*order], start - base, &bytes, deliver)?;
+            share_out(&[*request], start - base, &bytes, deliver)?;
             at = start + bytes.len() as u64;
         }
     }
     Ok(())
 }
 
+/// Where the first byte from `offset` on is that lies in no hole.
+fn next_data(file: &File, offset: u64) -> io::Result<Option<u64>> {
+    match seek(file, SeekFrom::Data(offset)) {
+        Err(Errno::NXIO) => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
+
 struct Collector<'a, 'b> {
-    orders: &'a Orders<'a>,
-    case: Case<'a>,
+    requests: &'a ByteRequests<'a>,
+    investigation: Investigation<'a>,
     until: u64,
     deliver: Deliver<'b>,
 }
 
 impl ReplayHooks for Collector<'_, '_> {
-    fn on_output(&mut self, _: u32, _: &[u8]) -> io::Result<()> {
-        Ok(())
-    }
-
     fn wants_call(&self, number: u64, _: &Event) -> bool {
-        self.orders.calls.contains_key(&number)
+        self.requests.calls.contains_key(&number)
     }
 
     fn on_call(
         &mut self,
         CompletedCall { event, number, call: (call, args), memory }: CompletedCall,
     ) -> io::Result<()> {
-        let (orders, mut position, mut outcome) = (&self.orders.calls[&number], 0, Ok(()));
-        let wanted = orders.iter().map(|order| order.skip.saturating_add(order.length)).max().unwrap_or(0);
+        let (requests, mut position, mut outcome) = (&self.requests.calls[&number], 0, Ok(()));
+        let wanted = requests.iter().map(|request| request.skip.saturating_add(request.length)).max().unwrap_or(0);
         each_buffer(call, args, event.outcome.map_or(0, |it| it.result), memory, &mut |region| {
             memory.scan(Region { length: region.length.min(wanted - position), ..region }, &mut |piece| {
                 if outcome.is_ok() {
-                    outcome = share_out(orders, position, piece, self.deliver);
+                    outcome = share_out(requests, position, piece, self.deliver);
                 }
                 position += piece.len() as u64;
                 outcome.is_ok()
@@ -182,11 +192,11 @@ impl ReplayHooks for Collector<'_, '_> {
     }
 
     fn on_shared_object(&mut self, object: u32, content: &File) -> io::Result<()> {
-        self.orders.objects.get(&object).map_or(Ok(()), |orders| copy_out(orders, content, 0, self.deliver))
+        self.requests.objects.get(&object).map_or(Ok(()), |requests| copy_out(requests, content, 0, self.deliver))
     }
 
     fn on_progress(&mut self, events: u64) {
-        self.case.progress.show("replaying", events, self.until);
+        self.investigation.progress.show("replaying", events, self.until);
     }
 }
 

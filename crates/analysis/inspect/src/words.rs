@@ -10,7 +10,7 @@ use cordon_base::{escape, escape_line, shell_word};
 use serde_json::{Map, Value};
 
 use crate::History;
-use crate::history::{Change, Connection, Deed, Entry, Node, NodeId, Protocol, Side};
+use crate::history::{Change, Connection, Entry, Node, NodeId, Operation, ProgramKind, Protocol, Side};
 
 /// A longer command is cut short. JSON has all of it.
 const LONGEST_COMMAND: usize = 240;
@@ -59,120 +59,108 @@ pub fn argv_json(argv: &[OsString]) -> Value {
     argv.iter().map(|word| word.to_string_lossy()).collect()
 }
 
-impl Protocol {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Tcp => "TCP",
-            Self::Udp => "UDP",
-            Self::Unix => "Unix",
-        }
+/// The other side, and the traffic, as one side saw them.
+fn seen_from(connection: &Connection, side: Side) -> String {
+    let port = connection.address(Side::Server).internet().filter(|_| side == Side::Server);
+    let port = port.map(|address| format!(" on port {}", address.port())).unwrap_or_default();
+    let [sent, received] = [connection.sent, connection.received].map(|bytes| bytes[side as usize]);
+    let (other, protocol) = (connection.party(side.other()), connection.protocol.name());
+    let withheld = if connection.withheld == 0 { String::new() } else { format!(", withheld {}", connection.withheld) };
+    format!("{other}{port} ({protocol}; sent {}{withheld}, received {received})", count(sent, "byte"))
+}
+
+/// A program's command line. That is the program's to make up, so its file is named too if it suggests another.
+pub fn command_of(history: &History, program: NodeId) -> String {
+    let image = history.image(program);
+    let path = image.interpreter.as_ref().unwrap_or(&image.path);
+    let names = [image.argv.first().map(Path::new), Some(path)].map(|it| it.and_then(Path::file_name));
+    match names {
+        [Some(called), Some(file)] if file.as_bytes().starts_with(called.as_bytes()) => command(&image.argv),
+        _ => format!("{}  ({})", command(&image.argv), escape(path)),
     }
 }
 
-impl Connection {
-    /// The other side, and the traffic, as one side saw them.
-    fn seen_from(&self, side: Side) -> String {
-        let port = self.address(Side::Server).internet().filter(|_| side == Side::Server);
-        let port = port.map(|address| format!(" on port {}", address.port())).unwrap_or_default();
-        let [sent, received] = [self.sent, self.received].map(|bytes| bytes[side as usize]);
-        let (other, protocol) = (self.party(side.other()), self.protocol.name());
-        let withheld = if self.withheld == 0 { String::new() } else { format!(", withheld {}", self.withheld) };
-        format!("{other}{port} ({protocol}; sent {}{withheld}, received {received})", count(sent, "byte"))
+pub fn describe(history: &History, node: NodeId) -> String {
+    match &history[node] {
+        Node::Program(program) if program.kind == ProgramKind::Fork => {
+            format!("[{}] a fork of {}", program.pid, shorten(command(&history.image(node).argv), LONGEST_FORKED))
+        }
+        Node::Program(program) if program.kind == ProgramKind::Guest => {
+            format!("the guest, running {}", command(&history.command))
+        }
+        Node::Program(program) => format!("[{}] {}", program.pid, command_of(history, node)),
+        Node::File(file) => {
+            format!("{}{}", escape(file.path()), if file.is_deleted { " (since deleted)" } else { "" })
+        }
+        Node::Connection(it) if it.protocol == Protocol::Unix => {
+            format!("Unix socket {}", it.address(Side::Server))
+        }
+        Node::Connection(it) => {
+            let [client, server] = [Side::Client, Side::Server].map(|side| it.address(side));
+            let what = if it.protocol == Protocol::Tcp { "TCP connection" } else { "UDP datagrams" };
+            match (it.programs, server.internet()) {
+                ([None, _], Some(server)) => format!("{what} from {client} to port {}", server.port()),
+                ([_, None], _) => format!("{what} to {}", it.party(Side::Server)),
+                _ => format!("{what} from {client} to {server}"),
+            }
+        }
+        Node::Pipe => "a pipe".into(),
+        Node::SocketPair => "a socket pair".into(),
+        Node::SharedMemory => "shared memory".into(),
+        Node::PseudoTerminals => "a pseudo-terminal".into(),
+        Node::Standard(0) => "the run's input".into(),
+        Node::Standard(1) => "the run's output".into(),
+        Node::Standard(_) => "the run's error output".into(),
     }
 }
 
-impl History {
-    /// A program's command line. That is the program's to make up, so its file is named too if it suggests another.
-    pub(crate) fn command_of(&self, program: NodeId) -> String {
-        let image = self.image(program);
-        let path = image.interpreter.as_ref().unwrap_or(&image.path);
-        let names = [image.argv.first().map(Path::new), Some(path)].map(|it| it.and_then(Path::file_name));
-        match names {
-            [Some(called), Some(file)] if file.as_bytes().starts_with(called.as_bytes()) => command(&image.argv),
-            _ => format!("{}  ({})", command(&image.argv), escape(path)),
+/// What was done, without who did it.
+pub fn describe_entry(history: &History, Entry { by, on, operation, .. }: &Entry) -> String {
+    match operation {
+        Operation::Exec => format!("ran {}", command_of(history, *by)),
+        Operation::Exit(status) if libc::WIFSIGNALED(*status) => {
+            format!("was killed by {}", signal_name(libc::WTERMSIG(*status)))
         }
-    }
-
-    pub(crate) fn describe(&self, node: NodeId) -> String {
-        match &self[node] {
-            Node::Program(program) if program.is_fork => {
-                format!("[{}] a fork of {}", program.pid, shorten(command(&self.image(node).argv), LONGEST_FORKED))
+        Operation::Exit(status) => format!("exited with status {}", libc::WEXITSTATUS(*status)),
+        Operation::Write { path, change, bytes, .. } => {
+            let path = escape(path);
+            let amount = if *bytes == 0 { String::new() } else { format!(" ({})", count(*bytes, "byte")) };
+            match change {
+                Change::Created => format!("created {path}{amount}"),
+                Change::Emptied if *bytes == 0 => format!("emptied {path}"),
+                Change::Emptied => format!("overwrote {path}{amount}"),
+                Change::Written if *bytes == 0 => format!("resized {path}"),
+                Change::Written => format!("wrote to {path}{amount}"),
+                Change::Mapped => format!("mapped {path} for writing"),
+                Change::Directory => format!("made the folder {path}"),
+                Change::Symlink(target) => format!("made the link {path} -> {}", escape(target)),
+                Change::HardLink(target) => format!("made {path} a hard link to {}", escape(target)),
             }
-            Node::Program(_) if self.is_of_machine => format!("the guest, running {}", command(&self.command)),
-            Node::Program(program) => format!("[{}] {}", program.pid, self.command_of(node)),
-            Node::File(file) => {
-                format!("{}{}", escape(file.path()), if file.is_deleted { " (since deleted)" } else { "" })
-            }
-            Node::Connection(it) if it.protocol == Protocol::Unix => {
-                format!("Unix socket {}", it.address(Side::Server))
-            }
-            Node::Connection(it) => {
-                let [client, server] = [Side::Client, Side::Server].map(|side| it.address(side));
-                let what = if it.protocol == Protocol::Tcp { "TCP connection" } else { "UDP datagrams" };
-                match (it.programs, server.internet()) {
-                    ([None, _], Some(server)) => format!("{what} from {client} to port {}", server.port()),
-                    ([_, None], _) => format!("{what} to {}", it.party(Side::Server)),
-                    _ => format!("{what} from {client} to {server}"),
-                }
-            }
-            Node::Pipe => "a pipe".into(),
-            Node::SocketPair => "a socket pair".into(),
-            Node::SharedMemory => "shared memory".into(),
-            Node::PseudoTerminals => "a pseudo-terminal".into(),
-            Node::Standard(0) => "the run's input".into(),
-            Node::Standard(1) => "the run's output".into(),
-            Node::Standard(_) => "the run's error output".into(),
         }
-    }
-
-    /// What was done, without who did it.
-    pub(crate) fn tell(&self, Entry { by, on, deed, .. }: &Entry) -> String {
-        match deed {
-            Deed::Exec => format!("ran {}", self.command_of(*by)),
-            Deed::Exit(status) if libc::WIFSIGNALED(*status) => {
-                format!("was killed by {}", signal_name(libc::WTERMSIG(*status)))
-            }
-            Deed::Exit(status) => format!("exited with status {}", libc::WEXITSTATUS(*status)),
-            Deed::Write { path, change, bytes, .. } => {
-                let path = escape(path);
-                let amount = if *bytes == 0 { String::new() } else { format!(" ({})", count(*bytes, "byte")) };
-                match change {
-                    Change::Created => format!("created {path}{amount}"),
-                    Change::Emptied if *bytes == 0 => format!("emptied {path}"),
-                    Change::Emptied => format!("overwrote {path}{amount}"),
-                    Change::Written if *bytes == 0 => format!("resized {path}"),
-                    Change::Written => format!("wrote to {path}{amount}"),
-                    Change::Mapped => format!("mapped {path} for writing"),
-                    Change::Folder => format!("made the folder {path}"),
-                    Change::Symlink(target) => format!("made the link {path} -> {}", escape(target)),
-                    Change::HardLink(target) => format!("made {path} a hard link to {}", escape(target)),
-                }
-            }
-            Deed::Delete(path) => format!("deleted {}", escape(path)),
-            Deed::Rename { from, to } => format!("renamed {} to {}", escape(from), escape(to)),
-            Deed::Chmod { path, mode } => format!("set the mode of {} to {mode:o}", escape(path)),
-            Deed::Connect => format!("connected to {}", self.connection(*on).seen_from(Side::Client)),
-            Deed::FailToConnect { address, errno } => {
-                format!("failed to connect to {address}: {}", std::io::Error::from_raw_os_error(*errno).kind())
-            }
-            Deed::Accept => format!("accepted from {}", self.connection(*on).seen_from(Side::Server)),
-            Deed::Signal { number, sender: None } => format!("got {}", signal_name(*number)),
-            Deed::Signal { number, sender: Some(pid) } => format!("got {} from [{pid}]", signal_name(*number)),
-            Deed::Alarm { scanner, summary } => format!("ALARM ({}): {}", escape(scanner), escape(summary)),
-            Deed::Output { bytes, start } if *bytes > start.len() as u64 => {
-                format!("printed {}… ({})", escape_line(start), count(*bytes, "byte"))
-            }
-            Deed::Output { start, .. } => {
-                format!("printed {}", escape_line(start.strip_suffix(b"\n").unwrap_or(start)))
-            }
-            Deed::Console(line) => format!("kernel: {}", escape_line(line)),
-            Deed::Segment { number, is_rollback: true, .. } => {
-                format!("was rolled back to its last clean audit; segment {number} began, in a new generation")
-            }
-            Deed::Segment { number, is_new_generation: true, .. } => {
-                format!("segment {number} began, in a new generation")
-            }
-            Deed::Segment { number, .. } => format!("segment {number} began"),
+        Operation::Delete(path) => format!("deleted {}", escape(path)),
+        Operation::Rename { from, to } => format!("renamed {} to {}", escape(from), escape(to)),
+        Operation::Chmod { path, mode } => format!("set the mode of {} to {mode:o}", escape(path)),
+        Operation::Connect => format!("connected to {}", seen_from(history.connection(*on), Side::Client)),
+        Operation::FailToConnect { address, errno } => {
+            format!("failed to connect to {address}: {}", std::io::Error::from_raw_os_error(*errno).kind())
         }
+        Operation::Accept => format!("accepted from {}", seen_from(history.connection(*on), Side::Server)),
+        Operation::Signal { number, sender: None } => format!("got {}", signal_name(*number)),
+        Operation::Signal { number, sender: Some(pid) } => format!("got {} from [{pid}]", signal_name(*number)),
+        Operation::Alarm { scanner, summary } => format!("ALARM ({}): {}", escape(scanner), escape(summary)),
+        Operation::Output { bytes, start } if *bytes > start.len() as u64 => {
+            format!("printed {}… ({})", escape_line(start), count(*bytes, "byte"))
+        }
+        Operation::Output { start, .. } => {
+            format!("printed {}", escape_line(start.strip_suffix(b"\n").unwrap_or(start)))
+        }
+        Operation::Console(line) => format!("kernel: {}", escape_line(line)),
+        Operation::Segment { number, is_rollback: true, .. } => {
+            format!("was rolled back to its last clean audit; segment {number} began, in a new generation")
+        }
+        Operation::Segment { number, is_new_generation: true, .. } => {
+            format!("segment {number} began, in a new generation")
+        }
+        Operation::Segment { number, .. } => format!("segment {number} began"),
     }
 }

@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
+use object::elf::{ELFCLASS64, ELFDATA2LSB, ELFMAG, EM_X86_64, ET_CORE, EV_CURRENT};
 use object::elf::{NT_AUXV, NT_FILE, NT_FPREGSET, NT_PRPSINFO, NT_PRSTATUS, PF_R, PF_W, PF_X, PT_LOAD, PT_NOTE};
+use zerocopy::{FromZeros, IntoBytes};
 
-use crate::{Mapping, Memory, Registers};
+use crate::core_layout::{FileHeader, NoteHeader, ProcessInfo, ProgramHeader, ThreadStatus};
+use crate::process::{Mapping, Memory, Registers};
 
 const PAGE: u64 = 4096;
-const HEADER_BYTES: u64 = 64;
-const SEGMENT_BYTES: u64 = 56;
 /// The header counts segments in 16 bits.
 const MOST_SEGMENTS: usize = 0xfffe;
 /// A mapped file up to this size is copied whole, since the file may be gone when the core is read.
@@ -54,22 +55,35 @@ impl Core<'_> {
     /// Writes the core to an empty file. Pages of zeros become holes.
     pub fn write(&self, file: &File, memory: Memory) -> io::Result<()> {
         let (notes, segments) = (self.notes(), self.segments());
-        let count = segments.len() as u64 + 1;
-        let notes_at = HEADER_BYTES + count * SEGMENT_BYTES;
-        // A 64-bit, little-endian core for x86-64.
-        let mut words = vec![0x0001_0102_464c_457f, 0, 0x0000_0001_003e_0004, 0, HEADER_BYTES, 0];
-        words.extend([SEGMENT_BYTES << 48 | HEADER_BYTES << 32, count]);
-        words.extend([PT_NOTE.into(), notes_at, 0, 0, notes.len() as u64, 0, 4]);
+        let header = file_header(segments.len() as u16 + 1);
+        let notes_at =
+            (size_of::<FileHeader>() + usize::from(header.program_headers) * size_of::<ProgramHeader>()) as u64;
+        let file_size = notes.len() as u64;
+        let mut program_headers = vec![ProgramHeader {
+            kind: PT_NOTE,
+            offset: notes_at,
+            file_size,
+            alignment: 4,
+            ..ProgramHeader::new_zeroed()
+        }];
 
         let mut end = (notes_at + notes.len() as u64).next_multiple_of(PAGE);
         for Segment { range, copied, protection } in segments {
             let rights = [PF_R, PF_W, PF_X].into_iter().zip([1, 2, 4]).filter(|(_, bit)| protection & bit != 0);
-            let kind = u64::from(PT_LOAD) | rights.map(|(flag, _)| u64::from(flag) << 32).sum::<u64>();
-            words.extend([kind, end, range.start, 0, copied, range.end - range.start, PAGE]);
+            program_headers.push(ProgramHeader {
+                kind: PT_LOAD,
+                flags: rights.map(|(flag, _)| flag).sum(),
+                offset: end,
+                address: range.start,
+                physical_address: 0,
+                file_size: copied,
+                memory_size: range.end - range.start,
+                alignment: PAGE,
+            });
             copy(memory, range.start..range.start + copied, file, end)?;
             end += copied;
         }
-        file.write_all_at(&[bytes(&words), notes].concat(), 0)?;
+        file.write_all_at(&[header.as_bytes(), program_headers.as_bytes(), &notes].concat(), 0)?;
         file.set_len(end)
     }
 
@@ -103,37 +117,37 @@ impl Core<'_> {
     fn notes(&self) -> Vec<u8> {
         let mut notes = Vec::new();
         let mut note = |kind: u32, content: &[u8]| {
-            notes.extend([5, content.len() as u32, kind].map(u32::to_le_bytes).as_flattened());
-            notes.extend(b"CORE\0\0\0\0".iter().chain(content));
+            let header = NoteHeader { name_size: 5, content_size: content.len() as u32, kind, name: *b"CORE\0\0\0\0" };
+            notes.extend(header.as_bytes());
+            notes.extend(content);
             notes.resize(notes.len().next_multiple_of(4), 0);
         };
-        note(NT_PRPSINFO, &self.description());
+        note(NT_PRPSINFO, self.process_info().as_bytes());
         note(NT_AUXV, self.auxv);
         note(NT_FILE, &self.files());
         for Thread { tid, registers, fxsave } in self.threads {
-            // `struct elf_prstatus`: signals, ids, times, the registers, and whether `fxsave` follows.
-            note(NT_PRSTATUS, &bytes(&[&[0, 0, 0, 0, u64::from(*tid)], &[0; 9][..], registers, &[1]].concat()));
+            let status = ThreadStatus { tid: *tid, registers: *registers, has_fxsave: 1, ..ThreadStatus::new_zeroed() };
+            note(NT_PRSTATUS, status.as_bytes());
             note(NT_FPREGSET, fxsave);
         }
         notes
     }
 
-    /// `struct elf_prpsinfo`.
-    fn description(&self) -> Vec<u8> {
+    fn process_info(&self) -> ProcessInfo {
         let command = Vec::from_iter(self.command.iter().map(|byte| if *byte == 0 { b' ' } else { *byte }).take(79));
         let program = command.split(|byte| *byte == b' ').next().unwrap_or_default();
         let name = program.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-        let mut description = bytes(&[0, 0, 0, self.pid.into(), 0]);
-        for (text, room) in [(&name[..name.len().min(15)], 16), (command.trim_ascii_end(), 80)] {
-            description.extend(text.iter().chain(std::iter::repeat(&0)).take(room));
-        }
-        description
+        let (name, command) = (&name[..name.len().min(15)], command.trim_ascii_end());
+        let mut info = ProcessInfo { pid: self.pid, ..ProcessInfo::new_zeroed() };
+        info.name[..name.len()].copy_from_slice(name);
+        info.command[..command.len()].copy_from_slice(command);
+        info
     }
 
     fn files(&self) -> Vec<u8> {
         let files = Vec::from_iter(self.mappings.iter().filter(|it| it.has_file()));
         let places = files.iter().flat_map(|it| [it.range.start, it.range.end, it.offset / PAGE]);
-        let mut note = bytes(&Vec::from_iter([files.len() as u64, PAGE].into_iter().chain(places)));
+        let mut note = Vec::from_iter([files.len() as u64, PAGE].into_iter().chain(places)).as_bytes().to_vec();
         for file in files {
             note.extend(file.path.as_os_str().as_bytes().iter().filter(|byte| **byte != 0).chain(&[0]));
         }
@@ -161,6 +175,19 @@ fn copy(memory: Memory, range: Range<u64>, file: &File, offset: u64) -> io::Resu
     Ok(())
 }
 
-fn bytes(words: &[u64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+fn file_header(program_headers: u16) -> FileHeader {
+    let mut ident = [0; 16];
+    ident[..4].copy_from_slice(&ELFMAG);
+    ident[4..7].copy_from_slice(&[ELFCLASS64, ELFDATA2LSB, EV_CURRENT]);
+    FileHeader {
+        ident,
+        kind: ET_CORE,
+        machine: EM_X86_64,
+        version: EV_CURRENT.into(),
+        program_headers_at: size_of::<FileHeader>() as u64,
+        size: size_of::<FileHeader>() as u16,
+        program_header_size: size_of::<ProgramHeader>() as u16,
+        program_headers,
+        ..FileHeader::new_zeroed()
+    }
 }

@@ -1,4 +1,8 @@
 //! Finding a function's caller, by the call frame information that compilers leave for exceptions.
+//!
+//! gimli parses and evaluates that, and this file applies it to the registers. The `framehop` crate would do the same for
+//! a profiler, but as of 0.16 it tracks only rip, rsp and rbp, and reads no memory for a CFA expression. So it stops at a
+//! signal handler's frame, and at any frame that is based on another register, as the dynamic linker's resolver is.
 
 use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, EhFrameHdr, Encoding, EvaluationResult, FrameDescriptionEntry,
@@ -6,7 +10,7 @@ use gimli::{
 };
 
 use crate::elf::{Bytes, Elf};
-use crate::{Memory, Registers};
+use crate::process::{Memory, Registers};
 
 /// For each register as DWARF numbers them, its place in [`Registers`].
 const PLACES: [usize; 17] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
@@ -125,7 +129,9 @@ impl<'a> Unwinder<'a> {
     fn evaluate(&self, expression: gimli::Expression<Bytes>, encoding: Encoding, frame: Option<u64>) -> Option<u64> {
         let mut evaluation = expression.evaluation(encoding);
         evaluation.set_max_iterations(MOST_OPERATIONS);
-        frame.into_iter().for_each(|frame| evaluation.set_initial_value(frame));
+        if let Some(frame) = frame {
+            evaluation.set_initial_value(frame);
+        }
         let mut state = evaluation.evaluate();
         loop {
             state = match state.ok()? {

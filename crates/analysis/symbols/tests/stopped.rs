@@ -15,7 +15,7 @@ use tempfile::TempDir;
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/subject.cc");
 
 struct Subject {
-    folder: TempDir,
+    directory: TempDir,
     program: PathBuf,
     child: Child,
     threads: Vec<Thread>,
@@ -24,8 +24,8 @@ struct Subject {
 
 impl Subject {
     fn stopped(flags: &[&str]) -> Self {
-        let folder = TempDir::new().unwrap();
-        let program = folder.path().join("subject");
+        let directory = TempDir::new().unwrap();
+        let program = directory.path().join("subject");
         assert!(
             Command::new("g++").args(flags).args([SOURCE, "-pthread", "-o"]).arg(&program).status().unwrap().success()
         );
@@ -45,7 +45,7 @@ impl Subject {
             protection: area.protection,
             offset: area.offset,
         });
-        Self { folder, program, child, threads, mappings: mappings.collect() }
+        Self { directory, program, child, threads, mappings: mappings.collect() }
     }
 
     fn pid(&self) -> Tid {
@@ -103,7 +103,7 @@ fn without_dwarf_the_symbol_table_names_functions_and_without_that_offsets_remai
 #[test]
 fn gdb_finds_threads_libraries_and_memory_in_a_small_core() {
     let subject = Subject::stopped(&["-g", "-O0"]);
-    let (pid, path) = (subject.pid(), subject.folder.path().join("core"));
+    let (pid, path) = (subject.pid(), subject.directory.path().join("core"));
     let [command, auxv] = ["cmdline", "auxv"].map(|name| fs::read(procfs::path(pid, name)).unwrap());
     let (memory, resident) = (Memory::of(pid), &cordon_tracee::resident_pages(pid).unwrap());
     let (threads, mappings) = (&subject.threads, &subject.mappings);
@@ -130,7 +130,7 @@ fn gdb_finds_threads_libraries_and_memory_in_a_small_core() {
 #[test]
 fn a_damaged_program_still_gives_a_stack() {
     let subject = Subject::stopped(&["-g", "-O2"]);
-    let (whole, damaged) = (fs::read(&subject.program).unwrap(), subject.folder.path().join("damaged"));
+    let (whole, damaged) = (fs::read(&subject.program).unwrap(), subject.directory.path().join("damaged"));
     let config =
         ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() };
     let changes = prop::collection::vec((0..whole.len(), prop_oneof![Just(0xff), any::<u8>()]), 1..60);

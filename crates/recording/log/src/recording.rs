@@ -38,6 +38,15 @@ impl Recording {
         Inventory::of(self.read()?, &self.store, u64::MAX)
     }
 
+    /// As [`Self::inventory`], and it also checks each stored content against its hash.
+    pub fn checked_inventory(&self) -> Result<Inventory> {
+        let inventory = self.inventory()?;
+        for hash in &inventory.contents {
+            self.store.open_checked(*hash)?;
+        }
+        Ok(inventory)
+    }
+
     /// Where investigators may keep what they have worked out from the log. It goes when the log does.
     pub fn index(&self) -> PathBuf {
         let mut path = self.log.clone().into_os_string();

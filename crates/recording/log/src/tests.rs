@@ -81,7 +81,9 @@ proptest! {
     fn garbled_records_are_read_or_called_damage(segments in any_segments(), changes: Vec<(prop::sample::Index, u8)>) {
         let events = segments.concat();
         let mut records = [encode(events.iter().cloned().map(Body::Event)), vec![0]].concat();
-        changes.iter().take(3).for_each(|(at, byte)| *at.get_mut(&mut records) = *byte);
+        for (at, byte) in changes.iter().take(3) {
+*at.get_mut(&mut records) = *byte;
+}
         prop_assert!(matches!(read(&log_of([(events.len() as u32, records)])), Ok((_, true)) | Err(Diagnostic { kind: ErrorKind::Unfaithful, .. })), "it is not reported as damaged");
     }
 }

@@ -1,6 +1,8 @@
 //! gdb's remote protocol, on top of a [`Session`].
 
 mod files;
+mod launch;
+mod listener;
 mod registers;
 mod session;
 mod socket;
@@ -12,6 +14,8 @@ use gdbstub::common::Signal;
 use gdbstub::stub::state_machine::GdbStubStateMachine;
 use gdbstub::stub::{GdbStub, GdbStubError, MultiThreadStopReason};
 
+pub use self::launch::launch;
+pub use self::listener::Listener;
 pub use self::session::Session;
 use self::socket::Socket;
 use self::target::Debuggee;

@@ -68,6 +68,7 @@ impl Session {
             false
         });
         timeline.seek(&Position::at(start))?;
+        timeline.should_stop = Box::new(|_| false);
         Ok(Self { timeline, tail: last_run.map_or(Duration::ZERO, |(_, time)| time) })
     }
 

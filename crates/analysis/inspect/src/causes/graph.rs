@@ -5,98 +5,71 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::{Link, Trace};
-use crate::history::{How, Node, NodeId, Side};
-use crate::words::{argv_json, insert_path, shorten};
+use crate::history::{Node, NodeId, Side};
+use crate::words::{argv_json, describe, insert_path, shorten};
 
 const LONGEST_LABEL: usize = 80;
 
-impl Trace<'_> {
-    /// Each link, with the node that it starts at and the one that it leads to.
-    pub(crate) fn edges(&self) -> impl Iterator<Item = (NodeId, NodeId, &Link)> {
-        let all = self.links.iter().flat_map(|(near, links)| links.iter().map(|link| (*near, link)));
-        all.map(|(near, link)| if self.is_forward { (near, link.far, link) } else { (link.far, near, link) })
-    }
+pub fn write_json(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
+    let edge = |(from, to, link): (_, _, &Link)| json!({"from": from, "to": to, "how": link.how, "event": link.event});
+    write!(out, r#"{{"roots":{},"nodes":"#, json!(trace.roots))?;
+    write_list(out, trace.links.keys().map(|node| object(trace, *node).into()))?;
+    write!(out, r#","edges":"#)?;
+    write_list(out, trace.edges().map(edge))?;
+    writeln!(out, "}}")
+}
 
-    pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        let edge =
-            |(from, to, link): (_, _, &Link)| json!({"from": from, "to": to, "how": link.how, "event": link.event});
-        write!(out, r#"{{"roots":{},"nodes":"#, json!(self.roots))?;
-        write_list(out, self.links.keys().map(|node| self.object(*node).into()))?;
-        write!(out, r#","edges":"#)?;
-        write_list(out, self.edges().map(edge))?;
-        writeln!(out, "}}")
+fn object(trace: &Trace, id: NodeId) -> Map<String, Value> {
+    let (history, node) = (trace.history, &trace.history[id]);
+    let (details, path) = match node {
+        Node::Program(program) => {
+            let (image, event) = (history.image(id), program.began.event);
+            (json!({"pid": program.pid, "argv": argv_json(&image.argv), "event": event}), Some(&*image.path))
+        }
+        Node::File(file) => (json!({"deleted": file.is_deleted}), Some(file.path())),
+        Node::Connection(it) => {
+            let [client, server] = [Side::Client, Side::Server].map(|side| it.address(side).to_string());
+            (json!({"protocol": it.protocol, "client": client, "server": server, "event": it.opened.event}), None)
+        }
+        _ => (json!({}), None),
+    };
+    let Value::Object(mut object) = details else { unreachable!("details are objects") };
+    if let Some(path) = path {
+        insert_path(&mut object, "path", path);
     }
+    let common = [
+        ("id", json!(id)),
+        ("kind", node.kind().into()),
+        ("label", describe(history, id).into()),
+        ("outside", node.is_edge_of_box().into()),
+    ];
+    object.extend(common.map(|(key, value)| (key.to_owned(), value)));
+    object
+}
 
-    fn object(&self, id: NodeId) -> Map<String, Value> {
-        let (history, node) = (self.history, &self.history[id]);
-        let (details, path) = match node {
-            Node::Program(program) => {
-                let (image, event) = (history.image(id), program.began.event);
-                (json!({"pid": program.pid, "argv": argv_json(&image.argv), "event": event}), Some(&*image.path))
-            }
-            Node::File(file) => (json!({"deleted": file.is_deleted}), Some(file.path())),
-            Node::Connection(it) => {
-                let [client, server] = [Side::Client, Side::Server].map(|side| it.address(side).to_string());
-                (json!({"protocol": it.protocol, "client": client, "server": server, "event": it.opened.event}), None)
-            }
-            _ => (json!({}), None),
+pub fn write_dot(trace: &Trace, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "digraph causes {{\n  node [fontname=monospace];\n  edge [fontname=sans, fontsize=10];")?;
+    for id in trace.links.keys() {
+        let (node, label) = (&trace.history[*id], shorten(describe(trace.history, *id), LONGEST_LABEL));
+        let shape = match node {
+            Node::Program(_) => "box",
+            Node::File(_) => "note",
+            _ => "ellipse",
         };
-        let Value::Object(mut object) = details else { unreachable!("details are objects") };
-        path.inspect(|path| insert_path(&mut object, "path", path));
-        let common = [
-            ("id", json!(id)),
-            ("kind", node.kind().into()),
-            ("label", history.describe(id).into()),
-            ("outside", node.is_edge_of_box().into()),
-        ];
-        object.extend(common.map(|(key, value)| (key.to_owned(), value)));
-        object
+        let marks = match (trace.roots.contains(id), node.is_edge_of_box()) {
+            (true, _) => ", penwidth=3",
+            (_, true) => ", color=red",
+            _ => "",
+        };
+        // Graphviz reads entities in a label, and has escapes of its own.
+        let label = label.replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;");
+        writeln!(out, "  n{} [shape={shape}, label=\"{label}\"{marks}];", id.0)?;
     }
-
-    pub fn write_dot(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "digraph causes {{\n  node [fontname=monospace];\n  edge [fontname=sans, fontsize=10];")?;
-        for id in self.links.keys() {
-            let (node, label) = (&self.history[*id], shorten(self.history.describe(*id), LONGEST_LABEL));
-            let shape = match node {
-                Node::Program(_) => "box",
-                Node::File(_) => "note",
-                _ => "ellipse",
-            };
-            let marks = match (self.roots.contains(id), node.is_edge_of_box()) {
-                (true, _) => ", penwidth=3",
-                (_, true) => ", color=red",
-                _ => "",
-            };
-            // Graphviz reads entities in a label, and has escapes of its own.
-            let label = label.replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;");
-            writeln!(out, "  n{} [shape={shape}, label=\"{label}\"{marks}];", id.0)?;
-        }
-        for (from, to, link) in self.edges() {
-            let how = Vec::from_iter(link.how.iter().map(|how| how.name())).join(", ");
-            writeln!(out, "  n{} -> n{} [label=\"{how} ({})\"];", from.0, to.0, link.event)?;
-        }
-        writeln!(out, "}}")
+    for (from, to, link) in trace.edges() {
+        let how = Vec::from_iter(link.how.iter().map(|how| how.name())).join(", ");
+        writeln!(out, "  n{} -> n{} [label=\"{how} ({})\"];", from.0, to.0, link.event)?;
     }
-}
-
-impl How {
-    pub(crate) fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
-impl Node {
-    pub(crate) fn kind(&self) -> &'static str {
-        match self {
-            Self::Program(_) => "process",
-            Self::File(_) => "file",
-            Self::Connection(_) => "connection",
-            Self::Pipe | Self::SocketPair => "pipe",
-            Self::SharedMemory => "memory",
-            Self::PseudoTerminals => "terminal",
-            Self::Standard(_) => "stdio",
-        }
-    }
+    writeln!(out, "}}")
 }
 
 /// One item at a time, since there may be a million.

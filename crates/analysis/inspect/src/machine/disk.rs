@@ -7,10 +7,46 @@ use std::rc::Rc;
 
 use cordon_base::{Diagnostic, Result};
 use ext4_view::{Ext4, Ext4Read};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, IntoBytes};
 
 const SECTOR: u64 = 512;
 /// Init tries no more.
 const MOST_PARTITIONS: u64 = 9;
+
+/// The first sector.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct Mbr {
+    boot_code: [u8; 446],
+    partitions: [MbrEntry; 4],
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct MbrEntry {
+    status_and_geometry: [u8; 8],
+    first_sector: U32,
+    sectors: U32,
+}
+
+/// The start of the second sector.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct GptHeader {
+    signature: [u8; 8],
+    about_the_disk: [u8; 64],
+    table_sector: U64,
+    entries: U32,
+    entry_size: U32,
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct GptEntry {
+    guids: [u8; 32],
+    first_sector: U64,
+}
 
 struct Partition {
     disk: Rc<File>,
@@ -41,15 +77,46 @@ pub fn root_of(disk: File) -> Result<Ext4> {
 
 /// The whole disk, and whatever its first sectors give as partitions when read as GPT or as MBR.
 fn starts(disk: &File) -> impl Iterator<Item = u64> + use<> {
-    let number = |at: u64, length: usize| {
-        let mut bytes = [0; 8];
-        disk.read_exact_at(&mut bytes[..length], at).map_or(0, |()| u64::from_le_bytes(bytes))
-    };
-    let sectors = if number(SECTOR, 8).to_le_bytes() == *b"EFI PART" {
-        let (table, stride) = (number(SECTOR + 72, 8).wrapping_mul(SECTOR), number(SECTOR + 84, 4));
-        Vec::from_iter((0..MOST_PARTITIONS).map(|index| number(table.wrapping_add(index * stride + 32), 8)))
+    let gpt: GptHeader = read(disk, SECTOR);
+    let sectors = if gpt.signature == *b"EFI PART" {
+        let (table, stride) = (gpt.table_sector.get().wrapping_mul(SECTOR), u64::from(gpt.entry_size));
+        let entry = |index: u64| read::<GptEntry>(disk, table.wrapping_add(index * stride));
+        Vec::from_iter((0..MOST_PARTITIONS).map(|index| entry(index).first_sector.get()))
     } else {
-        Vec::from_iter((0..4).map(|index| number(454 + 16 * index, 4)))
+        Vec::from_iter(read::<Mbr>(disk, 0).partitions.map(|entry| u64::from(entry.first_sector)))
     };
     [0].into_iter().chain(sectors.into_iter().filter(|sector| *sector > 0).map(|sector| sector.saturating_mul(SECTOR)))
+}
+
+/// A table may point anywhere, and what cannot be read there counts as zeros, which give no partition.
+fn read<T: FromBytes + IntoBytes>(disk: &File, at: u64) -> T {
+    let mut value = T::new_zeroed();
+    if disk.read_exact_at(value.as_mut_bytes(), at).is_err() {
+        value.zero();
+    }
+    value
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn starts_in(fields: &[(u64, &[u8])]) -> Vec<u64> {
+        let disk = tempfile::tempfile().unwrap();
+        disk.set_len(8 * SECTOR).unwrap();
+        for (at, bytes) in fields {
+            disk.write_all_at(bytes, *at).unwrap();
+        }
+        starts(&disk).map(|start| start / SECTOR).collect()
+    }
+
+    #[test]
+    fn partitions_come_from_a_gpt_if_there_is_one_and_else_from_the_mbr() {
+        assert_eq!(starts_in(&[(454, &[7]), (454 + 48, &[9])]), [0, 7, 9]);
+        let gpt = |table: &'static [u8]| {
+            starts_in(&[(454, &[1]), (512, b"EFI PART"), (584, table), (596, &[128]), (1056, &[40]), (1184, &[50])])
+        };
+        assert_eq!(gpt(&[2]), [0, 40, 50]);
+        assert_eq!(gpt(&[0xff; 7]), [0]);
+    }
 }

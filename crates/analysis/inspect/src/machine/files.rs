@@ -1,6 +1,6 @@
 //! The files on a guest's disk that differ from when its recording began.
 //!
-//! A guest can put any time on a file, so contents are compared too. It can also write any file system, with folders
+//! A guest can put any time on a file, so contents are compared too. It can also write any file system, with directories
 //! that hold themselves and files of any length, so both the names and the bytes read are counted against a bound.
 
 use std::collections::BTreeMap;
@@ -17,21 +17,22 @@ use cordon_machine::Script;
 use ext4_view::{Ext4, FileType, Metadata};
 
 use super::disk::root_of;
-use crate::case::Pace;
-use crate::files::{Before, Item, LONGEST_PATH, Layout, Version};
+use super::replay::{advance, open_segment};
+use crate::files::{Before, Files, Item, LONGEST_PATH, Version};
+use crate::investigation::{Investigation, WorkMeter};
+use crate::layout::Layout;
 use crate::regenerate::Source;
-use crate::{Case, Files};
 
 const PIECE: u64 = 64 << 10;
-/// A name costs as much of the allowance as this many bytes, for each folder above it.
+/// A name costs as much of the allowance as this many bytes, for each directory above it.
 const NAME: u64 = 256;
 
 /// As the disk stood once the event `at` was over, or else at the end.
-pub fn files(case: Case, at: Option<u64>) -> Result<Files> {
-    let script = Script::read(case.recording)?;
+pub fn files(investigation: Investigation, at: Option<u64>) -> Result<Files> {
+    let script = Script::read(investigation.recording)?;
     let copy_at = |position| -> Result<File> {
-        let (mut replay, raw) = (case.open_segment(&script, position)?, script.scratch_file()?);
-        case.advance(&mut replay, position)?;
+        let (mut replay, raw) = (open_segment(investigation, &script, position)?, script.scratch_file()?);
+        advance(investigation, &mut replay, position)?;
         replay.copy_disk(&raw)?;
         Ok(raw)
     };
@@ -39,26 +40,28 @@ pub fn files(case: Case, at: Option<u64>) -> Result<Files> {
     let size = now.metadata().cannot_at("examine", Path::new("the disk"))?.len();
     let mut comparison = Comparison {
         sides: [root_of(before)?, root_of(now)?],
-        pace: Pace::new(case, "comparing the disks", 0),
+        meter: WorkMeter::new(investigation, "comparing the disks", 0),
         // Each side is read once to compare it, and once to keep it.
         allowance: size.saturating_mul(4),
         spool: script.scratch_file()?,
         spooled: 0,
         items: Vec::new(),
     };
-    let mut folders = vec![(PathBuf::from("/"), true)];
-    while let Some((folder, was_there)) = folders.pop() {
-        let mut old = if was_there { comparison.list(BEFORE, &folder)? } else { BTreeMap::new() };
-        for (path, now) in comparison.list(NOW, &folder)? {
+    let mut directories = vec![(PathBuf::from("/"), true)];
+    while let Some((directory, was_there)) = directories.pop() {
+        let mut old = if was_there { comparison.list(BEFORE, &directory)? } else { BTreeMap::new() };
+        for (path, now) in comparison.list(NOW, &directory)? {
             let before = old.remove(&path);
             comparison.compare(&path, before.as_ref(), Some(&now))?;
             if now.is_dir() && path.as_os_str().len() <= LONGEST_PATH {
-                folders.push((path, before.is_some_and(|it| it.is_dir())));
+                directories.push((path, before.is_some_and(|it| it.is_dir())));
             }
         }
         old.iter().try_for_each(|(path, before)| comparison.compare(path, Some(before), None))?;
     }
-    Ok(Files { items: comparison.items, spool: Some(comparison.spool) })
+    let caveat =
+        at.map(|_| "what the guest had yet to write to its disk is not there; `cordon shell --at` shows that too");
+    Ok(Files { items: comparison.items, spool: Some(comparison.spool), caveat })
 }
 
 const BEFORE: usize = 0;
@@ -66,7 +69,7 @@ const NOW: usize = 1;
 
 struct Comparison<'a> {
     sides: [Ext4; 2],
-    pace: Pace<'a>,
+    meter: WorkMeter<'a>,
     allowance: u64,
     /// The contents of the files that differ, one after another.
     spool: File,
@@ -78,21 +81,21 @@ impl Comparison<'_> {
     fn spend(&mut self, amount: u64) -> Result<()> {
         let too_much = || Diagnostic::new("the guest's disk claims to hold far more than it can", "it may be forged");
         self.allowance = self.allowance.checked_sub(amount).ok_or_else(too_much)?;
-        self.pace.step(0)
+        self.meter.step(0)
     }
 
-    fn list(&mut self, side: usize, folder: &Path) -> Result<BTreeMap<PathBuf, Metadata>> {
-        let (mut found, cost) = (BTreeMap::new(), NAME * folder.components().count() as u64);
+    fn list(&mut self, side: usize, directory: &Path) -> Result<BTreeMap<PathBuf, Metadata>> {
+        let (mut found, cost) = (BTreeMap::new(), NAME * directory.components().count() as u64);
         for entry in self.sides[side]
-            .read_dir(bytes(folder))
+            .read_dir(bytes(directory))
             .map_err(std::io::Error::from)
-            .cannot_at("list the guest's", folder)?
+            .cannot_at("list the guest's", directory)?
         {
             self.spend(cost)?;
-            let entry = entry.map_err(std::io::Error::from).cannot_at("list the guest's", folder)?;
+            let entry = entry.map_err(std::io::Error::from).cannot_at("list the guest's", directory)?;
             let name = entry.file_name();
             if ![&b"."[..], b".."].contains(&name.as_ref()) {
-                let path = folder.join(OsStr::from_bytes(name.as_ref()));
+                let path = directory.join(OsStr::from_bytes(name.as_ref()));
                 let metadata =
                     entry.metadata().map_err(std::io::Error::from).cannot_at("examine the guest's", &path)?;
                 found.insert(path, metadata);
@@ -127,7 +130,7 @@ impl Comparison<'_> {
                 let kept = self.keep(NOW, path, length)?;
                 kept.and_then(|source| Layout::of(Some((source, length)), &[])).map_or(Version::Unknown, Version::File)
             }
-            Some((FileType::Directory, _)) => Version::Folder { is_new: is_rewritten },
+            Some((FileType::Directory, _)) => Version::Directory { is_new: is_rewritten },
             Some((FileType::Symlink, _)) => targets[NOW].clone().map_or(Version::Unknown, Version::Link),
             Some((FileType::Fifo, _)) => Version::Pipe,
             Some((FileType::Socket | FileType::BlockDevice | FileType::CharacterDevice, _)) => return Ok(()),

@@ -6,34 +6,34 @@
 mod disk;
 mod files;
 mod history;
+mod pcap;
+mod replay;
 mod traffic;
 
+use std::collections::HashSet;
+
 use cordon_base::Result;
-use cordon_log::schema::machine::Position;
-use cordon_machine::{Cache, Limits, Qemu, Replay, Script};
 
-pub(crate) use self::files::files;
-pub(crate) use self::history::history;
-pub(crate) use self::traffic::write_frames;
-use crate::Case;
+pub use self::files::files;
+pub use self::history::history;
+pub use self::pcap::write_pcap;
+pub use self::replay::{advance, find_qemu, limits, open_segment};
+use crate::investigation::Investigation;
+use crate::run_data::RunData;
 
-impl Case<'_> {
-    pub fn is_of_machine(&self) -> Result<bool> {
-        Ok(!self.recording.read()?.header().qemu.is_empty())
-    }
-
-    /// A replay that stands at the start of the segment in which `position` is.
-    pub fn open_segment(&self, script: &Script, position: Position) -> Result<Replay> {
-        let limits = Limits { memory: self.limits.memory, patience: self.limits.patience };
-        Replay::open(&Qemu::find(&Cache::open()?)?, script, position.segment, limits)
-    }
-
-    /// Runs a replay forward to `position`, in its segment.
-    pub fn advance(&self, replay: &mut Replay, position: Position) -> Result<()> {
-        let start = replay.position().instructions;
-        let show = |now: u64| {
-            self.progress.show("replaying", now.saturating_sub(start), position.instructions.saturating_sub(start))
-        };
-        replay.run_to_showing(position.instructions, &show)
-    }
+pub fn run_data(investigation: Investigation) -> Result<RunData> {
+    let history = history(investigation)?;
+    // A guest that ends by itself has written everything to its disk.
+    let was_cut_short = history.seal.as_deref() != Some("");
+    let unsynced = "Files are as they stood on the guest's disk, without what it had yet to write there.";
+    Ok(RunData {
+        history,
+        files: files(investigation, None)?,
+        workload: ("Kind", "a machine".into()),
+        has_causes: false,
+        caveat: was_cut_short.then_some(unsynced),
+        tree: None,
+        variables: HashSet::new(),
+        connections_used: Vec::new(),
+    })
 }

@@ -1,23 +1,17 @@
 //! The frames that crossed a guest's network card.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
 
-use cordon_base::{Context, Result};
-use cordon_log::schema::machine::Step;
 use cordon_log::schema::{Visitor, Watch};
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
-use pcap_file::DataLink;
 
-use super::history::GUEST;
-use crate::case::Pace;
 use crate::departures::Departures;
-use crate::history::{Address, Connection, Deed, Entry, Node, NodeId, Protocol, Side};
+use crate::history::{Address, Connection, Entry, History, Node, NodeId, Operation, Protocol, Side};
 use crate::hosts::NAME_SERVER;
-use crate::pcap::{Capture, Captured};
-use crate::{Case, History};
+
+/// The one program in a machine's history.
+pub const GUEST: NodeId = NodeId(0);
 
 /// Sorts frames into connections.
 #[derive(Default)]
@@ -71,13 +65,14 @@ impl Traffic {
     pub fn follow(&mut self, history: &mut History, frame: &[u8], is_sent: bool) {
         let Some(Packet { ends: [from, to], payload, sequence, opens }) = Packet::parse(frame) else { return };
         if !is_sent && from.port() == NAME_SERVER {
-            history.hosts.hear(payload.get(if sequence.is_some() { 2 } else { 0 }..).unwrap_or_default());
+            history.hosts.read_answer(payload.get(if sequence.is_some() { 2 } else { 0 }..).unwrap_or_default());
         }
         let length = payload.len() as u32;
         let key = if is_sent { (sequence.is_some(), from, to) } else { (sequence.is_some(), to, from) };
         if self.open.get(&key).is_none_or(|flow| opens && flow.first != sequence) {
             let (node, at) = (NodeId(history.nodes.len() as u32), history.end);
-            let (guest, deed) = if is_sent { (Side::Client, Deed::Connect) } else { (Side::Server, Deed::Accept) };
+            let (guest, operation) =
+                if is_sent { (Side::Client, Operation::Connect) } else { (Side::Server, Operation::Accept) };
             let protocol = if sequence.is_some() { Protocol::Tcp } else { Protocol::Udp };
             history.nodes.push(Node::Connection(Connection {
                 addresses: [from, to].map(Address::Internet),
@@ -85,7 +80,7 @@ impl Traffic {
                 host: history.hosts.name(to.ip(), &[]).filter(|_| is_sent),
                 ..Connection::new(protocol, at)
             }));
-            history.entries.push(Entry { at, by: GUEST, on: node, deed });
+            history.entries.push(Entry { at, by: GUEST, on: node, operation });
             self.open.insert(key, Flow { node, guest, first: sequence, next: [None; 2] });
         }
         let Some(flow) = self.open.get_mut(&key) else { return };
@@ -105,7 +100,9 @@ impl Traffic {
             let behind = sequence.zip(flow.next[sender as usize]);
             let behind = behind.map_or(0, |(sequence, next)| next.wrapping_sub(sequence).wrapping_sub(length));
             let end = counts[flow.guest as usize].saturating_sub(behind.into());
-            self.unsettled.extend((is_sent && length > 0).then_some((event, flow.node, end)));
+            if is_sent && length > 0 {
+                self.unsettled.push((event, flow.node, end));
+            }
         }
     }
 
@@ -128,8 +125,8 @@ impl Traffic {
         }
     }
 
-    pub fn greet(&mut self, visitor: &Visitor, event: u64) {
-        self.departures.greet(visitor, event, visitor.is_stream);
+    pub fn note_visitor(&mut self, visitor: &Visitor, event: u64) {
+        self.departures.note_visitor(visitor, event, visitor.is_stream);
         if let (Ok(seen_as), Ok(from)) = (visitor.seen_as.parse(), visitor.from.parse()) {
             self.visitors.entry((visitor.is_stream, seen_as, visitor.port)).or_default().push_back(from);
         }
@@ -146,23 +143,4 @@ impl Traffic {
             }
         }
     }
-}
-
-/// As [`crate::pcap::write`]. These are the frames themselves, so nothing is replayed or made up.
-pub fn write_frames(case: Case, out: impl Write, place: &Path) -> Result<Captured> {
-    let history = History::of(case)?;
-    let mut capture = Capture::new(out, DataLink::ETHERNET).cannot_at("write", place)?;
-    let mut pace = Pace::new(case, "writing packets", history.end.event);
-    for (number, event) in (1..=history.end.event).zip(case.recording.read()?) {
-        let event = event?;
-        pace.step(number)?;
-        if let Some(Step::Sent(frame) | Step::Received(frame)) = event.machine_step()
-            && history.withheld_frames.binary_search(&number).is_err()
-        {
-            capture.time = history.started.saturating_add(event.time);
-            capture.add(frame).cannot_at("write", place)?;
-        }
-    }
-    let packets = capture.finish().cannot_at("write", place)?;
-    Ok(Captured::of(&history, history.connections().count(), packets, 0))
 }

@@ -8,12 +8,13 @@ use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, ChangeTag};
 
 use super::findings::Finding;
-use super::line;
 use super::mask::{Mask, Secrets};
-use crate::files::{Before, Item, Layout, Version};
-use crate::regenerate::Orders;
+use super::text::{line, plain};
+use crate::files::{Before, Item, Version};
+use crate::layout::Layout;
+use crate::regenerate::ByteRequests;
 use crate::words::count;
-use crate::{Case, Files};
+use crate::{Files, Investigation};
 
 const MOST_LISTED: usize = 1000;
 const MOST_COMPARED: usize = 200;
@@ -52,12 +53,12 @@ pub struct Chosen<'a> {
 }
 
 impl<'a> Chosen<'a> {
-    pub fn new(case: Case, files: &'a Files, findings: &[Finding]) -> Result<Self> {
+    pub fn new(investigation: Investigation, files: &'a Files, findings: &[Finding]) -> Result<Self> {
         let has_finding = |item: &Item| findings.iter().any(|finding| finding.path == item.path);
         let rank = |item: &Item| match (&item.now, item.before) {
             _ if has_finding(item) => 0,
             (Version::File(_), Before::Content(..)) => 1,
-            (Version::Folder { .. }, _) => 3,
+            (Version::Directory { .. }, _) => 3,
             _ => 2,
         };
         let mut items = Vec::from_iter(&files.items);
@@ -68,15 +69,16 @@ impl<'a> Chosen<'a> {
             items.iter().enumerate().filter_map(|(index, item)| Some((index, sides(item)?))).take(MOST_COMPARED),
         );
         let layouts = compared.iter().flat_map(|(_, (before, now))| [before, *now]);
-        let (contents, trouble) = match contents_of(case, Orders::new(files.spool.as_ref()), &Vec::from_iter(layouts)) {
-            Ok(contents) => (contents, None),
-            // The rest of the page needs no replay, and is still worth having on a processor that cannot make one.
-            Err(error) if !error.is_io() => (
-                Vec::new(),
-                Some(format!("There are no diffs, since replay failed: {}", super::plain(&error.to_string()))),
-            ),
-            Err(error) => return Err(error),
-        };
+        let (contents, trouble) =
+            match contents_of(investigation, ByteRequests::new(files.spool.as_ref()), &Vec::from_iter(layouts)) {
+                Ok(contents) => (contents, None),
+                // The rest of the page needs no replay, and is still worth having on a CPU that cannot make one.
+                Err(error) if !error.is_io() => (
+                    Vec::new(),
+                    Some(format!("There are no diffs, since replay failed: {}", plain(&error.to_string()))),
+                ),
+                Err(error) => return Err(error),
+            };
 
         let mut contents = contents.into_iter();
         let contents = compared.iter().map_while(|(index, _)| Some((*index, [contents.next()?, contents.next()?])));
@@ -84,10 +86,11 @@ impl<'a> Chosen<'a> {
         Ok(Self { files, items, contents, trouble })
     }
 
-    pub fn teach(&self, secrets: &mut Secrets) {
+    pub fn add_secrets_to(&self, secrets: &mut Secrets) {
         for (index, texts) in &self.contents {
-            let texts = texts.iter().filter(|text| !text.contains(&0));
-            texts.for_each(|text| secrets.learn_file(&self.items[*index].0.path, text));
+            for text in texts.iter().filter(|text| !text.contains(&0)) {
+                secrets.learn_file(&self.items[*index].0.path, text);
+            }
         }
     }
 
@@ -120,10 +123,16 @@ fn sides(item: &Item) -> Option<(Layout, &Layout)> {
 }
 
 /// The caller has checked their sizes.
-pub fn contents_of(case: Case, mut orders: Orders, layouts: &[&Layout]) -> Result<Vec<Vec<u8>>> {
+pub fn contents_of(
+    investigation: Investigation,
+    mut requests: ByteRequests,
+    layouts: &[&Layout],
+) -> Result<Vec<Vec<u8>>> {
     let mut contents = Vec::from_iter(layouts.iter().map(|it| vec![0; it.size as usize]));
-    layouts.iter().enumerate().for_each(|(index, layout)| layout.order(index, &mut orders));
-    orders.fill(case, Path::new("memory"), &mut |index, offset, bytes| {
+    for (index, layout) in layouts.iter().enumerate() {
+        layout.request(index, &mut requests);
+    }
+    requests.fill(investigation, Path::new("memory"), &mut |index, offset, bytes| {
         contents[index][offset as usize..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     })?;
@@ -136,7 +145,7 @@ fn describe(item: &Item, files: &Files, is_notable: bool, mask: &Mask) -> Change
     let remark = match &item.now {
         Version::File(layout) => count(layout.size, "byte") + &mode,
         Version::SameAs(other) => format!("a hard link to {}", escape(&files.items[*other].path)),
-        Version::Folder { .. } => format!("a folder{mode}"),
+        Version::Directory { .. } => format!("a folder{mode}"),
         Version::Link(target) => format!("a link to {}", escape(target)),
         Version::Pipe => format!("a named pipe{mode}"),
         Version::Deleted => String::new(),

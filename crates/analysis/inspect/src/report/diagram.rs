@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::causes::{Link, Trace};
 use crate::history::{Node, NodeId};
-use crate::words::shorten;
+use crate::words::{describe, shorten};
 
 const MOST_NODES: usize = 24;
 const MOST_IN_ROW: usize = 5;
@@ -113,7 +113,11 @@ fn reaches(trace: &Trace, within: &[NodeId], node: NodeId, cause: NodeId) -> boo
 /// The nodes to draw, the nearest to the subjects first.
 fn choose(trace: &Trace) -> Vec<NodeId> {
     let (mut chosen, mut done) = (Vec::new(), 0);
-    trace.roots.iter().for_each(|root| chosen.extend((!chosen.contains(root)).then_some(*root)));
+    for root in &trace.roots {
+        if !chosen.contains(root) {
+            chosen.push(*root);
+        }
+    }
     while let Some(&node) = chosen.get(done) {
         let mut alike = HashMap::new();
         for link in &trace.links[&node] {
@@ -128,11 +132,11 @@ fn choose(trace: &Trace) -> Vec<NodeId> {
 }
 
 fn shape(trace: &Trace, id: NodeId, at: (i32, i32)) -> Shape {
-    let (node, whole) = (&trace.history[id], trace.history.describe(id));
+    let (node, whole) = (&trace.history[id], describe(trace.history, id));
     let (first, second) = match node {
-        Node::File(_) => {
-            whole.rsplit_once('/').map_or((whole.clone(), String::new()), |(folder, name)| (name.into(), tail(folder)))
-        }
+        Node::File(_) => whole
+            .rsplit_once('/')
+            .map_or((whole.clone(), String::new()), |(directory, name)| (name.into(), tail(directory))),
         Node::Program(program) => {
             (whole.split_once(' ').map_or(&*whole, |it| it.1).into(), format!("process {}", program.pid))
         }
@@ -146,13 +150,13 @@ fn shape(trace: &Trace, id: NodeId, at: (i32, i32)) -> Shape {
     Shape { at, class, lines: [shorten(first, LETTERS), shorten(second, LETTERS + 4)], whole }
 }
 
-/// The end of a folder's path says more than its start.
-fn tail(folder: &str) -> String {
-    folder
+/// The end of a directory's path says more than its start.
+fn tail(directory: &str) -> String {
+    directory
         .char_indices()
         .rev()
         .nth(LETTERS)
-        .map_or_else(|| format!("{folder}/"), |(start, _)| format!("…{}/", &folder[start..]))
+        .map_or_else(|| format!("{directory}/"), |(start, _)| format!("…{}/", &directory[start..]))
 }
 
 fn arrow(from: (i32, i32), to: (i32, i32), link: &Link) -> Arrow {

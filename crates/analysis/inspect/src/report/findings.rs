@@ -34,7 +34,7 @@ pub fn of(history: &History, files: &Files, places: &Places) -> Vec<Finding> {
 fn concern(item: &Item, places: &Places) -> Option<String> {
     let mode = item.mode.unwrap_or(0);
     match item.now {
-        Version::Folder { .. } => None,
+        Version::Directory { .. } => None,
         Version::File(_) if mode & SET_ID != 0 => Some("it runs with its owner's or its group's rights".into()),
         Version::File(_) if mode & RUNNABLE != 0 && item.is_rewritten && !matches!(item.before, Before::Nothing) => {
             Some("a program was replaced".into())
@@ -45,7 +45,7 @@ fn concern(item: &Item, places: &Places) -> Option<String> {
 
 /// The files whose causes are most worth drawing: those with a finding, and then the latest changes to the host's own.
 pub fn subjects(history: &History, files: &Files, findings: &[Finding], most: usize) -> Vec<NodeId> {
-    let mut changed = Vec::from_iter(files.items.iter().filter(|item| !matches!(item.now, Version::Folder { .. })));
+    let mut changed = Vec::from_iter(files.items.iter().filter(|item| !matches!(item.now, Version::Directory { .. })));
     changed.sort_by_key(|item| std::cmp::Reverse((!matches!(item.before, Before::Nothing), item.modified)));
     let is_hosts = |item: &&&Item| findings.is_empty() || !matches!(item.before, Before::Nothing);
     let paths = findings.iter().map(|it| &*it.path).chain(changed.iter().take_while(is_hosts).map(|it| &*it.path));

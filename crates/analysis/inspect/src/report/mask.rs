@@ -10,7 +10,7 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use cordon_alarm::Alarm;
 
 use crate::History;
-use crate::history::{Change, Deed, Node};
+use crate::history::{Change, Connection, Node, Operation};
 
 const MASK: &[u8] = b"[masked]";
 /// A shorter secret is masked only where it is recognised, lest common words be masked all over the page.
@@ -38,7 +38,9 @@ impl Secrets {
     }
 
     pub fn learn(&mut self, text: &[u8]) {
-        cordon_secrets::find(text).into_iter().for_each(|secret| self.add(&text[secret]));
+        for secret in cordon_secrets::find(text) {
+            self.add(&text[secret]);
+        }
     }
 
     pub fn learn_file(&mut self, path: &Path, text: &[u8]) {
@@ -46,7 +48,9 @@ impl Secrets {
     }
 
     pub fn learn_commands(&mut self, history: &History) {
-        history.images.iter().for_each(|image| self.learn(image.argv.join(" ".as_ref()).as_bytes()));
+        for image in &history.images {
+            self.learn(image.argv.join(" ".as_ref()).as_bytes());
+        }
     }
 
     fn add(&mut self, secret: &[u8]) {
@@ -83,7 +87,9 @@ impl Mask {
         let mut marks = vec![false; text.len()];
         if let Some(known) = &self.0 {
             let found = cordon_secrets::find(text).into_iter().chain(cordon_secrets::find_random(text));
-            found.chain(known.find_iter(text).map(|it| it.range())).for_each(|secret| marks[secret].fill(true));
+            for secret in found.chain(known.find_iter(text).map(|it| it.range())) {
+                marks[secret].fill(true);
+            }
         }
         marks
     }
@@ -139,22 +145,34 @@ impl Mask {
         self.command(&mut history.command);
         for image in &mut history.images {
             self.command(&mut image.argv);
-            [&mut image.path].into_iter().chain(&mut image.interpreter).for_each(path);
+            path(&mut image.path);
+            if let Some(interpreter) = &mut image.interpreter {
+                path(interpreter);
+            }
         }
         for node in &mut history.nodes {
             match node {
-                Node::File(file) => file.names.iter_mut().for_each(|(_, name)| path(name)),
-                Node::Connection(connection) => connection.host.iter_mut().for_each(|host| self.text(host)),
+                Node::File(file) => {
+                    for (_, name) in &mut file.names {
+                        path(name);
+                    }
+                }
+                Node::Connection(Connection { host: Some(host), .. }) => self.text(host),
                 _ => {}
             }
         }
         for entry in &mut history.entries {
-            match &mut entry.deed {
-                Deed::Write { path: one, change: Change::Symlink(other) | Change::HardLink(other), .. }
-                | Deed::Rename { from: one, to: other } => [one, other].into_iter().for_each(path),
-                Deed::Write { path: one, .. } | Deed::Delete(one) | Deed::Chmod { path: one, .. } => path(one),
-                Deed::Alarm { summary, .. } => self.text(summary),
-                Deed::Output { start: text, .. } | Deed::Console(text) => *text = self.bytes(text),
+            match &mut entry.operation {
+                Operation::Write { path: one, change: Change::Symlink(other) | Change::HardLink(other), .. }
+                | Operation::Rename { from: one, to: other } => {
+                    path(one);
+                    path(other);
+                }
+                Operation::Write { path: one, .. } | Operation::Delete(one) | Operation::Chmod { path: one, .. } => {
+                    path(one)
+                }
+                Operation::Alarm { summary, .. } => self.text(summary),
+                Operation::Output { start: text, .. } | Operation::Console(text) => *text = self.bytes(text),
                 _ => {}
             }
         }
@@ -162,15 +180,21 @@ impl Mask {
 
     /// The parts of an alarm that the page shows.
     pub fn alarm(&self, mut alarm: Alarm) -> Alarm {
-        [&mut alarm.summary, &mut alarm.program].into_iter().for_each(|text| self.text(text));
+        for text in [&mut alarm.summary, &mut alarm.program] {
+            self.text(text);
+        }
         for input in alarm.culprit.iter_mut().flat_map(|culprit| &mut culprit.inputs) {
             input.text = self.file(input.from.as_ref(), &unescape(input.text.as_bytes())).escape_ascii().to_string();
             self.text(&mut input.from);
         }
-        alarm.withheld.iter_mut().for_each(|piece| self.escaped(&mut piece.text));
+        for piece in &mut alarm.withheld {
+            self.escaped(&mut piece.text);
+        }
         for variant in &mut alarm.variants {
             variant.bytes = self.bytes(&variant.bytes);
-            variant.arguments.iter_mut().for_each(|argument| self.text(&mut argument.value));
+            for argument in &mut variant.arguments {
+                self.text(&mut argument.value);
+            }
         }
         alarm
     }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Kind, Timeline};
 use crate::History;
-use crate::history::{Change, Deed, Entry, Side};
+use crate::history::{Change, Entry, Operation, Side};
 use crate::words::{argv_json, insert_path};
 
 pub fn write_json(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
@@ -21,16 +21,18 @@ fn object(history: &History, entry: &Entry) -> Map<String, Value> {
         ("time", (entry.at.time as f64 / 1e6).into()),
         ("pid", program.pid.into()),
         ("parent", program.parent.map(|parent| history.program(parent).pid).into()),
-        ("kind", Kind::of(&entry.deed).name().into()),
+        ("kind", Kind::of(&entry.operation).name().into()),
     ];
     object.extend(common.map(|(key, value)| (key.to_owned(), value)));
     for (key, path) in ["path", "from"].into_iter().zip(history.paths_in(entry)) {
-        path.inspect(|path| insert_path(&mut object, key, path));
+        if let Some(path) = path {
+            insert_path(&mut object, key, path);
+        }
     }
-    if let Deed::Write { change: Change::Symlink(target) | Change::HardLink(target), .. } = &entry.deed {
+    if let Operation::Write { change: Change::Symlink(target) | Change::HardLink(target), .. } = &entry.operation {
         insert_path(&mut object, "target", target);
     }
-    if let (Deed::Exec, Some(interpreter)) = (&entry.deed, &history.image(entry.by).interpreter) {
+    if let (Operation::Exec, Some(interpreter)) = (&entry.operation, &history.image(entry.by).interpreter) {
         insert_path(&mut object, "interpreter", interpreter);
     }
     object
@@ -52,21 +54,23 @@ fn details(history: &History, entry: &Entry) -> Value {
         }
         object
     };
-    match &entry.deed {
-        Deed::Exec => json!({"argv": argv_json(&history.image(entry.by).argv)}),
-        Deed::Exit(status) if libc::WIFSIGNALED(*status) => json!({"signal": libc::WTERMSIG(*status)}),
-        Deed::Exit(status) => json!({"status": libc::WEXITSTATUS(*status)}),
-        Deed::Write { change, bytes, since, .. } => json!({"change": name(change), "bytes": bytes, "since": since}),
-        Deed::Delete(_) | Deed::Rename { .. } => json!({}),
-        Deed::Chmod { mode, .. } => json!({"mode": format!("{mode:04o}")}),
-        Deed::Connect => traffic(Side::Client),
-        Deed::Accept => traffic(Side::Server),
-        Deed::FailToConnect { address, errno } => json!({"address": address.to_string(), "errno": errno}),
-        Deed::Signal { number, sender } => json!({"signal": number, "sender": sender}),
-        Deed::Alarm { scanner, summary } => json!({"scanner": scanner, "summary": summary}),
-        Deed::Output { bytes, start } => json!({"bytes": bytes, "text": String::from_utf8_lossy(start)}),
-        Deed::Console(line) => json!({"text": String::from_utf8_lossy(line)}),
-        Deed::Segment { number, is_new_generation, is_rollback } => {
+    match &entry.operation {
+        Operation::Exec => json!({"argv": argv_json(&history.image(entry.by).argv)}),
+        Operation::Exit(status) if libc::WIFSIGNALED(*status) => json!({"signal": libc::WTERMSIG(*status)}),
+        Operation::Exit(status) => json!({"status": libc::WEXITSTATUS(*status)}),
+        Operation::Write { change, bytes, since, .. } => {
+            json!({"change": name(change), "bytes": bytes, "since": since})
+        }
+        Operation::Delete(_) | Operation::Rename { .. } => json!({}),
+        Operation::Chmod { mode, .. } => json!({"mode": format!("{mode:04o}")}),
+        Operation::Connect => traffic(Side::Client),
+        Operation::Accept => traffic(Side::Server),
+        Operation::FailToConnect { address, errno } => json!({"address": address.to_string(), "errno": errno}),
+        Operation::Signal { number, sender } => json!({"signal": number, "sender": sender}),
+        Operation::Alarm { scanner, summary } => json!({"scanner": scanner, "summary": summary}),
+        Operation::Output { bytes, start } => json!({"bytes": bytes, "text": String::from_utf8_lossy(start)}),
+        Operation::Console(line) => json!({"text": String::from_utf8_lossy(line)}),
+        Operation::Segment { number, is_new_generation, is_rollback } => {
             json!({"segment": number, "new_generation": is_new_generation, "rollback": is_rollback})
         }
     }
@@ -78,7 +82,7 @@ fn name(change: &Change) -> &'static str {
         Change::Emptied => "emptied",
         Change::Written => "written",
         Change::Mapped => "mapped",
-        Change::Folder => "folder",
+        Change::Directory => "folder",
         Change::Symlink(_) => "symlink",
         Change::HardLink(_) => "link",
     }

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use cordon_base::{Diagnostic, Result};
+use cordon_base::Result;
 
 pub use self::json::write_json;
 pub use self::tree::write_tree;
 use crate::History;
-use crate::history::{Deed, Entry, NodeId};
+use crate::history::{Entry, NodeId, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -39,21 +39,21 @@ impl Kind {
         "console", "segment",
     ];
 
-    pub fn of(deed: &Deed) -> Self {
-        match deed {
-            Deed::Exec => Self::Exec,
-            Deed::Exit(_) => Self::Exit,
-            Deed::Write { .. } => Self::Write,
-            Deed::Delete(_) => Self::Delete,
-            Deed::Rename { .. } => Self::Rename,
-            Deed::Chmod { .. } => Self::Chmod,
-            Deed::Connect | Deed::FailToConnect { .. } => Self::Connect,
-            Deed::Accept => Self::Accept,
-            Deed::Signal { .. } => Self::Signal,
-            Deed::Alarm { .. } => Self::Alarm,
-            Deed::Output { .. } => Self::Output,
-            Deed::Console(_) => Self::Console,
-            Deed::Segment { .. } => Self::Segment,
+    pub fn of(operation: &Operation) -> Self {
+        match operation {
+            Operation::Exec => Self::Exec,
+            Operation::Exit(_) => Self::Exit,
+            Operation::Write { .. } => Self::Write,
+            Operation::Delete(_) => Self::Delete,
+            Operation::Rename { .. } => Self::Rename,
+            Operation::Chmod { .. } => Self::Chmod,
+            Operation::Connect | Operation::FailToConnect { .. } => Self::Connect,
+            Operation::Accept => Self::Accept,
+            Operation::Signal { .. } => Self::Signal,
+            Operation::Alarm { .. } => Self::Alarm,
+            Operation::Output { .. } => Self::Output,
+            Operation::Console(_) => Self::Console,
+            Operation::Segment { .. } => Self::Segment,
         }
     }
 
@@ -108,7 +108,7 @@ impl<'a> Timeline<'a> {
         let passes = |entry: &&Entry| {
             let time = Duration::from_micros(entry.at.time);
             (filter.pids.is_empty() || processes.contains(&history.program(entry.by).process))
-                && (filter.kinds.is_empty() || filter.kinds.contains(&Kind::of(&entry.deed)))
+                && (filter.kinds.is_empty() || filter.kinds.contains(&Kind::of(&entry.operation)))
                 && (filter.paths.is_empty() || history.paths_in(entry).into_iter().flatten().any(is_wanted))
                 && filter.since.is_none_or(|since| since <= time)
                 && filter.until.is_none_or(|until| time <= until)
@@ -118,23 +118,5 @@ impl<'a> Timeline<'a> {
             entries: history.entries.iter().filter(passes).collect(),
             is_by_kind: !filter.kinds.is_empty(),
         })
-    }
-}
-
-impl History {
-    pub(crate) fn check_pid(&self, pid: u32) -> Result<()> {
-        let missing =
-            || Diagnostic::new(format_args!("the recording has no process {pid}"), "`cordon timeline` lists them");
-        self.programs().any(|(_, program)| program.pid == pid).then_some(()).ok_or_else(missing)
-    }
-
-    /// The path that an entry is about, and the one that a file had before.
-    fn paths_in<'a>(&'a self, entry: &'a Entry) -> [Option<&'a Path>; 2] {
-        match &entry.deed {
-            Deed::Exec => [Some(&self.image(entry.by).path), None],
-            Deed::Write { path, .. } | Deed::Delete(path) | Deed::Chmod { path, .. } => [Some(path), None],
-            Deed::Rename { from, to } => [Some(to), Some(from)],
-            _ => [None, None],
-        }
     }
 }

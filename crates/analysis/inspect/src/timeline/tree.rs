@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 
 use super::{Kind, Timeline};
-use crate::history::{Deed, Entry, Moment, NodeId};
-use crate::outline::Outline;
-use crate::words::seconds;
+use crate::history::{Entry, Moment, NodeId, Operation};
+use crate::tree_drawing::TreeDrawing;
+use crate::words::{describe, describe_entry, seconds};
 
 const DIM: Style = Style::new().dimmed();
 
@@ -22,7 +22,8 @@ enum Line<'a> {
 pub fn write_tree(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
     let history = timeline.history;
     // A process is headed by its first exec, if that came at once.
-    let is_heading = |entry: &Entry| matches!(entry.deed, Deed::Exec) && history.program(entry.by).process == entry.by;
+    let is_heading =
+        |entry: &Entry| matches!(entry.operation, Operation::Exec) && history.program(entry.by).process == entry.by;
     let execs = history.entries.iter().filter(|entry| is_heading(entry));
     let headings: HashMap<NodeId, Moment> = execs.map(|entry| (entry.by, entry.at)).collect();
     let moment = |line: &Line| match line {
@@ -34,7 +35,7 @@ pub fn write_tree(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
     for entry in &timeline.entries {
         let own = history.program(entry.by).process;
         let (mut process, mut is_new) = (Some(own), !beneath.contains_key(&Some(own)));
-        let is_dull = is_heading(entry) || matches!(entry.deed, Deed::Exit(0)) && !timeline.is_by_kind;
+        let is_dull = is_heading(entry) || matches!(entry.operation, Operation::Exit(0)) && !timeline.is_by_kind;
         beneath.entry(process).or_default().extend((!is_dull).then_some(Line::Entry(entry)));
         while let Some(child) = process.filter(|_| is_new) {
             process = history.program(child).parent.map(|parent| history.program(parent).process);
@@ -50,14 +51,14 @@ pub fn write_tree(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
 
     let (events, times) = (history.end.event.to_string().len().max(5), seconds(history.end.time).len().max(7));
     writeln!(out, "{DIM}{:>events$}  {:>times$}{DIM:#}", "EVENT", "SECONDS")?;
-    let mut outline = Outline::new(take(None));
-    while let Some((lines, line)) = outline.next() {
+    let mut drawing = TreeDrawing::new(take(None));
+    while let Some((lines, line)) = drawing.next() {
         let (style, text) = match line {
             Line::Process(first) => {
-                outline.descend(take(Some(first)));
-                (Style::new().bold(), history.describe(first))
+                drawing.descend(take(Some(first)));
+                (Style::new().bold(), describe(history, first))
             }
-            Line::Entry(entry) => (style(Kind::of(&entry.deed)), history.tell(entry)),
+            Line::Entry(entry) => (style(Kind::of(&entry.operation)), describe_entry(history, entry)),
         };
         let Moment { event, time } = moment(&line);
         writeln!(out, "{DIM}{event:>events$}  {:>times$}  {lines}{DIM:#}{style}{text}{style:#}", seconds(time))?;

@@ -161,7 +161,9 @@ mod tests {
             send
         };
         let mut spool = Spool::new((1..).zip(messages).map(send).collect(), &std::env::temp_dir()).unwrap();
-        messages.iter().enumerate().for_each(|(send, message)| spool.fill(send, message).unwrap());
+        for (send, message) in messages.iter().enumerate() {
+            spool.fill(send, message).unwrap();
+        }
         spool
     }
 
