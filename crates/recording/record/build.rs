@@ -1,4 +1,4 @@
-//! Links the agent into a flat image, which the monitor embeds.
+//! Links the agent into a flat image, which the recorder embeds.
 //!
 //! Cargo cannot give one crate of a build its own panic strategy and linker script, so this calls rustc itself.
 

@@ -22,7 +22,7 @@ pub const MOST_VARIANTS: usize = 6;
 pub enum Part {
     Program = 0,
     Heap = 1,
-    /// Those of System V.
+    /// System V shared memory.
     Segments = 5,
     Loader = 6,
     Stack = 7,
@@ -32,7 +32,7 @@ pub enum Part {
 pub struct Band {
     start: u64,
     pub arena: Range<u64>,
-    /// Addresses of the leader's, each with this variant's.
+    /// Some addresses of the leader's, each with this variant's.
     anchors: Vec<(u64, u64)>,
 }
 
@@ -47,24 +47,24 @@ impl Band {
         Self { start, arena: arena(start), anchors: vec![(arena(LEADERS_BAND).end, arena(start).end)] }
     }
 
-    /// Where the part goes that the leader has at `theirs`.
-    pub fn place(&mut self, part: Part, theirs: u64) -> u64 {
-        let own = self.start + part as u64 * SLOT + theirs % SLOT;
+    /// Where the part goes that the leader has at `leaders`.
+    pub fn place(&mut self, part: Part, leaders: u64) -> u64 {
+        let own = self.start + part as u64 * SLOT + leaders % SLOT;
         if !matches!(part, Part::Segments) {
-            self.anchors.push((theirs, own));
+            self.anchors.push((leaders, own));
         }
         own
     }
 
     /// This variant's address for one of the leader's, as far as they are laid out alike.
-    pub fn translate(&self, theirs: u64) -> u64 {
-        let nearest = self.anchors.iter().min_by_key(|(anchor, _)| anchor.abs_diff(theirs));
-        nearest.map_or(theirs, |(anchor, own)| theirs.wrapping_sub(*anchor).wrapping_add(*own))
+    pub fn translate(&self, leaders: u64) -> u64 {
+        let nearest = self.anchors.iter().min_by_key(|(anchor, _)| anchor.abs_diff(leaders));
+        nearest.map_or(leaders, |(anchor, own)| leaders.wrapping_sub(*anchor).wrapping_add(*own))
     }
 }
 
 /// Whether an address is in no band, so that a program which insists on it has it in every variant.
-pub fn is_alike(address: u64) -> bool {
+pub fn is_outside_bands(address: u64) -> bool {
     address < FIRST_BAND
 }
 
@@ -87,9 +87,9 @@ mod tests {
                 let mut band = Band::new(variant, random);
                 slots.extend(band.arena.start / SLOT..band.arena.end.div_ceil(SLOT));
                 prop_assert_eq!(band.translate(leader.arena.end - PAGE), band.arena.end - PAGE);
-                for (part, theirs) in [(Part::Program, program), (Part::Stack, stack)] {
-                    let own = band.place(part, theirs);
-                    prop_assert_eq!((own % SLOT, band.translate(theirs + 8)), (theirs % SLOT, own + 8));
+                for (part, leaders) in [(Part::Program, program), (Part::Stack, stack)] {
+                    let own = band.place(part, leaders);
+                    prop_assert_eq!((own % SLOT, band.translate(leaders + 8)), (leaders % SLOT, own + 8));
                     slots.push(own / SLOT);
                 }
             }

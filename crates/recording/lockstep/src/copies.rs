@@ -1,34 +1,52 @@
-//! Each follower's own copy of a shared object. What one variant stores there must not reach another.
+//! Each follower's own copy of each shared object. What one variant stores there must not reach another.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use cordon_monitor::Result;
+use cordon_record::lockstep::ObjectChange;
 use cordon_tracee::Doing;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use cordon_monitor::Result;
-
 const ACTION: &str = "copy shared memory for a variant";
 
-#[derive(Debug, Default)]
-pub struct Copies(Vec<File>);
+#[derive(Debug)]
+pub struct Copies {
+    followers: usize,
+    /// For each object, the files of variants 1 and up.
+    files: HashMap<u32, Vec<File>>,
+}
 
 impl Copies {
-    pub fn new(count: usize, size: u64) -> Result<Self> {
-        let make = |_| memfd_create("shared", MemfdFlags::CLOEXEC).map(File::from).doing(ACTION);
-        let copies = Self((0..count).map(make).collect::<cordon_tracee::Result<_>>()?);
-        copies.resize(size).map(|()| copies)
+    pub fn new(followers: usize) -> Self {
+        Self { followers, files: HashMap::new() }
     }
 
-    pub(super) fn of(&self, variant: usize) -> &File {
-        &self.0[variant - 1]
+    pub fn of(&self, object: u32) -> Option<&[File]> {
+        self.files.get(&object).map(Vec::as_slice)
     }
 
-    pub fn resize(&self, size: u64) -> Result<()> {
-        Ok(self.0.iter().try_for_each(|copy| copy.set_len(size)).doing(ACTION)?)
+    /// Makes a change to every copy, having made the copies if the object is new.
+    pub fn apply(&mut self, object: u32, change: ObjectChange) -> Result<()> {
+        let files = match self.files.entry(object) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let make = |_| memfd_create("shared", MemfdFlags::CLOEXEC).map(File::from).doing(ACTION);
+                new.insert((0..self.followers).map(make).collect::<cordon_tracee::Result<_>>()?)
+            }
+        };
+        for file in files {
+            match change {
+                ObjectChange::Resized(size) => file.set_len(size).doing(ACTION)?,
+                ObjectChange::Written { offset, bytes } => file.write_all_at(bytes, offset).doing(ACTION)?,
+            }
+        }
+        Ok(())
     }
 
-    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        Ok(self.0.iter().try_for_each(|copy| copy.write_all_at(bytes, offset)).doing(ACTION)?)
+    pub fn release(&mut self, object: u32) {
+        self.files.remove(&object);
     }
 }

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use cordon_abi::{Args, Form, IOVEC, LONGEST_ADDRESS, MMSGHDR, MSGHDR, PAGE, Region, Role, Room, Shape, Size};
-use cordon_abi::{Memory as _, nr, outputs};
+use cordon_abi::{Memory as _, nr, outputs, row};
 use cordon_log::Hash;
 use cordon_tracee::Memory;
 
-use super::feed::Led;
-use super::follower::shape_of;
+use crate::feed::LeaderRecord;
+use crate::pointers::is_pointer;
 
 /// Data is read in pieces of this size, and only the hashes of all but the first are kept.
 const PIECE: u64 = 1 << 20;
@@ -31,8 +31,8 @@ pub struct Request {
     pub args: Args,
     pub shape: Shape,
     pub arguments: [Argument; 6],
-    /// The pointers that the kernel is to keep and hand back.
-    pub tokens: Vec<u64>,
+    /// The fields, usually pointers, that the kernel is to keep and hand back.
+    pub kept_fields: Vec<u64>,
     /// All that the kernel may write.
     pub buffers: Vec<(Role, Region)>,
 }
@@ -41,14 +41,22 @@ impl Request {
     fn bare(number: u32, args: Args) -> Self {
         let shape = shape_of(number, &args);
         let argument = |index: usize| Argument { value: shape.roles[index].compared(args[index]), content: Vec::new() };
-        Self { number, args, shape, arguments: std::array::from_fn(argument), tokens: Vec::new(), buffers: Vec::new() }
+        Self {
+            number,
+            args,
+            shape,
+            arguments: std::array::from_fn(argument),
+            kept_fields: Vec::new(),
+            buffers: Vec::new(),
+        }
     }
 
+    /// Reads all that the kernel would, from the memory of a stopped variant.
     pub fn read(number: u32, args: Args, memory: &Memory) -> Self {
         let mut request = Self::bare(number, args);
-        let Self { shape, arguments, tokens, buffers, .. } = &mut request;
+        let Self { shape, arguments, kept_fields, buffers, .. } = &mut request;
         for (index, argument) in arguments.iter_mut().enumerate().filter(|(index, _)| args[*index] != 0) {
-            let mut reader = Reader { memory, content: &mut argument.content, tokens };
+            let mut reader = Reader { memory, content: &mut argument.content, kept_fields };
             reader.argument(number, shape.roles[index], index, &args);
         }
         outputs(shape, &args, Room::before(shape, &args, memory), None, memory, &mut |role, it| {
@@ -57,11 +65,11 @@ impl Request {
         request
     }
 
-    /// As far as the leader's record of it tells.
-    pub fn led(led: &Led) -> Self {
-        let mut request = Self::bare(led.record.number, led.record.args);
+    /// A request of the leader's, as far as its agent's record tells.
+    pub fn recorded(leaders: &LeaderRecord) -> Self {
+        let mut request = Self::bare(leaders.record.number, leaders.record.args);
         if let Some(index) = request.shape.position(Role::Path) {
-            request.arguments[index].content = led.name.to_vec();
+            request.arguments[index].content = leaders.name.to_vec();
         }
         request
     }
@@ -70,16 +78,15 @@ impl Request {
         self.number == other.number && self.arguments == other.arguments
     }
 
-    /// The index of each argument in which the same call differs.
+    /// The index of each argument in which the same syscall differs.
     pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = usize> + 'a {
         (0..self.arguments.len()).filter(|index| self.arguments[*index] != other.arguments[*index])
     }
 }
 
-/// Whether a field that is meant for a pointer holds one. Otherwise it is a small number, such as `SIG_IGN` or a
-/// descriptor, of which programs set only the low half.
-pub fn is_token(field: u64) -> bool {
-    u64::from(field as u32) >= PAGE
+/// What a syscall reads and writes. One that the recorder refuses touches nothing.
+pub fn shape_of(number: u32, args: &Args) -> Shape {
+    row(number).and_then(|row| row.shape(args).ok()).unwrap_or(Shape::PLAIN)
 }
 
 fn word(bytes: &[u8], offset: usize) -> u64 {
@@ -89,7 +96,7 @@ fn word(bytes: &[u8], offset: usize) -> u64 {
 struct Reader<'a> {
     memory: &'a Memory,
     content: &'a mut Vec<u8>,
-    tokens: &'a mut Vec<u64>,
+    kept_fields: &'a mut Vec<u64>,
 }
 
 impl Reader<'_> {
@@ -116,7 +123,9 @@ impl Reader<'_> {
             Role::OutVec => self.lengths(self.vector(address, count)),
             Role::InMessage | Role::OutMessage => self.message(address, role == Role::InMessage),
             Role::InMessages | Role::OutMessages => {
-                (0..count).for_each(|it| self.message(address.wrapping_add(it * MMSGHDR), role == Role::InMessages));
+                for index in 0..count {
+                    self.message(address.wrapping_add(index * MMSGHDR), role == Role::InMessages);
+                }
             }
             _ => {}
         }
@@ -132,7 +141,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Without its padding.
+    /// Takes a socket's address, without its padding.
     fn peer(&mut self, address: u64, length: u64) {
         let mut bytes = self.memory.bytes(address, u64::from(length as u32).min(LONGEST_ADDRESS));
         match (bytes.first().map(|family| i32::from(*family)), bytes.get(2..)) {
@@ -149,10 +158,12 @@ impl Reader<'_> {
 
     fn structures(&mut self, form: Form, address: u64, length: u64) {
         for structure in self.memory.bytes(address, length.min(16 * PIECE)).chunks_exact(form.size() as usize) {
-            form.data().iter().for_each(|(offset, length)| self.content.extend(&structure[*offset..][..*length]));
+            for (offset, length) in form.data() {
+                self.content.extend(&structure[*offset..][..*length]);
+            }
             for field in form.pointers().iter().map(|offset| word(structure, *offset)) {
-                self.content.extend(if is_token(field) { u32::MAX } else { field as u32 }.to_le_bytes());
-                self.tokens.push(field);
+                self.content.extend(if is_pointer(field) { u32::MAX } else { field as u32 }.to_le_bytes());
+                self.kept_fields.push(field);
             }
         }
     }
@@ -186,9 +197,9 @@ impl Reader<'_> {
         }
     }
 
-    /// As far as it is readable.
+    /// Takes the bytes of `ranges`, as far as they are readable.
     fn data(&mut self, mut ranges: Vec<Range<u64>>) {
-        // No call moves more than 2 GiB.
+        // No syscall moves more than 2 GiB.
         for index in 0..(1 << 31) / PIECE {
             let mut length = 0;
             let take = |range: &mut Range<u64>| {
@@ -220,7 +231,7 @@ fn span(start: u64, length: u64) -> Range<u64> {
     start..start.saturating_add(length)
 }
 
-/// Such an option is a count and a pointer.
+/// Whether a `setsockopt` attaches a filter, which is given as a count and a pointer.
 fn attaches_filter(args: &Args) -> bool {
     args[1] as i32 == libc::SOL_SOCKET
         && matches!(args[2] as i32, libc::SO_ATTACH_FILTER | libc::SO_ATTACH_REUSEPORT_CBPF)

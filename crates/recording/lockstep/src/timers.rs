@@ -1,4 +1,4 @@
-//! Timers on processor time, which run in every variant and expire by vote.
+//! Timers on CPU time, which run in every variant and expire by vote.
 //!
 //! A variant's expiry is pending until at least half of them have had it. Then all are given the signal, and a variant
 //! that has it later is not given it again.
@@ -10,9 +10,8 @@ use cordon_abi::{Memory as _, failed, nr};
 use cordon_tracee::Signal;
 use libc::{SIGALRM, SIGPROF, SIGVTALRM};
 
-use super::follower::Follower;
-use super::outcome::Outcome;
-use super::troupe::Troupe;
+use crate::follower::outcome::Outcome;
+use crate::follower::process::Follower;
 use cordon_monitor::Result;
 
 /// `CLOCK_PROCESS_CPUTIME_ID`, and the same as the C library spells it. A follower's one thread plays all the tasks,
@@ -21,10 +20,10 @@ const PROCESS_CLOCKS: [i32; 2] = [2, -6];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Timer {
-    /// By its signal.
+    /// One of `setitimer`, by its signal.
     Interval(i32),
-    /// By the leader's id.
-    Made(i32),
+    /// One of `timer_create`, by the leader's id.
+    Posix(i32),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,9 +68,9 @@ struct Running {
 pub struct Timers(HashMap<Timer, Running>);
 
 impl Timers {
-    /// Does in the followers what a call that succeeded has done to such a timer of the leader's.
+    /// Does in the followers what a syscall that succeeded has done to such a timer of the leader's.
     pub fn follow(&mut self, followers: &mut [Follower], outcome: &Outcome) -> Result<()> {
-        let Some((number, _)) = followers.first().and_then(Follower::call) else { return Ok(()) };
+        let Some((number, _)) = followers.first().and_then(Follower::syscall) else { return Ok(()) };
         let ([first, flags, ..], ballot) = (outcome.args, || Ballot::new(1 + followers.len()));
         match number {
             nr::setitimer if first as u32 != 0 => {
@@ -79,22 +78,24 @@ impl Timers {
                 let running = Running { expiry: Expiry { signal, target: None }, ballot: ballot(), ids: Vec::new() };
                 self.0.insert(Timer::Interval(signal.number()), running);
                 for follower in followers {
-                    let (_, args) = follower.call().unwrap_or_default();
+                    let (_, args) = follower.syscall().unwrap_or_default();
                     follower.inject(number, &[first, args[1], 0])?;
                 }
             }
             nr::timer_create if PROCESS_CLOCKS.contains(&(first as i32)) => self.create(followers, outcome)?,
             nr::timer_settime | nr::timer_delete => {
-                let (timer, ballot) = (Timer::Made(first as i32), ballot());
+                let (timer, ballot) = (Timer::Posix(first as i32), ballot());
                 let Some(mut running) = self.0.remove(&timer) else { return Ok(()) };
                 // The variants' clocks differ, so a time by the leader's is left to the leader too.
                 let ends = number == nr::timer_delete || flags as i32 & libc::TIMER_ABSTIME != 0;
                 for (follower, id) in followers.iter_mut().zip(&running.ids) {
-                    let (_, args) = follower.call().unwrap_or_default();
+                    let (_, args) = follower.syscall().unwrap_or_default();
                     follower.inject(if ends { nr::timer_delete } else { number }, &[*id, 0, args[2], 0])?;
                 }
                 running.ballot = ballot;
-                self.0.extend((!ends).then_some((timer, running)));
+                if !ends {
+                    self.0.insert(timer, running);
+                }
             }
             _ => {}
         }
@@ -105,7 +106,7 @@ impl Timers {
         let Some(id) = outcome.written.first().and_then(|(_, id)| id.first_chunk()) else { return Ok(()) };
         let (id, first) = (i32::from_le_bytes(*id), &followers[0]);
         // A `struct sigevent` begins with a value, a signal, a way to notify and a thread.
-        let event = first.call().map_or(0, |(_, args)| args[1]);
+        let event = first.syscall().map_or(0, |(_, args)| args[1]);
         let [value, signal, way, thread] = match event {
             0 => [id as u64, SIGALRM as u64, libc::SIGEV_SIGNAL as u64, 0],
             _ => [(0, 8), (8, 4), (12, 4), (16, 4)].map(|(at, bytes)| first.memory.number(event + at, bytes)),
@@ -113,7 +114,7 @@ impl Timers {
         if way as i32 == libc::SIGEV_NONE {
             return Ok(());
         }
-        let signal = Signal::from_timer(signal as i32, id, first.image.tokens.theirs(value));
+        let signal = Signal::from_timer(signal as i32, id, first.image.pointers.leaders(value));
         let expiry = Expiry { signal, target: (way as i32 == libc::SIGEV_THREAD_ID).then_some(thread as u32) };
 
         let mut ids = Vec::new();
@@ -124,27 +125,25 @@ impl Timers {
             }
             ids.push(follower.memory.number(MONITOR_ARGS, 4));
         }
-        self.0.insert(Timer::Made(id), Running { expiry, ballot: Ballot::new(1 + followers.len()), ids });
+        self.0.insert(Timer::Posix(id), Running { expiry, ballot: Ballot::new(1 + followers.len()), ids });
         Ok(())
     }
-}
 
-impl Troupe {
-    /// Returns whether the leader is to take a signal that the kernel has given it.
-    pub fn vote_for(&mut self, signal: &Signal) -> bool {
-        let timer = signal.timer().map_or(Timer::Interval(signal.number()), |(id, _)| Timer::Made(id));
-        let running = self.timers.0.get_mut(&timer).filter(|_| signal.is_timer());
+    /// Counts a signal that the kernel has given the leader, and returns whether the leader is to take it.
+    pub fn cast_leaders_vote(&mut self, signal: &Signal) -> bool {
+        let timer = signal.timer().map_or(Timer::Interval(signal.number()), |(id, _)| Timer::Posix(id));
+        let running = self.0.get_mut(&timer).filter(|_| signal.is_timer());
         running.is_none_or(|running| running.ballot.cast(0))
     }
 
-    /// Counts the signals that the followers have had.
-    pub fn count_votes(&mut self) -> Vec<Expiry> {
+    /// Counts the signals that the followers have had, and returns those that this makes due.
+    pub fn count_votes(&mut self, followers: &mut [Follower]) -> Vec<Expiry> {
         let mut due = Vec::new();
-        for follower in &mut self.followers {
-            for signal in follower.ticks.drain(..).filter(Signal::is_timer) {
+        for follower in followers {
+            for signal in follower.take_timer_signals().into_iter().filter(Signal::is_timer) {
                 // A follower's timer carries the leader's id.
-                let timer = signal.timer().map_or(Timer::Interval(signal.number()), |(_, id)| Timer::Made(id as i32));
-                let running = self.timers.0.get_mut(&timer);
+                let timer = signal.timer().map_or(Timer::Interval(signal.number()), |(_, id)| Timer::Posix(id as i32));
+                let running = self.0.get_mut(&timer);
                 due.extend(running.and_then(|it| it.ballot.cast(follower.variant).then_some(it.expiry)));
             }
         }

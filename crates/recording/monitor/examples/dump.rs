@@ -23,7 +23,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             }
             None => write!(out, "-")?,
         }
-        outcome.map(|outcome| write!(out, " = {}", outcome.result)).transpose()?;
+        if let Some(outcome) = outcome {
+            write!(out, " = {}", outcome.result)?;
+        }
         after.iter().try_for_each(|stream| write!(out, " after s{stream}"))?;
         for act in actions.iter().filter_map(|action| action.act.as_ref()) {
             match act {

@@ -1,3 +1,5 @@
+//! The one error type of the recorder, replay and lockstep.
+
 use cordon_base::{Diagnostic, ErrorKind};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -18,7 +20,7 @@ pub enum Error {
         "this processor lacks what the recorded program was shown: {0}\n\
          replay it on a processor like the one that made it, or record with --cpu baseline"
     )]
-    Processor(String),
+    CpuLacks(String),
     #[error("the recording has no process {0}\ngive an id as the program saw it, inside its box")]
     NoSuchProcess(u32),
     #[error("the recording has no process at event {0}\n`cordon timeline` shows its events")]
@@ -55,5 +57,14 @@ impl From<Error> for Diagnostic {
 impl Error {
     pub fn is_gone(&self) -> bool {
         matches!(self, Self::Tracee(cordon_tracee::Error::Gone))
+    }
+}
+
+/// Passes over the failure that comes of a task being killed. Such a task reports its end next, so what was being done to
+/// it no longer matters.
+pub fn unless_gone(result: Result<()>) -> Result<()> {
+    match result {
+        Err(error) if error.is_gone() => Ok(()),
+        other => other,
     }
 }

@@ -13,12 +13,18 @@ const WAITERS: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ExitWrites {
-    pub clear_tid: u64,
+    clear_tid: u64,
     robust_list: u64,
 }
 
 impl ExitWrites {
-    /// After a call that succeeded.
+    /// For a new task, given the flags and the `child_tid` of the `clone` that made it.
+    pub fn of_child(flags: u64, child_tid: u64) -> Self {
+        let clears = flags as i32 & libc::CLONE_CHILD_CLEARTID != 0;
+        Self { clear_tid: if clears { child_tid } else { 0 }, robust_list: 0 }
+    }
+
+    /// Takes note of a syscall of the task's that succeeded.
     pub fn follow(&mut self, number: u32, args: &Args) {
         match number {
             nr::set_tid_address => self.clear_tid = args[0],
@@ -27,7 +33,7 @@ impl ExitWrites {
         }
     }
 
-    /// Each address and word, for the task `id`. The last task of an address space leaves its id.
+    /// Each address and word that the kernel writes for the task `id`. It does not clear the id of a space's last task.
     pub fn writes(&self, id: u32, is_last: bool, layout: &Layout, memory: &Memory) -> Vec<(u64, u32)> {
         let head = self.robust_list;
         // The lowest bit of a link says what kind of lock it leads to.

@@ -12,7 +12,7 @@ use libc::*;
 
 /// cordon's own part of every address space, which is never in a layout.
 pub const OWN: Range<u64> = ZONE..ZONE_END;
-/// Where the recorder keeps the buffers of calls that block.
+/// Where the recorder keeps the buffers of syscalls that block.
 pub const SCRATCH: Range<u64> = 0x6800_0000_0000..0x6900_0000_0000;
 
 pub fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
@@ -28,7 +28,7 @@ pub fn span(range: &Range<u64>, value: u64) -> Span {
     Span { address: range.start, length: range.end - range.start, value: value as u32 }
 }
 
-/// What a call that succeeded did to an address space, but for what a new mapping holds.
+/// What a syscall that succeeded did to an address space, but for what a new mapping holds.
 pub fn effect_of(number: u32, args: &Args, result: u64) -> Option<Act> {
     let [address, length, third, flags, ..] = *args;
     let (range, has) = (pages(address, length), |flag: i32| flags as i32 & flag != 0);
@@ -56,7 +56,7 @@ pub fn effect_of(number: u32, args: &Args, result: u64) -> Option<Act> {
     })
 }
 
-/// The addresses whose mappings a call would replace or change.
+/// The addresses whose mappings a syscall would replace or change.
 pub fn replaced_by(number: u32, args: &Args) -> [Range<u64>; 2] {
     let [address, length, third, flags, fifth, _] = *args;
     match number {
@@ -120,6 +120,11 @@ impl Mapping {
         Self { offset: self.offset.wrapping_add(range.start - self.range.start), range, ..self.clone() }
     }
 
+    /// Where it has the byte at this offset of its file, if it has that.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        offset.checked_sub(self.offset)?.checked_add(self.range.start).filter(|address| self.range.contains(address))
+    }
+
     pub fn allows(&self, right: i32) -> bool {
         self.protection & right != 0
     }
@@ -168,7 +173,11 @@ impl Layout {
                 });
                 Some(range)
             }
-            Act::Unmap(span) => Some(pages(span.address, span.length)).inspect(|range| drop(self.cut(range))),
+            Act::Unmap(span) => {
+                let range = pages(span.address, span.length);
+                self.cut(&range);
+                Some(range)
+            }
             Act::Protect(span) => {
                 let range = pages(span.address, span.length);
                 for mapping in self.cut(&range) {
@@ -221,7 +230,9 @@ impl Layout {
     pub fn aliased(&self) -> impl Iterator<Item = Range<u64>> {
         let mut places: BTreeMap<u32, Vec<Range<u64>>> = BTreeMap::new();
         for mapping in self.iter() {
-            mapping.object().into_iter().for_each(|it| places.entry(it).or_default().push(mapping.range.clone()));
+            if let Some(object) = mapping.object() {
+                places.entry(object).or_default().push(mapping.range.clone());
+            }
         }
         places.into_values().filter(|ranges| ranges.len() > 1).flatten()
     }

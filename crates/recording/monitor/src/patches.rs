@@ -9,7 +9,8 @@ use cordon_tracee::Memory;
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ};
 
 use crate::Result;
-use crate::arch::call_site::{Patch, Plan, STUB_BYTES, SURROUNDINGS};
+use crate::arch::SYSCALL_BYTES;
+use crate::arch::call_site::{CONTEXT_BYTES, Patch, Plan, STUB_BYTES};
 use crate::layout::{Layout, overlap, pages};
 
 #[derive(Clone, Debug, Default)]
@@ -29,13 +30,17 @@ impl Patches {
         Self { reserved, ..Self::default() }
     }
 
+    /// Whether the `syscall` before `after` has been considered for a patch.
     pub fn knows(&self, after: u64) -> bool {
         self.sites.contains_key(&after)
     }
 
+    /// Forgets the sites in a range that has been unmapped or replaced.
     pub fn forget(&mut self, range: Range<u64>) {
         for site in Vec::from_iter(self.sites.range(range).map(|(site, _)| *site)) {
-            self.sites.remove(&site).flatten().map(|stub| self.origins.remove(&stub));
+            if let Some(Some(stub)) = self.sites.remove(&site) {
+                self.origins.remove(&stub);
+            }
         }
     }
 
@@ -48,32 +53,34 @@ impl Patches {
         self.sites.get(&here).copied().flatten()
     }
 
-    /// The reverse, before a signal: a handler that unwinds the stack, as for `pthread_cancel`, knows nothing of stubs.
+    /// The reverse of [`Self::moved`], for a task that is about to take a signal. A handler that unwinds the stack, as
+    /// for `pthread_cancel`, knows nothing of stubs.
     pub fn origin(&self, here: u64) -> u64 {
-        let before_call = || self.origins.get(&here.wrapping_add(2)).map(|origin| origin - 2);
+        let before_call = || self.origins.get(&here.wrapping_add(SYSCALL_BYTES)).map(|origin| origin - SYSCALL_BYTES);
         self.origins.get(&here).copied().or_else(before_call).unwrap_or(here)
     }
 }
 
-/// A stopped process whose code can be patched.
-pub trait Patient {
+/// A stopped process whose code can be patched. All methods run on its tracer's thread, and fail if it has been killed.
+pub trait PatchTarget {
+    /// What is known of its address space.
     fn parts(&mut self) -> (&mut Patches, &Layout, &Memory);
-    /// Calls `mmap`, and if that gives the address that it was asked for, takes `act` to have happened.
+    /// Injects `mmap`, and returns whether that gave the address that it was asked for. If so, it applies `act`.
     fn map_stubs(&mut self, args: &Args, act: Act) -> Result<bool>;
+    /// Writes to its memory, whatever the protection.
     fn write_code(&mut self, address: u64, bytes: Vec<u8>) -> Result<()>;
-    /// Whether a task will go on from this address without [`Patches::moved`] being asked.
-    fn is_parked_at(&mut self, _address: u64) -> bool {
-        false
-    }
 
-    /// Sends later calls from the `syscall` before `after` to the agent, if that can be done.
-    fn patch_site(&mut self, after: u64, number: u32) -> Result<()> {
+    /// Sends later syscalls from the instruction before `after` to the agent, if that can be done. `is_occupied` says whether
+    /// another task may go on from `after` without [`Patches::moved`] being asked.
+    fn patch_site(&mut self, after: u64, number: u32, is_occupied: impl FnOnce() -> bool) -> Result<()> {
         let (_, layout, memory) = self.parts();
-        let Some(text) = layout.at(after - 2).filter(|it| it.is_fixed()) else { return Ok(()) };
-        let start = text.range.start.max(after.saturating_sub(SURROUNDINGS));
-        let code = memory.code(start, (text.range.end.min(after + SURROUNDINGS) - start) as usize);
-        let plan = (code.len() as u64 >= after - start).then(|| Plan::new(&code, start, after - 2, number)).flatten();
-        if matches!(plan, Some(Plan::After(_))) && self.is_parked_at(after) {
+        let Some(text) = layout.at(after - SYSCALL_BYTES).filter(|it| it.is_fixed()) else { return Ok(()) };
+        let start = text.range.start.max(after.saturating_sub(CONTEXT_BYTES));
+        let code = memory.code(start, (text.range.end.min(after + CONTEXT_BYTES) - start) as usize);
+        let plan = (code.len() as u64 >= after - start)
+            .then(|| Plan::new(&code, start, after - SYSCALL_BYTES, number))
+            .flatten();
+        if matches!(plan, Some(Plan::After(_))) && is_occupied() {
             return Ok(());
         }
         self.parts().0.sites.insert(after, None);
@@ -96,21 +103,21 @@ pub trait Patient {
     }
 }
 
-fn room_for_stub(patient: &mut (impl Patient + ?Sized), site: u64) -> Result<Option<u64>> {
+fn room_for_stub(target: &mut (impl PatchTarget + ?Sized), site: u64) -> Result<Option<u64>> {
     let serves = |free: &Range<u64>| free.end - free.start >= STUB_BYTES && free.start.abs_diff(site) < 7 << 28;
-    let (patches, layout, _) = patient.parts();
+    let (patches, layout, _) = target.parts();
     if !patches.stubs.iter().any(serves) {
         let protection = (PROT_READ | PROT_EXEC) as u32;
         let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE) as u64;
         let places = layout.room_near(site, PAGE).filter(|place| !patches.reserved.contains(place));
         for address in Vec::from_iter(places.take(4)) {
             let act = Act::Map(Map { address, length: PAGE, protection, ..Map::default() });
-            if patient.map_stubs(&[address, PAGE, protection.into(), flags, !0, 0], act)? {
-                patient.parts().0.stubs.push(pages(address, PAGE));
+            if target.map_stubs(&[address, PAGE, protection.into(), flags, !0, 0], act)? {
+                target.parts().0.stubs.push(pages(address, PAGE));
                 break;
             }
         }
     }
-    let free = patient.parts().0.stubs.iter_mut().find(|free| serves(free));
+    let free = target.parts().0.stubs.iter_mut().find(|free| serves(free));
     Ok(free.map(|free| std::mem::replace(free, free.start + STUB_BYTES..free.end).start))
 }

@@ -11,6 +11,7 @@ use libc::{
 };
 
 use crate::Result;
+use crate::arch::SYSCALL_BYTES;
 
 /// The start of every filter of the monitor's. It refuses the syscalls that bypass the `syscall` instruction, and leaves
 /// the high half of the caller's address in the accumulator.
@@ -23,15 +24,15 @@ pub fn only_native_syscalls() -> Vec<Instruction> {
 /// Follows [`only_native_syscalls`]. It gives `verdict` to every syscall but those of the instruction at `site`, which
 /// must be below 4 GiB, and leaves the syscall's number in the accumulator.
 pub fn unless_from(site: u64, verdict: u32) -> Vec<Instruction> {
-    let after = site as u32 + 2;
+    let after = (site + SYSCALL_BYTES) as u32;
     [&unless_equal(0, verdict)[..], &[load(IP_LOW)], &unless_equal(after, verdict), &[load(NUMBER)]].concat()
 }
 
 /// Puts a task that has cordon's zone under a filter, and makes `rdtsc` fault in it. All that it starts inherit both.
-pub fn install(task: &mut Stopped, memory: &Memory, gate: SyscallSite, program: &[Instruction]) -> Result<()> {
-    task.checked_syscall(gate, "trap rdtsc", nr::prctl, &[PR_SET_TSC as u64, PR_TSC_SIGSEGV as u64])?;
+pub fn install(task: &mut Stopped, memory: &Memory, site: SyscallSite, program: &[Instruction]) -> Result<()> {
+    task.checked_syscall(site, "trap rdtsc", nr::prctl, &[PR_SET_TSC as u64, PR_TSC_SIGSEGV as u64])?;
     let heading = [program.len() as u64, MONITOR_ARGS + 16].map(u64::to_le_bytes).concat();
     memory.force(MONITOR_ARGS, &[heading, bpf::to_bytes(program)].concat())?;
     let args = [SECCOMP_SET_MODE_FILTER.into(), SECCOMP_FILTER_FLAG_SPEC_ALLOW, MONITOR_ARGS];
-    Ok(task.checked_syscall(gate, "install a seccomp filter", nr::seccomp, &args).map(drop)?)
+    Ok(task.checked_syscall(site, "install a seccomp filter", nr::seccomp, &args).map(drop)?)
 }

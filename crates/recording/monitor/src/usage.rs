@@ -1,10 +1,19 @@
-//! How much memory the processes of an empty box use, which no quota watches.
+//! The resources that a tracer needs: its own descriptors, and the memory of an empty box, which no quota watches.
 
 use std::io;
 
+use cordon_base::OrLog;
 use cordon_tracee::{Doing, Result, Tid, if_alive, procfs};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// In bytes. It is exact only if it is more than `enough`, and otherwise may be too high.
+/// Raises this process's limit on descriptors. A tracer holds a few for each process, and the usual soft limit is 1024.
+pub fn allow_many_descriptors() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    // With fewer, only a very wide process tree fails, and says why.
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).or_log("raise the limit on open files");
+}
+
+/// The memory that the processes use, in bytes. It is exact only if it is more than `enough`, and otherwise may be too high.
 pub fn memory_of(processes: impl Iterator<Item = Tid> + Clone, enough: u64) -> Result<u64> {
     // The quick measure counts a page once for each fork that shares it.
     let quick = processes.clone().map(|it| amount(it, "status", &["RssAnon", "VmSwap", "VmPTE"])).sum::<Result<_>>()?;

@@ -1,84 +1,95 @@
 //! What the recorder knows of one address space.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use cordon_log::schema::Act;
-use cordon_tracee::{DirtyPages, Memory, Tid};
-
-use super::Stream;
-use super::agent::Link;
-use super::checkpoint::Saved;
-use super::descriptors::Known;
-use super::generated::Watches;
-use super::scratch::Pool;
-use cordon_lockstep::troupe::Troupe;
-use cordon_monitor::landmark::survey::Copies;
+use cordon_monitor::landmark::survey::PageCopies;
 use cordon_monitor::layout::{FileId, Layout, Mapping};
 use cordon_monitor::patches::Patches;
+use cordon_tracee::{Memory, Tid};
+
+use crate::agent::state::Agent;
+use crate::checkpoint::memory::Chunks;
+use crate::code::watches::Watches;
+use crate::files::descriptors::Descriptors;
+use crate::ids::Stream;
+use crate::memory::dirty::DirtyTracker;
+use crate::memory::pool::ScratchPool;
 
 #[derive(Debug)]
 pub struct Space {
     pub stream: Stream,
-    /// Its first event is in the log.
-    pub begun: bool,
+    /// Its first event is in the log. One that exec has made begins when that syscall ends.
+    pub has_begun: bool,
+    /// If exec has made it, the stream in which that was called, or 0 for the first of the run.
+    pub exec_from: Stream,
+    /// Other variants of it run in lockstep.
+    pub has_followers: bool,
+
     pub memory: Memory,
     pub layout: Layout,
     pub heap_end: u64,
-    pub dumpable: bool,
+    /// What the program believes of `PR_SET_DUMPABLE`.
+    pub is_dumpable: bool,
     /// The shared objects that it maps.
     pub objects: BTreeSet<u32>,
-    /// It has just unmapped the last of them.
+    /// It has just unmapped the last of them, and so need no longer take turns with other spaces.
     pub leaves_group: bool,
     /// At least the files that it maps as stored content.
-    pub files: HashSet<FileId>,
-    pub descriptors: HashMap<u32, Known>,
-    pub agent: Link,
-    pub patches: Patches,
-    /// In lockstep, the other variants of it.
-    pub troupe: Option<Box<Troupe>>,
-    pub scratch: Pool,
-    pub watches: Watches,
+    files: HashSet<FileId>,
 
-    /// Made at the first landmark.
-    pub dirty: Option<DirtyPages>,
-    /// The mappings have changed since the tracker last saw them.
-    pub remapped: bool,
-    pub copies: Copies,
-    pub saved: Saved,
+    pub descriptors: Descriptors,
+    pub agent: Agent,
+    pub patches: Patches,
+    pub scratch: ScratchPool,
+    pub watches: Watches,
+    pub dirty: DirtyTracker,
+    pub page_copies: PageCopies,
+
+    /// The checkpoint clock's epoch when it was last saved, or else at its first event.
+    pub checkpoint_epoch: Option<u64>,
+    pub chunks: Chunks,
 }
 
 impl Space {
-    pub fn new(stream: Stream, tid: Tid) -> Box<Self> {
-        Box::new(Self {
+    fn empty(stream: Stream, tid: Tid) -> Self {
+        Self {
             stream,
-            begun: false,
+            has_begun: false,
+            exec_from: 0,
+            has_followers: false,
             memory: Memory::of(tid),
             layout: Layout::default(),
             heap_end: 0,
-            dumpable: true,
+            is_dumpable: true,
             objects: BTreeSet::new(),
             leaves_group: false,
             files: HashSet::new(),
-            descriptors: HashMap::new(),
-            agent: Link::default(),
+            descriptors: Descriptors::default(),
+            agent: Agent::default(),
             patches: Patches::default(),
-            troupe: None,
-            scratch: Pool::default(),
+            scratch: ScratchPool::default(),
             watches: Watches::default(),
-            dirty: None,
-            remapped: true,
-            copies: Copies::default(),
-            saved: Saved::default(),
-        })
+            dirty: DirtyTracker::default(),
+            page_copies: PageCopies::default(),
+            checkpoint_epoch: None,
+            chunks: Chunks::default(),
+        }
     }
 
+    /// The space that an exec in the stream `from` has given the task `tid`.
+    pub fn executed(stream: Stream, tid: Tid, from: Stream) -> Box<Self> {
+        Box::new(Self { exec_from: from, ..Self::empty(stream, tid) })
+    }
+
+    /// The copy that a fork has given the task `tid`.
     pub fn forked(&self, stream: Stream, tid: Tid) -> Box<Self> {
         Box::new(Self {
-            begun: true,
+            has_begun: true,
             layout: self.layout.clone(),
             heap_end: self.heap_end,
-            dumpable: self.dumpable,
+            is_dumpable: self.is_dumpable,
             objects: self.objects.clone(),
             files: self.files.clone(),
             descriptors: self.descriptors.clone(),
@@ -86,14 +97,14 @@ impl Space {
             patches: self.patches.clone(),
             scratch: self.scratch.clone(),
             watches: self.watches.clone(),
-            ..*Self::new(stream, tid)
+            ..Self::empty(stream, tid)
         })
     }
 
     /// Follows an action that is being logged.
     pub fn apply(&mut self, act: &Act) {
         let Some(range) = self.layout.apply(act) else { return };
-        self.remapped = true;
+        self.dirty.mappings_changed();
         if !matches!(act, Act::Protect(_)) {
             self.patches.forget(range);
         }
@@ -107,14 +118,12 @@ impl Space {
         }
     }
 
-    /// Makes sure of a tracker for a task that can no longer make the calls to set one up.
-    pub fn track_without_calls(&mut self) {
-        self.dirty.get_or_insert_with(DirtyPages::without_marks);
-    }
-
+    /// Its mappings of a file's stored content.
     pub fn mappings_of(&self, file: FileId) -> Vec<Mapping> {
-        let mappings = self.files.contains(&file).then(|| self.layout.iter()).into_iter().flatten();
-        mappings.filter(|mapping| mapping.file == Some(file)).cloned().collect()
+        if !self.files.contains(&file) {
+            return Vec::new();
+        }
+        self.layout.iter().filter(|mapping| mapping.file == Some(file)).cloned().collect()
     }
 
     pub fn maps_objects_in(&self, range: &Range<u64>) -> bool {

@@ -69,7 +69,7 @@ impl Recorder {
         let began = Instant::now();
         let spec = self.protection.record;
         let (to_log, logged_alarms) = channel();
-        let mut options = Options {
+        let options = Options {
             agent: !self.protection.strict,
             cpu: match spec.and_then(|spec| spec.cpu) {
                 Some(Cpu::Baseline) => CpuModel::baseline(),

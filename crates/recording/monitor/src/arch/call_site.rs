@@ -13,7 +13,7 @@ const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// The most that a stub takes.
 pub const STUB_BYTES: u64 = 64;
 /// How much code on each side of a site is looked at.
-pub const SURROUNDINGS: u64 = 1024;
+pub const CONTEXT_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Plan {

@@ -14,17 +14,38 @@ pub fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Instructi
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().take_while(|it| !it.is_invalid())
 }
 
-/// A step would show the trap flag to `pushf`, lose it to `popf`, and take `rep` only one round further.
+/// Whether a single step leaves no trace and finishes the instruction. One would show the trap flag to `pushf`,
+/// lose it to `popf`, and take `rep` only one round further.
 pub fn can_step(instruction: &Instruction) -> bool {
     let repeats =
         instruction.is_string_instruction() && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
     !repeats && !matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Popf | Mnemonic::Popfq)
 }
 
-/// Whether it ends in a stop of its own.
-pub fn enters_kernel(instruction: &Instruction) -> bool {
+/// Whether the instruction ends in a stop of its own.
+pub(super) fn enters_kernel(instruction: &Instruction) -> bool {
     matches!(instruction.flow_control(), FlowControl::Interrupt | FlowControl::Exception)
         || matches!(instruction.code(), Code::Syscall | Code::Sysenter | Code::Rdtsc | Code::Rdtscp)
+}
+
+/// How a task can be taken past its next instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stepping {
+    SingleStep,
+    /// It must run to a breakpoint at this address.
+    RunTo(u64),
+    /// The instruction enters the kernel or is invalid, so the task will stop by itself.
+    Stops,
+}
+
+/// For the first instruction of `code`, which is at `address`.
+pub fn stepping(code: &[u8], address: u64) -> Stepping {
+    match instructions(code, address).next() {
+        Some(instruction) if enters_kernel(&instruction) => Stepping::Stops,
+        Some(instruction) if can_step(&instruction) => Stepping::SingleStep,
+        Some(instruction) => Stepping::RunTo(instruction.next_ip()),
+        None => Stepping::Stops,
+    }
 }
 
 /// Enough code for any [`jump_window`].
@@ -43,7 +64,7 @@ pub fn jump_window(code: &[u8], address: u64) -> Option<Vec<Instruction>> {
 }
 
 /// What a register adds to an address. `None` for a vector of indices.
-pub fn register_value(register: iced_x86::Register, registers: &Registers) -> Option<u64> {
+pub(super) fn register_value(register: iced_x86::Register, registers: &Registers) -> Option<u64> {
     match register {
         iced_x86::Register::FS => Some(registers[FsBase]),
         iced_x86::Register::GS => Some(registers[GsBase]),

@@ -1,5 +1,6 @@
-//! The processor that a recorded program is shown.
+//! The CPU that a recorded program is shown.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use cordon_log::schema::Header;
@@ -13,16 +14,16 @@ const EBX: usize = 1;
 const ECX: usize = 2;
 const EDX: usize = 3;
 
-/// One word of feature bits. A bit that is not listed is hidden: it may stand for a new source of chance, as RDRAND,
+/// One word of feature bits. A bit that is not listed is hidden: it may stand for a new source of nondeterminism, as RDRAND,
 /// RDPID and RTM do, or for state that replay does not restore. The compacting forms of XSAVE are hidden because what
-/// they write depends on what the processor thinks is in use.
+/// they write depends on what the CPU thinks is in use.
 struct Word {
     leaf: u32,
     subleaf: u32,
     register: usize,
     /// Bits that change no instruction's result.
     hints: u32,
-    /// Instructions that a processor needs in order to replay a program that was shown them.
+    /// Instructions that a CPU needs in order to replay a program that was shown them.
     features: &'static [(u32, &'static str)],
 }
 
@@ -54,17 +55,17 @@ const WORDS: &[Word] = &[
 #[derive(Debug)]
 pub struct CpuModel {
     baseline: bool,
-    /// In a virtual machine, asking the real one is slow.
-    answers: HashMap<(u32, u32), [u32; 4]>,
+    /// Results of `cpuid`, which is slow in a virtual machine, by leaf and subleaf.
+    cache: RefCell<HashMap<(u32, u32), [u32; 4]>>,
 }
 
 impl CpuModel {
-    /// This machine's, less what cannot be recorded.
+    /// This machine's CPU, less what cannot be recorded.
     pub fn native() -> Self {
-        Self { baseline: false, answers: HashMap::new() }
+        Self { baseline: false, cache: RefCell::default() }
     }
 
-    /// One with only the instructions that every x86-64 processor has.
+    /// A CPU with only the instructions that every x86-64 CPU has.
     pub fn baseline() -> Self {
         Self { baseline: true, ..Self::native() }
     }
@@ -73,37 +74,38 @@ impl CpuModel {
         self.baseline
     }
 
-    pub fn cpuid(&mut self, leaf: u32, subleaf: u32) -> [u32; 4] {
+    pub(super) fn cpuid(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
         let has_subleaves = matches!(leaf, 4 | 7 | 0xb | 0xd | 0xf..=0x24 | 0x8000_001d | 0x8000_0020 | 0x8000_0026);
         let subleaf = if has_subleaves { subleaf } else { 0 };
-        if self.answers.len() > 4096 {
-            self.answers.clear();
+        let mut cache = self.cache.borrow_mut();
+        if cache.len() > 4096 {
+            cache.clear();
         }
-        *self.answers.entry((leaf, subleaf)).or_insert_with(|| {
-            let mut answer = cpuid(leaf, subleaf);
+        *cache.entry((leaf, subleaf)).or_insert_with(|| {
+            let mut words = cpuid(leaf, subleaf);
             for word in WORDS.iter().filter(|word| (word.leaf, word.subleaf) == (leaf, subleaf)) {
                 let features: u32 = word.features.iter().map(|(bit, _)| 1 << bit).sum();
-                answer[word.register] &= word.hints | if self.baseline { 0 } else { features };
+                words[word.register] &= word.hints | if self.baseline { 0 } else { features };
             }
-            // Which core answered.
+            // These fields say which core ran the instruction.
             match leaf {
-                1 => answer[EBX] &= 0x00ff_ffff,
-                0xb | 0x1f => answer[EDX] = 0,
-                0x8000_001e => answer = [0, answer[EBX] & !0xff, answer[ECX] & !0xff, 0],
+                1 => words[EBX] &= 0x00ff_ffff,
+                0xb | 0x1f => words[EDX] = 0,
+                0x8000_001e => words = [0, words[EBX] & !0xff, words[ECX] & !0xff, 0],
                 _ => {}
             }
-            answer
+            words
         })
     }
 
     /// XCR0: the XSAVE components that a program may use.
-    pub fn enabled_state(&self) -> u64 {
+    pub(super) fn enabled_state(&self) -> u64 {
         let avx = if is_x86_feature_detected!("avx") { 0x04 } else { 0 };
         let avx512 = if is_x86_feature_detected!("avx512f") { 0xe0 } else { 0 };
         if self.baseline { 3 } else { 3 | avx | avx512 }
     }
 
-    fn features(&mut self) -> Vec<String> {
+    fn features(&self) -> Vec<String> {
         let mut names = Vec::new();
         for word in WORDS.iter().filter(|word| !word.features.is_empty()) {
             if word.leaf <= self.cpuid(word.leaf & 0x8000_0000, 0)[EAX] {
@@ -116,14 +118,14 @@ impl CpuModel {
     }
 
     /// Notes in a header what replay will need.
-    pub fn describe(&mut self, header: &mut Header) {
+    pub fn describe(&self, header: &mut Header) {
         header.features = self.features();
         if header.features.iter().any(|feature| feature == "xsave") {
             header.xsave_offsets = xsave_offsets().to_vec();
         }
     }
 
-    /// Refuses a recording that this machine's processor cannot replay.
+    /// Refuses a recording that this machine's CPU cannot replay.
     pub fn check(header: &Header) -> Result<()> {
         let here = if header.features.is_empty() { Vec::new() } else { Self::native().features() };
         let missing = header.features.iter().filter(|feature| !here.contains(feature));
@@ -133,7 +135,7 @@ impl CpuModel {
         if missing.is_empty() && header.xsave_offsets.iter().zip(xsave_offsets()).any(moved) {
             missing.push("the same layout of XSAVE".into());
         }
-        if missing.is_empty() { Ok(()) } else { Err(Error::Processor(missing.join(", "))) }
+        if missing.is_empty() { Ok(()) } else { Err(Error::CpuLacks(missing.join(", "))) }
     }
 }
 

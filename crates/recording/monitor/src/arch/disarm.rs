@@ -1,4 +1,4 @@
-//! Instructions whose results come from the processor and not from the program.
+//! Instructions whose results come from the CPU and not from the program.
 //!
 //! The kernel makes `rdtsc` fault. The others cannot be made to on every machine, so they are *disarmed*: their first
 //! opcode byte, 0F, becomes that of `int`, which faults. The rest of the instruction stays, so a disarmed instruction
@@ -11,6 +11,7 @@ use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
 use super::instructions;
 
 const ESCAPE: u8 = 0x0f;
+/// The byte that replaces the 0F.
 pub const DISARMED: u8 = 0xcd;
 
 /// The offsets in `code` of bytes that could be the 0F of an instruction to disarm.
@@ -30,7 +31,7 @@ pub fn to_disarm(instruction: &Instruction, code: &[u8], start: u64) -> Option<u
     Some(instruction.ip() + offset as u64)
 }
 
-/// What the instruction at the start of `code` was, if it faulted because the recorder must answer it.
+/// What the instruction at the start of `code` was, if it faulted because the recorder must emulate it.
 pub fn recognise(code: &[u8], address: u64) -> Option<Instruction> {
     let first = instructions(code, address).next()?;
     match first.code() {
@@ -42,6 +43,11 @@ pub fn recognise(code: &[u8], address: u64) -> Option<Instruction> {
         }
         _ => None,
     }
+}
+
+/// Whether the two bytes of `opcode`, from a site to disarm, are those of `xsave`.
+pub fn is_xsave(opcode: &[u8]) -> bool {
+    opcode == [ESCAPE, 0xae]
 }
 
 /// Follows the flow of `code`, which is at `start`, from `entries`, and returns the bytes to replace.

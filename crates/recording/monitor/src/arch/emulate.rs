@@ -1,68 +1,91 @@
-//! Doing the work of an instruction that asks the processor.
+//! Emulating the instructions that are made to fault because their results come from the CPU.
 
 use cordon_sys::trace::cpu::time_stamp;
 use cordon_tracee::Register::{Flags, Rax, Rbx, Rcx, Rdx, Rip};
-use cordon_tracee::{Doing, Memory, Register, Registers, Signal};
+use cordon_tracee::{Memory, Register, Registers, Signal};
 use iced_x86::{Instruction, Mnemonic};
-use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::{CpuModel, LONGEST, disarm};
+use super::{CpuModel, LONGEST, RegistersExt, Xsave, disarm};
 use crate::Result;
+use crate::random::random_word;
 
 /// Carry, parity, adjust, zero, sign and overflow.
 const ARITHMETIC_FLAGS: u64 = 0x8d5;
 const CARRY: u64 = 1;
 
-/// The instruction at `here`, if it raised `signal` because the monitor must answer it.
-pub fn asking(signal: &Signal, here: u64, memory: &Memory) -> Option<Instruction> {
-    let is_trap = signal.number() == libc::SIGSEGV && signal.code() == libc::SI_KERNEL;
-    is_trap.then(|| disarm::recognise(&memory.code(here, LONGEST), here))?
-}
+/// An instruction that has faulted so that the monitor emulates it.
+#[derive(Clone, Copy, Debug)]
+pub struct Trapped(Instruction);
 
-/// Whether the answer differs from one time to the next.
-pub fn is_chance(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Rdtsc | Mnemonic::Rdtscp | Mnemonic::Rdrand | Mnemonic::Rdseed)
-}
-
-pub fn random() -> Result<u64> {
-    let mut value = [0; 8];
-    getrandom(&mut value, GetRandomFlags::empty()).doing("draw a random number")?;
-    Ok(u64::from_le_bytes(value))
-}
-
-/// What an instruction gives this time, if that is up to chance.
-pub fn draw(instruction: &Instruction) -> Result<u64> {
-    match instruction.mnemonic() {
-        Mnemonic::Rdtsc | Mnemonic::Rdtscp => Ok(time_stamp()),
-        Mnemonic::Rdrand | Mnemonic::Rdseed => random(),
-        _ => Ok(0),
+impl Trapped {
+    /// The instruction at `ip`, if it is one of those and has raised `signal`.
+    pub fn recognise(signal: &Signal, ip: u64, memory: &Memory) -> Option<Self> {
+        if signal.number() != libc::SIGSEGV || signal.code() != libc::SI_KERNEL {
+            return None;
+        }
+        disarm::recognise(&memory.code(ip, LONGEST), ip).map(Self)
     }
-}
 
-/// Leaves the registers as any of the instructions but `xsave` would.
-pub fn answer(instruction: &Instruction, drawn: u64, processor: &mut CpuModel, registers: &mut Registers) {
-    let halves =
-        |registers: &mut Registers, value: u64| (registers[Rax], registers[Rdx]) = (value & 0xffff_ffff, value >> 32);
-    match instruction.mnemonic() {
-        Mnemonic::Cpuid => {
-            let answer = processor.cpuid(registers[Rax] as u32, registers[Rcx] as u32);
-            [registers[Rax], registers[Rbx], registers[Rcx], registers[Rdx]] = answer.map(u64::from);
+    pub fn name(&self) -> &'static str {
+        match self.0.mnemonic() {
+            Mnemonic::Cpuid => "cpuid",
+            Mnemonic::Xgetbv => "xgetbv",
+            Mnemonic::Rdtsc => "rdtsc",
+            Mnemonic::Rdtscp => "rdtscp",
+            Mnemonic::Rdrand => "rdrand",
+            Mnemonic::Rdseed => "rdseed",
+            Mnemonic::Rdpid => "rdpid",
+            _ => "xsave",
         }
-        Mnemonic::Xgetbv => halves(registers, processor.enabled_state()),
-        Mnemonic::Rdtsc => halves(registers, drawn),
-        Mnemonic::Rdtscp => {
-            halves(registers, drawn);
-            registers[Rcx] = 0;
+    }
+
+    /// `xsave` writes memory, so [`Self::emulate`] does not cover it.
+    pub fn as_xsave(&self) -> Option<Xsave> {
+        Xsave::new(self.0)
+    }
+
+    /// Whether its result differs from one time to the next.
+    pub fn is_nondeterministic(&self) -> bool {
+        matches!(self.0.mnemonic(), Mnemonic::Rdtsc | Mnemonic::Rdtscp | Mnemonic::Rdrand | Mnemonic::Rdseed)
+    }
+
+    /// A fresh value for a nondeterministic instruction, and 0 for any other.
+    pub fn sample(&self) -> Result<u64> {
+        match self.0.mnemonic() {
+            Mnemonic::Rdtsc | Mnemonic::Rdtscp => Ok(time_stamp()),
+            Mnemonic::Rdrand | Mnemonic::Rdseed => random_word(),
+            _ => Ok(0),
         }
-        other => {
-            if other != Mnemonic::Rdpid {
-                registers[Flags] = registers[Flags] & !ARITHMETIC_FLAGS | CARRY;
+    }
+
+    /// Leaves the registers as the instruction would, given a [sample](Self::sample).
+    pub fn emulate(&self, sample: u64, cpu: &CpuModel, registers: &mut Registers) {
+        let set_halves = |registers: &mut Registers, value: u64| {
+            registers[Rax] = value & 0xffff_ffff;
+            registers[Rdx] = value >> 32;
+        };
+        match self.0.mnemonic() {
+            Mnemonic::Cpuid => {
+                let words = cpu.cpuid(registers[Rax] as u32, registers[Rcx] as u32);
+                [registers[Rax], registers[Rbx], registers[Rcx], registers[Rdx]] = words.map(u64::from);
             }
-            let target = instruction.op0_register();
-            let register = &mut registers[Register::INTEGER[target.full_register().number()]];
-            *register = drawn >> (64 - 8 * target.size()) | if target.size() == 2 { *register & !0xffff } else { 0 };
+            Mnemonic::Xgetbv => set_halves(registers, cpu.enabled_state()),
+            Mnemonic::Rdtsc => set_halves(registers, sample),
+            Mnemonic::Rdtscp => {
+                set_halves(registers, sample);
+                registers[Rcx] = 0;
+            }
+            other => {
+                if other != Mnemonic::Rdpid {
+                    registers[Flags] = registers[Flags] & !ARITHMETIC_FLAGS | CARRY;
+                }
+                let target = self.0.op0_register();
+                let register = &mut registers[Register::INTEGER[target.full_register().number()]];
+                let kept = if target.size() == 2 { *register & !0xffff } else { 0 };
+                *register = sample >> (64 - 8 * target.size()) | kept;
+            }
         }
+        registers.set_resume_flag(false);
+        registers[Rip] = self.0.next_ip();
     }
-    registers[Flags] &= !Registers::RESUME_FLAG;
-    registers[Rip] = instruction.next_ip();
 }

@@ -19,7 +19,7 @@ const RED_ZONE: u64 = 128;
 const CLEARED_FLAGS: u64 = 0x1_0500;
 
 #[derive(Clone, Debug)]
-pub struct Frame {
+pub struct SignalFrame {
     pub address: u64,
     pub bytes: Vec<u8>,
 }
@@ -27,7 +27,7 @@ pub struct Frame {
 /// A task as a signal finds it.
 pub struct Interrupted<'a> {
     pub registers: &'a mut Registers,
-    /// `None` if the task is to store them itself.
+    /// Its vector registers, or `None` if the task is to store them itself.
     pub extended: Option<&'a Extended>,
     pub alternate_stack: &'a Range<u64>,
 }
@@ -36,7 +36,7 @@ fn area_size(area: u64, memory: &Memory) -> u64 {
     memory.number(area.wrapping_add(AREA_SIZE), 4).clamp(SMALLEST_AREA, LARGEST)
 }
 
-impl Frame {
+impl SignalFrame {
     /// The frame of a handler that is about to start.
     pub fn read(address: u64, memory: &Memory) -> Self {
         let area = memory.number(address.wrapping_add(AREA as u64), 8);
@@ -50,21 +50,33 @@ impl Frame {
         let frame = Self { address, bytes: memory.bytes(address, SIZE as u64) };
         let area = memory.bytes(frame.word(AREA), area_size(frame.word(AREA), memory));
         let extended = (area.len() > XSAVE_IN_USE).then(|| Extended::from_xsave(&area))?;
-        SAVED.into_iter().for_each(|register| registers[register] = frame.saved(register));
+        for register in SAVED {
+            registers[register] = frame.saved(register);
+        }
         Some(extended)
     }
 
-    pub fn word(&self, offset: usize) -> u64 {
+    pub(super) fn word(&self, offset: usize) -> u64 {
         self.bytes.get(offset..).and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_le_bytes(*word))
     }
 
-    pub fn set_word(&mut self, offset: usize, word: u64) {
+    pub(super) fn set_word(&mut self, offset: usize, word: u64) {
         self.bytes[offset..][..8].copy_from_slice(&word.to_le_bytes());
     }
 
     /// A register as it will be after the handler.
-    pub fn saved(&self, register: Register) -> u64 {
+    fn saved(&self, register: Register) -> u64 {
         SAVED.iter().position(|it| *it == register).map_or(0, |index| self.word(REGISTERS + 8 * index))
+    }
+
+    /// What a syscall that the signal interrupted will seem to have returned.
+    pub fn saved_result(&self) -> i64 {
+        self.saved(Rax) as i64
+    }
+
+    /// The signal mask as it will be after the handler.
+    pub fn saved_mask(&self) -> u64 {
+        self.word(MASK)
     }
 
     pub fn return_address(&self) -> u64 {
@@ -92,12 +104,16 @@ impl Frame {
         frame.set_word(0, return_address);
         frame.set_word(STACK_START, alternate_stack.start);
         frame.set_word(STACK_SIZE, alternate_stack.end - alternate_stack.start);
-        SAVED.into_iter().enumerate().for_each(|(index, it)| frame.set_word(REGISTERS + 8 * index, registers[it]));
+        for (index, register) in SAVED.into_iter().enumerate() {
+            frame.set_word(REGISTERS + 8 * index, registers[register]);
+        }
         frame.set_word(FAULT_ADDRESS, if signal.is_fault() { signal.address() } else { 0 });
         frame.set_word(AREA, area_address);
         frame.bytes[INFO..SIZE].copy_from_slice(&signal.0);
         frame.bytes[SIZE..below_area].fill(0);
-        extended.inspect(|extended| extended.store_in(&mut frame.bytes[below_area..]));
+        if let Some(extended) = extended {
+            extended.store_in(&mut frame.bytes[below_area..]);
+        }
 
         registers.set_args(&[signal.number() as u64, frame.address + INFO as u64, frame.address + UCONTEXT as u64]);
         (registers[Rip], registers[Rsp], registers[Rax]) = (handler, frame.address, 0);

@@ -5,14 +5,24 @@
 pub mod call_site;
 mod code;
 mod cpu;
+pub mod direct_handler;
 pub mod disarm;
-pub mod emulate;
-pub mod frame;
+mod elf;
+mod emulate;
+mod frame;
 pub mod functions;
+mod registers;
+mod spin;
 pub mod trampoline;
-pub mod xsave;
+mod xsave;
 
 pub use self::code::{
-    Assembly, JUMP, JUMP_WINDOW_BYTES, LONGEST, can_step, enters_kernel, instructions, jump_window, register_value,
+    Assembly, JUMP, JUMP_WINDOW_BYTES, LONGEST, Stepping, can_step, instructions, jump_window, stepping,
 };
 pub use self::cpu::CpuModel;
+pub use self::elf::{ELF_MACHINE, empty_program};
+pub use self::emulate::Trapped;
+pub use self::frame::{Interrupted, SignalFrame};
+pub use self::registers::{ALL_REGISTERS, IP_REGISTER, RegistersExt, SEGMENT_BASES, SYSCALL_BYTES, sets_segment_base};
+pub use self::spin::is_spinning;
+pub use self::xsave::Xsave;

@@ -6,7 +6,7 @@
 
 use cordon_abi::PAGE;
 use cordon_log::schema::Landmark;
-use cordon_tracee::{Extended, Register};
+use cordon_tracee::{Extended, Register, Registers};
 use iced_x86::Instruction;
 
 use crate::arch::Assembly;
@@ -72,7 +72,8 @@ impl Trampoline {
         way_out(&mut builder.code)?;
 
         let entry = builder.code.here();
-        let registers = crate::landmark::registers(landmark);
+        let mut registers = Registers::default();
+        registers.update(!0, &landmark.general);
         let numbered = (0..).zip(Register::INTEGER);
         let (changing, steady): (Vec<_>, Vec<_>) =
             numbered.partition(|(_, it)| landmark.changing >> *it as u32 & 1 == 1);

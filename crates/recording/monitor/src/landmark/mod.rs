@@ -11,9 +11,10 @@ pub mod survey;
 
 use cordon_abi::PAGE;
 use cordon_log::schema::Landmark;
-use cordon_tracee::{Extended, Memory, Register, Registers, Stopped};
+use cordon_tracee::{Extended, Memory, Registers, Stopped};
 
 use crate::Result;
+use crate::arch::RegistersExt;
 
 /// The address and checksum of each page in a landmark.
 pub fn pages(landmark: &Landmark) -> impl Iterator<Item = (u64, u32)> {
@@ -55,13 +56,7 @@ pub enum Difference {
 }
 
 pub fn difference(landmark: &Landmark, task: &Stopped, memory: &Memory) -> Result<Option<Difference>> {
-    /// Carry, zero, sign, direction and overflow. The others are the tracer's, or often undefined.
-    const FLAGS: u64 = 0xcc1;
-    let (wanted, found) = (registers(landmark), &task.registers);
-    let compared = Register::INTEGER.into_iter().chain([Register::Rip, Register::FsBase, Register::GsBase]);
-    if compared.into_iter().any(|it| wanted[it] != found[it])
-        || (wanted[Register::Flags] ^ found[Register::Flags]) & FLAGS != 0
-    {
+    if !registers(landmark).is_equivalent(&task.registers) {
         return Ok(Some(Difference::Registers));
     }
     if !task.extended()?.same_values(&Extended(landmark.extended.clone())) {

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use cordon_abi::PAGE;
 use cordon_log::schema::Landmark;
-use cordon_tracee::{DirtyPages, Memory, Register, Registers, Stopped};
+use cordon_tracee::{DirtyPages, Memory, Registers, Stopped};
 
 use super::read_pages;
 use crate::Result;
-use crate::arch::JUMP_WINDOW_BYTES;
+use crate::arch::{JUMP_WINDOW_BYTES, RegistersExt};
 use crate::layout::Layout;
 
 /// How many pages are copied during a survey, and kept after it, to see which of their words change.
@@ -20,7 +20,7 @@ const SLOW_WORDS: usize = 32;
 
 /// Pages of an address space as they were last seen.
 #[derive(Debug, Default)]
-pub struct Copies(HashMap<u64, Box<[u8]>>);
+pub struct PageCopies(HashMap<u64, Box<[u8]>>);
 
 #[derive(Debug, Default)]
 pub struct Survey {
@@ -39,7 +39,7 @@ impl Survey {
         dirty: &mut DirtyPages,
         layout: &Layout,
         memory: &Memory,
-        copies: &mut Copies,
+        copies: &mut PageCopies,
     ) -> Result<bool> {
         let again = !self.checksums.is_empty();
         if !again && copies.0.len() > MOST_COPIES {
@@ -76,7 +76,13 @@ impl Survey {
     }
 
     /// The landmark for where the task stands, which is where it stood at the latest look.
-    pub fn finish(self, task: &Stopped, before: &Registers, memory: &Memory, copies: &mut Copies) -> Result<Landmark> {
+    pub fn finish(
+        self,
+        task: &Stopped,
+        before: &Registers,
+        memory: &Memory,
+        copies: &mut PageCopies,
+    ) -> Result<Landmark> {
         let mut addresses = spread(&self.quick, QUICK_WORDS, &[]);
         addresses.extend(spread(&self.slow, SLOW_WORDS, &addresses));
         let value = |address: u64| {
@@ -94,7 +100,7 @@ impl Survey {
         Ok(Landmark {
             general: task.registers.0.to_vec(),
             extended: task.extended()?.0,
-            code: memory.code(task.registers[Register::Rip], JUMP_WINDOW_BYTES),
+            code: memory.code(task.registers.ip(), JUMP_WINDOW_BYTES),
             pages: distances.collect(),
             checksums: self.checksums.into_values().collect(),
             changing: task.registers.differences(before),

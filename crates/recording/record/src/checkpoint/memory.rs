@@ -8,18 +8,19 @@ use std::ops::Range;
 
 use cordon_log::schema::{Act, Amend, Map, Resize};
 use cordon_log::{Content, Store};
-use cordon_tracee::{DirtyPages, Memory, Tid, private_pages, procfs};
-
-use crate::descriptors::read_at;
-use crate::objects::Objects;
-use crate::space::Space;
 use cordon_monitor::Result;
-use cordon_monitor::layout::{Backing, Mapping, OWN, SCRATCH, span};
+use cordon_monitor::layout::{Backing, Layout, Mapping, OWN, SCRATCH, span};
+use cordon_tracee::{DirtyPages, Memory, private_pages, procfs};
+
+use crate::files::open_file::read_at;
+use crate::memory::dirty::DirtyTracker;
+use crate::memory::objects::Objects;
 
 const CHUNK: u64 = 128 << 10;
 /// Nothing says which pages of a shared object have changed, so it is read whole each time.
 const MOST_SHARED: u64 = 256 << 20;
 
+/// What an address space keeps from one checkpoint to the next.
 #[derive(Debug, Default)]
 pub struct Chunks {
     dirty: Option<DirtyPages>,
@@ -27,51 +28,62 @@ pub struct Chunks {
     stored: HashMap<Vec<Range<u64>>, Option<Content>>,
 }
 
-pub fn save(space: &mut Space, tid: Tid, store: &Store) -> Result<Vec<Act>> {
-    let Chunks { dirty, stored } = &mut space.saved.chunks;
-    // If this fails halfway, the next checkpoint reads everything.
-    let mut known = std::mem::take(stored);
-    if dirty.is_none() {
-        *dirty = space.dirty.as_ref().map(DirtyPages::another);
-    }
-    let written = dirty.as_mut().map(|it| it.watch(tid, &[OWN, SCRATCH]).and_then(|()| it.take(tid))).transpose()?;
-    let (own, areas) = (private_pages(tid)?, procfs::areas(tid)?);
-
-    let (mut acts, mut floor) = (Vec::new(), 0);
-    for mapping in space.layout.iter() {
-        // The layout does not know how far the stack has grown.
-        let grown = areas.iter().filter(|_| mapping.grows_down).find(|area| area.range.contains(&mapping.range.start));
-        let range = grown.map_or(mapping.range.start, |area| area.range.start.max(floor))..mapping.range.end;
-        floor = range.end;
-        acts.extend(mapping_acts(mapping, &range));
-        for runs in chunks(&own, &range).into_iter().filter(|_| !mapping.shared) {
-            // Only what is writable is watched.
-            let is_clean = |written: &Vec<Range<u64>>| runs.iter().all(|run| within(written, run).next().is_none());
-            let is_unchanged = mapping.allows(libc::PROT_WRITE) && written.as_ref().is_some_and(is_clean);
-            let content = match known.remove(&runs).filter(|_| is_unchanged) {
-                Some(content) => content,
-                None => put(&read(&space.memory, &runs)?, mapping.backing == Backing::Zeros, store)?,
-            };
-            let mut offset = 0;
-            for (run, content) in runs.iter().filter_map(|run| Some((run, content?))) {
-                acts.push(Act::write(run.start, content.part(offset, run.end - run.start)));
-                offset += run.end - run.start;
-            }
-            stored.insert(runs, content);
+impl Chunks {
+    /// Stores what has changed, and returns the actions that build the whole address space but for its shared objects.
+    pub fn save(
+        &mut self,
+        layout: &Layout,
+        memory: &Memory,
+        tracker: &DirtyTracker,
+        store: &Store,
+    ) -> Result<Vec<Act>> {
+        let (Self { dirty, stored }, tid) = (self, memory.through);
+        // If this fails halfway, the next checkpoint reads everything.
+        let mut known = std::mem::take(stored);
+        if dirty.is_none() {
+            *dirty = tracker.another();
         }
+        let written =
+            dirty.as_mut().map(|it| it.watch(tid, &[OWN, SCRATCH]).and_then(|()| it.take(tid))).transpose()?;
+        let (own, areas) = (private_pages(tid)?, procfs::areas(tid)?);
+
+        let (mut acts, mut floor) = (Vec::new(), 0);
+        for mapping in layout.iter() {
+            // The layout does not know how far the stack has grown.
+            let grown =
+                areas.iter().filter(|_| mapping.grows_down).find(|area| area.range.contains(&mapping.range.start));
+            let range = grown.map_or(mapping.range.start, |area| area.range.start.max(floor))..mapping.range.end;
+            floor = range.end;
+            acts.extend(mapping_acts(mapping, &range));
+            for runs in chunks(&own, &range).into_iter().filter(|_| !mapping.shared) {
+                // Only what is writable is watched.
+                let is_clean = |written: &Vec<Range<u64>>| runs.iter().all(|run| within(written, run).next().is_none());
+                let is_unchanged = mapping.allows(libc::PROT_WRITE) && written.as_ref().is_some_and(is_clean);
+                let content = match known.remove(&runs).filter(|_| is_unchanged) {
+                    Some(content) => content,
+                    None => put(&read(memory, &runs)?, mapping.backing == Backing::Zeros, store)?,
+                };
+                let mut offset = 0;
+                for (run, content) in runs.iter().filter_map(|run| Some((run, content?))) {
+                    acts.push(Act::write(run.start, content.part(offset, run.end - run.start)));
+                    offset += run.end - run.start;
+                }
+                stored.insert(runs, content);
+            }
+        }
+        Ok(acts)
     }
-    Ok(acts)
 }
 
-/// The `wanted` objects, which `spaces` map. `None` if they are too large.
+/// The actions that build the `wanted` objects, which `spaces` map. Returns `None` if they are too large.
 pub fn save_objects(
     wanted: &BTreeSet<u32>,
     objects: &Objects,
-    spaces: &[&Space],
+    spaces: &[(&Layout, &Memory)],
     store: &Store,
 ) -> Result<Option<Vec<Act>>> {
     let (mut acts, mut total) = (Vec::new(), 0u64);
-    for (object, (size, file)) in wanted.iter().filter_map(|object| Some((*object, objects.describe(*object)?))) {
+    for (object, size) in wanted.iter().filter_map(|object| Some((*object, objects.size(*object)?))) {
         total = total.saturating_add(size);
         if total > MOST_SHARED {
             return Ok(None);
@@ -80,9 +92,9 @@ pub fn save_objects(
         let mut amend = |offset: u64, bytes: &[u8]| {
             let content = put(bytes, true, store)?;
             acts.extend(content.map(|content| Act::Amend(Amend { object, offset, data: content.whole() })));
-            cordon_monitor::Result::Ok(())
+            Result::Ok(())
         };
-        if let Some(file) = file {
+        if let Some(file) = objects.file(object) {
             (0..size)
                 .step_by(CHUNK as usize)
                 .try_for_each(|at| amend(at, &read_at(file, at, CHUNK.min(size - at))?))?;
@@ -90,13 +102,13 @@ pub fn save_objects(
         }
         // An object with no file can be read only where it is mapped.
         let mut seen = HashSet::new();
-        for (space, mapping) in spaces.iter().flat_map(|space| space.layout.iter().map(move |it| (space, it))) {
+        for (memory, mapping) in spaces.iter().flat_map(|(layout, memory)| layout.iter().map(move |it| (memory, it))) {
             let length = (mapping.range.end - mapping.range.start).min(size.saturating_sub(mapping.offset));
             if mapping.object() == Some(object) && seen.insert((mapping.offset, length)) {
                 for done in (0..length).step_by(CHUNK as usize) {
                     let start = mapping.range.start + done;
                     let piece = start..start + CHUNK.min(length - done);
-                    amend(mapping.offset + done, &read(&space.memory, &[piece])?)?;
+                    amend(mapping.offset + done, &read(memory, &[piece])?)?;
                 }
             }
         }
@@ -135,7 +147,7 @@ fn chunks(runs: &[Range<u64>], range: &Range<u64>) -> Vec<Vec<Range<u64>>> {
     pieces.chunk_by(|one, next| one.start / CHUNK == next.start / CHUNK).map(<[_]>::to_vec).collect()
 }
 
-/// Whatever their protection.
+/// Reads runs of pages, whatever their protection.
 fn read(memory: &Memory, runs: &[Range<u64>]) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     for run in runs {
@@ -151,7 +163,7 @@ fn read(memory: &Memory, runs: &[Range<u64>]) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Zeros need no content where they would be put `over_zeros`.
+/// Stores bytes. Zeros need no content where they would be put `over_zeros`.
 fn put(bytes: &[u8], over_zeros: bool, store: &Store) -> Result<Option<Content>> {
     let is_needless = over_zeros && bytes.chunks(4096).all(|page| *page == [0; 4096][..page.len()]);
     Ok((!is_needless).then(|| store.put_bytes(bytes)).transpose()?)

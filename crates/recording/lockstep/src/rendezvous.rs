@@ -1,0 +1,197 @@
+//! Bringing the variants to the same sync point, comparing what they ask for there, and letting them go again.
+
+use cordon_abi::lockstep::{is_optional, may_lead, open_flags};
+use cordon_abi::{Role, nr};
+use cordon_monitor::{Result, now};
+use cordon_record::lockstep::{Approval, Leader, Rendezvous, SyncPoint};
+use cordon_tracee::procfs::Status;
+
+use crate::activity::{Activity, Mismatch};
+use crate::follower::process::Follower;
+use crate::follower::{outcome, reads};
+use crate::options::Signals;
+use crate::placement::is_private;
+use crate::recalls::Recalls;
+use crate::request::Request;
+use crate::set::{FollowerSet, activity_of};
+
+/// How long followers are held at most. It is several times what a hold should take, since each that runs out costs the
+/// recorder a timer.
+const LONGEST_HOLD: u64 = 1_000;
+/// How many characters of a name `mkstemp` chooses.
+const RANDOM_CHARACTERS: usize = 6;
+
+/// What comes of comparing the variants at a sync point.
+enum Comparison {
+    Agreed,
+    /// A follower has made a syscall that it may make alone, and will come to something else.
+    FollowerWentOn,
+    /// The leader's syscall is one that it may make alone.
+    LeaderAlone,
+    Diverged(Mismatch),
+}
+
+/// The leader has come to `point`. Returns what it is to do, or how the variants have diverged.
+pub fn arrive(
+    set: &mut FollowerSet,
+    leader: &Leader,
+    point: SyncPoint,
+    signals: Signals,
+    has_agent: bool,
+) -> Result<std::result::Result<Rendezvous, Mismatch>> {
+    let registers = leader.registers();
+    let syscall = matches!(point, SyncPoint::Syscall).then(|| registers.syscall_number());
+    let is_leaders_alone = match syscall {
+        Some(nr::rt_sigreturn) => set.handlers.depth() > 0,
+        Some(number) => is_private(number, &registers.args(), leader.layout()),
+        None => false,
+    };
+    if is_leaders_alone {
+        return Ok(Ok(Rendezvous::Alone));
+    }
+    set.leader_arrived(point)?;
+    if !set.all_wait() {
+        let takes_signal = syscall.is_some() && set.is_wait_long() && has_signal_to_take(leader, signals)?;
+        return Ok(Ok(if takes_signal { Rendezvous::SignalFirst } else { Rendezvous::Wait }));
+    }
+
+    // The followers of a leader that restarts a syscall still stand at the one that was agreed on.
+    let restarted = leader.interrupted_syscall().filter(|_| syscall == Some(nr::restart_syscall));
+    let all_stand_at = |number| set.followers.iter().all(|it| it.syscall().is_some_and(|(own, _)| own == number));
+    if !restarted.is_some_and(all_stand_at) {
+        let activity = Activity::of_leader(point, registers, leader.memory());
+        if has_agent && activity.request().is_some_and(|it| may_lead(it.number, &it.shape)) {
+            set.pacing.leader_read();
+        }
+        match compare(set, activity)? {
+            Comparison::Agreed => {}
+            Comparison::FollowerWentOn => return Ok(Ok(Rendezvous::Wait)),
+            Comparison::LeaderAlone => return Ok(Ok(Rendezvous::Alone)),
+            Comparison::Diverged(mismatch) => return Ok(Err(mismatch)),
+        }
+    }
+    set.agreed();
+    Ok(Ok(Rendezvous::Agreed))
+}
+
+/// Whether a leader that waits at a syscall has a signal that may be delivered out of sync.
+fn has_signal_to_take(leader: &Leader, signals: Signals) -> Result<bool> {
+    match signals {
+        Signals::Synchronous => Ok(!leader.deferred_signals().is_empty() || leader.stopped().has_signal_due()?),
+        Signals::AtCalls => {
+            let status = Status::of(leader.ids().tid)?;
+            Ok(status.due().any(|signal| !status.catches(signal)))
+        }
+    }
+}
+
+/// Holds a rendezvous at a send that the leader's agent has begun. If the variants agree, the leader runs on, and the
+/// followers take the result from its ring. A divergence is left to be found when the syscall comes again.
+pub fn approve_send(set: &mut FollowerSet, leader: &Leader, recalls: &mut Recalls) -> Result<Approval> {
+    if !set.pacing.favours_reading_ahead() {
+        return Ok(Approval::Refused);
+    }
+    set.leader_arrived(SyncPoint::Syscall)?;
+    if !set.all_wait() {
+        return Ok(if set.is_wait_long() { Approval::Refused } else { Approval::Wait });
+    }
+    Ok(match compare(set, Activity::of_leader(SyncPoint::Syscall, leader.registers(), leader.memory()))? {
+        Comparison::Agreed => {
+            set.end_waits();
+            set.leader_leaving();
+            hold_followers(set, leader, recalls);
+            Approval::Granted
+        }
+        Comparison::FollowerWentOn => Approval::Wait,
+        Comparison::LeaderAlone | Comparison::Diverged(_) => Approval::Refused,
+    })
+}
+
+/// The leader is about to run. Lets the followers run too, unless it is better that they stay for a moment.
+pub fn depart(set: &mut FollowerSet, leader: &Leader, recalls: &mut Recalls) -> Result<()> {
+    if !set.sync.is_in_sync() {
+        return set.release();
+    }
+    set.leader_leaving();
+    if leader.is_searching_for_landmark() {
+        return Ok(());
+    }
+    if set.all_wait() || !set.pacing.favours_reading_ahead() && !leader.stopped().has_signal_due()? {
+        return set.release();
+    }
+    hold_followers(set, leader, recalls);
+    Ok(())
+}
+
+fn hold_followers(set: &mut FollowerSet, leader: &Leader, recalls: &mut Recalls) {
+    set.sync.hold();
+    recalls.set(leader.ids().stream, now() + LONGEST_HOLD);
+}
+
+/// Every follower must be at a sync point. If all agree, each is made ready for the outcome of the leader's syscall.
+fn compare(set: &mut FollowerSet, leaders: Activity) -> Result<Comparison> {
+    if !set.has_consumed_records() {
+        return Ok(Comparison::Diverged(set.mismatch(leaders)));
+    }
+    let mut activities = Vec::from_iter(set.followers.iter().map(activity_of));
+    for (follower, activity) in set.followers.iter().zip(&mut activities) {
+        if let (Activity::Syscall(leaders), Activity::Syscall(own)) = (&leaders, activity) {
+            adopt_temporary_name(follower, leaders, own);
+        }
+    }
+    if activities.iter().all(|activity| activity.agrees(&leaders)) {
+        for (follower, activity) in set.followers.iter_mut().zip(&activities) {
+            if let Some((leaders, own)) = leaders.request().zip(activity.request()) {
+                outcome::pair(follower, leaders, own)?;
+            }
+        }
+        return Ok(Comparison::Agreed);
+    }
+
+    let mut has_gone_on = false;
+    for follower in &mut set.followers {
+        has_gone_on |= reads::complete_if_optional(follower)?;
+    }
+    if has_gone_on {
+        set.release()?;
+        return Ok(Comparison::FollowerWentOn);
+    }
+    let is_optional = leaders.request().is_some_and(|request| is_optional(request.number, &request.args));
+    Ok(if is_optional { Comparison::LeaderAlone } else { Comparison::Diverged(set.mismatch(leaders)) })
+}
+
+/// The C library makes the names of temporary files from an address. If that is all that keeps a follower's request from
+/// being the leader's, the follower gets the leader's name.
+fn adopt_temporary_name(follower: &Follower, leaders: &Request, own: &mut Request) {
+    const NEW: u64 = (libc::O_CREAT | libc::O_EXCL) as u64;
+    let creates = open_flags(leaders.number).map_or(leaders.number == nr::mkdir, |at| leaders.args[at] & NEW == NEW);
+    let Some(index) = leaders.shape.position(Role::Path).filter(|_| creates && own.number == leaders.number) else {
+        return;
+    };
+    let (wanted, name) = (&leaders.arguments[index].content, &mut own.arguments[index].content);
+    if differ_as_temporary_names(name, wanted) && follower.write(own.args[index], wanted) {
+        name.clone_from(wanted);
+    }
+}
+
+/// Whether two names differ, and only where `mkstemp` could have chosen the characters.
+fn differ_as_temporary_names(one: &[u8], other: &[u8]) -> bool {
+    let differing = || one.iter().zip(other).enumerate().filter(|(_, (one, other))| one != other).map(|(at, _)| at);
+    let Some((first, last)) = differing().next().zip(differing().next_back()) else { return false };
+    let is_random = |name: &[u8]| name[first..=last].iter().all(u8::is_ascii_alphanumeric);
+    one.len() == other.len() && last - first < RANDOM_CHARACTERS && is_random(one) && is_random(other)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_six_letters_or_digits_may_differ_in_a_temporary_name() {
+        let differs = |other: &str| differ_as_temporary_names(b"/tmp/ccA1b2C3.s", other.as_bytes());
+        assert!(differs("/tmp/ccZ9y8X7.s") && differs("/tmp/ccA1b2C4.s"));
+        for other in ["/tmp/ccA1b2C3.s", "/tmp/cdZ9y8X7.s", "/tmp/cc../etc.s", "/tmp/ccZ9y8X7.so", "/tmp/ccZ"] {
+            assert!(!differs(other), "{other}");
+        }
+    }
+}

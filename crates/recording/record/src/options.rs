@@ -1,0 +1,57 @@
+//! How a run is to be recorded.
+
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use cordon_log::WorkloadKind;
+use cordon_log::schema::{AlarmRecord, Fact, Header, Terminal};
+use cordon_monitor::arch::CpuModel;
+use cordon_monitor::now;
+use cordon_tracee::TraceHooks;
+
+#[derive(Debug)]
+pub struct Options {
+    /// Whether to log common syscalls inside the process, which is faster but within a hostile program's reach.
+    pub agent: bool,
+    /// The CPU that the program is shown.
+    pub cpu: CpuModel,
+    /// How much CPU time the box uses between checkpoints, if it has any.
+    pub checkpoint_every: Option<Duration>,
+    /// What the user's terminal is sent, if the program has one.
+    pub terminal: Option<Receiver<Terminal>>,
+    /// Who comes through the box's published ports, and what leaves the box.
+    pub gate: Option<Receiver<Fact>>,
+    /// The guard, which is told of all that the tasks do.
+    pub observer: Option<Arc<dyn TraceHooks>>,
+    /// The alarms that the run raises, which are logged.
+    pub alarms: Option<Receiver<AlarmRecord>>,
+    /// Events are timed from here, in microseconds of `CLOCK_MONOTONIC`.
+    pub began: u64,
+}
+
+impl Default for Options {
+    /// The options for a run that begins at once.
+    fn default() -> Self {
+        Self {
+            agent: true,
+            cpu: CpuModel::native(),
+            checkpoint_every: None,
+            terminal: None,
+            gate: None,
+            observer: None,
+            alarms: None,
+            began: now(),
+        }
+    }
+}
+
+impl Options {
+    /// The header for a recording with these options.
+    pub fn header(&self, command: Vec<Vec<u8>>) -> Header {
+        let agent = if self.agent { cordon_abi::agent::VERSION } else { 0 };
+        let mut header = Header { agent, ..Header::new(WorkloadKind::Process, command) };
+        self.cpu.describe(&mut header);
+        header
+    }
+}

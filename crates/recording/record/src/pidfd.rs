@@ -1,0 +1,44 @@
+//! A task's pidfd, by which the recorder borrows its descriptors.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use cordon_monitor::Result;
+use cordon_tracee::{Doing, Handle, Tid, procfs};
+use rustix::io::Errno;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+
+/// It is opened on first use.
+#[derive(Debug)]
+pub struct Pidfd {
+    tid: Tid,
+    process: Tid,
+    handle: Handle<OwnedFd>,
+}
+
+impl Pidfd {
+    pub fn new(tid: Tid, process: Tid) -> Self {
+        Self { tid, process, handle: Handle::default() }
+    }
+
+    pub fn get(&self) -> Result<Arc<OwnedFd>> {
+        let open = || match pidfd_open(self.tid.as_pid(), PIDFD_THREAD) {
+            // Before Linux 6.9 only a whole process has one.
+            Err(Errno::INVAL) => pidfd_open(self.process.as_pid(), PidfdFlags::empty()),
+            other => other,
+        };
+        Ok(self.handle.get(|| open().map_err(|cause| procfs::explain(self.tid, "open a task", cause)))?)
+    }
+
+    /// A duplicate of one of the task's descriptors, or `None` if that is not open.
+    pub fn descriptor(&self, fd: u32) -> Result<Option<File>> {
+        let Ok(fd) = fd.try_into() else { return Ok(None) };
+        match pidfd_getfd(self.get()?, fd, PidfdGetfdFlags::empty()) {
+            Err(Errno::BADF) => Ok(None),
+            other => Ok(Some(other.doing("look at a descriptor")?.into())),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The first event of a stream that exec has begun.
+//!
+//! Replay does not exec. The log describes the address space that the kernel built, and replay builds the same.
+
+use std::fs::File;
+use std::io;
+
+use cordon_abi::agent::{CODE, DATA, MONITOR_CALL, ZONE, ZONE_END};
+use cordon_abi::{PAGE, nr};
+use cordon_log::Content;
+use cordon_log::schema::{Act, Begin, Map};
+use cordon_monitor::arch::{CpuModel, RegistersExt, SYSCALL_BYTES};
+use cordon_monitor::initial_stack::InitialStack;
+use cordon_monitor::{Error, Result};
+use cordon_sys::file_handle::same_inode;
+use cordon_tracee::procfs::{self, Area, Status};
+use cordon_tracee::{CALL_THEN_TRAP, Stopped, SyscallSite, Tid};
+use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
+use rustix::io::Errno;
+
+use super::attributes::{log_directory, log_stack_limit};
+use crate::code::traps;
+use crate::current::Current;
+use crate::files::contents::Contents;
+use crate::files::inspect::look_up;
+use crate::files::open_file::OpenFile;
+use crate::files::outputs::Outputs;
+use crate::lockstep::{Leader, Lockstep};
+use crate::memory::mapping::map_content;
+use crate::seccomp::program;
+use crate::signal::actions::Actions;
+
+/// What it takes to set a new program up for recording.
+pub struct Exec<'a> {
+    pub contents: &'a mut Contents,
+    pub outputs: &'a mut Outputs,
+    pub lockstep: &'a mut dyn Lockstep,
+    pub cpu: &'a CpuModel,
+    /// The agent's stored image, unless the recording is strict.
+    pub agent: Option<Content>,
+}
+
+impl Exec<'_> {
+    /// Handles the end of an exec that succeeded.
+    pub fn begin_stream(&mut self, current: &mut Current) -> Result<()> {
+        if !current.stopped.registers.is_64_bit() {
+            return Err(Error::Unrecordable("a 32-bit program was started"));
+        }
+        let (tid, from) = (current.tid(), current.space.exec_from);
+        let program = open_program(tid)?;
+        let areas = procfs::areas(tid)?;
+        let stack = read_stack(current, &areas)?;
+        let status = Status::of(tid)?;
+        let script = match stack.script() {
+            Some(name) => OpenFile::by_name(tid, None, name, true)?.map(|file| file.path()),
+            None => None,
+        };
+        let script = script.filter(|script| *script != program.path()).unwrap_or_default();
+        let begin = Begin { from, program: program.path(), argv: stack.argv(), umask: status.umask, script };
+        current.event.act(Act::Begin(begin));
+        log_stack_limit(current, self.lockstep)?;
+        current.mark_at_event();
+        self.install_zone(current, from == 0)?;
+        if current.observer.is_present() {
+            let dirty = current.space.dirty.start(&mut current.stopped, &current.task.pidfd)?.another();
+            current.observer.started(&mut current.stopped, dirty);
+        }
+        self.log_areas(current, &areas, &program)?;
+
+        // The observer may have changed the stack.
+        let mut stack = read_stack(current, &areas)?;
+        stack.hide(libc::AT_SYSINFO_EHDR);
+        if self.cpu.is_baseline() {
+            stack.hide(libc::AT_HWCAP2);
+        }
+        current.patch(stack.address(), stack.to_bytes())?;
+        current.log_all_registers()?;
+        log_directory(current)?;
+        if from == 0 {
+            look_up(current, 0)?;
+            let files = [look_up(current, 1)?, look_up(current, 2)?];
+            *self.outputs = Outputs::new(files.map(|file| file.map(|it| it.status)));
+        }
+        current.space.heap_end = procfs::initial_break(tid)?;
+        current.task.signals.set_mask(current.stopped.signal_mask()?);
+        current.task.actions = Actions::after_exec(&status);
+        current.space.has_begun = true;
+        self.lockstep.program_started(Leader::new(current), &program, &stack, self.contents)?;
+        current.space.has_followers = self.lockstep.has_variants();
+        Ok(())
+    }
+
+    /// Adds cordon's own part of the address space, and in the first process, the traps that all the others inherit.
+    fn install_zone(&self, current: &mut Current, is_first: bool) -> Result<()> {
+        let site = if is_first { SyscallSite::Unfiltered } else { SyscallSite::Filtered };
+        let (stopped, memory) = (&mut current.stopped, &current.space.memory);
+        // The first syscall has no instruction of its own yet, so it borrows the program's entry point.
+        let entry = stopped.registers.ip();
+        let borrowed = memory.code(entry, SYSCALL_BYTES as usize);
+        memory.force(entry, &CALL_THEN_TRAP[..SYSCALL_BYTES as usize])?;
+        map_zone(stopped, site(entry), ZONE, DATA, PROT_READ | PROT_EXEC)?;
+        memory.force(entry, &borrowed)?;
+        memory.force(MONITOR_CALL, &CALL_THEN_TRAP)?;
+        map_zone(stopped, site(MONITOR_CALL), DATA, ZONE_END, PROT_READ | PROT_WRITE)?;
+
+        if let Some(image) = self.agent {
+            current.space.agent.install(memory)?;
+            current.event.act(Act::write(CODE, image.whole()));
+        }
+        if is_first {
+            let filter = program::build(self.agent.is_some(), self.lockstep.has_variants());
+            cordon_monitor::seccomp::install(stopped, memory, site(MONITOR_CALL), &filter)?;
+        }
+        Ok(())
+    }
+
+    /// Logs what the kernel has mapped.
+    fn log_areas(&mut self, current: &mut Current, areas: &[Area], program: &OpenFile) -> Result<()> {
+        // The only other file that the kernel maps is the program's interpreter.
+        let interpreter = match areas.iter().find(|it| it.inode != 0 && !same_inode(it.inode, program.status.id.inode))
+        {
+            Some(area) => OpenFile::by_name(current.tid(), None, area.name.as_ref(), true)?,
+            None => None,
+        };
+        let interpreter = interpreter.filter(|file| file.status.is_regular());
+        let files = Vec::from_iter([program].into_iter().chain(&interpreter));
+        for area in areas {
+            let Area { range, protection, offset, .. } = area.clone();
+            let length = range.end - range.start;
+            let map = Map { address: range.start, length, protection: protection as u32, ..Map::default() };
+            match (area.name.as_str(), files.iter().find(|file| same_inode(file.status.id.inode, area.inode))) {
+                (_, Some(file)) => {
+                    map_content(current, Map { offset, ..map }, file, self.contents)?;
+                    if protection & PROT_WRITE != 0 {
+                        // The kernel has zeroed what follows the data in its last page.
+                        current.log_memory(range.end - PAGE, PAGE);
+                    }
+                    traps::disarm_files(current, &range, self.contents)?;
+                }
+                // A program can still find the vDSO through /proc, but without its header will not use it.
+                ("[vdso]", _) => {
+                    current.log_mapping(Act::Map(Map { length: PAGE, protection: PROT_READ as u32, ..map }));
+                    current.space.memory.force(range.start, &[0; PAGE as usize])?;
+                }
+                (name, _) if name.starts_with("[vvar") || name == "[vsyscall]" => {}
+                (name, _) => {
+                    current.log_mapping(Act::Map(Map { grows_down: name == "[stack]", ..map }));
+                    if area.inode != 0 {
+                        // This is a file that has no name any more.
+                        let bytes = current.space.memory.code(range.start, length as usize);
+                        current.event.act(Act::write(range.start, bytes));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open_program(tid: Tid) -> Result<OpenFile> {
+    match File::open(procfs::path(tid, "exe")) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !procfs::has_ended(tid)? => {
+            Err(Error::Unrecordable("a program was started that you may run but not read"))
+        }
+        other => OpenFile::new(0, other.map_err(|cause| procfs::explain(tid, "open a program", cause))?),
+    }
+}
+
+fn read_stack(current: &Current, areas: &[Area]) -> Result<InitialStack> {
+    let address = current.stopped.registers.sp();
+    let top = areas.iter().find(|area| area.range.contains(&address)).map_or(address, |area| area.range.end);
+    let stack = InitialStack::parse(address, current.space.memory.bytes(address, top - address));
+    Ok(stack.ok_or_else(|| procfs::explain(current.tid(), "read a new stack", Errno::FAULT))?)
+}
+
+fn map_zone(task: &mut Stopped, site: SyscallSite, start: u64, end: u64, protection: i32) -> Result<()> {
+    let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE) as u64;
+    if task.syscall(site, nr::mmap, &[start, end - start, protection as u64, flags, !0, 0])? as u64 != start {
+        return Err(Error::Unrecordable("a program left no room for the recorder at address 0x70000000"));
+    }
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! Making and ending tasks, and the syscalls that change one.
+
+pub mod attributes;
+pub mod exec;
+pub mod lifecycle;

@@ -1,0 +1,114 @@
+//! One recorded run, from its first exec to the seal on its log.
+
+use std::io;
+use std::rc::Rc;
+
+use cordon_log::schema::Seal;
+use cordon_log::{Sealed, Store, Writer};
+use cordon_monitor::{Error, Result, unless_gone};
+use cordon_tracee::{Doing, Report, Stop, Stopped, Tid, Until};
+
+use crate::driver::event_loop;
+use crate::driver::recorder::{Recorder, Setup};
+use crate::hooks::RecorderHooks;
+use crate::journal::{Feeds, Journal};
+use crate::lockstep::Lockstep;
+use crate::observer::Observer;
+use crate::options::Options;
+use crate::warnings::Warnings;
+
+/// Records the process `first`, which is about to exec, and all that it starts, until they have all ended. With no `log`
+/// they only lead the variants of `lockstep`.
+///
+/// If they can no longer be recorded they are killed. The calling thread becomes their tracer, so it should end next.
+pub fn record(
+    first: Tid,
+    options: Options,
+    log: Option<(Writer, Store)>,
+    hooks: &dyn RecorderHooks,
+    lockstep: Option<impl Lockstep>,
+) -> Unsealed {
+    cordon_monitor::allow_many_descriptors();
+    let (writer, store) = log.unzip();
+    let mut journal = Journal::new(writer, options.began);
+    let outcome = first_exec(first, hooks).and_then(|stopped| {
+        let Some(stopped) = stopped else { return Ok(()) };
+        journal.listen_to(Feeds { terminal: options.terminal, gate: options.gate, alarms: options.alarms });
+        let (observer, warnings) = (Observer::new(options.observer), Warnings::new(hooks));
+        let mut recorder = Recorder::new(Setup {
+            hooks,
+            observer: &observer,
+            warnings: &warnings,
+            journal: &mut journal,
+            store,
+            lockstep: lockstep.map(|it| Box::new(it) as Box<dyn Lockstep>),
+            cpu: Rc::new(options.cpu),
+            has_agent: options.agent,
+            checkpoint_every: options.checkpoint_every,
+        })?;
+        event_loop::run(&mut recorder, stopped)?;
+        Ok(cordon_tracee::take_deferred()?)
+    });
+    if let Err(error) = &outcome {
+        tracing::warn!("the recorder has failed: {error}");
+    }
+    let full = journal.is_full();
+    if outcome.is_err() || full {
+        hooks.kill();
+    }
+    let outcome = match outcome {
+        Ok(()) if hooks.is_abandoned() => Err(io::ErrorKind::Interrupted).doing("finish the run").map_err(Error::from),
+        other => other,
+    };
+    journal.flush();
+    Unsealed { journal, outcome, full }
+}
+
+/// Lets the process search for its program unrecorded. Returns `None` if it finds none.
+fn first_exec(first: Tid, hooks: &dyn RecorderHooks) -> Result<Option<Stopped>> {
+    first.seize(libc::PTRACE_O_TRACESECCOMP | libc::PTRACE_O_TRACEEXIT)?;
+    hooks.release();
+    loop {
+        let resumed = match cordon_tracee::wait()? {
+            Some(Report::Ended(..)) => return Ok(None),
+            Some(Report::Stopped(stopped, Stop::Executed(_))) => return Ok(Some(stopped)),
+            Some(Report::Stopped(stopped, Stop::Signal(signal))) => stopped.deliver(&signal, Until::Event),
+            Some(Report::Stopped(stopped, _)) => stopped.resume(Until::Event),
+            None => Ok(()),
+        };
+        unless_gone(resumed.map_err(Error::from))?;
+    }
+}
+
+/// A recording that was finished and sealed.
+#[derive(Debug)]
+pub struct Recorded {
+    pub sealed: Sealed,
+    /// The run was stopped because the log reached its limit.
+    pub full: bool,
+}
+
+/// A run whose programs have ended. Their last output may still leave the box, or raise an alarm.
+pub struct Unsealed {
+    journal: Journal,
+    outcome: Result<()>,
+    full: bool,
+}
+
+impl Unsealed {
+    /// Finishes the log, and returns the run's failure if it had one. Call it once the gate has closed. A run with no log
+    /// returns `None`.
+    pub fn seal(self) -> Result<Option<Recorded>> {
+        let Self { journal, outcome, full } = self;
+        let stopped = match &outcome {
+            Ok(()) if full => Some("its log reached the size limit".into()),
+            Ok(()) => Some(String::new()),
+            Err(Error::Unrecordable(what)) => Some(what.to_string()),
+            Err(_) => None,
+        };
+        // If the log failed, the reason is the writer's.
+        let sealed = journal.finish(stopped.map(|stopped| Seal { stopped }))?;
+        outcome?;
+        Ok(sealed.map(|sealed| Recorded { sealed, full }))
+    }
+}

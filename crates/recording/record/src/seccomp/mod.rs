@@ -1,0 +1,6 @@
+//! Seccomp: the [`program`] that sends syscalls to the recorder, and the [`filters`] that the recorder applies in the
+//! kernel's stead, by [`emulate`].
+
+pub mod emulate;
+pub mod filters;
+pub mod program;
