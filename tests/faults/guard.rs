@@ -1,6 +1,6 @@
 //! A guarded box never releases the output of a program that has corrupted its heap, and never reports success.
 
-use cordon_testkit::{ALARM, Errno, Fault, Scene, Trace, sweep};
+use cordon_testkit::{ALARM, Errno, Fault, OWN_ERROR, Scene, Trace, sweep};
 
 use crate::{assert_explained, remove_box};
 
@@ -68,5 +68,21 @@ fn memory_that_cannot_be_read_is_not_taken_for_clean() {
         let trace =
             run(&scene, &[], &["output", "tracer", "guard"].map(|it| Fault::fail(syscall, Errno::NOMEM).in_task(it)));
         trace.output.says("the guard failed");
+    }
+}
+
+#[test]
+fn held_output_that_is_lost_fails_the_run() {
+    let fault = Fault::fail("read", Errno::NOMEM).in_task("output");
+    let trace = Scene::user().cordon_with_faults(["run", "--rm", "--guard", "--", "echo", "lost"], &[fault]);
+    assert_eq!(trace.output.says("cannot pass on the command's output").status, OWN_ERROR);
+}
+
+#[test]
+fn a_message_that_cannot_be_sent_leaves_nobody_waiting() {
+    let scene = scene();
+    let survey = run(&scene, &[], &[]);
+    for nth in 1..=survey.syscalls.iter().filter(|syscall| syscall.name == "sendmsg").count() {
+        run(&scene, &[], &[Fault::fail("sendmsg", Errno::NOMEM).nth(nth)]);
     }
 }

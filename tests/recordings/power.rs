@@ -1,9 +1,8 @@
-//! What a power cut leaves of recordings, exports and alarms. strace stops the real program at each step.
+//! What a power cut leaves of recordings, exports and alarms. The testkit's injector stops cordon at each step.
 
 use std::fs;
-use std::io::Write;
 
-use cordon_testkit::{ALARM, Disk, Scene, UNFAITHFUL, until, until_some};
+use cordon_testkit::{ALARM, Disk, Errno, FIRST_TASK, Fault, Scene, UNFAITHFUL};
 
 use crate::{compile, files_in, head, listed, record};
 
@@ -20,25 +19,16 @@ fn input(scene: &Scene, name: &str) {
 }
 
 /// Tries `trial` with a fault at each use of each call, until it says that the fault never came.
-fn at_every_step(calls: &[&str], mut trial: impl FnMut(&str) -> bool) {
-    let stops = |call| (1..).take_while(|nth| trial(&format!("--inject={call}:signal=KILL:when={nth}"))).count();
+fn at_every_step(calls: &[&str], mut trial: impl FnMut(Fault) -> bool) {
+    let stops = |call: &&str| (1..).take_while(|nth| trial(Fault::kill(call).nth(*nth))).count();
     assert!(calls.iter().map(stops).sum::<usize>() > 2, "it was hardly ever stopped");
 }
 
 /// Says whether cordon was stopped.
-fn is_stopped(scene: &Scene, fault: &str, args: &[&str]) -> bool {
-    let done = scene.host("strace").args(["-o", "/dev/null", fault]).arg(&scene.binary).args(args).any_status().run();
+fn is_stopped(scene: &Scene, fault: &Fault, args: &[&str]) -> bool {
+    let done = scene.cordon_with_faults(args, &[fault.clone().in_task(FIRST_TASK)]).output;
     assert!([0, 128 + 9].contains(&done.status), "{fault}: {}", done.stderr);
     done.status != 0
-}
-
-/// The thread that writes the log of the scene's one running recording.
-fn log_thread(scene: &Scene) -> Option<String> {
-    let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
-    let own = processes.filter(|process| fs::read_link(process.join("exe")).is_ok_and(|it| it == scene.binary));
-    let mut threads = own.flat_map(|process| fs::read_dir(process.join("task"))).flatten().flatten();
-    let thread = threads.find(|thread| fs::read(thread.path().join("comm")).is_ok_and(|it| it == b"log\n"))?;
-    thread.file_name().into_string().ok()
 }
 
 #[test]
@@ -77,20 +67,12 @@ fn content_that_a_killed_recorder_stored_is_synced_by_the_next_to_use_it() {
 fn a_cut_at_any_step_of_sealing_leaves_no_seal_without_its_content() {
     let Some(disk) = new_disk() else { return };
     record(&disk, "old", "cksum /dev/null").run();
-    disk.host_sh("mkfifo gate").run();
-    let mut gate = fs::File::options().read(true).write(true).open(disk.path("gate")).unwrap();
-    let (root, mut seals) = (Scene::caller(), Vec::new());
+    let mut seals = Vec::new();
     at_every_step(&["fsync", "linkat", "sync_file_range"], |fault| {
         let name = format!("b{}", seals.len());
         input(&disk, &name);
-        let script = r#"exec "$0" run --rm --box $1 --record -- sh -c "read go; cksum $1" <gate"#;
-        let running = disk.host_sh(script).arg(&disk.binary).arg(&name).any_status().spawn();
-        let thread = until_some("it records", || log_thread(&disk));
-        let strace = root.host("strace").args(["-o", "/dev/null", fault, "-p", &thread]).any_status().spawn();
-        until("strace is attached", || strace.stderr().contains("attached"));
-        gate.write_all(b"\n").unwrap();
-        let is_told = running.wait().stderr.contains("is sealed");
-        strace.wait();
+        let run = ["run", "--rm", "--box", &name, "--record", "--", "cksum", &name];
+        let is_told = disk.cordon_with_faults(run, &[fault.clone().in_task("log")]).output.stderr.contains("is sealed");
         disk.cut();
         disk.boot();
 
@@ -110,14 +92,10 @@ fn a_cut_at_any_step_of_sealing_leaves_no_seal_without_its_content() {
 #[test]
 fn a_failed_sync_is_not_called_a_seal() {
     let Some(disk) = new_disk() else { return };
-    let running = disk.sh_with("b", &["--record"], "sleep 600 & trap 'kill $!' USR1; echo up; wait || true");
-    let (mut running, root) = (running.status(cordon_testkit::OWN_ERROR).spawn(), Scene::caller());
-    until("it runs", || running.stdout() == "up\n");
-    let fault = ["-o", "/dev/null", "--inject=fsync:error=EIO:when=1", "-p", &log_thread(&disk).unwrap()];
-    let strace = root.host("strace").args(fault).spawn();
-    until("strace is attached", || strace.stderr().contains("attached"));
-    running.signal(cordon_testkit::Signal::USR1);
-    assert!(!running.wait().says("Input/output error").stderr.contains("is sealed"));
+    let fault = Fault::fail("fsync", Errno::IO).in_task("log").nth(1);
+    let done = disk.cordon_with_faults(["run", "--box", "b", "--record", "--", "true"], &[fault]).output;
+    assert_eq!(done.status, cordon_testkit::OWN_ERROR);
+    assert!(!done.says("Input/output error").stderr.contains("is sealed"));
     assert_eq!(listed(&disk, "b.1")["sealed"], false);
 }
 
@@ -133,7 +111,7 @@ fn a_cut_at_any_step_of_an_import_leaves_it_whole_or_absent_and_harms_no_other()
     let contents = || files_in(&disk, "").into_iter().filter(|it| !it.is_symlink()).count();
     let before = contents();
     at_every_step(&STEPS, |fault| {
-        let is_stopped = is_stopped(&disk, fault, &["import", "run.cordon"]);
+        let is_stopped = is_stopped(&disk, &fault, &["import", "run.cordon"]);
         (if is_stopped { Disk::cut } else { Disk::cut_uncommitted })(&disk);
         disk.boot();
         disk.cordon(["verify", "old"]).run();
@@ -161,7 +139,7 @@ fn a_cut_at_any_step_of_writing_a_file_leaves_the_old_or_the_new() {
         at_every_step(&STEPS, |fault| {
             disk.write("out/file", "old");
             disk.settle();
-            let is_stopped = is_stopped(&disk, fault, &args);
+            let is_stopped = is_stopped(&disk, &fault, &args);
             (if is_stopped { Disk::cut } else { Disk::cut_uncommitted })(&disk);
             disk.boot();
             let left = fs::read(disk.path("out/file")).unwrap();

@@ -43,9 +43,11 @@ impl Peer {
 
     pub fn tell_with(&self, reply: &Reply, descriptors: &[OwnedFd]) {
         if let Some(client) = &self.client {
-            // A client that is gone shows as a hang-up in the loop.
             let descriptors: Vec<BorrowedFd> = descriptors.iter().map(AsFd::as_fd).collect();
-            client.send_with(reply, &descriptors).or_log("answer a client");
+            if client.send_with(reply, &descriptors).or_log("answer a client").is_none() {
+                // A client that is still there would wait for ever. Either way, the loop sees a hang-up next.
+                client.hang_up().or_log("hang up on a client");
+            }
         }
     }
 

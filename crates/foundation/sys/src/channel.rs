@@ -57,6 +57,11 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         (&self.socket).write_all(&frame[sent..])
     }
 
+    /// Ends the conversation in both directions, so that each end sees a hang-up.
+    pub fn hang_up(&self) -> io::Result<()> {
+        self.socket.shutdown(std::net::Shutdown::Both)
+    }
+
     /// The next message, or `None` if none will come: the other end is gone, or the channel has failed, which is logged.
     /// A caller must never take that for success.
     pub fn receive(&self) -> Option<In> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
 
-use cordon_base::{Context, Diagnostic, Result};
+use cordon_base::{Context, Diagnostic, Note, Result};
 use cordon_gate::hold::Hold;
 use cordon_gate::stdio::HeldOutput;
 use cordon_guard::Guard;
@@ -135,12 +135,11 @@ impl Tracer for Monitor {
             Engine::Recorder(_) | Engine::GuardTracer(_) | Engine::Failed => {}
         }
         // The last output may yet raise an alarm, which belongs in the log.
-        if let Some(output) = self.output {
-            output.finish();
-        }
+        let passed_on = self.output.map_or(Ok(()), HeldOutput::finish).cannot("pass on the command's output");
         let sealed = recording.and_then(Recording::finish);
         let mut outcome = self.alarms.map(|alarms| alarms.finish()).unwrap_or_default();
         outcome.notes.extend(sealed);
+        outcome.notes.extend(passed_on.err().map(Note::failure));
         outcome
     }
 }

@@ -8,7 +8,6 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use cordon_base::OrLog;
 use rustix::termios::isatty;
 
 use super::output::{self, Outlet, is_same_file};
@@ -53,9 +52,9 @@ impl HeldOutput {
         output::pump(from, outlet, self.stop.try_clone()?).map(|pump| self.pumps.push(pump))
     }
 
-    /// Waits until all that the box has written is passed on or refused.
-    pub fn finish(self) {
+    /// Waits until all that the box has written is passed on or refused. An error means that some was lost.
+    pub fn finish(self) -> io::Result<()> {
         drop(self.running);
-        output::join_all(self.pumps).or_log("pass on held output");
+        output::join_all(self.pumps)
     }
 }
