@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use cordon_base::Diagnostic;
+use cordon_base::OrLog;
 use cordon_store::Home;
 use tempfile::TempDir;
 
@@ -49,8 +50,9 @@ impl Stage {
 impl Drop for Stage {
     fn drop(&mut self) {
         // A box's own folders can be closed even to their owner.
-        let _ = self.cordon(&["rm", "--force", "try", "web"]).map(|mut remove| remove.output());
-        let _ = cordon_sys::tree::remove_tree(&self.state);
+        let remove = self.cordon(&["rm", "--force", "try", "web"]);
+        remove.and_then(|mut remove| Ok(remove.output()?)).or_log("remove the demo's boxes");
+        cordon_sys::tree::remove_tree(&self.state).or_log("remove the demo's state");
     }
 }
 

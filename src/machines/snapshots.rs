@@ -32,7 +32,7 @@ impl Command {
         let machine = cordon_runtime::machine::of(&stored)?;
         match self {
             Self::Snapshot { tag: None, .. } => {
-                machine.tags().iter().try_for_each(|tag| writeln!(std::io::stdout(), "{tag}"))?
+                machine.tags()?.iter().try_for_each(|tag| writeln!(std::io::stdout(), "{tag}"))?
             }
             Self::Snapshot { tag: Some(tag), remove: true, .. } => machine.remove_snapshot(&tag)?,
             Self::Snapshot { tag: Some(tag), .. } => Client::connect(&stored)?.snapshot(tag.as_str())?,

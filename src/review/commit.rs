@@ -90,7 +90,9 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
     if args.dry_run {
         let entries = Vec::from_iter(Entry::all(plan.selection().iter(), plan.selection().registry()));
         summary::write(&mut anstream::stdout().lock(), &entries, &risks, |entry| named.has(entry))?;
-        too_large.inspect(|why| say(format_args!("this commit could not be undone: {why}")));
+        if let Some(why) = too_large {
+            say(format_args!("this commit could not be undone: {why}"));
+        }
         let fate = if whole { "would be removed" } else { &rest };
         say(format_args!("would commit {done}; box \"{}\" {fate}", args.name));
         return Ok(());

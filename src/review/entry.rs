@@ -57,6 +57,12 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// Why a commit would refuse it.
+    pub fn warnings(self, risks: &Risks) -> Vec<String> {
+        let conflict = self.conflict().map(|conflict| format!("conflict: {conflict}"));
+        self.risk(risks).map(|risk| format!("risk: {risk}")).into_iter().chain(conflict).collect()
+    }
+
     pub fn conflict(self) -> Option<String> {
         match self {
             Self::File(change) => change.conflict.map(|conflict| conflict.to_string()),

@@ -22,7 +22,7 @@ q  leave this and all that follow, and commit what was chosen";
 pub fn choose(entries: &[Entry], risks: &Risks) -> Result<HashSet<Id>> {
     let mut out = anstream::stderr();
     let mut chosen = HashSet::new();
-    let asked = summary::with_moves_once(entries, |entry| !summary::warnings(entry, risks).is_empty());
+    let asked = summary::with_moves_once(entries, |entry| !entry.warnings(risks).is_empty());
     let (mut rest, mut prefix) = (&asked[..], None);
     while let &[entry, ref after @ ..] = rest {
         let contents = summary::contents(entry, after);

@@ -10,7 +10,6 @@ use cordon_changes::{PrefixLock, RegistryChange, Risks};
 use cordon_registry::{Export, Item};
 
 use super::entry::Entry;
-use super::summary;
 use crate::failure::say;
 
 /// A wineserver lingers for up to three seconds after its last program, and then stops its services.
@@ -38,7 +37,7 @@ pub fn export(entries: &[Entry], risks: &Risks) -> Option<Export> {
         if prefix.replace(change.prefix()) != prefix {
             export.comment(&format!("for the prefix {}", escape(change.prefix())));
         }
-        let warnings = summary::warnings(entry, risks);
+        let warnings = entry.warnings(risks);
         // To name anything in a deleted key would make that key again.
         if deleted.is_some_and(|key| key.encloses(entry)) {
             warnings.iter().for_each(|warning| export.comment(&format!("{}: {warning}", entry.label())));

@@ -28,7 +28,7 @@ pub fn write(
     risks: &Risks,
     unfolded: impl Fn(Entry) -> bool,
 ) -> io::Result<()> {
-    let entries = with_moves_once(entries, |entry| !warnings(entry, risks).is_empty());
+    let entries = with_moves_once(entries, |entry| !entry.warnings(risks).is_empty());
     let (mut rest, mut prefix) = (&entries[..], None);
     while let &[entry, ref after @ ..] = rest {
         let contents = contents(entry, after);
@@ -72,7 +72,7 @@ pub fn write_folded(out: &mut impl Write, entry: Entry, contents: &[Entry], risk
     write_line(out, entry, folded, risks)?;
     let came_along = |inner: Entry, from: &Path| matches!(inner, Entry::File(Change { moved: Some(Move::From { path, is_edited: false }), .. }) if path.starts_with(from));
     let stands_out = |inner: Entry| entry.moved_from().is_some_and(|from| !came_along(inner, from));
-    let mut told = contents.iter().filter(|&&it| stands_out(it) || !warnings(it, risks).is_empty());
+    let mut told = contents.iter().filter(|&&it| stands_out(it) || !it.warnings(risks).is_empty());
     told.try_for_each(|&inner| write_line(out, inner, None, risks))
 }
 
@@ -93,13 +93,7 @@ fn write_line(out: &mut impl Write, entry: Entry, folded: Option<String>, risks:
         write!(out, "  {DIM}({}){DIM:#}", details.join("; "))?;
     }
     writeln!(out)?;
-    warnings(entry, risks).iter().try_for_each(|warning| writeln!(out, "    {WARNING}! {warning}{WARNING:#}"))
-}
-
-/// Why a commit would refuse `entry`.
-pub fn warnings(entry: Entry, risks: &Risks) -> Vec<String> {
-    let conflict = entry.conflict().map(|conflict| format!("conflict: {conflict}"));
-    entry.risk(risks).map(|risk| format!("risk: {risk}")).into_iter().chain(conflict).collect()
+    entry.warnings(risks).iter().try_for_each(|warning| writeln!(out, "    {WARNING}! {warning}{WARNING:#}"))
 }
 
 /// What there is to say beyond "the content changed".

@@ -108,6 +108,14 @@ fn settings_are_shown_without_their_secrets() {
 }
 
 #[test]
+fn settings_that_are_too_large_to_redact_are_hidden_whole() {
+    let scene = Scene::user();
+    scene.write(scene.home.join(".bashrc"), format!("export GITHUB_TOKEN={TOKEN}\n{}", "# padding\n".repeat(120_000)));
+    let output = scene.sh("b", "wc -c <~/.bashrc").run();
+    assert_eq!(output.says(".bashrc").says("--expose").stdout, "0\n");
+}
+
+#[test]
 fn a_box_with_a_way_out_sees_of_the_home_only_its_work_and_tools() {
     for scene in Scene::everyone() {
         plant(

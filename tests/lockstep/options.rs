@@ -62,6 +62,10 @@ fn a_service_is_started_again_with_its_builds() {
         scene.cordon(["stop", "b"]).run();
         (round == 1).then(|| scene.cordon(["start", "b"]).current_dir("/").run());
     }
+    // A service that replaces it inherits the builds, of which the first is run in place of `name`.
+    run(&scene, &["--detach"], &["name", "outside"]).run().says("keeps the old one's --variants");
+    until("it waits", || scene.cordon(["logs", "b"]).run().stdout.matches("waiting").count() == 3);
+    scene.cordon(["stop", "b"]).run();
 }
 
 #[test]

@@ -14,7 +14,7 @@ pub(crate) fn add(config: &mut Config, stored: &StoredBox, hold: Hold) -> Result
     let (name, size) = (stored.name(), stored.options().display_size.unwrap_or_default());
     let has_desktop = std::env::var_os("DISPLAY").is_some_and(|desktop| !desktop.is_empty());
     let window = has_desktop.then(|| Window::new(&format!("{name} - cordon"), size));
-    config.prelude = Some(cordon_display::prelude(size, window.as_ref().and_then(|window| window.as_ref().ok())));
+    config.prelude = Some(cordon_display::prelude(size, matches!(window, Some(Ok(_)))));
     match window {
         Some(Ok(window)) => {
             config

@@ -34,12 +34,15 @@ fn run_in(home: &Home, spec: RunSpec, must_be_empty: bool, snapshot: Option<&Box
     let RunSpec { name, options, mut command, removal, detach, mut protection, dropped } = spec;
     let stored = name.as_ref().map(|name| open_if_there(home, name)).transpose()?.flatten();
     let in_force = stored.as_ref().map_or_else(BoxOptions::default, |it| it.options().clone()).overridden_by(&options);
-    kind_of(&in_force).check_options(&in_force)?;
+    kind_of(&in_force).check_options(&options)?;
     if let Some(stored) = stored.as_ref().filter(|_| detach)
         && let Some(old) = ServiceDefinition::of(stored)?
         && let Some(note) = protection.inherit(old.protection, dropped)
     {
         ui.note(&note);
+    }
+    if let Some(build) = protection.leading_build() {
+        command.program = build.into();
     }
     let filtered = credentials::filter(&mut command, &in_force.env);
     let job = Job { command, removal };

@@ -34,13 +34,13 @@ pub enum Input {
     FocusLost,
 }
 
-pub struct Hands {
+pub struct InputInjector {
     socket: UnixStream,
     xtest: u8,
     keys_down: BTreeSet<u8>,
 }
 
-impl Hands {
+impl InputInjector {
     pub fn connect(inside: &SocketMaker) -> io::Result<Self> {
         let mut socket = UnixStream::from(inside.socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
         socket.set_read_timeout(Some(PATIENCE))?;

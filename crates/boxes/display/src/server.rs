@@ -5,18 +5,17 @@ use std::process::Command;
 use cordon_sandbox::Prelude;
 use cordon_store::ScreenSize;
 
-use crate::Window;
-
 /// Where in the box the server keeps its screen.
 pub const FRAME_FILE: &str = "/run/cordon/display/Xvfb_screen0";
 
 /// The server's only socket. An abstract name belongs to the box's network, and leaves no file among its changes.
 pub(crate) const SOCKET: &[u8] = b"/tmp/.X11-unix/X0";
 
-/// Starts the server unless it is running, and returns once it answers. It gets the keyboard layout of `window`.
-pub fn prelude(size: ScreenSize, window: Option<&Window>) -> Prelude {
+/// Starts the server unless it is running, and returns once it answers. If the box `has_window`, it gets the
+/// desktop's keyboard layout.
+pub fn prelude(size: ScreenSize, has_window: bool) -> Prelude {
     let mut script = format!("size={size}\n{}", include_str!("server.sh"));
-    if let Some(keymap) = window.and_then(|_| desktop_keymap()) {
+    if has_window && let Some(keymap) = desktop_keymap() {
         // Without it the layout is the US one, which is no reason to fail.
         script += &format!("xkbcomp -w 0 - :0 >>log 2>&1 <<'END OF KEYMAP' || true\n{keymap}\nEND OF KEYMAP\n");
     }

@@ -14,9 +14,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::frame::Frame;
-use crate::input::{Hands, Input};
+use crate::input::{Input, InputInjector};
 use crate::server::FRAME_FILE;
-use crate::window::{News, NoWindow, Window};
+use crate::window::{NoWindow, Window, WindowEvent};
 
 /// The server is not asked what has changed, so the screen is compared this often: while it is busy, and once idle.
 const PERIODS: [Duration; 2] = [Duration::from_millis(25), Duration::from_millis(200)];
@@ -36,7 +36,7 @@ impl Viewer {
         hold: Hold,
     ) -> io::Result<Self> {
         let inside = SocketMaker::new(user.as_ref().map(AsFd::as_fd), Some(network.as_fd()))?;
-        let view = View { window, root, inside, hold, hands: None, shown: None, last_active: Instant::now() };
+        let view = View { window, root, inside, hold, injector: None, shown: None, last_active: Instant::now() };
         let (orders, received) = channel();
         // If the desktop goes away, the box goes on without it.
         let thread = std::thread::Builder::new()
@@ -64,7 +64,7 @@ struct View {
     root: BoxRoot,
     inside: SocketMaker,
     hold: Hold,
-    hands: Option<Hands>,
+    injector: Option<InputInjector>,
     shown: Option<Frame>,
     last_active: Instant,
 }
@@ -83,14 +83,16 @@ impl View {
                 compared = Instant::now();
                 self.refresh()?;
             }
-            while let Some(news) = self.window.news()? {
-                match news {
-                    News::Input(input) => self.perform(&input),
-                    News::Uncovered => {
-                        self.shown.iter().try_for_each(|it| self.window.paint(it, 0..it.size.height.into()))?
+            while let Some(event) = self.window.next_event()? {
+                match event {
+                    WindowEvent::Input(input) => self.perform(&input),
+                    WindowEvent::Uncovered => {
+                        if let Some(frame) = &self.shown {
+                            self.window.paint(frame, 0..frame.size.height.into())?;
+                        }
                     }
                     // This asks the supervisor to stop the box.
-                    News::Closed => _ = kill_process(getpid(), Signal::TERM).or_log("stop the box"),
+                    WindowEvent::Closed => _ = kill_process(getpid(), Signal::TERM).or_log("stop the box"),
                 }
             }
             // A failure shows when the window is next asked for events.
@@ -114,9 +116,9 @@ impl View {
     /// What the box's server will not take is dropped.
     fn perform(&mut self, input: &Input) {
         self.last_active = Instant::now();
-        if self.hands.is_none() && self.shown.is_some() {
-            self.hands = Hands::connect(&self.inside).ok();
+        if self.injector.is_none() && self.shown.is_some() {
+            self.injector = InputInjector::connect(&self.inside).ok();
         }
-        self.hands.take_if(|hands| hands.perform(input).is_err());
+        self.injector.take_if(|injector| injector.perform(input).is_err());
     }
 }

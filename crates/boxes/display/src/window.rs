@@ -48,7 +48,7 @@ pub struct Window {
     pub(crate) size: ScreenSize,
 }
 
-pub(crate) enum News {
+pub(crate) enum WindowEvent {
     Input(Input),
     /// Part of it needs painting again.
     Uncovered,
@@ -108,7 +108,7 @@ impl Window {
     }
 
     /// It does not wait.
-    pub(crate) fn news(&self) -> Result<Option<News>> {
+    pub(crate) fn next_event(&self) -> Result<Option<WindowEvent>> {
         while let Some(event) = self.desktop.poll_for_event()? {
             let input = match event {
                 Event::KeyPress(key) => Input::Key { code: key.detail, is_down: true },
@@ -117,13 +117,13 @@ impl Window {
                 Event::ButtonRelease(button) => Input::Button { number: button.detail, is_down: false },
                 Event::MotionNotify(motion) => Input::Pointer { x: motion.event_x, y: motion.event_y },
                 Event::FocusOut(_) => Input::FocusLost,
-                Event::Expose(expose) if expose.count == 0 => return Ok(Some(News::Uncovered)),
+                Event::Expose(expose) if expose.count == 0 => return Ok(Some(WindowEvent::Uncovered)),
                 Event::ClientMessage(message) if message.data.as_data32()[0] == self.atoms.WM_DELETE_WINDOW => {
-                    return Ok(Some(News::Closed));
+                    return Ok(Some(WindowEvent::Closed));
                 }
                 _ => continue,
             };
-            return Ok(Some(News::Input(input)));
+            return Ok(Some(WindowEvent::Input(input)));
         }
         Ok(None)
     }

@@ -1,4 +1,4 @@
-//! A machine on disk, in its box's folder.
+//! A machine on disk, in its box's directory.
 //!
 //! ```text
 //! machine/
@@ -43,16 +43,20 @@ pub struct Snapshot {
 }
 
 impl Machine {
-    /// The machine in a box's folder.
-    pub fn of(box_folder: &Path) -> Self {
-        Self(box_folder.join("machine"))
+    /// The machine in a box's directory.
+    pub fn of(box_directory: &Path) -> Self {
+        Self(box_directory.join("machine"))
     }
 
     pub fn create(&self, recipe: &Recipe, qemu: &Qemu, cache: &Cache, progress: Progress) -> Result<()> {
         fs::create_dir(&self.0).cannot_at("make", &self.0)?;
         // What the user gave is likelier to be wrong, and quicker to refuse.
-        recipe.kernel.iter().try_for_each(|kernel| guest::import_kernel(kernel, &self.0))?;
-        recipe.image.iter().try_for_each(|image| guest::import_disk(qemu, image, &self.0))?;
+        if let Some(kernel) = &recipe.kernel {
+            guest::import_kernel(kernel, &self.0)?;
+        }
+        if let Some(image) = &recipe.image {
+            guest::import_disk(qemu, image, &self.0)?;
+        }
         for name in [KERNEL, MODULES, BASE].into_iter().filter(|name| !self.0.join(name).exists()) {
             let default = guest::default_guest(qemu, cache, progress)?;
             share(&default.join(name), &self.0.join(name)).cannot_at("write in", &self.0)?;
@@ -101,33 +105,38 @@ impl Machine {
     }
 
     /// The tags of its snapshots, in order.
-    pub fn tags(&self) -> Vec<BoxName> {
-        let entries = fs::read_dir(self.0.join(SNAPSHOTS)).into_iter().flatten().flatten();
-        let mut tags = Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
+    pub fn tags(&self) -> Result<Vec<BoxName>> {
+        let snapshots = self.0.join(SNAPSHOTS);
+        let entries = match fs::read_dir(&snapshots) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).cannot_at("list", &snapshots)?,
+        };
+        // One that is being made or removed has a name that is no tag.
+        let mut tags = Vec::from_iter(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
         tags.sort();
-        tags
+        Ok(tags)
     }
 
     pub fn snapshot(&self, tag: &BoxName) -> Result<Snapshot> {
-        let folder = self.0.join(SNAPSHOTS).join(tag.as_str());
-        if !folder.exists() {
-            let tags = Vec::from_iter(self.tags().iter().map(BoxName::to_string)).join(", ");
+        let directory = self.0.join(SNAPSHOTS).join(tag.as_str());
+        if !directory.exists() {
+            let tags = Vec::from_iter(self.tags()?.iter().map(BoxName::to_string)).join(", ");
             let remedy = if tags.is_empty() { "`cordon snapshot` takes one".into() } else { format!("it has {tags}") };
             return Err(Diagnostic::new(format_args!("the machine has no snapshot \"{tag}\""), remedy));
         }
-        let open = |name| File::open(folder.join(name)).cannot_at("open", &folder.join(name));
-        let service = serde_json::from_reader(open(SERVICE)?).cannot_at("read", &folder.join(SERVICE))?;
-        Ok(Snapshot { state: State::open(&folder)?, service, disk: open(DISK)? })
+        let open = |name| File::open(directory.join(name)).cannot_at("open", &directory.join(name));
+        let service = serde_json::from_reader(open(SERVICE)?).cannot_at("read", &directory.join(SERVICE))?;
+        Ok(Snapshot { state: State::open(&directory)?, service, disk: open(DISK)? })
     }
 
     pub fn remove_snapshot(&self, tag: &BoxName) -> Result<()> {
         let (_alone, snapshots) = (self.lock()?, self.0.join(SNAPSHOTS));
-        let [folder, doomed] = [tag.as_str(), IN_TRANSIT].map(|name| snapshots.join(name));
-        if !folder.exists() {
+        let [directory, doomed] = [tag.as_str(), IN_TRANSIT].map(|name| snapshots.join(name));
+        if !directory.exists() {
             return self.snapshot(tag).map(drop);
         }
-        let hidden = fs::rename(&folder, &doomed).and_then(|()| durable::sync(&snapshots));
-        hidden.and_then(|()| cordon_sys::tree::remove_tree(&doomed)).cannot_at("remove", &folder)
+        let hidden = fs::rename(&directory, &doomed).and_then(|()| durable::sync(&snapshots));
+        hidden.and_then(|()| cordon_sys::tree::remove_tree(&doomed)).cannot_at("remove", &directory)
     }
 
     /// Takes the disk back to a snapshot's. The machine must be stopped.
@@ -144,28 +153,28 @@ impl Machine {
         service: Option<&serde_json::Value>,
     ) -> Result<()> {
         let (_alone, snapshots) = (self.lock()?, self.0.join(SNAPSHOTS));
-        let [folder, draft] = [tag, IN_TRANSIT].map(|name| snapshots.join(name));
+        let [directory, draft] = [tag, IN_TRANSIT].map(|name| snapshots.join(name));
         fs::create_dir_all(&draft).cannot_at("write in", &snapshots)?;
         let finish = || {
             sparse::copy(&rig.disk, &File::create_new(draft.join(DISK))?)?;
             fs::write(draft.join(SERVICE), serde_json::to_vec(&service)?)?;
             durable::sync_tree(&draft)?;
-            let how = if folder.exists() { RenameFlags::EXCHANGE } else { RenameFlags::empty() };
-            renameat_with(CWD, &draft, CWD, &folder, how)?;
+            let how = if directory.exists() { RenameFlags::EXCHANGE } else { RenameFlags::empty() };
+            renameat_with(CWD, &draft, CWD, &directory, how)?;
             durable::sync(&snapshots).and_then(|()| durable::sync(&self.0))
         };
-        let saved = State::save(rig, about, &draft).and_then(|()| finish().cannot_at("write", &folder));
+        let saved = State::save(rig, about, &draft).and_then(|()| finish().cannot_at("write", &directory));
         // This is now the old snapshot, or else an unfinished new one.
         saved.and(cordon_sys::tree::remove_tree(&draft).cannot_at("remove", &draft))
     }
 
     /// Frees what a cordon that was killed left half made or half removed, unless another is at work here.
     pub fn collect_garbage(&self) -> Result<Freed> {
-        let folder = match File::open(&self.0) {
+        let directory = match File::open(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Freed::default()),
             other => other.cannot_at("open", &self.0)?,
         };
-        match folder.try_lock() {
+        match directory.try_lock() {
             Err(TryLockError::WouldBlock) => Ok(Freed::default()),
             locked => {
                 locked.map_err(std::io::Error::from).cannot_at("lock", &self.0).and_then(|()| self.remove_leftovers())
@@ -175,8 +184,8 @@ impl Machine {
 
     /// The right to change its files, until the result is dropped.
     fn lock(&self) -> Result<File> {
-        let folder = File::open(&self.0).and_then(|it| it.lock().map(|()| it)).cannot_at("lock", &self.0)?;
-        self.remove_leftovers().map(|_| folder)
+        let directory = File::open(&self.0).and_then(|it| it.lock().map(|()| it)).cannot_at("lock", &self.0)?;
+        self.remove_leftovers().map(|_| directory)
     }
 
     fn remove_leftovers(&self) -> Result<Freed> {
@@ -219,7 +228,7 @@ impl Machine {
     }
 }
 
-/// Gives a file, or each file of a folder, a second name if it can, and otherwise copies it.
+/// Gives a file, or each file of a directory, a second name if it can, and otherwise copies it.
 fn share(from: &Path, to: &Path) -> io::Result<()> {
     if from.is_dir() {
         fs::create_dir(to)?;

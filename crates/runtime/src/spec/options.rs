@@ -77,10 +77,7 @@ impl RunOptions {
     pub fn compile(self, argv: Vec<OsString>, ui: &dyn Ui) -> Result<RunSpec> {
         self.check_companions()?;
         let protection = self.protection()?;
-        let mut command = CommandSpec::inheriting(argv)?;
-        if let Some(LockstepSpec { variants: Variants::Builds(builds), .. }) = &protection.lockstep {
-            command.program = builds[0].clone().into();
-        }
+        let command = CommandSpec::inheriting(argv)?;
         let removal = match self {
             Self { rm: true, .. } => Removal::Always,
             // A recording or a log is worth keeping the box for.

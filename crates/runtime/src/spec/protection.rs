@@ -154,6 +154,14 @@ impl Protection {
         self.on_alarm.unwrap_or_default()
     }
 
+    /// What is executed in place of the command's own program, if each variant has a build of its own.
+    pub fn leading_build(&self) -> Option<&PathBuf> {
+        match &self.lockstep.as_ref()?.variants {
+            Variants::Builds(builds) => builds.first(),
+            Variants::Copies(_) => None,
+        }
+    }
+
     pub fn can_raise_alarm(&self) -> bool {
         self.guard.is_some() || self.lockstep.is_some()
     }

@@ -6,8 +6,8 @@ use std::time::{Instant, UNIX_EPOCH};
 
 use cordon_testkit::{ALARM, Scene};
 
-use crate::Row;
 use crate::figure::{Figure, Series};
+use crate::row::Row;
 
 pub const ROWS: &[Row] = &[
     Row { name: "canaries", about: "an audit of 64 MiB of 24-byte objects, all written", runs: 20, measure: canaries },

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use cordon_testkit::{Cmd, Scene, Signal, until};
 
+use crate::c_project;
 use crate::figure::{Figure, Series, alternate, seconds};
-use crate::{Row, c_project};
+use crate::row::Row;
 
 pub const ROWS: &[Row] = &[
     Row {

@@ -9,8 +9,8 @@ use cordon_log::schema::Act;
 use cordon_replay::Limits;
 use cordon_testkit::{Scene, until};
 
-use crate::Row;
 use crate::figure::{Figure, Series, alternate, seconds};
+use crate::row::Row;
 
 pub const ROWS: &[Row] = &[
     Row { name: "reverse", about: "gdb's reverse commands after 60 s with no system call", runs: 9, measure: reverse },

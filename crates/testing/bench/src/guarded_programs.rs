@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use cordon_testkit::{Scene, Value};
 
-use crate::Row;
 use crate::figure::{Figure, Series, alternate};
+use crate::row::Row;
 
 pub const ROWS: &[Row] = &[Row {
     name: "guard",

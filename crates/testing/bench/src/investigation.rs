@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use cordon_testkit::{Cmd, Scene};
 
-use crate::Row;
 use crate::figure::{Figure, Series, alternate, seconds};
+use crate::row::Row;
 
 pub const ROWS: &[Row] =
     &[Row { name: "investigate", about: "timeline, why and report at a million events", runs: 5, measure }];

@@ -4,8 +4,8 @@ use std::thread;
 
 use cordon_testkit::{Cmd, Scene};
 
-use crate::Row;
 use crate::figure::{Contender, Figure, Series, alternate, seconds};
+use crate::row::Row;
 
 pub const ROWS: &[Row] = &[
     Row { name: "variants", about: "programs that compute, as variants in lockstep", runs: 5, measure: programs },

@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use cordon_testkit::{Cmd, Scene};
 
-use crate::Row;
 use crate::figure::{Figure, Series, alternate, seconds};
 use crate::recording::log_bytes;
+use crate::row::Row;
 
 pub const ROWS: &[Row] = &[
     Row { name: "vm-start", about: "the time to a machine's first output", runs: 5, measure: start },

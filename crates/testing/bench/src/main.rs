@@ -12,6 +12,7 @@ mod machines;
 mod recording;
 mod report;
 mod resets;
+mod row;
 mod servers;
 mod steal;
 mod windows;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::figure::Figure;
+use crate::row::Row;
 use crate::steal::Ticks;
 
 const WORKLOADS: &[&[Row]] = &[
@@ -36,14 +37,6 @@ const WORKLOADS: &[&[Row]] = &[
     resets::ROWS,
     windows::ROWS,
 ];
-
-pub struct Row {
-    pub name: &'static str,
-    pub about: &'static str,
-    /// How many runs give a steady median.
-    pub runs: usize,
-    pub measure: fn(runs: usize) -> Vec<Figure>,
-}
 
 /// Measures cordon, as an ordinary user. Exits with 1 if a figure misses its target
 #[derive(Parser)]

@@ -4,8 +4,9 @@ use std::cell::RefCell;
 
 use cordon_testkit::{Cmd, Scene, Value};
 
+use crate::c_project;
 use crate::figure::{Figure, Series, alternate, seconds};
-use crate::{Row, c_project};
+use crate::row::Row;
 
 pub const ROWS: &[Row] = &[
     Row { name: "compute", about: "recording a Python loop that makes no system call", runs: 5, measure: compute },

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use cordon_testkit::Scene;
 
-use crate::Row;
 use crate::figure::{Figure, Series};
+use crate::row::Row;
 
 pub const ROWS: &[Row] = &[Row {
     name: "reset",

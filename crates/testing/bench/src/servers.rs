@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use cordon_testkit::{ALARM, Scene, free_port, until};
 
-use crate::Row;
 use crate::figure::{Figure, Series, alternate, seconds};
 use crate::lockstep::against_a_box;
 use crate::recording::{Way, compare, log_bytes, single};
+use crate::row::Row;
 
 pub const ROWS: &[Row] = &[
     Row { name: "nginx", about: "recording nginx under wrk", runs: 5, measure: |runs| NGINX.recorded(runs) },

@@ -2,8 +2,8 @@
 
 use cordon_testkit::Scene;
 
-use crate::Row;
 use crate::figure::{Figure, alternate, seconds};
+use crate::row::Row;
 
 pub const ROWS: &[Row] =
     &[Row { name: "wine", about: "Windows programs in a box, against Wine on the host", runs: 7, measure }];

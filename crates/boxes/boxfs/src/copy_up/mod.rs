@@ -28,7 +28,7 @@ use rustix::process::Pid;
 use bases::BaseNotes;
 pub use calls::HelpLevel;
 use calls::{Call, Place};
-use resolve::{Found, Resolver};
+use resolve::{Found, Resolver, is_mount_point};
 
 use crate::Layers;
 use cordon_confine::Owner;
@@ -224,12 +224,6 @@ impl CopyUpHelper {
 
 fn can_write(directory: &OwnedFd, name: impl rustix::path::Arg) -> bool {
     rustix::fs::accessat(directory, name, Access::WRITE_OK, AtFlags::empty()).is_ok()
-}
-
-/// The kernel protects a mount point only from its own mount namespace. From outside, renaming one would unmount it.
-fn is_mount_point(file: impl AsFd) -> bool {
-    let status = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
-    status.is_ok_and(|status| status.stx_attributes.contains(rustix::fs::StatxAttributes::MOUNT_ROOT))
 }
 
 fn mount_id(directory: &OwnedFd) -> io::Result<u64> {

@@ -15,6 +15,8 @@ use rustix::io::Errno;
 
 use cordon_sys::tree::{MAX_DEPTH, Writable, copy_attributes, entries, open_directory, times_of};
 
+use super::resolve::is_mount_point;
+
 fn spare_name() -> io::Result<CString> {
     Ok(CString::new(format!(".cordon-{:016x}", RandomState::new().hash_one(())))?)
 }
@@ -26,6 +28,7 @@ pub(super) fn file(directory: BorrowedFd, name: &OsStr, truncates: bool) -> io::
     let replaced =
         copy(directory, &name, &spare, truncates).and_then(|()| Ok(renameat(directory, &spare, directory, &name)?));
     if replaced.is_err() {
+        // It may not have been made. The first failure is the one to report.
         let _ = unlinkat(directory, &spare, AtFlags::empty());
     }
     replaced
@@ -67,7 +70,7 @@ pub(super) fn directory(parent: BorrowedFd, name: &OsStr) -> io::Result<()> {
 
 /// Renames, or where overlayfs will not, moves piece by piece, into a directory that may already exist.
 fn transplant(from: BorrowedFd, name: &CStr, to: BorrowedFd, new_name: &CStr, depth: usize) -> io::Result<()> {
-    if super::is_mount_point(openat(from, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?) {
+    if is_mount_point(openat(from, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?) {
         return Err(Errno::BUSY.into());
     }
     let rename = || renameat_with(from, name, to, new_name, RenameFlags::NOREPLACE);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cordon_sys::tree::fd_path;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat, fstat, fstatfs, openat2};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, StatxFlags, fstat, fstatfs, openat2, statx};
 use rustix::io::Errno;
 
 use super::calls::{HelpLevel, Place};
@@ -95,4 +95,10 @@ impl Resolver {
             .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
             .unwrap_or(Err(Errno::AGAIN))
     }
+}
+
+/// The kernel protects a mount point only from its own mount namespace. From outside, renaming one would unmount it.
+pub(super) fn is_mount_point(file: impl AsFd) -> bool {
+    let status = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
+    status.is_ok_and(|status| status.stx_attributes.contains(rustix::fs::StatxAttributes::MOUNT_ROOT))
 }

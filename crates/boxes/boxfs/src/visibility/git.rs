@@ -22,6 +22,7 @@ pub(super) fn top_of(path: &Path) -> Option<&Path> {
     path.ancestors().find(|directory| directory.join(".git").exists())
 }
 
+/// What cannot be read counts as tracking nothing, which hides more and never less.
 fn read(file: &Path) -> Option<Vec<u8>> {
     file.metadata().ok().filter(|found| found.is_file() && found.len() <= LARGEST_READ)?;
     fs::read(file).ok()

@@ -59,7 +59,7 @@ impl Resolver {
     fn walk(&mut self, rest: &Path, trail: &mut Trail) {
         for component in rest.components() {
             match component {
-                Component::ParentDir => drop(trail.end.pop()),
+                Component::ParentDir => _ = trail.end.pop(),
                 Component::CurDir => {}
                 name => trail.end.push(name),
             }

@@ -5,8 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use cordon_base::{Context, Result};
 use cordon_confine::Owner;
 use cordon_sys::command::CommandSpec;
+
+use super::search::{if_in_reach, list};
 
 pub(super) const STORES: &str = include_str!("lists/stores.txt");
 pub(super) const SETTINGS: &str = include_str!("lists/settings.txt");
@@ -33,8 +36,8 @@ pub(super) struct Lists<'a> {
 }
 
 impl<'a> Lists<'a> {
-    pub fn new(owner: &Owner, command: Option<&'a CommandSpec>) -> Self {
-        let passwd = std::fs::read("/etc/passwd").unwrap_or_default();
+    pub fn new(owner: &Owner, command: Option<&'a CommandSpec>) -> Result<Self> {
+        let passwd = if_in_reach(std::fs::read("/etc/passwd")).cannot("read /etc/passwd")?.unwrap_or_default();
         let accounts = passwd.split(|&byte| byte == b'\n').filter_map(|line| {
             let fields: Vec<&[u8]> = line.split(|&byte| byte == b':').collect();
             let uid: u32 = str::from_utf8(fields.get(2)?).ok()?.parse().ok()?;
@@ -51,12 +54,12 @@ impl<'a> Lists<'a> {
             }
         }
         if owner.uid == 0 {
-            others.extend(std::fs::read_dir("/home").into_iter().flatten().flatten().map(|entry| entry.path()));
+            others.extend(list("/home".as_ref(), usize::MAX)?.iter().map(|entry| entry.path()));
         }
         let resolved =
             |homes: Vec<PathBuf>| BTreeSet::from_iter(homes.iter().filter_map(|home| home.canonicalize().ok()));
         let homes = resolved(own);
-        Self { command, other_homes: &resolved(others) - &homes, homes }
+        Ok(Self { command, other_homes: &resolved(others) - &homes, homes })
     }
 
     /// A service has the variables that it was first started with.

@@ -10,6 +10,7 @@ mod lists;
 mod names;
 mod pattern;
 mod redact;
+mod search;
 mod stores;
 mod veil;
 mod work;
@@ -64,17 +65,17 @@ pub struct Visibility {
 impl Visibility {
     pub fn new(inputs: &VisibilityInputs) -> Result<Self> {
         let VisibilityInputs { owner, state, command, mounts, has_way_out, .. } = *inputs;
-        let (work, lists) = (Work::of(command), Lists::new(owner, command));
+        let (work, lists) = (Work::of(command), Lists::new(owner, command)?);
         let mut visibility = Self::default();
         let (chosen, unmatched) = pattern::expand(inputs.hide)?;
         visibility.notes.extend(unmatched.iter().map(|pattern| format!("--hide {pattern:?} matches nothing")));
         let mut exposed = pattern::expand(inputs.expose)?.0;
 
-        let mut hidden = stores::find(&lists, &work, &mut exposed);
+        let mut hidden = stores::find(&lists, &work, &mut exposed)?;
         let mut repositories = git::Repositories::default();
         let mut finder = names::Finder { homes: &lists.homes, mounts, state, repositories: &mut repositories };
-        let in_work = finder.in_work(&work);
-        let in_homes = if has_way_out { Vec::new() } else { finder.in_homes() };
+        let in_work = finder.in_work(&work)?;
+        let in_homes = if has_way_out { Vec::new() } else { finder.in_homes()? };
         hidden.extend(in_work.iter().cloned().chain(in_homes));
         if has_way_out && owner.privileged {
             hidden.extend(pattern::expand(&lists::lines(SYSTEM).map(PathBuf::from).collect())?.0);
@@ -146,7 +147,18 @@ impl Visibility {
             if decided(&path) || path.ancestors().skip(1).any(|above| hidden.contains(above)) {
                 continue;
             }
-            let Some((text, is_whole)) = redact::redact(&named, hidden.contains(&path)) else { continue };
+            let (text, is_whole) = match redact::redact(&named, hidden.contains(&path)) {
+                Ok(Some(redacted)) => redacted,
+                Ok(None) => continue,
+                Err(error) => {
+                    self.notes.push(format!(
+                        "hid {}, whose secrets cannot be taken out: {error}; show it with --expose PATH",
+                        cordon_base::escape(&path)
+                    ));
+                    hidden.insert(path);
+                    continue;
+                }
+            };
             // A store's copy is given even if it lacks nothing, lest a token that is added later show.
             let is_store = if is_whole { hidden.remove(&path) } else { !hidden.insert(path.clone()) };
             if is_store || !is_whole {

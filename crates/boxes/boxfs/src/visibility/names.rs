@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use cordon_base::{OrLog, os_text};
+use cordon_base::{OrLog, Result, os_text};
 use serde::{Deserialize, Serialize};
 
 use super::git::{self, Repositories};
 use super::links::{Resolver, resolve_links};
+use super::search::list;
 use super::stores::is_of_the_system;
 use super::work::Work;
 use cordon_sys::mount_table::Mount;
@@ -75,7 +76,7 @@ pub(super) struct Finder<'a> {
 
 impl Finder<'_> {
     /// Those in the repository or directory that the command runs in, and in and among its arguments.
-    pub fn in_work(&mut self, work: &Work) -> Vec<PathBuf> {
+    pub fn in_work(&mut self, work: &Work) -> Result<Vec<PathBuf>> {
         let homes = self.homes;
         let is_home = |path: &Path| homes.iter().any(|home| home.starts_with(path));
         let project = git::top_of(&work.cwd).filter(|top| !is_home(top)).unwrap_or(&work.cwd);
@@ -92,46 +93,55 @@ impl Finder<'_> {
                     self.untracked(Vec::from_iter(place.file_name().is_some_and(is_secret).then(|| place.clone()))),
                 );
             } else if is_home(&place) {
-                found.extend(self.search(&place, (1, QUICK.1)).0);
+                found.extend(self.search(&place, (1, QUICK.1))?.0);
             } else if is_own() {
-                found.extend(self.search(&place, THOROUGH).0);
+                found.extend(self.search(&place, THOROUGH)?.0);
             } else {
-                found.extend(self.search_seldom(&place));
+                found.extend(self.search_seldom(&place)?);
             }
         }
-        found
+        Ok(found)
     }
 
-    pub fn in_homes(&mut self) -> Vec<PathBuf> {
-        self.homes.iter().filter(|home| !is_of_the_system(home)).flat_map(|home| self.search_seldom(home)).collect()
+    pub fn in_homes(&mut self) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for home in self.homes.iter().filter(|home| !is_of_the_system(home)) {
+            found.extend(self.search_seldom(home)?);
+        }
+        Ok(found)
     }
 
     /// A quick search and, unless that saw everything, what a recent thorough one found.
-    fn search_seldom(&mut self, top: &Path) -> Vec<PathBuf> {
+    fn search_seldom(&mut self, top: &Path) -> Result<Vec<PathBuf>> {
         let file = self.state.join(SEARCHES);
+        // Without this cache, the search is only slower.
         let Searches(mut searches) =
             fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         searches.retain(|_, search| search.time.elapsed().is_ok_and(|age| age < SEARCHED_FOR));
         if let Some(Search { time, untracked, tracked }) = searches.remove(top) {
             untracked.iter().for_each(|file| self.repositories.recall_untracked(file, time));
-            return [self.search(top, QUICK).0, untracked, tracked].concat();
+            return Ok([self.search(top, QUICK)?.0, untracked, tracked].concat());
         }
-        if let (found, true) = self.search(top, QUICK) {
-            return found;
+        if let (found, true) = self.search(top, QUICK)? {
+            return Ok(found);
         }
         let time = SystemTime::now();
-        let found = self.search(top, THOROUGH).0;
+        let found = self.search(top, THOROUGH)?.0;
         let (untracked, tracked) =
             found.iter().cloned().partition(|file| self.repositories.tracked_within(file).is_empty());
         searches.insert(top.into(), Search { time, untracked, tracked });
         // If it cannot be kept, the next start searches again.
         let json = serde_json::to_vec(&Searches(searches)).map_err(io::Error::from);
         json.and_then(|json| cordon_base::durable::replace(&file, &json)).or_log("keep the search for secrets");
-        found
+        Ok(found)
     }
 
     /// Breadth first, on one file system. Also says whether it saw everything.
-    fn search(&mut self, top: &Path, (mut directories_left, mut entries_left): (usize, usize)) -> (Vec<PathBuf>, bool) {
+    fn search(
+        &mut self,
+        top: &Path,
+        (mut directories_left, mut entries_left): (usize, usize),
+    ) -> Result<(Vec<PathBuf>, bool)> {
         let is_entered = |directory: &Path| {
             let is_skipped = directory.file_name().is_some_and(|name| SKIPPED.iter().any(|skipped| name == *skipped));
             let is_mount = self.mounts.iter().any(|mount| mount.at.as_os_str() == directory.as_os_str());
@@ -143,7 +153,7 @@ impl Finder<'_> {
             && let Some(directory) = directories.pop_front()
         {
             directories_left -= 1;
-            for entry in fs::read_dir(directory).into_iter().flatten().flatten().take(entries_left) {
+            for entry in list(&directory, entries_left)? {
                 entries_left -= 1;
                 match entry.file_type() {
                     Ok(kind) if kind.is_dir() => {
@@ -154,7 +164,7 @@ impl Finder<'_> {
                 }
             }
         }
-        (self.untracked(found), directories.is_empty() && entries_left > 0)
+        Ok((self.untracked(found), directories.is_empty() && entries_left > 0))
     }
 
     /// The files that those of `paths` lead to which git does not track. A tracked one is part of the project.

@@ -9,6 +9,8 @@ use cordon_base::{Diagnostic, Result};
 use globset::{Glob, GlobMatcher};
 
 use super::links::Resolver;
+use super::search::list;
+use crate::mounts::is_own_directory;
 
 /// How many entries the patterns of one box may have to be tried on.
 const MOST_ENTRIES: usize = 5_000_000;
@@ -35,7 +37,7 @@ pub(super) fn expand(patterns: &BTreeSet<PathBuf>) -> Result<(BTreeSet<PathBuf>,
     let mut search = Search { found: Vec::new(), entries_left: MOST_ENTRIES };
     for pattern in patterns {
         if is_pattern(pattern) {
-            search.descend(Path::new("/"), &Vec::from_iter(pattern.iter().skip(1).map(Step::new)));
+            search.descend(Path::new("/"), &Vec::from_iter(pattern.iter().skip(1).map(Step::new)))?;
         } else {
             search.found.push(pattern.clone());
         }
@@ -57,12 +59,12 @@ enum Step<'a> {
 
 impl<'a> Step<'a> {
     fn new(name: &'a OsStr) -> Self {
-        let glob = || Glob::new(name.to_str()?).ok().map(|glob| glob.compile_matcher());
         if name == "**" {
-            Self::AnyDirectories
-        } else {
-            Self::Name(name, is_pattern(name.as_ref()).then(glob).flatten())
+            return Self::AnyDirectories;
         }
+        // A malformed pattern has been refused, unless it is simply the name of something.
+        let glob = name.to_str().filter(|_| is_pattern(name.as_ref())).and_then(|text| Glob::new(text).ok());
+        Self::Name(name, glob.map(|glob| glob.compile_matcher()))
     }
 }
 
@@ -72,31 +74,32 @@ struct Search {
 }
 
 impl Search {
-    fn descend(&mut self, path: &Path, steps: &[Step]) {
+    fn descend(&mut self, path: &Path, steps: &[Step]) -> Result<()> {
         match steps {
             // All that is beneath a directory is as good as the directory, and covers what comes later.
             [] | [Step::AnyDirectories] => self.found.extend(path.symlink_metadata().is_ok().then(|| path.to_owned())),
-            [Step::Name(name, None), rest @ ..] => self.descend(&path.join(name), rest),
+            [Step::Name(name, None), rest @ ..] => self.descend(&path.join(name), rest)?,
             [Step::Name(name, Some(glob)), rest @ ..] => {
-                let matching =
-                    self.list(path).into_iter().filter(|it| it.file_name() == *name || glob.is_match(it.file_name()));
-                Vec::from_iter(matching.map(|entry| entry.path())).iter().for_each(|inner| self.descend(inner, rest));
+                for inner in self.list(path, |it| it.file_name() == *name || glob.is_match(it.file_name()))? {
+                    self.descend(&inner, rest)?;
+                }
             }
             [Step::AnyDirectories, rest @ ..] => {
-                self.descend(path, rest);
-                let directories =
-                    self.list(path).into_iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-                let directories =
-                    directories.map(|entry| entry.path()).filter(|directory| !crate::is_own_directory(directory));
-                Vec::from_iter(directories).iter().for_each(|inner| self.descend(inner, steps));
+                self.descend(path, rest)?;
+                for inner in self.list(path, |entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))? {
+                    if !is_own_directory(&inner) {
+                        self.descend(&inner, steps)?;
+                    }
+                }
             }
         }
+        Ok(())
     }
 
-    /// What the user cannot list, their box cannot either.
-    fn list(&mut self, directory: &Path) -> Vec<fs::DirEntry> {
-        let entries = Vec::from_iter(fs::read_dir(directory).into_iter().flatten().flatten().take(self.entries_left));
+    /// Returns paths and not entries, since those keep their directory open.
+    fn list(&mut self, directory: &Path, is_wanted: impl Fn(&fs::DirEntry) -> bool) -> Result<Vec<PathBuf>> {
+        let entries = list(directory, self.entries_left)?;
         self.entries_left -= entries.len();
-        entries
+        Ok(entries.into_iter().filter(is_wanted).map(|entry| entry.path()).collect())
     }
 }

@@ -2,20 +2,28 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
+use cordon_base::Size;
 use cordon_changes::HIDDEN_PASSWORD;
+
+use super::search::if_in_reach;
 
 const LARGEST: u64 = 1 << 20;
 const MASK: &[u8] = b"withheld";
 
 /// What a box may see of `file`, and whether that is all of it. Of one that `is_store`, it sees only what is known to be
-/// harmless. `None` if the file cannot be read as settings.
-pub(super) fn redact(file: &Path, is_store: bool) -> Option<(Vec<u8>, bool)> {
-    file.metadata().ok().filter(|found| found.is_file() && found.len() <= LARGEST)?;
+/// harmless. `None` if it is no file that the user can read.
+pub(super) fn redact(file: &Path, is_store: bool) -> io::Result<Option<(Vec<u8>, bool)>> {
+    if !if_in_reach(file.metadata())?.is_some_and(|found| found.is_file()) {
+        return Ok(None);
+    }
+    let Some(opened) = if_in_reach(File::open(file))? else { return Ok(None) };
     let mut text = Vec::new();
-    File::open(file).ok()?.take(LARGEST).read_to_end(&mut text).ok()?;
+    if opened.take(LARGEST + 1).read_to_end(&mut text)? as u64 > LARGEST {
+        return Err(io::Error::other(format!("it is larger than {}", Size(LARGEST))));
+    }
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let shown = match &*name {
         _ if !is_store => masked(&text),
@@ -28,7 +36,7 @@ pub(super) fn redact(file: &Path, is_store: bool) -> Option<(Vec<u8>, bool)> {
             .collect(),
     };
     let is_whole = shown == text;
-    Some((shown, is_whole))
+    Ok(Some((shown, is_whole)))
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {

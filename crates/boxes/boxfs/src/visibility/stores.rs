@@ -1,11 +1,13 @@
 //! Finding the stores of credentials, wherever links and variables have moved them.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fs;
 use std::path::{Path, PathBuf};
+
+use cordon_base::Result;
 
 use super::links::Resolver;
 use super::lists::{Lists, STORES};
+use super::search::list;
 use super::work::Work;
 
 /// How much of a store is searched for links. Those that people make are near its top, and a browser's is vast.
@@ -21,7 +23,7 @@ pub(super) fn is_of_the_system(path: &Path) -> bool {
 }
 
 /// The stores, whether or not they exist yet, and what the links in them lead to. Where a store is `exposed`, so is that.
-pub(super) fn find(lists: &Lists, work: &Work, exposed: &mut BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
+pub(super) fn find(lists: &Lists, work: &Work, exposed: &mut BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>> {
     let holds_the_work =
         |path: &Path| lists.homes.iter().any(|home| home.starts_with(path)) || work.cwd.starts_with(path);
     let mut resolver = Resolver::default();
@@ -38,7 +40,7 @@ pub(super) fn find(lists: &Lists, work: &Work, exposed: &mut BTreeSet<PathBuf>) 
         if store.end.starts_with("/dev") || !is_usual && holds_the_work(&store.end) {
             continue;
         }
-        let targets = links_in(&store.end).into_iter().map(|link| resolver.follow(&link));
+        let targets = links_in(&store.end)?.into_iter().map(|link| resolver.follow(&link));
         let targets = targets.filter(|it| it.exists && !it.end.starts_with(&store.end)).map(|it| it.end);
         let targets = targets.filter(|path| !is_of_the_system(path) && !holds_the_work(path));
         if exposed.contains(&store.end) {
@@ -48,14 +50,14 @@ pub(super) fn find(lists: &Lists, work: &Work, exposed: &mut BTreeSet<PathBuf>) 
         }
         stores.push(store.end);
     }
-    stores.into_iter().collect()
+    Ok(stores.into_iter().collect())
 }
 
-fn links_in(store: &Path) -> Vec<PathBuf> {
+fn links_in(store: &Path) -> Result<Vec<PathBuf>> {
     let (mut links, mut directories) = (Vec::new(), VecDeque::from([store.to_owned()]));
     for _ in 0..MOST_DIRECTORIES {
         let Some(directory) = directories.pop_front() else { break };
-        for entry in fs::read_dir(directory).into_iter().flatten().flatten().take(MOST_ENTRIES) {
+        for entry in list(&directory, MOST_ENTRIES)? {
             match entry.file_type() {
                 Ok(kind) if kind.is_symlink() => links.push(entry.path()),
                 Ok(kind) if kind.is_dir() => directories.push_back(entry.path()),
@@ -63,5 +65,5 @@ fn links_in(store: &Path) -> Vec<PathBuf> {
             }
         }
     }
-    links
+    Ok(links)
 }

@@ -16,9 +16,9 @@ use rustix::fs::fstat;
 use rustix::io::{Errno, write};
 use rustix::termios::{OptionalActions, isatty, tcgetattr, tcsetattr};
 
-use super::core::Running;
 use super::input::{Input, is_readable, size_of};
 use super::link::{Link, Route, is_ready};
+use super::shared::Shared;
 use super::threads::spawn;
 use crate::protocol::{News, Order, Stream};
 
@@ -51,7 +51,7 @@ pub fn as_in_guest(command: CommandSpec) -> CommandSpec {
 
 /// Returns when the command has ended and its output is passed on. `started` is told whether it reads a terminal.
 pub fn run(
-    running: &Arc<Running>,
+    shared: &Arc<Shared>,
     id: u32,
     command: &CommandSpec,
     stdio: Stdio,
@@ -59,15 +59,17 @@ pub fn run(
     started: impl FnOnce(bool) -> Result<()>,
 ) -> Result<Exit> {
     let (streams, Stdio { streams: [input, output, error], terminal, .. }) = (layout(&stdio.streams), stdio);
-    terminal.iter().try_for_each(make_raw).cannot("set up the terminal")?;
+    if let Some(terminal) = &terminal {
+        make_raw(terminal).cannot("set up the terminal")?;
+    }
     let screen = terminal.as_ref().map(OwnedFd::try_clone).transpose().cannot("set up the terminal")?;
     let size = terminal.as_ref().map(size_of).unwrap_or_default();
     let mut outlets = [(Stream::Output, Some(output)), (Stream::Error, Some(error)), (Stream::Terminal, screen)]
         .map(|(stream, file)| Outlet::new(stream, file));
 
-    let (route, inbox) = running.link.start(id, Order::start(id, command, streams, size, is_readable(&input)));
+    let (route, inbox) = shared.link.start(id, Order::start(id, command, streams, size, is_readable(&input)));
     let input = Arc::new(Input::new(input, route.clone()).cannot("pass on standard input")?);
-    let (machine, feeder) = (running.clone(), input.clone());
+    let (machine, feeder) = (shared.clone(), input.clone());
     let mut failure = spawn("input", move || feeder.feed(&machine.link, id, terminal.as_ref(), size)).err();
     let (mut started, mut outcome) = (Some(started), None);
     while outcome.is_none() && failure.is_none() {
@@ -94,9 +96,9 @@ pub fn run(
             outlets.iter_mut().for_each(|outlet| (outlet.waiting, outlet.received) = (Vec::new(), 0));
             outcome = None;
         }
-        outlets.iter_mut().for_each(|outlet| outlet.deliver(&running.link, id, &route));
+        outlets.iter_mut().for_each(|outlet| outlet.deliver(&shared.link, id, &route));
     }
-    running.link.forget(id);
+    shared.link.forget(id);
     let fed = input.finish().map_err(|error| {
         let cause = format!("cannot read standard input, so the command's input ended early: {error}");
         Diagnostic::new(cause, "do not rely on what it made of it; if it needs no input, run it with </dev/null")

@@ -12,8 +12,7 @@ use cordon_supervisor::Stdio;
 use cordon_sys::command::CommandSpec;
 
 use super::command::{self, Exit};
-use super::core::Running;
-use super::ending::End;
+use super::running::Running;
 use crate::Parcel;
 use crate::error::last_lines;
 use crate::sparse::memfd;
@@ -27,7 +26,7 @@ pub struct Paused(Arc<Running>);
 impl Controls {
     /// An address in the guest is an offset in this file. It is the same file for the whole run, and cannot shrink.
     pub fn ram(&self) -> &File {
-        &self.0.rig.ram
+        &self.0.shared.rig.ram
     }
 
     /// Returns once the guest stands still. It waits while the machine is being saved or taken back.
@@ -43,15 +42,15 @@ impl Controls {
 
     /// Ends the machine at once, even if it is paused. Its recording still replays to there.
     pub fn kill(&self) {
-        self.0.end(End::Stopped);
+        self.0.kill();
     }
 
     pub fn has_ended(&self) -> bool {
-        self.0.link.is_closed()
+        self.0.shared.link.is_closed()
     }
 
     pub fn recording(&self) -> Option<(&RecordingName, &Recording)> {
-        self.0.recorder.as_ref().map(|recorder| (&recorder.name, &recorder.recording))
+        self.0.shared.recorder.as_ref().map(|recorder| (&recorder.name, &recorder.recording))
     }
 
     /// Where a recorded guest is now. QEMU cannot be asked while it is paused or gone, so then it is the last known.
@@ -61,7 +60,7 @@ impl Controls {
 
     /// Adds an event to the recording, if there is one.
     pub fn note(&self, fact: Fact) {
-        self.0.log(|| fact);
+        self.0.shared.log(|| fact);
     }
 
     /// Takes a recorded machine's memory and disk back to `position`, with a new generation, and lets its command go on
@@ -79,7 +78,9 @@ impl Controls {
             Stdio { streams: [parcel.into_file()?.into(), output()?, output()?], terminal: None, in_foreground: false };
         // To init, no command means this.
         let launch = CommandSpec { cwd: "/".into(), ..CommandSpec::default() };
-        if let Exit::Status(0) = command::run(&self.0, self.0.link.fresh_id(), &launch, stdio, &None, |_| Ok(()))? {
+        if let Exit::Status(0) =
+            command::run(&self.0.shared, self.0.shared.link.fresh_id(), &launch, stdio, &None, |_| Ok(()))?
+        {
             return Ok(());
         }
         let mut path = Vec::new();

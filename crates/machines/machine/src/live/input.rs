@@ -105,7 +105,9 @@ impl Input {
             },
         };
         // Each copy costs a round trip, so those of a long input had better be large.
-        self.pipe.iter().filter(|_| length >= WINDOW / 4).for_each(|pipe| pipe.enlarge(WINDOW));
+        if let Some(pipe) = self.pipe.as_ref().filter(|_| length >= WINDOW / 4) {
+            pipe.enlarge(WINDOW);
+        }
         self.route.note_sent(length);
         Ok(Some(length))
     }

@@ -36,6 +36,7 @@ struct Inbox {
 }
 
 /// What the threads of one command share.
+#[derive(Default)]
 pub struct Route {
     /// The orders that start it.
     start: Vec<Order>,
@@ -89,7 +90,12 @@ pub struct Valve<'a> {
 impl Valve<'_> {
     /// Gives up if the guest takes no frames.
     pub fn send(&self, order: &Order) {
-        (0..50).find(|_| offer(&self.link.socket, &order.0) || !wait_for_room(&self.link.socket, self.link));
+        for _ in 0..50 {
+            if offer(&self.link.socket, &order.0) || !wait_for_room(&self.link.socket, self.link) {
+                return;
+            }
+        }
+        tracing::warn!("the guest takes no frames, so an order is lost");
     }
 
     /// Takes the main command up again, in a machine that has been taken back.
@@ -130,14 +136,17 @@ impl Link {
 
     /// The same, on either card.
     pub fn send_frame(&self, card: &OwnedFd, frame: &[u8]) {
-        let is_taken = || (self.shut_valve(), offer(card, frame)).1;
+        let is_taken = || {
+            let _valve = self.shut_valve();
+            offer(card, frame)
+        };
         while !is_taken() && wait_for_room(card, self) {}
     }
 
     /// Starts a command. Its news ends when the machine does, or when the guest sends more than it was allowed.
     pub fn start(&self, id: u32, start: Vec<Order>) -> (Arc<Route>, Receiver<(u32, News)>) {
-        let (era, backlog, unread, was_read, is_over) = Default::default();
-        let (route, (news, receiver)) = (Arc::new(Route { start, era, backlog, unread, was_read, is_over }), channel());
+        let route = Arc::new(Route { start, ..Route::default() });
+        let (news, receiver) = channel();
         self.routes.lock().insert(id, Inbox { route: route.clone(), news });
         if self.is_closed() {
             self.forget(id);
@@ -148,7 +157,9 @@ impl Link {
     }
 
     pub fn forget(&self, id: u32) {
-        self.routes.lock().remove(&id).inspect(|inbox| inbox.route.is_over.store(true, SeqCst));
+        if let Some(inbox) = self.routes.lock().remove(&id) {
+            inbox.route.is_over.store(true, SeqCst);
+        }
     }
 
     /// It never waits, since QEMU waits for it.
@@ -168,6 +179,7 @@ impl Link {
         if let News::Read(length) = news {
             route.note_read(length as usize);
         } else if route.backlog.fetch_add(weight(&news), SeqCst) < 8 * WINDOW {
+            // The command may have ended meanwhile.
             let _ = inbox.send((route.era.load(SeqCst), news));
         } else {
             drop(routes);
@@ -175,10 +187,10 @@ impl Link {
         }
     }
 
-    /// Whether this answer has come since it was last asked for, or comes within `patience`.
-    pub fn take_answer(&self, answer: Answer, patience: Duration) -> bool {
+    /// Whether this answer has come since it was last asked for, or comes within `timeout`.
+    pub fn take_answer(&self, answer: Answer, timeout: Duration) -> bool {
         let mut answers = self.answers.lock();
-        self.answered.wait_while_for(&mut answers, |it| !it.contains(&answer), patience);
+        self.answered.wait_while_for(&mut answers, |it| !it.contains(&answer), timeout);
         answers.iter().position(|it| *it == answer).map(|index| answers.remove(index)).is_some()
     }
 

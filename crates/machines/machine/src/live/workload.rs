@@ -16,8 +16,7 @@ use cordon_sys::command::CommandSpec;
 
 use super::command::{self, Exit};
 use super::controls::{Controls, Paused};
-use super::core::Running;
-use super::ending::End;
+use super::running::Running;
 use super::setup::Setup;
 use super::threads::spawn;
 use crate::Parcel;
@@ -70,14 +69,15 @@ impl MachineWorkload {
 pub fn deliver(setup: Setup, parcel: Parcel) -> Result<()> {
     let running = Running::start(setup, None)?;
     let delivered = Controls(running.clone()).put(parcel).and_then(|()| running.halt(Duration::ZERO));
-    running.end(End::Stopped);
+    running.kill();
     delivered
 }
 
 impl Workload for MachineWorkload {
     fn spawn(&mut self, command: CommandSpec, stdio: Stdio, is_service: bool) -> Result<CommandChannel> {
         let (channel, far) = CommandChannel::pair().cannot("make a socket")?;
-        let id = if is_service || self.monitoring().is_some() { MAIN_COMMAND } else { self.running.link.fresh_id() };
+        let id =
+            if is_service || self.monitoring().is_some() { MAIN_COMMAND } else { self.running.shared.link.fresh_id() };
         let (running, hooks) = (self.running.clone(), self.hooks.clone());
         spawn("command", move || {
             let reporter = Arc::new(CommandReporter::new(far));
@@ -98,7 +98,7 @@ impl Workload for MachineWorkload {
     }
 
     fn monitoring(&self) -> Option<&'static str> {
-        match (self.running.recorder.is_some(), self.hooks.is_some()) {
+        match (self.running.shared.recorder.is_some(), self.hooks.is_some()) {
             (true, true) => Some("recorded and guarded"),
             (true, false) => Some("recorded"),
             (false, true) => Some("guarded"),
@@ -137,7 +137,7 @@ impl Workload for MachineWorkload {
 
     fn kill(&mut self) {
         self.sandbox.kill();
-        self.running.end(End::Stopped);
+        self.running.kill();
     }
 
     /// A machine that ends kills its sandbox.
@@ -176,11 +176,11 @@ fn run(
         let (running, reporter) = (running.clone(), reporter.clone());
         spawn("signals", move || {
             while let Some(SendSignal { number, to_group }) = reporter.receive() {
-                running.link.send(&Order::signal(id, number, to_group));
+                running.shared.link.send(&Order::signal(id, number, to_group));
             }
         })
     };
-    match command::run(running, id, &command, stdio, &running.hold, started)? {
+    match command::run(&running.shared, id, &command, stdio, &running.shared.hold, started)? {
         Exit::Status(status) => Ok(status),
         Exit::Lost => Ok(KILLED),
         Exit::NotStarted(errno) => Err(explain(&command, errno)),
