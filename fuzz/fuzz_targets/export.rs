@@ -2,7 +2,7 @@
 #![no_main]
 
 use cordon_base::{Diagnostic, Result};
-use cordon_log::export::{Item, SourceEvent, EventSource, Regenerate, Unpacked};
+use cordon_log::export::{EventSource, Item, Regenerate, SourceEvent, Unpacked};
 use cordon_log::{Catalog, Store};
 
 struct Zeros;

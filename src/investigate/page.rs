@@ -40,7 +40,7 @@ impl PageFlags {
         limits: LimitFlags,
     ) -> Option<Result<()>> {
         let output = self.output.as_ref()?;
-        Some(self.folders().and_then(|folders| {
+        Some(self.directories().and_then(|directories| {
             let recording = choose(home, subject, alarms.last())?;
             // An alarm whose recording has been removed is shown without it.
             let of_run = recording.as_ref().or(alarms.last().and_then(|alarm| alarm.recording.as_ref()));
@@ -56,7 +56,7 @@ impl PageFlags {
                 name: subject,
                 alarms: &alarms,
                 places: &Places::of_host(),
-                source_directories: &folders,
+                source_directories: &directories,
                 remarks: &Vec::from_iter(elsewhere.into_iter().chain(notes.iter().cloned())),
                 shows_secrets: self.show_secrets,
             };
@@ -64,9 +64,10 @@ impl PageFlags {
         }))
     }
 
-    fn folders(&self) -> Result<Vec<PathBuf>> {
-        let real = |folder: &PathBuf| folder.canonicalize().with_context(|| format!("cannot use {}", escape(folder)));
-        self.source.iter().map(real).chain(project_folder().filter(|_| self.source.is_empty()).map(Ok)).collect()
+    fn directories(&self) -> Result<Vec<PathBuf>> {
+        let real =
+            |directory: &PathBuf| directory.canonicalize().with_context(|| format!("cannot use {}", escape(directory)));
+        self.source.iter().map(real).chain(project_directory().filter(|_| self.source.is_empty()).map(Ok)).collect()
     }
 }
 
@@ -104,7 +105,7 @@ fn write(home: &Home, rec: Option<Rec>, options: PageOptions, output: &Path) -> 
 }
 
 /// The working directory, unless it holds all of the user's files.
-fn project_folder() -> Option<PathBuf> {
+fn project_directory() -> Option<PathBuf> {
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
-    std::env::current_dir().ok().filter(|folder| !home.starts_with(folder))
+    std::env::current_dir().ok().filter(|directory| !home.starts_with(directory))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
 use cordon_gate::net::{self, FlowEvent, FlowHook, Transport};
-use cordon_log::schema::{Departure, Fact, Visitor, Watch};
+use cordon_log::schema::{AlarmSources, Departure, Fact, Visitor};
 use cordon_log::{Catalog, Tuning};
 use cordon_store::Home;
 
@@ -23,8 +23,8 @@ pub fn catalog(home: &Home) -> Catalog {
 }
 
 /// What a recording's header says of its run's protection.
-pub fn watch(protection: &Protection, is_restart: bool) -> Watch {
-    Watch { has_guard: protection.guard.is_some(), has_variants: protection.lockstep.is_some(), is_restart }
+pub fn watch(protection: &Protection, is_restart: bool) -> AlarmSources {
+    AlarmSources { has_guard: protection.guard.is_some(), has_variants: protection.lockstep.is_some(), is_restart }
 }
 
 /// A command line as a recording's header has it.

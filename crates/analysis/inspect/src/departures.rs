@@ -3,7 +3,7 @@
 
 use std::net::SocketAddr;
 
-use cordon_log::schema::{Departure, Visitor, Watch};
+use cordon_log::schema::{AlarmSources, Departure, Visitor};
 use foldhash::HashMap;
 
 use crate::history::{Connection, Protocol, Side};
@@ -58,7 +58,7 @@ impl Departures {
     }
 
     /// Counts as withheld what has been sent on a connection and has not left, and returns how much that is.
-    pub fn settle(&self, connection: &mut Connection, watch: Watch) -> u64 {
+    pub fn settle(&self, connection: &mut Connection, watch: AlarmSources) -> u64 {
         let Some(side) = connection.inside() else { return 0 };
         let Some(left) = self.of(connection, side, watch) else { return 0 };
         let kept = connection.sent[side as usize].saturating_sub(left);
@@ -68,7 +68,7 @@ impl Departures {
     }
 
     /// `None` if the gate does not count this connection's bytes.
-    fn of(&self, connection: &Connection, side: Side, watch: Watch) -> Option<u64> {
+    fn of(&self, connection: &Connection, side: Side, watch: AlarmSources) -> Option<u64> {
         let [own, peer] = [side, side.other()].map(|side| connection.addresses[side as usize].internet());
         let (own, peer) = own.zip(peer).filter(|(own, _)| own.port() != 0)?;
         let flows = self.flows.get(&(connection.protocol == Protocol::Tcp, own.port(), peer)).map_or(&[][..], |it| it);

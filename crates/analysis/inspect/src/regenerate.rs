@@ -200,7 +200,8 @@ impl ReplayHooks for Collector<'_, '_> {
     }
 }
 
-/// Visits the memory that holds the data of a call which has ended. One that receives lays it out as its twin that sends.
+/// Visits the memory that holds the data of a call which has ended. One that receives lays it out as its twin that
+/// sends.
 fn each_buffer(call: u32, args: Args, result: i64, memory: &impl Memory, visit: &mut dyn FnMut(Region)) {
     let twin = match call {
         nr::read | nr::pread64 | nr::recvfrom => nr::write,

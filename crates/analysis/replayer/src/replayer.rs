@@ -41,7 +41,8 @@ pub trait Replayer {
     /// The files that the run had changed by `at`, or else by its end.
     fn files(&self, at: Option<u64>) -> Result<Files>;
 
-    /// Writes the run's traffic as pcapng. `path` names `out` in errors, and `scratch` is a directory for temporary files.
+    /// Writes the run's traffic as pcapng. `path` names `out` in errors, and `scratch` is a directory for temporary
+    /// files.
     fn write_pcap(&self, out: &mut dyn Write, path: &Path, scratch: &Path) -> Result<Captured>;
 
     /// What the HTML report is made from.

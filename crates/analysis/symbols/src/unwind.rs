@@ -1,8 +1,9 @@
 //! Finding a function's caller, by the call frame information that compilers leave for exceptions.
 //!
-//! gimli parses and evaluates that, and this file applies it to the registers. The `framehop` crate would do the same for
-//! a profiler, but as of 0.16 it tracks only rip, rsp and rbp, and reads no memory for a CFA expression. So it stops at a
-//! signal handler's frame, and at any frame that is based on another register, as the dynamic linker's resolver is.
+//! gimli parses and evaluates that, and this file applies it to the registers. The `framehop` crate would do the same
+//! for a profiler, but as of 0.16 it tracks only rip, rsp and rbp, and reads no memory for a CFA expression. So it
+//! stops at a signal handler's frame, and at any frame that is based on another register, as the dynamic linker's
+//! resolver is.
 
 use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, EhFrameHdr, Encoding, EvaluationResult, FrameDescriptionEntry,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cordon_base::Result;
 use cordon_log::schema::machine::{Advance, Close, Open, Origin, Position, Step};
-use cordon_log::schema::{Event, Fact, Header, Seal, Watch};
+use cordon_log::schema::{AlarmSources, Event, Fact, Header, Seal};
 use cordon_log::{Catalog, Recording, RecordingName, Sealed, WorkloadKind, Writer};
 use parking_lot::Mutex;
 
@@ -20,7 +20,7 @@ pub struct RecordPlan {
     pub command: Vec<Vec<u8>>,
     pub max_log: Option<u64>,
     pub segment_length: Duration,
-    pub watch: Watch,
+    pub watch: AlarmSources,
     /// Who comes through a published port, and what leaves the machine.
     pub gate: Receiver<Fact>,
 }

@@ -1,7 +1,8 @@
 //! Finding a log's checkpoints, and reading on from one.
 //!
-//! A checkpoint is a segment of its own that starts a zstd frame, and says so in its heading. Walking a week's segment headers
-//! would still take a while, so the writer also lists those segments in a file beside the log. That is only a cache.
+//! A checkpoint is a segment of its own that starts a zstd frame, and says so in its header. Walking a week's segment
+//! headers would still take a while, so the writer also lists those segments in a file beside the log. That is only a
+//! cache.
 
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom, Write};

@@ -10,7 +10,7 @@ use crate::schema::{Act, Body, Event, Landmark, Point, Record};
 const MOST_FIELDS: usize = 1 << 20;
 /// The most streams that one event follows.
 const MOST_AFTER: usize = 1 << 13;
-/// More than a processor has, in words and in bytes.
+/// More than a CPU has, in words and in bytes.
 const MOST_REGISTERS: usize = 32;
 const MOST_EXTENDED: usize = 1 << 14;
 const MOST_WORDS: usize = 1 << 12;

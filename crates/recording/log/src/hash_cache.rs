@@ -1,8 +1,8 @@
 //! What a large file holds, remembered so that each recording need not hash it again.
 //!
-//! It serves for the host's files and for the store's own. `known/DEVICE-INODE` is a symbolic link to `HASH.CHECK`, where
-//! the check covers that hash and everything that must be unchanged for it to be still true. A link that is stale, damaged
-//! or missing only means that the file is read.
+//! It serves for the host's files and for the store's own. `known/DEVICE-INODE` is a symbolic link to `HASH.CHECK`,
+//! where the check covers that hash and everything that must be unchanged for it to be still true. A link that is
+//! stale, damaged or missing only means that the file is read.
 
 use std::fs::{self, File};
 use std::io;
@@ -26,8 +26,8 @@ const SETTLED_AFTER: Duration = Duration::from_secs(2);
 /// A failing disk changes no times, so every file is read again after at most this many seconds.
 const BELIEVED_FOR: u64 = 24 * 60 * 60;
 
-/// ext4, XFS and Btrfs, which change a file's ctime whenever a clean page of it is written to. tmpfs does not, an overlay
-/// hides which device a file is on, and the times of a remote file are whatever its server says.
+/// ext4, XFS and Btrfs, which change a file's ctime whenever a clean page of it is written to. tmpfs does not, an
+/// overlay hides which device a file is on, and the times of a remote file are whatever its server says.
 const RELIABLE: [FsWord; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
 /// Since Linux 6.8: an id that no later mount gets. An older kernel gives the reusable one in its place.
 const UNIQUE_MOUNT: StatxFlags = StatxFlags::from_bits_retain(0x4000);
@@ -53,7 +53,8 @@ impl HashCache {
         {
             return Ok(Content { hash, size });
         }
-        // A shared mapping can write to a dirty page unnoticed. Once the page is clean, the next write changes the times.
+        // A shared mapping can write to a dirty page unnoticed. Once the page is clean, the next write changes the
+        // times.
         let is_clean = (self.tuning.wait_for_writeback)(file).is_ok();
         let content = digest_range(file, 0, size)?;
         if is_clean && Stamp::of(file).as_ref() == Some(&stamp) {

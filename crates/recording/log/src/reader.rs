@@ -18,7 +18,7 @@ const MOST_RECORDS: u32 = 1 << 19;
 /// The events of a log, in order. A log that stops short, even within a segment, simply ends unsealed.
 pub struct Reader<R = BufReader<File>> {
     pub(crate) segments: Segments<R>,
-    /// The place in the current segment, the records before it, and the events that its heading promises after it.
+    /// The place in the current segment, the records before it, and the events that its header promises after it.
     at: usize,
     records: u32,
     promised: i64,

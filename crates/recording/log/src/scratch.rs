@@ -33,7 +33,8 @@ impl Scratch {
         self.directory.path()
     }
 
-    /// If this process is killed, whoever clears this directory away also removes the draft whose passing name is `path`.
+    /// If this process is killed, whoever clears this directory away also removes the draft whose passing name is
+    /// `path`.
     pub fn adopt_draft(&self, path: &Path) -> Result<()> {
         std::path::absolute(path)
             .and_then(|path| symlink(path, self.path().join(DRAFT)))

@@ -125,7 +125,7 @@ impl Chain {
         Self { head: Hash::of(preamble), encoder: None }
     }
 
-    /// The next segment, with the length and the hash in its heading filled in.
+    /// The next segment, with the length and the hash in its header filled in.
     pub fn segment(&mut self, mut header: SegmentHeader, records: &[u8]) -> io::Result<Vec<u8>> {
         let encoder = match &mut self.encoder {
             Some(encoder) if !header.has(SegmentHeader::FRESH) => encoder,

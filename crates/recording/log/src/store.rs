@@ -1,8 +1,8 @@
 //! File content, stored once under its hash, however many processes or recordings use it.
 //!
-//! Each content is a plain file, so that replay can map it. No file is relied on for its name alone: it is checked first,
-//! and replaced if it is damaged. [`crate::hash_cache`] makes that cheap, and [`crate::sync_queue`] gets the files to the disk.
-//! `derived/` holds what is slow to compute from a content, and can be thrown away.
+//! Each content is a plain file, so that replay can map it. No file is relied on for its name alone: it is checked
+//! first, and replaced if it is damaged. [`crate::hash_cache`] makes that cheap, and [`crate::sync_queue`] gets the
+//! files to the disk. `derived/` holds what is slow to compute from a content, and can be thrown away.
 
 use std::collections::HashSet;
 use std::fs::{self, File};

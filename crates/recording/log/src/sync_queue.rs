@@ -1,8 +1,8 @@
 //! The stored files that this process relies on, and that may not be on disk yet.
 //!
-//! A file gets its name in the store at once, and is synced later with the others. It is then made read-only, which tells
-//! later recordings that it is on disk with its name. One that is still writable may be a running recorder's or a killed
-//! one's, so whoever uses it syncs it too.
+//! A file gets its name in the store at once, and is synced later with the others. It is then made read-only, which
+//! tells later recordings that it is on disk with its name. One that is still writable may be a running recorder's or a
+//! killed one's, so whoever uses it syncs it too.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File, Metadata, Permissions};
@@ -14,8 +14,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::tuning::Tuning;
 
-/// Each fsync flushes the disk's cache. For more files than this, one sync of the whole file system is quicker, though it
-/// waits for what other programs have written.
+/// Each fsync flushes the disk's cache. For more files than this, one sync of the whole file system is quicker, though
+/// it waits for what other programs have written.
 const MOST_SYNCED_SINGLY: usize = 256;
 /// This keeps the memory of a long run flat.
 const MOST_WAITING: usize = 1 << 15;

@@ -62,11 +62,11 @@ pub struct Culprit {
     pub culprit_core: PathBuf,
 }
 
-/// The last write before the alarm that changed the byte from its right value, or if that is not known, at all. `None` if
-/// there is no such write.
+/// The last write before the alarm that changed the byte from its right value, or if that is not known, at all. `None`
+/// if there is no such write.
 ///
-/// Writes `clean.core` and `culprit.core` to the directory `cores`. The calling process must have only one thread, and no
-/// child whose end it wants to hear of.
+/// Writes `clean.core` and `culprit.core` to the directory `cores`. The calling process must have only one thread, and
+/// no child whose end it wants to hear of.
 pub fn find(recording: &Recording, damage: Damage, cores: &Path, limits: Limits) -> Result<Option<Culprit>> {
     let mut from = damage.clean_at.min(damage.alarm_at);
     loop {
@@ -131,7 +131,8 @@ impl Search {
         self.timeline.slice().index_after(Moment::Time(time)).max(self.timeline.slice().first())
     }
 
-    /// Searches back from where the timeline is. Leaves out what the events at the indices from `last_event` on write themselves.
+    /// Searches back from where the timeline is. Leaves out what the events at the indices from `last_event` on write
+    /// themselves.
     fn last_write(&mut self, floor: usize, last_event: usize) -> Result<Option<(Position, WatchHit)>> {
         let traps = Traps { watches: vec![self.damage.watch()], ..Traps::default() };
         let mut filter = DamagingWrite {

@@ -1,7 +1,7 @@
 //! The recorded program and its libraries, which gdb asks for by name. It gets no other file.
 //!
-//! The log has each mapped file's resolved path, but gdb uses the names that the loader did, links and all. So those are
-//! looked up where gdb found them: in the process's memory.
+//! The log has each mapped file's resolved path, but gdb uses the names that the loader did, links and all. So those
+//! are looked up where gdb found them: in the process's memory.
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};

@@ -29,7 +29,8 @@ pub struct Debuggee {
     /// Each watched range of gdb's, in the pieces that the CPU can watch.
     watches: Vec<(Watch, WatchKind)>,
     next: Move,
-    /// The task that gdb last asked about. It does not say which one is to step backward, but is made to look at that first.
+    /// The task that gdb last asked about. It does not say which one is to step backward, but is made to look at that
+    /// first.
     selected: u32,
     pub files: BTreeMap<u32, File>,
     pub was_interrupted: bool,

@@ -1,8 +1,8 @@
 //! Names for the moments of a replay.
 //!
-//! No counter says how many instructions have run. But replay repeats itself, so a moment is named by the way to it: the
-//! entry whose interval it is in, and then so many steps, so many visits to that instruction, and so on. Two ways to one
-//! moment cannot be compared, so whoever wants an earlier moment takes a known way apart.
+//! No counter says how many instructions have run. But replay repeats itself, so a moment is named by the way to it:
+//! the entry whose interval it is in, and then so many steps, so many visits to that instruction, and so on. Two ways
+//! to one moment cannot be compared, so whoever wants an earlier moment takes a known way apart.
 
 use cordon_replay::debugger::Watch;
 

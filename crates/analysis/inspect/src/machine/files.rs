@@ -1,7 +1,8 @@
 //! The files on a guest's disk that differ from when its recording began.
 //!
-//! A guest can put any time on a file, so contents are compared too. It can also write any file system, with directories
-//! that hold themselves and files of any length, so both the names and the bytes read are counted against a bound.
+//! A guest can put any time on a file, so contents are compared too. It can also write any file system, with
+//! directories that hold themselves and files of any length, so both the names and the bytes read are counted against a
+//! bound.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

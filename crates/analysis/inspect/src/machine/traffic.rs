@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 
-use cordon_log::schema::{Visitor, Watch};
+use cordon_log::schema::{AlarmSources, Visitor};
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 
 use crate::departures::Departures;
@@ -21,7 +21,8 @@ pub struct Traffic {
     /// The true clients, by whether they came by TCP, the address that the guest saw, and its port.
     visitors: HashMap<(bool, SocketAddr, u32), VecDeque<SocketAddr>>,
     pub departures: Departures,
-    /// The guest's frames with data since the last settlement: the event, the connection, and how much it had sent by then.
+    /// The guest's frames with data since the last settlement: the event, the connection, and how much it had sent by
+    /// then.
     unsettled: Vec<(u64, NodeId, u64)>,
 }
 
@@ -107,7 +108,7 @@ impl Traffic {
     }
 
     /// What has not left by now never will: the run is over, or has been rolled back.
-    pub fn settle(&mut self, history: &mut History, watch: Watch) {
+    pub fn settle(&mut self, history: &mut History, watch: AlarmSources) {
         for (event, node, end) in std::mem::take(&mut self.unsettled) {
             let Node::Connection(connection) = &mut history[node] else { continue };
             let Some(guest) = connection.inside() else { continue };

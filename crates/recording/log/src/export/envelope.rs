@@ -53,7 +53,8 @@ impl<'a> Envelope<'a> {
         Ok(self.size() - start)
     }
 
-    /// Ends the file, and returns its size. Padding keeps a recording that really is all zeros from looking like a bomb.
+    /// Ends the file, and returns its size. Padding keeps a recording that really is all zeros from looking like a
+    /// bomb.
     pub fn seal(mut self, unpacked: u64) -> Result<u64> {
         let padding = least_size(unpacked).saturating_sub(self.size());
         io::copy(&mut io::repeat(0).take(padding), &mut self.output).cannot_at("write", self.path)?;

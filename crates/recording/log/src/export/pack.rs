@@ -17,8 +17,8 @@ use super::manifest::{Compact, Entry, MOST_RECORDINGS, Manifest, write_number};
 use crate::scratch::Scratch;
 use crate::{Catalog, Hash, Inventory, RecordingName};
 
-/// zstd's levels: for contents and for logs that are compressed already, and for steps. The slowest does a few megabytes a
-/// second, so it is kept for short ones.
+/// zstd's levels: for contents and for logs that are compressed already, and for steps. The slowest does a few
+/// megabytes a second, so it is kept for short ones.
 const QUICK: i32 = 3;
 const THOROUGH: i32 = 9;
 const SLOWEST: i32 = 19;

@@ -11,7 +11,7 @@ use super::{EventSource, Item, Regenerate, Unpacked};
 use crate::tests::{log_of, seeded};
 use crate::{Catalog, Store};
 
-/// Reads a source and sends nothing.
+/// Reads its events and sends nothing.
 struct Mute;
 
 impl Regenerate for Mute {

@@ -39,7 +39,8 @@ pub struct UnpackedRecording {
 }
 
 impl Unpacked {
-    /// Checks and unpacks the file `path`, in the state directory of `catalog`. A compact one is replayed by `regenerator`.
+    /// Checks and unpacks the file `path`, in the state directory of `catalog`. A compact one is replayed by
+    /// `regenerator`.
     pub fn open<S: Regenerate>(catalog: &Catalog, path: &Path, regenerator: &S) -> Result<Self> {
         // Opening a named pipe would wait for a writer.
         let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path);

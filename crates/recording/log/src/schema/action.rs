@@ -78,7 +78,7 @@ pub struct Registers {
     pub which: u32,
     #[prost(uint64, repeated, tag = "2")]
     pub general: Vec<u64>,
-    /// If not empty, the floating-point and vector registers, in a layout that no processor's choices affect.
+    /// If not empty, the floating-point and vector registers, in a layout that no CPU's choices affect.
     #[prost(bytes = "vec", tag = "3")]
     pub extended: Vec<u8>,
 }

@@ -1,7 +1,8 @@
 //! Checkpoints: all that replay needs to take up a group of address spaces, with no earlier event.
 //!
-//! A checkpoint is an event with no point and no action, and a note for each [`Part`], so a replay from the start passes
-//! over it. Each lists the whole of memory, as stored content that it shares with the one before wherever nothing changed.
+//! A checkpoint is an event with no point and no action, and a note for each [`Part`], so a replay from the start
+//! passes over it. Each lists the whole of memory, as stored content that it shares with the one before wherever
+//! nothing changed.
 
 use prost::{Message, Oneof};
 

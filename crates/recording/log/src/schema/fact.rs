@@ -53,7 +53,8 @@ pub enum Fact {
     Machine(MachineRecord),
 }
 
-/// A file, directory or symbolic link as it stood before the run first changed or moved it, or a link that it went through.
+/// A file, directory or symbolic link as it stood before the run first changed or moved it, or a link that it went
+/// through.
 ///
 /// What a directory holds is noted just before the directory is renamed, in events that have no stream.
 #[derive(Clone, PartialEq, Message)]

@@ -23,15 +23,15 @@ pub struct Header {
     /// The version of the agent's layout, or 0 if there was no agent.
     #[prost(uint32, tag = "4")]
     pub agent: u32,
-    /// The processor features that the program was shown, and so may have used.
+    /// The CPU features that the program was shown, and so may have used.
     #[prost(string, repeated, tag = "5")]
     pub features: Vec<String>,
-    /// Where the processor's XSAVE put each enabled component, if the program was shown XSAVE.
+    /// Where the CPU's XSAVE put each enabled component, if the program was shown XSAVE.
     #[prost(uint32, repeated, tag = "6")]
     pub xsave_offsets: Vec<u32>,
     /// A recording that has this also has a [`super::Departure`] for all that left the box.
     #[prost(message, optional, tag = "7")]
-    pub watch: Option<Watch>,
+    pub watch: Option<AlarmSources>,
     /// What was recorded, as [`WorkloadKind::name`] spells it. Early recordings have neither this nor `architecture`,
     /// so read both through [`Header::workload_kind`].
     #[prost(string, tag = "8")]
@@ -46,7 +46,7 @@ pub struct Header {
 
 /// What could raise an alarm in the run.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub struct Watch {
+pub struct AlarmSources {
     #[prost(bool, tag = "1")]
     pub has_guard: bool,
     #[prost(bool, tag = "2")]

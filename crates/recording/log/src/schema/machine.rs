@@ -73,7 +73,7 @@ pub struct Open {
     pub base: Vec<u8>,
     #[prost(message, required, tag = "6")]
     pub ram: Sparse,
-    /// A qcow2 image whose one snapshot is the state of the processor and the devices.
+    /// A qcow2 image whose one snapshot is the state of the CPU and the devices.
     #[prost(message, required, tag = "7")]
     pub devices: Sparse,
     /// A qcow2 image.

@@ -32,8 +32,8 @@ impl Entry {
 
 /// One address space of one process, from its start or from a checkpoint to just before its end.
 ///
-/// A process that is killed may have been in an interval that no event closes. So after the entries comes the *open interval*,
-/// whose index is [`Slice::open`].
+/// A process that is killed may have been in an interval that no event closes. So after the entries comes the *open
+/// interval*, whose index is [`Slice::open`].
 #[derive(Debug)]
 pub struct Slice {
     pub entries: Vec<Entry>,

@@ -23,8 +23,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Takes as many of the next `events` of a replay as the agent can answer. `needs_stop` is asked about each, with its
-    /// index, and ends the batch before one that the driver must see completed.
+    /// Takes as many of the next `events` of a replay as the agent can answer. `needs_stop` is asked about each, with
+    /// its index, and ends the batch before one that the driver must see completed.
     pub fn gather<'a>(
         mut events: impl Iterator<Item = &'a Event>,
         mut needs_stop: impl FnMut(usize) -> bool,

@@ -1,9 +1,9 @@
 //! Counting the visits to an instruction, and looking for a landmark there, at nearly full speed.
 //!
 //! A jump takes the place of one or more instructions, and leads to copies of them with the probes in between. The
-//! program may jump into the midst of it, and debug registers to catch that are scarce. So the four bytes of its distance
-//! are all one byte that faults, and the copies go wherever that leads. Only if all such places are taken do they go
-//! elsewhere, with a hardware breakpoint on each overwritten instruction.
+//! program may jump into the midst of it, and debug registers to catch that are scarce. So the four bytes of its
+//! distance are all one byte that faults, and the copies go wherever that leads. Only if all such places are taken do
+//! they go elsewhere, with a hardware breakpoint on each overwritten instruction.
 
 use std::ops::Range;
 
@@ -108,8 +108,8 @@ pub struct Detour {
 }
 
 impl Detour {
-    /// Maps a detour that serves every site in the window, and leaves it to the caller to write [`Self::jump`]. It needs
-    /// no more than `spare_registers` debug registers. `None` if there is no room within reach.
+    /// Maps a detour that serves every site in the window, and leaves it to the caller to write [`Self::jump`]. It
+    /// needs no more than `spare_registers` debug registers. `None` if there is no room within reach.
     pub fn map(paused: &mut Paused, window: &Window, checks: &Checks, spare_registers: usize) -> Result<Option<Self>> {
         let address = window.range().start;
         for byte in FAULTING {
@@ -249,7 +249,8 @@ impl Detour {
         }
     }
 
-    /// Emits code that takes a pass and skips the next byte, unless no pass is left. It touches neither flags nor stack.
+    /// Emits code that takes a pass and skips the next byte, unless no pass is left. It touches neither flags nor
+    /// stack.
     fn emit_counter(&mut self, code: &mut Assembly, passes: u64) {
         const STORE_RCX: [u8; 3] = [0x48, 0x89, 0x0d];
         const LOAD_RCX: [u8; 3] = [0x48, 0x8b, 0x0d];

@@ -5,8 +5,8 @@
 //! with the log, and [`complete`] applies what the kernel did there. A process comes from an event that execs or forks,
 //! or from [`restore`].
 //!
-//! Nothing here waits for the program to run. A driver resumes the process as its [`Run`] says, and hands each stop back.
-//! All of it must be used on the thread that made the [`Environment`], which is the tracer.
+//! Nothing here waits for the program to run. A driver resumes the process as its [`Run`] says, and hands each stop
+//! back. All of it must be used on the thread that made the [`Environment`], which is the tracer.
 
 mod batch;
 mod checkpoint;

@@ -44,7 +44,7 @@ pub struct Probes {
     patches: Vec<Patch>,
     detours: Vec<Detour>,
     /// There is one if a patch is guarded.
-    restore_point: Option<Box<RestorePoint>>,
+    restore_point: Option<RestorePoint>,
 }
 
 impl Probes {
@@ -88,10 +88,10 @@ impl Probes {
 
         if all.iter().any(|(_, site, code, _)| policy.choose(*site, code, &self.registers) == Method::GuardedDetour) {
             let is_cheap = |it: &Target| !policy.is_steered || it.landmark.pages.len() <= MOST_PAGES_COPIED;
-            self.restore_point = Some(Box::new(match target.filter(is_cheap) {
+            self.restore_point = Some(match target.filter(is_cheap) {
                 Some(target) => RestorePoint::of_pages(paused, target.landmark)?,
                 None => RestorePoint::of_fork(paused, resources)?,
-            }));
+            });
         }
         for (address, site, code, window) in all {
             if self.detours.iter().any(|detour| detour.window.range().contains(&address)) {
@@ -154,7 +154,7 @@ impl Probes {
     }
 
     /// The way back to before the probes, if the program can have touched a patch.
-    pub fn take_restore_point(&mut self) -> Option<Box<RestorePoint>> {
+    pub fn take_restore_point(&mut self) -> Option<RestorePoint> {
         self.restore_point.take()
     }
 

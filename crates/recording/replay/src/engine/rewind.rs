@@ -20,12 +20,12 @@ const CONTROL_BYTES: u64 = 16;
 pub enum RestorePoint {
     /// `memory` has addresses, and what was there. An empty content stands for a page of zeros.
     Pages {
-        registers: Registers,
+        registers: Box<Registers>,
         extended: Extended,
         memory: Vec<(u64, Vec<u8>)>,
     },
     Fork {
-        copy: Paused,
+        copy: Box<Paused>,
         objects: SavedObjects,
     },
 }
@@ -40,13 +40,13 @@ impl RestorePoint {
             memory.push((page, content.filter(|it| *it != [0; PAGE as usize]).unwrap_or_default().to_vec()));
             true
         });
-        Ok(Self::Pages { registers: paused.stopped.registers, extended: paused.stopped.extended()?, memory })
+        Ok(Self::Pages { registers: Box::new(paused.stopped.registers), extended: paused.stopped.extended()?, memory })
     }
 
     /// For any run, provided that no other process is running. Restoring it gives the process another real thread.
     pub fn of_fork(paused: &mut Paused, resources: &mut Resources) -> Result<Self> {
         resources.meter.reap()?;
-        Ok(Self::Fork { objects: resources.save_objects()?, copy: paused.duplicate(&mut resources.meter)? })
+        Ok(Self::Fork { objects: resources.save_objects()?, copy: Box::new(paused.duplicate(&mut resources.meter)?) })
     }
 
     pub fn restore(self, paused: &mut Paused, resources: &Resources) -> Result<()> {
@@ -57,11 +57,11 @@ impl RestorePoint {
                     // If a page cannot be written, the program has not written it either.
                     let _is_writable = paused.process.memory.write(*address, bytes);
                 }
-                paused.stopped.registers = registers;
+                paused.stopped.registers = *registers;
                 Ok(paused.stopped.set_extended(&extended)?)
             }
             Self::Fork { copy, objects } => {
-                *paused = copy;
+                *paused = *copy;
                 resources.restore_objects(&objects)
             }
         }

@@ -1,9 +1,9 @@
 //! Running one task towards an event's point.
 //!
 //! A [`Run`] is a state machine, so that a driver can wait for one process or for many. Some addresses are *sites*: a
-//! breakpoint, the counter's instruction, the landmark's. The task runs freely with [`Probes`] at them, and a debugger's
-//! task is single-stepped off one. Each time that it stands at a new instruction with no probe left in its memory,
-//! [`Run::settle`] decides what that means.
+//! breakpoint, the counter's instruction, the landmark's. The task runs freely with [`Probes`] at them, and a
+//! debugger's task is single-stepped off one. Each time that it stands at a new instruction with no probe left in its
+//! memory, [`Run::settle`] decides what that means.
 
 use std::time::Instant;
 
@@ -288,7 +288,8 @@ impl Run {
         true
     }
 
-    /// The task is at the landmark's instruction, with the probes still in place. If this is a miss, it goes on at `missed`.
+    /// The task is at the landmark's instruction, with the probes still in place. If this is a miss, it goes on at
+    /// `missed`.
     fn try_landmark(&mut self, context: &mut Context, missed: u64) -> Result<Option<End>> {
         if self.is_at_landmark(context)? {
             self.remove_probes(context)?;

@@ -1,7 +1,8 @@
 //! Deciding how to catch a task at an instruction. This file touches no process.
 //!
-//! A patch is fast and needs no debug register, but the program can read it or write over it. So a patch in code that may
-//! be touched is *guarded*: debug registers watch its words, and a run that touches one is [rewound](super::rewind).
+//! A patch is fast and needs no debug register, but the program can read it or write over it. So a patch in code that
+//! may be touched is *guarded*: debug registers watch its words, and a run that touches one is
+//! [rewound](super::rewind).
 
 use std::collections::BTreeMap;
 use std::ops::Range;

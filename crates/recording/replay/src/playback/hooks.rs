@@ -7,8 +7,8 @@ use cordon_abi::Args;
 use cordon_log::schema::Event;
 use cordon_tracee::Memory;
 
-/// Every method is called on the thread that called [`crate::replay`], and no stream goes on until it returns. A failure
-/// ends the replay with [`cordon_monitor::Error::Output`].
+/// Every method is called on the thread that called [`crate::replay`], and no stream goes on until it returns. A
+/// failure ends the replay with [`cordon_monitor::Error::Output`].
 pub trait ReplayHooks {
     /// Takes the next piece of output, in the order of the log. `channel` is 1 for standard output and 2 for error.
     fn on_output(&mut self, _channel: u32, _bytes: &[u8]) -> io::Result<()> {

@@ -1,8 +1,8 @@
 //! Which events can be replayed by one who starts reading at a checkpoint.
 //!
 //! A checkpoint holds one group of address spaces, and others may be alive beside it. A stream is *in reach* from its
-//! exec, its fork from a stream in reach, or a checkpoint that holds it. It goes out of reach when it comes to share memory
-//! with one that is not, and stays so until its next checkpoint.
+//! exec, its fork from a stream in reach, or a checkpoint that holds it. It goes out of reach when it comes to share
+//! memory with one that is not, and stays so until its next checkpoint.
 
 use std::collections::HashSet;
 

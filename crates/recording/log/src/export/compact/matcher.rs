@@ -1,4 +1,5 @@
-//! Finds bytes on a spool, as rsync does: the spool is indexed at intervals, and the bytes are looked up at every offset.
+//! Finds bytes in a spool, as rsync does: the spool is indexed at intervals, and the bytes are looked up at every
+//! offset.
 
 use std::collections::HashMap;
 
@@ -75,7 +76,8 @@ impl<'a> Matcher<'a> {
             let Some(gap) = best else {
                 finding.awaited = finding.awaited.or(awaited);
                 (at, misses) = (at + 1, misses + 1);
-                // Most large things are nowhere on the spool. If a jump lands in one that is, going back finds its start.
+                // Most large things are nowhere in the spool. If a jump lands in one that is, going back finds its
+                // start.
                 if misses % (4 * self.stride) == 0 {
                     at += (misses * 4).min(PIECE as usize / 2);
                 }
@@ -88,7 +90,7 @@ impl<'a> Matcher<'a> {
         Ok(finding)
     }
 
-    /// How much of the start of `bytes` is on the spool at `from`, and the send yet to come that goes on to match.
+    /// How much of the start of `bytes` is in the spool at `from`, and the send yet to come that goes on to match.
     fn forward(&self, from: u64, bytes: &[u8], moment: Moment) -> Result<(u64, Option<Send>)> {
         let (mut done, mut theirs) = (0, Vec::new());
         while done < bytes.len() as u64
@@ -109,7 +111,7 @@ impl<'a> Matcher<'a> {
         Ok((done, None))
     }
 
-    /// How much of the end of `bytes` is on the spool just before `until`.
+    /// How much of the end of `bytes` is in the spool just before `until`.
     fn backward(&self, until: u64, bytes: &[u8], moment: Moment) -> Result<u64> {
         let (most, mut done, mut theirs) = (until.min(bytes.len() as u64).min(PIECE), 0, Vec::new());
         while done < most {
@@ -131,8 +133,8 @@ impl<'a> Matcher<'a> {
     }
 }
 
-/// Adds a gap that could start `back` bytes sooner. It replaces those that it covers: a common window leads to the wrong
-/// send, and only a later, rarer one to the right.
+/// Adds a gap that could start `back` bytes sooner. It replaces those that it covers: a common window leads to the
+/// wrong send, and only a later, rarer one to the right.
 fn add(gaps: &mut Vec<Gap>, gap: Gap, back: u64) {
     gaps.truncate(gaps.partition_point(|earlier| earlier.at < gap.at - back));
     let back = back.min(gap.at - gaps.last().map_or(0, |last| last.at + last.length));

@@ -57,8 +57,8 @@ pub struct SourceEvent {
     pub send: Option<WantedSend>,
 }
 
-/// The source wants what an event's call sends. That is known as soon as the call begins, and may be received long before
-/// it ends; only what the kernel copies from a file is wanted of the event that ends a call.
+/// The source wants what an event's call sends. That is known as soon as the call begins, and may be received long
+/// before it ends; only what the kernel copies from a file is wanted of the event that ends a call.
 #[derive(Clone, Copy, Debug)]
 pub struct WantedSend {
     /// What the source calls it.
@@ -67,7 +67,7 @@ pub struct WantedSend {
     pub length: u32,
 }
 
-/// `length` bytes at `at` in a record or a content are those at `from` on the spool.
+/// `length` bytes at `at` in a record or a content are those at `from` in the spool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gap {
     pub at: u64,

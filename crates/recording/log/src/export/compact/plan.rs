@@ -1,7 +1,7 @@
 //! Decides what to leave out.
 //!
-//! It walks the recordings together, and lets an event rely only on sends that the walk has passed. So no gap depends on
-//! itself, by way of however many recordings, and whatever their clocks say.
+//! It walks the recordings together, and lets an event rely only on sends that the walk has passed. So no gap depends
+//! on itself, by way of however many recordings, and whatever their clocks say.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -99,7 +99,8 @@ impl Walk<'_> {
                 self.walkers[recording].awaited.is_some_and(|send| !moment.follows(&send))
             };
             let walkers = self.walkers.iter().enumerate();
-            // If all are stuck, some awaited send is for bytes that only happen to be the same: most likely the earliest.
+            // If all are stuck, some awaited send is for bytes that only happen to be the same: most likely the
+            // earliest.
             let next = walkers.filter_map(|(index, walker)| Some((is_stuck(index), walker.time()?, index))).min();
             let Some((is_stuck, _, recording)) = next else { return Ok(()) };
             self.step(recording, !is_stuck)?;
@@ -140,7 +141,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Finds no gaps in a content that is mostly not on the spool: it is an input, with a few common bytes.
+    /// Finds no gaps in a content that is mostly not in the spool: it is an input, with a few common bytes.
     fn find_content(&self, hash: Hash, moment: Moment) -> Result<Finding> {
         let (file, mut whole, mut size, mut part) = (self.store.open(hash)?, Finding::default(), 0, Vec::new());
         while (&file).take(PART_BYTES).read_to_end(&mut part).cannot_at("read", &self.store.path(hash))? > 0 {

@@ -118,7 +118,7 @@ impl Spool {
         self.sends.partition_point(|send| send.range().end <= place)
     }
 
-    /// The sends that have part of a range, which is on the spool and not empty.
+    /// The sends that have part of a range, which is in the spool and not empty.
     pub fn sends_in(&self, from: u64, length: u64) -> Range<usize> {
         self.send_at(from)..self.send_at(from + length - 1) + 1
     }

@@ -88,7 +88,7 @@ pub fn write(source: &Source, mut omissions: &[Omission], output: &mut dyn Write
 
 struct StepWriter<'a> {
     output: &'a mut dyn Write,
-    /// Where the latest gap ended on the spool, which is where the next most often starts.
+    /// Where the latest gap ended in the spool, which is where the next most often starts.
     spool_end: u64,
     restored: u64,
 }
@@ -126,7 +126,7 @@ impl StepWriter<'_> {
     }
 }
 
-/// Gives only steps whose gaps are on the spool, and that come to no more than a segment may hold.
+/// Gives only steps whose gaps are in the spool, and that come to no more than a segment may hold.
 pub struct StepReader<R> {
     input: R,
     spool_length: u64,
