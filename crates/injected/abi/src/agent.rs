@@ -18,8 +18,8 @@ pub const UNTRACED_CALL: u64 = CODE;
 pub const BAIL: u64 = CODE + 0x10;
 /// Where a patched call site jumps to, with the address after its `syscall` instruction in rcx.
 pub const ENTRY: u64 = CODE + 0x20;
-/// Where a variant enters a signal's handler without the kernel. The frame is in place but for the vector registers, whose
-/// area is at rcx; the handler is at r11.
+/// Where a variant enters a signal's handler without the kernel. The frame is in place but for the vector registers,
+/// whose area is at rcx; the handler is at r11.
 pub const ENTER_HANDLER: u64 = CODE + 0x400;
 /// Where that handler returns to.
 pub const LEAVE_HANDLER: u64 = ENTER_HANDLER + 0x40;
@@ -72,7 +72,7 @@ pub mod mode {
     pub const OTHERS_READY: u32 = 3;
     /// Answers it from the ring.
     pub const REPLAY: u32 = 4;
-    /// Makes it and logs it for the other variants, if it will not block, and only reads or has the monitor's leave.
+    /// Makes it and logs it for the other variants, if it will not block, and only reads or has the monitor's approval.
     pub const LEAD: u32 = 5;
     /// Answers it from the ring, which is a copy of the leader's.
     pub const FOLLOW: u32 = 6;
@@ -168,8 +168,9 @@ pub mod piece {
     pub const ADDRESS: u32 = 4;
     /// Nothing: `at` is the permission bits that an access control list gave a file.
     pub const PERMISSIONS: u32 = 5;
-    /// The first of a leader's: `at` is the call's [`gist`](crate::lockstep::gist), and the bytes its file name, if any.
-    pub const GIST: u32 = 6;
+    /// The first of a leader's: `at` is the call's [`fingerprint`](crate::lockstep::fingerprint), and the bytes its
+    /// file name, if any.
+    pub const FINGERPRINT: u32 = 6;
 }
 
 const _: () = assert!(DESCRIPTORS + 4 * MOST_DESCRIPTORS <= RING && size_of::<Control>() <= 0x40);

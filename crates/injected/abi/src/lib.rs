@@ -13,6 +13,7 @@ pub mod errno;
 mod form;
 pub mod heap;
 pub mod lockstep;
+mod lookup;
 mod names;
 mod regions;
 mod row;

@@ -30,8 +30,9 @@ pub fn may_lead(number: u32, shape: &Shape) -> bool {
     only_reads && shape.is(Traits::FAST) && shape.roles.iter().all(is_plain)
 }
 
-/// Whether the leader's agent may begin a call that sends. It is not made until the monitor has seen all variants agree.
-pub const fn may_ask_leave(number: u32) -> bool {
+/// Whether the leader's agent may begin a call that sends. It is not made until the monitor has seen all variants
+/// agree.
+pub const fn may_ask_approval(number: u32) -> bool {
     matches!(number, nr::write | nr::writev | nr::sendto)
 }
 
@@ -50,7 +51,7 @@ pub fn is_optional(number: u32, args: &Args) -> bool {
 }
 
 /// A checksum of a call that the leader's agent makes, which is the same wherever the caller's memory is.
-pub fn gist(number: u32, shape: &Shape, args: &Args, memory: &impl Memory) -> u32 {
+pub fn fingerprint(number: u32, shape: &Shape, args: &Args, memory: &impl Memory) -> u32 {
     let mut sum = Checksum::default();
     sum.word(number.into());
     sum.word(Room::before(shape, args, memory).bytes());

@@ -7,7 +7,7 @@ const AT_FDCWD: i32 = -100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Name {
     /// The descriptor that a relative name starts from, if that is not the working directory.
-    pub folder: Option<u32>,
+    pub directory: Option<u32>,
     pub address: u64,
 }
 
@@ -17,8 +17,8 @@ pub fn names(number: u32, args: &Args) -> impl Iterator<Item = Name> {
     let first = usize::from(matches!(number, nr::symlink | nr::symlinkat));
     known.into_iter().flat_map(move |(params, roles)| {
         (first..params.len()).filter(move |index| roles[*index] == Role::Path).map(move |index| {
-            let folder = index.checked_sub(1).filter(|before| params[*before].ends_with("dir")).map(|it| args[it]);
-            Name { folder: folder.filter(|fd| *fd as i32 != AT_FDCWD).map(|fd| fd as u32), address: args[index] }
+            let directory = index.checked_sub(1).filter(|before| params[*before].ends_with("dir")).map(|it| args[it]);
+            Name { directory: directory.filter(|fd| *fd as i32 != AT_FDCWD).map(|fd| fd as u32), address: args[index] }
         })
     })
 }

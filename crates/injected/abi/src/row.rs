@@ -54,29 +54,6 @@ impl Refusal {
     }
 }
 
-impl Row {
-    /// What this call does with these arguments.
-    pub fn shape(&self, args: &Args) -> Result<Shape, Refusal> {
-        match self.support {
-            Support::Recorded(shape) => Ok(shape),
-            Support::Refused(refusal) => Err(refusal),
-            Support::ByCommand { otherwise, .. } => {
-                let code = self.command_code(args);
-                let known = crate::COMMANDS.iter().find(|it| it.call == self.number && Some(it.code) == code);
-                known.map_or(Err(Refusal { errno: otherwise, reason: None }), |command| command.support)
-            }
-        }
-    }
-
-    /// The command that `args` select, if this call has commands.
-    pub fn command_code(&self, args: &Args) -> Option<u32> {
-        match self.support {
-            Support::ByCommand { arg, mask, .. } => Some(args[arg as usize] as u32 & mask),
-            _ => None,
-        }
-    }
-}
-
 /// What a call reads, writes and affects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {

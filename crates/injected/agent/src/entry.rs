@@ -7,7 +7,7 @@ use cordon_abi::agent::{
     BAIL, CODE, CONTROL, Control, ENTER_HANDLER, ENTRY, HANDLERS_END, LEAVE_HANDLER, LEFT_HANDLER, frame,
 };
 
-use crate::Frame;
+use crate::frame::Frame;
 
 /// The saved state is at fixed addresses, so that bailing out needs no stack: the flags, the frame, then xmm0 to xmm15.
 const FLAGS: u64 = CONTROL - 8;

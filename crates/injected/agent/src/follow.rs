@@ -3,11 +3,12 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use cordon_abi::agent::{Piece, Record, piece};
-use cordon_abi::lockstep::gist;
+use cordon_abi::lockstep::fingerprint;
 use cordon_abi::{Room, outputs};
 
+use crate::frame::Frame;
 use crate::machine::{Program, control, copy, in_ring, load};
-use crate::{Frame, shapes};
+use crate::shapes;
 
 /// Declines when the leader's next call is not known yet, or is another.
 pub fn call(frame: &Frame) -> Option<i64> {
@@ -18,7 +19,7 @@ pub fn call(frame: &Frame) -> Option<i64> {
     let (record, own): (Record, _) = (load(start.into()), &frame.args);
     let shape = shapes::lookup(frame.number(), own)?.as_ref().ok().filter(|_| record.number == frame.number())?;
     let (mut at, end) = (u64::from(start) + size_of::<Record>() as u64, start + record.size);
-    if load::<Piece>(at).at != u64::from(gist(record.number, shape, own, &Program)) {
+    if load::<Piece>(at).at != u64::from(fingerprint(record.number, shape, own, &Program)) {
         return None;
     }
     let room = Room::before(shape, own, &Program);

@@ -4,12 +4,13 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use cordon_abi::agent::{Descriptor, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, mode, piece};
 use cordon_abi::errno::{self, EEXIST, EFAULT, EOVERFLOW, EXDEV};
-use cordon_abi::lockstep::{OPEN_FOR_CHANGE, gist, may_ask_leave, may_lead, open_flags};
+use cordon_abi::lockstep::{OPEN_FOR_CHANGE, fingerprint, may_ask_approval, may_lead, open_flags};
 use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
 use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, path_length, permissions_set};
 
+use crate::frame::Frame;
 use crate::machine::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store};
-use crate::{Frame, shapes};
+use crate::shapes;
 
 const O_WRITE: u64 = 0o3;
 const O_CREAT: u64 = 0o100;
@@ -84,11 +85,11 @@ impl Entry {
             }
             None => false,
         };
-        let sends = may_ask_leave(number) && !descriptor(args[0]).has(Descriptor::REGULAR);
+        let sends = may_ask_approval(number) && !descriptor(args[0]).has(Descriptor::REGULAR);
         (may_lead(number, shape) && !changes || sends).then_some(())?;
         let name = shape.arg(Role::Path, &args).unwrap_or(0);
         let length = if name == 0 { 0 } else { path_length(name, &Program) };
-        copy(self.piece(piece::GIST, gist(number, shape, &args, &Program).into(), length), name, length);
+        copy(self.piece(piece::FINGERPRINT, fingerprint(number, shape, &args, &Program).into(), length), name, length);
         Some(())
     }
 

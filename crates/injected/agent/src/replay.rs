@@ -5,8 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use cordon_abi::agent::{Piece, Record};
 use cordon_abi::input_checksum;
 
+use crate::frame::Frame;
 use crate::machine::{Program, control, copy, in_ring, load};
-use crate::{Frame, shapes};
+use crate::shapes;
 
 /// Declines when the ring is used up, and when the call is not the recorded one: the monitor then says what differs.
 pub fn call(frame: &Frame) -> Option<i64> {

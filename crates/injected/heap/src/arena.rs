@@ -1,12 +1,14 @@
-//! Arenas, which keep threads out of each other's way. Each has its own slabs, and a quarantine for what was just freed.
+//! Arenas, which keep threads out of each other's way. Each has its own slabs, and a quarantine for what was just
+//! freed.
 
 use core::cell::Cell;
 
 use cordon_abi::heap::CLASSES;
 
+use crate::heap::{Heap, Unusable};
 use crate::lock::{Lock, Locked};
 use crate::slab::{Link, Slab, Slot};
-use crate::{Heap, Unusable, machine, stock};
+use crate::{machine, stock};
 
 const ARENAS: usize = 16;
 
@@ -60,7 +62,9 @@ impl Arena {
     fn take(&self, heap: Heap, number: usize, class: usize, size: u64, site: u16) -> Option<u64> {
         loop {
             let Some(slab) = self.slabs[class].get() else {
-                self.list(stock::take(heap, class).inspect(|slab| slab.arena.set(number as u8))?);
+                let slab = stock::take(heap, class)?;
+                slab.arena.set(number as u8);
+                self.list(slab);
                 continue;
             };
             match slab.take(heap).map(|slot| slot.occupy(heap, size, site)) {
@@ -104,7 +108,9 @@ impl Arena {
     #[inline]
     fn list(&self, slab: &'static Slab) {
         let next = self.slabs[slab.class_number()].replace(Some(slab));
-        next.inspect(|next| next.previous.set(Some(slab)));
+        if let Some(next) = next {
+            next.previous.set(Some(slab));
+        }
         slab.next.set(next);
         slab.previous.set(None);
         slab.is_listed.set(true);
@@ -114,7 +120,9 @@ impl Arena {
     fn unlist(&self, slab: &'static Slab) {
         let (previous, next) = (slab.previous.get(), slab.next.get());
         previous.map_or(&self.slabs[slab.class_number()], |previous| &previous.next).set(next);
-        next.inspect(|next| next.previous.set(previous));
+        if let Some(next) = next {
+            next.previous.set(previous);
+        }
         slab.is_listed.set(false);
     }
 }

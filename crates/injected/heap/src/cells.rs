@@ -6,9 +6,9 @@ use core::sync::atomic::{AtomicU64, compiler_fence};
 
 use cordon_abi::heap::{CLASSES, Cell, Class, Complaint, Layout, MOST_ALIGNMENT, ORDERS, SMALLEST_CELL, word};
 
+use crate::heap::{Heap, Unusable};
 use crate::lock::{Lock, Locked};
 use crate::machine::{self, at, words};
-use crate::{Heap, Unusable};
 
 /// No cell is used again until this many of its order lie freed.
 const QUARANTINE: u64 = 32;

@@ -10,9 +10,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use cordon_abi::PAGE;
 use cordon_abi::heap::LIBRARY;
 
+use crate::allocator;
+use crate::heap::{Heap, Unusable};
 use crate::lock::FORKING;
 use crate::machine::{self, EINVAL, ENOMEM};
-use crate::{Heap, Unusable};
 
 /// Exports `$name`, which goes on to `$body` with its return address as one more argument, in `$register`.
 macro_rules! with_caller {
@@ -50,16 +51,17 @@ fn or_out_of_memory(object: Option<u64>) -> u64 {
 }
 
 extern "C" fn allocate(size: u64, caller: u64) -> u64 {
-    or_out_of_memory(Heap::get().and_then(|heap| heap.allocate(size, caller)))
+    or_out_of_memory(Heap::get().and_then(|heap| allocator::allocate(heap, size, caller)))
 }
 
 extern "C" fn allocate_zeroed(count: u64, size: u64, caller: u64) -> u64 {
-    or_out_of_memory(Heap::get().and_then(|heap| heap.allocate_zeroed(count.checked_mul(size)?, caller)))
+    or_out_of_memory(Heap::get().and_then(|heap| allocator::allocate_zeroed(heap, count.checked_mul(size)?, caller)))
 }
 
 extern "C" fn allocate_aligned(alignment: u64, size: u64, caller: u64) -> u64 {
     or_out_of_memory(
-        Heap::get().and_then(|it| it.allocate_aligned(size, alignment.checked_next_power_of_two()?, caller)),
+        Heap::get()
+            .and_then(|heap| allocator::allocate_aligned(heap, size, alignment.checked_next_power_of_two()?, caller)),
     )
 }
 
@@ -67,8 +69,10 @@ extern "C" fn allocate_aligned_into(into: &mut u64, alignment: u64, size: u64, c
     if !alignment.is_power_of_two() || alignment < 8 {
         return EINVAL;
     }
-    let object = Heap::get().and_then(|heap| heap.allocate_aligned(size, alignment, caller));
-    object.inspect(|object| *into = *object).map_or(ENOMEM, |_| 0)
+    let object = Heap::get().and_then(|heap| allocator::allocate_aligned(heap, size, alignment, caller));
+    let Some(object) = object else { return ENOMEM };
+    *into = object;
+    0
 }
 
 extern "C" fn allocate_at_page(size: u64, caller: u64) -> u64 {
@@ -83,14 +87,17 @@ extern "C" fn allocate_pages(size: u64, caller: u64) -> u64 {
 unsafe extern "C" fn duplicate(text: *const c_char, caller: u64) -> u64 {
     // SAFETY: the caller promises a string.
     let size = unsafe { CStr::from_ptr(text) }.count_bytes() as u64 + 1;
-    let copy = Heap::get().and_then(|heap| heap.allocate(size, caller));
-    or_out_of_memory(copy.inspect(|copy| machine::copy(*copy, text as u64, size)))
+    let copy = Heap::get().and_then(|heap| allocator::allocate(heap, size, caller));
+    if let Some(copy) = copy {
+        machine::copy(copy, text as u64, size);
+    }
+    or_out_of_memory(copy)
 }
 
 extern "C" fn release(object: u64, caller: u64) {
     if object != 0
         && let Some(heap) = Heap::get()
-        && let Err(why) = heap.free(object)
+        && let Err(why) = allocator::free(heap, object)
     {
         give_up(heap, why, c"free", [object, 0], caller);
     }
@@ -102,7 +109,7 @@ extern "C" fn resize(object: u64, size: u64, caller: u64) -> u64 {
             release(object, caller);
             0
         }
-        Some(heap) if object != 0 => match heap.resize(object, size, caller) {
+        Some(heap) if object != 0 => match allocator::resize(heap, object, size, caller) {
             Ok(resized) => or_out_of_memory(resized),
             Err(why) => give_up(heap, why, c"realloc", [object, size], caller),
         },
@@ -117,7 +124,7 @@ extern "C" fn resize_array(object: u64, count: u64, size: u64, caller: u64) -> u
 /// Exactly what was asked for, since the next byte is canary.
 #[cfg_attr(image, unsafe(no_mangle))]
 pub extern "C" fn malloc_usable_size(object: u64) -> u64 {
-    match Heap::get().map(|heap| heap.size_of(object)) {
+    match Heap::get().map(|heap| allocator::usable_size(heap, object)) {
         Some(Ok(size)) => size,
         Some(Err(Unusable::Foreign)) if object != 0 => machine::call_next(c"malloc_usable_size", object, 0),
         _ => 0,
@@ -186,12 +193,12 @@ static CONSTRUCTOR: extern "C" fn() = construct;
 
 extern "C" fn construct() {
     extern "C" fn before_fork() {
-        crate::locks().for_each(|lock| _ = lock.acquire());
+        allocator::locks().for_each(|lock| _ = lock.acquire());
         FORKING.store(machine::thread(), Relaxed);
     }
     extern "C" fn after_fork() {
         FORKING.store(0, Relaxed);
-        crate::locks().for_each(|lock| lock.release());
+        allocator::locks().for_each(|lock| lock.release());
     }
     extern "C" fn in_child() {
         after_fork();

@@ -1,33 +1,22 @@
 //! What the allocator does in a machine, where nothing traces a program.
 //!
-//! No guard hands it secrets, so it chooses them, and leaves them where the guard will look. Nor can the guard audit a
-//! program as it ends, crashes or execs, so one whose heap is damaged does none of those: it waits to be found.
+//! The guard cannot audit a program as it ends, crashes or execs, so one whose heap is damaged does none of those: it
+//! waits to be found.
 
 use core::arch::naked_asm;
 use core::ffi::CStr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use cordon_abi::heap::{CLASS, Canary, HEADER, Layout, ORDERS, Shape, Tier, word};
+use cordon_abi::heap::{CLASS, HEADER, ORDERS, Shape, Tier, word};
 use cordon_abi::nr;
 
+use crate::cells;
+use crate::heap::Heap;
 use crate::machine::{self, at, call, words};
-use crate::{Heap, cells};
 
 /// The process whose heap this is. A child of vfork only borrows it.
 static OWNER: AtomicU64 = AtomicU64::new(0);
-
-pub fn secrets() -> Option<(u64, u64)> {
-    const EVEN_IF_UNSEEDED: u64 = 4;
-    let mut bits = [0u64; 2];
-    call(nr::getrandom, [bits.as_mut_ptr() as u64, 16, EVEN_IF_UNSEEDED, 0, 0, 0]).ok()?;
-    Some((Layout::random(bits[0]).base, Canary::random(bits[1]).0))
-}
-
-pub fn announce(heap: Heap) {
-    heap.word(word::CANARY).store(heap.canary.0, Relaxed);
-    heap.word(word::SIGNATURE).store(heap.layout.signature(), Release);
-}
 
 pub fn construct() {
     take_ownership();

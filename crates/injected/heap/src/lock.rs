@@ -62,7 +62,9 @@ impl Lock {
 impl Drop for Held {
     #[inline]
     fn drop(&mut self) {
-        self.0.inspect(|lock| lock.release());
+        if let Some(lock) = self.0 {
+            lock.release();
+        }
     }
 }
 

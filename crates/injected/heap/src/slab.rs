@@ -7,8 +7,8 @@ use core::sync::atomic::{AtomicU32, AtomicU64, compiler_fence};
 use cordon_abi::PAGE;
 use cordon_abi::heap::{CLASS, Class, Complaint, HEADER, Header, Shape, Tier, word};
 
+use crate::heap::{Heap, Unusable};
 use crate::machine::{at, words};
-use crate::{Heap, Unusable};
 
 pub type Link = Cell<Option<&'static Slab>>;
 
@@ -58,7 +58,9 @@ impl Slab {
 
     fn reshape(&self, shape: Shape) {
         self.shape.set(shape);
-        self.published.get().inspect(|it| it.store(shape.pack(), Release));
+        if let Some(published) = self.published.get() {
+            published.store(shape.pack(), Release);
+        }
         compiler_fence(core::sync::atomic::Ordering::SeqCst);
     }
 

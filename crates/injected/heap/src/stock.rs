@@ -6,11 +6,13 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use cordon_abi::PAGE;
 use cordon_abi::heap::{CLASS, Tier, word};
 
+use crate::heap::Heap;
 use crate::lock::{Lock, Locked};
+use crate::machine;
 use crate::slab::{Link, Slab};
-use crate::{Heap, machine};
 
-/// How many bytes of unused slabs a tier keeps: at first, and at most, once the program has wanted back what it gave up.
+/// How many bytes of unused slabs a tier keeps: at first, and at most, once the program has wanted back what it gave
+/// up.
 const KEPT: [u64; 2] = [8 << 20, 64 << 20];
 /// How many slabs are mapped at a time. Their descriptions then fill whole pages.
 const STEP: u64 = 64;
@@ -42,10 +44,12 @@ pub fn take(heap: Heap, class: usize) -> Option<&'static Slab> {
                 return Some(slab);
             }
         }
-        let again = pop(&stock.cold).inspect(|_| stock.regretted.set(stock.regretted.get() + tier.slab_size()));
-        again.or_else(|| map_another(heap, tier))
-    });
-    slab.inspect(|slab| slab.divide(class))
+        let Some(slab) = pop(&stock.cold) else { return map_another(heap, tier) };
+        stock.regretted.set(stock.regretted.get() + tier.slab_size());
+        Some(slab)
+    })?;
+    slab.divide(class);
+    Some(slab)
 }
 
 #[cold]
@@ -83,7 +87,9 @@ fn push(stack: &Link, slab: &'static Slab) {
 }
 
 fn pop(stack: &Link) -> Option<&'static Slab> {
-    stack.get().inspect(|slab| stack.set(slab.next.get()))
+    let slab = stack.get()?;
+    stack.set(slab.next.get());
+    Some(slab)
 }
 
 impl Stock {

@@ -1,8 +1,8 @@
 //! Which CPUs followers use while signals interrupt a computation.
 //!
-//! The recorder wakes all variants at once while it still has a CPU itself. If there is none to spare, the kernel queues two
-//! of them on one, and leaves the recorder's idle until its next tick. So the followers are kept off the leader's CPU until
-//! their next rendezvous. None of this can be seen from inside, and failing at it only costs time.
+//! The recorder wakes all variants at once while it still has a CPU itself. If there is none to spare, the kernel
+//! queues two of them on one, and leaves the recorder's idle until its next tick. So the followers are kept off the
+//! leader's CPU until their next rendezvous. None of this can be seen from inside, and failing at it only costs time.
 
 use cordon_monitor::now;
 use cordon_tracee::{Tid, procfs};

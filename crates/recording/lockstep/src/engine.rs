@@ -19,12 +19,13 @@ use crate::divergence::{self, Divergence};
 use crate::exec::{self, Builds};
 use crate::options::{Options, Rules, Signals};
 use crate::pool::Pool;
+use crate::preempt;
 use crate::recalls::Recalls;
+use crate::rendezvous::{self, Arrival};
 use crate::set::FollowerSet;
 use crate::signals::{self, DirectEntry};
 use crate::supervise::{self, Wait};
 use crate::syscall::{self, Ended};
-use crate::{preempt, rendezvous};
 
 /// Only the first divergence counts, since no syscall is made after it.
 enum Agreement {
@@ -159,8 +160,8 @@ impl Lockstep for Engine<'_> {
             return Ok(Rendezvous::Wait);
         }
         match rendezvous::arrive(set, &leader, point, self.rules.signals, self.pool.has_agent())? {
-            Ok(rendezvous) => Ok(rendezvous),
-            Err(mismatch) => {
+            Arrival::Verdict(rendezvous) => Ok(rendezvous),
+            Arrival::Diverged(mismatch) => {
                 self.note_mismatch(stream, Some(mismatch));
                 Ok(Rendezvous::Wait)
             }

@@ -17,8 +17,8 @@ use crate::pool::Pool;
 use crate::set::FollowerSet;
 use crate::source::Source;
 
-/// The differently built programs that are the variants, if they are, with the leader's first. They are opened at the first
-/// exec of the run.
+/// The differently built programs that are the variants, if they are, with the leader's first. They are opened at the
+/// first exec of the run.
 #[derive(Default)]
 pub struct Builds(Option<Vec<OpenFile>>);
 

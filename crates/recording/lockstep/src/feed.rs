@@ -52,7 +52,8 @@ impl Feed {
         self.sent = records.len();
         let control = [self.sent, self.cursor].map(|offset| (offset as u32).to_le_bytes());
         let words = if std::mem::take(&mut self.is_stale) { 2 } else { usize::from(has_news) };
-        // A running agent may see the new head's low bytes first. That is less than the head, so it only declines a syscall.
+        // A running agent may see the new head's low bytes first. That is less than the head, so it only declines a
+        // syscall.
         if words != 0 {
             let _ = memory.write(HEAD, control[..words].as_flattened());
         }
@@ -63,7 +64,7 @@ impl Feed {
 pub struct LeaderRecord<'a> {
     pub record: Record,
     /// A checksum of its arguments, which does not depend on addresses.
-    pub gist: u64,
+    pub fingerprint: u64,
     /// The file that it names, if any.
     pub name: &'a [u8],
     pub pieces: &'a [u8],
@@ -73,7 +74,7 @@ impl<'a> LeaderRecord<'a> {
     /// The record at an offset in the ring, if there is a whole one.
     pub fn at(cursor: usize, records: &'a [u8]) -> Option<Self> {
         let (record, mut pieces) = next_record(&mut records.get(cursor..)?)?;
-        let (Piece { kind, at: gist, .. }, name) = next_piece(&mut pieces)?;
-        (kind == piece::GIST).then_some(Self { record, gist, name, pieces })
+        let (Piece { kind, at: fingerprint, .. }, name) = next_piece(&mut pieces)?;
+        (kind == piece::FINGERPRINT).then_some(Self { record, fingerprint, name, pieces })
     }
 }

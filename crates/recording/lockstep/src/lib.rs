@@ -1,8 +1,8 @@
 //! Variants of a program that act as one.
 //!
 //! The *leader* is the real process tree, in the box and under the recorder. Each of its address spaces has a set of
-//! *followers*: processes in an empty box, laid out in other *bands* of addresses, whose syscalls never reach the kernel.
-//! There are three kinds of syscall:
+//! *followers*: processes in an empty box, laid out in other *bands* of addresses, whose syscalls never reach the
+//! kernel. There are three kinds of syscall:
 //!
 //! | Kind | It | So |
 //! |---|---|---|

@@ -87,7 +87,8 @@ impl Pacing {
         self.waits.variant.as_ref().is_some_and(|start| clock().since(start) > SIGNAL_DELAY)
     }
 
-    /// How much longer a signal is to wait for a rendezvous. `is_leader_awaited` says that a follower is at a sync point.
+    /// How much longer a signal is to wait for a rendezvous. `is_leader_awaited` says that a follower is at a sync
+    /// point.
     pub fn signal_delay(&mut self, is_timer: bool, is_leader_awaited: bool, clock: impl Fn() -> CpuTimes) -> u64 {
         let is_urgent = is_timer && !is_leader_awaited && self.waits.variant.is_none();
         if is_urgent && self.waits.is_computing || self.is_variant_wait_long(&clock) {

@@ -1,7 +1,7 @@
 //! Which changes to an address space are a variant's own, and where its new mappings go.
 //!
-//! How a variant arranges its private memory is its own business: allocators differ in that from build to build, and from
-//! address to address, and nobody outside can tell.
+//! How a variant arranges its private memory is its own business: allocators differ in that from build to build, and
+//! from address to address, and nobody outside can tell.
 
 use std::ops::Range;
 

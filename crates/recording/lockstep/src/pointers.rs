@@ -1,5 +1,5 @@
-//! A follower's own value for each pointer that the leader has given the kernel to keep: handlers, and the data of `epoll`
-//! and of timers.
+//! A follower's own value for each pointer that the leader has given the kernel to keep: handlers, and the data of
+//! `epoll` and of timers.
 
 use std::collections::HashMap;
 

@@ -115,8 +115,8 @@ impl Pool {
         self.members.get(&tid).map(|(stream, _)| *stream)
     }
 
-    /// Now and then, fails if the followers of one of the `variants` use more than `limit` bytes. The quota of the leader's
-    /// box does not see them.
+    /// Now and then, fails if the followers of one of the `variants` use more than `limit` bytes. The quota of the
+    /// leader's box does not see them.
     pub fn check_memory(&mut self, variants: usize, limit: u64, now: u64) -> Result<()> {
         if now < self.last_measured + MEASURE_EVERY {
             return Ok(());

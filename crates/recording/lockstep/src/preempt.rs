@@ -1,7 +1,7 @@
 //! Stopping a leader that computes while something else wants it to stop.
 //!
-//! Variants cannot be stopped at the same instruction of a computation. But in a loop that changes nothing every instruction
-//! is as good as any other, and where a process ends does not matter.
+//! Variants cannot be stopped at the same instruction of a computation. But in a loop that changes nothing every
+//! instruction is as good as any other, and where a process ends does not matter.
 
 use std::time::Duration;
 

@@ -31,14 +31,20 @@ enum Comparison {
     Diverged(Mismatch),
 }
 
-/// The leader has come to `point`. Returns what it is to do, or how the variants have diverged.
+/// What comes of the leader's arrival at a sync point.
+pub enum Arrival {
+    Verdict(Rendezvous),
+    Diverged(Mismatch),
+}
+
+/// Lets the followers catch up with a leader that has come to `point`, and compares them if they all have.
 pub fn arrive(
     set: &mut FollowerSet,
     leader: &Leader,
     point: SyncPoint,
     signals: Signals,
     has_agent: bool,
-) -> Result<std::result::Result<Rendezvous, Mismatch>> {
+) -> Result<Arrival> {
     let registers = leader.registers();
     let syscall = matches!(point, SyncPoint::Syscall).then(|| registers.syscall_number());
     let is_leaders_alone = match syscall {
@@ -47,12 +53,12 @@ pub fn arrive(
         None => false,
     };
     if is_leaders_alone {
-        return Ok(Ok(Rendezvous::Alone));
+        return Ok(Arrival::Verdict(Rendezvous::Alone));
     }
     set.leader_arrived(point)?;
     if !set.all_wait() {
         let takes_signal = syscall.is_some() && set.is_wait_long() && has_signal_to_take(leader, signals)?;
-        return Ok(Ok(if takes_signal { Rendezvous::SignalFirst } else { Rendezvous::Wait }));
+        return Ok(Arrival::Verdict(if takes_signal { Rendezvous::SignalFirst } else { Rendezvous::Wait }));
     }
 
     // The followers of a leader that restarts a syscall still stand at the one that was agreed on.
@@ -65,13 +71,13 @@ pub fn arrive(
         }
         match compare(set, activity)? {
             Comparison::Agreed => {}
-            Comparison::FollowerWentOn => return Ok(Ok(Rendezvous::Wait)),
-            Comparison::LeaderAlone => return Ok(Ok(Rendezvous::Alone)),
-            Comparison::Diverged(mismatch) => return Ok(Err(mismatch)),
+            Comparison::FollowerWentOn => return Ok(Arrival::Verdict(Rendezvous::Wait)),
+            Comparison::LeaderAlone => return Ok(Arrival::Verdict(Rendezvous::Alone)),
+            Comparison::Diverged(mismatch) => return Ok(Arrival::Diverged(mismatch)),
         }
     }
     set.agreed();
-    Ok(Ok(Rendezvous::Agreed))
+    Ok(Arrival::Verdict(Rendezvous::Agreed))
 }
 
 /// Whether a leader that waits at a syscall has a signal that may be delivered out of sync.
@@ -160,8 +166,8 @@ fn compare(set: &mut FollowerSet, leaders: Activity) -> Result<Comparison> {
     Ok(if is_optional { Comparison::LeaderAlone } else { Comparison::Diverged(set.mismatch(leaders)) })
 }
 
-/// The C library makes the names of temporary files from an address. If that is all that keeps a follower's request from
-/// being the leader's, the follower gets the leader's name.
+/// The C library makes the names of temporary files from an address. If that is all that keeps a follower's request
+/// from being the leader's, the follower gets the leader's name.
 fn adopt_temporary_name(follower: &Follower, leaders: &Request, own: &mut Request) {
     const NEW: u64 = (libc::O_CREAT | libc::O_EXCL) as u64;
     let creates = open_flags(leaders.number).map_or(leaders.number == nr::mkdir, |at| leaders.args[at] & NEW == NEW);

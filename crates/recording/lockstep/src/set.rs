@@ -238,8 +238,8 @@ impl FollowerSet {
         self.followers.iter_mut().try_for_each(|follower| follower.switch_task(from, task.inner_tid))
     }
 
-    /// Follows the syscall that has made `child`, and returns the set of a new address space, if there is one. `stored` is
-    /// what the kernel has stored for the parent.
+    /// Follows the syscall that has made `child`, and returns the set of a new address space, if there is one. `stored`
+    /// is what the kernel has stored for the parent.
     pub fn spawn(&mut self, child: TaskIds, flags: u64, stored: &[u8]) -> Result<Option<Self>> {
         let mut forks = Vec::new();
         for follower in &mut self.followers {
@@ -297,7 +297,8 @@ impl FollowerSet {
         Mismatch { leader: self.leader, activities: [leaders.clone()].into_iter().chain(followers).collect() }
     }
 
-    /// The mismatch of the `failed` variants, if there are any, which agreed and then could not go on for this `reason`.
+    /// The mismatch of the `failed` variants, if there are any, which agreed and then could not go on for this
+    /// `reason`.
     pub fn failure(&self, failed: &[usize], reason: &'static str) -> Option<Mismatch> {
         let activity = |variant| Activity::Agreed(failed.contains(&variant).then_some(reason));
         let activities = || (0..=self.followers.len()).map(activity).collect();

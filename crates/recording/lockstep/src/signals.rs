@@ -1,13 +1,13 @@
 //! Delivering the leader's signals to all variants.
 //!
-//! Only the leader has dispositions, masks and queues. When the kernel has entered its handler, each follower is given a
-//! frame like the leader's. If the variants are in sync, that is at the same instruction, and they have a rendezvous at
-//! the handler's return. Otherwise they are only between the same two syscalls; such a handler is *asynchronous*, and each
-//! variant returns from it by itself.
+//! Only the leader has dispositions, masks and queues. When the kernel has entered its handler, each follower is given
+//! a frame like the leader's. If the variants are in sync, that is at the same instruction, and they have a rendezvous
+//! at the handler's return. Otherwise they are only between the same two syscalls; such a handler is *asynchronous*,
+//! and each variant returns from it by itself.
 //!
-//! An asynchronous handler stops the leader four times and each follower twice, which a fast timer cannot afford. When a
-//! timer's signal comes again with no rendezvous between, its action and the mask cannot have changed. So each variant
-//! enters the handler *directly*, with a copy of the last frame, at one stop each.
+//! An asynchronous handler stops the leader four times and each follower twice, which a fast timer cannot afford. When
+//! a timer's signal comes again with no rendezvous between, its action and the mask cannot have changed. So each
+//! variant enters the handler *directly*, with a copy of the last frame, at one stop each.
 
 use cordon_abi::errno;
 use cordon_monitor::arch::direct_handler::{Action, DirectHandler, Progress};
@@ -32,7 +32,8 @@ pub fn interrupt(set: &mut FollowerSet, leader: &Leader, signal: &Signal) -> Res
             set.sync.break_sync();
             return Ok(Interruption::Now);
         }
-        // A leader that has read ahead cannot share a signal yet. It is to wait at its syscall, and not rewind again at once.
+        // A leader that has read ahead cannot share a signal yet. It is to wait at its syscall, and not rewind again at
+        // once.
         if !set.any_waits() {
             set.pacing.end_variant_wait();
         }
@@ -102,8 +103,8 @@ pub fn enter_handler_directly(set: &mut FollowerSet, leader: &mut Leader, signal
     Ok(DirectEntry::Entered(set.failure(&failed, NO_STACK)))
 }
 
-/// Call this at each of the leader's stops. If it is still in a handler that it entered directly, it is put in the state
-/// that the kernel would have given it, so that nothing else need know.
+/// Call this at each of the leader's stops. If it is still in a handler that it entered directly, it is put in the
+/// state that the kernel would have given it, so that nothing else need know.
 pub fn finish_direct_handler(set: &mut FollowerSet, leader: &mut Leader) -> Option<OpenHandler> {
     let (handler, mask) = set.handlers.take_direct()?;
     let (registers, memory) = leader.state_mut();

@@ -4,8 +4,8 @@
 enum Followers {
     /// They stay where they are until the leader next runs.
     Stopped,
-    /// They stay for a moment although the leader runs: for a signal that it is about to take, or so that its agent gets
-    /// ahead of theirs.
+    /// They stay for a moment although the leader runs: for a signal that it is about to take, or so that its agent
+    /// gets ahead of theirs.
     Held,
     /// Each runs whenever it can.
     Released,

@@ -17,8 +17,8 @@ use crate::pool::Pool;
 use crate::set::FollowerSet;
 use crate::source::Source;
 
-/// Places the leader's mappings in its `band` as the followers' are placed in theirs, and warns of those that lockstep does
-/// not cover. Returns an errno if the syscall must fail.
+/// Places the leader's mappings in its `band` as the followers' are placed in theirs, and warns of those that lockstep
+/// does not cover. Returns an errno if the syscall must fail.
 pub fn prepare(leader: &mut Leader, syscall: LeaderSyscall, band: &Band) -> Option<i32> {
     let args = placed(syscall.number, leader.registers().args(), leader.layout(), &band.arena);
     leader.state_mut().0.set_args(&args);
@@ -50,7 +50,8 @@ pub struct Ended<'a> {
     pub offset: Option<u64>,
 }
 
-/// Gives the followers what came of a syscall that all had agreed on. One that is to be restarted leaves them before it.
+/// Gives the followers what came of a syscall that all had agreed on. One that is to be restarted leaves them before
+/// it.
 pub fn share_outcome(
     set: &mut FollowerSet,
     leader: &Leader,

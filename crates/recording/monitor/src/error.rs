@@ -60,8 +60,8 @@ impl Error {
     }
 }
 
-/// Passes over the failure that comes of a task being killed. Such a task reports its end next, so what was being done to
-/// it no longer matters.
+/// Passes over the failure that comes of a task being killed. Such a task reports its end next, so what was being done
+/// to it no longer matters.
 pub fn unless_gone(result: Result<()>) -> Result<()> {
     match result {
         Err(error) if error.is_gone() => Ok(()),

@@ -10,7 +10,7 @@ use cordon_sys::scm_rights;
 use cordon_tracee::{Doing, Memory, Stopped};
 
 use crate::Result;
-use crate::zygote::GATE;
+use crate::zygote::SYSCALL_SITE;
 
 /// How many files the box keeps open.
 const MOST_OPEN: usize = 256;
@@ -35,7 +35,7 @@ impl<K: Eq + Hash> FilePasser<K> {
     pub fn pass(&mut self, key: K, file: impl AsFd, task: &mut Stopped, memory: &Memory) -> Result<u64> {
         if self.passed.len() >= MOST_OPEN {
             self.passed.clear();
-            task.checked_syscall(GATE, "close descriptors", nr::close_range, &[3, u32::MAX.into(), 0])?;
+            task.checked_syscall(SYSCALL_SITE, "close descriptors", nr::close_range, &[3, u32::MAX.into(), 0])?;
         }
         scm_rights::send(&self.socket, &[0], &[file.as_fd()]).doing("pass a file")?;
 
@@ -45,7 +45,7 @@ impl<K: Eq + Hash> FilePasser<K> {
             MONITOR_ARGS,
             &[0, 0, at(7), 1, at(10), 24, 0, at(9), 1, 0, 0, 0, !0].map(u64::to_le_bytes).concat(),
         )?;
-        task.checked_syscall(GATE, "pass a file", nr::recvmsg, &[0, MONITOR_ARGS, 0])?;
+        task.checked_syscall(SYSCALL_SITE, "pass a file", nr::recvmsg, &[0, MONITOR_ARGS, 0])?;
         Ok(*self.passed.entry(key).or_insert(memory.number(at(12), 4)))
     }
 }

@@ -70,8 +70,8 @@ pub trait PatchTarget {
     /// Writes to its memory, whatever the protection.
     fn write_code(&mut self, address: u64, bytes: Vec<u8>) -> Result<()>;
 
-    /// Sends later syscalls from the instruction before `after` to the agent, if that can be done. `is_occupied` says whether
-    /// another task may go on from `after` without [`Patches::moved`] being asked.
+    /// Sends later syscalls from the instruction before `after` to the agent, if that can be done. `is_occupied` says
+    /// whether another task may go on from `after` without [`Patches::moved`] being asked.
     fn patch_site(&mut self, after: u64, number: u32, is_occupied: impl FnOnce() -> bool) -> Result<()> {
         let (_, layout, memory) = self.parts();
         let Some(text) = layout.at(after - SYSCALL_BYTES).filter(|it| it.is_fixed()) else { return Ok(()) };

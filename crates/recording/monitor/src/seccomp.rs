@@ -13,8 +13,8 @@ use libc::{
 use crate::Result;
 use crate::arch::SYSCALL_BYTES;
 
-/// The start of every filter of the monitor's. It refuses the syscalls that bypass the `syscall` instruction, and leaves
-/// the high half of the caller's address in the accumulator.
+/// The start of every filter of the monitor's. It refuses the syscalls that bypass the `syscall` instruction, and
+/// leaves the high half of the caller's address in the accumulator.
 pub fn only_native_syscalls() -> Vec<Instruction> {
     // The old vsyscall page makes its syscalls without a tracer's knowledge.
     let vsyscall = if_equal(!0, &[ret(SECCOMP_RET_ERRNO | ENOSYS as u32)]);

@@ -13,7 +13,8 @@ pub fn allow_many_descriptors() {
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).or_log("raise the limit on open files");
 }
 
-/// The memory that the processes use, in bytes. It is exact only if it is more than `enough`, and otherwise may be too high.
+/// The memory that the processes use, in bytes. It is exact only if it is more than `enough`, and otherwise may be too
+/// high.
 pub fn memory_of(processes: impl Iterator<Item = Tid> + Clone, enough: u64) -> Result<u64> {
     // The quick measure counts a page once for each fork that shares it.
     let quick = processes.clone().map(|it| amount(it, "status", &["RssAnon", "VmSwap", "VmPTE"])).sum::<Result<_>>()?;

@@ -16,7 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 use crate::{Result, arch, seccomp};
 
 /// Where syscalls are injected into a zygote and its descendants.
-pub const GATE: SyscallSite = SyscallSite::Trapping(MONITOR_CALL);
+pub const SYSCALL_SITE: SyscallSite = SyscallSite::Trapping(MONITOR_CALL);
 /// All of a zygote's descendants share one descriptor table, so that each file is passed to the box once.
 pub const FORK_FLAGS: u64 = (libc::CLONE_FILES | libc::SIGCHLD) as u64;
 
@@ -44,13 +44,14 @@ impl Zygote {
         };
         let memory = Memory::of(tid);
         memory.force(MONITOR_CALL, &CALL_THEN_TRAP)?;
-        // This unmaps the stack and the vDSO. A kernel that has sealed the vDSO keeps it, and then the rest goes piece by piece.
-        if stopped.syscall(GATE, nr::munmap, &[ZONE_END, (1 << 47) - PAGE - ZONE_END])? != 0 {
+        // This unmaps the stack and the vDSO. A kernel that has sealed the vDSO keeps it, and then the rest goes piece
+        // by piece.
+        if stopped.syscall(SYSCALL_SITE, nr::munmap, &[ZONE_END, (1 << 47) - PAGE - ZONE_END])? != 0 {
             for area in cordon_tracee::procfs::areas(tid)?.into_iter().filter(|area| area.range.start >= ZONE_END) {
-                stopped.syscall(GATE, nr::munmap, &[area.range.start, area.range.end - area.range.start])?;
+                stopped.syscall(SYSCALL_SITE, nr::munmap, &[area.range.start, area.range.end - area.range.start])?;
             }
         }
-        seccomp::install(&mut stopped, &memory, GATE, &filter(more_syscalls))?;
+        seccomp::install(&mut stopped, &memory, SYSCALL_SITE, &filter(more_syscalls))?;
         Ok((Self(stopped), socket))
     }
 
@@ -59,7 +60,7 @@ impl Zygote {
     }
 
     pub fn fork(&mut self) -> Result<Stopped> {
-        Ok(self.0.fork(GATE, FORK_FLAGS)?)
+        Ok(self.0.fork(SYSCALL_SITE, FORK_FLAGS)?)
     }
 }
 

@@ -15,8 +15,8 @@ use crate::space::Space;
 use crate::task::Task;
 use crate::warnings::Warnings;
 
-/// A stopped task that has the turn. Through it a subsystem can change that task and its address space, and nothing else
-/// of the recorder's.
+/// A stopped task that has the turn. Through it a subsystem can change that task and its address space, and nothing
+/// else of the recorder's.
 pub struct Current<'a> {
     pub task: &'a mut Task,
     pub space: &'a mut Space,

@@ -80,7 +80,8 @@ impl Journal {
         }
     }
 
-    /// Takes in the feeds, and hands events to the writer if it is time to. Fails once the log can no longer be written.
+    /// Takes in the feeds, and hands events to the writer if it is time to. Fails once the log can no longer be
+    /// written.
     pub fn tick(&mut self) -> Result<()> {
         self.take_terminal(Duration::ZERO);
         self.take_gate();

@@ -1,11 +1,11 @@
 //! The recorder: runs a process tree's real syscalls, and logs all that the tree learns from outside.
 //!
-//! One thread traces the whole tree. Tasks that share memory take turns, and a task that stops without the turn is parked
-//! until it gets it. The turn changes hands, and signals are delivered, only where replay can find the task again: at a
-//! syscall, a fault or a landmark.
+//! One thread traces the whole tree. Tasks that share memory take turns, and a task that stops without the turn is
+//! parked until it gets it. The turn changes hands, and signals are delivered, only where replay can find the task
+//! again: at a syscall, a fault or a landmark.
 //!
-//! The `driver` owns every subsystem, and decides in which order they see a stop. No subsystem can name the driver. Each
-//! is given the `Current` task, and only those other subsystems that its signature lists:
+//! The `driver` owns every subsystem, and decides in which order they see a stop. No subsystem can name the driver.
+//! Each is given the `Current` task, and only those other subsystems that its signature lists:
 //!
 //! | Module | Its job |
 //! |---|---|

@@ -17,8 +17,8 @@ use crate::observer::Observer;
 use crate::options::Options;
 use crate::warnings::Warnings;
 
-/// Records the process `first`, which is about to exec, and all that it starts, until they have all ended. With no `log`
-/// they only lead the variants of `lockstep`.
+/// Records the process `first`, which is about to exec, and all that it starts, until they have all ended. With no
+/// `log` they only lead the variants of `lockstep`.
 ///
 /// If they can no longer be recorded they are killed. The calling thread becomes their tracer, so it should end next.
 pub fn record(
@@ -96,8 +96,8 @@ pub struct Unsealed {
 }
 
 impl Unsealed {
-    /// Finishes the log, and returns the run's failure if it had one. Call it once the gate has closed. A run with no log
-    /// returns `None`.
+    /// Finishes the log, and returns the run's failure if it had one. Call it once the gate has closed. A run with no
+    /// log returns `None`.
     pub fn seal(self) -> Result<Option<Recorded>> {
         let Self { journal, outcome, full } = self;
         let stopped = match &outcome {

@@ -40,7 +40,8 @@ impl Spaces {
         self.known.get_mut(&stream).map(AsMut::as_mut)
     }
 
-    /// The space of a known task, with its memory reached through that task. Returns `None` while the space is lent out.
+    /// The space of a known task, with its memory reached through that task. Returns `None` while the space is lent
+    /// out.
     pub fn through(&mut self, task: TaskIds) -> Option<&mut Space> {
         let space = self.get_mut(task.stream)?;
         space.memory.through = task.tid;

@@ -9,8 +9,8 @@ use cordon_tracee::{Extended, Memory, Registers};
 use crate::files::open_file::OpenFile;
 use crate::memory::relocation::Relocation;
 
-/// How long a write to standard output keeps the turn. If it ended without the turn, another thread could end the process
-/// before the write is logged.
+/// How long a write to standard output keeps the turn. If it ended without the turn, another thread could end the
+/// process before the write is logged.
 const OUTPUT_KEEPS_TURN: u64 = 2_000;
 
 #[derive(Debug)]

@@ -54,7 +54,7 @@ impl<'a> State<'a> {
             let name = given.pop().unwrap_or(Path::new(""));
             let (directory, name) = match through_descriptor(name) {
                 Some((fd, rest)) => (Some(fd), rest),
-                None => (wanted.folder.filter(|_| name.is_relative()), name),
+                None => (wanted.directory.filter(|_| name.is_relative()), name),
             };
             let directory = directory.map_or(Some(view.directory), |fd| self.processes.open_file(call.by, fd))?;
             Some(self.tree.resolve(View { directory, ..view }, name, follows && index == 0))

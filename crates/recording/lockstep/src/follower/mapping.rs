@@ -65,7 +65,8 @@ fn inject(follower: &mut Follower, number: u32, args: &Args, describe: impl FnOn
     }
     let mut args = placed(number, *args, &image.layout, &image.band.arena);
     if number == nr::madvise && args[2] as i32 == MADV_FREE {
-        // The leader's is changed likewise, so that what is read back does not depend on when the kernel frees the pages.
+        // The leader's is changed likewise, so that what is read back does not depend on when the kernel frees the
+        // pages.
         args[2] = MADV_DONTNEED as u64;
     }
     let result = follower.inject(number, &args)?;

@@ -16,7 +16,7 @@ use cordon_monitor::arch::{CpuModel, RegistersExt, Trapped};
 use cordon_monitor::exit_writes::ExitWrites;
 use cordon_monitor::layout::{Layout, OWN};
 use cordon_monitor::patches::{PatchTarget, Patches};
-use cordon_monitor::zygote::{FORK_FLAGS, GATE};
+use cordon_monitor::zygote::{FORK_FLAGS, SYSCALL_SITE};
 use cordon_record::lockstep::SyncPoint;
 use cordon_tracee::{Extended, Memory, Registers, Signal, Stop, Stopped, Tid, Until, if_alive};
 use libc::{CLONE_CHILD_SETTID, CLONE_SETTLS, CLONE_VFORK, CLONE_VM};
@@ -156,7 +156,7 @@ impl Follower {
 
     /// Makes a real syscall in its name.
     pub fn inject(&mut self, number: u32, args: &[u64]) -> Result<i64> {
-        Ok(self.task()?.0.syscall(GATE, number, args)?)
+        Ok(self.task()?.0.syscall(SYSCALL_SITE, number, args)?)
     }
 
     pub fn resume(&mut self) -> Result<()> {
@@ -238,7 +238,8 @@ impl Follower {
         Ok(())
     }
 
-    /// Writes as the kernel would: where the program may, and where its stack has yet to grow. Returns whether it all went.
+    /// Writes as the kernel would: where the program may, and where its stack has yet to grow. Returns whether it all
+    /// went.
     #[must_use]
     pub fn write(&self, address: u64, bytes: &[u8]) -> bool {
         let is_stack = || self.image.layout.iter().find(|it| it.range.end > address).is_some_and(|it| it.grows_down);
@@ -277,8 +278,8 @@ impl Follower {
         }
     }
 
-    /// Makes the task `id`, which the syscall that it stands before has made in the leader. Returns the follower of a new
-    /// address space, if there is one. `stored` is what the kernel has stored for the leader's parent.
+    /// Makes the task `id`, which the syscall that it stands before has made in the leader. Returns the follower of a
+    /// new address space, if there is one. `stored` is what the kernel has stored for the leader's parent.
     pub fn spawn(&mut self, id: u32, flags: u64, stored: &[u8]) -> Result<Option<Self>> {
         let Some((number, args)) = self.syscall() else { return Ok(None) };
         let [_, stack, parent_tid, child_tid, tls, _] = if number == nr::clone { args } else { [0; 6] };
@@ -301,7 +302,7 @@ impl Follower {
             self.suspended.insert(id, Box::new(Suspended { thread, registers, extended }));
             None
         } else {
-            let mut stopped = self.task()?.0.fork(GATE, FORK_FLAGS)?;
+            let mut stopped = self.task()?.0.fork(SYSCALL_SITE, FORK_FLAGS)?;
             stopped.registers = registers;
             let mut child = Self::new(stopped, self.variant, self.image.clone());
             child.thread = thread;

@@ -1,7 +1,7 @@
 //! Giving a follower the results of the leader's read-ahead, where its own agent has not.
 
 use cordon_abi::agent::{Piece, Record, piece};
-use cordon_abi::lockstep::{gist, is_optional};
+use cordon_abi::lockstep::{fingerprint, is_optional};
 use cordon_abi::{Room, nr, outputs};
 use cordon_monitor::Result;
 use cordon_monitor::random::random_word;
@@ -12,8 +12,8 @@ use super::process::Follower;
 use crate::feed::LeaderRecord;
 use crate::request::shape_of;
 
-/// If the follower stands at the leader's next syscall in `records`, gives it the result. Optional syscalls that only one of
-/// them makes are passed over.
+/// If the follower stands at the leader's next syscall in `records`, gives it the result. Optional syscalls that only
+/// one of them makes are passed over.
 pub fn catch_up(follower: &mut Follower, records: &[u8]) -> Result<()> {
     while follower.is_waiting() {
         let Some(next) = LeaderRecord::at(follower.feed.cursor(), records) else { break };
@@ -36,7 +36,7 @@ fn copy_outputs(follower: &Follower, leaders: LeaderRecord) -> bool {
     let LeaderRecord { record, mut pieces, .. } = leaders;
     let Some((number, args)) = follower.syscall().filter(|(number, _)| *number == record.number) else { return false };
     let (shape, memory) = (shape_of(number, &args), &follower.memory);
-    let mut is_same = u64::from(gist(number, &shape, &args, memory)) == leaders.gist;
+    let mut is_same = u64::from(fingerprint(number, &shape, &args, memory)) == leaders.fingerprint;
     let room = Room::before(&shape, &args, memory);
     while is_same && let Some((Piece { kind, at, .. }, bytes)) = next_piece(&mut pieces) {
         // The ring is the leader's work, so it gets no more room than this variant has offered.

@@ -16,7 +16,8 @@ fn own_action(follower: &Follower, delivery: &Delivery) -> Action {
     Action { handler: pointers.own(delivery.handler), restorer: pointers.own(delivery.frame.return_address()) }
 }
 
-/// Gives the follower a frame like the leader's, with `blank` vector registers. Returns false if there is no room for it.
+/// Gives the follower a frame like the leader's, with `blank` vector registers. Returns false if there is no room for
+/// it.
 pub fn enter_handler(follower: &mut Follower, delivery: &Delivery, blank: &Extended) -> Result<bool> {
     let mut signal = delivery.signal;
     match follower.thread.point {

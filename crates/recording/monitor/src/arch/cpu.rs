@@ -14,9 +14,9 @@ const EBX: usize = 1;
 const ECX: usize = 2;
 const EDX: usize = 3;
 
-/// One word of feature bits. A bit that is not listed is hidden: it may stand for a new source of nondeterminism, as RDRAND,
-/// RDPID and RTM do, or for state that replay does not restore. The compacting forms of XSAVE are hidden because what
-/// they write depends on what the CPU thinks is in use.
+/// One word of feature bits. A bit that is not listed is hidden: it may stand for a new source of nondeterminism, as
+/// RDRAND, RDPID and RTM do, or for state that replay does not restore. The compacting forms of XSAVE are hidden
+/// because what they write depends on what the CPU thinks is in use.
 struct Word {
     leaf: u32,
     subleaf: u32,

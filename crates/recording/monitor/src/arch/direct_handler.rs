@@ -1,8 +1,9 @@
 //! Signal handlers that are entered and left without the kernel.
 //!
 //! The monitor writes a copy of a frame that the kernel built earlier, and points the task at the agent's code. That
-//! stores the vector registers in the frame, calls the handler, and does the work of `rt_sigreturn`. The kernel's signal
-//! mask does not change meanwhile, so a task that stops before it has returned must be handed over to the kernel.
+//! stores the vector registers in the frame, calls the handler, and does the work of `rt_sigreturn`. The kernel's
+//! signal mask does not change meanwhile, so a task that stops before it has returned must be handed over to the
+//! kernel.
 
 use std::mem::offset_of;
 use std::ops::Range;

@@ -75,8 +75,9 @@ pub fn reachable(code: &[u8], start: u64, mut entries: Vec<u64>) -> BTreeSet<u64
 
 /// Instructions to disarm in a buffer of generated code, whose entry points are unknown.
 ///
-/// Decoding falls into step within a few instructions wherever it starts. So a candidate counts if most runs of ordinary
-/// instructions from the bytes before it come to it, and more follow. A file's tables are too large for such odds.
+/// Decoding falls into step within a few instructions wherever it starts. So a candidate counts if most runs of
+/// ordinary instructions from the bytes before it come to it, and more follow. A file's tables are too large for such
+/// odds.
 pub fn plausible(code: &[u8], start: u64) -> impl Iterator<Item = u64> {
     const BEFORE: std::ops::Range<usize> = 32..48;
     const AFTER: u64 = 12;

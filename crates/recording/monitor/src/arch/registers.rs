@@ -12,7 +12,8 @@ pub const ALL_REGISTERS: u32 = (1 << (size_of::<Registers>() / 8)) - 1 - (1 << O
 pub const IP_REGISTER: u32 = 1 << Rip as u32;
 pub const SEGMENT_BASES: u32 = 1 << FsBase as u32 | 1 << GsBase as u32;
 
-/// What [`RegistersExt::mark`] leaves in orig_rax. To the kernel, which reads only the low half, it says "in no syscall".
+/// What [`RegistersExt::mark`] leaves in orig_rax. To the kernel, which reads only the low half, it says "in no
+/// syscall".
 const MARK: u64 = 0xc0d0_ffff_ffff;
 
 /// Whether `arch_prctl` with this command changes the [`SEGMENT_BASES`].
@@ -47,8 +48,8 @@ pub trait RegistersExt {
     fn mark(&mut self);
     fn is_marked(&self) -> bool;
 
-    /// Whether a hardware breakpoint at the next instruction is suppressed. A fault sets this too, and the CPU clears it
-    /// once the instruction has run.
+    /// Whether a hardware breakpoint at the next instruction is suppressed. A fault sets this too, and the CPU clears
+    /// it once the instruction has run.
     fn has_resume_flag(&self) -> bool;
     fn set_resume_flag(&mut self, is_set: bool);
 

@@ -63,7 +63,8 @@ impl Xsave {
         Some(Patch::new(self.0.ip()..self.0.next_ip(), code, None))
     }
 
-    /// What the instruction would store for a task that stands at it. Returns `None` if its operand would make it fault.
+    /// What the instruction would store for a task that stands at it. Returns `None` if its operand would make it
+    /// fault.
     pub fn stores(&self, cpu: &CpuModel, task: &Stopped, memory: &Memory) -> Result<Option<Vec<Store>>> {
         let value = |register, _, _| register_value(register, &task.registers);
         let Some(area) = self.0.virtual_address(0, 0, value).filter(|area| area % 64 == 0) else { return Ok(None) };

@@ -1,11 +1,11 @@
 //! Landmarks: finding an instruction again without counting the instructions before it.
 //!
-//! When the recorder must stop a task that makes no system call, it logs the task's state: all registers, and a checksum
-//! of each page that the task may have written since its last event. Two moments with the same whole state have the same
-//! future, so in replay the first moment that matches is the right one, or as good.
+//! When the recorder must stop a task that makes no system call, it logs the task's state: all registers, and a
+//! checksum of each page that the task may have written since its last event. Two moments with the same whole state
+//! have the same future, so in replay the first moment that matches is the right one, or as good.
 //!
-//! Replay finds it by replacing the instruction with a jump to a [trampoline](crate::arch::trampoline), which compares a few telling words at
-//! full speed. Only [`difference`] accepts a match.
+//! Replay finds it by replacing the instruction with a jump to a [trampoline](crate::arch::trampoline), which compares
+//! a few telling words at full speed. Only [`difference`] accepts a match.
 
 pub mod survey;
 

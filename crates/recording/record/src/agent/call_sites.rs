@@ -1,6 +1,6 @@
 //! Patching the places from which a program makes syscalls, so that they go to the agent.
 
-use cordon_abi::lockstep::{may_ask_leave, may_lead};
+use cordon_abi::lockstep::{may_ask_approval, may_lead};
 use cordon_abi::{Shape, Traits};
 use cordon_monitor::Result;
 use cordon_monitor::arch::{IP_REGISTER, RegistersExt};
@@ -26,7 +26,7 @@ pub fn patch(
     tasks: &Tasks,
 ) -> Result<()> {
     let is_fast = if current.space.has_followers {
-        may_lead(number, shape) || may_ask_leave(number)
+        may_lead(number, shape) || may_ask_approval(number)
     } else {
         shape.is(Traits::FAST)
     };

@@ -2,7 +2,7 @@
 
 use cordon_abi::agent::{CONTROL, mode};
 use cordon_abi::errno;
-use cordon_abi::lockstep::may_ask_leave;
+use cordon_abi::lockstep::may_ask_approval;
 use cordon_monitor::Result;
 use cordon_monitor::arch::RegistersExt;
 use cordon_monitor::layout::FileId;
@@ -80,7 +80,7 @@ pub fn asks_approval(current: &Current) -> bool {
 /// anything else is afoot the agent is made to bail out, and the syscall comes again in the usual way.
 pub fn approve_send(current: &mut Current, group: &Group, lockstep: &mut dyn Lockstep) -> Result<Next> {
     let registers = current.stopped.registers;
-    let is_plain = may_ask_leave(registers.syscall_number()) && is_plain_socket(current, registers.args()[0] as u32);
+    let is_plain = may_ask_approval(registers.syscall_number()) && is_plain_socket(current, registers.args()[0] as u32);
     let is_calm = !current.task.is_stop_requested && !current.task.signals.has_deferred() && !group.has_waiters();
     let approval = if is_plain && is_calm { lockstep.approve_send(Leader::new(current))? } else { Approval::Refused };
     Ok(match approval {

@@ -1,7 +1,7 @@
 //! Taking the agent's records into the log.
 //!
-//! The program can write anything to the ring. Whatever is there becomes at worst events marked `fast`, of syscalls that
-//! seccomp would have let through anyway, in its own stream.
+//! The program can write anything to the ring. Whatever is there becomes at worst events marked `fast`, of syscalls
+//! that seccomp would have let through anyway, in its own stream.
 
 use cordon_abi::agent::{NO_OFFSET, Piece, Record, piece};
 use cordon_abi::{Role, Shape, Traits, errno, nr, row};
@@ -82,7 +82,8 @@ impl Drainer<'_> {
         self.warnings.warn("a program has overwritten its own fast-path log, and may not replay\nuse --strict for it");
     }
 
-    /// Takes the next record off `ring`, and returns it with its event. Returns `None` if the agent cannot have made it.
+    /// Takes the next record off `ring`, and returns it with its event. Returns `None` if the agent cannot have made
+    /// it.
     fn transcribe(&mut self, ring: &mut &[u8], space: &mut Space) -> Option<(Event, Record)> {
         let (record, mut pieces) = next_record(ring)?;
         let Record { number, args, result, registers, checksum, .. } = record;
@@ -123,7 +124,7 @@ impl Drainer<'_> {
                     }
                     space.descriptors.opened_by_agent(fd, status);
                 }
-                piece::GIST => {}
+                piece::FINGERPRINT => {}
                 _ => return None,
             }
         }

@@ -109,8 +109,8 @@ impl Agent {
         waiting_since(memory) != 0
     }
 
-    /// Makes a task that is stopped in the agent bring its syscall to the recorder instead. Returns false, and does nothing,
-    /// if that did not help the last time.
+    /// Makes a task that is stopped in the agent bring its syscall to the recorder instead. Returns false, and does
+    /// nothing, if that did not help the last time.
     pub fn bail(&mut self, registers: &mut Registers) -> bool {
         let ip = registers.ip();
         let is_at_work = ip >= ENTRY && !direct_handler::CODE.contains(&ip);

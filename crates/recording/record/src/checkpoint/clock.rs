@@ -40,8 +40,8 @@ impl Clock {
         saved.is_some_and(|epoch| epoch != self.epoch)
     }
 
-    /// Now and then, counts the time that `processes` have used, and returns those that have been busy. `cpu_time` gives
-    /// `None` for one that has gone. `streams` is how many have begun in the whole run.
+    /// Now and then, counts the time that `processes` have used, and returns those that have been busy. `cpu_time`
+    /// gives `None` for one that has gone. `streams` is how many have begun in the whole run.
     pub fn poll(
         &mut self,
         now: u64,

@@ -51,7 +51,8 @@ pub fn request_due(clock: &mut Clock, tasks: &mut Tasks, spaces: &mut Spaces, sc
     Ok(())
 }
 
-/// At a syscall's entry, keeps the registers that replay has during it, if another task could take a checkpoint meanwhile.
+/// At a syscall's entry, keeps the registers that replay has during it, if another task could take a checkpoint
+/// meanwhile.
 pub fn keep_entry_registers(stopped: &Stopped, syscall: &mut Syscall, group: &Group) -> Result<()> {
     // A vfork waits for a task that is yet to join the group.
     if syscall.may_block && group.is_shared() || syscall.shape.class == Class::Process {

@@ -1,8 +1,8 @@
 //! Disarming generated code.
 //!
-//! No table says where such code starts, so its memory is kept from being executable until the program jumps there. Memory
-//! that is writable too is then flipped between the two rights for its first faults: the code that asks the CPU what it
-//! can do is among the first that a compiler generates. Replay meets the same faults.
+//! No table says where such code starts, so its memory is kept from being executable until the program jumps there.
+//! Memory that is writable too is then flipped between the two rights for its first faults: the code that asks the CPU
+//! what it can do is among the first that a compiler generates. Replay meets the same faults.
 
 use std::ops::Range;
 

@@ -26,7 +26,8 @@ pub fn disarm_files(current: &mut Current, range: &Range<u64>, contents: &mut Co
     Ok(())
 }
 
-/// Does the work of an instruction that has faulted, and logs the result. Returns false if it would have faulted anyway.
+/// Does the work of an instruction that has faulted, and logs the result. Returns false if it would have faulted
+/// anyway.
 pub fn emulate(
     current: &mut Current,
     instruction: Trapped,

@@ -43,8 +43,8 @@ pub fn enter(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
     current.arrive(Point::Call(call), &mut recorder.scheduler)?;
 
     let shape = row(number).map_or(Err(Refusal::UNKNOWN), |row| row.shape(&args));
-    // A deferred signal is pending during the syscall, and so ends a wait, as it would have a moment later. It comes first
-    // if the syscall could block it or lose it, unless the task has only just left that signal's handler.
+    // A deferred signal is pending during the syscall, and so ends a wait, as it would have a moment later. It comes
+    // first if the syscall could block it or lose it, unless the task has only just left that signal's handler.
     let could_lose_it = |it: Shape| matches!(it.class, Class::Signal | Class::Process) && !it.is(Traits::BLOCKS);
     let signal_comes_first = current.task.signals.has_deferred() && !was_throttled && shape.is_ok_and(could_lose_it);
     if signal_comes_first && recorder.lockstep.is_in_sync(current.stream()) || rendezvous == Rendezvous::SignalFirst {
@@ -173,8 +173,8 @@ pub fn leave(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
     current.stopped.registers.set_args(&syscall.args);
     let mut result = current.stopped.registers.result();
     if result == errno::result(EINTR) && syscall.may_block {
-        // Under a tracer, even a signal that is ignored ends the wait, and so does the recorder's own interrupt. Have the
-        // kernel restart the syscall unless a handler runs. It looks at that only if something is pending.
+        // Under a tracer, even a signal that is ignored ends the wait, and so does the recorder's own interrupt. Have
+        // the kernel restart the syscall unless a handler runs. It looks at that only if something is pending.
         result = errno::result(ERESTARTNOHAND);
         current.task.waiting_since = Some(syscall.began);
         current.tid().interrupt()?;

@@ -138,8 +138,8 @@ impl FileIo<'_> {
         Ok(())
     }
 
-    /// Logs what a syscall did to files, and returns the offset at which it moved data. `written` is what the kernel wrote
-    /// to memory, the data first; what came from a stored file becomes a reference to that.
+    /// Logs what a syscall did to files, and returns the offset at which it moved data. `written` is what the kernel
+    /// wrote to memory, the data first; what came from a stored file becomes a reference to that.
     pub fn finish(
         &mut self,
         current: &mut Current,

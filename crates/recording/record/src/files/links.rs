@@ -66,7 +66,7 @@ impl LinkFinder {
         let Some(path) = given.and_then(|name| followed_part(Path::new(OsStr::from_bytes(name)), follows)) else {
             return Ok(());
         };
-        let directory = names(number, args).last().and_then(|name| name.folder);
+        let directory = names(number, args).last().and_then(|name| name.directory);
         let is_new = if only_reads {
             path.is_absolute() && !self.read.contains(path.as_os_str()) && self.read.insert(path.into())
         } else {

@@ -38,8 +38,8 @@ pub fn opens_for_change(syscall: &Syscall, memory: &Memory) -> bool {
     open_flags(syscall, memory).is_some_and(|flags| flags & O_ACCMODE != O_RDONLY || flags & (O_CREAT | O_TRUNC) != 0)
 }
 
-/// Notes the files that a syscall is about to change or give another name, and the links on the way to them. Returns the
-/// first of those files.
+/// Notes the files that a syscall is about to change or give another name, and the links on the way to them. Returns
+/// the first of those files.
 pub fn note_names(
     current: &mut Current,
     syscall: &Syscall,
@@ -56,7 +56,7 @@ pub fn note_names(
         _ => return Ok(None),
     };
     let mut first = None;
-    for Name { folder: directory, address } in names(syscall.number, &syscall.args) {
+    for Name { directory, address } in names(syscall.number, &syscall.args) {
         let name = PathBuf::from(OsString::from_vec(current.space.memory.string(address, PAGE as usize)));
         if let Some(fd) = directory {
             look_up(current, fd)?;
@@ -81,8 +81,8 @@ pub fn note_names(
     Ok(first)
 }
 
-/// Notes all that is in a directory, since nothing else says so once it has moved. The notes go in events of their own, at
-/// a `time` before the syscall.
+/// Notes all that is in a directory, since nothing else says so once it has moved. The notes go in events of their own,
+/// at a `time` before the syscall.
 fn note_tree(
     directory: &OpenFile,
     time: u64,

@@ -156,8 +156,8 @@ impl OpenFile {
         unless_refused(found, "look in a folder")?.map_or(Ok(None), |found| Self::named(found.into()))
     }
 
-    /// Takes a file that was reached by its name. Returns `None` if its file system will tell nothing of it, as when it has
-    /// gone since.
+    /// Takes a file that was reached by its name. Returns `None` if its file system will tell nothing of it, as when it
+    /// has gone since.
     pub(crate) fn named(file: File) -> Result<Option<Self>> {
         match Self::new(!0, file) {
             Err(Error::Tracee(cordon_tracee::Error::Io(_, cause))) if !is_shortage(&cause) => Ok(None),
@@ -211,8 +211,8 @@ pub fn read_at(file: &File, offset: u64, length: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A name as the task `tid` would take it, from a directory's descriptor or its working directory. Returns `None` if that
-/// descriptor is not open.
+/// A name as the task `tid` would take it, from a directory's descriptor or its working directory. Returns `None` if
+/// that descriptor is not open.
 pub(crate) fn absolute(tid: Tid, directory: Option<u32>, name: &Path) -> Result<Option<PathBuf>> {
     if name.is_absolute() {
         return Ok(Some(name.to_owned()));

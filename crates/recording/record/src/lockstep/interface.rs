@@ -19,9 +19,9 @@ use crate::ids::{Stream, TaskIds};
 /// **Thread.** Every method is called on the recorder's thread, which traces the followers too. None may wait for the
 /// leader. One may wait for a follower that it has interrupted.
 ///
-/// **Failures.** If a method fails because a task has gone, the recorder drops the stop that it was handling, and waits for
-/// that task's end. Any other failure stops the run. A divergence is not a failure: the implementation keeps it, answers
-/// [`Rendezvous::Wait`] from then on, and reports it [when asked](Self::report_divergence).
+/// **Failures.** If a method fails because a task has gone, the recorder drops the stop that it was handling, and waits
+/// for that task's end. Any other failure stops the run. A divergence is not a failure: the implementation keeps it,
+/// answers [`Rendezvous::Wait`] from then on, and reports it [when asked](Self::report_divergence).
 ///
 /// **Sync.** The variants of an address space are *in sync* from a rendezvous until one of them moves.
 ///
@@ -35,7 +35,8 @@ pub trait Lockstep {
         false
     }
 
-    /// Called once, first, when the leader is stopped in its first exec. `agent` is the image that the leader has, if any.
+    /// Called once, first, when the leader is stopped in its first exec. `agent` is the image that the leader has, if
+    /// any.
     fn start(&mut self, agent: Option<&[u8]>, cpu: Rc<CpuModel>) -> Result<()> {
         Ok(())
     }
@@ -51,8 +52,8 @@ pub trait Lockstep {
         Ok(())
     }
 
-    /// The leader is in an agreed `clone` with these `flags`, which has made `child` and may have stored four bytes for the
-    /// parent at `stored`. Returns whether the child has a new address space with followers.
+    /// The leader is in an agreed `clone` with these `flags`, which has made `child` and may have stored four bytes for
+    /// the parent at `stored`. Returns whether the child has a new address space with followers.
     fn task_spawned(&mut self, leader: Leader, child: TaskIds, flags: u64, stored: Option<u64>) -> Result<bool> {
         Ok(false)
     }
@@ -63,14 +64,15 @@ pub trait Lockstep {
     /// The last task of an address space has left it.
     fn space_ended(&mut self, stream: Stream) {}
 
-    /// The leader has no task left. The recorder ends only once it has no tracee, so all of lockstep's must go. This may be
-    /// called more than once.
+    /// The leader has no task left. The recorder ends only once it has no tracee, so all of lockstep's must go. This
+    /// may be called more than once.
     fn all_tasks_ended(&mut self) {}
 
     // The leader's stops.
 
-    /// Called first at each stop but a task's last, and when a parked task gets the turn. `has_moved` says that the task has
-    /// run on since its last stop. Returns the [directly entered](Self::enter_handler_directly) handler that it is still in.
+    /// Called first at each stop but a task's last, and when a parked task gets the turn. `has_moved` says that the
+    /// task has run on since its last stop. Returns the [directly entered](Self::enter_handler_directly) handler that
+    /// it is still in.
     fn leader_stopped(&mut self, leader: Leader, has_moved: bool) -> Result<Option<OpenHandler>> {
         Ok(None)
     }
@@ -108,14 +110,14 @@ pub trait Lockstep {
 
     // What the leader does for all.
 
-    /// The leader is about to make `syscall`, to which the recorder has no objection. This may change the arguments in its
-    /// registers, or return an errno with which the syscall is to fail.
+    /// The leader is about to make `syscall`, to which the recorder has no objection. This may change the arguments in
+    /// its registers, or return an errno with which the syscall is to fail.
     fn prepare_syscall(&mut self, leader: Leader, syscall: LeaderSyscall) -> Option<i32> {
         None
     }
 
-    /// An agreed syscall has ended, or is to be restarted, and the leader's memory and layout show its effects. `offset` is
-    /// where in a file it moved data.
+    /// An agreed syscall has ended, or is to be restarted, and the leader's memory and layout show its effects.
+    /// `offset` is where in a file it moved data.
     fn syscall_ended(
         &mut self,
         leader: Leader,
@@ -158,20 +160,20 @@ pub trait Lockstep {
 
     // Signals.
 
-    /// Whether the leader is to take a signal that it catches. A timer's is dropped until enough variants have had it. Call
-    /// this once for each signal from the kernel, since it casts the leader's vote.
+    /// Whether the leader is to take a signal that it catches. A timer's is dropped until enough variants have had it.
+    /// Call this once for each signal from the kernel, since it casts the leader's vote.
     fn accepts_signal(&mut self, stream: Stream, signal: &Signal) -> bool {
         true
     }
 
-    /// The leader has stopped for a signal out of sync, or between events. If the answer is `Now`, the followers have been
-    /// halted, and the signal must be delivered.
+    /// The leader has stopped for a signal out of sync, or between events. If the answer is `Now`, the followers have
+    /// been halted, and the signal must be delivered.
     fn signal_out_of_sync(&mut self, leader: Leader, signal: &Signal) -> Result<Interruption> {
         Ok(Interruption::AtNextEvent)
     }
 
-    /// A caught signal is to be delivered. Returns true if this has put every variant in its handler without the kernel,
-    /// which it may do only in a run with no log.
+    /// A caught signal is to be delivered. Returns true if this has put every variant in its handler without the
+    /// kernel, which it may do only in a run with no log.
     fn enter_handler_directly(&mut self, leader: Leader, signal: Signal) -> Result<bool> {
         Ok(false)
     }
@@ -186,15 +188,16 @@ pub trait Lockstep {
         Ok(())
     }
 
-    // Between the leader's stops. Where a method returns a task, the recorder handles that task's stop again if it is one
-    // that was told to wait.
+    // Between the leader's stops. Where a method returns a task, the recorder handles that task's stop again if it is
+    // one that was told to wait.
 
     /// If a tracee is a follower, the stream that it follows.
     fn stream_followed_by(&self, tid: Tid) -> Option<Stream> {
         None
     }
 
-    /// Takes the report of a follower of `stream`, which the recorder then [advances](Self::advance). Fails if it has died.
+    /// Takes the report of a follower of `stream`, which the recorder then [advances](Self::advance). Fails if it has
+    /// died.
     fn follower_reported(&mut self, stream: Stream, report: Report) -> Result<()> {
         Ok(())
     }
@@ -220,8 +223,8 @@ pub trait Lockstep {
         Ok(Vec::new())
     }
 
-    /// Declares a divergence if a variant has kept another waiting for too long. Otherwise it may return the leader's task,
-    /// which could have a signal to take.
+    /// Declares a divergence if a variant has kept another waiting for too long. Otherwise it may return the leader's
+    /// task, which could have a signal to take.
     fn check_deadline(&mut self, stream: Stream, leaders: &mut Leaders) -> Result<Option<Tid>> {
         Ok(None)
     }
@@ -231,8 +234,8 @@ pub trait Lockstep {
         false
     }
 
-    /// Reports the divergence, once the recorder has halted the leader's tasks. None runs again. Fails if the variants have
-    /// ended meanwhile.
+    /// Reports the divergence, once the recorder has halted the leader's tasks. None runs again. Fails if the variants
+    /// have ended meanwhile.
     fn report_divergence(&mut self, halted: Vec<Halted>, leaders: &Leaders) -> Result<()> {
         Ok(())
     }

@@ -57,8 +57,8 @@ impl<'a> Leaders<'a> {
         true
     }
 
-    /// Sends a signal to the process of `task`, or to the one thread of it whose id in the box is `target`. A thread that
-    /// does not block the signal is preferred, and then `task` itself.
+    /// Sends a signal to the process of `task`, or to the one thread of it whose id in the box is `target`. A thread
+    /// that does not block the signal is preferred, and then `task` itself.
     pub fn raise(&mut self, task: TaskIds, target: Option<u32>, signal: Signal) -> Result<()> {
         let threads = self.tasks.iter_mut().filter(|it| it.ids.process == task.process);
         let threads = threads.filter(|it| target.is_none_or(|target| target == it.ids.inner_tid));

@@ -1,8 +1,8 @@
 //! The recorder's interface to lockstep.
 //!
 //! The recorded process tree is the *leader*. Each of its address spaces may have *followers*: other variants of the
-//! program, whose syscalls never reach the kernel. The recorder knows them only through the trait [`Lockstep`], and that
-//! knows the recorder only through two views: [`Leader`] during a task's stop, and [`Leaders`] between stops.
+//! program, whose syscalls never reach the kernel. The recorder knows them only through the trait [`Lockstep`], and
+//! that knows the recorder only through two views: [`Leader`] during a task's stop, and [`Leaders`] between stops.
 
 mod interface;
 mod leader;

@@ -1,5 +1,5 @@
-//! A program's memory: its [`mapping`]s, the [`objects`] that it shares, the [`scratch`] buffers of syscalls that block, and
-//! which pages are [`dirty`].
+//! A program's memory: its [`mapping`]s, the [`objects`] that it shares, the [`scratch`] buffers of syscalls that
+//! block, and which pages are [`dirty`].
 
 pub mod dirty;
 pub mod mapping;

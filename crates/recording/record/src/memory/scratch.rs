@@ -1,8 +1,8 @@
 //! Buffers for syscalls that block.
 //!
-//! Such a syscall ends while another task has the turn. If the kernel wrote the results where the program asked, that task
-//! could see them at a moment that replay cannot find. So they go to scratch memory, and are copied once the caller has
-//! the turn again.
+//! Such a syscall ends while another task has the turn. If the kernel wrote the results where the program asked, that
+//! task could see them at a moment that replay cannot find. So they go to scratch memory, and are copied once the
+//! caller has the turn again.
 
 use cordon_abi::{Room, nr};
 use cordon_monitor::Result;

@@ -1,7 +1,7 @@
 //! Making shared objects, and logging what is in them.
 //!
-//! Replay makes a real shared file of each. All who map one, and all who write to its file, are one group, and writes to
-//! the file are logged. A mapped file that nobody changes is not an object but stored content, and joins no one; it
+//! Replay makes a real shared file of each. All who map one, and all who write to its file, are one group, and writes
+//! to the file are logged. A mapped file that nobody changes is not an object but stored content, and joins no one; it
 //! becomes an object if that changes.
 
 use std::fs::File;
@@ -29,7 +29,8 @@ use crate::spaces::Spaces;
 /// An object's content is logged in pieces of at most this size.
 const PIECE: u64 = 1 << 20;
 
-/// What it takes to share memory. That merges groups, and may remap a file in other address spaces and log that for them.
+/// What it takes to share memory. That merges groups, and may remap a file in other address spaces and log that for
+/// them.
 pub struct Sharing<'a> {
     pub objects: &'a mut Objects,
     pub contents: &'a mut Contents,
@@ -60,8 +61,8 @@ impl Sharing<'_> {
         has_grown
     }
 
-    /// At a syscall's entry, brings all who map a file into the task's group. If any may be running, the task gives way,
-    /// and makes the syscall again when they have stopped.
+    /// At a syscall's entry, brings all who map a file into the task's group. If any may be running, the task gives
+    /// way, and makes the syscall again when they have stopped.
     pub fn join_mappers(&mut self, current: &mut Current, file: FileId) -> Verdict {
         let mappers = match self.objects.find(Key::File(file)) {
             Some(object) => self.objects.mappers(object),
@@ -75,8 +76,8 @@ impl Sharing<'_> {
         Verdict::Cancelled(Next::Yield)
     }
 
-    /// Counts the address space among an object's mappers, and joins the others. If one of them is running, the task gives
-    /// way before it runs again.
+    /// Counts the address space among an object's mappers, and joins the others. If one of them is running, the task
+    /// gives way before it runs again.
     pub fn hold(&mut self, current: &mut Current, object: u32) {
         self.merge_groups(current.stream(), self.objects.mappers(object));
         current.space.objects.insert(object);
@@ -111,7 +112,8 @@ impl Sharing<'_> {
         Ok(object)
     }
 
-    /// Finds or makes the object for a file. Whoever maps the file must have [joined](Self::join_mappers) the task's group.
+    /// Finds or makes the object for a file. Whoever maps the file must have [joined](Self::join_mappers) the task's
+    /// group.
     pub fn share_file(&mut self, current: &mut Current, file: &OpenFile) -> Result<u32> {
         let id = file.status.id;
         if let Some(object) = self.objects.find(Key::File(id)) {

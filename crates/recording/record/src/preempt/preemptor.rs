@@ -28,7 +28,8 @@ pub struct Preemptor<'a> {
 }
 
 impl Preemptor<'_> {
-    /// Handles a stop that is not of the task's own doing. If the task is still wanted, the search for a landmark goes on.
+    /// Handles a stop that is not of the task's own doing. If the task is still wanted, the search for a landmark goes
+    /// on.
     pub fn interrupted(&mut self, current: &mut Current) -> Result<Next> {
         let is_out_of_sync = !self.lockstep.is_in_sync(current.stream());
         if is_out_of_sync
@@ -59,7 +60,8 @@ impl Preemptor<'_> {
         self.checkpoints.is_some_and(|clock| clock.is_due(current.space.checkpoint_epoch))
     }
 
-    /// Whether a leader may stop although its followers are elsewhere. If not, it is looked at again while it is wanted.
+    /// Whether a leader may stop although its followers are elsewhere. If not, it is looked at again while it is
+    /// wanted.
     fn may_stop_out_of_sync(&mut self, current: &mut Current) -> Result<bool> {
         let is_checkpoint_due = self.is_checkpoint_due(current);
         let group = self.scheduler.group(current.stream());
@@ -93,7 +95,8 @@ impl Preemptor<'_> {
         Next::Run(Until::Event)
     }
 
-    /// Starts the search for a landmark, or takes it one stop further. `is_own_trap` says that the stop is the search's.
+    /// Starts the search for a landmark, or takes it one stop further. `is_own_trap` says that the stop is the
+    /// search's.
     pub fn search(&mut self, current: &mut Current, is_own_trap: bool) -> Result<Next> {
         if !current.is_logged() {
             // Nobody will have to find the place again.
@@ -159,8 +162,8 @@ impl Preemptor<'_> {
 
     /// Logs what a task that was killed between events may have written for other processes to read.
     ///
-    /// A landmark wherever it happens to stand is the last resort. Replay may be able to find that only by trapping each
-    /// visit, which for a tight loop takes thousands of times as long as the recording did.
+    /// A landmark wherever it happens to stand is the last resort. Replay may be able to find that only by trapping
+    /// each visit, which for a tight loop takes thousands of times as long as the recording did.
     pub fn log_last_writes(&mut self, current: &mut Current) -> Result<()> {
         if !current.is_logged() {
             return Ok(());
@@ -199,8 +202,8 @@ pub fn is_search_trap(current: &Current, signal: &Signal) -> bool {
     current.task.search.is_some() && matches!(signal.code(), TRAP_TRACE | TRAP_HWBKPT)
 }
 
-/// Whether a task that was let run has got anywhere by this stop. A leader's search does not count, since it moves the task
-/// only within a loop that was found to change nothing.
+/// Whether a task that was let run has got anywhere by this stop. A leader's search does not count, since it moves the
+/// task only within a loop that was found to change nothing.
 pub fn has_moved(current: &Current, stop: Option<Stop>) -> bool {
     match stop {
         Some(Stop::Signal(signal)) if is_search_trap(current, &signal) => false,

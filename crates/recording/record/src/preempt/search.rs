@@ -110,7 +110,8 @@ impl Search {
         }
     }
 
-    /// Whether the instruction at `ip`, with which `code` starts, is as good a place for a landmark as is likely to come.
+    /// Whether the instruction at `ip`, with which `code` starts, is as good a place for a landmark as is likely to
+    /// come.
     fn suits(&self, ip: u64, code: &[u8], layout: &Layout) -> bool {
         let steps = self.trail.len();
         let Some(window) = jump_window(code, ip) else { return steps >= MOST_STEPS };

@@ -1,8 +1,8 @@
 //! Getting the turn back from the task that has it.
 //!
-//! The means grow dearer with time. A holder that is blocked loses the turn at once. One that runs gives it up at its next
-//! syscall that reaches the recorder; later its agent is switched off, so that every syscall does; and at the end of its
-//! slice it is interrupted, and needs a landmark.
+//! The means grow dearer with time. A holder that is blocked loses the turn at once. One that runs gives it up at its
+//! next syscall that reaches the recorder; later its agent is switched off, so that every syscall does; and at the end
+//! of its slice it is interrupted, and needs a landmark.
 
 use cordon_monitor::{Result, now};
 

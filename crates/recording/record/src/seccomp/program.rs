@@ -8,8 +8,8 @@ use cordon_sys::bpf::{and, argument, if_equal, load, ret};
 use cordon_sys::seccomp::Instruction;
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE};
 
-/// Sends every syscall to the tracer, except the fast ones that come from the agent's own instruction. For the leader of
-/// variants, those are only the ones that read.
+/// Sends every syscall to the tracer, except the fast ones that come from the agent's own instruction. For the leader
+/// of variants, those are only the ones that read.
 pub fn build(has_agent: bool, is_leader: bool) -> Vec<Instruction> {
     let mut program = only_native_syscalls();
     if has_agent {

@@ -101,8 +101,8 @@ impl Actions {
         }
     }
 
-    /// Notes that the action of `signal` may have changed. `read` gives the new one, if it did, and is called only for a
-    /// signal whose action is kept.
+    /// Notes that the action of `signal` may have changed. `read` gives the new one, if it did, and is called only for
+    /// a signal whose action is kept.
     pub fn note_change(&self, signal: i32, read: impl FnOnce() -> Option<Action>) {
         let mut table = self.0.borrow_mut();
         (table.handled, table.still_caught) = (0, 0);

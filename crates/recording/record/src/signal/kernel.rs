@@ -58,8 +58,8 @@ pub fn force_fatal(current: &mut Current, signal: Signal) -> Result<()> {
     Ok(())
 }
 
-/// Hides a trap of the recorder's own from the program. A trap that finds its signal blocked or ignored makes the kernel
-/// unblock it and reset its action.
+/// Hides a trap of the recorder's own from the program. A trap that finds its signal blocked or ignored makes the
+/// kernel unblock it and reset its action.
 pub fn undo_trap(current: &mut Current, signal: i32) -> Result<()> {
     let action = current.task.actions.of_trap(signal);
     let is_blocked = current.task.signals.blocks(signal);

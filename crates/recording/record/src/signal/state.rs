@@ -113,8 +113,8 @@ impl SignalState {
         self.phase = Phase::Entering { signal, had_returned: self.has_just_returned() };
     }
 
-    /// Call this at each stop for a signal. Returns the one whose handler the task was entering, which it has done if this
-    /// stop is a SIGTRAP.
+    /// Call this at each stop for a signal. Returns the one whose handler the task was entering, which it has done if
+    /// this stop is a SIGTRAP.
     pub fn end_entry(&mut self) -> Option<Signal> {
         let Phase::Entering { signal, had_returned } = self.phase else { return None };
         self.phase = if had_returned { Phase::Returned } else { Phase::Running };
@@ -133,12 +133,12 @@ impl SignalState {
         matches!(self.phase, Phase::Returned | Phase::Throttled | Phase::Entering { had_returned: true, .. })
     }
 
-    /// Whether a fresh signal has come too soon after a handler, and must wait for the program to get somewhere. A timer
-    /// that is faster than the recorder would otherwise never let the program run.
+    /// Whether a fresh signal has come too soon after a handler, and must wait for the program to get somewhere. A
+    /// timer that is faster than the recorder would otherwise never let the program run.
     pub fn is_too_soon(&mut self, signal: &Signal, arrival: Arrival) -> bool {
         let is_in_a_row = self.has_just_returned() && matches!(signal.code(), libc::SI_KERNEL | libc::SI_TIMER);
-        // Variants may catch up first. With every CPU busy, a wait can last until the kernel's next tick. Another signal
-        // is due by then, which would wait likewise, and so on for ever.
+        // Variants may catch up first. With every CPU busy, a wait can last until the kernel's next tick. Another
+        // signal is due by then, which would wait likewise, and so on for ever.
         let catches_up = arrival.has_followers && arrival.is_at_event && self.in_a_row < MOST_IN_A_ROW;
         self.in_a_row = if is_in_a_row && catches_up { self.in_a_row + 1 } else { 0 };
         is_in_a_row && !catches_up && (arrival.is_at_event || arrival.is_logged)

@@ -13,7 +13,7 @@ use cordon_monitor::Result;
 use cordon_monitor::arch::trampoline::{self, Trampoline};
 use cordon_monitor::arch::{Assembly, JUMP, can_step, instructions};
 use cordon_monitor::layout::{OWN, overlap};
-use cordon_monitor::zygote::GATE;
+use cordon_monitor::zygote::SYSCALL_SITE;
 use cordon_tracee::Memory;
 use iced_x86::{Code, FlowControl, Instruction};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
@@ -142,7 +142,7 @@ impl Detour {
         let (protection, flags) =
             (PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE);
         let args = [pages.start, BYTES, protection as u64, flags as u64, !0, 0];
-        if paused.stopped.syscall(GATE, nr::mmap, &args)? as u64 != pages.start {
+        if paused.stopped.syscall(SYSCALL_SITE, nr::mmap, &args)? as u64 != pages.start {
             return Ok(None);
         }
         write(&code, &paused.process.memory)?;
@@ -181,7 +181,7 @@ impl Detour {
             0 => 0,
             _ => paused.process.memory.word(start + LEFT).ok_or(cordon_tracee::Error::Gone)?,
         };
-        paused.stopped.checked_syscall(GATE, "remove a detour", nr::munmap, &[start, BYTES])?;
+        paused.stopped.checked_syscall(SYSCALL_SITE, "remove a detour", nr::munmap, &[start, BYTES])?;
         Ok(self.passes.saturating_sub(left))
     }
 

@@ -9,7 +9,7 @@ use cordon_base::OrLog;
 use cordon_log::schema::{Act, Map, Registers as LoggedRegisters, Remap, SavedTask, Span, Spawn};
 use cordon_monitor::Result;
 use cordon_monitor::layout::{Backing, Layout, OWN, overlap, pages};
-use cordon_monitor::zygote::{FORK_FLAGS, GATE, limit_stack};
+use cordon_monitor::zygote::{FORK_FLAGS, SYSCALL_SITE, limit_stack};
 use cordon_tracee::{Breakpoint, Extended, Memory, Registers, Stopped, Tid};
 use libc::*;
 
@@ -127,11 +127,11 @@ impl Paused {
         let advised = Vec::from_iter(advised);
         // The layout of a child still lists what it did not inherit, so some of this may fail.
         let advise = |task: &mut Stopped, range: &Range<u64>, advice: i32| {
-            task.syscall(GATE, nr::madvise, &[range.start, range.end - range.start, advice as u64]).map(drop)
+            task.syscall(SYSCALL_SITE, nr::madvise, &[range.start, range.end - range.start, advice as u64]).map(drop)
         };
         advised.iter().try_for_each(|(range, (_, undoing))| advise(&mut self.stopped, range, *undoing))?;
         let (forked, Process { stream, program, layout, threads, current, .. }) =
-            (self.stopped.fork(GATE, FORK_FLAGS)?, &self.process);
+            (self.stopped.fork(SYSCALL_SITE, FORK_FLAGS)?, &self.process);
         let mut copy = Self::new(forked, *stream, (*current, 0), program.clone(), meter)?;
         (copy.process.layout, copy.process.threads) = (layout.clone(), threads.clone());
         for task in [&mut self.stopped, &mut copy.stopped] {
@@ -261,7 +261,7 @@ impl Paused {
     }
 
     fn syscall(&mut self, number: u32, args: &[u64]) -> Result<()> {
-        let result = self.stopped.syscall(GATE, number, args)?;
+        let result = self.stopped.syscall(SYSCALL_SITE, number, args)?;
         if failed(result) {
             let (name, cause) = (
                 cordon_abi::row(number).map_or("?", |row| row.name),
@@ -279,7 +279,7 @@ impl Paused {
             let saved = Some(Box::new((registers, self.stopped.extended()?)));
             return self.process.admit(spawn.task, Thread { pid: spawn.pid, saved, call: None }).map(|()| None);
         }
-        let mut child = self.stopped.fork(GATE, FORK_FLAGS)?;
+        let mut child = self.stopped.fork(SYSCALL_SITE, FORK_FLAGS)?;
         child.registers = registers;
         let mut child = Self::new(child, spawn.stream, (spawn.task, spawn.pid), self.process.program.clone(), meter)?;
         child.process.layout = self.process.layout.clone();
