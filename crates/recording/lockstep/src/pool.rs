@@ -31,7 +31,7 @@ pub enum FileKey {
 enum State {
     /// The box waits for the thread that is to trace it.
     Prepared(EmptyBox),
-    Running(Running),
+    Running(Box<Running>),
     Ended,
 }
 
@@ -68,7 +68,7 @@ impl Pool {
                     memory.force(CONTROL, &mode::FOLLOW.to_le_bytes())?;
                     self.has_agent = true;
                 }
-                State::Running(Running { zygote, files: FilePasser::new(socket), cpu })
+                State::Running(Box::new(Running { zygote, files: FilePasser::new(socket), cpu }))
             }
             started => started,
         };
