@@ -52,7 +52,7 @@ fn undo(home: &Home, kept: &Kept) -> Result<()> {
 
     let locked = box_for(home, name, kept, &reversal)?;
     let (name, layers) = (locked.name().clone(), subject::layers(&locked)?);
-    reversal.refill(&layers, committer, &Bar::new())?;
+    cordon_changes::refill_box(&reversal, &layers, committer, &Bar::new())?;
     recover::carry_out(Journal::begin(&layers, &mut plan, Purpose::Undo(kept))?, &plan, locked)?;
     say(format_args!("undid {}; box \"{name}\" has them again", count(reversal.count(), "change", "changes")));
     Ok(())

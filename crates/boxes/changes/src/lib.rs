@@ -34,7 +34,7 @@ pub use change::{Change, Move, Verb};
 pub use change_set::Changes;
 pub use commit::{
     Committer, InUse, Journal, KEPT_BYTES, KEPT_FOR, Kept, Outcome, Plan, Purpose, Report, Reversal, Selection,
-    Writers, confined_path,
+    Writers, confined_path, refill_box,
 };
 pub use conflict::Conflict;
 pub use hidden::HIDDEN_PASSWORD;

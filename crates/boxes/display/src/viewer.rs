@@ -105,7 +105,7 @@ impl View {
         let frame = self.root.open(FRAME_FILE.as_ref()).ok().and_then(|file| Frame::read(file).ok());
         let Some(frame) = frame.filter(|frame| frame.size == self.window.size) else { return Ok(()) };
         let rows = self.shown.as_ref().map_or(Some(0..frame.size.height.into()), |old| frame.rows_changed_since(old));
-        let piece = Piece { way: Destination::Screen, before: &[], bytes: &[] };
+        let piece = Piece { destination: Destination::Screen, before: &[], bytes: &[] };
         if let Some(rows) = rows.filter(|_| self.hold.as_ref().is_none_or(|inspector| inspector.admit(&[piece]))) {
             self.window.paint(&frame, rows)?;
             (self.shown, self.last_active) = (Some(frame), Instant::now());

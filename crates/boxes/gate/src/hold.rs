@@ -37,7 +37,7 @@ pub type Hold = Option<Arc<dyn Inspector>>;
 /// Output of one flow. It has no bytes if it only opens, closes or acknowledges.
 #[derive(Clone, Copy, Debug)]
 pub struct Piece<'a> {
-    pub way: Destination,
+    pub destination: Destination,
     pub before: &'a [u8],
     pub bytes: &'a [u8],
 }
@@ -134,7 +134,7 @@ impl Holdback {
 
 /// A [`Piece`] that waits for its batch to be complete, with what is needed to send it.
 pub(crate) struct HeldPiece<T> {
-    pub way: Destination,
+    pub destination: Destination,
     pub before: Vec<u8>,
     pub bytes: Vec<u8>,
     pub label: T,
@@ -142,7 +142,11 @@ pub(crate) struct HeldPiece<T> {
 
 /// Empties `pieces`, and returns those that may leave.
 pub(crate) fn admitted<T>(pieces: &mut Vec<HeldPiece<T>>, inspector: &dyn Inspector) -> Vec<HeldPiece<T>> {
-    let batch = Vec::from_iter(pieces.iter().map(|it| Piece { way: it.way, before: &it.before, bytes: &it.bytes }));
+    let batch = Vec::from_iter(pieces.iter().map(|it| Piece {
+        destination: it.destination,
+        before: &it.before,
+        bytes: &it.bytes,
+    }));
     if !batch.is_empty() && !inspector.admit(&batch) {
         pieces.clear();
     }

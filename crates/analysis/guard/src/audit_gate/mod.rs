@@ -206,7 +206,9 @@ impl AuditGate {
                 Decision::Discard => {
                     drop(state);
                     let lost = batch.iter().filter(|piece| !piece.bytes.is_empty());
-                    self.note_once(lost.map(|piece| format!("what was on its way to {} was withheld", piece.way)));
+                    self.note_once(
+                        lost.map(|piece| format!("what was on its way to {} was withheld", piece.destination)),
+                    );
                     return false;
                 }
             }
@@ -226,7 +228,7 @@ impl AuditGate {
 fn evidence_of(batch: &[Piece], state: &mut State) -> Vec<Withheld> {
     let keep = |piece: &Piece| {
         let kept = &piece.bytes[..state.reserve_evidence(piece.bytes.len())?];
-        Some(Withheld { to: piece.way.to_string(), text: kept.escape_ascii().to_string() })
+        Some(Withheld { to: piece.destination.to_string(), text: kept.escape_ascii().to_string() })
     };
     batch.iter().map_while(keep).collect()
 }
@@ -288,7 +290,11 @@ mod tests {
         }
 
         fn offer(&self, text: &str, mode: Mode) -> bool {
-            self.gate.admit(&[Piece { way: Destination::Output, before: &[], bytes: text.as_bytes() }], mode, self)
+            self.gate.admit(
+                &[Piece { destination: Destination::Output, before: &[], bytes: text.as_bytes() }],
+                mode,
+                self,
+            )
         }
 
         fn calls(&self) -> Vec<String> {

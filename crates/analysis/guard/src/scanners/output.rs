@@ -42,7 +42,10 @@ impl Scanner for Output {
         let seam = || [piece.before, &piece.bytes[..piece.bytes.len().min(self.lookbehind())]].concat();
         let entry = self.texts.find(piece.bytes).or_else(|| self.texts.find(&seam()))?.pattern().as_usize() + 1;
         // The summary is printed, so it must not quote the text.
-        Some(Finding::new(format!("forbidden text (entry {entry} of forbid_output) was on its way to {}", piece.way)))
+        Some(Finding::new(format!(
+            "forbidden text (entry {entry} of forbid_output) was on its way to {}",
+            piece.destination
+        )))
     }
 
     fn lookbehind(&self) -> usize {

@@ -19,4 +19,4 @@ pub use in_use::{InUse, Writers};
 pub use journal::{Journal, Outcome, Purpose, Report};
 pub use plan::Plan;
 pub use selection::{Selection, confined_path};
-pub use undo::{KEPT_BYTES, KEPT_FOR, Kept, Reversal};
+pub use undo::{KEPT_BYTES, KEPT_FOR, Kept, Reversal, refill_box};

@@ -142,7 +142,12 @@ impl Relay {
             if let Some(inspector) = &self.hold {
                 let (before, bytes) =
                     (session.tail.advance(&buffer[..length], &**inspector), buffer[..length].to_vec());
-                self.held.push(HeldPiece { way: Destination::Reply(address), before, bytes, label: session.client });
+                self.held.push(HeldPiece {
+                    destination: Destination::Reply(address),
+                    before,
+                    bytes,
+                    label: session.client,
+                });
                 if self.held.len() >= BATCH {
                     self.release();
                 }

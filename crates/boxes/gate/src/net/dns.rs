@@ -128,7 +128,8 @@ impl Server {
             self.filter.note(Refusal::Name(readings[readings.len() - 1].into()));
             return failure(&parsed, RCODE::NameError);
         }
-        let pieces = [spelt.as_bytes(), query].map(|bytes| Piece { way: Destination::NameServer, before: &[], bytes });
+        let pieces =
+            [spelt.as_bytes(), query].map(|bytes| Piece { destination: Destination::NameServer, before: &[], bytes });
         if self.hold.as_ref().is_some_and(|inspector| !inspector.admit(&pieces)) {
             return failure(&parsed, RCODE::ServerFailure);
         }

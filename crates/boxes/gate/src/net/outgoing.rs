@@ -40,8 +40,8 @@ impl HeldFrames {
             && let Some(before) = self.bytes_before(&frame)
         {
             let label = self.segment(&frame, bytes, known);
-            let way = Destination::Outbound(frame.destination);
-            self.waiting.push(HeldPiece { way, before, bytes: frame.payload().to_vec(), label });
+            let destination = Destination::Outbound(frame.destination);
+            self.waiting.push(HeldPiece { destination, before, bytes: frame.payload().to_vec(), label });
         }
         self.waiting.len() < BATCH
     }

@@ -151,7 +151,7 @@ impl Relay {
         let Some(inspector) = self.hold.clone().filter(|_| !tokens.is_empty()) else { return };
         let before = Vec::from_iter(tokens.iter().map(|token| self.flows[token - 1].outbound.bytes_before()));
         let pieces = tokens.iter().map(|token| &self.flows[token - 1]).zip(&before).filter_map(|(flow, before)| {
-            Some(Piece { way: Destination::Reply(flow.peer), before, bytes: flow.outbound.held()? })
+            Some(Piece { destination: Destination::Reply(flow.peer), before, bytes: flow.outbound.held()? })
         });
         let is_admitted = inspector.admit(&Vec::from_iter(pieces));
         for &token in tokens {

@@ -39,16 +39,16 @@ impl HeldOutput {
         Ok([output, error])
     }
 
-    fn hold_stream(&mut self, stream: OwnedFd, way: Destination) -> io::Result<OwnedFd> {
+    fn hold_stream(&mut self, stream: OwnedFd, destination: Destination) -> io::Result<OwnedFd> {
         if isatty(&stream) {
             return Ok(stream);
         }
         let (from, into) = io::pipe()?;
-        self.pump(from.into(), stream, way).map(|()| into.into())
+        self.pump(from.into(), stream, destination).map(|()| into.into())
     }
 
-    fn pump(&mut self, from: OwnedFd, to: OwnedFd, way: Destination) -> io::Result<()> {
-        let outlet = Outlet::Held(File::from(to), Arc::clone(&self.inspector), way, Holdback::default());
+    fn pump(&mut self, from: OwnedFd, to: OwnedFd, destination: Destination) -> io::Result<()> {
+        let outlet = Outlet::Held(File::from(to), Arc::clone(&self.inspector), destination, Holdback::default());
         output::pump(from, outlet, self.stop.try_clone()?).map(|pump| self.pumps.push(pump))
     }
 

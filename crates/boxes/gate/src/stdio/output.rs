@@ -48,9 +48,11 @@ impl Outlet {
                 }
             }
             Self::Stream(stream) => write_all(stream, bytes, None),
-            Self::Held(pipe, inspector, way, holdback) => {
+            Self::Held(pipe, inspector, destination, holdback) => {
                 holdback.begin(bytes, is_last);
-                if bytes.is_empty() || !inspector.admit(&[Piece { way: *way, before: holdback.before(), bytes }]) {
+                if bytes.is_empty()
+                    || !inspector.admit(&[Piece { destination: *destination, before: holdback.before(), bytes }])
+                {
                     return Ok(());
                 }
                 holdback.keep_partial_match(bytes, &**inspector);

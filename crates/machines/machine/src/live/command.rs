@@ -136,7 +136,11 @@ fn admit(outlets: &mut [Outlet; 3], has_ended: bool, hold: &Hold) {
     let Some(inspector) = hold.as_deref() else { return };
     outlets.iter_mut().for_each(|outlet| outlet.holdback.begin(&mut outlet.waiting, has_ended));
     let pieces = [Destination::Output, Destination::Error, Destination::Terminal].into_iter().zip(outlets.iter());
-    let pieces = pieces.map(|(way, outlet)| Piece { way, before: outlet.holdback.before(), bytes: &outlet.waiting });
+    let pieces = pieces.map(|(destination, outlet)| Piece {
+        destination,
+        before: outlet.holdback.before(),
+        bytes: &outlet.waiting,
+    });
     let batch = Vec::from_iter(pieces.filter(|piece| !piece.bytes.is_empty()));
     if batch.is_empty() && !has_ended || inspector.admit(&batch) {
         outlets.iter_mut().for_each(|outlet| outlet.holdback.keep_partial_match(&mut outlet.waiting, inspector));

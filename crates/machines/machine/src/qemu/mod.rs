@@ -3,6 +3,7 @@
 mod hardware;
 mod image;
 mod qmp;
+mod rig;
 mod vm;
 
 use std::fs::File;
@@ -15,7 +16,8 @@ use cordon_confine::Jail;
 
 pub use self::hardware::Engine;
 pub(crate) use self::hardware::{Journal, Purpose};
-pub(crate) use self::vm::{Rig, Vm, each_frame};
+pub(crate) use self::rig::{Rig, each_frame};
+pub(crate) use self::vm::Vm;
 use crate::Cache;
 use crate::error::last_lines;
 

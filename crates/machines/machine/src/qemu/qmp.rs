@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_LINE: u64 = 1 << 20;
 
 pub struct Qmp {
@@ -23,7 +23,7 @@ pub struct Qmp {
 
 impl Qmp {
     pub fn new(socket: UnixStream) -> io::Result<Self> {
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         Ok(Self { socket: BufReader::new(socket), line: Vec::new(), latest: 0, has_shut_down: false })
     }
 

@@ -1,8 +1,8 @@
-//! One QEMU process, and the files and sockets that outlast it.
+//! One QEMU process.
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -11,89 +11,23 @@ use std::time::{Duration, Instant};
 use cordon_base::{Context, Diagnostic, OrLog, Result};
 use cordon_confine::{Jail, Jailed};
 use cordon_reset::vmclock::Vmclock;
-use rustix::fs::{SealFlags, fcntl_add_seals};
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::{Value, json};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::hardware::{DEVICES, DISK_QUEUE, Engine, Hardware, Journal, Purpose};
+use super::inherited;
 use super::qmp::Qmp;
-use super::{Qemu, inherited};
+use super::rig::Rig;
 use crate::error;
 use crate::error::last_lines;
-use crate::sparse::{Tail, memfd};
+use crate::sparse::Tail;
 
 const SNAPSHOT: &str = "cordon";
 /// How long loading or saving the devices may take.
 const JOB_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// What stays the same when one QEMU takes over from another.
-pub struct Rig {
-    pub qemu: Qemu,
-    pub engine: Engine,
-    pub kernel: File,
-    pub ram: File,
-    /// A qcow2 image whose one snapshot is the state of the processor and the devices.
-    pub devices: File,
-    pub disk: File,
-    /// The guest's `eth0`. Each message is a frame.
-    pub network: OwnedFd,
-    /// Init's card.
-    pub link: OwnedFd,
-    /// QEMU's ends of those two.
-    cards: [OwnedFd; 2],
-}
-
-impl Rig {
-    pub fn new(qemu: &Qemu, engine: Engine, kernel: File, memory: u64, disk: File) -> Result<Self> {
-        let ram = memfd("ram")?;
-        // The guard maps the RAM, so its size is sealed.
-        let seal = || Ok(fcntl_add_seals(&ram, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?);
-        ram.set_len(memory).and_then(|()| seal()).cannot("make the machine's RAM")?;
-        let pair = || {
-            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-                .cannot("make a socket")
-        };
-        let ((network, first), (link, second)) = (pair()?, pair()?);
-        Ok(Self {
-            qemu: qemu.clone(),
-            engine,
-            kernel,
-            ram,
-            devices: memfd("devices")?,
-            disk,
-            network,
-            link,
-            cards: [first, second],
-        })
-    }
-
-    /// Drops the frames that are on their way to the guest.
-    pub fn clear_cards(&self) {
-        for card in &self.cards {
-            while net::recv(card, &mut [0], net::RecvFlags::DONTWAIT).is_ok_and(|(length, _)| length > 0) {}
-        }
-    }
-
-    /// Wakes whoever waits on the cards, for good.
-    pub fn close_cards(&self) {
-        for card in &self.cards {
-            net::shutdown(card, net::Shutdown::Both).or_log("close a network card");
-        }
-    }
-}
-
-/// Takes each frame from a card, until that is closed.
-pub fn each_frame(socket: &OwnedFd, mut handle: impl FnMut(&[u8])) {
-    let mut frame = vec![0; 68 << 10];
-    let receive = |frame: &mut [u8]| retry_on_intr(|| net::recv(socket, &mut *frame, net::RecvFlags::empty()));
-    while let Some((length @ 1.., _)) = receive(&mut frame).or_log("receive a guest's frame") {
-        handle(&frame[..length]);
-    }
-}
 
 /// A running QEMU. Dropping it kills the process.
 pub struct Vm {
@@ -244,8 +178,8 @@ impl Vm {
     }
 
     /// Sets how long QEMU may take to answer.
-    pub fn set_patience(&mut self, patience: Duration) -> Result<()> {
-        set_socket_timeout(&self.qmp, Timeout::Recv, Some(patience)).cannot("set up a socket")
+    pub fn set_timeout(&mut self, timeout: Duration) -> Result<()> {
+        set_socket_timeout(&self.qmp, Timeout::Recv, Some(timeout)).cannot("set up a socket")
     }
 
     pub fn has_ended(&mut self) -> bool {

@@ -91,7 +91,7 @@ impl Replay {
         let position = Position { segment: index, instructions: open.instructions };
         let started = Vm::start(&rig, Purpose::Resume { base: &base }, Journal::Replay(&log), generation);
         let mut vm = started.map_err(|error| blame_recording(error, position))?;
-        vm.set_patience(limits.patience)?;
+        vm.set_timeout(limits.patience)?;
         let (close, patience, listener) = (close.clone(), limits.patience, Some(listener));
         Ok(Self { vm, rig, base, log_header, position, close, patience, printed, listener })
     }

@@ -25,6 +25,7 @@ use cordon_base::{Context, Result, durable};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::keep::keep;
+pub use self::refill::refill_box;
 pub use self::reverse::Reversal;
 use super::Committer;
 use crate::base::{Base, Snapshot};

@@ -22,51 +22,50 @@ use crate::{Layers, Privilege, Progress, content, error};
 /// Where an entry is built, in the box's directory.
 const DRAFT: &str = ".draft-entry";
 
-impl Reversal<'_> {
-    /// Puts the host's version of each committed path into the stopped box, unless that has a newer one of its own.
-    /// Until the host is changed back, this makes no difference to the box, so it can be repeated after a crash.
-    pub fn refill(&self, layers: &Layers, committer: Committer, progress: &dyn Progress) -> Result<()> {
-        let is_undone =
-            |path: &Path| index_of(&self.changes, path).is_some_and(|index| self.changes[index].removes_directory());
-        let renames = crate::scan_and_note(layers, progress)?.renames;
-        if let Some(rename) = renames.iter().find(|rename| is_undone(&rename.from)) {
-            return Err(error::renamed_since(&rename.from));
-        }
-
-        progress.begin("refilling the box", Some(self.changes.len()));
-        let mut ledger = Ledger::load(layers)?;
-        let mut upper = Upper::open(layers, committer, self.record.new_times).cannot_at("open", &layers.upper)?;
-        let entries: HashMap<&Path, _> = self
-            .record
-            .entries
-            .iter()
-            .enumerate()
-            .map(|(index, entry)| (Path::new(&entry.path), (index, entry)))
-            .collect();
-        for change in &self.changes {
-            progress.advance();
-            let (index, entry) = entries[&*change.path];
-            let version = match entry.in_box {
-                InBox::Same => change.host.clone(),
-                InBox::Own => change
-                    .host
-                    .as_ref()
-                    .map(|host| Version::new(host.meta.clone(), own_file_of(self.kept.directory(), index))),
-                InBox::Nothing => continue,
-            };
-            upper.put(change, version.as_ref()).cannot_at("restore the box's", &change.path)?;
-            if change.visibility == Visibility::Listed {
-                let base = entry.overruled.clone().unwrap_or_else(|| base_of(change));
-                ledger.notes.insert((&change.path).into(), Note::new(base));
-                ledger.bases.remove(change.path.as_os_str());
-            }
-        }
-        upper.finish().cannot_at("write", &layers.upper)?;
-        let moves = self.record.moves.iter().filter(|(to, _)| entries.contains_key(Path::new(to)));
-        ledger.moves.extend(moves.map(|(to, from)| (to.clone(), from.clone())));
-        ledger.noted_at = Some(Time::now());
-        ledger.save(layers)
+/// Puts the host's version of each committed path into the stopped box, unless that has a newer one of its own.
+/// Until the host is changed back, this makes no difference to the box, so it can be repeated after a crash.
+pub fn refill_box(reversal: &Reversal, layers: &Layers, committer: Committer, progress: &dyn Progress) -> Result<()> {
+    let is_undone = |path: &Path| {
+        index_of(&reversal.changes, path).is_some_and(|index| reversal.changes[index].removes_directory())
+    };
+    let renames = crate::scan_and_note(layers, progress)?.renames;
+    if let Some(rename) = renames.iter().find(|rename| is_undone(&rename.from)) {
+        return Err(error::renamed_since(&rename.from));
     }
+
+    progress.begin("refilling the box", Some(reversal.changes.len()));
+    let mut ledger = Ledger::load(layers)?;
+    let mut upper = Upper::open(layers, committer, reversal.record.new_times).cannot_at("open", &layers.upper)?;
+    let entries: HashMap<&Path, _> = reversal
+        .record
+        .entries
+        .iter()
+        .enumerate()
+        .map(|(index, entry)| (Path::new(&entry.path), (index, entry)))
+        .collect();
+    for change in &reversal.changes {
+        progress.advance();
+        let (index, entry) = entries[&*change.path];
+        let version = match entry.in_box {
+            InBox::Same => change.host.clone(),
+            InBox::Own => change
+                .host
+                .as_ref()
+                .map(|host| Version::new(host.meta.clone(), own_file_of(reversal.kept.directory(), index))),
+            InBox::Nothing => continue,
+        };
+        upper.put(change, version.as_ref()).cannot_at("restore the box's", &change.path)?;
+        if change.visibility == Visibility::Listed {
+            let base = entry.overruled.clone().unwrap_or_else(|| base_of(change));
+            ledger.notes.insert((&change.path).into(), Note::new(base));
+            ledger.bases.remove(change.path.as_os_str());
+        }
+    }
+    upper.finish().cannot_at("write", &layers.upper)?;
+    let moves = reversal.record.moves.iter().filter(|(to, _)| entries.contains_key(Path::new(to)));
+    ledger.moves.extend(moves.map(|(to, from)| (to.clone(), from.clone())));
+    ledger.noted_at = Some(Time::now());
+    ledger.save(layers)
 }
 
 /// What the host is about to have again. It will be another inode, so only its content can name it.
