@@ -32,7 +32,7 @@ fn undo(home: &Home, kept: &Kept) -> Result<()> {
     let as_root = subject::sudo_command(home, &["undo", name.as_str()].map(OsStr::new))?;
     subject::prepare_to_walk();
 
-    let reversal = cordon_changes::Reversal::new(&kept)?;
+    let reversal = cordon_changes::Reversal::new(kept)?;
     if reversal.committer().privileged && !committer.privileged {
         return Err(Diagnostic::new("root made it", as_root).into());
     }

@@ -57,7 +57,7 @@ pub fn walk(kernel: &Kernel, truth: &dyn Ram, lies: &[Lie]) -> usize {
     let parts: [fn(&View) -> Vec<bool>; 3] = [tasks, modules, code];
     let count = |part: fn(&View) -> Vec<bool>| {
         liar.reads.set(0);
-        part(&View::new(&kernel, &liar)).into_iter().filter(|is_ok| !is_ok).count()
+        part(&View::new(kernel, &liar)).into_iter().filter(|is_ok| !is_ok).count()
     };
     parts.into_iter().map(count).sum()
 }

@@ -157,10 +157,10 @@ impl Code {
             let byte_at = |address: u64| found.get(address.wrapping_sub(start) as usize).copied();
             if let Some((place, patch)) = patch {
                 expected[place..][..patch.len()].copy_from_slice(patch);
-                if let Some((Site { kind: SiteKind::Trace, .. }, _)) = site {
-                    if notes.is_empty() {
-                        notes.push("the guest traced its kernel's functions".into());
-                    }
+                if let Some((Site { kind: SiteKind::Trace, .. }, _)) = site
+                    && notes.is_empty()
+                {
+                    notes.push("the guest traced its kernel's functions".into());
                 }
             } else if let Some(probe) = targets.probe_over(address, byte_at) {
                 notes.push(format!("the guest set a kprobe at {}", names::in_kernel(view, probe)));
