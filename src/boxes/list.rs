@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::failure::say;
 use cordon_runtime::alarms::AlarmStore;
-use cordon_runtime::spec::ServiceDefinition;
+use cordon_runtime::spec;
 
 #[derive(Serialize)]
 struct Row {
@@ -49,7 +49,7 @@ pub fn print(home: &Home, json: bool) -> Result<()> {
 fn row(home: &Home, name: BoxName) -> Option<Row> {
     match home.open_box(&name) {
         Ok(stored) => {
-            let service = ServiceDefinition::of(&stored).unwrap_or_else(|error| {
+            let service = spec::stored::load(&stored).unwrap_or_else(|error| {
                 say(error);
                 None
             });

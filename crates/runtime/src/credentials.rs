@@ -9,7 +9,7 @@ use cordon_secrets::is_credential;
 use cordon_store::BoxOptions;
 use cordon_sys::command::CommandSpec;
 
-use crate::spec::ServiceDefinition;
+use crate::spec::RunSpec;
 
 /// Returns `options` as a box may store them: of a credential, only the name.
 pub fn without_credentials(mut options: BoxOptions) -> BoxOptions {
@@ -57,7 +57,7 @@ pub fn filter(command: &mut CommandSpec, asked: &BTreeSet<String>) -> Filtered {
 }
 
 /// Returns the command of a stored service, with its credentials from this process.
-pub fn supply(service: &ServiceDefinition) -> Result<CommandSpec> {
+pub fn supply(service: &RunSpec) -> Result<CommandSpec> {
     let mut command = service.command.clone();
     for name in &service.credentials {
         let cause = format_args!("the service needs the variable {name}, whose value is a secret and was not stored");

@@ -6,7 +6,7 @@ use cordon_supervisor::{Client, Ending, Job, Removal, Service, Started};
 
 use crate::alarms::AlarmStore;
 use crate::kind::Start;
-use crate::spec::{Protection, RunSpec, ServiceDefinition};
+use crate::spec::{Protection, RunSpec, stored};
 use crate::{Ui, credentials, foreground, kind_of, lifecycle, machine};
 
 /// How a run went.
@@ -30,33 +30,43 @@ pub fn run_once(home: &Home, spec: RunSpec, snapshot: Option<&BoxName>, ui: &dyn
     run_in(home, RunSpec { removal: Removal::Always, ..spec }, false, snapshot, ui)
 }
 
-fn run_in(home: &Home, spec: RunSpec, must_be_empty: bool, snapshot: Option<&BoxName>, ui: &dyn Ui) -> Result<Ran> {
-    let RunSpec { name, options, mut command, removal, detach, mut protection, dropped } = spec;
-    let stored = name.as_ref().map(|name| open_if_there(home, name)).transpose()?.flatten();
-    let in_force = stored.as_ref().map_or_else(BoxOptions::default, |it| it.options().clone()).overridden_by(&options);
-    kind_of(&in_force).check_options(&options)?;
-    if let Some(stored) = stored.as_ref().filter(|_| detach)
-        && let Some(old) = ServiceDefinition::of(stored)?
-        && let Some(note) = protection.inherit(old.protection, dropped)
+fn run_in(home: &Home, mut spec: RunSpec, must_be_empty: bool, snapshot: Option<&BoxName>, ui: &dyn Ui) -> Result<Ran> {
+    let mut withheld = Vec::from_iter(complete(home, &mut spec, ui)?);
+    let job = Job { command: spec.command.clone(), removal: spec.removal };
+    let start = Start { job: Some(&job), protection: &spec.protection, snapshot };
+    let entry =
+        Entry { home, options: credentials::without_credentials(spec.options.clone()), start, must_be_empty, ui };
+    let started = entry.enter(spec.name.as_ref())?;
+    withheld.extend(started.withheld);
+    let ending = if spec.detach {
+        started.client.serve(Some(Service { job, definition: stored::encode(&spec)? }))?
+    } else {
+        Some(foreground::attend(&started.client, &job, ui)?)
+    };
+    Ok(Ran { name: started.client.name().clone(), ending, withheld })
+}
+
+/// Fills in what depends on the box: the protection that a service inherits, and the variables that the command gets.
+/// Returns a note on the credentials that it does not get.
+fn complete(home: &Home, spec: &mut RunSpec, ui: &dyn Ui) -> Result<Option<String>> {
+    let existing = match &spec.name {
+        Some(name) => open_if_there(home, name)?,
+        None => None,
+    };
+    let remembered = existing.as_ref().map_or_else(BoxOptions::default, |it| it.options().clone());
+    kind_of(&remembered).check_options(&spec.options)?;
+    if let Some(existing) = existing.as_ref().filter(|_| spec.detach)
+        && let Some(old) = stored::load(existing)?
+        && let Some(note) = spec.protection.inherit(old.protection, spec.dropped)
     {
         ui.note(&note);
     }
-    if let Some(build) = protection.leading_build() {
-        command.program = build.into();
+    if let Some(build) = spec.protection.leading_build() {
+        spec.command.program = build.into();
     }
-    let filtered = credentials::filter(&mut command, &in_force.env);
-    let job = Job { command, removal };
-
-    let start = Start { job: Some(&job), protection: &protection, snapshot };
-    let entry = Entry { home, options: credentials::without_credentials(options), start, must_be_empty, ui };
-    let Started { client, withheld, .. } = entry.enter(name)?;
-    let ending = if detach {
-        let definition = ServiceDefinition::new(job.command.clone(), filtered.passed, protection).to_json()?;
-        client.serve(Some(Service { job, definition }))?
-    } else {
-        Some(foreground::attend(&client, &job, ui)?)
-    };
-    Ok(Ran { name: client.name().clone(), ending, withheld: filtered.note.into_iter().chain(withheld).collect() })
+    let filtered = credentials::filter(&mut spec.command, &remembered.overridden_by(&spec.options).env);
+    spec.credentials = filtered.passed;
+    Ok(filtered.note)
 }
 
 /// Runs a box's service again or, if it has none, keeps the box running. Returns an ending only if the service could not
@@ -74,7 +84,7 @@ pub fn start(stored: &StoredBox, ui: &dyn Ui) -> Result<Option<Ending>> {
         }
         locked => locked?,
     };
-    let service = StoredService::new(ServiceDefinition::of(&locked)?)?;
+    let service = StoredService::new(stored::load(&locked)?)?;
     service.start(locked, None, ui)
 }
 
@@ -85,9 +95,8 @@ pub fn restore(stored: &StoredBox, tag: &BoxName, ui: &dyn Ui) -> Result<Option<
     let snapshot = machine.snapshot(tag)?;
     snapshot.state.check(&machine::tools()?.0)?;
     stored.check_owner()?;
-    let definition = snapshot.service.clone().map(ServiceDefinition::from_json).transpose();
-    let service =
-        StoredService::new(definition.map_err(|error| error.because_of(format_args!("snapshot \"{tag}\"")))?)?;
+    let spec = snapshot.service.clone().map(stored::decode).transpose();
+    let service = StoredService::new(spec.map_err(|error| error.because_of(format_args!("snapshot \"{tag}\"")))?)?;
     lifecycle::stop(stored, std::time::Duration::ZERO, ui)?;
     let locked = stored.lock()?;
     machine.restore_disk(&snapshot)?;
@@ -102,14 +111,10 @@ struct StoredService {
 }
 
 impl StoredService {
-    fn new(definition: Option<ServiceDefinition>) -> Result<Self> {
-        let Some(definition) = definition else { return Ok(Self::default()) };
-        // A box that has outlived a run with --rm holds an alarm, or what a crash left.
-        let job = Job { command: credentials::supply(&definition)?, removal: Removal::Never };
-        Ok(Self {
-            service: Some(Service { job, definition: definition.to_json()? }),
-            protection: definition.protection,
-        })
+    fn new(spec: Option<RunSpec>) -> Result<Self> {
+        let Some(spec) = spec else { return Ok(Self::default()) };
+        let job = Job { command: credentials::supply(&spec)?, removal: spec.removal };
+        Ok(Self { service: Some(Service { job, definition: stored::encode(&spec)? }), protection: spec.protection })
     }
 
     fn start(self, locked: LockedBox, snapshot: Option<&BoxName>, ui: &dyn Ui) -> Result<Option<Ending>> {
@@ -152,9 +157,9 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn enter(&self, name: Option<BoxName>) -> Result<Started> {
+    fn enter(&self, name: Option<&BoxName>) -> Result<Started> {
         loop {
-            let entered = match &name {
+            let entered = match name {
                 Some(name) => self.enter_named(name)?,
                 None => self.create(&BoxName::fresh())?,
             };
@@ -238,7 +243,7 @@ impl Entry<'_> {
 fn check_empty(locked: &LockedBox) -> Result<()> {
     let held = if AlarmStore::of(locked).has_any() {
         "an alarm"
-    } else if ServiceDefinition::of(locked)?.is_some() {
+    } else if stored::load(locked)?.is_some() {
         "a service"
     } else if let Some(work) = kind_of(locked.options()).earlier_work(locked)? {
         work

@@ -4,7 +4,7 @@ mod options;
 pub mod policy;
 mod protection;
 mod run_spec;
-mod stored;
+pub mod stored;
 pub mod values;
 
 pub use options::RunOptions;
@@ -12,4 +12,3 @@ pub use protection::{
     Cpu, Dropped, GuardMode, GuardSpec, LockstepSpec, Protection, RecordSpec, Response, SignalDelivery, Variants,
 };
 pub use run_spec::RunSpec;
-pub use stored::ServiceDefinition;

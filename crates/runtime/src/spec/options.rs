@@ -89,6 +89,7 @@ impl RunOptions {
             name: self.name,
             options,
             command,
+            credentials: Vec::new(),
             removal,
             detach: self.detach,
             protection,

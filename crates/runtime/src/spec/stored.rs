@@ -1,11 +1,11 @@
-//! The stored form of a run: what `start` and `restore` need in order to run a service again.
+//! A [`RunSpec`] as it is stored for `start` and `restore`: in a box's `service.json`, and in each snapshot of a machine.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use cordon_base::{Diagnostic, ErrorKind, Result, os_text};
 use cordon_store::StoredBox;
-use cordon_supervisor::SERVICE_FILE;
+use cordon_supervisor::{Removal, SERVICE_FILE};
 use cordon_sys::command::CommandSpec;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,56 +13,50 @@ use serde_json::Value;
 use super::protection::{
     Cpu, GuardMode, GuardSpec, LockstepSpec, Protection, RecordSpec, Response, SignalDelivery, Variants,
 };
+use super::run_spec::RunSpec;
 
-/// Raise it with any change to what is stored, and give the old version a migration and a fixture.
-const VERSION: u64 = 2;
-
-/// A box's `service.json`, and the like in each snapshot of a machine. The box's own options are not here.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ServiceDefinition {
-    version: u64,
-    pub command: CommandSpec,
-    /// The variables that hold credentials. The command lacks them, and takes them from whoever starts it.
-    pub credentials: Vec<String>,
-    pub protection: Protection,
+/// Reads the run that was last started as a box's service, if there was one.
+pub fn load(stored: &StoredBox) -> Result<Option<RunSpec>> {
+    let read = |json| decode(json).map_err(|error| error.because_of(format_args!("box \"{}\"", stored.name())));
+    stored.read(SERVICE_FILE)?.map(read).transpose()
 }
 
-impl ServiceDefinition {
-    /// Takes the `credentials` out of `command`.
-    pub fn new(mut command: CommandSpec, credentials: Vec<String>, protection: Protection) -> Self {
-        for name in &credentials {
-            command.unset(name.as_ref());
+/// Returns what is stored of `spec`. Its credentials are left out, and so is all that the box remembers by itself.
+pub fn encode(spec: &RunSpec) -> Result<Value> {
+    let mut command = spec.command.clone();
+    for name in &spec.credentials {
+        command.unset(name.as_ref());
+    }
+    let (credentials, protection) = (spec.credentials.clone(), spec.protection.clone());
+    Ok(serde_json::to_value(Version2 { version: RunSpec::VERSION, command, credentials, protection })?)
+}
+
+/// Reads any version.
+pub fn decode(json: Value) -> Result<RunSpec> {
+    let read = match json.get("version").map(Value::as_u64) {
+        None => serde_json::from_value(json).map(Version1::migrate),
+        Some(Some(version)) if version > RunSpec::VERSION => {
+            let error = Diagnostic::new("its service was stored by a newer cordon", "upgrade cordon");
+            return Err(error.of_kind(ErrorKind::TooNew));
         }
-        Self { version: VERSION, command, credentials, protection }
-    }
+        Some(_) => serde_json::from_value(json),
+    };
+    let Version2 { command, credentials, protection, .. } = read.map_err(|error| {
+        let remedy =
+            format_args!("remove {SERVICE_FILE} from its folder, and start the service with `cordon run --detach`");
+        Diagnostic::new(format_args!("its service is damaged: {error}"), remedy)
+    })?;
+    // The box outlives it even if it was first run with --rm, since it must then hold an alarm, or what a crash left.
+    Ok(RunSpec { command, credentials, protection, detach: true, removal: Removal::Never, ..RunSpec::default() })
+}
 
-    /// Reads the service that was last started in a box, if there was one.
-    pub fn of(stored: &StoredBox) -> Result<Option<Self>> {
-        let read = |json| Self::from_json(json).map_err(|it| it.because_of(format_args!("box \"{}\"", stored.name())));
-        stored.read(SERVICE_FILE)?.map(read).transpose()
-    }
-
-    /// Reads any version.
-    pub fn from_json(json: Value) -> Result<Self> {
-        let read = match json.get("version").map(Value::as_u64) {
-            None => serde_json::from_value(json).map(Version1::migrate),
-            Some(Some(version)) if version > VERSION => {
-                let error = Diagnostic::new("its service was stored by a newer cordon", "upgrade cordon");
-                return Err(error.of_kind(ErrorKind::TooNew));
-            }
-            Some(_) => serde_json::from_value(json),
-        };
-        read.map_err(|error| {
-            let remedy =
-                format_args!("remove {SERVICE_FILE} from its folder, and start the service with `cordon run --detach`");
-            Diagnostic::new(format_args!("its service is damaged: {error}"), remedy)
-        })
-    }
-
-    pub fn to_json(&self) -> Result<Value> {
-        Ok(serde_json::to_value(self)?)
-    }
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Version2 {
+    version: u64,
+    command: CommandSpec,
+    credentials: Vec<String>,
+    protection: Protection,
 }
 
 /// Version 1 has no number, and holds the command line's flags.
@@ -103,7 +97,7 @@ enum Signals1 {
 }
 
 impl Version1 {
-    fn migrate(self) -> ServiceDefinition {
+    fn migrate(self) -> Version2 {
         let flags = self.flags;
         let record = RecordSpec { cpu: flags.cpu, max_log: flags.max_log, checkpoint_every: flags.checkpoint_every };
         let epoch = flags.epoch.unwrap_or(GuardSpec::DEFAULT_EPOCH);
@@ -123,7 +117,7 @@ impl Version1 {
             strict: flags.strict,
             on_alarm: flags.on_alarm,
         };
-        ServiceDefinition::new(self.launch, self.credentials, protection)
+        Version2 { version: 2, command: self.launch, credentials: self.credentials, protection }
     }
 }
 
@@ -132,6 +126,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    const VERSION: u64 = RunSpec::VERSION;
 
     /// The services in `tests/release/stored` were written by the releases themselves. `make-services` there has their flags.
     fn stored(path: &str) -> Value {
@@ -160,12 +156,9 @@ mod tests {
             for (name, expected) in
                 [("plain", &Protection::default()), ("guarded", &guarded), ("lockstep", &in_lockstep)]
             {
-                let service = ServiceDefinition::from_json(stored(&format!("{version}/{name}"))).unwrap();
+                let service = decode(stored(&format!("{version}/{name}"))).unwrap();
                 assert_eq!(&service.protection, expected, "{version}/{name}");
-                assert_eq!(
-                    service.to_json().unwrap()["protection"],
-                    stored(&format!("{VERSION}/{name}"))["protection"]
-                );
+                assert_eq!(encode(&service).unwrap()["protection"], stored(&format!("{VERSION}/{name}"))["protection"]);
             }
         }
     }
@@ -175,7 +168,7 @@ mod tests {
         let changed = |name, change: fn(&mut Value)| {
             let mut json = stored(name);
             change(&mut json);
-            ServiceDefinition::from_json(json).unwrap_err()
+            decode(json).unwrap_err()
         };
         assert_eq!(changed("2/plain", |json| json["version"] = json!(VERSION + 1)).kind, ErrorKind::TooNew);
         assert!(changed("2/plain", |json| json["protection"]["guards"] = json!({})).cause.contains("guards"));
