@@ -51,9 +51,9 @@ pub fn with_examples(command: Command) -> Command {
 }
 
 /// Writes `cordon.1`, and a page for each command.
-pub fn write_manual(command: Command, folder: &Path) -> Result<()> {
-    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command, folder));
-    written.with_context(|| format!("cannot write manual pages in {folder:?}"))
+pub fn write_manual(command: Command, directory: &Path) -> Result<()> {
+    let written = std::fs::create_dir_all(directory).and_then(|()| clap_mangen::generate_to(command, directory));
+    written.with_context(|| format!("cannot write manual pages in {directory:?}"))
 }
 
 #[cfg(test)]

@@ -49,7 +49,7 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        // A box's own folders can be closed even to their owner.
+        // A box's own directories can be closed even to their owner.
         let remove = self.cordon(&["rm", "--force", "try", "web"]);
         remove.and_then(|mut remove| Ok(remove.output()?)).or_log("remove the demo's boxes");
         cordon_sys::tree::remove_tree(&self.state).or_log("remove the demo's state");

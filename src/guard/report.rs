@@ -83,10 +83,10 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
     };
     if let Some(stored) = stored {
         let (store, mut alarms) = (AlarmStore::of(&stored), Vec::new());
-        for folder in store.directories() {
-            let alarm = alarms::load(&folder).with_context(|| format!("cannot read the alarm in {folder:?}"))?;
+        for directory in store.directories() {
+            let alarm = alarms::load(&directory).with_context(|| format!("cannot read the alarm in {directory:?}"))?;
             if recording.is_none() || alarm.recording.as_deref() == Some(subject) {
-                alarms.push(complete(alarm, &stored, &folder, limits));
+                alarms.push(complete(alarm, &stored, &directory, limits));
             }
         }
         if recording.is_none() || !alarms.is_empty() {
@@ -122,20 +122,20 @@ pub fn gather(home: &Home, subject: &str, limits: LimitFlags) -> Result<Report> 
 }
 
 /// Finds the culprit, the first time that it is asked for, and gives the evidence whole paths.
-fn complete(mut alarm: Alarm, stored: &StoredBox, folder: &Path, limits: LimitFlags) -> Alarm {
+fn complete(mut alarm: Alarm, stored: &StoredBox, directory: &Path, limits: LimitFlags) -> Alarm {
     if let Some(name) = alarm.recording.clone().filter(|_| needs_culprit(&alarm)) {
         if stored.state() == State::Suspended {
             let flushed = UNIX_EPOCH + Duration::from_micros(alarm.time) + FLUSH;
             std::thread::sleep(flushed.duration_since(SystemTime::now()).unwrap_or_default().min(FLUSH));
         }
         let found = Found::new(&catalog(stored.home()), &name, limits);
-        match found.and_then(|found| Ok(found.one()?.replayer(limits)?.find_culprit(&mut alarm, folder)?)) {
+        match found.and_then(|found| Ok(found.one()?.replayer(limits)?.find_culprit(&mut alarm, directory)?)) {
             // If it cannot be saved, it is found again next time.
-            Ok(()) => _ = alarms::save(folder, &alarm).or_log("store the culprit"),
+            Ok(()) => _ = alarms::save(directory, &alarm).or_log("store the culprit"),
             Err(error) => alarm.missing.push(no_culprit(error)),
         }
     }
-    let paths = alarm.evidence.iter().map(|name| folder.join(name)).filter(|path| path.exists());
+    let paths = alarm.evidence.iter().map(|name| directory.join(name)).filter(|path| path.exists());
     alarm.evidence = paths.map(|path| path.to_string_lossy().into()).collect();
     alarm
 }

@@ -99,8 +99,14 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
     }
 
     let journal = Journal::begin(&layers, &mut plan, if whole { Purpose::Whole } else { Purpose::Part })?;
-    let keep =
-        || journal.keep_for_undo(&layers, &plan, |folder| cordon_store::copy_description(&locked, folder), &Bar::new());
+    let keep = || {
+        journal.keep_for_undo(
+            &layers,
+            &plan,
+            |directory| cordon_store::copy_description(&locked, directory),
+            &Bar::new(),
+        )
+    };
     let not_kept = too_large.or_else(|| keep().err().map(|error| error.to_string()));
     if let Some(why) = &not_kept
         && !goes_on_without_undo(why, args.force)

@@ -55,7 +55,8 @@ pub fn locate(typed: &Path, changes: &Changes) -> Result<PathBuf> {
             name => literal.push(name),
         }
     }
-    let in_real_folder = literal.parent().zip(literal.file_name()).map(|(folder, name)| resolve(folder).join(name));
-    let readings = [Some(literal.clone()), in_real_folder, Some(resolve(&literal))];
+    let in_real_directory =
+        literal.parent().zip(literal.file_name()).map(|(directory, name)| resolve(directory).join(name));
+    let readings = [Some(literal.clone()), in_real_directory, Some(resolve(&literal))];
     Ok(readings.into_iter().flatten().find(|path| changes.any_within(path)).unwrap_or(literal))
 }

@@ -1,4 +1,4 @@
-//! Changes as a person reads them: a line each, with big folders folded.
+//! Changes as a person reads them: a line each, with big directories folded.
 
 use std::collections::HashSet;
 use std::io::{self, Write};

@@ -17,7 +17,7 @@ use crate::boxes::BoxFlags;
 use crate::failure::say;
 
 /// Where a package manager's programs live, which are never moved.
-const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/bin", "/sbin", "/etc", "/opt", "/snap", "/nix"];
+const SYSTEM_DIRECTORIES: [&str; 7] = ["/usr", "/bin", "/sbin", "/etc", "/opt", "/snap", "/nix"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,9 +60,9 @@ pub fn execute(args: Args) -> Result<()> {
     }
 
     let install = || {
-        let folder = launcher.parent().unwrap_or(&launcher);
-        fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        let directory = launcher.parent().unwrap_or(&launcher);
+        fs::create_dir_all(directory)?;
+        let mut draft = tempfile::NamedTempFile::new_in(directory)?;
         draft.write_all(&script.script(&program, &original))?;
         draft.as_file().set_permissions(Permissions::from_mode(0o755))?;
         if moves {
@@ -75,7 +75,10 @@ pub fn execute(args: Args) -> Result<()> {
     let when = if args.marked_only { " when it is given a marked file" } else { "" };
     say(format_args!("{} now runs {} in a box{when}", escape(&launcher), escape(&program)));
     if launcher != original && on_path(&launcher).next().as_ref() != Some(&launcher) {
-        say(format_args!("its name does not lead to the launcher yet\nput {} first on PATH", escape(&shim_folder()?)));
+        say(format_args!(
+            "its name does not lead to the launcher yet\nput {} first on PATH",
+            escape(&shim_directory()?)
+        ));
     }
     Ok(writeln!(std::io::stdout(), "{}", escape(&launcher))?)
 }
@@ -83,19 +86,19 @@ pub fn execute(args: Args) -> Result<()> {
 impl Wrapping {
     /// A program of the user's own gives its place to the launcher. Any other gets one ahead of it on `PATH`.
     fn of(original: &Path) -> Result<Self> {
-        let (folder, name) = original.parent().zip(original.file_name()).context("a program is not a folder")?;
-        let is_own =
-            !SYSTEM_FOLDERS.iter().any(|system| folder.starts_with(system)) && access(folder, Access::WRITE_OK).is_ok();
+        let (directory, name) = original.parent().zip(original.file_name()).context("a program is not a folder")?;
+        let is_own = !SYSTEM_DIRECTORIES.iter().any(|system| directory.starts_with(system))
+            && access(directory, Access::WRITE_OK).is_ok();
         Ok(if is_own || is_launcher(original) {
             Self { launcher: original.to_owned(), program: confined_path(original) }
         } else {
-            Self { launcher: shim_folder()?.join(name), program: original.to_owned() }
+            Self { launcher: shim_directory()?.join(name), program: original.to_owned() }
         })
     }
 }
 
 fn remove(typed: &Path) -> Result<()> {
-    let shim = shim_folder().ok().zip(typed.file_name()).map(|(folder, name)| folder.join(name));
+    let shim = shim_directory().ok().zip(typed.file_name()).map(|(directory, name)| directory.join(name));
     let Some(launcher) = candidates(typed).into_iter().chain(shim).find(|path| is_launcher(path)) else {
         return Err(Diagnostic::new(format_args!("{} has no launcher", escape(typed)), "nothing was changed").into());
     };
@@ -122,21 +125,21 @@ fn find(typed: &Path) -> Result<PathBuf> {
 
 fn candidates(typed: &Path) -> Vec<PathBuf> {
     match typed.parent() {
-        Some(folder) if folder != Path::new("") => Vec::from_iter(program_in(folder, typed)),
+        Some(directory) if directory != Path::new("") => Vec::from_iter(program_in(directory, typed)),
         _ => on_path(typed).collect(),
     }
 }
 
 fn on_path(program: &Path) -> impl Iterator<Item = PathBuf> {
-    let folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
-    folders.into_iter().filter_map(|folder| program_in(&folder, program))
+    let directories: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    directories.into_iter().filter_map(|directory| program_in(&directory, program))
 }
 
-fn program_in(folder: &Path, program: &Path) -> Option<PathBuf> {
-    let path = folder.canonicalize().ok()?.join(program.file_name()?);
+fn program_in(directory: &Path, program: &Path) -> Option<PathBuf> {
+    let path = directory.canonicalize().ok()?.join(program.file_name()?);
     (path.is_file() && access(&path, Access::EXEC_OK).is_ok()).then_some(path)
 }
 
-fn shim_folder() -> Result<PathBuf> {
+fn shim_directory() -> Result<PathBuf> {
     Ok(resolve(&env::home_dir().context("there is no home directory for the launcher\nset HOME")?.join(".local/bin")))
 }

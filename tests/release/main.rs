@@ -1,5 +1,6 @@
 //! What a release promises: its packages, its manual, its interface, and that what it stored stays readable.
 
+mod architecture;
 mod combinations;
 mod interface;
 mod manual;

@@ -66,12 +66,12 @@ impl Window {
         let screen = &desktop.setup().roots[screen];
         let keys = EventMask::KEY_PRESS | EventMask::KEY_RELEASE | EventMask::FOCUS_CHANGE;
         let pointer = EventMask::BUTTON_PRESS | EventMask::BUTTON_RELEASE | EventMask::POINTER_MOTION;
-        let wishes = CreateWindowAux::new()
+        let attributes = CreateWindowAux::new()
             .background_pixel(screen.black_pixel)
             .event_mask(keys | pointer | EventMask::EXPOSURE);
         let ScreenSize { width, height } = size;
         desktop
-            .create_window(DEPTH, id, screen.root, 0, 0, width, height, 0, WindowClass::INPUT_OUTPUT, 0, &wishes)?
+            .create_window(DEPTH, id, screen.root, 0, 0, width, height, 0, WindowClass::INPUT_OUTPUT, 0, &attributes)?
             .check()?;
         desktop.create_gc(pen, id, &CreateGCAux::new())?;
 

@@ -7,9 +7,9 @@ use cordon_monitor::arch::{ALL_REGISTERS, RegistersExt};
 use cordon_monitor::layout::OWN;
 use cordon_tracee::{Registers, Stopped, SyscallSite, Tid};
 
+use crate::guard::GuardLink;
 use crate::ids::Stream;
 use crate::journal::Journal;
-use crate::observer::Observer;
 use crate::schedule::scheduler::Scheduler;
 use crate::space::Space;
 use crate::task::Task;
@@ -23,7 +23,7 @@ pub struct Current<'a> {
     pub stopped: Stopped,
     /// What is to be logged of this stop.
     pub event: Event,
-    pub observer: &'a Observer,
+    pub guard: &'a GuardLink,
     pub warnings: &'a Warnings<'a>,
     /// The registers that replay will have after the event as it stands.
     logged: Registers,
@@ -36,12 +36,12 @@ impl<'a> Current<'a> {
         space: &'a mut Space,
         stopped: Stopped,
         is_logged: bool,
-        observer: &'a Observer,
+        guard: &'a GuardLink,
         warnings: &'a Warnings<'a>,
     ) -> Self {
         space.memory.through = task.ids.tid;
         let (event, logged) = (task.blank_event(), stopped.registers);
-        Self { task, space, stopped, event, observer, warnings, logged, is_logged }
+        Self { task, space, stopped, event, guard, warnings, logged, is_logged }
     }
 
     pub fn tid(&self) -> Tid {
@@ -138,7 +138,7 @@ impl<'a> Current<'a> {
 
     /// Changes the program's memory, whatever its protection, and logs that.
     pub fn patch(&mut self, address: u64, bytes: Vec<u8>) -> Result<()> {
-        self.observer.patching(self.tid(), address, &bytes);
+        self.guard.patching(self.tid(), address, &bytes);
         self.space.memory.force(address, &bytes)?;
         self.event.act(Act::write(address, bytes));
         Ok(())

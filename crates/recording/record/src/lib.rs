@@ -20,7 +20,7 @@
 //! | `seccomp` | The recorder's filter, and those that it applies in the kernel's stead |
 //! | `checkpoint` | Saved states from which replay can start |
 //! | `journal` | Events on their way to the log's writer |
-//! | `observer` | Telling the guard what happens |
+//! | `guard` | Telling the guard what happens |
 //! | [`lockstep`] | The interface to other variants of the program, which the recorded tree leads |
 //!
 //! Times are microseconds of `CLOCK_MONOTONIC`, unless a comment says otherwise.
@@ -31,13 +31,13 @@ mod code;
 mod current;
 mod driver;
 mod files;
+mod guard;
 mod hooks;
 mod ids;
 mod journal;
 pub mod lockstep;
 mod memory;
 mod next;
-mod observer;
 mod options;
 mod pidfd;
 mod preempt;

@@ -23,7 +23,7 @@ pub struct Options {
     /// Who comes through the box's published ports, and what leaves the box.
     pub gate: Option<Receiver<Fact>>,
     /// The guard, which is told of all that the tasks do.
-    pub observer: Option<Arc<dyn TraceHooks>>,
+    pub trace_hooks: Option<Arc<dyn TraceHooks>>,
     /// The alarms that the run raises, which are logged.
     pub alarms: Option<Receiver<AlarmRecord>>,
     /// Events are timed from here, in microseconds of `CLOCK_MONOTONIC`.
@@ -39,7 +39,7 @@ impl Default for Options {
             checkpoint_every: None,
             terminal: None,
             gate: None,
-            observer: None,
+            trace_hooks: None,
             alarms: None,
             began: now(),
         }

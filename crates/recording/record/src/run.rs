@@ -10,10 +10,10 @@ use cordon_tracee::{Doing, Report, Stop, Stopped, Tid, Until};
 
 use crate::driver::event_loop;
 use crate::driver::recorder::{Recorder, Setup};
+use crate::guard::GuardLink;
 use crate::hooks::RecorderHooks;
 use crate::journal::{Feeds, Journal};
 use crate::lockstep::Lockstep;
-use crate::observer::Observer;
 use crate::options::Options;
 use crate::warnings::Warnings;
 
@@ -34,10 +34,10 @@ pub fn record(
     let outcome = first_exec(first, hooks).and_then(|stopped| {
         let Some(stopped) = stopped else { return Ok(()) };
         journal.listen_to(Feeds { terminal: options.terminal, gate: options.gate, alarms: options.alarms });
-        let (observer, warnings) = (Observer::new(options.observer), Warnings::new(hooks));
+        let (guard, warnings) = (GuardLink::new(options.trace_hooks), Warnings::new(hooks));
         let mut recorder = Recorder::new(Setup {
             hooks,
-            observer: &observer,
+            guard: &guard,
             warnings: &warnings,
             journal: &mut journal,
             store,

@@ -79,7 +79,7 @@ impl Recorder {
                 .and_then(|spec| spec.checkpoint_every.or(guard.as_ref().and(Some(GUARDED_CHECKPOINTS)))),
             terminal: command.terminal.take().filter(|_| spec.is_some()).map(forward).transpose()?,
             gate: spec.and(Some(self.flows)),
-            observer: guard.clone().map(|guard| guard as _),
+            trace_hooks: guard.clone().map(|guard| guard as _),
             alarms: alarms.as_ref().and(Some(logged_alarms)),
             ..Options::default()
         };

@@ -68,7 +68,7 @@ pub fn run(recorder: &mut Recorder, first: Stopped) -> Result<()> {
 
 /// Resumes nothing while the guard keeps the box halted, nor after a divergence until the box is killed.
 fn wait_while_halted(recorder: &mut Recorder) -> Result<()> {
-    while !recorder.observer.may_resume() {
+    while !recorder.guard.may_resume() {
         keep_log_fresh(recorder)?;
     }
     if recorder.tasks.is_empty() {
@@ -81,7 +81,7 @@ fn wait_while_halted(recorder: &mut Recorder) -> Result<()> {
         lockstep.report_divergence(halted, &leaders)?;
         while !recorder.hooks.is_killed() {
             // The guard may have work to do on this thread, whatever its answer.
-            recorder.observer.may_resume();
+            recorder.guard.may_resume();
             keep_log_fresh(recorder)?;
         }
     }

@@ -14,12 +14,12 @@ use crate::checkpoint::save::Checkpointer;
 use crate::files::contents::Contents;
 use crate::files::io::FileIo;
 use crate::files::outputs::Outputs;
+use crate::guard::GuardLink;
 use crate::hooks::RecorderHooks;
 use crate::journal::Journal;
 use crate::lockstep::{Leaders, Lockstep, NoLockstep};
 use crate::memory::objects::Objects;
 use crate::memory::sharing::Sharing;
-use crate::observer::Observer;
 use crate::preempt::preemptor::Preemptor;
 use crate::process::exec::Exec;
 use crate::process::lifecycle::Lifecycle;
@@ -31,7 +31,7 @@ use crate::warnings::Warnings;
 /// What a recorder is made from.
 pub struct Setup<'a> {
     pub hooks: &'a dyn RecorderHooks,
-    pub observer: &'a Observer,
+    pub guard: &'a GuardLink,
     pub warnings: &'a Warnings<'a>,
     pub journal: &'a mut Journal,
     pub store: Option<Store>,
@@ -43,7 +43,7 @@ pub struct Setup<'a> {
 
 pub struct Recorder<'a> {
     pub(super) hooks: &'a dyn RecorderHooks,
-    pub(super) observer: &'a Observer,
+    pub(super) guard: &'a GuardLink,
     pub(super) warnings: &'a Warnings<'a>,
     pub(super) journal: &'a mut Journal,
     pub(super) lockstep: Box<dyn Lockstep + 'a>,
@@ -68,7 +68,7 @@ impl<'a> Recorder<'a> {
         lockstep.start(setup.has_agent.then_some(IMAGE), Rc::clone(&setup.cpu))?;
         Ok(Self {
             hooks: setup.hooks,
-            observer: setup.observer,
+            guard: setup.guard,
             warnings: setup.warnings,
             journal: setup.journal,
             lockstep,
@@ -107,8 +107,8 @@ impl<'a> Recorder<'a> {
     }
 
     pub(super) fn lifecycle(&mut self) -> Lifecycle<'_> {
-        let Self { tasks, spaces, scheduler, objects, outputs, journal, lockstep, observer, .. } = self;
-        Lifecycle { tasks, spaces, scheduler, objects, outputs, journal, lockstep: &mut **lockstep, observer }
+        let Self { tasks, spaces, scheduler, objects, outputs, journal, lockstep, guard, .. } = self;
+        Lifecycle { tasks, spaces, scheduler, objects, outputs, journal, lockstep: &mut **lockstep, guard }
     }
 
     pub(super) fn exec(&mut self) -> Exec<'_> {

@@ -22,7 +22,7 @@ pub fn handle(recorder: &mut Recorder, stopped: Stopped, stop: Option<Stop>) -> 
     let stream = task.ids.stream;
     let mut space = recorder.spaces.take(stream);
     let is_logged = recorder.journal.is_kept();
-    let mut current = Current::new(&mut task, &mut space, stopped, is_logged, recorder.observer, recorder.warnings);
+    let mut current = Current::new(&mut task, &mut space, stopped, is_logged, recorder.guard, recorder.warnings);
     let result = dispatch(recorder, &mut current, stop).and_then(|next| finish(recorder, current, next));
     if recorder.scheduler.group(stream).has_waiters() {
         recorder.scheduler.reschedule(stream);
@@ -72,7 +72,7 @@ fn dispatch(recorder: &mut Recorder, current: &mut Current, stop: Option<Stop>) 
 
 /// Logs the end of a task whose memory is still there.
 fn exiting(recorder: &mut Recorder, current: &mut Current, status: i32) -> Result<Next> {
-    current.observer.exiting(&current.stopped);
+    current.guard.exiting(&current.stopped);
     let ids = current.task.ids;
     if let Some(mut syscall) = current.task.syscall.take() {
         if let Some(event) = syscall.entry_event.take() {
@@ -126,7 +126,7 @@ fn finish(recorder: &mut Recorder, mut current: Current, next: Next) -> Result<(
         }
         Next::Run(until) => run(recorder, current, until)?,
         Next::Enter(until) if current.task.syscall.is_some() => {
-            current.observer.resume_in_syscall(current.stopped, until)?;
+            current.guard.resume_in_syscall(current.stopped, until)?;
         }
         Next::Enter(until) => current.stopped.resume(until)?,
         Next::Deliver(signal, until) => current.stopped.deliver(&signal, until)?,

@@ -144,7 +144,7 @@ fn start(recorder: &mut Recorder, current: &mut Current, mut syscall: Box<Syscal
         current.stopped.registers.set_args(&args);
         syscall.began = since;
     }
-    current.observer.entering_syscall(&current.stopped, syscall.number);
+    current.guard.entering_syscall(&current.stopped, syscall.number);
     kernel::raise_deferred(current)?;
     if let Some(channel) = syscall.files.channel {
         recorder.outputs.begin_write(channel, current.tid());
@@ -163,7 +163,7 @@ pub fn leave(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
         recorder.exec().begin_stream(current)?;
         return Ok(Next::Proceed);
     }
-    current.observer.left_syscall(current.tid(), syscall.number);
+    current.guard.left_syscall(current.tid(), syscall.number);
     if let Some(event) = syscall.entry_event.take() {
         current.event = event;
     }

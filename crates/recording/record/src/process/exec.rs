@@ -61,13 +61,13 @@ impl Exec<'_> {
         log_stack_limit(current, self.lockstep)?;
         current.mark_at_event();
         self.install_zone(current, from == 0)?;
-        if current.observer.is_present() {
+        if current.guard.is_present() {
             let dirty = current.space.dirty.start(&mut current.stopped, &current.task.pidfd)?.another();
-            current.observer.started(&mut current.stopped, dirty);
+            current.guard.started(&mut current.stopped, dirty);
         }
         self.log_areas(current, &areas, &program)?;
 
-        // The observer may have changed the stack.
+        // The guard may have changed the stack.
         let mut stack = read_stack(current, &areas)?;
         stack.hide(libc::AT_SYSINFO_EHDR);
         if self.cpu.is_baseline() {

@@ -9,11 +9,11 @@ use libc::{CLONE_CHILD_SETTID, CLONE_FILES, CLONE_PARENT_SETTID, CLONE_PIDFD, CL
 
 use crate::current::Current;
 use crate::files::outputs::Outputs;
+use crate::guard::GuardLink;
 use crate::ids::Stream;
 use crate::journal::Journal;
 use crate::lockstep::{Leader, Lockstep};
 use crate::memory::objects::Objects;
-use crate::observer::Observer;
 use crate::schedule::scheduler::Scheduler;
 use crate::seccomp::filters::Filters;
 use crate::space::Space;
@@ -31,7 +31,7 @@ pub struct Lifecycle<'a> {
     pub outputs: &'a mut Outputs,
     pub journal: &'a mut Journal,
     pub lockstep: &'a mut dyn Lockstep,
-    pub observer: &'a Observer,
+    pub guard: &'a GuardLink,
 }
 
 /// The arguments of the `clone` that a fork or a vfork amounts to.
@@ -157,7 +157,7 @@ impl Lifecycle<'_> {
         Ok(())
     }
 
-    /// Tells the observer of a child, which has a `space` if it does not share its parent's.
+    /// Tells the guard of a child, which has a `space` if it does not share its parent's.
     fn announce_child(
         &self,
         parent: Tid,
@@ -165,7 +165,7 @@ impl Lifecycle<'_> {
         stopped: &mut Stopped,
         space: Option<&mut Space>,
     ) -> Result<()> {
-        if !self.observer.is_present() {
+        if !self.guard.is_present() {
             return Ok(());
         }
         let dirty = match space.map(|space| space.dirty.start(stopped, &child.pidfd)) {
@@ -174,7 +174,7 @@ impl Lifecycle<'_> {
             Some(Err(error)) if error.is_gone() => return Ok(()),
             Some(tracker) => Some(tracker?.another()),
         };
-        self.observer.spawned(parent, child.ids.tid, dirty);
+        self.guard.spawned(parent, child.ids.tid, dirty);
         Ok(())
     }
 
@@ -183,7 +183,7 @@ impl Lifecycle<'_> {
     pub fn retire(&mut self, tid: Tid, status: Option<i32>) -> Option<Box<Task>> {
         let mut task = self.tasks.remove(tid)?;
         let ids = task.ids;
-        self.observer.left(tid);
+        self.guard.left(tid);
         self.lockstep.task_ended(ids);
 
         let mut space = self.spaces.take(ids.stream);

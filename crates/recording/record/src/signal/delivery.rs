@@ -171,7 +171,7 @@ fn faulted(
         kernel::undo_trap(current, SIGSEGV)?;
         return Ok(Outcome::Done(Next::Proceed));
     }
-    current.observer.faulted(current.tid(), &signal);
+    current.guard.faulted(current.tid(), &signal);
     let disposition = current.task.actions.disposition(current.tid(), &signal)?;
     deliver(current, signal, disposition, lockstep).map(Outcome::Done)
 }

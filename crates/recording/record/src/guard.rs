@@ -7,9 +7,9 @@ use cordon_monitor::Result;
 use cordon_tracee::{DirtyPages, Signal, Stopped, Tid, TraceHooks, Until, defer, is_killing};
 
 /// Without hooks, every method does nothing but what it must do to the task.
-pub struct Observer(Option<Arc<dyn TraceHooks>>);
+pub struct GuardLink(Option<Arc<dyn TraceHooks>>);
 
-impl Observer {
+impl GuardLink {
     pub fn new(hooks: Option<Arc<dyn TraceHooks>>) -> Self {
         Self(hooks)
     }
