@@ -22,6 +22,6 @@ fn remove_box(scene: &Scene) {
     let directory = scene.state.join("boxes/b");
     let log = std::fs::read_to_string(directory.join("cordon.log")).unwrap_or_default();
     let removed = scene.cordon(["rm", "b"]).any_status().run();
-    assert!(!log.contains("panicked"), "{log}");
+    assert!(!log.contains("internal error"), "{log}");
     assert!(!directory.exists(), "the box cannot be removed: {}", removed.stderr);
 }

@@ -12,10 +12,10 @@ fn main() {
 
 /// It is the same wherever and in whichever profile it is built, so that one cached guest serves them all.
 fn build_provider(out: &Path) {
-    let rustc = |name: &str, folder: &str, kind: &str| {
-        println!("cargo::rerun-if-changed=../../{folder}/src");
+    let rustc = |name: &str, directory: &str, kind: &str| {
+        println!("cargo::rerun-if-changed=../../{directory}/src");
         let mut rustc = Command::new(env::var_os("RUSTC").expect("cargo sets RUSTC"));
-        rustc.current_dir("../..").arg(format!("{folder}/src/lib.rs")).arg("--out-dir").arg(out);
+        rustc.current_dir("../..").arg(format!("{directory}/src/lib.rs")).arg("--out-dir").arg(out);
         rustc.args(["--edition=2024", "-Copt-level=2", "-Cpanic=abort", "--crate-name", name, "--crate-type", kind]);
         rustc
     };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cordon_base::status::OWN_ERROR;
 use cordon_sys::process::Child;
 use rustix::io::Errno;
 use rustix::process::{Signal, pidfd_send_signal};
@@ -32,8 +33,11 @@ impl KillSwitch {
         self.0.is_killed.store(true, Ordering::SeqCst);
         match pidfd_send_signal(&self.0.init, Signal::KILL) {
             Ok(()) | Err(Errno::SRCH) => {}
-            // The box must not run on. Init dies with this process, and the panic ends that.
-            Err(error) => panic!("cannot kill the box's init: {error}"),
+            Err(error) => {
+                tracing::error!("cannot kill the box's init: {error}");
+                // The box must not run on, and init dies with this process.
+                std::process::exit(OWN_ERROR.into());
+            }
         }
     }
 

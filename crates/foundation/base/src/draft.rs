@@ -24,15 +24,15 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(folder: &Path) -> io::Result<Self> {
-        Self::with_passing_name(Self::passing_name_in(folder)?)
+    pub fn new(directory: &Path) -> io::Result<Self> {
+        Self::with_passing_name(Self::passing_name_in(directory)?)
     }
 
     /// For a caller that wants to note the name before a file can have it.
-    pub fn passing_name_in(folder: &Path) -> io::Result<PathBuf> {
+    pub fn passing_name_in(directory: &Path) -> io::Result<PathBuf> {
         let mut random = [0; 8];
         rustix::io::retry_on_intr(|| getrandom(&mut random, GetRandomFlags::empty()))?;
-        Ok(folder.join(format!("{DRAFT_PREFIX}{:016x}", u64::from_le_bytes(random))))
+        Ok(directory.join(format!("{DRAFT_PREFIX}{:016x}", u64::from_le_bytes(random))))
     }
 
     pub fn with_passing_name(passing_name: PathBuf) -> io::Result<Self> {
@@ -78,10 +78,10 @@ impl Draft {
     pub fn publish(mut self, path: &Path) -> io::Result<()> {
         durable::sync_file(&self.file)?;
         self.put_at(path)?;
-        // Its count of links has changed, which a sync of the folder need not cover.
+        // Its count of links has changed, which a sync of the directory need not cover.
         durable::sync_file(&self.file)?;
         match durable::sync(directory_of(path)) {
-            // A folder can be open to writing and closed to reading.
+            // A directory can be open to writing and closed to reading.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(rustix::fs::syncfs(&self.file)?),
             synced => synced,
         }

@@ -7,7 +7,7 @@ use cordon_abi::lockstep::fingerprint;
 use cordon_abi::{Room, outputs};
 
 use crate::frame::Frame;
-use crate::machine::{Program, control, copy, in_ring, load};
+use crate::raw::{Program, control, copy, in_ring, load};
 use crate::shapes;
 
 /// Declines when the leader's next call is not known yet, or is another.

@@ -18,7 +18,7 @@
 mod entry;
 mod follow;
 mod frame;
-mod machine;
+mod raw;
 mod record;
 mod replay;
 mod shapes;
@@ -26,7 +26,7 @@ mod shapes;
 use cordon_abi::agent::mode;
 
 use crate::frame::Frame;
-use crate::machine::control;
+use crate::raw::control;
 
 /// The entry code calls this for each syscall. Returns false to decline it.
 pub extern "C" fn handle(frame: &mut Frame) -> bool {

@@ -9,7 +9,7 @@ use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
 use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, path_length, permissions_set};
 
 use crate::frame::Frame;
-use crate::machine::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store};
+use crate::raw::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store};
 use crate::shapes;
 
 const O_WRITE: u64 = 0o3;

@@ -6,7 +6,7 @@ use cordon_abi::agent::{Piece, Record};
 use cordon_abi::input_checksum;
 
 use crate::frame::Frame;
-use crate::machine::{Program, control, copy, in_ring, load};
+use crate::raw::{Program, control, copy, in_ring, load};
 use crate::shapes;
 
 /// Declines when the ring is used up, and when the call is not the recorded one: the monitor then says what differs.

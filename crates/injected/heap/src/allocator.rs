@@ -6,7 +6,7 @@ use crate::arena::Arena;
 use crate::heap::{Heap, STARTING, Unusable};
 use crate::lock::Lock;
 use crate::slab::Slot;
-use crate::{cells, machine, stock};
+use crate::{cells, raw, stock};
 
 #[inline(always)]
 pub fn allocate(heap: Heap, size: u64, caller: u64) -> Option<u64> {
@@ -28,7 +28,7 @@ pub fn allocate_zeroed(heap: Heap, size: u64, caller: u64) -> Option<u64> {
         return cells::allocate(heap, size, 1, heap.site(caller), true);
     }
     let object = allocate(heap, size, caller)?;
-    machine::zero(object, size);
+    raw::zero(object, size);
     Some(object)
 }
 
@@ -58,7 +58,7 @@ pub fn resize(heap: Heap, object: u64, size: u64, caller: u64) -> Result<Option<
     }
     let old_size = usable_size(heap, object)?;
     let Some(moved) = allocate(heap, size, caller) else { return Ok(None) };
-    machine::copy(moved, object, size.min(old_size));
+    raw::copy(moved, object, size.min(old_size));
     // An old object that is damaged stays as it is, for the guard to find.
     let _ = free(heap, object);
     Ok(Some(moved))

@@ -8,7 +8,7 @@ use cordon_abi::heap::CLASSES;
 use crate::heap::{Heap, Unusable};
 use crate::lock::{Lock, Locked};
 use crate::slab::{Link, Slab, Slot};
-use crate::{machine, stock};
+use crate::{raw, stock};
 
 const ARENAS: usize = 16;
 
@@ -46,7 +46,7 @@ impl Arena {
 
     #[inline(always)]
     pub fn allocate(heap: Heap, class: usize, size: u64, site: u16) -> Option<u64> {
-        let own = (machine::thread().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % ARENAS;
+        let own = (raw::thread().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % ARENAS;
         match ALL[own].try_with(|arena| arena.take(heap, own, class, size, site)) {
             Some(taken) => taken,
             None => Self::allocate_next_door(heap, (own + 1) % ARENAS, class, size, site),

@@ -8,7 +8,7 @@ use cordon_abi::heap::{CLASSES, Cell, Class, Complaint, Layout, MOST_ALIGNMENT, 
 
 use crate::heap::{Heap, Unusable};
 use crate::lock::{Lock, Locked};
-use crate::machine::{self, at, words};
+use crate::raw::{self, at, words};
 
 /// No cell is used again until this many of its order lie freed.
 const QUARANTINE: u64 = 32;
@@ -78,7 +78,7 @@ fn order_for(size: u64, alignment: u64) -> Option<usize> {
 
 fn occupy(heap: Heap, order: usize, index: u64, size: u64, site: u16) -> u64 {
     let object = heap.layout.cell(order, index);
-    machine::paint(heap.canary, object + size, object + Cell::mapped(size));
+    raw::paint(heap.canary, object + size, object + Cell::mapped(size));
     set(heap, order, index, Cell { is_live: true, is_freed: false, size, site });
     object
 }
@@ -90,7 +90,7 @@ pub fn allocate(heap: Heap, size: u64, alignment: u64, site: u16, zeroed: bool) 
         Some((order, index, cells.use_spare(heap, heap.layout.cell(order, index), length)))
     })?;
     if zeroed {
-        machine::zero(heap.layout.cell(order, index), used);
+        raw::zero(heap.layout.cell(order, index), used);
     }
     Some(occupy(heap, order, index, size, site))
 }
@@ -113,10 +113,10 @@ pub fn resize(heap: Heap, order: usize, index: u64, object: u64, size: u64, site
         let new = if needed <= order { (order, index) } else { cells.claim(heap, needed, length)? };
         let moved = heap.layout.cell(new.0, new.1);
         set(heap, order, index, Cell::default());
-        if length != old_length && machine::remap(object, old_length, moved, length).is_err() {
+        if length != old_length && raw::remap(object, old_length, moved, length).is_err() {
             set(heap, order, index, old);
             if moved != object {
-                machine::unmap(moved, length);
+                raw::unmap(moved, length);
                 cells.vacate(heap, new.0, new.1, Cell::default());
             }
             return None;
@@ -137,10 +137,10 @@ impl Cells {
                 continue;
             };
             set(heap, order, index, Cell::default());
-            match machine::map(heap.layout.cell(order, index), length, 0) {
+            match raw::map(heap.layout.cell(order, index), length, 0) {
                 Ok(()) => return Some((order, index)),
                 // The program has the address, and may keep it.
-                Err(machine::EEXIST) => {}
+                Err(raw::EEXIST) => {}
                 Err(_) => {
                     self.vacate(heap, order, index, Cell::default());
                     break;
@@ -172,10 +172,10 @@ impl Cells {
     fn keep_or_unmap(&self, heap: Heap, address: u64, length: u64) {
         let has_room = self.spares.iter().map(Local::get).sum::<u64>() + length <= SPARE_BYTES;
         match self.spares.iter().position(|it| it.get() == 0).filter(|_| has_room) {
-            Some(index) if machine::remap(address, length, spare(heap, index), length).is_ok() => {
+            Some(index) if raw::remap(address, length, spare(heap, index), length).is_ok() => {
                 self.spares[index].set(length);
             }
-            _ => machine::unmap(address, length),
+            _ => raw::unmap(address, length),
         }
     }
 
@@ -184,12 +184,12 @@ impl Cells {
         let kept = self.spares.iter().enumerate().filter(|(_, it)| it.get() > 0);
         let Some((index, nearest)) = kept.min_by_key(|(_, it)| it.get().abs_diff(length)) else { return 0 };
         let spare_length = nearest.replace(0);
-        if machine::remap(spare(heap, index), spare_length, address, length).is_ok() {
+        if raw::remap(spare(heap, index), spare_length, address, length).is_ok() {
             return spare_length.min(length);
         }
         // The kernel may have unmapped the destination before it failed.
-        machine::unmap(spare(heap, index), spare_length);
-        let _ = machine::map(address, length, 0);
+        raw::unmap(spare(heap, index), spare_length);
+        let _ = raw::map(address, length, 0);
         0
     }
 }

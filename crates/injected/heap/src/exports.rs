@@ -13,7 +13,7 @@ use cordon_abi::heap::LIBRARY;
 use crate::allocator;
 use crate::heap::{Heap, Unusable};
 use crate::lock::FORKING;
-use crate::machine::{self, EINVAL, ENOMEM};
+use crate::raw::{self, EINVAL, ENOMEM};
 
 /// Exports `$name`, which goes on to `$body` with its return address as one more argument, in `$register`.
 macro_rules! with_caller {
@@ -45,7 +45,7 @@ with_caller! {
 
 fn or_out_of_memory(object: Option<u64>) -> u64 {
     object.unwrap_or_else(|| {
-        machine::set_errno(ENOMEM);
+        raw::set_errno(ENOMEM);
         0
     })
 }
@@ -89,7 +89,7 @@ unsafe extern "C" fn duplicate(text: *const c_char, caller: u64) -> u64 {
     let size = unsafe { CStr::from_ptr(text) }.count_bytes() as u64 + 1;
     let copy = Heap::get().and_then(|heap| allocator::allocate(heap, size, caller));
     if let Some(copy) = copy {
-        machine::copy(copy, text as u64, size);
+        raw::copy(copy, text as u64, size);
     }
     or_out_of_memory(copy)
 }
@@ -126,7 +126,7 @@ extern "C" fn resize_array(object: u64, count: u64, size: u64, caller: u64) -> u
 pub extern "C" fn malloc_usable_size(object: u64) -> u64 {
     match Heap::get().map(|heap| allocator::usable_size(heap, object)) {
         Some(Ok(size)) => size,
-        Some(Err(Unusable::Foreign)) if object != 0 => machine::call_next(c"malloc_usable_size", object, 0),
+        Some(Err(Unusable::Foreign)) if object != 0 => raw::call_next(c"malloc_usable_size", object, 0),
         _ => 0,
     }
 }
@@ -134,7 +134,7 @@ pub extern "C" fn malloc_usable_size(object: u64) -> u64 {
 #[cold]
 fn give_up(heap: Heap, why: Unusable, function: &CStr, [object, size]: [u64; 2], caller: u64) -> u64 {
     match why {
-        Unusable::Foreign => return machine::call_next(function, object, size),
+        Unusable::Foreign => return raw::call_next(function, object, size),
         Unusable::Misused(complaint) => heap.complain(complaint, object, caller),
         Unusable::Damaged => {}
     }
@@ -148,7 +148,7 @@ fn give_up(heap: Heap, why: Unusable, function: &CStr, [object, size]: [u64; 2],
 #[cfg_attr(image, unsafe(export_name = "_Znwm"))]
 pub extern "C" fn new() {
     extern "C" fn hidden() -> u64 {
-        machine::next(c"_Znwm").expect("a C++ library")
+        raw::next(c"_Znwm").expect("a C++ library")
     }
     naked_asm!(
         ".cfi_startproc",
@@ -194,7 +194,7 @@ static CONSTRUCTOR: extern "C" fn() = construct;
 extern "C" fn construct() {
     extern "C" fn before_fork() {
         allocator::locks().for_each(|lock| _ = lock.acquire());
-        FORKING.store(machine::thread(), Relaxed);
+        FORKING.store(raw::thread(), Relaxed);
     }
     extern "C" fn after_fork() {
         FORKING.store(0, Relaxed);
@@ -205,7 +205,7 @@ extern "C" fn construct() {
         #[cfg(guest)]
         crate::guest::take_ownership();
     }
-    machine::around_fork(before_fork, after_fork, in_child);
+    raw::around_fork(before_fork, after_fork, in_child);
     #[cfg(guest)]
     crate::guest::construct();
     // In a machine, only the environment hands the library on.

@@ -13,7 +13,7 @@ use cordon_abi::nr;
 
 use crate::cells;
 use crate::heap::Heap;
-use crate::machine::{self, at, call, words};
+use crate::raw::{self, at, call, words};
 
 /// The process whose heap this is. A child of vfork only borrows it.
 static OWNER: AtomicU64 = AtomicU64::new(0);
@@ -52,7 +52,7 @@ macro_rules! only_if_sound {
             extern "C" fn hidden() -> u64 {
                 stay_while_damaged();
                 let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes());
-                name.ok().and_then(machine::next).expect("a C library")
+                name.ok().and_then(raw::next).expect("a C library")
             }
             naked_asm!(
                 "push rax; push rdi; push rsi; push rdx; push rcx; push r8; push r9",
@@ -72,7 +72,7 @@ only_if_sound!(execl execle execlp execv execvp execvpe fexecve);
 #[unsafe(no_mangle)]
 extern "C" fn execve(path: u64, arguments: u64, environment: u64) -> i32 {
     stay_while_damaged();
-    machine::set_errno(call(nr::execve, [path, arguments, environment, 0, 0, 0]).err().unwrap_or(0));
+    raw::set_errno(call(nr::execve, [path, arguments, environment, 0, 0, 0]).err().unwrap_or(0));
     -1
 }
 

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 use cordon_abi::heap::{AT_BASE, AT_CANARY, Canary, Complaint, Layout, SITES, word};
 
 use crate::lock::Lock;
-use crate::machine::{self, at};
+use crate::raw::{self, at};
 
 static BASE: AtomicU64 = AtomicU64::new(0);
 static CANARY: AtomicU64 = AtomicU64::new(0);
@@ -42,10 +42,10 @@ impl Heap {
         let _alone = STARTING.hold();
         if BASE.load(Relaxed) == 0 {
             #[cfg(not(guest))]
-            let (base, canary) = machine::auxiliary(AT_BASE).zip(machine::auxiliary(AT_CANARY))?;
+            let (base, canary) = raw::auxiliary(AT_BASE).zip(raw::auxiliary(AT_CANARY))?;
             #[cfg(guest)]
             let (base, canary) = guest_secrets()?;
-            machine::map(base, Layout::TABLES, machine::UNCOUNTED).ok()?;
+            raw::map(base, Layout::TABLES, raw::UNCOUNTED).ok()?;
             #[cfg(guest)]
             Self { layout: Layout { base }, canary: Canary(canary) }.announce();
             CANARY.store(canary, Relaxed);
@@ -101,6 +101,6 @@ impl Heap {
 fn guest_secrets() -> Option<(u64, u64)> {
     const EVEN_IF_UNSEEDED: u64 = 4;
     let mut bits = [0u64; 2];
-    machine::call(cordon_abi::nr::getrandom, [bits.as_mut_ptr() as u64, 16, EVEN_IF_UNSEEDED, 0, 0, 0]).ok()?;
+    raw::call(cordon_abi::nr::getrandom, [bits.as_mut_ptr() as u64, 16, EVEN_IF_UNSEEDED, 0, 0, 0]).ok()?;
     Some((Layout::random(bits[0]).base, Canary::random(bits[1]).0))
 }

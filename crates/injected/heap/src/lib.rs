@@ -18,7 +18,7 @@ mod exports;
 mod guest;
 mod heap;
 mod lock;
-mod machine;
+mod raw;
 mod slab;
 mod stock;
 

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::machine;
+use crate::raw;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -24,12 +24,12 @@ impl Lock {
 
     #[inline]
     pub fn hold(&'static self) -> Held {
-        self.try_hold().unwrap_or_else(|| Held((FORKING.load(Relaxed) != machine::thread()).then(|| self.acquire())))
+        self.try_hold().unwrap_or_else(|| Held((FORKING.load(Relaxed) != raw::thread()).then(|| self.acquire())))
     }
 
     #[inline]
     pub fn try_hold(&'static self) -> Option<Held> {
-        if machine::is_single_threaded() { Some(Held(None)) } else { self.try_acquire().then(|| Held(Some(self))) }
+        if raw::is_single_threaded() { Some(Held(None)) } else { self.try_acquire().then(|| Held(Some(self))) }
     }
 
     #[inline]
@@ -46,7 +46,7 @@ impl Lock {
             core::hint::spin_loop();
         }
         while self.0.swap(AWAITED, Acquire) != FREE {
-            machine::wait_while(&self.0, AWAITED);
+            raw::wait_while(&self.0, AWAITED);
         }
         self
     }
@@ -54,7 +54,7 @@ impl Lock {
     #[inline]
     pub fn release(&self) {
         if self.0.swap(FREE, Release) == AWAITED {
-            machine::wake_one(&self.0);
+            raw::wake_one(&self.0);
         }
     }
 }

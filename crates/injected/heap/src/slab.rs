@@ -8,7 +8,7 @@ use cordon_abi::PAGE;
 use cordon_abi::heap::{CLASS, Class, Complaint, HEADER, Header, Shape, Tier, word};
 
 use crate::heap::{Heap, Unusable};
-use crate::machine::{at, words};
+use crate::raw::{at, words};
 
 pub type Link = Cell<Option<&'static Slab>>;
 
@@ -232,7 +232,7 @@ impl Slot {
     pub fn resize(self, heap: Heap, size: u64, site: u16) -> Option<u64> {
         let slack = self.room.checked_sub(size).filter(|slack| *slack <= (self.room / 2).clamp(16, i16::MAX as u64))?;
         let old = self.size(heap).ok().filter(|old| self.has_not_overflowed(heap, *old))?;
-        crate::machine::paint(heap.canary, self.object() + size.min(old), self.object() + old);
+        crate::raw::paint(heap.canary, self.object() + size.min(old), self.object() + old);
         self.write(heap, Header { is_live: true, slack: slack as u16, site });
         Some(self.object())
     }

@@ -8,7 +8,7 @@ use cordon_abi::heap::{CLASS, Tier, word};
 
 use crate::heap::Heap;
 use crate::lock::{Lock, Locked};
-use crate::machine;
+use crate::raw;
 use crate::slab::{Link, Slab};
 
 /// How many bytes of unused slabs a tier keeps: at first, and at most, once the program has wanted back what it gave
@@ -40,7 +40,7 @@ pub fn take(heap: Heap, class: usize) -> Option<&'static Slab> {
     let slab = STOCKS[tier as usize].with(|stock| {
         while let Some(slab) = pop(&stock.warm) {
             stock.warm_bytes.set(stock.warm_bytes.get() - slab.extent());
-            if slab.class_number() == class || slab.blank(heap, machine::zero).is_some() {
+            if slab.class_number() == class || slab.blank(heap, raw::zero).is_some() {
                 return Some(slab);
             }
         }
@@ -58,7 +58,7 @@ pub fn give_back(heap: Heap, slab: &'static Slab) {
         if stock.warm_bytes.get() < KEPT[1].min(KEPT[0] + stock.regretted.get()) {
             stock.warm_bytes.set(stock.warm_bytes.get() + slab.extent());
             push(&stock.warm, slab);
-        } else if slab.blank(heap, machine::discard).is_some() {
+        } else if slab.blank(heap, raw::discard).is_some() {
             push(&stock.cold, slab);
         }
     });
@@ -71,11 +71,11 @@ fn map_another(heap: Heap, tier: Tier) -> Option<&'static Slab> {
     let step = if tier == Tier::Small { STEP } else { 4 };
     let (slabs, size) = (heap.layout.slab(tier, index), step * tier.slab_size());
     if index.is_multiple_of(step) {
-        machine::map(slabs, size, 0).ok()?;
+        raw::map(slabs, size, 0).ok()?;
     }
     if index.is_multiple_of(STEP) {
-        let described = machine::map(Slab::address_of(heap, tier, index), STEP * size_of::<Slab>() as u64, 0);
-        described.inspect_err(|_| machine::unmap(slabs, size)).ok()?;
+        let described = raw::map(Slab::address_of(heap, tier, index), STEP * size_of::<Slab>() as u64, 0);
+        described.inspect_err(|_| raw::unmap(slabs, size)).ok()?;
     }
     let slab = Slab::new(heap, tier, index);
     count.store(index + 1, Release);

@@ -28,7 +28,7 @@ impl Cache {
         &self.0
     }
 
-    /// The folder `name`. Unless it has all of `files`, `make` fills an empty one, while any other cordon that wants it
+    /// The directory `name`. Unless it has all of `files`, `make` fills an empty one, while any other cordon that wants it
     /// waits.
     pub(crate) fn entry(&self, name: &str, files: &[&str], make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let [path, draft, lock] = ["", ".new", ".lock"].map(|suffix| self.0.join(format!("{name}{suffix}")));

@@ -19,7 +19,7 @@ impl Parcel {
         self.add(at, libc::S_IFREG | permissions, 0, bytes.len() as u64, bytes).cannot_at("pack", at)
     }
 
-    /// Adds a file or a whole folder of the host's. Links within a folder stay links.
+    /// Adds a file or a whole directory of the host's. Links within a directory stay links.
     pub fn add_tree(&mut self, from: &Path, at: &Path) -> Result<()> {
         self.add_entry(&from.canonicalize().cannot_at("copy", from)?, at)
     }

@@ -137,8 +137,8 @@ mod tests {
             writes.iter().for_each(|&(offset, byte)| file.write_all_at(&[byte; 9], offset).unwrap());
             copied.write_all_at(b"stale", 3).unwrap();
             copy(&file, &copied).unwrap();
-            let folder = tempfile::tempdir().unwrap();
-            let shared = Store::at(folder.path().into(), cordon_log::Tuning::default());
+            let directory = tempfile::tempdir().unwrap();
+            let shared = Store::at(directory.path().into(), cordon_log::Tuning::default());
             restore(&store(&copied, &shared).unwrap(), &shared, &restored).unwrap();
             prop_assert!(content(&restored) == content(&file));
 

@@ -1,4 +1,4 @@
-//! A machine that is not running: its RAM and its devices, as files in a folder.
+//! A machine that is not running: its RAM and its devices, as files in a directory.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -43,9 +43,9 @@ impl State {
         Self { about, ram, devices }
     }
 
-    pub(crate) fn open(folder: &Path) -> Result<Self> {
-        let open = |name| File::open(folder.join(name)).cannot_at("open", &folder.join(name));
-        let about: About = serde_json::from_reader(open(ABOUT)?).cannot_at("read", &folder.join(ABOUT))?;
+    pub(crate) fn open(directory: &Path) -> Result<Self> {
+        let open = |name| File::open(directory.join(name)).cannot_at("open", &directory.join(name));
+        let about: About = serde_json::from_reader(open(ABOUT)?).cannot_at("read", &directory.join(ABOUT))?;
         if about.protocol != protocol::VERSION {
             return Err(Diagnostic::new("another release of cordon saved the machine", "restore it with that release"));
         }
@@ -53,12 +53,12 @@ impl State {
     }
 
     /// Copies a rig whose guest is stopped and whose devices are saved.
-    pub(crate) fn save(rig: &Rig, about: &About, folder: &Path) -> Result<()> {
-        let save = |from, name| File::create_new(folder.join(name)).and_then(|to| sparse::copy(from, &to));
+    pub(crate) fn save(rig: &Rig, about: &About, directory: &Path) -> Result<()> {
+        let save = |from, name| File::create_new(directory.join(name)).and_then(|to| sparse::copy(from, &to));
         let saved = save(&rig.ram, RAM).and_then(|()| save(&rig.devices, DEVICES));
         saved
-            .and_then(|()| fs::write(folder.join(ABOUT), serde_json::to_vec(about)?))
-            .cannot_at("save the machine in", folder)
+            .and_then(|()| fs::write(directory.join(ABOUT), serde_json::to_vec(about)?))
+            .cannot_at("save the machine in", directory)
     }
 
     /// A later QEMU loads what an earlier one saved, but may log it differently.

@@ -106,11 +106,7 @@ impl Machine {
 
     /// The tags of its snapshots, in order.
     pub fn tags(&self) -> Result<Vec<BoxName>> {
-        let snapshots = self.0.join(SNAPSHOTS);
-        let entries = match fs::read_dir(&snapshots) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).cannot_at("list", &snapshots)?,
-        };
+        let entries = list(&self.0.join(SNAPSHOTS))?;
         // One that is being made or removed has a name that is no tag.
         let mut tags = Vec::from_iter(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
         tags.sort();
@@ -189,8 +185,8 @@ impl Machine {
     }
 
     fn remove_leftovers(&self) -> Result<Freed> {
-        let entries = [self.0.clone(), self.0.join(SNAPSHOTS)].into_iter().flat_map(fs::read_dir).flatten().flatten();
-        let leftovers = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."));
+        let entries = [list(&self.0)?, list(&self.0.join(SNAPSHOTS))?];
+        let leftovers = entries.iter().flatten().filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."));
         leftovers.map(|entry| Freed::by_removing(&entry.path())).sum()
     }
 
@@ -236,4 +232,12 @@ fn share(from: &Path, to: &Path) -> io::Result<()> {
             .try_for_each(|entry| entry.and_then(|it| share(&it.path(), &to.join(it.file_name()))));
     }
     fs::hard_link(from, to).or_else(|_| sparse::copy(&File::open(from)?, &File::create_new(to)?))
+}
+
+/// A directory that is missing has no entries.
+fn list(directory: &Path) -> Result<Vec<fs::DirEntry>> {
+    match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries.and_then(Iterator::collect).cannot_at("list", directory),
+    }
 }

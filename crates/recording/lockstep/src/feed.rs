@@ -55,6 +55,7 @@ impl Feed {
         // A running agent may see the new head's low bytes first. That is less than the head, so it only declines a
         // syscall.
         if words != 0 {
+            // If this fails, the agent declines its next syscall, and the follower stops for the monitor instead.
             let _ = memory.write(HEAD, control[..words].as_flattened());
         }
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cordon_reset::{atomic, generation};
 
 use crate::abi::{Entry, Opaque, Rand};
-use crate::{Base, Provider, Reason};
+use crate::provider::{Base, Provider, Reason};
 
 pub const FUNCTIONS: &[Entry] = &Rand {
     new,

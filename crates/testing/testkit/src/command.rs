@@ -175,7 +175,7 @@ impl Background {
         let (title, stderr) = (&self.title, self.stderr());
         let Some(ended) = ended else { panic!("{title} did not end in {:?}\n{stderr}", self.timeout) };
         let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).expect("an exit or a signal");
-        assert!(!stderr.contains("panicked at"), "{title} panicked\n{stderr}");
+        assert!(!stderr.contains("cordon: internal error"), "{title} panicked\n{stderr}");
         if let Some(expected) = self.status {
             assert!(status == expected, "{title} ended with status {status}, not {expected}\n{stderr}");
         }

@@ -23,21 +23,21 @@ const PATIENCE: Duration = Duration::from_secs(180);
 /// About how long a boot takes.
 const USUAL: Duration = Duration::from_secs(5);
 
-/// The state of the kernel in `folder` once it has booted, from the cache if it is there.
+/// The state of the kernel in `directory` once it has booted, from the cache if it is there.
 pub fn booted(
     qemu: &Qemu,
     cache: &Cache,
-    folder: &Path,
+    directory: &Path,
     engine: Engine,
     memory: u64,
     progress: Progress,
 ) -> Result<State> {
-    let read = |name| fs::read(folder.join(name)).cannot_at("read", &folder.join(name));
+    let read = |name| fs::read(directory.join(name)).cannot_at("read", &directory.join(name));
     let initramfs = kernel::initramfs(&read(MODULES)?);
     let key = format!("{} {engine:?} {memory} {} {}", qemu.version(), Hash::of(&read(KERNEL)?), Hash::of(&initramfs));
     let name = format!("booted-{:.12}", Hash::of(key.as_bytes()).to_string());
     let saved = cache.entry(&name, &State::FILES, |into| {
-        let kernel = File::open(folder.join(KERNEL)).cannot_at("open", &folder.join(KERNEL))?;
+        let kernel = File::open(directory.join(KERNEL)).cannot_at("open", &directory.join(KERNEL))?;
         boot(&Rig::new(qemu, engine, kernel, memory, memfd("disk")?)?, &initramfs, into, progress)
     })?;
     State::open(&saved)

@@ -37,11 +37,11 @@ const STAGES: [(&str, &str, u64); 6] = [
     ("I: cleaning", "cleaning up", 85),
 ];
 
-/// The folder in the cache that holds it.
+/// The directory in the cache that holds it.
 pub fn default_guest(qemu: &Qemu, cache: &Cache, progress: Progress) -> Result<PathBuf> {
     let ingredients = [RECIPE.concat().as_bytes(), openssl::PROVIDER, openssl::SETTINGS.as_bytes()].concat();
-    cache.entry(&format!("debian-{:.12}", Hash::of(&ingredients).to_string()), &[KERNEL, MODULES, BASE], |folder| {
-        let (archive, tree) = (folder.join("tree.tar"), folder.join("tree"));
+    cache.entry(&format!("debian-{:.12}", Hash::of(&ingredients).to_string()), &[KERNEL, MODULES, BASE], |directory| {
+        let (archive, tree) = (directory.join("tree.tar"), directory.join("tree"));
         bootstrap(&archive, progress)?;
         progress("making the disk", 90);
         std::fs::create_dir(&tree).cannot_at("make", &tree)?;
@@ -49,8 +49,8 @@ pub fn default_guest(qemu: &Qemu, cache: &Cache, progress: Progress) -> Result<P
         tar.args(["--extract", "--preserve-permissions", "--numeric-owner", "--exclude=./dev/*", "--file"]);
         tool::run(tar.arg(&archive).arg("--directory").arg(&tree))?;
         openssl::add_provider(&tree).cannot_at("write in", &tree)?;
-        kernel::import(&tree.join("vmlinuz"), folder)?;
-        disk::import(qemu, &tree, folder)?;
+        kernel::import(&tree.join("vmlinuz"), directory)?;
+        disk::import(qemu, &tree, directory)?;
         std::fs::remove_file(archive).and_then(|()| cordon_sys::tree::remove_tree(&tree)).cannot_at("remove", &tree)
     })
 }

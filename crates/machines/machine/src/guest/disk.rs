@@ -8,14 +8,14 @@ use cordon_base::{Context, Result};
 use super::{BASE, tool};
 use crate::Qemu;
 
-/// The room that a disk made from a folder has left. It takes none on the host until it is used.
+/// The room that a disk made from a directory has left. It takes none on the host until it is used.
 const FREE: u64 = 8 << 30;
 
-/// Copies an image, or makes one from a folder, into `folder`.
-pub fn import(qemu: &Qemu, from: &Path, folder: &Path) -> Result<()> {
-    let made = from.is_dir().then(|| format(from, folder)).transpose()?;
+/// Copies an image, or makes one from a directory, into `directory`.
+pub fn import(qemu: &Qemu, from: &Path, directory: &Path) -> Result<()> {
+    let made = from.is_dir().then(|| format(from, directory)).transpose()?;
     let from = made.as_ref().map_or(from, |made| made.path());
-    let (image, base) = (File::open(from).cannot_at("open", from)?, folder.join(BASE));
+    let (image, base) = (File::open(from).cannot_at("open", from)?, directory.join(BASE));
     qemu.import_image(&image, &File::create_new(&base).cannot_at("make", &base)?)
 }
 
@@ -34,8 +34,8 @@ fn format(tree: &Path, scratch: &Path) -> Result<tempfile::NamedTempFile> {
     tool::run(mke2fs.arg(tree).arg(image.path())).map(|_| image)
 }
 
-fn size_of(folder: &Path) -> std::io::Result<u64> {
-    std::fs::read_dir(folder)?.try_fold(0, |sum, entry| {
+fn size_of(directory: &Path) -> std::io::Result<u64> {
+    std::fs::read_dir(directory)?.try_fold(0, |sum, entry| {
         let entry = entry?;
         let found = entry.metadata()?;
         Ok(sum + if found.is_dir() { size_of(&entry.path())? } else { found.len() })

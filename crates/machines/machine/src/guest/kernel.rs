@@ -16,8 +16,8 @@ const NEEDED: [&str; 18] = [
     "crc16", "crc32c_generic", "mbcache", "jbd2", "ext4",
 ];
 
-/// Copies a bzImage into `folder`, with its modules from `../lib/modules` beside it, or else from the host's.
-pub fn import(path: &Path, folder: &Path) -> Result<()> {
+/// Copies a bzImage into `directory`, with its modules from `../lib/modules` beside it, or else from the host's.
+pub fn import(path: &Path, directory: &Path) -> Result<()> {
     let image = fs::read(path).cannot_at("read", path)?;
     let release = release_of(&image).ok_or_else(|| {
         Diagnostic::new(
@@ -35,9 +35,9 @@ pub fn import(path: &Path, folder: &Path) -> Result<()> {
     for (module, letter) in NEEDED.iter().filter_map(|name| found.get(*name)).zip('a'..) {
         archive.extend(entry(&format!("modules/{letter}"), libc::S_IFREG, &read_module(module)?));
     }
-    fs::write(folder.join(KERNEL), image)
-        .and_then(|()| fs::write(folder.join(MODULES), archive))
-        .cannot_at("write in", folder)
+    fs::write(directory.join(KERNEL), image)
+        .and_then(|()| fs::write(directory.join(MODULES), archive))
+        .cannot_at("write in", directory)
 }
 
 pub fn initramfs(modules: &[u8]) -> Vec<u8> {
@@ -51,8 +51,8 @@ fn release_of(image: &[u8]) -> Option<&str> {
     str::from_utf8(version.split(|byte| b" \0/".contains(byte)).next()?).ok().filter(|release| !release.is_empty())
 }
 
-fn find_modules(folder: &Path, found: &mut HashMap<String, PathBuf>) -> std::io::Result<()> {
-    for entry in fs::read_dir(folder)? {
+fn find_modules(directory: &Path, found: &mut HashMap<String, PathBuf>) -> std::io::Result<()> {
+    for entry in fs::read_dir(directory)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
             find_modules(&entry.path(), found)?;

@@ -29,7 +29,7 @@ pub const USUAL_MEMORY: u64 = 512 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct Recipe {
     pub kernel: Option<PathBuf>,
-    /// A raw image, a qcow2 image or a folder.
+    /// A raw image, a qcow2 image or a directory.
     pub image: Option<PathBuf>,
     pub kvm: bool,
 }

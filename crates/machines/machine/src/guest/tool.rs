@@ -9,8 +9,8 @@ use crate::qemu::search_path;
 
 /// Finds a program. If it is missing, the remedy names `package`, which is where Debian has it.
 pub fn find(name: &str, package: &str) -> Result<Command> {
-    let folders = search_path().chain(["/usr/sbin".into(), "/sbin".into()]);
-    let program = folders.map(|folder| folder.join(name)).find(|program| program.is_file());
+    let directories = search_path().chain(["/usr/sbin".into(), "/sbin".into()]);
+    let program = directories.map(|directory| directory.join(name)).find(|program| program.is_file());
     let missing =
         || Diagnostic::new(format_args!("there is no {name}"), format_args!("install it; Debian has it in {package}"));
     program.map(Command::new).ok_or_else(missing)

@@ -44,12 +44,13 @@ impl Qemu {
     /// `$CORDON_QEMU`, or else the first that is new enough on `PATH` or where `scripts/fetch-qemu` puts it.
     pub fn find(cache: &Cache) -> Result<Self> {
         if let Some(chosen) = std::env::var_os("CORDON_QEMU").filter(|it| !it.is_empty()).map(PathBuf::from) {
-            let mut within = ["", "bin", "usr/bin"].iter().map(|folder| chosen.join(folder).join(PROGRAM));
+            let mut within = ["", "bin", "usr/bin"].iter().map(|directory| chosen.join(directory).join(PROGRAM));
             return Self::at(&within.find(|program| program.is_file()).unwrap_or(chosen));
         }
         let unpacked = [cache.path().join("qemu"), UNPACKED.into()].map(|root| root.join("usr/bin"));
         let mut refusal = Diagnostic::new("there is no QEMU", HOW_TO_GET);
-        for program in search_path().chain(unpacked).map(|folder| folder.join(PROGRAM)).filter(|it| it.is_file()) {
+        for program in search_path().chain(unpacked).map(|directory| directory.join(PROGRAM)).filter(|it| it.is_file())
+        {
             match Self::at(&program) {
                 Ok(found) => return Ok(found),
                 Err(error) => refusal = error,
@@ -87,7 +88,7 @@ impl Qemu {
         &self.version
     }
 
-    /// The folder that holds its `bin`.
+    /// The directory that holds its `bin`.
     fn prefix(&self) -> &Path {
         self.program.ancestors().nth(2).unwrap_or(&self.program)
     }
@@ -102,25 +103,25 @@ impl Qemu {
 
     /// Nor where its firmware is.
     fn firmware(&self) -> [PathBuf; 2] {
-        ["share/qemu", "share/seabios"].map(|folder| self.prefix().join(folder))
+        ["share/qemu", "share/seabios"].map(|directory| self.prefix().join(directory))
     }
 
     /// Not all of the prefix, which may be the user's home.
-    fn own_folders(&self) -> Vec<PathBuf> {
+    fn own_directories(&self) -> Vec<PathBuf> {
         let others = [self.program.with_file_name(""), self.prefix().join("lib"), self.prefix().join("lib64")];
         self.firmware().into_iter().chain(others).collect()
     }
 
     fn spawn(&self, mut command: Command, jail: Jail, complaints: &File) -> Result<cordon_confine::Jailed> {
-        let folders = self.own_folders();
+        let directories = self.own_directories();
         command.stderr(complaints.try_clone().cannot("start QEMU")?);
-        Jail { directories: folders.iter().map(AsRef::as_ref).collect(), ..jail }.spawn(command)
+        Jail { directories: directories.iter().map(AsRef::as_ref).collect(), ..jail }.spawn(command)
     }
 }
 
 pub(crate) fn search_path() -> impl Iterator<Item = PathBuf> {
-    let folders = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
-    folders.into_iter().filter(|folder| folder.is_absolute())
+    let directories = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
+    directories.into_iter().filter(|directory| directory.is_absolute())
 }
 
 /// How a jailed program names a file that it has inherited.

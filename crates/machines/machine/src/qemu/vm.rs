@@ -70,7 +70,7 @@ impl Vm {
         };
         let mut command = rig.qemu.command(&rig.qemu.program);
         command
-            .args(rig.qemu.firmware().iter().flat_map(|folder| [Path::new("-L"), folder]))
+            .args(rig.qemu.firmware().iter().flat_map(|directory| [Path::new("-L"), directory]))
             .args(hardware.arguments());
         let sockets = vec![far.as_fd(), rig.cards[0].as_fd(), rig.cards[1].as_fd()];
         let devices = Vec::from_iter((rig.engine == Engine::Kvm).then_some(Path::new("/dev/kvm")));

@@ -66,7 +66,7 @@ pub fn run(mut command: Command, faults: &[Fault]) -> Trace {
     assert!(hung.is_empty(), "cordon hung ({title}): {hung}\n{}", stderr.text());
     let closed = poll(TIMEOUT, || (stdout.is_closed() && stderr.is_closed()).then_some(()));
     assert!(closed.is_some(), "cordon left a process behind ({title})\n{}", stderr.text());
-    assert!(!stderr.text().contains("panicked at"), "cordon panicked ({title})\n{}", stderr.text());
+    assert!(!stderr.text().contains("cordon: internal error"), "cordon panicked ({title})\n{}", stderr.text());
     let status = injector.status.expect("the first task has ended");
     let output = Output { status, stdout: stdout.text(), stderr: stderr.text(), bytes: stdout.bytes() };
     Trace { output, syscalls: injector.syscalls, struck: injector.struck }
