@@ -38,6 +38,12 @@ pub fn check_header(header: &Header) -> Result<()> {
     if header.workload_kind()? != WorkloadKind::Process {
         return Err(damaged("it is not a recording of processes"));
     }
+    check_needs(header)
+}
+
+/// As [`check_header`], but a log of any known kind passes if it needs nothing that is missing here.
+pub fn check_needs(header: &Header) -> Result<()> {
+    header.workload_kind()?;
     if header.agent > cordon_abi::agent::VERSION {
         return Err(cordon_log::too_new(cordon_log::FORMAT_VERSION + 1).into());
     }

@@ -28,7 +28,7 @@ pub use self::checkpoint::restore;
 pub use self::compare::{Logged, check_arrival, check_budget};
 pub use self::complete::{Syscall, complete};
 pub use self::detour::Window;
-pub use self::environment::{Environment, check_header};
+pub use self::environment::{Environment, check_header, check_needs};
 pub use self::probes::guards_for;
 pub use self::process::{Paused, Process};
 pub use self::resources::{Resources, SavedObjects};

@@ -5,7 +5,7 @@ use cordon_log::schema::{Act, Amend, Begin, Event, Map, Resize, Spawn};
 use cordon_monitor::Result;
 
 use super::source::{CHUNK_BYTES, Queued, Source};
-use crate::engine::check_header;
+use crate::engine::check_needs;
 use crate::error::damaged;
 
 pub struct ExportSource<'a> {
@@ -25,7 +25,8 @@ impl Source for ExportSource<'_> {
         let (mut chunk, mut weight) = (Vec::new(), 0);
         while weight < CHUNK_BYTES && !self.has_ended {
             match self.events.next_item()? {
-                Item::Header(header) => check_header(&header)?,
+                // An export may hold a machine too. Its events have no point, so they give replay nothing to do.
+                Item::Header(header) => check_needs(&header)?,
                 Item::Event(SourceEvent { event: Event { stream: 0, .. }, .. }) => {}
                 Item::Event(SourceEvent { recording, number, mut event, send }) => {
                     renumber(&mut event, recording as u32, self.events.recordings() as u32)?;
