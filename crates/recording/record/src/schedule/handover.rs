@@ -11,6 +11,9 @@ use crate::journal::Journal;
 use crate::space::Space;
 use crate::task::{State, Task};
 
+/// The least time before a holder is interrupted again, if nothing else is going to stop it.
+const RETRY: u64 = 10_000;
+
 /// Starts to get the turn from `holder`, for which another task waits.
 pub fn reclaim_turn(holder: &mut Task, space: &mut Space, scheduler: &mut Scheduler, journal: &mut Journal) {
     let (tid, stream) = (holder.ids.tid, holder.ids.stream);
@@ -32,6 +35,12 @@ pub fn reclaim_turn(holder: &mut Task, space: &mut Space, scheduler: &mut Schedu
             holder.is_stop_requested = waits_in_agent;
             let time = if waits_in_agent { 0 } else { scheduler.group(stream).yield_time() };
             scheduler.set_timer(tid, time);
+        }
+        // The request can outlive its timer. A task that got no CPU for its whole slice yields with nothing logged, and is
+        // still requested to stop when it next has the turn.
+        (State::Running, _) => {
+            let time = scheduler.group(stream).slice_end().max(now() + RETRY);
+            scheduler.set_timer_if_unset(tid, time);
         }
         _ => {}
     }
