@@ -18,6 +18,7 @@ macro_rules! trials {
 
 trials![
     races_and_timers_are_interrupted_between_calls,
+    a_task_that_gets_no_cpu_for_a_whole_slice_is_stopped_in_the_next,
     output_is_regenerated_not_stored,
     a_file_is_stored_once_however_it_is_read,
     replay_needs_neither_the_box_nor_the_host,
@@ -67,6 +68,17 @@ fn races_and_timers_are_interrupted_between_calls() {
         compile(&scene, &folder().join(format!("cases/{case}.c")), &["-O1"]);
         assert_ne!(record(&scene, &[], "./program").stdout, record(&scene, &[], "./program").stdout);
         assert!(events(&scene, "b.1").iter().any(|event| matches!(event.point, Some(Point::Landmark(_)))), "{case}");
+    }
+}
+
+fn a_task_that_gets_no_cpu_for_a_whole_slice_is_stopped_in_the_next() {
+    let scene = Scene::caller();
+    compile(&scene, &folder().join("cases/spinning_processes.c"), &["-O1"]);
+    // The quota keeps a box off the CPU for 99 ms at a time. About one run in four is granted its turn just then.
+    let start = |name| scene.sh_with(name, &["--record", "--cpus", "0.01"], "exec ./program").any_status().spawn();
+    for running in ["a", "b", "c", "d", "e", "f", "g", "h"].map(start) {
+        let output = running.wait();
+        assert!(output.stdout.ends_with("= 0 1\n") || output.stderr.contains("needs a cgroup"), "{output:?}");
     }
 }
 
