@@ -81,7 +81,7 @@ fn they_take_in_threads_signals_and_shared_memory() {
     for case in ["racing_threads", "spinning_processes", "timer_in_float_loops", "sockets_in_threads"] {
         let scene = Scene::caller();
         let source = tests().join("replay/cases").join(case).with_extension("c");
-        // Checkpoints go by processor time, of which a timer's few rounds get little on a busy machine.
+        // Checkpoints go by CPU time, of which a few rounds get little on a busy machine.
         scene.host("gcc").args(["-pthread", "-DROUNDS=24", "-o", "program"]).arg(source).run();
         assert_eq!(record(&scene, &["--checkpoint-every", "10ms"], &["./program"]).status, 0);
         scene.cordon(["verify", "b"]).run();

@@ -3,6 +3,10 @@
 #include <arpa/inet.h>
 #include <net/if.h>
 
+#ifndef ROUNDS
+#define ROUNDS 1
+#endif
+
 static int server;
 static struct sockaddr_in address = {AF_INET};
 static volatile long words[4];
@@ -24,14 +28,16 @@ int main(void) {
     address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     int client = socket(AF_INET, SOCK_DGRAM, 0), queued;
     check(!bind(server = socket(AF_INET, SOCK_DGRAM, 0), (void *)&address, size) && !getsockname(server, (void *)&address, &size));
-    pthread_t thread = start(receive, 0);
-    for (int i = 0; i < 4; i++) {
-        long value = chance(), spins = 0;
-        check(sendto(client, &value, 8, 0, (void *)&address, size) == 8);
-        while (i != 2 && words[i] != value) spins++;
-        say("%ld\n", spins);
+    for (int round = 0; round < ROUNDS; round++) {
+        pthread_t thread = start(receive, 0);
+        for (int i = 0; i < 4; i++) {
+            long value = chance(), spins = 0;
+            check(sendto(client, &value, 8, 0, (void *)&address, size) == 8);
+            while (i != 2 && words[i] != value) spins++;
+            say("%ld\n", spins);
+        }
+        pthread_join(thread, 0);
     }
-    pthread_join(thread, 0);
     struct ifreq interfaces[32];
     struct ifconf list = {sizeof interfaces, {(void *)interfaces}};
     check(!ioctl(server, SIOCGIFCONF, &list) && !ioctl(server, SIOCGIFMTU, interfaces) && !ioctl(server, FIONREAD, &queued));
