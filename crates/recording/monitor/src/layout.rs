@@ -10,6 +10,8 @@ use cordon_log::Hash;
 use cordon_log::schema::{Act, Map, Remap, Span};
 use libc::*;
 
+use crate::gaps::Gaps;
+
 /// cordon's own part of every address space, which is never in a layout.
 pub const OWN: Range<u64> = ZONE..ZONE_END;
 /// Where the recorder keeps the buffers of syscalls that block.
@@ -149,7 +151,10 @@ impl Mapping {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Layout(BTreeMap<u64, Mapping>);
+pub struct Layout {
+    mappings: BTreeMap<u64, Mapping>,
+    gaps: Gaps,
+}
 
 impl Layout {
     /// Follows an action, and returns the addresses whose mappings it changed.
@@ -215,15 +220,15 @@ impl Layout {
     }
 
     pub fn name_file(&mut self, address: u64, file: FileId) {
-        self.0.entry(address).and_modify(|mapping| mapping.file = Some(file));
+        self.mappings.entry(address).and_modify(|mapping| mapping.file = Some(file));
     }
 
     pub fn at(&self, address: u64) -> Option<&Mapping> {
-        self.0.range(..=address).next_back().map(|(_, mapping)| mapping).filter(|it| it.range.contains(&address))
+        self.mappings.range(..=address).next_back().map(|(_, mapping)| mapping).filter(|it| it.range.contains(&address))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
-        self.0.values()
+        self.mappings.values()
     }
 
     /// The mappings of objects that are mapped in more than one place.
@@ -239,7 +244,7 @@ impl Layout {
 
     /// The parts of mappings that lie in a range.
     pub fn within(&self, range: &Range<u64>) -> Vec<Mapping> {
-        let before_end = self.0.range(..range.end).rev().map(|(_, mapping)| mapping);
+        let before_end = self.mappings.range(..range.end).rev().map(|(_, mapping)| mapping);
         let touched = before_end.take_while(|mapping| !range.is_empty() && mapping.range.end > range.start);
         touched.map(|mapping| mapping.part(range)).collect()
     }
@@ -251,14 +256,9 @@ impl Layout {
         self.iter().filter(attached).map(|it| it.range.clone()).collect()
     }
 
-    /// The highest free place for `length` bytes in `range`.
+    /// A free place for `length` bytes in `range`, which depends on no mapping outside it.
     pub fn gap(&self, range: &Range<u64>, length: u64, alignment: u64) -> Option<u64> {
-        let mut end = range.end;
-        let below = self.0.range(range.clone()).rev().map(|(_, mapping)| mapping.range.clone());
-        below.chain(std::iter::once(range.start..range.start)).find_map(|taken| {
-            let place = std::mem::replace(&mut end, taken.start).checked_sub(length)? / alignment * alignment;
-            (place >= taken.end).then_some(place)
-        })
+        self.gaps.find(range, length, alignment)
     }
 
     /// Free places for `length` bytes that a 32-bit jump reaches from `address`, those that a program is least likely
@@ -267,9 +267,9 @@ impl Layout {
         const FAR: u64 = 1 << 30;
         let base = address - address % PAGE;
         let distant = [base.wrapping_sub(FAR), base.wrapping_sub(FAR / 2), base.wrapping_add(FAR)];
-        let below = self.0.range(..=address).rev().map(|(_, it)| it).take_while(|it| !it.grows_down);
+        let below = self.mappings.range(..=address).rev().map(|(_, it)| it).take_while(|it| !it.grows_down);
         let below = below.map(move |mapping| mapping.range.start.wrapping_sub(length + PAGE));
-        let above = self.0.range(address..).map(|(_, mapping)| mapping.range.end.wrapping_add(PAGE));
+        let above = self.mappings.range(address..).map(|(_, mapping)| mapping.range.end.wrapping_add(PAGE));
         let near = move |place: &u64| place.abs_diff(base) <= FAR + FAR / 2;
         let places = distant.into_iter().filter(near).chain(below.take_while(near)).chain(above.take_while(near));
         places.filter(move |place| {
@@ -281,7 +281,8 @@ impl Layout {
     fn insert(&mut self, mapping: Mapping) {
         if !mapping.range.is_empty() {
             self.cut(&mapping.range);
-            self.0.insert(mapping.range.start, mapping);
+            self.gaps.take(&mapping.range);
+            self.mappings.insert(mapping.range.start, mapping);
         }
     }
 
@@ -290,10 +291,11 @@ impl Layout {
         let parts = self.within(range);
         for part in &parts {
             let Some(whole) = self.at(part.range.start).cloned() else { continue };
-            self.0.remove(&whole.range.start);
+            self.mappings.remove(&whole.range.start);
+            self.gaps.free(&part.range);
             for rest in [whole.range.start..part.range.start, part.range.end..whole.range.end] {
                 if !rest.is_empty() {
-                    self.0.insert(rest.start, whole.part(&rest));
+                    self.mappings.insert(rest.start, whole.part(&rest));
                 }
             }
         }

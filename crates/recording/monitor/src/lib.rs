@@ -8,6 +8,7 @@ mod clock;
 mod error;
 pub mod exit_writes;
 pub mod file_passer;
+mod gaps;
 pub mod holes;
 pub mod initial_stack;
 pub mod landmark;
