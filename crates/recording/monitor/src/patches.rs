@@ -96,10 +96,21 @@ pub trait PatchTarget {
     /// Finds room for a stub near `site`, and applies the patch that `make` gives for that address, if any.
     fn divert(&mut self, site: u64, make: impl FnOnce(u64) -> Option<Patch>) -> Result<Option<Patch>> {
         let Some(patch) = room_for_stub(self, site)?.and_then(make) else { return Ok(None) };
-        for code in [&patch.stub, &patch.jump] {
-            self.write_code(code.start, code.bytes.clone())?;
-        }
+        self.apply(&patch)?;
         Ok(Some(patch))
+    }
+
+    /// The page of the patch's stub must be mapped.
+    fn apply(&mut self, patch: &Patch) -> Result<()> {
+        [&patch.stub, &patch.jump].into_iter().try_for_each(|code| self.write_code(code.start, code.bytes.clone()))
+    }
+
+    /// Maps an empty page for stubs, and returns whether the address was free.
+    fn map_stub_page(&mut self, address: u64) -> Result<bool> {
+        let protection = (PROT_READ | PROT_EXEC) as u32;
+        let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE) as u64;
+        let act = Act::Map(Map { address, length: PAGE, protection, ..Map::default() });
+        self.map_stubs(&[address, PAGE, protection.into(), flags, !0, 0], act)
     }
 }
 
@@ -107,12 +118,9 @@ fn room_for_stub(target: &mut (impl PatchTarget + ?Sized), site: u64) -> Result<
     let serves = |free: &Range<u64>| free.end - free.start >= STUB_BYTES && free.start.abs_diff(site) < 7 << 28;
     let (patches, layout, _) = target.parts();
     if !patches.stubs.iter().any(serves) {
-        let protection = (PROT_READ | PROT_EXEC) as u32;
-        let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE) as u64;
         let places = layout.room_near(site, PAGE).filter(|place| !patches.reserved.contains(place));
         for address in Vec::from_iter(places.take(4)) {
-            let act = Act::Map(Map { address, length: PAGE, protection, ..Map::default() });
-            if target.map_stubs(&[address, PAGE, protection.into(), flags, !0, 0], act)? {
+            if target.map_stub_page(address)? {
                 target.parts().0.stubs.push(pages(address, PAGE));
                 break;
             }

@@ -14,6 +14,7 @@ pub mod functions;
 mod registers;
 mod spin;
 pub mod trampoline;
+mod wrapper;
 mod xsave;
 
 pub use self::code::{
@@ -25,4 +26,5 @@ pub use self::emulate::Trapped;
 pub use self::frame::{Interrupted, SignalFrame};
 pub use self::registers::{ALL_REGISTERS, IP_REGISTER, RegistersExt, SEGMENT_BASES, SYSCALL_BYTES, sets_segment_base};
 pub use self::spin::is_spinning;
+pub use self::wrapper::Wrapper;
 pub use self::xsave::Xsave;

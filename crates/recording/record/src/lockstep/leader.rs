@@ -5,10 +5,11 @@ use std::ops::Range;
 use cordon_monitor::Result;
 use cordon_monitor::arch::is_spinning;
 use cordon_monitor::layout::Layout;
-use cordon_monitor::patches::Patches;
+use cordon_monitor::patches::{PatchTarget, Patches};
 use cordon_tracee::procfs::Status;
 use cordon_tracee::{Memory, Registers, Signal, Stop, Stopped, Tid, defer};
 
+use crate::code::patcher::Patcher;
 use crate::current::Current;
 use crate::files::inspect::lists_leaders_mappings;
 use crate::files::open_file::OpenFile;
@@ -96,6 +97,11 @@ impl<'a, 'b> Leader<'a, 'b> {
         self.0.task.interrupted.as_ref().map(|syscall| syscall.number)
     }
 
+    /// What one of its descriptors names, if it is open.
+    pub fn file(&self, fd: u32) -> Result<Option<OpenFile>> {
+        self.0.task.pidfd.descriptor(fd)?.map(|file| OpenFile::new(fd, file)).transpose()
+    }
+
     /// Whether a file is the list of the task's own mappings in /proc.
     pub fn lists_own_mappings(&self, file: &OpenFile) -> bool {
         lists_leaders_mappings(self.0, file)
@@ -104,6 +110,11 @@ impl<'a, 'b> Leader<'a, 'b> {
     /// Keeps the recorder's stubs out of a range. Call it before the program has run.
     pub fn reserve(&mut self, range: Range<u64>) {
         self.0.space.patches = Patches::avoiding(range);
+    }
+
+    /// What patches the task's code. Its changes are logged.
+    pub fn patcher(&mut self) -> impl PatchTarget {
+        Patcher(self.0)
     }
 
     /// Single-steps the task, and returns whether it is in a loop that changes nothing.
