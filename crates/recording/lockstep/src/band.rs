@@ -7,15 +7,19 @@
 use std::ops::Range;
 
 use cordon_abi::PAGE;
+use cordon_monitor::layout::Layout;
 
 const SLOT: u64 = 1 << 40;
 const SLOTS_IN_BAND: u64 = 8;
 /// Every address from here up has twelve hexadecimal digits, as the leader's do.
 const FIRST_BAND: u64 = 0x10 * SLOT;
-/// The kernel places the leader's program, heap, loader and stack. Only its arena is in this band.
-const LEADERS_BAND: u64 = 0x5e * SLOT;
+/// The kernel places the leader's program, heap, loader and stack. Only its arena is in this band, where an
+/// address has as many decimal digits as a follower's.
+const LEADERS_BAND: u64 = FIRST_BAND + (MOST_VARIANTS as u64 - 1) * SLOTS_IN_BAND * SLOT;
 /// The bands end below the guard's heap.
 pub const MOST_VARIANTS: usize = 6;
+/// A stack may have grown this far beyond what a layout knows.
+const STACK_GROWTH: u64 = 1 << 30;
 
 /// The slot of each part of a band. The arena, for all that `mmap` places, is between the heap and the segments.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +60,12 @@ impl Band {
         own
     }
 
+    /// Whether two bytes could be those in which an address of the leader's and this follower's differ.
+    pub fn tells_apart(&self, leaders: u8, own: u8) -> bool {
+        let [leaders, own] = [leaders, own].map(|slot| u64::from(slot) * SLOT);
+        (LEADERS_BAND..1 << 47).contains(&leaders) && (self.start..self.start + SLOTS_IN_BAND * SLOT).contains(&own)
+    }
+
     /// This variant's address for one of the leader's, as far as they are laid out alike.
     pub fn translate(&self, leaders: u64) -> u64 {
         let nearest = self.anchors.iter().min_by_key(|(anchor, _)| anchor.abs_diff(leaders));
@@ -66,6 +76,12 @@ impl Band {
 /// Whether an address is in no band, so that a program which insists on it has it in every variant.
 pub fn is_outside_bands(address: u64) -> bool {
     address < FIRST_BAND
+}
+
+/// Whether a number is an address of the variant that has this layout.
+pub fn is_mapped(address: u64, layout: &Layout) -> bool {
+    let above = || layout.within(&(address..address.saturating_add(STACK_GROWTH)));
+    layout.at(address).is_some() || above().last().is_some_and(|next| next.grows_down)
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use cordon_record::lockstep::TaskIds;
 use cordon_tracee::{Halted, if_alive, procfs};
 
 use crate::activity::Activity;
+use crate::band::is_mapped;
 use crate::follower::process::Follower;
 use crate::request::Request;
 
@@ -17,8 +18,6 @@ use crate::request::Request;
 const CONTEXT: usize = 16;
 const SHOWN: usize = 64;
 const LONGEST_TEXT: usize = 256;
-/// A stack may have grown this far beyond what a layout knows.
-const STACK_GROWTH: u64 = 1 << 30;
 
 /// How the variants have diverged. Every one is halted, and stays so for as long as this is looked at.
 #[derive(Debug)]
@@ -206,11 +205,6 @@ fn numbers_at(request: &Request, index: usize, offset: usize) -> impl Iterator<I
         u64::from_str_radix(&String::from_iter(digits), radix).ok()
     });
     words.chain(spelt).chain([request.arguments[index].value])
-}
-
-fn is_mapped(address: u64, layout: &Layout) -> bool {
-    let next = layout.iter().find(|mapping| mapping.range.end > address);
-    next.is_some_and(|it| address >= it.range.start - if it.grows_down { STACK_GROWTH.min(it.range.start) } else { 0 })
 }
 
 #[cfg(test)]

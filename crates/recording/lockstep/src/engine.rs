@@ -15,8 +15,10 @@ use cordon_tracee::{Halted, Report, Signal, Tid, if_alive};
 
 use crate::activity::Mismatch;
 use crate::copies::Copies;
+use crate::data_files::DataFiles;
 use crate::divergence::{self, Divergence};
 use crate::exec::{self, Builds};
+use crate::generators::Generators;
 use crate::options::{Options, Rules, Signals};
 use crate::pool::Pool;
 use crate::preempt;
@@ -42,6 +44,8 @@ pub struct Engine<'a> {
     pool: Pool,
     builds: Builds,
     copies: Copies,
+    data_files: DataFiles,
+    generators: Generators,
     recalls: Recalls,
     agreement: Agreement,
     on_divergence: Box<dyn Fn(Divergence) + 'a>,
@@ -55,6 +59,8 @@ impl<'a> Engine<'a> {
             pool: Pool::new(options.empty),
             builds: Builds::default(),
             copies: Copies::new(options.rules.count - 1),
+            data_files: DataFiles::default(),
+            generators: Generators::default(),
             recalls: Recalls::default(),
             agreement: Agreement::Holds,
             on_divergence: Box::new(on_divergence),
@@ -97,7 +103,14 @@ impl Lockstep for Engine<'_> {
         contents: &mut Contents,
     ) -> Result<()> {
         let programs = self.builds.programs_for(&leader, program, &self.rules, contents)?;
-        let set = exec::start_followers(&mut leader, stack, &programs, self.rules.count, &mut self.pool)?;
+        let set = exec::start_followers(
+            &mut leader,
+            stack,
+            &programs,
+            self.rules.count,
+            &mut self.generators,
+            &mut self.pool,
+        )?;
         self.add_set(leader.ids().stream, set);
         Ok(())
     }
@@ -159,7 +172,8 @@ impl Lockstep for Engine<'_> {
         if has_diverged {
             return Ok(Rendezvous::Wait);
         }
-        match rendezvous::arrive(set, &leader, point, self.rules.signals, self.pool.has_agent())? {
+        match rendezvous::arrive(set, &leader, point, self.rules.signals, self.pool.has_agent(), &mut self.data_files)?
+        {
             Arrival::Verdict(rendezvous) => Ok(rendezvous),
             Arrival::Diverged(mismatch) => {
                 self.note_mismatch(stream, Some(mismatch));
@@ -173,7 +187,7 @@ impl Lockstep for Engine<'_> {
             return Ok(Approval::Refused);
         }
         let Some(set) = self.sets.get_mut(&leader.ids().stream) else { return Ok(Approval::Refused) };
-        rendezvous::approve_send(set, &leader, &mut self.recalls)
+        rendezvous::approve_send(set, &leader, &mut self.recalls, &mut self.data_files)
     }
 
     fn preempt_out_of_sync(&mut self, mut leader: Leader, contention: &Contention) -> Result<Interruption> {
@@ -188,7 +202,7 @@ impl Lockstep for Engine<'_> {
 
     fn syscall_ended(
         &mut self,
-        leader: Leader,
+        mut leader: Leader,
         syscall: LeaderSyscall,
         result: i64,
         offset: Option<u64>,
@@ -197,7 +211,15 @@ impl Lockstep for Engine<'_> {
         let stream = leader.ids().stream;
         let Some(set) = self.sets.get_mut(&stream) else { return Ok(()) };
         let ended = Ended { syscall, result, offset };
-        let mismatch = syscall::share_outcome(set, &leader, ended, contents, &self.copies, &mut self.pool)?;
+        let mismatch = syscall::share_outcome(
+            set,
+            &mut leader,
+            ended,
+            contents,
+            &self.copies,
+            &mut self.generators,
+            &mut self.pool,
+        )?;
         self.note_mismatch(stream, mismatch);
         Ok(())
     }

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use crate::band::Band;
 use crate::executable::Executable;
 use crate::follower::load::{self, Program, Template};
+use crate::generators::Generators;
 use crate::options::Rules;
 use crate::pool::Pool;
 use crate::set::FollowerSet;
@@ -75,6 +76,7 @@ pub fn start_followers(
     stack: &InitialStack,
     programs: &[Program],
     variants: usize,
+    generators: &mut Generators,
     pool: &mut Pool,
 ) -> Result<FollowerSet> {
     let tid = leader.ids().tid;
@@ -89,8 +91,14 @@ pub fn start_followers(
         heap: leader.heap_end(),
         random,
     };
-    let start = |variant| load::start(variant, programs.get(variant).unwrap_or(&programs[0]), &template, pool);
+    let program_of = |variant: usize| programs.get(variant).unwrap_or(&programs[0]);
+    let start = |variant| {
+        let mut follower = load::start(variant, program_of(variant), &template, pool)?;
+        generators.wrap(program_of(variant).main.source(), &mut follower)?;
+        Ok(follower)
+    };
     let followers = (1..variants).map(start).collect::<Result<_>>()?;
+    generators.wrap(program_of(0).main.source(), &mut leader.patcher())?;
     let band = Band::new(0, random);
     leader.reserve(band.arena.clone());
     Ok(FollowerSet::new(followers, band, leader.ids(), extended))

@@ -5,12 +5,17 @@
 
 use std::time::Duration;
 
-use cordon_monitor::arch::is_spinning;
+use cordon_monitor::arch::{RegistersExt, is_spinning};
+use cordon_monitor::layout::Backing;
 use cordon_monitor::{Result, now};
 use cordon_record::lockstep::{Contention, Interruption, Leader, STOP_GRACE};
 
 use crate::options::{Rules, Signals};
 use crate::set::FollowerSet;
+
+/// Generated code keeps the turn for only this fraction of the window. Its runtime is waiting to compile it into better
+/// code, and until then it may be a hundred times slower.
+const GENERATED_CODES_SHARE: u32 = 20;
 
 /// Decides whether a leader that was interrupted out of sync is to stop there.
 pub fn interrupt(
@@ -42,6 +47,9 @@ fn give_up_turn(set: &mut FollowerSet, leader: &mut Leader, contention: &Content
     }
     let is_ending = contention.is_turn_wanted_to_end();
     let leader_spins = !is_ending && leader.is_spinning()?;
+    let is_generated =
+        leader.layout().at(leader.registers().ip()).is_some_and(|it| it.backing == Backing::Zeros && !it.has_stubs);
+    let window = if is_generated { window / GENERATED_CODES_SHARE } else { window };
     let is_overdue = set.is_turn_overdue(window) && !set.any_waits();
     if !(is_ending || leader_spins || is_overdue) || !set.halt_level()? {
         return Ok(false);

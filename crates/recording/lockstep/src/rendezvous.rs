@@ -1,12 +1,13 @@
 //! Bringing the variants to the same sync point, comparing what they ask for there, and letting them go again.
 
-use cordon_abi::lockstep::{is_optional, may_lead, open_flags};
-use cordon_abi::{Role, nr};
+use cordon_abi::lockstep::{is_optional, may_lead};
+use cordon_abi::nr;
 use cordon_monitor::{Result, now};
 use cordon_record::lockstep::{Approval, Leader, Rendezvous, SyncPoint};
 use cordon_tracee::procfs::Status;
 
 use crate::activity::{Activity, Mismatch};
+use crate::data_files::DataFiles;
 use crate::follower::process::Follower;
 use crate::follower::{outcome, reads};
 use crate::options::Signals;
@@ -14,12 +15,11 @@ use crate::placement::is_private;
 use crate::recalls::Recalls;
 use crate::request::Request;
 use crate::set::{FollowerSet, activity_of};
+use crate::temporary_names::{TemporaryNames, drawn_by_chance};
 
 /// How long followers are held at most. It is several times what a hold should take, since each that runs out costs the
 /// recorder a timer.
 const LONGEST_HOLD: u64 = 1_000;
-/// How many characters of a name `mkstemp` chooses.
-const RANDOM_CHARACTERS: usize = 6;
 
 /// What comes of comparing the variants at a sync point.
 enum Comparison {
@@ -44,6 +44,7 @@ pub fn arrive(
     point: SyncPoint,
     signals: Signals,
     has_agent: bool,
+    files: &mut DataFiles,
 ) -> Result<Arrival> {
     let registers = leader.registers();
     let syscall = matches!(point, SyncPoint::Syscall).then(|| registers.syscall_number());
@@ -69,7 +70,7 @@ pub fn arrive(
         if has_agent && activity.request().is_some_and(|it| may_lead(it.number, &it.shape)) {
             set.pacing.leader_read();
         }
-        match compare(set, activity)? {
+        match compare(set, leader, activity, files)? {
             Comparison::Agreed => {}
             Comparison::FollowerWentOn => return Ok(Arrival::Verdict(Rendezvous::Wait)),
             Comparison::LeaderAlone => return Ok(Arrival::Verdict(Rendezvous::Alone)),
@@ -93,7 +94,12 @@ fn has_signal_to_take(leader: &Leader, signals: Signals) -> Result<bool> {
 
 /// Holds a rendezvous at a send that the leader's agent has begun. If the variants agree, the leader runs on, and the
 /// followers take the result from its ring. A divergence is left to be found when the syscall comes again.
-pub fn approve_send(set: &mut FollowerSet, leader: &Leader, recalls: &mut Recalls) -> Result<Approval> {
+pub fn approve_send(
+    set: &mut FollowerSet,
+    leader: &Leader,
+    recalls: &mut Recalls,
+    files: &mut DataFiles,
+) -> Result<Approval> {
     if !set.pacing.favours_reading_ahead() {
         return Ok(Approval::Refused);
     }
@@ -101,7 +107,8 @@ pub fn approve_send(set: &mut FollowerSet, leader: &Leader, recalls: &mut Recall
     if !set.all_wait() {
         return Ok(if set.is_wait_long() { Approval::Refused } else { Approval::Wait });
     }
-    Ok(match compare(set, Activity::of_leader(SyncPoint::Syscall, leader.registers(), leader.memory()))? {
+    let activity = Activity::of_leader(SyncPoint::Syscall, leader.registers(), leader.memory());
+    Ok(match compare(set, leader, activity, files)? {
         Comparison::Agreed => {
             set.end_waits();
             set.leader_leaving();
@@ -135,17 +142,26 @@ fn hold_followers(set: &mut FollowerSet, leader: &Leader, recalls: &mut Recalls)
 }
 
 /// Every follower must be at a sync point. If all agree, each is made ready for the outcome of the leader's syscall.
-fn compare(set: &mut FollowerSet, leaders: Activity) -> Result<Comparison> {
+fn compare(set: &mut FollowerSet, leader: &Leader, leaders: Activity, files: &mut DataFiles) -> Result<Comparison> {
     if !set.has_consumed_records() {
         return Ok(Comparison::Diverged(set.mismatch(leaders)));
     }
     let mut activities = Vec::from_iter(set.followers.iter().map(activity_of));
     for (follower, activity) in set.followers.iter().zip(&mut activities) {
-        if let (Activity::Syscall(leaders), Activity::Syscall(own)) = (&leaders, activity) {
-            adopt_temporary_name(follower, leaders, own);
+        if let (Activity::Syscall(leaders), Activity::Syscall(own)) = (&leaders, activity)
+            && !leaders.agrees(own)
+        {
+            adopt_names(&mut set.names, leader, follower, leaders, own);
+            files.adopt(leader, follower, leaders, own)?;
         }
     }
     if activities.iter().all(|activity| activity.agrees(&leaders)) {
+        if leaders.request().is_some_and(|it| set.names.would_be_left(leader.ids().inner_pid, it.number))
+            && let Some(mismatch) =
+                set.failure(&[0], "was about to leave a file that is named after one of its addresses")
+        {
+            return Ok(Comparison::Diverged(mismatch));
+        }
         for (follower, activity) in set.followers.iter_mut().zip(&activities) {
             if let Some((leaders, own)) = leaders.request().zip(activity.request()) {
                 outcome::pair(follower, leaders, own)?;
@@ -166,38 +182,14 @@ fn compare(set: &mut FollowerSet, leaders: Activity) -> Result<Comparison> {
     Ok(if is_optional { Comparison::LeaderAlone } else { Comparison::Diverged(set.mismatch(leaders)) })
 }
 
-/// The C library makes the names of temporary files from an address. If that is all that keeps a follower's request
-/// from being the leader's, the follower gets the leader's name.
-fn adopt_temporary_name(follower: &Follower, leaders: &Request, own: &mut Request) {
-    const NEW: u64 = (libc::O_CREAT | libc::O_EXCL) as u64;
-    let creates = open_flags(leaders.number).map_or(leaders.number == nr::mkdir, |at| leaders.args[at] & NEW == NEW);
-    let Some(index) = leaders.shape.position(Role::Path).filter(|_| creates && own.number == leaders.number) else {
-        return;
-    };
-    let (wanted, name) = (&leaders.arguments[index].content, &mut own.arguments[index].content);
-    if differ_as_temporary_names(name, wanted) && follower.write(own.args[index], wanted) {
-        name.clone_from(wanted);
+/// Gives a follower's `own` request the leader's names for temporary files.
+fn adopt_names(names: &mut TemporaryNames, leader: &Leader, follower: &Follower, leaders: &Request, own: &mut Request) {
+    let is_chosen = names.choose(leader.ids().inner_pid, [leaders, own], [leader.layout(), &follower.image.layout]);
+    // The C library keeps such a name where it has passed it, and a program that is given the leader's uses that.
+    if let Some(index) = drawn_by_chance([leaders, own]).filter(|_| !is_chosen)
+        && follower.write(own.args[index], &leaders.arguments[index].content)
+    {
+        own.arguments[index].clone_from(&leaders.arguments[index]);
     }
-}
-
-/// Whether two names differ, and only where `mkstemp` could have chosen the characters.
-fn differ_as_temporary_names(one: &[u8], other: &[u8]) -> bool {
-    let differing = || one.iter().zip(other).enumerate().filter(|(_, (one, other))| one != other).map(|(at, _)| at);
-    let Some((first, last)) = differing().next().zip(differing().next_back()) else { return false };
-    let is_random = |name: &[u8]| name[first..=last].iter().all(u8::is_ascii_alphanumeric);
-    one.len() == other.len() && last - first < RANDOM_CHARACTERS && is_random(one) && is_random(other)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_six_letters_or_digits_may_differ_in_a_temporary_name() {
-        let differs = |other: &str| differ_as_temporary_names(b"/tmp/ccA1b2C3.s", other.as_bytes());
-        assert!(differs("/tmp/ccZ9y8X7.s") && differs("/tmp/ccA1b2C4.s"));
-        for other in ["/tmp/ccA1b2C3.s", "/tmp/cdZ9y8X7.s", "/tmp/cc../etc.s", "/tmp/ccZ9y8X7.so", "/tmp/ccZ"] {
-            assert!(!differs(other), "{other}");
-        }
-    }
+    names.translate(leaders, own);
 }

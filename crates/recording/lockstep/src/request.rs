@@ -108,6 +108,8 @@ impl Reader<'_> {
             Role::Texts => self.texts(address),
             Role::Peer => self.peer(address, next),
             Role::Given(_) if number == nr::epoll_ctl && args[1] as i32 == libc::EPOLL_CTL_DEL => {}
+            // A futex may end a wait at any time, so no program can rely on when it does.
+            Role::Given(_) if number == nr::futex => {}
             Role::Given(_) if number == nr::setsockopt && attaches_filter(args) => {
                 let (count, start) = (self.memory.number(address, 2), self.memory.number(address.wrapping_add(8), 8));
                 self.data(vec![span(start, 8 * count)]);

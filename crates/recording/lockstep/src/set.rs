@@ -21,6 +21,7 @@ use crate::pacing::Pacing;
 use crate::placement::is_private;
 use crate::request::{Request, shape_of};
 use crate::sync::SyncState;
+use crate::temporary_names::TemporaryNames;
 use crate::timers::Timers;
 
 #[derive(Debug)]
@@ -31,6 +32,7 @@ pub struct FollowerSet {
     pub pacing: Pacing,
     pub handlers: Handlers,
     pub timers: Timers,
+    pub names: TemporaryNames,
     leaders_band: Band,
     /// The leader's task that has the turn or had it last, until that ends.
     leader: Option<TaskIds>,
@@ -62,6 +64,7 @@ impl FollowerSet {
             pacing: Pacing::default(),
             handlers: Handlers::new(blank),
             timers: Timers::default(),
+            names: TemporaryNames::default(),
             leaders_band,
             leader: Some(leader),
             leaders_point: SyncPoint::Syscall,
@@ -175,7 +178,7 @@ impl FollowerSet {
                     follower.complete_syscall(result)?;
                 }
                 _ => {
-                    reads::catch_up(follower, &self.records)?;
+                    reads::catch_up(follower, &self.records, &self.names)?;
                     if was_waiting && !follower.is_waiting() {
                         self.deadline.end_waits(depth);
                     }

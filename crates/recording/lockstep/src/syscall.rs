@@ -12,6 +12,7 @@ use crate::band::{Band, is_outside_bands};
 use crate::copies::Copies;
 use crate::follower::mapping::Content;
 use crate::follower::outcome::{self, LISTED_RANGE, Outcome};
+use crate::generators::{self, Generators};
 use crate::placement::placed;
 use crate::pool::Pool;
 use crate::set::FollowerSet;
@@ -35,7 +36,8 @@ pub fn prepare(leader: &mut Leader, syscall: LeaderSyscall, band: &Band) -> Opti
         }
         let written = syscall.source.filter(|file| flags & MAP_SHARED != 0 && file.access() == O_RDWR);
         if let Some(path) = written.map(OpenFile::path).filter(|path| !path.ends_with(b" (deleted)")) {
-            let path = path.escape_ascii();
+            // Shared memory gets a new name each time, and one warning is enough.
+            let path = if path.starts_with(b"/dev/shm/") { b"a file in /dev/shm" } else { &path[..] }.escape_ascii();
             leader.warn(&format!("what a program stores to its mapping of {path} is not compared between variants"));
         }
     }
@@ -54,13 +56,16 @@ pub struct Ended<'a> {
 /// it.
 pub fn share_outcome(
     set: &mut FollowerSet,
-    leader: &Leader,
+    leader: &mut Leader,
     Ended { syscall, result, offset }: Ended,
     contents: &mut Contents,
     copies: &Copies,
+    generators: &mut Generators,
     pool: &mut Pool,
 ) -> Result<Option<Mismatch>> {
-    let (memory, mut written) = (leader.memory(), Vec::new());
+    let memory = leader.memory();
+    set.names.follow(syscall.number, syscall.args, result, memory);
+    let mut written = Vec::from_iter(generators::output(leader, syscall.number, &syscall.args));
     // What a syscall wrote before it ran into bad memory is as good as unwritten.
     if result != errno::result(errno::EFAULT) {
         outputs(syscall.shape, &syscall.args, syscall.room, Some(result), memory, &mut |_, it| {
@@ -84,7 +89,13 @@ pub fn share_outcome(
         let object = mapping.object().and_then(|object| Some(Content::Object(object, copies.of(object)?)));
         (mapping, object.or(source.as_ref().map(Content::File)).unwrap_or(Content::Zeros))
     });
-    apply(set, &Outcome { args: syscall.args, result, written, listing, mapped }, pool)
+    let is_code = mapping.is_some_and(|it| it.allows(PROT_EXEC));
+    let mismatch = apply(set, &Outcome { args: syscall.args, result, written, listing, mapped }, pool)?;
+    if let Some(source) = source.filter(|_| is_code) {
+        generators.wrap(&source, &mut leader.patcher())?;
+        set.followers.iter_mut().try_for_each(|follower| generators.wrap(&source, follower))?;
+    }
+    Ok(mismatch)
 }
 
 fn apply(set: &mut FollowerSet, outcome: &Outcome, pool: &mut Pool) -> Result<Option<Mismatch>> {

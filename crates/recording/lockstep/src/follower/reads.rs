@@ -10,15 +10,16 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::process::Follower;
 use crate::feed::LeaderRecord;
-use crate::request::shape_of;
+use crate::request::{Request, shape_of};
+use crate::temporary_names::TemporaryNames;
 
 /// If the follower stands at the leader's next syscall in `records`, gives it the result. Optional syscalls that only
 /// one of them makes are passed over.
-pub fn catch_up(follower: &mut Follower, records: &[u8]) -> Result<()> {
+pub fn catch_up(follower: &mut Follower, records: &[u8], names: &TemporaryNames) -> Result<()> {
     while follower.is_waiting() {
         let Some(next) = LeaderRecord::at(follower.feed.cursor(), records) else { break };
         let Record { number, args, result, size, .. } = next.record;
-        let is_same = copy_outputs(follower, next);
+        let is_same = copy_outputs(follower, next, names);
         if !is_same && !is_optional(number, &args) {
             complete_if_optional(follower)?;
             break;
@@ -32,11 +33,19 @@ pub fn catch_up(follower: &mut Follower, records: &[u8]) -> Result<()> {
 }
 
 /// Returns false if the follower does not stand at the same syscall, or has no room for the outputs.
-fn copy_outputs(follower: &Follower, leaders: LeaderRecord) -> bool {
+fn copy_outputs(follower: &Follower, leaders: LeaderRecord, names: &TemporaryNames) -> bool {
     let LeaderRecord { record, mut pieces, .. } = leaders;
     let Some((number, args)) = follower.syscall().filter(|(number, _)| *number == record.number) else { return false };
     let (shape, memory) = (shape_of(number, &args), &follower.memory);
-    let mut is_same = u64::from(fingerprint(number, &shape, &args, memory)) == leaders.fingerprint;
+    let is_same_but_for_names = || {
+        let (leaders, mut own) = (Request::recorded(&leaders), Request::read(number, args, memory));
+        let is_same = own.agrees(&leaders);
+        names.translate(&leaders, &mut own);
+        // A record does not tell all that its fingerprint does, so requests that are the same anyway differ elsewhere.
+        !is_same && own.agrees(&leaders)
+    };
+    let mut is_same =
+        u64::from(fingerprint(number, &shape, &args, memory)) == leaders.fingerprint || is_same_but_for_names();
     let room = Room::before(&shape, &args, memory);
     while is_same && let Some((Piece { kind, at, .. }, bytes)) = next_piece(&mut pieces) {
         // The ring is the leader's work, so it gets no more room than this variant has offered.

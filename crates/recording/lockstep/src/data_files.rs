@@ -1,0 +1,102 @@
+//! Structures that a program saves to a file of its own, with whatever its pointers have left in them.
+//!
+//! A database writes whole structures, with their padding and with pointers that it will not read again, and a checksum
+//! of each. It means nothing by those bytes, and the file gets the leader's. Any other difference, and the same one on
+//! its way to anything but such a file, is a divergence.
+
+use std::collections::HashSet;
+
+use cordon_abi::{Role, inputs};
+use cordon_monitor::Result;
+use cordon_monitor::layout::FileId;
+use cordon_record::lockstep::Leader;
+use cordon_tracee::Memory;
+
+use crate::band::Band;
+use crate::follower::process::Follower;
+use crate::request::Request;
+
+/// A file that is shorter than a sector is a message rather than a store.
+const SHORTEST_FILE: u64 = 512;
+/// A longer write is compared strictly.
+const LONGEST_WRITE: u64 = 256 << 20;
+/// No pointer or checksum makes more bytes in a row differ.
+const LONGEST_RUN: usize = 8;
+/// This many digits in a row may spell an address.
+const ADDRESS_DIGITS: usize = 10;
+
+/// The files that have been given part of a pointer.
+#[derive(Debug, Default)]
+pub struct DataFiles(HashSet<FileId>);
+
+impl DataFiles {
+    /// Puts the leader's data in a follower's `own` request, if it differs only as saved structures do, and is for a
+    /// regular file to which other users have no access.
+    pub fn adopt(&mut self, leader: &Leader, follower: &Follower, leaders: &Request, own: &mut Request) -> Result<()> {
+        let is_data = |index: usize| matches!(leaders.shape.roles[index], Role::In(_) | Role::InVec);
+        let differing = Vec::from_iter(leaders.differences(own));
+        let (&[index], Some(fd)) = (&differing[..], leaders.shape.arg(Role::Sink, &leaders.args)) else {
+            return Ok(());
+        };
+        if own.number != leaders.number || !is_data(index) {
+            return Ok(());
+        }
+        let file = leader.file(fd as u32)?.filter(|it| it.status.is_regular() && it.status.mode & libc::S_IRWXO == 0);
+        let Some(file) = file else { return Ok(()) };
+        let Some((written, others)) = data(leaders, leader.memory()).zip(data(own, &follower.memory)) else {
+            return Ok(());
+        };
+        let Some(has_pointer) = compare(&written, &others, &follower.image.band) else { return Ok(()) };
+        // A checksum may be in another write than the pointer that it covers.
+        if file.status.size + written.len() as u64 >= SHORTEST_FILE && (has_pointer || self.0.contains(&file.status.id))
+        {
+            self.0.insert(file.status.id);
+            own.arguments[index].clone_from(&leaders.arguments[index]);
+            leader.warn("a program has saved structures that hold pointers to a private file, which has variant 1's");
+        }
+        Ok(())
+    }
+}
+
+/// All that a request would write, unless that is too much or cannot be read.
+fn data(request: &Request, memory: &Memory) -> Option<Vec<u8>> {
+    let (mut bytes, mut length) = (Vec::new(), 0);
+    inputs(&request.shape, &request.args, LONGEST_WRITE as i64 + 1, memory, &mut |_, region| {
+        bytes.extend(memory.read(region));
+        length += region.length;
+    });
+    (length <= LONGEST_WRITE && bytes.len() as u64 == length).then_some(bytes)
+}
+
+/// If the leader's data and that of the follower with this `band` differ only as pointers and checksums do, whether
+/// there is part of a pointer among that.
+fn compare(leaders: &[u8], own: &[u8], band: &Band) -> Option<bool> {
+    (leaders.len() == own.len()).then_some(())?;
+    let (mut has_pointer, mut run, mut digits, mut digits_differ) = (false, 0, 0, false);
+    for (&leaders, &own) in leaders.iter().zip(own) {
+        let differs = leaders != own;
+        run = if differs { run + 1 } else { 0 };
+        (digits, digits_differ) =
+            if leaders.is_ascii_hexdigit() { (digits + 1, digits_differ || differs) } else { (0, false) };
+        if run > LONGEST_RUN || digits >= ADDRESS_DIGITS && digits_differ {
+            return None;
+        }
+        has_pointer |= differs && band.tells_apart(leaders, own);
+    }
+    Some(has_pointer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_pointers_and_checksums_may_differ() {
+        let compared = |leaders: &[u8], own: &[u8]| compare(leaders, own, &Band::new(1, 0));
+        assert_eq!(compared(b"crc1\0\0\x55\0", b"sum2\0\0\x11\0"), Some(true));
+        assert_eq!(compared(b"tea", b"tee"), Some(false));
+        assert_eq!(compared(b"\x55 0x55aa01020304", b"\x11 0x11aa01020304"), None);
+        assert_eq!(compared(b"\x55 something", b"\x11 different"), None);
+        assert_eq!(compared(b"\x55", b"\x11\0"), None);
+    }
+}
