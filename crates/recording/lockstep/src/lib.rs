@@ -31,6 +31,7 @@ mod exec;
 mod executable;
 mod feed;
 mod follower;
+mod futex;
 mod generators;
 mod handlers;
 mod options;

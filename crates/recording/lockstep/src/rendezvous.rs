@@ -10,6 +10,7 @@ use crate::activity::{Activity, Mismatch};
 use crate::data_files::DataFiles;
 use crate::follower::process::Follower;
 use crate::follower::{outcome, reads};
+use crate::futex;
 use crate::options::Signals;
 use crate::placement::is_private;
 use crate::recalls::Recalls;
@@ -169,17 +170,29 @@ fn compare(set: &mut FollowerSet, leader: &Leader, leaders: Activity, files: &mu
         }
         return Ok(Comparison::Agreed);
     }
+    settle(set, leaders, &activities)
+}
 
+/// Lets a variant that differs make its syscall alone, if it may, the most harmless first. `activities` are the
+/// followers'.
+fn settle(set: &mut FollowerSet, leaders: Activity, activities: &[Activity]) -> Result<Comparison> {
     let mut has_gone_on = false;
     for follower in &mut set.followers {
         has_gone_on |= reads::complete_if_optional(follower)?;
     }
-    if has_gone_on {
-        set.release()?;
-        return Ok(Comparison::FollowerWentOn);
+    if !has_gone_on {
+        if leaders.request().is_some_and(|it| is_optional(it.number, &it.args) || futex::is_wake(it.number, &it.args)) {
+            return Ok(Comparison::LeaderAlone);
+        }
+        for (follower, _) in set.followers.iter_mut().zip(activities).filter(|(_, it)| !it.agrees(&leaders)) {
+            has_gone_on |= reads::complete_if_futex(follower)?;
+        }
     }
-    let is_optional = leaders.request().is_some_and(|request| is_optional(request.number, &request.args));
-    Ok(if is_optional { Comparison::LeaderAlone } else { Comparison::Diverged(set.mismatch(leaders)) })
+    if !has_gone_on {
+        return Ok(Comparison::Diverged(set.mismatch(leaders)));
+    }
+    set.release()?;
+    Ok(Comparison::FollowerWentOn)
 }
 
 /// Gives a follower's `own` request the leader's names for temporary files.

@@ -8,6 +8,7 @@ use cordon_log::Hash;
 use cordon_tracee::Memory;
 
 use crate::feed::LeaderRecord;
+use crate::futex;
 use crate::pointers::is_pointer;
 
 /// Data is read in pieces of this size, and only the hashes of all but the first are kept.
@@ -59,6 +60,9 @@ impl Request {
             let mut reader = Reader { memory, content: &mut argument.content, kept_fields };
             reader.argument(number, shape.roles[index], index, &args);
         }
+        for index in futex::free_arguments(number, &args) {
+            arguments[*index] = Argument::default();
+        }
         outputs(shape, &args, Room::before(shape, &args, memory), None, memory, &mut |role, it| {
             buffers.push((role, it))
         });
@@ -108,8 +112,6 @@ impl Reader<'_> {
             Role::Texts => self.texts(address),
             Role::Peer => self.peer(address, next),
             Role::Given(_) if number == nr::epoll_ctl && args[1] as i32 == libc::EPOLL_CTL_DEL => {}
-            // A futex may end a wait at any time, so no program can rely on when it does.
-            Role::Given(_) if number == nr::futex => {}
             Role::Given(_) if number == nr::setsockopt && attaches_filter(args) => {
                 let (count, start) = (self.memory.number(address, 2), self.memory.number(address.wrapping_add(8), 8));
                 self.data(vec![span(start, 8 * count)]);

@@ -10,6 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::process::Follower;
 use crate::feed::LeaderRecord;
+use crate::futex;
 use crate::request::{Request, shape_of};
 use crate::temporary_names::TemporaryNames;
 
@@ -21,7 +22,9 @@ pub fn catch_up(follower: &mut Follower, records: &[u8], names: &TemporaryNames)
         let Record { number, args, result, size, .. } = next.record;
         let is_same = copy_outputs(follower, next, names);
         if !is_same && !is_optional(number, &args) {
-            complete_if_optional(follower)?;
+            if !complete_if_optional(follower)? {
+                complete_if_futex(follower)?;
+            }
             break;
         }
         follower.feed.move_to(follower.feed.cursor() + size as usize);
@@ -74,4 +77,10 @@ pub fn complete_if_optional(follower: &mut Follower) -> Result<bool> {
         follower.complete_syscall(result)?;
     }
     Ok(is_written)
+}
+
+/// The same for a futex. Call it only once the leader has gone another way, so that no wait is cut short needlessly.
+pub fn complete_if_futex(follower: &mut Follower) -> Result<bool> {
+    let result = follower.syscall().and_then(|(number, args)| futex::lone_result(number, &args));
+    result.map_or(Ok(false), |result| follower.complete_syscall(result).map(|()| true))
 }
