@@ -31,8 +31,13 @@ pub fn unless_from(site: u64, verdict: u32) -> Vec<Instruction> {
 /// Puts a task that has cordon's zone under a filter, and makes `rdtsc` fault in it. All that it starts inherit both.
 pub fn install(task: &mut Stopped, memory: &Memory, site: SyscallSite, program: &[Instruction]) -> Result<()> {
     task.checked_syscall(site, "trap rdtsc", nr::prctl, &[PR_SET_TSC as u64, PR_TSC_SIGSEGV as u64])?;
+    let args = filter_arguments(memory, program, 0)?;
+    Ok(task.checked_syscall(site, "install a seccomp filter", nr::seccomp, &args).map(drop)?)
+}
+
+/// Puts `program` in a task's zone, and returns the arguments with which `seccomp` installs it from there.
+pub fn filter_arguments(memory: &Memory, program: &[Instruction], flags: u64) -> Result<[u64; 3]> {
     let heading = [program.len() as u64, MONITOR_ARGS + 16].map(u64::to_le_bytes).concat();
     memory.force(MONITOR_ARGS, &[heading, bpf::to_bytes(program)].concat())?;
-    let args = [SECCOMP_SET_MODE_FILTER.into(), SECCOMP_FILTER_FLAG_SPEC_ALLOW, MONITOR_ARGS];
-    Ok(task.checked_syscall(site, "install a seccomp filter", nr::seccomp, &args).map(drop)?)
+    Ok([SECCOMP_SET_MODE_FILTER.into(), flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW, MONITOR_ARGS])
 }

@@ -14,7 +14,8 @@ use crate::tasks::Tasks;
 
 /// Whether the task's syscall comes from a place that is yet to be considered for the agent.
 pub fn is_at_new_site(current: &Current) -> bool {
-    current.space.agent.is_present() && current.task.uses_agent && !current.space.patches.knows(current.ip())
+    let may_use_agent = current.space.agent.is_present() && current.task.uses_agent && !current.is_in_agent();
+    may_use_agent && !current.space.patches.knows(current.ip())
 }
 
 /// At the end of a syscall, sends later ones from the same place to the agent, if it can make them.

@@ -111,7 +111,7 @@ fn prepare(recorder: &mut Recorder, current: &mut Current, syscall: &mut Syscall
     let stream = current.stream();
     unless_allowed!(generated::prepare(current, syscall)?);
     unless_allowed!(attributes::prepare(current, syscall, recorder.scheduler.group(stream)));
-    unless_allowed!(seccomp::prepare(current, syscall, &mut recorder.tasks));
+    unless_allowed!(seccomp::prepare(current, syscall, &mut recorder.tasks)?);
     unless_allowed!(mapping::prepare(current, syscall));
     if let Some(file) = mapping::file_to_map(current, syscall)? {
         if !file.status.is_regular() {

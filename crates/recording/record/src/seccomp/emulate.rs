@@ -4,6 +4,7 @@ use cordon_abi::command::{prctl, seccomp};
 use cordon_abi::{Args, Memory as _, nr};
 use cordon_monitor::Result;
 use cordon_monitor::arch::RegistersExt;
+use cordon_monitor::seccomp::filter_arguments;
 use cordon_sys::bpf::{self, NUMBER, X86_64, if_equal, load, ret};
 use cordon_tracee::Signal;
 use libc::*;
@@ -39,20 +40,20 @@ pub fn apply_filters(current: &mut Current, number: u32, args: &Args, lockstep: 
 }
 
 /// At a syscall's entry, does its work if it is to install a filter.
-pub fn prepare(current: &mut Current, syscall: &Syscall, tasks: &mut Tasks) -> Verdict {
+pub fn prepare(current: &mut Current, syscall: &Syscall, tasks: &mut Tasks) -> Result<Verdict> {
     let [first, second, third, ..] = syscall.args;
     let (mode, flags, address) = match (syscall.number, first as u32) {
         (nr::prctl, prctl::PR_SET_SECCOMP) if second as u32 == SECCOMP_MODE_STRICT => (SECCOMP_MODE_STRICT, 0, 0),
         (nr::prctl, prctl::PR_SET_SECCOMP) => (second as u32, 0, third),
         (nr::seccomp, seccomp::SECCOMP_SET_MODE_STRICT) => (SECCOMP_MODE_STRICT, second, third),
         (nr::seccomp, seccomp::SECCOMP_SET_MODE_FILTER) => (SECCOMP_MODE_FILTER, second, third),
-        _ => return Verdict::Allow,
+        _ => return Ok(Verdict::Allow),
     };
     install(current, mode, flags, address, tasks)
 }
 
 /// `mode` is as `prctl` numbers them, and `address` is that of a `struct sock_fprog`.
-fn install(current: &mut Current, mode: u32, flags: u64, address: u64, tasks: &mut Tasks) -> Verdict {
+fn install(current: &mut Current, mode: u32, flags: u64, address: u64, tasks: &mut Tasks) -> Result<Verdict> {
     let harmless = SECCOMP_FILTER_FLAG_LOG | SECCOMP_FILTER_FLAG_SPEC_ALLOW | SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
     let memory = &current.space.memory;
     let program = match mode {
@@ -62,16 +63,25 @@ fn install(current: &mut Current, mode: u32, flags: u64, address: u64, tasks: &m
             [load(NUMBER)].into_iter().chain(allowed).chain([ret(SECCOMP_RET_KILL_PROCESS)]).collect()
         }
         SECCOMP_MODE_FILTER if flags & !(harmless | SECCOMP_FILTER_FLAG_TSYNC) == 0 => {
-            let Some(start) = memory.word(address.wrapping_add(8)) else { return Verdict::fail(EFAULT) };
+            let Some(start) = memory.word(address.wrapping_add(8)) else { return Ok(Verdict::fail(EFAULT)) };
             bpf::from_bytes(&memory.bytes(start, 8 * memory.number(address, 2)))
         }
-        _ => return Verdict::fail(EINVAL),
+        _ => return Ok(Verdict::fail(EINVAL)),
     };
     if program.is_empty() || program.len() > BPF_MAXINSNS as usize {
-        return Verdict::fail(EINVAL);
+        return Ok(Verdict::fail(EINVAL));
     }
-    if !current.task.filters.add(program) {
-        return Verdict::fail(ENOMEM);
+    let mut filters = current.task.filters.clone();
+    if !filters.add(program) {
+        return Ok(Verdict::fail(ENOMEM));
+    }
+    // The program can reach the agent's instruction by itself, so the kernel must stop letting that through. With a
+    // real filter for each of the program's, the kernel also decides whether the other threads can be made to follow.
+    let threads = flags & (SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_TSYNC_ESRCH);
+    let args = filter_arguments(memory, &[ret(SECCOMP_RET_TRACE)], threads)?;
+    match current.try_inject(nr::seccomp, &args)? {
+        0 => current.task.filters = filters,
+        refusal => return Ok(Verdict::Return(refusal)),
     }
     current.task.uses_agent = false;
     if flags & SECCOMP_FILTER_FLAG_TSYNC != 0 {
@@ -80,5 +90,5 @@ fn install(current: &mut Current, mode: u32, flags: u64, address: u64, tasks: &m
             thread.uses_agent = false;
         }
     }
-    Verdict::Return(0)
+    Ok(Verdict::Return(0))
 }
