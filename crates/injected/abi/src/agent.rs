@@ -2,7 +2,8 @@
 //!
 //! A recording stores the agent that it ran with, so replay must go on speaking every released [`VERSION`].
 
-use crate::{Args, PAGE};
+use crate::lockstep::{OPEN_FOR_CHANGE, open_flags};
+use crate::{Args, PAGE, nr};
 
 pub const VERSION: u32 = 1;
 
@@ -34,6 +35,8 @@ pub const MONITOR_ARGS: u64 = DATA;
 /// The agent's stack grows down from here. The [`Control`] block, the descriptors and the ring follow, so that a short
 /// process touches few pages.
 pub const CONTROL: u64 = DATA + 0x4800;
+/// The number of the syscall that the agent is working on, and then its arguments.
+pub const SAVED_CALL: u64 = CONTROL - 0x80;
 /// A [`Descriptor`] for each of the first [`MOST_DESCRIPTORS`].
 pub const DESCRIPTORS: u64 = CONTROL + 0x40;
 pub const MOST_DESCRIPTORS: u64 = 0x4000;
@@ -42,6 +45,15 @@ pub const RING_SIZE: u64 = 0x28_0000;
 /// The agent starts no record beyond this, so that the usual working set stays in the cache.
 pub const RING_SOFT_LIMIT: u64 = 0x10_0000;
 pub const ZONE_END: u64 = RING + RING_SIZE;
+
+/// Whether a fast call changes a file that has a name, which only the monitor may let it do. An `utimensat` with no name
+/// sets the times of a descriptor's file.
+pub const fn changes_by_name(number: u32, args: &Args) -> bool {
+    match open_flags(number) {
+        Some(index) => args[index] as u32 & OPEN_FOR_CHANGE != 0,
+        None => number == nr::utimensat && args[1] != 0,
+    }
+}
 
 /// Offsets in the kernel's `struct rt_sigframe`, which begins with the handler's return address.
 pub mod frame {
@@ -105,6 +117,8 @@ impl Descriptor {
     pub const NEVER_BLOCKS: u32 = 8;
     /// A write goes to the end even if it gives an offset, and only the monitor works out where that was.
     pub const APPENDS: u32 = 16;
+    /// What is sent to it may reach a witness, so the agent passes that on in [`piece::SENT`].
+    pub const WITNESSED: u32 = 32;
 
     /// A regular file of which nothing has been read. A first read of less than `size` goes to the monitor, which then
     /// stores the whole file.
@@ -166,8 +180,8 @@ pub mod piece {
     pub const COPIED: u32 = 3;
     /// The `sockaddr` that a datagram went to or came from.
     pub const ADDRESS: u32 = 4;
-    /// Nothing: `at` is the permission bits that an access control list gave a file.
-    pub const PERMISSIONS: u32 = 5;
+    /// Bytes that the call sent, from one of its buffers. They are for the witnesses, and never reach the log.
+    pub const SENT: u32 = 5;
     /// The first of a leader's: `at` is the call's [`fingerprint`](crate::lockstep::fingerprint), and the bytes its
     /// file name, if any.
     pub const FINGERPRINT: u32 = 6;

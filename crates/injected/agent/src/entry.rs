@@ -13,7 +13,7 @@ use crate::frame::Frame;
 const FLAGS: u64 = CONTROL - 8;
 const FRAME: u64 = FLAGS - size_of::<Frame>() as u64;
 const VECTORS: u64 = FRAME - 256;
-const _: () = assert!(VECTORS.is_multiple_of(16));
+const _: () = assert!(VECTORS.is_multiple_of(16) && FRAME == cordon_abi::agent::SAVED_CALL);
 
 /// What XSAVE is to take: x87, SSE, AVX and AVX-512.
 const COMPONENTS: u32 = 0xe7;

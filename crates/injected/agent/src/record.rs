@@ -2,21 +2,18 @@
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use cordon_abi::agent::{Descriptor, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, mode, piece};
-use cordon_abi::errno::{self, EEXIST, EFAULT, EOVERFLOW, EXDEV};
-use cordon_abi::lockstep::{OPEN_FOR_CHANGE, fingerprint, may_ask_approval, may_lead, open_flags};
+use cordon_abi::agent::{
+    Descriptor, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, changes_by_name, mode, piece,
+};
+use cordon_abi::errno::{self, EFAULT, EOVERFLOW, EXDEV};
+use cordon_abi::lockstep::{fingerprint, may_ask_approval, may_lead};
 use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
-use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, path_length, permissions_set};
+use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, path_length};
 
 use crate::frame::Frame;
 use crate::raw::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store};
 use crate::shapes;
 
-const O_WRITE: u64 = 0o3;
-const O_CREAT: u64 = 0o100;
-const O_EXCL: u64 = 0o200;
-const O_TRUNC: u64 = 0o1000;
-const O_APPEND: u64 = 0o2000;
 const O_DIRECTORY: u64 = 0o200000;
 const W_OK: u64 = 2;
 const MSG_DONTWAIT: u64 = 0x40;
@@ -78,13 +75,8 @@ impl Entry {
     /// Says what the other variants are to ask, if they need not be waited for.
     fn lead(&mut self, shape: &Shape) -> Option<()> {
         let Record { number, args, .. } = self.record;
-        let changes = match open_flags(number) {
-            Some(index) => args[index] as u32 & OPEN_FOR_CHANGE != 0,
-            None if matches!(number, nr::close | nr::lseek) => {
-                !descriptor(args[0]).has(Descriptor::REGULAR) || descriptor(args[0]).has(Descriptor::WRITE)
-            }
-            None => false,
-        };
+        let changes = matches!(number, nr::close | nr::lseek)
+            && (!descriptor(args[0]).has(Descriptor::REGULAR) || descriptor(args[0]).has(Descriptor::WRITE));
         let sends = may_ask_approval(number) && !descriptor(args[0]).has(Descriptor::REGULAR);
         (may_lead(number, shape) && !changes || sends).then_some(())?;
         let name = shape.arg(Role::Path, &args).unwrap_or(0);
@@ -107,6 +99,10 @@ impl Entry {
         let room = Room::before(shape, &args, &Program);
         let mut capacity = 0u64;
         outputs(shape, &args, room, None, &Program, &mut |_, region| capacity = capacity.saturating_add(region.length));
+        let is_witnessed = sink.is_some_and(|it| it.known.has(Descriptor::WITNESSED));
+        if is_witnessed {
+            inputs(shape, &args, i64::MAX, &Program, &mut |_, it| capacity = capacity.saturating_add(it.length));
+        }
         let mut actual = args;
         if let (Some(source), Some(_)) = (source, sink) {
             let count = &mut actual[if number == nr::sendfile { 3 } else { 4 }];
@@ -116,26 +112,20 @@ impl Entry {
         if capacity > RING_SIZE - RING_SOFT_LIMIT - OVERHEAD || source.is_some_and(|it| capacity < it.known.unread()) {
             return None;
         }
-        let writes = match number {
-            nr::open => exclusive(&mut actual[1])?,
-            nr::openat => exclusive(&mut actual[2])?,
+        match number {
+            _ if changes_by_name(number, &args) => return None,
             // The monitor must know the signal mask.
             nr::epoll_pwait if args[4] != 0 => return None,
-            // The supervisor must first note what the box started from, unless opening the file has seen to that.
-            nr::utimensat if args[1] != 0 => return None,
-            nr::fchmod | nr::fchown | nr::fsetxattr | nr::fremovexattr => {
-                descriptor(args[0]).has(Descriptor::WRITE).then_some(false)?
-            }
             // A stand-in's mode does not say whether it may be written.
             nr::access if args[1] & W_OK != 0 => return None,
             nr::faccessat | nr::faccessat2 if args[2] & W_OK != 0 => return None,
-            _ => false,
-        };
+            _ => {}
+        }
 
         // A mere look at a file's name or status carries none of its data, and has no need of a place in the order.
         let names = shape.class == Class::Effect && shape.position(Role::Path).is_some();
         let timed = source.is_some() || sink.is_some() || names;
-        let leads = shape.class == Class::Effect && (writes || !shape.is(Traits::OPENS));
+        let leads = shape.class == Class::Effect && !shape.is(Traits::OPENS);
         if timed && leads {
             self.record.time = now();
         }
@@ -144,9 +134,9 @@ impl Entry {
         } else {
             kernel(number, &actual)
         };
-        // The monitor mends a failed copy-up, opens a file that exists, and copes with memory that is half there.
+        // The monitor mends a failed copy-up, and copes with memory that is half there.
         let errors = [EOVERFLOW, EXDEV, EFAULT].map(errno::result);
-        if errors.contains(&result) || result == errno::result(EEXIST) && actual != args {
+        if errors.contains(&result) {
             return None;
         }
         if timed && !leads && !failed(result) {
@@ -157,12 +147,17 @@ impl Entry {
         outputs(shape, &args, room, Some(result), &Program, &mut |_, it| {
             copy(self.piece(piece::MEMORY, it.address, it.length), it.address, it.length);
         });
+        if is_witnessed {
+            inputs(shape, &args, result, &Program, &mut |_, it| {
+                copy(self.piece(piece::SENT, 0, it.length), it.address, it.length);
+            });
+        }
         self.record.checksum = input_checksum(shape, &args, result, &Program);
         if number == nr::close {
             set_descriptor(args[0], Descriptor(0));
         }
         if !failed(result) {
-            self.describe(shape, room, source, sink, writes);
+            self.describe(shape, room, source, sink);
             // The files in /proc say that they are empty, and one of them differs from variant to variant.
             if has_followers && shape.is(Traits::OPENS) && descriptor(result as u64).unread() == 0 {
                 set_descriptor(result as u64, Descriptor(0));
@@ -172,7 +167,7 @@ impl Entry {
     }
 
     /// Adds what an investigator needs to know of a call that succeeded.
-    fn describe(&mut self, shape: &Shape, room: Room, source: Option<End>, sink: Option<End>, writes: bool) {
+    fn describe(&mut self, shape: &Shape, room: Room, source: Option<End>, sink: Option<End>) {
         let Record { number, args, result, .. } = self.record;
         if shape.class == Class::Effect && shape.position(Role::Path).is_some() {
             inputs(shape, &args, result, &Program, &mut |role, it| {
@@ -182,10 +177,7 @@ impl Entry {
             });
         }
         if shape.is(Traits::OPENS) {
-            self.opened(result as u64, writes, args[if number == nr::open { 1 } else { 2 }]);
-        }
-        if let Some(bits) = permissions_set(number, &args, &Program) {
-            self.piece(piece::PERMISSIONS, bits.into(), 0);
+            self.opened(result as u64, args[if number == nr::open { 1 } else { 2 }]);
         }
         if let Some(it) = other_end(number, &args, result, &Program) {
             // The length is the one that the kernel wanted, which may be more than the program had room for.
@@ -218,16 +210,14 @@ impl Entry {
     }
 
     /// Logs what a new descriptor names, and learns it if it is a regular file.
-    fn opened(&mut self, fd: u64, writes: bool, flags: u64) {
-        if flags & O_DIRECTORY != 0 && !writes {
+    fn opened(&mut self, fd: u64, flags: u64) {
+        if flags & O_DIRECTORY != 0 {
             return;
         }
         let status = self.piece(piece::OPENED, 0, STATX_BYTES);
         let found = kernel(nr::statx, &[fd, c"".as_ptr() as u64, AT_EMPTY_PATH, STATX_WANTED, status, 0]) == 0;
         if found && Program.number(status + 28, 2) & 0o170000 == 0o100000 {
-            let rights = Descriptor::READ | if writes { Descriptor::WRITE } else { 0 };
-            let rights = rights | if flags & O_APPEND != 0 { Descriptor::APPENDS } else { 0 };
-            set_descriptor(fd, Descriptor::unread_file(rights, Program.number(status + 40, 8)));
+            set_descriptor(fd, Descriptor::unread_file(Descriptor::READ, Program.number(status + 40, 8)));
         }
     }
 
@@ -238,16 +228,6 @@ impl Entry {
         self.end += size_of::<Piece>() as u64 + length.next_multiple_of(8);
         bytes
     }
-}
-
-/// Whether an open is for writing. That is the agent's only if the file is new, since the monitor must first store an
-/// old one, and see whether it is mapped. What seems new to an append may be a hidden file of the host's.
-fn exclusive(flags: &mut u64) -> Option<bool> {
-    let writes = *flags & (O_WRITE | O_CREAT | O_TRUNC) != 0;
-    if writes {
-        *flags = (*flags & (O_CREAT | O_APPEND) == O_CREAT).then_some(*flags | O_EXCL)?;
-    }
-    Some(writes)
 }
 
 /// An open or a sync rarely waits for another task; if one does, the monitor takes the turn away when the slice ends.

@@ -3,7 +3,7 @@
 //! The program can write anything to the ring. Whatever is there becomes at worst events marked `fast`, of syscalls
 //! that seccomp would have let through anyway, in its own stream.
 
-use cordon_abi::agent::{NO_OFFSET, Piece, Record, piece};
+use cordon_abi::agent::{NO_OFFSET, Piece, Record, changes_by_name, piece};
 use cordon_abi::{Role, Shape, Traits, errno, nr, row};
 use cordon_log::schema::{Act, Call, Copied, Data, Event, Fact, Outcome, Point};
 use cordon_monitor::ring::{next_piece, next_record};
@@ -88,7 +88,7 @@ impl Drainer<'_> {
         let (record, mut pieces) = next_record(ring)?;
         let Record { number, args, result, registers, checksum, .. } = record;
         let shape = match row(number)?.shape(&args) {
-            Ok(shape) => shape.is(Traits::FAST).then_some(shape)?,
+            Ok(shape) => (shape.is(Traits::FAST) && !changes_by_name(number, &args)).then_some(shape)?,
             Err(refusal) => (result == errno::result(refusal.errno)).then_some(Shape::PLAIN)?,
         };
         let offset = Some(record.offset).filter(|offset| *offset != NO_OFFSET);
@@ -113,18 +113,14 @@ impl Drainer<'_> {
                     position = position.map(|position| position.wrapping_add(bytes.len() as u64));
                 }
                 piece::PATH => event.note(Fact::Path(bytes.to_vec())),
-                piece::PERMISSIONS => event.note(Fact::Permissions(at as u32)),
                 piece::ADDRESS => event.note(Fact::Address(bytes.to_vec())),
                 piece::COPIED => event.note(Fact::Copied(Copied { offset: at, data: from_source(Some(at)) })),
                 piece::OPENED => {
                     let (fd, status) = (u32::try_from(result).ok()?, FileStatus::from_statx(bytes.try_into().ok()?));
                     event.note(Fact::Descriptor(status.describe(fd, Vec::new())));
-                    if args[if number == nr::open { 1 } else { 2 }] as i32 & libc::O_CREAT != 0 {
-                        self.contents.account_for(status.id);
-                    }
                     space.descriptors.opened_by_agent(fd, status);
                 }
-                piece::FINGERPRINT => {}
+                piece::FINGERPRINT | piece::SENT => {}
                 _ => return None,
             }
         }

@@ -130,6 +130,7 @@ impl FileIo<'_> {
             (!awaits_storing && !lists_leaders_mappings(current, file), Rights::READ),
             (may_write, Rights::WRITE),
             (status.is_regular(), Rights::REGULAR),
+            (current.is_logged() && status.may_be_witnessed(), Rights::WITNESSED),
             (flags.contains(OFlags::APPEND), Rights::APPENDS),
             (status.is_regular() || flags.contains(OFlags::NONBLOCK), Rights::NEVER_BLOCKS),
         ];

@@ -9,7 +9,7 @@ use cordon_abi::{Args, names, nr};
 use cordon_log::schema::{Event, Fact, FileKind, Original};
 use cordon_monitor::Result;
 use cordon_tracee::{Tid, procfs};
-use libc::{O_CREAT, O_DIRECTORY, O_NOFOLLOW};
+use libc::{O_DIRECTORY, O_NOFOLLOW};
 use rustix::fs::{FileType, ResolveFlags};
 use rustix::io::Errno;
 
@@ -53,13 +53,11 @@ impl LinkFinder {
         let is_directory = |fact: &Fact| matches!(fact, Fact::Descriptor(it) if it.kind() == FileKind::Directory);
         let flags = args[if number == nr::open { 1 } else { 2 }] as i32;
         let (follows, only_reads) = match number {
-            nr::open | nr::openat if flags & O_CREAT != 0 => (false, false),
             // Names may then be given from there.
             nr::open | nr::openat if flags & O_DIRECTORY != 0 || event.facts().any(is_directory) => {
                 (flags & O_NOFOLLOW == 0, false)
             }
             nr::open | nr::openat => (false, true),
-            _ if changes_only_directory(number) => (false, false),
             _ => return Ok(()),
         };
         let given = event.facts().filter_map(|fact| if let Fact::Path(name) = fact { Some(name) } else { None }).last();

@@ -58,6 +58,15 @@ impl FileStatus {
         self.kind() == FileKind::Regular
     }
 
+    /// Whether what is written to it may stay in a file or leave the box. Major 1 has /dev/null and its like.
+    pub(crate) fn may_be_witnessed(&self) -> bool {
+        match self.kind() {
+            FileKind::Regular | FileKind::Socket => true,
+            FileKind::Device => rustix::fs::major(self.special) != 1,
+            _ => false,
+        }
+    }
+
     pub(crate) fn is_zero_device(&self) -> bool {
         self.kind() == FileKind::Device && self.special == makedev(1, 5)
     }

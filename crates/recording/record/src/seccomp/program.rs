@@ -4,12 +4,12 @@ use cordon_abi::agent::UNTRACED_CALL;
 use cordon_abi::lockstep::{OPEN_FOR_CHANGE, may_lead, open_flags};
 use cordon_abi::{COMMANDS, ROWS, Row, Shape, Support, Traits, nr};
 use cordon_monitor::seccomp::{only_native_syscalls, unless_from};
-use cordon_sys::bpf::{and, argument, if_equal, load, ret};
+use cordon_sys::bpf::{and, argument, if_equal, load, ret, unless_equal};
 use cordon_sys::seccomp::Instruction;
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE};
 
-/// Sends every syscall to the tracer, except the fast ones that come from the agent's own instruction. For the leader
-/// of variants, those are only the ones that read.
+/// Sends every syscall to the tracer, except the fast ones that come from the agent's own instruction. None of those
+/// makes, names or opens a file for a change, and for the leader of variants they are only the ones that read.
 pub fn build(has_agent: bool, is_leader: bool) -> Vec<Instruction> {
     let mut program = only_native_syscalls();
     if has_agent {
@@ -31,12 +31,17 @@ pub fn build(has_agent: bool, is_leader: bool) -> Vec<Instruction> {
 fn rule_for(row: &Row, is_leader: bool) -> Option<Vec<Instruction>> {
     let is_fast = |shape: &Shape| if is_leader { may_lead(row.number, shape) } else { shape.is(Traits::FAST) };
     let (allow, trace) = ([ret(SECCOMP_RET_ALLOW)], [ret(SECCOMP_RET_TRACE)]);
-    if is_leader && let Some(index) = open_flags(row.number) {
+    if let Some(index) = open_flags(row.number) {
         return Some(
             [&[load(argument(index as u32)), and(OPEN_FOR_CHANGE)][..], &if_equal(0, &allow), &trace].concat(),
         );
     }
     match row.support {
+        // Both halves of the name's address must be zero.
+        Support::Recorded(shape) if is_fast(&shape) && row.number == nr::utimensat => {
+            let is_null = |half| [&[load(argument(1) + half)][..], &unless_equal(0, SECCOMP_RET_TRACE)].concat();
+            Some([&is_null(0)[..], &is_null(4), &allow].concat())
+        }
         Support::Recorded(shape) if is_fast(&shape) => Some(allow.to_vec()),
         Support::ByCommand { arg, mask, .. } => {
             let fast = COMMANDS.iter().filter(|it| it.call == row.number && it.support.is_ok_and(|it| is_fast(&it)));
@@ -76,8 +81,9 @@ mod tests {
         let (with_agent, strict) = (Filters::new(build(true, false)), Filters::new(build(false, false)));
         for row in ROWS {
             let codes = COMMANDS.iter().filter(|it| it.call == row.number).map(|it| u64::from(it.code));
-            for args in codes.chain([0xdead]).map(|code| [code; 6]) {
+            for args in codes.chain([0, 0xdead, 1 << 32]).map(|code| [code; 6]) {
                 let shape = row.shape(&args).ok().filter(|shape| shape.is(Traits::FAST));
+                let shape = shape.filter(|_| !cordon_abi::agent::changes_by_name(row.number, &args));
                 let unseen = with_agent.verdict(row.number, UNTRACED_CALL + 2, &args) == SECCOMP_RET_ALLOW;
                 assert_eq!(unseen, shape.is_some(), "{}", row.name);
                 assert!(shape.is_none_or(|it| matches!(it.class, Class::Input | Class::Effect)), "{}", row.name);
