@@ -18,6 +18,8 @@ pub enum Share {
     Handles,
     /// Files whose content has been stored.
     Contents,
+    /// Files that are open for writing, and the copies with which they are compared.
+    Witnesses,
 }
 
 impl Share {
@@ -25,9 +27,9 @@ impl Share {
     pub fn size(self) -> usize {
         let sixteenths = match self {
             Self::Network => 8,
-            Self::Trackers => 4,
+            Self::Trackers => 3,
             Self::Handles => 2,
-            Self::Contents => 1,
+            Self::Contents | Self::Witnesses => 1,
         };
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u32::MAX.into());
         (limit.saturating_sub(RESERVE) * sixteenths / 16) as usize

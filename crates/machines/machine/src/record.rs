@@ -162,6 +162,6 @@ impl Recorder {
     pub fn finish(&self, stopped: Option<String>) -> Result<Option<Sealed>> {
         self.tick();
         let Some(writer) = self.writer.lock().take() else { return Ok(None) };
-        writer.finish(stopped.map(|stopped| Seal { stopped }))
+        writer.finish(stopped.map(|stopped| Seal { stopped, witnessed: None }))
     }
 }

@@ -107,7 +107,7 @@ impl Unsealed {
             Err(_) => None,
         };
         // If the log failed, the reason is the writer's.
-        let sealed = journal.finish(stopped.map(|stopped| Seal { stopped }))?;
+        let sealed = journal.finish(stopped.map(|stopped| Seal { stopped, witnessed: None }))?;
         outcome?;
         Ok(sealed.map(|sealed| Recorded { sealed, full }))
     }

@@ -6,11 +6,12 @@ use super::action::Data;
 use super::checkpoint::{Part, Saved};
 use super::descriptor::Descriptor;
 use super::machine::{MachineRecord, Step};
+use super::witness::{ObjectDigest, Testimony};
 
 /// A fact for investigators, which replay does not need.
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 20")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 20")]
     pub fact: Option<Fact>,
 }
 
@@ -47,6 +48,13 @@ pub enum Fact {
     Saved(Saved),
     #[prost(message, tag = "14")]
     Departure(Departure),
+    /// The keyed hash of the data that the call moved past a witness. Unlike a checksum, a program cannot match it.
+    #[prost(fixed32, tag = "15")]
+    Digest(u32),
+    #[prost(message, tag = "16")]
+    ObjectDigest(ObjectDigest),
+    #[prost(message, tag = "17")]
+    Testimony(Testimony),
     #[prost(message, tag = "8")]
     Alarm(AlarmRecord),
     #[prost(message, tag = "20")]

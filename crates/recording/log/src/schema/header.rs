@@ -6,6 +6,8 @@ use std::time::SystemTime;
 use cordon_base::{Diagnostic, ErrorKind, Result};
 use prost::Message;
 
+use super::witness::Witnessed;
+
 /// The only architecture that was recorded before headers named one.
 const FIRST_ARCHITECTURE: &str = "x86_64";
 
@@ -39,6 +41,9 @@ pub struct Header {
     /// The instruction set of what was recorded, as `uname -m` spells it.
     #[prost(string, tag = "9")]
     pub architecture: String,
+    /// If the run had witnesses, the key of its digests, which its programs never learn.
+    #[prost(bytes = "vec", tag = "10")]
+    pub witness_key: Vec<u8>,
     /// If this is a recording of a machine, the version of QEMU that ran it.
     #[prost(string, tag = "20")]
     pub qemu: String,
@@ -62,6 +67,8 @@ pub struct Seal {
     /// Why the run was stopped, if it did not end by itself.
     #[prost(string, tag = "1")]
     pub stopped: String,
+    #[prost(message, optional, tag = "2")]
+    pub witnessed: Option<Witnessed>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ mod fact;
 mod header;
 pub mod machine;
 mod point;
+mod witness;
 
 use prost::{Message, Oneof};
 
@@ -23,6 +24,7 @@ pub use self::event::Event;
 pub use self::fact::{AlarmRecord, Copied, Departure, Fact, Note, Original, Socket, Terminal, Visitor};
 pub use self::header::{AlarmSources, Header, Seal, WorkloadKind};
 pub use self::point::{Call, Fault, Landmark, Outcome, Point};
+pub use self::witness::{ObjectDigest, Subject, Testimony, Witnessed};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Record {
