@@ -67,6 +67,51 @@ fn the_exit_status_is_the_commands_or_says_why_it_did_not_start() {
 }
 
 #[test]
+fn a_command_leads_its_process_group_only_if_it_would_natively() {
+    let scene = Scene::user();
+    for options in [&[][..], &["--record"], &["--pids", "3"]] {
+        let run =
+            scene.cordon(["run", "--rm"]).args(options).args(["--", "setsid", "sh", "-c", "sleep 0.1; echo done"]);
+        assert_eq!(run.run().stdout, "done\n");
+    }
+    let leads = scene.host("setsid").arg(&scene.binary).args(["run", "--", "sh", "-c", "kill -s USR1 -- -$$"]);
+    leads.status(138).run();
+    scene.cordon(["run", "--pids", "1", "--", "true"]).run();
+}
+
+#[test]
+fn a_descriptor_reaches_the_command_if_an_argument_names_it() {
+    for scene in Scene::everyone() {
+        scene.write("plum", "plum\n");
+        let bash = |script: &str| scene.host("bash").args(["-ec", script]).arg(&scene.binary);
+        for options in ["", "--record", "--guard"] {
+            let script = format!(
+                "$0 run --rm {options} -- sort <(echo pear) /dev/fd/3 /proc/self/fd/5 --output=>(cat) 3<plum 5<<<fig | cat"
+            );
+            assert_eq!(bash(&script).run().stdout, "fig\npear\nplum\n", "{options}");
+        }
+        bash("$0 run -- sh -c 'cat /dev/fd/3' 3<plum").status(1).run().says("No such file");
+        bash("$0 run --rm --record -- missing /dev/fd/{3..9} 3<plum 4<&3 5<&3 6<&3 7<&3 8<&3 9<&3")
+            .status(127)
+            .run()
+            .says("command not found");
+        bash("$0 run -- cat /dev/fd/3 3<>plum").status(OWN_ERROR).run().says("3<FILE");
+        bash("$0 run --box b --detach -- cat <(true)").status(OWN_ERROR).run().says("name a file");
+    }
+}
+
+#[test]
+fn the_guard_holds_what_is_written_to_a_passed_descriptor() {
+    let scene = Scene::user();
+    scene.write("policy.toml", "[guard]\nforbid_output = ['swordfish']");
+    scene.write("secret", "swordfish");
+    let run =
+        scene.host_sh("$0 run --guard --policy policy.toml -- dd if=secret of=/dev/fd/3 3>out").arg(&scene.binary);
+    run.status(cordon_testkit::ALARM).run().says("/dev/fd/3");
+    assert_eq!(scene.read("out"), "");
+}
+
+#[test]
 fn streams_carry_any_amount_both_ways() {
     let input: Vec<u8> = (0..5_000_000u32).map(|n| (n % 251) as u8).collect();
     assert!(Scene::user().cordon(["run", "--", "cat"]).stdin(input.clone()).run().bytes == input);

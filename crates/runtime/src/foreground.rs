@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use cordon_base::status::OWN_ERROR;
 use cordon_base::{Context, OrLog, Result};
-use cordon_gate::stdio::{BoxEnds, Losses, Pty, Relay, Tap, has_terminal};
+use cordon_gate::stdio::{BoxEnds, Losses, Pty, Relay, Tap, has_terminal, named_descriptors};
 use cordon_supervisor::{Client, Ending, Event, Job, OpenedTerminal, Stdio, TerminalEvent, TerminalTap};
 use cordon_sys::signals::{CaughtSignal, Signal, SignalSet, Signals};
-use rustix::process::{getpid, kill_current_process_group, kill_process};
+use rustix::process::{getpgrp, getpid, kill_current_process_group, kill_process};
 
 use crate::Ui;
 
@@ -42,6 +42,7 @@ pub fn attend(client: &Client, job: &Job, ui: &dyn Ui) -> Result<Ending> {
 }
 
 fn attempt(client: &Client, job: Job) -> Result<Attempt> {
+    let named = named_descriptors(&job.command.argv)?;
     let pty = has_terminal().then(|| client.open_terminal()).transpose()?;
     let pty = pty.map(|OpenedTerminal { master, tap, screen }| Pty {
         master,
@@ -49,9 +50,9 @@ fn attempt(client: &Client, job: Job) -> Result<Attempt> {
         tap: tap.map(|tap| Arc::new(ToTracer(TerminalTap::new(tap))) as _),
     });
     let signals = Signals::catch(FORWARDED)?;
-    let (mut relay, ends) = Relay::start(pty).cannot("relay standard input and output")?;
-    let BoxEnds { streams, terminal, in_foreground } = ends;
-    client.run(job, Stdio { streams, terminal, in_foreground })?;
+    let (mut relay, ends) = Relay::start(pty, named).cannot("relay standard input and output")?;
+    let BoxEnds { streams, passed, terminal, in_foreground } = ends;
+    client.run(job, Stdio { streams, passed, terminal, in_foreground, leads_group: getpgrp() == getpid() })?;
 
     let ending = follow(client, &mut relay, &signals);
     // If the reader of the output has stalled, the user must be able to interrupt the wait for it.

@@ -1,6 +1,7 @@
 //! Getting a command into a box, whatever state the box is in.
 
 use cordon_base::{Diagnostic, ErrorKind, OrLog, Result};
+use cordon_gate::stdio::named_descriptors;
 use cordon_store::{BoxName, BoxOptions, GuardRules, Home, LockedBox, State, StoredBox};
 use cordon_supervisor::{Client, Ending, Job, Removal, Service, Started};
 
@@ -31,6 +32,10 @@ pub fn run_once(home: &Home, spec: RunSpec, snapshot: Option<&BoxName>, ui: &dyn
 }
 
 fn run_in(home: &Home, mut spec: RunSpec, must_be_empty: bool, snapshot: Option<&BoxName>, ui: &dyn Ui) -> Result<Ran> {
+    if let Some(named) = named_descriptors(&spec.command.argv)?.first().filter(|_| spec.detach) {
+        let cause = format_args!("a service cannot be given /dev/fd/{}, which ends with this command", named.number);
+        return Err(Diagnostic::new(cause, "name a file instead"));
+    }
     let mut withheld = Vec::from_iter(complete(home, &mut spec, ui)?);
     let job = Job { command: spec.command.clone(), removal: spec.removal };
     let start = Start { job: Some(&job), protection: &spec.protection, snapshot };

@@ -46,6 +46,8 @@ pub struct Piece<'a> {
 pub enum Destination {
     Output,
     Error,
+    /// To this descriptor of the caller's, which an argument has named.
+    Descriptor(i32),
     Terminal,
     Screen,
     /// To this client of a published port.
@@ -59,6 +61,7 @@ impl fmt::Display for Destination {
         match self {
             Self::Output => formatter.write_str("standard output"),
             Self::Error => formatter.write_str("standard error"),
+            Self::Descriptor(number) => write!(formatter, "/dev/fd/{number}"),
             Self::Terminal => formatter.write_str("the terminal"),
             Self::Screen => formatter.write_str("the screen"),
             Self::Reply(client) => write!(formatter, "the client {client}"),

@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -11,11 +11,13 @@ use cordon_confine::seccomp::Filter;
 use cordon_supervisor::{Stdio, Wiring};
 use cordon_sys::channel::Channel;
 use cordon_sys::command::CommandSpec;
-use cordon_sys::exec::{Exec, SpawnError};
+use cordon_sys::exec::{Exec, JobSetup, SpawnError};
 use cordon_sys::process::{Child, fork};
 use cordon_sys::signals::SignalSet;
 use rustix::fs::Mode;
-use rustix::process::{DumpableBehavior, Resource, Rlimit, chdir, getrlimit, set_dumpable_behavior, setrlimit, umask};
+use rustix::process::{
+    DumpableBehavior, Pid, Resource, Rlimit, chdir, getrlimit, set_dumpable_behavior, setrlimit, umask,
+};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
@@ -36,15 +38,17 @@ pub struct Spawn {
 }
 
 impl Spawn {
-    /// Makes the command's process and waits until it has executed the command, or cannot.
-    pub fn start(&self, stdio: Stdio, tracer: Option<OwnedFd>) -> Result<Child> {
+    /// Makes the command's process and waits until it has executed the command, or cannot. It joins the process `group`,
+    /// or else leads a new one.
+    pub fn start(&self, stdio: Stdio, tracer: Option<OwnedFd>, group: Option<Pid>) -> Result<Child> {
         if tracer.is_none() && self.prelude.is_none() {
-            return self.start_directly(&stdio);
+            return self.start_directly(stdio.setup(group));
         }
         let (failure, far) = Channel::<(), Diagnostic>::pair().cannot("start the command")?;
-        let keep = stdio.streams.iter().chain(&stdio.terminal).chain(&tracer).chain([&far]);
-        let child = fork(UnshareFlags::empty(), &Vec::from_iter(keep.map(AsRawFd::as_raw_fd)), || {
-            let (Ok(error) | Err(error)) = self.become_command(stdio, tracer);
+        let far = self.wiring.move_aside(far).cannot("start the command")?;
+        let keep = stdio.descriptors().into_iter().chain(tracer.iter().chain([&far]).map(AsFd::as_fd));
+        let child = fork(UnshareFlags::empty(), &Vec::from_iter(keep.map(|it| it.as_raw_fd())), || {
+            let (Ok(error) | Err(error)) = self.become_command(stdio, tracer, group);
             // If the leader has gone, nobody is left to tell.
             let _ = Channel::<_, ()>::new(far).send(&error);
             error.exit_status()
@@ -57,9 +61,9 @@ impl Spawn {
     }
 
     /// The quick way, for a process that has nothing to wait for. The leader itself takes on the directory and the limits.
-    fn start_directly(&self, stdio: &Stdio) -> Result<Child> {
+    fn start_directly(&self, setup: JobSetup) -> Result<Child> {
         self.enter_directory()?;
-        self.with_exec(&self.argv(), |exec| match exec.spawn(stdio.setup(), SignalSet(self.command.ignored_signals)) {
+        self.with_exec(&self.argv(), |exec| match exec.spawn(setup, SignalSet(self.command.ignored_signals)) {
             Ok(child) => Ok(child),
             Err(SpawnError::Setup(error)) => Err(error).cannot("start the command"),
             Err(SpawnError::Exec(error)) => Err(self.explain(&error)),
@@ -67,8 +71,8 @@ impl Spawn {
     }
 
     /// Returns only on failure: with `Ok` if it was the execution itself that failed.
-    fn become_command(&self, stdio: Stdio, tracer: Option<OwnedFd>) -> Result<Diagnostic> {
-        stdio.setup().apply().cannot("start the command")?;
+    fn become_command(&self, stdio: Stdio, tracer: Option<OwnedFd>, group: Option<Pid>) -> Result<Diagnostic> {
+        stdio.setup(group).apply().cannot("start the command")?;
         drop(stdio);
         self.enter_directory()?;
         let mut argv = self.argv();

@@ -101,7 +101,9 @@ impl Sandbox {
 }
 
 impl Workload for Sandbox {
-    fn spawn(&mut self, command: CommandSpec, stdio: Stdio, _is_service: bool) -> Result<CommandChannel> {
+    fn spawn(&mut self, command: CommandSpec, mut stdio: Stdio, _is_service: bool) -> Result<CommandChannel> {
+        // Making a group for the command to join takes a second process.
+        stdio.leads_group |= self.quotas.allows_one_task();
         let helper = self.view.as_ref().map(|view| &view.helper);
         self.spawner.spawn(command, stdio, &self.init, &self.kill_switch, helper)
     }

@@ -9,10 +9,13 @@ use cordon_base::{Context, Result};
 use cordon_supervisor::Stdio;
 use cordon_supervisor::command::{CommandReporter, Report, SendSignal};
 use cordon_sys::channel::{Channel, readable};
-use cordon_sys::process::Child;
+use cordon_sys::process::{Child, fork};
 use cordon_sys::signals::{Signal, SignalSet, Signals};
-use rustix::process::{WaitOptions, ioctl_tiocsctty, kill_process, kill_process_group, setsid, waitpid};
+use rustix::process::{
+    Pid, WaitOptions, getpgid, ioctl_tiocsctty, kill_process, kill_process_group, setpgid, setsid, waitpid,
+};
 use rustix::termios::tcsetpgrp;
+use rustix::thread::UnshareFlags;
 
 use crate::exec::Spawn;
 
@@ -41,9 +44,11 @@ impl Session {
         let children = Signals::catch(&[Signal::CHILD])?;
         rustix::thread::set_name(c"cordon-leader")?;
         setsid()?;
-        let (spawn, mut descriptors) = channel.try_receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let (spawn, descriptors) = channel.try_receive()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let descriptors = descriptors.into_iter().map(|descriptor| spawn.wiring.move_aside(descriptor));
+        let mut descriptors = descriptors.collect::<io::Result<Vec<_>>>()?;
         let tracer = if spawn.is_traced { Some(descriptors.pop().ok_or(io::ErrorKind::InvalidInput)?) } else { None };
-        let stdio = Stdio::from_parts(spawn.wiring, descriptors).ok_or(io::ErrorKind::InvalidInput)?;
+        let stdio = Stdio::from_parts(&spawn.wiring, descriptors).ok_or(io::ErrorKind::InvalidInput)?;
         let terminal = stdio.terminal.as_ref().map(OwnedFd::try_clone).transpose()?;
         if let Some(terminal) = &terminal {
             ioctl_tiocsctty(terminal)?;
@@ -59,17 +64,33 @@ impl Session {
     /// Returns the command's exit status.
     fn run(self, channel: &CommandReporter) -> Result<u8> {
         let unclaimed = self.terminal.as_ref().filter(|_| !self.stdio.in_foreground);
-        let command = self.spawn.start(self.stdio, self.tracer)?;
+        let founder = (!self.stdio.leads_group).then(found_group).transpose().cannot("make a process group")?;
+        let command = self.spawn.start(self.stdio, self.tracer, founder.as_ref().map(Child::pid))?;
+        let group = founder.as_ref().unwrap_or(&command).pid();
+        // A shell gives the terminal back to the group that it was started in, so then that group must last.
+        if let Some(founder) = founder.filter(|_| self.terminal.is_none()) {
+            founder.wait().cannot("make a process group")?;
+        }
         channel.send(&Report::Started).cannot("reach the supervisor")?;
-        follow(channel, &self.children, &command, unclaimed).cannot("follow the command")
+        follow(channel, &self.children, &command, group, unclaimed).cannot("follow the command")
     }
 }
 
-/// Passes signals to the command and reports on it, until it ends. `unclaimed` is a terminal that it has yet to use.
+/// Makes a process group for the command to join, and returns its leader. That ends at once, but holds the group open until
+/// it is reaped.
+fn found_group() -> io::Result<Child> {
+    let founder = fork(UnshareFlags::empty(), &[], || 0)?;
+    setpgid(Some(founder.pid()), Some(founder.pid()))?;
+    Ok(founder)
+}
+
+/// Passes signals to the command and reports on it, until it ends. It was started in the process `group`. `unclaimed` is a
+/// terminal that it has yet to use.
 fn follow(
     channel: &CommandReporter,
     children: &Signals,
     command: &Child,
+    group: Pid,
     mut unclaimed: Option<&OwnedFd>,
 ) -> io::Result<u8> {
     loop {
@@ -81,7 +102,7 @@ fn follow(
             };
             match unclaimed.take_if(|_| stop == libc::SIGTTIN || stop == libc::SIGTTOU) {
                 Some(terminal) => {
-                    let group = rustix::process::getpgid(Some(command.pid()))?;
+                    let group = getpgid(Some(command.pid()))?;
                     // Either fails only if the command has left the session or ended.
                     let _ = tcsetpgrp(terminal, group).and(kill_process_group(group, Signal::CONT));
                     channel.send(&Report::TookTerminal)?;
@@ -94,9 +115,15 @@ fn follow(
                 return Err(io::ErrorKind::UnexpectedEof.into());
             };
             let Some(signal) = Signal::from_named_raw(number) else { continue };
-            if !to_group || kill_process_group(command.pid(), signal).is_err() {
-                // It fails only if the command has ended, which the next turn reports.
+            // Each of these fails only if nobody is left to get the signal. The next turn reports the command's end.
+            if !to_group {
                 let _ = kill_process(command.pid(), signal);
+                continue;
+            }
+            let _ = kill_process_group(group, signal);
+            let current = getpgid(Some(command.pid()))?;
+            if current != group {
+                let _ = kill_process_group(current, signal);
             }
         }
     }

@@ -94,14 +94,16 @@ impl Spawner {
             let routed = tracer.route([output, error], self.held_terminal.take());
             let [output, error] = routed.cannot("hold the command's output")?;
             stdio.streams = [input, output, error];
+            let passed = stdio.passed.into_iter().map(|pipe| tracer.route_passed(pipe));
+            stdio.passed = passed.collect::<io::Result<_>>().cannot("hold the command's output")?;
         }
         if let Some(prelude) = &self.prelude {
             prelude.set_variables(&mut command);
         }
-        let (wiring, mut descriptors) = stdio.parts();
+        let mut descriptors = stdio.descriptors();
         let spawn = Spawn {
             command,
-            wiring,
+            wiring: stdio.wiring(),
             prelude: self.prelude.as_ref().map(|prelude| prelude.script.clone()),
             interpreters: self.interpreters.clone(),
             is_traced: self.tracer.is_some(),

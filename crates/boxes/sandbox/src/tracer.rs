@@ -9,6 +9,7 @@ use cordon_base::Result;
 use cordon_boxfs::CopyUpHelper;
 use cordon_confine::seccomp::{Filter, Rules};
 use cordon_supervisor::{Outcome, TerminalFeed};
+use cordon_sys::exec::PassedPipe;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recv, recvmsg};
 use rustix::process::Pid;
@@ -32,6 +33,11 @@ pub trait Tracer {
     /// and a pipe to the client for what that shows. After an error the command does not start.
     fn route(&mut self, streams: [OwnedFd; 2], _terminal: Option<[OwnedFd; 2]>) -> io::Result<[OwnedFd; 2]> {
         Ok(streams)
+    }
+
+    /// The same as [`Self::route`], for a pipe that the command gets besides its standard streams.
+    fn route_passed(&mut self, pipe: PassedPipe) -> io::Result<PassedPipe> {
+        Ok(pipe)
     }
 
     /// Takes charge of the command, at most once. It must return promptly, and trace on a thread of its own. After an

@@ -46,7 +46,7 @@ fn probe(network: Option<OwnedFd>) -> u64 {
     let streams = [(); 3].map(|()| writer.try_clone().unwrap().into());
     drop(writer);
     let command = CommandSpec { argv: vec!["/probe".into()], cwd: "/".into(), ..CommandSpec::default() };
-    let channel = sandbox.spawn(command, Stdio { streams, terminal: None, in_foreground: false }, false).unwrap();
+    let channel = sandbox.spawn(command, Stdio::plain(streams), false).unwrap();
     assert!(matches!([channel.receive(), channel.receive()], [Some(Report::Started), Some(Report::Ended(0))]));
     assert_eq!(sandbox.finish(&locked, Removal::Never).outcome.notes, []);
 

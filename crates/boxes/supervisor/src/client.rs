@@ -105,8 +105,7 @@ impl Client {
 
     /// Runs a command in the foreground. Follow it with [`Self::next_event`].
     pub fn run(&self, job: Job, stdio: Stdio) -> Result<()> {
-        let (wiring, descriptors) = stdio.parts();
-        self.channel.send_with(&Request::Run(job, wiring), &descriptors).map_err(|_| self.lost())
+        self.channel.send_with(&Request::Run(job, stdio.wiring()), &stdio.descriptors()).map_err(|_| self.lost())
     }
 
     /// Starts the box's `service` or, given none, keeps the box running until it is stopped.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::Wiring;
 
 /// Raise it when a message changes, or when a box comes to guarantee more to the commands that join it.
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 
 /// The file in a box's directory that holds the [definition](Service::definition) of its service.
 pub const SERVICE_FILE: &str = "service.json";

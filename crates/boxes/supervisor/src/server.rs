@@ -305,7 +305,7 @@ impl<'a> Server<'a> {
             Request::OpenTerminal => opened = self.workload.open_terminal()?.into_descriptors(),
             Request::OpenFile(path) => opened.push(self.workload.open_file(&path)?.into()),
             Request::Run(job, wiring) => {
-                let stdio = Stdio::from_parts(wiring, descriptors).ok_or(io::ErrorKind::InvalidInput);
+                let stdio = Stdio::from_parts(&wiring, descriptors).ok_or(io::ErrorKind::InvalidInput);
                 self.check_job(index, &job)?;
                 return self.spawn(index, job, stdio.cannot("take the command's streams")?, None);
             }

@@ -133,7 +133,7 @@ fn an_alarm_that_freezes_the_box_lets_its_client_go_and_nothing_resumes_it() {
     let asked = serve(true, |stored, notices| {
         let client = Client::join(stored).unwrap();
         let streams = [(); 3].map(|()| File::open("/dev/null").unwrap().into());
-        client.run(job(), Stdio { streams, terminal: None, in_foreground: false }).unwrap();
+        client.run(job(), Stdio::plain(streams)).unwrap();
         assert!(matches!(client.next_event().unwrap(), Event::TookTerminal));
         notices.frozen(vec!["an alarm".into()]);
         let Event::Ended(ending) = client.next_event().unwrap() else { panic!("the command has not ended") };
@@ -153,7 +153,7 @@ fn a_second_service_and_a_run_that_would_remove_the_box_are_refused() {
         let client = Client::join(stored).unwrap();
         let streams = [(); 3].map(|()| File::open("/dev/null").unwrap().into());
         let removing = Job { removal: Removal::Always, ..job() };
-        client.run(removing, Stdio { streams, terminal: None, in_foreground: false }).unwrap();
+        client.run(removing, Stdio::plain(streams)).unwrap();
         assert!(matches!(client.next_event().unwrap(), Event::Ended(ending) if ending.notes[0].contains("--rm")));
     });
 }

@@ -36,7 +36,7 @@ impl ServiceLog {
     /// Streams for a service: empty input, and both outputs to the log.
     pub fn stdio(&self) -> io::Result<Stdio> {
         let streams = [io::pipe()?.0.into(), self.pipe.try_clone()?.into(), self.pipe.try_clone()?.into()];
-        Ok(Stdio { streams, terminal: None, in_foreground: false })
+        Ok(Stdio::plain(streams))
     }
 
     pub fn note(&self, note: &str) {

@@ -1,42 +1,80 @@
-//! A command's standard streams, and how they travel between processes.
+//! A command's streams and its place in job control, and how they travel between processes.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
-use cordon_sys::exec::JobSetup;
+use cordon_sys::exec::{JobSetup, PassedPipe};
+use rustix::process::Pid;
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use serde::{Deserialize, Serialize};
 
-/// The box's ends of a command's standard streams. Never a file of the host's.
+/// The box's ends of a command's streams. Never a file of the host's.
 #[derive(Debug)]
 pub struct Stdio {
     pub streams: [OwnedFd; 3],
+    pub passed: Vec<PassedPipe>,
     /// A terminal of the box's own, to be the controlling one.
     pub terminal: Option<OwnedFd>,
     /// Whether the command has the terminal from the start, or only once it reaches for it.
     pub in_foreground: bool,
+    /// Whether the command leads its process group. One that does cannot start a session.
+    pub leads_group: bool,
 }
 
 /// What a [`Stdio`] is besides descriptors.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Wiring {
+    /// The number of each passed pipe, and whether it is an output.
+    passed: Vec<(RawFd, bool)>,
     has_terminal: bool,
     in_foreground: bool,
+    leads_group: bool,
 }
 
 impl Stdio {
-    pub fn parts(&self) -> (Wiring, Vec<BorrowedFd<'_>>) {
-        let wiring = Wiring { has_terminal: self.terminal.is_some(), in_foreground: self.in_foreground };
-        (wiring, self.streams.iter().chain(&self.terminal).map(AsFd::as_fd).collect())
+    /// The standard streams alone, as a service has them.
+    pub fn plain(streams: [OwnedFd; 3]) -> Self {
+        Self { streams, passed: Vec::new(), terminal: None, in_foreground: false, leads_group: true }
     }
 
-    pub fn setup(&self) -> JobSetup<'_> {
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let passed = self.passed.iter().map(|pipe| &pipe.end);
+        self.streams.iter().chain(passed).chain(&self.terminal).map(AsFd::as_fd).collect()
+    }
+
+    pub fn wiring(&self) -> Wiring {
+        Wiring {
+            passed: self.passed.iter().map(|pipe| (pipe.number, pipe.is_output)).collect(),
+            has_terminal: self.terminal.is_some(),
+            in_foreground: self.in_foreground,
+            leads_group: self.leads_group,
+        }
+    }
+
+    pub fn from_parts(wiring: &Wiring, descriptors: Vec<OwnedFd>) -> Option<Self> {
+        let Wiring { has_terminal, in_foreground, leads_group, .. } = *wiring;
+        let mut descriptors = descriptors.into_iter();
+        let streams = [descriptors.next()?, descriptors.next()?, descriptors.next()?];
+        let pipe = |&(number, is_output)| Some(PassedPipe { number, is_output, end: descriptors.next()? });
+        let passed = wiring.passed.iter().map(pipe).collect::<Option<_>>()?;
+        let terminal = if has_terminal { Some(descriptors.next()?) } else { None };
+        Some(Self { streams, passed, terminal, in_foreground, leads_group })
+    }
+
+    /// The command joins the process `group`, or else leads a new one.
+    pub fn setup(&self, group: Option<Pid>) -> JobSetup<'_> {
         let terminal = self.terminal.as_ref().filter(|_| self.in_foreground).map(AsFd::as_fd);
-        JobSetup { streams: self.streams.each_ref().map(AsFd::as_fd), terminal }
+        JobSetup { streams: self.streams.each_ref().map(AsFd::as_fd), passed: &self.passed, group, terminal }
     }
+}
 
-    pub fn from_parts(wiring: Wiring, mut descriptors: Vec<OwnedFd>) -> Option<Self> {
-        let terminal = if wiring.has_terminal { Some(descriptors.pop()?) } else { None };
-        Some(Self { streams: descriptors.try_into().ok()?, terminal, in_foreground: wiring.in_foreground })
+impl Wiring {
+    /// Gives `descriptor` a number that no passed pipe is to have.
+    pub fn move_aside(&self, descriptor: OwnedFd) -> io::Result<OwnedFd> {
+        match self.passed.iter().map(|(number, _)| number).max() {
+            Some(highest) => Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, highest.saturating_add(1))?),
+            None => Ok(descriptor),
+        }
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::io;
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use rustix::process::{Pid, getpid, setpgid};
+use rustix::process::{Pid, getpgrp, setpgid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use crate::process::{Child, check_alone};
@@ -21,10 +21,24 @@ pub struct Exec<'a> {
     envp: Vec<*const c_char>,
 }
 
+/// A pipe that a command gets besides its standard streams, as for an argument `<(...)`.
+#[derive(Debug)]
+pub struct PassedPipe {
+    /// The descriptor that it is to be in the command.
+    pub number: RawFd,
+    /// Whether the command writes to it.
+    pub is_output: bool,
+    pub end: OwnedFd,
+}
+
 /// What makes a new process a shell's job.
 #[derive(Clone, Copy)]
 pub struct JobSetup<'a> {
     pub streams: [BorrowedFd<'a>; 3],
+    /// Their numbers must be those of no descriptor that the process still needs.
+    pub passed: &'a [PassedPipe],
+    /// The process group that it joins. With none, it leads a new one.
+    pub group: Option<Pid>,
     /// The terminal whose foreground it takes, if any.
     pub terminal: Option<BorrowedFd<'a>>,
 }
@@ -37,8 +51,12 @@ pub enum SpawnError {
 
 impl JobSetup<'_> {
     pub fn apply(self) -> io::Result<()> {
-        setpgid(None, None)?;
-        self.terminal.map_or(Ok(()), |terminal| rustix::termios::tcsetpgrp(terminal, getpid()))?;
+        setpgid(None, self.group)?;
+        self.terminal.map_or(Ok(()), |terminal| rustix::termios::tcsetpgrp(terminal, getpgrp()))?;
+        for PassedPipe { number, end, .. } in self.passed {
+            // SAFETY: `end` is open, and whatever has the number is used no more before the exec.
+            crate::check(unsafe { libc::dup2(end.as_raw_fd(), *number) }.into())?;
+        }
         let [input, output, error] = self.streams;
         Ok(dup2_stdin(input).and(dup2_stdout(output)).and(dup2_stderr(error))?)
     }

@@ -14,6 +14,7 @@ use cordon_log::schema::Fact;
 use cordon_sandbox::{PendingCommand, Tracer, Tracing};
 use cordon_store::LockedBox;
 use cordon_supervisor::{Notices, Outcome};
+use cordon_sys::exec::PassedPipe;
 use cordon_tracee::Tid;
 
 use super::recorder::{Recorder, Recording};
@@ -111,6 +112,13 @@ impl Tracer for Monitor {
             output.hold_terminal(master, screen)?;
         }
         output.hold_streams(streams)
+    }
+
+    fn route_passed(&mut self, pipe: PassedPipe) -> io::Result<PassedPipe> {
+        match &mut self.output {
+            Some(output) if pipe.is_output => output.hold_passed(pipe),
+            _ => Ok(pipe),
+        }
     }
 
     fn attach(&mut self, command: PendingCommand) -> Result<()> {

@@ -96,6 +96,12 @@ impl Enforcer {
         self.rules.iter().any(|rule| matches!(rule, Rule::Pin(_)))
     }
 
+    /// Whether the box may have only one process or thread besides cordon's own.
+    pub fn allows_one_task(&self) -> bool {
+        const MOST: u32 = plan::OWN_TASKS + 1;
+        self.rules.iter().any(|rule| matches!(rule, Rule::TaskLimit(MOST) | Rule::Cgroup(Limit::Pids(MOST), _)))
+    }
+
     pub fn cgroups(&self) -> Vec<PathBuf> {
         self.groups.iter().map(|(_, group, _)| group.clone()).collect()
     }

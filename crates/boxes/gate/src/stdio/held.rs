@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use cordon_sys::exec::PassedPipe;
 use rustix::termios::isatty;
 
 use super::output::{self, Outlet, is_same_file};
@@ -37,6 +38,11 @@ impl HeldOutput {
         let output = self.hold_stream(output, Destination::Output)?;
         let error = if are_one { output.try_clone()? } else { self.hold_stream(error, Destination::Error)? };
         Ok([output, error])
+    }
+
+    /// The same for a pipe that the command writes to.
+    pub fn hold_passed(&mut self, pipe: PassedPipe) -> io::Result<PassedPipe> {
+        Ok(PassedPipe { end: self.hold_stream(pipe.end, Destination::Descriptor(pipe.number))?, ..pipe })
     }
 
     fn hold_stream(&mut self, stream: OwnedFd, destination: Destination) -> io::Result<OwnedFd> {

@@ -1,8 +1,8 @@
-//! Standard input that is no terminal. What the command does not read is left for whoever reads next, as
+//! Input that is no terminal. What the command does not read is left for whoever reads next, as
 //! `while read line; do cordon run ...; done` expects.
 
 use std::fs::File;
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{MemfdFlags, OFlags, SealFlags, SeekFrom, fcntl_add_seals, fcntl_getfl, memfd_create, seek};
@@ -26,13 +26,20 @@ impl Input {
         if fcntl_getfl(from)? & OFlags::RWMODE == OFlags::WRONLY {
             return Ok((None, unreadable_file()?));
         }
-        let (reader, writer) = io::pipe()?;
-        ioctl_fionbio(&writer, true)?;
-        let input = match Peekable::new(from)? {
-            Some(source) => Self::Offered(Offer::new(source, reader.try_clone()?, writer)?),
-            None => Self::ReadAhead(Feed::new(from.try_clone_to_owned()?, writer.into()), reader.try_clone()?),
+        let (input, inside) = match Peekable::new(from)? {
+            Some(source) => {
+                let (reader, writer) = pipe_into_box()?;
+                (Self::Offered(Offer::new(source, reader.try_clone()?, writer)?), reader.into())
+            }
+            None => Self::read_ahead(from.try_clone_to_owned()?)?,
         };
-        Ok((Some(input), reader.into()))
+        Ok((Some(input), inside))
+    }
+
+    /// The same for a source that has a position, or no other reader.
+    pub fn read_ahead(from: OwnedFd) -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = pipe_into_box()?;
+        Ok((Self::ReadAhead(Feed::new(from, writer.into()), reader.try_clone()?), reader.into()))
     }
 
     pub fn inlet(&mut self) -> &mut dyn Inlet {
@@ -49,6 +56,12 @@ impl Input {
             Self::ReadAhead(feed, pipe) => rewind(feed, &pipe),
         }
     }
+}
+
+fn pipe_into_box() -> io::Result<(PipeReader, PipeWriter)> {
+    let (reader, writer) = io::pipe()?;
+    ioctl_fionbio(&writer, true)?;
+    Ok((reader, writer))
 }
 
 fn rewind(feed: Feed, pipe: &PipeReader) -> Result<(), InputError> {

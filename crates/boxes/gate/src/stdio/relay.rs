@@ -1,6 +1,5 @@
 //! The caller's side of a box's standard streams.
 
-use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -8,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use cordon_sys::exec::PassedPipe;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
 use rustix::io::retry_on_intr;
@@ -19,6 +19,7 @@ use super::escape_filter::EscapeFilter;
 use super::feed::Inlet;
 use super::input::Input;
 use super::output::{self, IdleStream, Outlet, is_same_file};
+use super::passed::NamedDescriptor;
 use super::pty::Pty;
 use super::terminal::Terminal;
 
@@ -28,6 +29,7 @@ const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 /// What the command gets.
 pub struct BoxEnds {
     pub streams: [OwnedFd; 3],
+    pub passed: Vec<PassedPipe>,
     pub terminal: Option<OwnedFd>,
     /// Whether the command is to have the keyboard from the start. In a pipeline it is not, since a neighbour such as
     /// `less` may be using it: call [`Relay::claim_keyboard`] if the command reaches for its terminal.
@@ -37,7 +39,7 @@ pub struct BoxEnds {
 /// The caller's side. Input moves during [`Self::wait`], which also starts a thread for each stream that has output.
 pub struct Relay {
     terminal: Option<Terminal>,
-    stdin: Option<Input>,
+    inputs: Vec<Input>,
     idle: Vec<IdleStream>,
     pumps: Vec<JoinHandle<io::Result<()>>>,
     stop: PipeReader,
@@ -62,8 +64,8 @@ pub fn has_terminal() -> bool {
 }
 
 impl Relay {
-    /// Starts relaying this process's streams.
-    pub fn start(mut pty: Option<Pty>) -> io::Result<(Self, BoxEnds)> {
+    /// Starts relaying this process's standard streams, and those that are `named`.
+    pub fn start(mut pty: Option<Pty>, named: Vec<NamedDescriptor>) -> io::Result<(Self, BoxEnds)> {
         let in_pipeline =
             matches!(FileType::from_raw_mode(fstat(stdout())?.st_mode), FileType::Fifo | FileType::Socket);
         let in_foreground = isatty(stdin()) && !in_pipeline;
@@ -74,20 +76,14 @@ impl Relay {
         let filter = EscapeFilter::live();
         let used_clipboard = filter.clipboard_flag();
         let mut relay =
-            Self { terminal, stdin: None, idle: Vec::new(), pumps: Vec::new(), stop, running, used_clipboard };
+            Self { terminal, inputs: Vec::new(), idle: Vec::new(), pumps: Vec::new(), stop, running, used_clipboard };
         if let Some(terminal) = &relay.terminal {
             let shown = held.map_or_else(|| terminal.master().try_clone_to_owned(), Ok)?;
             relay.idle.push(IdleStream { from: shown, outlet: Outlet::Screen(terminal.screen()?, filter, tap) });
         }
         let through_pty = |stream: BorrowedFd| slave.as_ref().filter(|_| isatty(stream)).map(OwnedFd::try_clone);
-        let mut outward = |stream: BorrowedFd| {
-            through_pty(stream).unwrap_or_else(|| {
-                let (from, into) = io::pipe()?;
-                let outlet = Outlet::Stream(File::from(stream.try_clone_to_owned()?));
-                relay.idle.push(IdleStream { from: from.into(), outlet });
-                Ok(into.into())
-            })
-        };
+        let mut outward =
+            |stream: BorrowedFd| through_pty(stream).unwrap_or_else(|| relay.add_output(stream.try_clone_to_owned()?));
         let output = outward(stdout())?;
         // Two pipes to one file would lose the order in which the two streams were written.
         let error = if is_same_file(stdout(), stderr())? { output.try_clone()? } else { outward(stderr())? };
@@ -95,14 +91,33 @@ impl Relay {
             Some(slave) => slave?,
             None => {
                 let (input, inside) = Input::new(stdin())?;
-                relay.stdin = input;
+                relay.inputs.extend(input);
                 inside
             }
         };
+        let pass = |NamedDescriptor { number, file, is_output }| {
+            let end = if is_output { relay.add_output(file)? } else { relay.add_input(file)? };
+            Ok(PassedPipe { number, is_output, end })
+        };
+        let passed = named.into_iter().map(pass).collect::<io::Result<_>>()?;
         if in_foreground {
             relay.claim_keyboard();
         }
-        Ok((relay, BoxEnds { streams: [input, output, error], terminal: slave, in_foreground }))
+        Ok((relay, BoxEnds { streams: [input, output, error], passed, terminal: slave, in_foreground }))
+    }
+
+    /// Returns the box's end of a pipe that is fed from `file`.
+    fn add_input(&mut self, file: OwnedFd) -> io::Result<OwnedFd> {
+        let (input, inside) = Input::read_ahead(file)?;
+        self.inputs.push(input);
+        Ok(inside)
+    }
+
+    /// Returns the box's end of a pipe that leads to `file`.
+    fn add_output(&mut self, file: OwnedFd) -> io::Result<OwnedFd> {
+        let (from, into) = io::pipe()?;
+        self.idle.push(IdleStream { from: from.into(), outlet: Outlet::Stream(file.into()) });
+        Ok(into.into())
     }
 
     /// Moves input until one of `events` is readable, and says which are.
@@ -111,7 +126,7 @@ impl Relay {
             let is_waiting_for_foreground = self.terminal.as_mut().is_some_and(Terminal::take_keyboard_if_possible);
             let timeout = Timespec::try_from(FOREGROUND_CHECK).ok().filter(|_| is_waiting_for_foreground);
             let keyboard = self.terminal.as_mut().and_then(Terminal::keyboard).map(|keys| keys as &mut dyn Inlet);
-            let inlets = self.stdin.iter_mut().map(Input::inlet).chain(keyboard);
+            let inlets = self.inputs.iter_mut().map(Input::inlet).chain(keyboard);
             let mut feeds: Vec<&mut dyn Inlet> = inlets.filter(|feed| feed.interest().is_some()).collect();
             let mut waiting = Vec::from(events.each_ref().map(|event| PollFd::new(event, PollFlags::IN)));
             waiting.extend(feeds.iter().filter_map(|feed| feed.interest()));
@@ -175,7 +190,7 @@ impl Relay {
     pub fn finish(mut self) -> Losses {
         let started = std::mem::take(&mut self.idle).into_iter().try_for_each(|stream| self.pump_or_close(stream));
         drop(self.running);
-        let input = self.stdin.and_then(|input| input.finish().err());
+        let input = self.inputs.into_iter().map(Input::finish).fold(Ok(()), Result::and).err();
         let pumped = output::join_all(self.pumps);
         let has_typed_lines = self.terminal.is_some_and(|terminal| terminal.has_unread_lines());
         let output = pumped.and(started).err();

@@ -74,8 +74,7 @@ impl Controls {
     pub fn put(&self, parcel: Parcel) -> Result<()> {
         let mut said = memfd("said")?;
         let output = || said.try_clone().map(Into::into).cannot("make a file in memory");
-        let stdio =
-            Stdio { streams: [parcel.into_file()?.into(), output()?, output()?], terminal: None, in_foreground: false };
+        let stdio = Stdio::plain([parcel.into_file()?.into(), output()?, output()?]);
         // To init, no command means this.
         let launch = CommandSpec { cwd: "/".into(), ..CommandSpec::default() };
         if let Exit::Status(0) =

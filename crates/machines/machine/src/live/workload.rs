@@ -75,6 +75,10 @@ pub fn deliver(setup: Setup, parcel: Parcel) -> Result<()> {
 
 impl Workload for MachineWorkload {
     fn spawn(&mut self, command: CommandSpec, stdio: Stdio, is_service: bool) -> Result<CommandChannel> {
+        if let Some(pipe) = stdio.passed.first() {
+            let cause = format_args!("a command in a machine cannot be given /dev/fd/{}", pipe.number);
+            return Err(Diagnostic::new(cause, "use its standard input or output instead"));
+        }
         let (channel, far) = CommandChannel::pair().cannot("make a socket")?;
         let id =
             if is_service || self.monitoring().is_some() { MAIN_COMMAND } else { self.running.shared.link.fresh_id() };
