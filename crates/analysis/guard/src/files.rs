@@ -7,7 +7,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use cordon_sys::file_handle::same_inode;
 use cordon_tracee::{Doing, Result, Tid, procfs};
 use parking_lot::Mutex;
 use rustix::fs::ResolveFlags;
@@ -40,14 +39,13 @@ fn is_about_path(errno: Errno) -> bool {
 
 /// Opens the file behind one of the task's mappings. `None` if it has been deleted or replaced.
 pub fn open_mapped(tid: Tid, path: &Path, inode: u64) -> Result<Option<File>> {
-    let is_it = |file: &File| file.metadata().map(|it| same_inode(it.ino(), inode)).doing("look at a mapped file");
     if let Some(file) = open_as(tid, path)?
-        && is_it(&file)?
+        && procfs::is_mapped_as(&file, inode)?
     {
         return Ok(Some(file));
     }
     let program = procfs::open(tid, "exe", File::options().read(true))?;
-    Ok(is_it(&program)?.then_some(program))
+    Ok(procfs::is_mapped_as(&program, inode)?.then_some(program))
 }
 
 pub fn proc_fd_path(file: &File) -> String {

@@ -30,7 +30,7 @@ pub fn file_handle(dir: impl AsFd, name: &OsStr) -> io::Result<Vec<u8>> {
 }
 
 /// Whether two numbers name one inode, where either may have come through an overlay, which numbers its layers in the
-/// top bits. `stat` gives those bits, and before Linux 6.8 `/proc/PID/maps` does not.
+/// top bits.
 pub fn same_inode(one: u64, other: u64) -> bool {
     const LAYER_BITS: u32 = 4;
     one << LAYER_BITS == other << LAYER_BITS

@@ -26,6 +26,10 @@ impl SharedBytes {
         Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, length })
     }
 
+    pub fn address(&self) -> u64 {
+        self.start.as_ptr() as u64
+    }
+
     pub fn size(&self) -> u64 {
         self.length as u64
     }

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
 use cordon_abi::{PAGE, Region};
 use cordon_sys::trace::memory;
@@ -20,7 +19,8 @@ const PIECE: usize = 1 << 18;
 pub struct Memory {
     /// The task through which it is reached, which may be any live task in it.
     pub through: Tid,
-    file: Handle<File>,
+    /// Its `mem`, and the task through which that was opened.
+    file: Handle<(File, Tid)>,
 }
 
 impl Memory {
@@ -117,7 +117,7 @@ impl Memory {
     }
 
     fn read_protected(&self, address: u64, buffer: &mut [u8]) -> Result<usize> {
-        match self.file()?.read_at(buffer, address) {
+        match self.with_file(|file| file.read_at(buffer, address))? {
             Err(cause) if is_unmapped(&cause) => Ok(0),
             other => other.doing("read a process's memory"),
         }
@@ -132,7 +132,7 @@ impl Memory {
 
     /// Writes even to private pages that are read-only, and below the stack.
     pub fn force(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        match self.file()?.write_all_at(bytes, address) {
+        match self.with_file(|file| file.write_all_at(bytes, address))? {
             // That is how the file says that the address space is no more.
             Err(error) if error.kind() == io::ErrorKind::WriteZero => Err(Error::Gone),
             other => other.doing("write to a process's memory"),
@@ -148,8 +148,15 @@ impl Memory {
         }
     }
 
-    fn file(&self) -> Result<Arc<File>> {
-        self.file.get(|| procfs::open(self.through, "mem", File::options().read(true).write(true)))
+    /// A kernel may let `mem` past a page's protection only while the task that it was opened through is being traced. So
+    /// once that task has ended, the file is opened anew.
+    fn with_file<T>(&self, mut access: impl FnMut(&File) -> io::Result<T>) -> Result<io::Result<T>> {
+        let open = || procfs::open(self.through, "mem", File::options().read(true).write(true));
+        let (file, opener) = &*self.file.get(|| Ok((open()?, self.through)))?;
+        match access(file) {
+            Err(_) if *opener != self.through => Ok(access(&open()?)),
+            outcome => Ok(outcome),
+        }
     }
 }
 

@@ -6,10 +6,12 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cordon_sys::file_handle::same_inode;
+use cordon_sys::shared_bytes::SharedBytes;
 use procfs_core::FromRead;
 use procfs_core::process::{LimitValue, Limits, Stat};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
@@ -203,6 +205,39 @@ pub fn areas(tid: Tid) -> Result<Vec<Area>> {
     let areas: Option<Vec<Area>> = text(tid, "maps")?.lines().map(parse_area).collect();
     let areas = areas.filter(|areas| !areas.is_empty());
     areas.ok_or_else(|| explain(tid, "read a process's mappings", io::ErrorKind::InvalidData))
+}
+
+/// The path of the file that `area` maps, exactly.
+pub fn mapped_path(tid: Tid, area: &Area) -> Result<Option<PathBuf>> {
+    link(tid, &format!("map_files/{:x}-{:x}", area.range.start, area.range.end))
+}
+
+/// Whether `file`, which is open for reading, is the one that an [`Area`] with this `inode` maps.
+pub fn is_mapped_as(file: &File, inode: u64) -> Result<bool> {
+    const ACTION: &str = "look at a mapped file";
+    let status = file.metadata().doing(ACTION)?;
+    if same_inode(status.ino(), inode) {
+        return Ok(true);
+    }
+    if status.len() == 0 {
+        return Ok(false);
+    }
+    // Before Linux 6.8, `maps` gives the inode of an overlay's copy of a file, and `stat` that of the original.
+    let own = SharedBytes::map(file).doing(ACTION)?;
+    let areas = areas(Tid(rustix::thread::gettid().as_raw_pid()))?;
+    Ok(areas.iter().any(|area| area.range.contains(&own.address()) && area.inode == inode))
+}
+
+/// The offset and flags of one of the task's descriptors.
+pub fn descriptor_state(tid: Tid, fd: u32) -> Result<(u64, OFlags)> {
+    let text = text(tid, &format!("fdinfo/{fd}"))?;
+    let field = |name, radix| {
+        let value = text.lines().find_map(|line| line.strip_prefix(name))?;
+        u64::from_str_radix(value.trim(), radix).ok()
+    };
+    let state = field("pos:", 10).zip(field("flags:", 8));
+    let (offset, flags) = state.ok_or_else(|| explain(tid, "look at a descriptor", io::ErrorKind::InvalidData))?;
+    Ok((offset, OFlags::from_bits_retain(flags as u32) - OFlags::CLOEXEC))
 }
 
 /// The task's `pagemap`.

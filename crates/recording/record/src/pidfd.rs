@@ -1,6 +1,5 @@
 //! A task's pidfd, by which the recorder borrows its descriptors.
 
-use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -8,6 +7,8 @@ use cordon_monitor::Result;
 use cordon_tracee::{Doing, Handle, Tid, procfs};
 use rustix::io::Errno;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::files::open_file::OpenFile;
 
 const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
 
@@ -33,12 +34,14 @@ impl Pidfd {
         Ok(self.handle.get(|| open().map_err(|cause| procfs::explain(self.tid, "open a task", cause)))?)
     }
 
-    /// A duplicate of one of the task's descriptors, or `None` if that is not open.
-    pub fn descriptor(&self, fd: u32) -> Result<Option<File>> {
-        let Ok(fd) = fd.try_into() else { return Ok(None) };
-        match pidfd_getfd(self.get()?, fd, PidfdGetfdFlags::empty()) {
+    /// One of the task's descriptors, or `None` if that is not open.
+    pub fn descriptor(&self, fd: u32) -> Result<Option<OpenFile>> {
+        let Ok(number) = fd.try_into() else { return Ok(None) };
+        match pidfd_getfd(self.get()?, number, PidfdGetfdFlags::empty()) {
+            // The pidfd of a process leads to the descriptors of its main thread, which may have ended.
+            Err(Errno::BADF | Errno::SRCH) if self.tid != self.process => OpenFile::by_descriptor(self.tid, fd),
             Err(Errno::BADF) => Ok(None),
-            other => Ok(Some(other.doing("look at a descriptor")?.into())),
+            other => OpenFile::new(fd, other.doing("look at a descriptor")?.into()).map(Some),
         }
     }
 }

@@ -8,7 +8,6 @@ use crate::current::Current;
 /// Returns what a descriptor names, or `None` if it is not open. That is noted in the event if it is news.
 pub fn look_up(current: &mut Current, fd: u32) -> Result<Option<OpenFile>> {
     let Some(file) = current.task.pidfd.descriptor(fd)? else { return Ok(None) };
-    let file = OpenFile::new(fd, file)?;
     if let Some(news) = current.space.descriptors.update(&file) {
         current.note(news);
     }

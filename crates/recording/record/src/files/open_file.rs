@@ -88,6 +88,8 @@ pub struct OpenFile {
     /// The program's descriptor, if the file was reached by one.
     pub(crate) fd: u32,
     file: File,
+    /// If `file` is no duplicate of the program's descriptor, the task to ask for its offset and flags.
+    holder: Option<Tid>,
     pub status: FileStatus,
 }
 
@@ -108,7 +110,18 @@ impl OpenFile {
             changed: time(it.stx_ctime),
             special: makedev(it.stx_rdev_major, it.stx_rdev_minor),
         };
-        Ok(Self { fd, file, status })
+        Ok(Self { fd, file, holder: None, status })
+    }
+
+    /// Reaches one of the task's descriptors through /proc, where it cannot be duplicated. A socket then tells no address.
+    pub(crate) fn by_descriptor(tid: Tid, fd: u32) -> Result<Option<Self>> {
+        match rustix::fs::open(procfs::path(tid, &format!("fd/{fd}")), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+            Ok(file) => Ok(Some(Self { holder: Some(tid), ..Self::new(fd, file.into())? })),
+            Err(cause) => match procfs::explain(tid, "look at a descriptor", cause) {
+                cordon_tracee::Error::Io(_, cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+                error => Err(error.into()),
+            },
+        }
     }
 
     /// The file that the task `tid` would reach by a name, from a directory's descriptor or its working directory.
@@ -175,7 +188,11 @@ impl OpenFile {
     }
 
     pub(crate) fn flags(&self) -> OFlags {
-        defer(fcntl_getfl(&self.file).doing("read a file's flags")).unwrap_or(OFlags::empty())
+        let flags = match self.holder {
+            Some(tid) => procfs::descriptor_state(tid, self.fd).map(|(_, flags)| flags),
+            None => fcntl_getfl(&self.file).doing("read a file's flags"),
+        };
+        defer(flags).unwrap_or(OFlags::empty())
     }
 
     /// `O_RDONLY`, `O_WRONLY` or `O_RDWR`.
@@ -185,7 +202,10 @@ impl OpenFile {
 
     /// Its offset, or 0 if it has none, as some regular files in /proc and /sys do not.
     pub(crate) fn position(&self) -> u64 {
-        rustix::fs::seek(&self.file, SeekFrom::Current(0)).unwrap_or(0)
+        match self.holder {
+            Some(tid) => defer(procfs::descriptor_state(tid, self.fd)).map_or(0, |(offset, _)| offset),
+            None => rustix::fs::seek(&self.file, SeekFrom::Current(0)).unwrap_or(0),
+        }
     }
 
     /// A descriptor to read a regular file by, whatever the program's allows.

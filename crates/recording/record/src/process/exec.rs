@@ -12,7 +12,6 @@ use cordon_log::schema::{Act, Begin, Map};
 use cordon_monitor::arch::{CpuModel, RegistersExt, SYSCALL_BYTES};
 use cordon_monitor::initial_stack::InitialStack;
 use cordon_monitor::{Error, Result};
-use cordon_sys::file_handle::same_inode;
 use cordon_tracee::procfs::{self, Area, Status};
 use cordon_tracee::{CALL_THEN_TRAP, Stopped, SyscallSite, Tid};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
@@ -116,19 +115,13 @@ impl Exec<'_> {
 
     /// Logs what the kernel has mapped.
     fn log_areas(&mut self, current: &mut Current, areas: &[Area], program: &OpenFile) -> Result<()> {
-        // The only other file that the kernel maps is the program's interpreter.
-        let interpreter = match areas.iter().find(|it| it.inode != 0 && !same_inode(it.inode, program.status.id.inode))
-        {
-            Some(area) => OpenFile::by_name(current.tid(), None, area.name.as_ref(), true)?,
-            None => None,
-        };
-        let interpreter = interpreter.filter(|file| file.status.is_regular());
-        let files = Vec::from_iter([program].into_iter().chain(&interpreter));
+        let interpreter = open_interpreter(current.tid(), areas, program)?;
         for area in areas {
             let Area { range, protection, offset, .. } = area.clone();
             let length = range.end - range.start;
             let map = Map { address: range.start, length, protection: protection as u32, ..Map::default() };
-            match (area.name.as_str(), files.iter().find(|file| same_inode(file.status.id.inode, area.inode))) {
+            let file = interpreter.as_ref().filter(|(inode, _)| *inode == area.inode).map_or(program, |(_, file)| file);
+            match (area.name.as_str(), (area.inode != 0).then_some(file)) {
                 (_, Some(file)) => {
                     map_content(current, Map { offset, ..map }, file, self.contents)?;
                     if protection & PROT_WRITE != 0 {
@@ -143,14 +136,7 @@ impl Exec<'_> {
                     current.space.memory.force(range.start, &[0; PAGE as usize])?;
                 }
                 (name, _) if name.starts_with("[vvar") || name == "[vsyscall]" => {}
-                (name, _) => {
-                    current.log_mapping(Act::Map(Map { grows_down: name == "[stack]", ..map }));
-                    if area.inode != 0 {
-                        // This is a file that has no name any more.
-                        let bytes = current.space.memory.code(range.start, length as usize);
-                        current.event.act(Act::write(range.start, bytes));
-                    }
-                }
+                (name, _) => current.log_mapping(Act::Map(Map { grows_down: name == "[stack]", ..map })),
             }
         }
         Ok(())
@@ -164,6 +150,22 @@ fn open_program(tid: Tid) -> Result<OpenFile> {
         }
         other => OpenFile::new(0, other.map_err(|cause| procfs::explain(tid, "open a program", cause))?),
     }
+}
+
+/// Opens the only other file that the kernel maps, if the program has one. Also returns the inode of its areas.
+fn open_interpreter(tid: Tid, areas: &[Area], program: &OpenFile) -> Result<Option<(u64, OpenFile)>> {
+    let mut files = areas.iter().filter(|area| area.inode != 0);
+    let Some((one, other)) = files.next().and_then(|one| Some((one, files.find(|it| it.inode != one.inode)?))) else {
+        return Ok(None);
+    };
+    let area = if procfs::is_mapped_as(&program.reopen()?, one.inode)? { other } else { one };
+    if let Some(path) = procfs::mapped_path(tid, area)?
+        && let Some(file) = OpenFile::by_name(tid, None, &path, true)?.filter(|file| file.status.is_regular())
+        && procfs::is_mapped_as(&file.reopen()?, area.inode)?
+    {
+        return Ok(Some((area.inode, file)));
+    }
+    Err(Error::Unrecordable("a program was started whose ELF loader has been deleted or replaced"))
 }
 
 fn read_stack(current: &Current, areas: &[Area]) -> Result<InitialStack> {
