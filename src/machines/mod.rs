@@ -12,10 +12,11 @@ pub use self::snapshots::Command;
 /// For `cordon doctor`.
 pub fn check_qemu() -> Result<String> {
     let (qemu, _) = tools()?;
-    Ok(format!("version {}, {}", qemu.version(), qemu.program().display()))
+    cordon_machine::try_recording(&qemu)?;
+    Ok(format!("a trial machine was recorded and replayed by version {}, {}", qemu.version(), qemu.program().display()))
 }
 
 pub fn check_builders() -> Result<String> {
     cordon_machine::check_builders()?;
-    Ok("mmdebstrap and mke2fs are installed".into())
+    Ok("mmdebstrap, mke2fs and xz are installed".into())
 }

@@ -23,6 +23,7 @@ mod replay;
 mod sparse;
 mod state;
 mod stored;
+mod trial;
 
 use cordon_base::{Context, Result};
 
@@ -36,6 +37,7 @@ pub use record::RecordPlan;
 pub use replay::{Audience, Limits, Replay, Script, Segment};
 pub use state::State;
 pub use stored::{Machine, Snapshot};
+pub use trial::try_recording;
 
 fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];

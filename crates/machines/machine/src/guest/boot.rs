@@ -14,7 +14,7 @@ use rustix::net::{RecvFlags, recv};
 use super::{KERNEL, MODULES, Progress, kernel};
 use crate::error::last_lines;
 use crate::protocol::{Answer, Message};
-use crate::qemu::{Journal, LOG_HEADER, Purpose, Rig, Vm};
+use crate::qemu::{Journal, LOG_HEADER, Purpose, Rig, SMALL_IMAGE, Vm};
 use crate::sparse::memfd;
 use crate::state::About;
 use crate::{Cache, Engine, Qemu, State};
@@ -46,7 +46,7 @@ pub fn booted(
 fn boot(rig: &Rig, initramfs: &[u8], into: &Path, progress: Progress) -> Result<()> {
     let (mut archive, log) = (memfd("initramfs")?, memfd("log")?);
     archive.write_all(initramfs).cannot("write the initramfs")?;
-    [&rig.disk, &rig.devices].into_iter().try_for_each(|image| rig.qemu.create_image(image, 1 << 20))?;
+    rig.qemu.create_image(&rig.disk, SMALL_IMAGE)?;
     let mut vm = Vm::start(rig, Purpose::Boot { initramfs: &archive }, Journal::Record(&log), crate::random()?)?;
     vm.go()?;
 

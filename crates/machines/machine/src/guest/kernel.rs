@@ -70,7 +70,8 @@ fn read_module(path: &Path) -> Result<Vec<u8>> {
         Some("gz") => ("gzip", "gzip"),
         _ => return fs::read(path).cannot_at("read", path),
     };
-    tool::run(tool::find(program, package)?.arg("-dc").arg(path))
+    let unpacked = tool::find(program, package).and_then(|mut tool| tool::run(tool.arg("-dc").arg(path)));
+    unpacked.map_err(|error| error.because_of(format_args!("cannot unpack the kernel's module {path:?}")))
 }
 
 /// One file of a cpio archive, in the "newc" format.

@@ -39,5 +39,6 @@ pub type Progress<'a> = &'a dyn Fn(&'static str, u64);
 
 /// Fails as building the default guest would for want of a program.
 pub fn check_builders() -> cordon_base::Result<()> {
-    tool::find("mmdebstrap", "mmdebstrap").and(tool::find("mke2fs", "e2fsprogs")).map(drop)
+    let tools = [("mmdebstrap", "mmdebstrap"), ("mke2fs", "e2fsprogs"), ("xz", "xz-utils")];
+    tools.into_iter().try_for_each(|(name, package)| tool::find(name, package).map(drop))
 }

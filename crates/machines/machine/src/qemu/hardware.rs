@@ -1,10 +1,11 @@
 //! The guest's hardware, as QEMU's arguments.
 //!
-//! Saved states and recordings fit this hardware alone, so nothing here may change.
+//! Saved states and recordings fit this hardware alone, so nothing that the guest can see may change.
 
 use std::os::fd::RawFd;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 /// What executes the guest's instructions. A state that one has saved suits no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +39,8 @@ pub struct Hardware {
     pub journal: Journal<String>,
     pub kernel: String,
     pub ram: String,
-    pub devices: String,
+    /// An empty image, for a replay.
+    pub scratch: Option<String>,
     pub disk: String,
     pub console: String,
     pub monitor: RawFd,
@@ -46,8 +48,6 @@ pub struct Hardware {
     pub cards: [RawFd; 2],
 }
 
-/// The block node whose snapshot holds the devices' state.
-pub const DEVICES: &str = "devices";
 pub const DISK_QUEUE: &str = "/machine/peripheral/vda/virtio-backend";
 
 /// The timer checks fail when time is counted, and a kernel that panics is to end the run.
@@ -91,23 +91,17 @@ impl Hardware {
         })
     }
 
-    /// Each names its backing image, or that it has none, so that what the image itself says is not heeded.
-    fn disks(&self) -> [String; 3] {
-        let qcow2 = |file: &str, backing| serde_json::json!({"driver": "qcow2", "file": {"driver": "file", "filename": file, "locking": "off"}, "backing": backing});
-        let named = |name: &str, mut node: serde_json::Value| {
-            node["node-name"] = name.into();
-            node.to_string()
-        };
-        let base = if let Purpose::Resume { base } = &self.purpose { Some(qcow2(base, None)) } else { None };
+    fn disks(&self) -> impl Iterator<Item = String> {
+        let base = if let Purpose::Resume { base } = &self.purpose { Some(image("base", base, None)) } else { None };
         let drive = match self.engine {
             Engine::Counted => "-blockdev blkreplay,node-name=drive,image=disk",
             _ => "-blockdev raw,node-name=drive,file=disk",
         };
         let device = format!("{drive} -device virtio-blk-pci,id=vda,drive=drive,addr=4");
         // For gdb, QEMU saves the guest to its first drive, and would wait for ever if that were the logged one.
-        let first =
-            format!("-drive if=none,file=json:{}", named(DEVICES, qcow2(&self.devices, None)).replace(',', ",,"));
-        [first, format!("-blockdev {}", named("disk", qcow2(&self.disk, base))), device]
+        let first = self.scratch.as_ref().map(|file| image("scratch", file, None).to_string().replace(',', ",,"));
+        let first = first.map(|node| format!("-drive if=none,file=json:{node}"));
+        first.into_iter().chain([format!("-blockdev {}", image("disk", &self.disk, base)), device])
     }
 
     /// A state saved with no log cannot be recorded from, so there is always one.
@@ -122,4 +116,11 @@ impl Hardware {
         let filters = filters.join(" ");
         (self.engine == Engine::Counted).then(|| format!("-icount shift=3,rr={mode},rrfile={log} {filters}"))
     }
+}
+
+/// The block node `name` for a qcow2 file. It names its backing image, or that it has none, so that what the file itself says
+/// is not heeded.
+pub fn image(name: &str, file: &str, backing: Option<Value>) -> Value {
+    let file = json!({"driver": "file", "filename": file, "locking": "off"});
+    json!({"node-name": name, "driver": "qcow2", "file": file, "backing": backing})
 }

@@ -12,6 +12,9 @@ use crate::error;
 use crate::error::last_lines;
 use crate::sparse::Tail;
 
+/// The size of an image that is there for its snapshots, or only to fill a slot.
+pub(crate) const SMALL_IMAGE: u64 = 1 << 20;
+
 const MAGIC: [u8; 4] = *b"QFI\xfb";
 
 impl Qemu {

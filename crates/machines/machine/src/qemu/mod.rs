@@ -16,6 +16,7 @@ use cordon_confine::Jail;
 
 pub use self::hardware::Engine;
 pub(crate) use self::hardware::{Journal, Purpose};
+pub(crate) use self::image::SMALL_IMAGE;
 pub(crate) use self::rig::{Rig, each_frame};
 pub(crate) use self::vm::Vm;
 use crate::Cache;

@@ -17,14 +17,17 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::{Value, json};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::hardware::{DEVICES, DISK_QUEUE, Engine, Hardware, Journal, Purpose};
-use super::inherited;
+use super::hardware::{DISK_QUEUE, Engine, Hardware, Journal, Purpose, image};
+use super::image::SMALL_IMAGE;
 use super::qmp::Qmp;
 use super::rig::Rig;
+use super::{Qemu, inherited};
 use crate::error;
 use crate::error::last_lines;
-use crate::sparse::Tail;
+use crate::sparse::{Tail, memfd};
 
+/// The block node whose snapshot holds the devices' state, and that snapshot.
+const DEVICES: &str = "devices";
 const SNAPSHOT: &str = "cordon";
 /// How long loading or saving the devices may take.
 const JOB_TIMEOUT: Duration = Duration::from_secs(60);
@@ -35,6 +38,9 @@ pub struct Vm {
     qmp: Qmp,
     stderr: Tail,
     pub console: Tail,
+    qemu: Qemu,
+    /// The rig's image, under the descriptor that QEMU knows it by. QEMU has it open only to load and to save.
+    devices: File,
 }
 
 impl Vm {
@@ -42,7 +48,12 @@ impl Vm {
     pub fn start(rig: &Rig, purpose: Purpose<&File>, journal: Journal<&File>, generation: [u8; 16]) -> Result<Self> {
         let (monitor, far) = UnixStream::pair().cannot("make a socket")?;
         let (stderr, console) = (Tail::new("complaints")?, Tail::new("console")?);
-        let mut files = Vec::new();
+        let devices = rig.devices.try_clone().cannot("start QEMU")?;
+        let scratch = matches!(journal, Journal::Replay(_)).then(|| memfd("scratch")).transpose()?;
+        if let Some(scratch) = &scratch {
+            rig.qemu.create_image(scratch, SMALL_IMAGE)?;
+        }
+        let mut files = vec![&devices];
         let mut pass = |file| {
             files.push(file);
             inherited(file)
@@ -62,7 +73,7 @@ impl Vm {
             },
             kernel: pass(&rig.kernel),
             ram: pass(&rig.ram),
-            devices: pass(&rig.devices),
+            scratch: scratch.as_ref().map(&mut pass),
             disk: pass(&rig.disk),
             console: pass(&console.file),
             monitor: far.as_raw_fd(),
@@ -73,18 +84,26 @@ impl Vm {
             .args(rig.qemu.firmware().iter().flat_map(|directory| [Path::new("-L"), directory]))
             .args(hardware.arguments());
         let sockets = vec![far.as_fd(), rig.cards[0].as_fd(), rig.cards[1].as_fd()];
-        let devices = Vec::from_iter((rig.engine == Engine::Kvm).then_some(Path::new("/dev/kvm")));
-        let process = rig.qemu.spawn(command, Jail { files, sockets, devices, ..Jail::default() }, &stderr.file)?;
+        let kvm = Vec::from_iter((rig.engine == Engine::Kvm).then_some(Path::new("/dev/kvm")));
+        let process =
+            rig.qemu.spawn(command, Jail { files, sockets, devices: kvm, ..Jail::default() }, &stderr.file)?;
         drop(far);
 
-        let mut vm = Self { process, qmp: Qmp::new(monitor).cannot("talk to QEMU")?, stderr, console };
+        let mut vm = Self {
+            process,
+            qmp: Qmp::new(monitor).cannot("talk to QEMU")?,
+            stderr,
+            console,
+            qemu: rig.qemu.clone(),
+            devices,
+        };
         vm.call("qmp_capabilities", json!({}))?;
         // RAM is a file already, so it is left out of what QEMU saves.
         vm.set_saves_ram(false)?;
         // The guest would see a frame take longer to leave when the socket is full, and QEMU would not log that.
         rig.cards.iter().try_for_each(|card| rustix::io::ioctl_fionbio(card, false)).cannot("set up a socket")?;
         if matches!(purpose, Purpose::Resume { .. }) {
-            vm.job("snapshot-load")?;
+            vm.on_devices("snapshot-load")?;
         }
         Ok(vm)
     }
@@ -112,6 +131,12 @@ impl Vm {
         )
     }
 
+    fn on_devices(&mut self, command: &str) -> Result<()> {
+        self.call("blockdev-add", image(DEVICES, &inherited(&self.devices), None))?;
+        let done = self.job(command);
+        done.and(self.call("blockdev-del", json!({"node-name": DEVICES})).map(drop))
+    }
+
     fn job(&mut self, command: &str) -> Result<()> {
         self.call(command, json!({"job-id": "job", "tag": SNAPSHOT, "vmstate": DEVICES, "devices": [DEVICES]}))?;
         let deadline = Instant::now() + JOB_TIMEOUT;
@@ -130,16 +155,9 @@ impl Vm {
 
     /// Saves the processor and the devices of a guest that is stopped.
     pub fn save_devices(&mut self) -> Result<()> {
-        self.forget_saved_devices()?;
-        self.job("snapshot-save")
-    }
-
-    fn forget_saved_devices(&mut self) -> Result<()> {
-        let sent =
-            self.qmp.send("blockdev-snapshot-delete-internal-sync", json!({"device": DEVICES, "name": SNAPSHOT}));
-        // At first there is no snapshot, so QEMU may refuse. If it refuses for another reason, the next save fails.
-        let _deleted_or_refused = sent.and_then(|()| self.qmp.answer()).map_err(|error| self.failure(&error))?;
-        Ok(())
+        // The old snapshot goes with its image. QEMU 11 aborts if it is told to delete one while it records or replays.
+        self.qemu.create_image(&self.devices, SMALL_IMAGE)?;
+        self.on_devices("snapshot-save")
     }
 
     fn set_saves_ram(&mut self, saves: bool) -> Result<()> {
@@ -215,7 +233,6 @@ impl Vm {
     /// Connects to QEMU's gdb stub, which at that saves the whole of a guest that is being replayed.
     pub fn gdb_stub(&mut self) -> Result<UnixStream> {
         self.set_saves_ram(true)?;
-        self.forget_saved_devices()?;
         let (near, far) = UnixStream::pair().cannot("make a socket")?;
         cordon_sys::scm_rights::send(&self.qmp, b" ", &[far.as_fd()]).cannot("talk to QEMU")?;
         self.call("getfd", json!({"fdname": "gdb"}))?;
