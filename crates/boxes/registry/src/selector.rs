@@ -23,17 +23,17 @@ impl Selector {
             "HKU" | "HKEY_USERS" => "HKU",
             _ => return None,
         };
-        Some(Self { path: Name::new(&[root, rest].concat()).folded().collect() })
+        Some(Self { path: canonical(&[root, rest].concat()) })
     }
 
     /// Whether it is the path of `edit` itself.
     pub fn names(&self, edit: &Edit) -> bool {
-        let path: Vec<u16> = Name::new(&edit.path()).folded().collect();
+        let path = canonical(&edit.path());
         matches!(path.strip_prefix(&self.path[..]), Some([] | [BACKSLASH]))
     }
 
     pub fn selects(&self, edit: &Edit) -> bool {
-        let path: Vec<u16> = Name::new(&edit.path()).folded().collect();
+        let path = canonical(&edit.path());
         // A value's own name may have backslashes, which lead to nothing beneath.
         let in_name = if let Item::Value { name, .. } = &edit.item { name.0.len() } else { 0 };
         match path.strip_prefix(&self.path[..]) {
@@ -41,5 +41,16 @@ impl Selector {
             Some(rest) => rest.len() >= in_name && (rest[0] == BACKSLASH || self.path.ends_with(&[BACKSLASH])),
             None => false,
         }
+    }
+}
+
+/// A path in the form in which it is compared. Newer versions of Wine keep the control set under its number, as Windows does,
+/// and `CurrentControlSet` is a link to that.
+fn canonical(path: &str) -> Vec<u16> {
+    let folded = |text| Vec::from_iter(Name::new(text).folded());
+    let path = folded(path);
+    match path.strip_prefix(&folded(r"HKLM\System\CurrentControlSet")[..]) {
+        Some(rest @ ([] | [BACKSLASH, ..])) => [&folded(r"HKLM\System\ControlSet001"), rest].concat(),
+        _ => path,
     }
 }
