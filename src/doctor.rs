@@ -72,14 +72,13 @@ fn passt() -> Result<String> {
 }
 
 fn kernel() -> Result<String> {
+    /// The first with all that cordon needs, and the first that it is tested on.
     const OLDEST: [u32; 2] = [5, 19];
+    const TESTED: [u32; 2] = [6, 1];
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-    ensure!(
-        version[..] >= OLDEST[..],
-        Diagnostic::new(format_args!("Linux {release} is too old"), "cordon needs 5.19 or later")
-    );
-    Ok(format!("Linux {release}"))
+    ensure!(version[..] >= OLDEST[..], Diagnostic::new(format_args!("Linux {release} is too old"), "use 6.1 or later"));
+    Ok(format!("Linux {release}{}", if version[..] < TESTED[..] { "; cordon is tested from 6.1 on" } else { "" }))
 }
 
 fn state_directory(home: Option<&Path>) -> Result<String> {

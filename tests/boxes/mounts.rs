@@ -111,6 +111,13 @@ fn a_state_directory_that_cannot_hold_layers_is_refused() {
 }
 
 #[test]
+fn a_group_that_has_no_id_is_a_clear_error() {
+    let scene = Scene::user();
+    let run = scene.host_sh("unshare --map-user=$(id -u) $0 run -- true").arg(&scene.binary);
+    run.status(OWN_ERROR).run().says("your group has no id");
+}
+
+#[test]
 fn a_working_directory_that_the_box_lacks_is_a_clear_error() {
     let scene = Scene::user();
     let inner = scene.mkdir("secret/inner");
@@ -153,6 +160,84 @@ fn files_and_folders_of_a_shared_group_can_be_changed() {
     let output = with_mounts(&scene, &format!("box \"{}\"", script.replace("$PWD", "\\$PWD")));
     assert_eq!(output.stdout, "old new old new old new old old o\n600\n11\n");
     assert_eq!(scene.read("team/append"), "old\n");
+}
+
+#[test]
+fn a_shared_folder_deep_in_a_project_can_be_written() {
+    if can_act_as_root("a_shared_folder_deep_in_a_project_can_be_written") {
+        let script = format!(
+            "mkdir -p a/b/logs/mine a/closed/open; own; chgrp {SHARED_GROUP} a/b/logs; chown -R root: a/closed; chmod 777 a/closed/open
+             box 'for d in a/b/logs a/b/logs/mine a/closed/open; do mkdir $d/new; done; ! mkdir a/closed/new'"
+        );
+        with_mounts(&Scene::user(), &script).says("Permission denied");
+    }
+}
+
+#[test]
+fn a_file_can_be_given_another_of_the_users_groups() {
+    if !can_act_as_root("a_file_can_be_given_another_of_the_users_groups") {
+        return;
+    }
+    let scene = Scene::user();
+    let (cordon, own) = (scene.binary.display(), scene.gid);
+    let script = format!(
+        "touch old back; own; chgrp {SHARED_GROUP} back; groups() {{ stat -c '%n %g %a' $(ls) | xargs; }}
+         box 'mkdir dir; touch new; chmod 6554 new; chgrp {SHARED_GROUP} old new dir; chgrp {own} back; ! chgrp 0 old
+              touch forged; {PYTHON} -c \"import os; os.setxattr(\\\"forged\\\", \\\"user.cordon.group\\\", b\\\"0\\\")\"'
+         user {cordon} commit b >&2; groups; user {cordon} undo >&2; groups; user {cordon} commit b >&2; groups"
+    );
+    let before = format!("back {SHARED_GROUP} 644 old {own} 644");
+    let after =
+        format!("back {own} 644 dir {SHARED_GROUP} 755 forged {own} 644 new {SHARED_GROUP} 554 old {SHARED_GROUP} 644");
+    assert_eq!(with_mounts(&scene, &script).says("not permitted").stdout, format!("{after}\n{before}\n{after}\n"));
+}
+
+#[test]
+fn root_in_a_box_changes_a_system_file_by_its_descriptor() {
+    let script = "import ctypes, os
+for file, flags in [('/etc/passwd', os.O_RDONLY), ('/etc/group', os.O_PATH), ('/etc', os.O_RDONLY)]:
+    for user in [0, 7]:
+        assert ctypes.CDLL(None).fchownat(os.open(file, flags), b'', user, user, 0x1000) == 0
+os.fchmod(os.open('/etc/passwd', os.O_RDONLY), 0o640)
+os.chmod('/proc/self/fd/%d' % os.open('/etc/group', os.O_PATH), 0o604)
+print(*(oct(os.stat(file).st_mode) for file in ['/etc/passwd', '/etc/group']))";
+    let output = Scene::user().cordon(["run", "--rm", "--root", "--", PYTHON, "-c", script]).run();
+    assert_eq!(output.stdout, "0o100640 0o100604\n");
+}
+
+#[test]
+fn of_the_hosts_run_a_box_gets_links_and_disks_and_nothing_else() {
+    for scene in Scene::everyone().filter(|_| can_act_as_root("of_the_hosts_run_a_box_gets_links_and_disks")) {
+        let script = format!(
+            "mount -t tmpfs -o mode=755 t /run; mkdir -p system/bin node/bin /run/media/ada/disk /run/shells /run/secrets
+             cp /bin/echo system/bin/greet; cp /bin/echo node/bin/hail; ln -s $PWD/system /run/current; ln -s $PWD/node /run/shells/1
+             echo sesame | tee /run/secrets/key >/run/token; mount -t tmpfs -o uid={} t /run/media/ada/disk
+             PATH=$PATH:/run/current/bin:/run/shells/1/bin; cd /run/media/ada/disk
+             box 'greet one >f; hail two >>f; ! grep -r sesame /run'; ls; user {1} diff b --json | grep -c path; user {1} commit b >&2; cat f",
+            scene.uid,
+            scene.binary.display()
+        );
+        assert_eq!(with_mounts(&scene, &script).stdout, "1\none\ntwo\n");
+    }
+}
+
+#[test]
+fn ssh_takes_what_roots_configuration_includes() {
+    if !can_act_as_root("ssh_takes_what_roots_configuration_includes") {
+        return;
+    }
+    let scene = Scene::user();
+    let script = format!(
+        "mount -t tmpfs -o mode=755 t /etc/ssh; mkdir /etc/ssh/more; echo 'Include more/*.conf' >/etc/ssh/ssh_config
+         echo \"Include $PWD/policy\" >linked; ln -s $PWD/linked /etc/ssh/more/site.conf; echo 'ConnectTimeout 17' >policy
+         (cat /etc/passwd; echo tester:x:{}:1::/:/bin/sh) >passwd; mount --bind passwd /etc/passwd
+         user {1} run --box b --detach -- sleep 1000; box 'ssh -G nowhere.invalid | grep -i connecttimeout'
+         echo 'ConnectTimeout 18' >policy; box 'until ssh -G nowhere.invalid | grep -i \"connecttimeout 18\"; do sleep 0.1; done'
+         user {1} stop b; user {1} diff b --json",
+        scene.uid,
+        scene.binary.display()
+    );
+    assert_eq!(with_mounts(&scene, &script).stdout, "connecttimeout 17\nconnecttimeout 18\n[]\n");
 }
 
 #[test]

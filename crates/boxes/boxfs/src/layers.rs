@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// - A character device 0:0 is a deletion, and a directory whose `opaque` is `y` replaces the host's.
 /// - In a [privileged](Owner::privileged) box, a directory with a `redirect` was renamed from there. An absolute redirect
-///   starts at the root of the host mount that holds the directory. A copy of a host file with several links has an
+///   starts at the root of the host mount that holds the directory, or at the nearest directory with a `subvolume`. A copy of a host file with several links has an
 ///   `nlink` attribute and one more link, under `work/`, through which its other names see the change.
 /// - Being in the tree is not being changed: it also holds files that were only opened, and the directories above changes.
 /// - In a rootless box everything belongs to the owner. A file or directory that is [foreign](Owner::is_foreign) on the

@@ -8,11 +8,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use cordon_base::{OrLog, escape};
+use cordon_sys::own_files;
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
 use crate::content::{self, Digest};
-use crate::meta::{Kind, Meta, Xattrs};
+use crate::meta::{Kind, Meta, Owner, Xattrs};
 
 /// The deepest that a walk goes. It holds a stack frame and two descriptors for each level.
 pub(crate) const MAX_DEPTH: usize = 400;
@@ -109,7 +110,10 @@ impl Entry<'_> {
     /// All the metadata, or `None` if nothing is there.
     pub fn meta(self) -> io::Result<Option<Meta>> {
         let Some(mut meta) = self.stat()? else { return Ok(None) };
+        let Owner { uid, gid } = meta.attrs.owner;
+        let Some(gid) = found(own_files::true_group(self.dir, self.name, (uid, gid)))? else { return Ok(None) };
         Ok(found(self.xattrs())?.map(|xattrs| {
+            meta.attrs.owner.gid = gid;
             meta.attrs.xattrs = xattrs;
             meta
         }))

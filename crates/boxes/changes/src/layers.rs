@@ -22,6 +22,8 @@ pub struct Layers {
     /// Holds the work directory of each overlay.
     pub work: PathBuf,
     pub privilege: Privilege,
+    /// The supplementary groups of the box's owner.
+    pub groups: Vec<u32>,
     /// Host paths that looked empty from inside, in any run.
     pub hidden: BTreeSet<PathBuf>,
     /// Folders in which, in some run, nothing showed but what is `shown`.

@@ -184,5 +184,9 @@ impl Attrs {
 pub(crate) const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
 pub(crate) const CAPABILITIES: &[u8] = b"security.capability";
 
+/// The extended attribute in which a rootless box keeps the group that it has given a file, as a decimal number. Its user
+/// namespace has only one.
+pub const GROUP: &[u8] = b"user.cordon.group";
+
 /// The extended attribute by which a committed file names its box.
 pub(crate) const MARK: &[u8] = b"user.cordon.box";

@@ -6,11 +6,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::dir::{Dir, Place, found, is_plain};
-use crate::meta::{ACLS, CAPABILITIES, MARK, Xattrs};
+use crate::meta::{ACLS, CAPABILITIES, GROUP, MARK, Xattrs};
 use crate::{Layers, Privilege};
+
+/// The one marker that is cordon's own. See [`Markers::is_subvolume`].
+pub const SUBVOLUME: &str = "subvolume";
 
 #[derive(Default)]
 pub(crate) struct Markers {
+    /// The directory is the root of an overlay, although the host has no mount there.
+    pub is_subvolume: bool,
+    /// As in [`GROUP`], which the box can write too.
+    pub group: Option<u32>,
     /// The directory hides the host's directory of the same name.
     pub opaque: bool,
     /// The directory was renamed from this name, or from this path within the overlay.
@@ -26,12 +33,14 @@ impl Markers {
         let mut markers = Self::default();
         for (name, value) in std::mem::take(xattrs) {
             match name.strip_prefix(prefix) {
+                None if name == GROUP => markers.group = String::from_utf8_lossy(&value).parse().ok(),
                 None => {
                     xattrs.insert(name, value);
                 }
                 Some(b"opaque") => markers.opaque = value == b"y",
                 // A rootless overlay follows no redirect, so one found there is forged.
                 Some(b"redirect") if matches!(privilege, Privilege::Root) => markers.redirect = Some(value),
+                Some(name) if name == SUBVOLUME.as_bytes() => markers.is_subvolume = true,
                 Some(b"origin") => markers.origin = Some(value),
                 Some(other) => {
                     // The box's own attributes of this kind are stored with the prefix doubled.
@@ -108,7 +117,7 @@ pub(crate) fn is_copy(layers: &Layers, path: &Path) -> io::Result<bool> {
 
 /// Whether an attribute is one that a program sets, rather than a security module or cordon.
 pub(crate) fn is_carried(name: &[u8]) -> bool {
-    (name.starts_with(b"user.") && name != MARK) || name == CAPABILITIES || ACLS.contains(&name)
+    (name.starts_with(b"user.") && name != MARK && name != GROUP) || name == CAPABILITIES || ACLS.contains(&name)
 }
 
 #[cfg(test)]

@@ -29,6 +29,8 @@ const DENIED: &[Row] = &[
     // Other families, such as vsock, pay no heed to network namespaces. socketcall hides its family in memory.
     (SYS_socket, 359, &[NoneOf(0, FAMILIES)], EAFNOSUPPORT),
     (NONE, 102, &[OneOf(0, &[SOCKETCALL_SOCKET])], ENOSYS),
+    // Told that the kernel has no audit log, sshd, login and sudo do without. They give up if it refuses them.
+    (SYS_socket, 359, &[OneOf(0, &[AF_NETLINK]), OneOf(2, &[NETLINK_AUDIT])], EPROTONOSUPPORT),
     // io_uring makes calls that no filter sees.
     (SYS_io_uring_setup, 425, &[], ENOSYS),
     (SYS_io_uring_enter, 426, &[], ENOSYS),

@@ -83,7 +83,7 @@ pub fn check_landlock() -> Result<()> {
 pub(crate) fn no_landlock(error: RulesetError) -> Diagnostic {
     Diagnostic::new(
         format_args!("cannot use Landlock: {error}"),
-        "cordon needs Linux 5.19 or later, with `landlock` in the lsm= list of the kernel's command line",
+        "cordon needs Linux 6.1 or later, with `landlock` in the lsm= list of the kernel's command line",
     )
 }
 

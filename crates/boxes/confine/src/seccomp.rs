@@ -97,7 +97,7 @@ impl Filter {
 fn refusal(error: std::io::Error) -> Diagnostic {
     Diagnostic::new(
         format_args!("cannot install a seccomp filter: {error}"),
-        "cordon needs Linux 5.19 or later with CONFIG_SECCOMP_FILTER, and no other seccomp notifier above it",
+        "cordon needs Linux 6.1 or later with CONFIG_SECCOMP_FILTER, and no other seccomp notifier above it",
     )
 }
 

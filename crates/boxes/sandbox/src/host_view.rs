@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use cordon_base::{Context, Note, Result};
 use cordon_boxfs::{
     CopyUpHelper, HiddenPaths, Imitation, Layers, MountPlan, PlanInputs, RealHost, Refresher, Visibility,
-    VisibilityInputs, is_own_directory,
+    VisibilityInputs, is_own_directory, scaffold,
 };
 use cordon_changes::BaseWriter;
 use cordon_confine::Owner;
@@ -35,20 +35,21 @@ pub struct Plan {
 /// Plans the box's mounts, which only a process that still sees the host's users can do.
 pub fn plan(locked: &LockedBox, layers: &Layers, mut mounts: Vec<Mount>, root: HostRoot) -> Result<Plan> {
     // Most mounts are deep in /sys, /run and the like, and planning need not weigh each path against them.
-    mounts.retain(|mount| !mount.at.parent().is_some_and(is_own_directory));
+    mounts.retain(|mount| !is_own_directory(&mount.at) || !mount.at.parent().is_some_and(is_own_directory));
     mounts.retain(|mount| is_own_directory(&mount.at) || !mount.is_covered());
     let options = locked.options();
-    let Visibility { hidden, given: mut files, veils, notes } = Visibility::new(&VisibilityInputs {
-        owner: locked.owner(),
-        as_root: options.root,
-        hide: &options.hide,
-        expose: &options.expose,
-        state: locked.home().path(),
-        usual_state: Home::usual_path().and_then(|path| path.canonicalize().ok()),
-        command: root.command.as_ref(),
-        mounts: &mounts,
-        has_way_out: root.has_way_out,
-    })?;
+    let Visibility { hidden, given: mut files, veils, foreign, adopted, in_run, notes } =
+        Visibility::new(&VisibilityInputs {
+            owner: locked.owner(),
+            as_root: options.root,
+            hide: &options.hide,
+            expose: &options.expose,
+            state: locked.home().path(),
+            usual_state: Home::usual_path().and_then(|path| path.canonicalize().ok()),
+            command: root.command.as_ref(),
+            mounts: &mounts,
+            has_way_out: root.has_way_out,
+        })?;
     files.extend(root.files.into_iter().filter(|(path, _)| !path.ancestors().any(|above| hidden.contains(above))));
     let inputs = PlanInputs {
         // The owner's groups may have changed since the box was made.
@@ -57,10 +58,14 @@ pub fn plan(locked: &LockedBox, layers: &Layers, mut mounts: Vec<Mount>, root: H
         mounts: &mounts,
         hidden: &hidden,
         workplaces: &workplaces(root.command.as_ref()),
+        foreign: &foreign,
+        adopted: &adopted,
+        in_run: &in_run,
         files: &files,
         veils: &veils,
     };
     let mut plan = MountPlan::new(&RealHost::default(), &inputs);
+    scaffold::keep_earlier_overlays(&mut plan, layers);
     let imitation = Imitation::new(&plan, &inputs);
     let closed = std::mem::take(&mut plan.closed);
     let new_paths = HiddenPaths {

@@ -28,3 +28,10 @@ pub fn busy(name: &BoxName) -> Diagnostic {
     let cause = format_args!("box \"{name}\" is in use by another cordon command");
     Diagnostic::new(cause, "try again when that has finished")
 }
+
+pub(crate) fn unmapped_owner() -> Diagnostic {
+    Diagnostic::new(
+        "cannot make a box: this is a user namespace in which your user or your group has no id",
+        "map both, as `unshare --map-current-user` does, or run cordon outside it",
+    )
+}

@@ -68,7 +68,10 @@ impl LockedBox {
     ) -> Result<Self> {
         home.make_room();
         let (limbo, path) = (home.limbo_path(), home.box_path(name));
-        let directory = make_private_directory(&limbo, &manifest.owner).cannot_at("make", &limbo)?;
+        let directory = match make_private_directory(&limbo, &manifest.owner) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error::unmapped_owner()),
+            made => made.cannot_at("make", &limbo)?,
+        };
         let rename = || match renameat_with(CWD, &limbo, CWD, &path, RenameFlags::NOREPLACE) {
             Err(Errno::EXIST) => Err(error::exists(name)),
             renamed => renamed.cannot_at("make", &path),

@@ -152,6 +152,7 @@ impl StoredBox {
             upper,
             work: self.path().join("work"),
             privilege: if owner.privileged { Privilege::Root } else { Privilege::Rootless { user, as_root } },
+            groups: owner.groups,
             hidden,
             veiled,
             shown,

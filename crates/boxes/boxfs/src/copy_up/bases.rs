@@ -39,7 +39,7 @@ impl BaseNotes {
             Call::Write { file, truncates, .. } => {
                 self.note_file(file, if *truncates { Intent::Overwrite } else { Intent::Write })
             }
-            Call::Alter(file) | Call::Touch(file) | Call::AlterOpen(file) => self.note_file(file, Intent::Alter),
+            Call::Chmod { file, .. } | Call::Touch(file) | Call::AlterOpen(file) => self.note_file(file, Intent::Alter),
             Call::Chown { file: Some(file), .. } | Call::Link { from: file, .. } => self.note_file(file, Intent::Alter),
             Call::Remove(file) => self.note_file(file, Intent::Remove),
             Call::Rename { from, to, flags } => {

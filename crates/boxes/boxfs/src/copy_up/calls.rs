@@ -61,8 +61,10 @@ pub(super) enum Call {
         truncates: bool,
         appends: bool,
     },
-    /// A change that only the file's owner may make.
-    Alter(Place),
+    Chmod {
+        file: Place,
+        mode: u32,
+    },
     /// A change that the owner may make, or anyone who may write.
     Touch(Place),
     /// A change through a descriptor that is not open for writing, and so has yet to copy its file up.
@@ -73,11 +75,12 @@ pub(super) enum Call {
         and_executable: bool,
     },
     Chown {
-        /// `None` for a descriptor that is open for writing, or names no file.
+        /// `None` for a descriptor that names no file.
         file: Option<Place>,
         by_name: bool,
-        /// To someone whom a rootless box does not have.
-        gives_away: bool,
+        /// Each is `None` if it is to stay.
+        uid: Option<u32>,
+        gid: Option<u32>,
     },
     Remove(Place),
     Link {
@@ -117,27 +120,30 @@ const CALLS: &[Row] = &[
     (SYS_renameat2, &[353], Bases, &[], |a| rename(a.at(0)?, a.at(2)?, a.int(4))),
     (SYS_link, &[9], Bases, &[], |a| link(a.path(0)?, a.path(1)?, 0)),
     (SYS_linkat, &[303], Bases, &[], |a| link(a.at(0)?, a.at(2)?, a.int(4))),
-    (SYS_chmod, &[15], Bases, &[], |a| a.path(0).map(Call::Alter)),
-    (SYS_fchmod, &[94], Bases, &[], |a| a.read_only(0).map(Call::AlterOpen)),
-    (SYS_fchmodat, &[306], Bases, &[], |a| a.at(0).map(Call::Alter)),
-    (SYS_fchmodat2, &[452], Bases, &[], |a| a.at_flagged(a.int(3), Call::Alter)),
+    (SYS_chmod, &[15], Bases, &[], |a| a.chmod(a.path(0), 1)),
+    (SYS_fchmod, &[94], Bases, &[], |a| a.chmod(a.read_only(0), 1)),
+    (SYS_fchmodat, &[306], Bases, &[], |a| a.chmod(a.at(0), 2)),
+    (SYS_fchmodat2, &[452], Bases, &[], |a| match a.is_about_descriptor(a.int(3)) {
+        true => a.chmod(a.read_only(0), 2),
+        false => a.chmod(Some(a.at(0)?.flagged(a.int(3))), 2),
+    }),
     (SYS_utime, &[30], Bases, &[], |a| a.path(0).map(Call::Touch)),
     (SYS_utimes, &[271], Bases, &[], |a| a.path(0).map(Call::Touch)),
     (SYS_futimesat, &[299], Bases, &[NoneOf(1, &[0])], |a| a.at(0).map(Call::Touch)),
-    (SYS_utimensat, &[320, 412], Bases, &[NoneOf(1, &[0])], |a| a.at_flagged(a.int(3), Call::Touch)),
+    (SYS_utimensat, &[320, 412], Bases, &[NoneOf(1, &[0])], |a| a.touch_at(a.int(3))),
     (SYS_setxattr, &[226], Bases, &[], |a| a.path(0).map(Call::Touch)),
     (SYS_lsetxattr, &[227], Bases, &[], |a| Some(Call::Touch(a.path(0)?.itself()))),
     (SYS_fsetxattr, &[228], Bases, &[], |a| a.read_only(0).map(Call::AlterOpen)),
-    (SETXATTRAT, &[SETXATTRAT], Bases, &[], |a| a.at_flagged(a.int(2), Call::Touch)),
+    (SETXATTRAT, &[SETXATTRAT], Bases, &[], |a| a.touch_at(a.int(2))),
     (SYS_removexattr, &[235], Bases, &[], |a| a.path(0).map(Call::Touch)),
     (SYS_lremovexattr, &[236], Bases, &[], |a| Some(Call::Touch(a.path(0)?.itself()))),
     (SYS_fremovexattr, &[237], Bases, &[], |a| a.read_only(0).map(Call::AlterOpen)),
-    (REMOVEXATTRAT, &[REMOVEXATTRAT], Bases, &[], |a| a.at_flagged(a.int(2), Call::Touch)),
+    (REMOVEXATTRAT, &[REMOVEXATTRAT], Bases, &[], |a| a.touch_at(a.int(2))),
     (SYS_chown, &[182, 212], Bases, &[], |a| Some(a.chown(Some(a.path(0)?), true, 1))),
     (SYS_lchown, &[16, 198], Bases, &[], |a| Some(a.chown(Some(a.path(0)?.itself()), true, 1))),
-    (SYS_fchown, &[95, 207], Bases, &[], |a| Some(a.chown(a.read_only(0), false, 1))),
+    (SYS_fchown, &[95, 207], Bases, &[], |a| a.chown_open(1)),
     (SYS_fchownat, &[298], Bases, &[], |a| match a.is_about_descriptor(a.int(4)) {
-        true => Some(a.chown(a.read_only(0), false, 2)),
+        true => a.chown_open(2),
         false => Some(a.chown(Some(a.at(0)?.flagged(a.int(4))), true, 2)),
     }),
     (SYS_access, &[33], User, &[AnyBit(1, W_OK)], |a| access(a.path(0)?, a.int(1))),
@@ -218,10 +224,10 @@ impl Args {
     }
 
     /// A call that takes a descriptor, a path and these `AT_` flags.
-    fn at_flagged(&self, flags: i32, by_name: fn(Place) -> Call) -> Option<Call> {
+    fn touch_at(&self, flags: i32) -> Option<Call> {
         match self.is_about_descriptor(flags) {
             true => self.read_only(0).map(Call::AlterOpen),
-            false => Some(by_name(self.at(0)?.flagged(flags))),
+            false => Some(Call::Touch(self.at(0)?.flagged(flags))),
         }
     }
 
@@ -229,18 +235,36 @@ impl Args {
         flags & AT_EMPTY_PATH != 0 && self.string(self.values[1]).is_none()
     }
 
+    /// `mode` is the index of the new mode.
+    fn chmod(&self, file: Option<Place>, mode: usize) -> Option<Call> {
+        Some(Call::Chmod { file: file?, mode: self.int(mode) as u32 })
+    }
+
     /// `uid` is the index of the new owner, which the new group follows.
     fn chown(&self, file: Option<Place>, by_name: bool, uid: usize) -> Call {
-        let gives_away = [uid, uid + 1].into_iter().any(|index| !matches!(self.int(index), 0 | -1));
-        Call::Chown { file, by_name, gives_away }
+        let id = |index| Some(self.int(index) as u32).filter(|id| *id != u32::MAX);
+        Call::Chown { file, by_name, uid: id(uid), gid: id(uid + 1) }
+    }
+
+    /// The same for the descriptor that is the first argument.
+    fn chown_open(&self, uid: usize) -> Option<Call> {
+        let path = self.check(self.descriptor(0).read_link())?;
+        Some(self.chown(path.has_root().then_some(Place { path, follow: false }), false, uid))
     }
 
     /// The file of a descriptor, unless that is open for writing.
     fn read_only(&self, index: usize) -> Option<Place> {
-        let link = self.link(format_args!("fd/{}", self.int(index)));
+        let link = self.descriptor(index);
         // The link's mode is that of the descriptor.
         (self.check(link.symlink_metadata())?.permissions().mode() & 0o200 == 0).then_some(())?;
         self.check(link.read_link()).filter(|path| path.has_root()).map(|path| Place { path, follow: false })
+    }
+
+    fn descriptor(&self, index: usize) -> PathBuf {
+        match self.int(index) {
+            AT_FDCWD => self.link("cwd"),
+            number => self.link(format_args!("fd/{number}")),
+        }
     }
 
     fn place(&self, directory: i32, index: usize) -> Option<Place> {

@@ -9,6 +9,7 @@
 
 mod bases;
 mod calls;
+mod group;
 mod remake;
 mod resolve;
 
@@ -21,7 +22,7 @@ use std::sync::Arc;
 use cordon_changes::BaseWriter;
 use cordon_sys::seccomp::Notifier;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Access, AtFlags, FileType, RenameFlags, StatxFlags, renameat_with, statx};
+use rustix::fs::{Access, AtFlags, FileType, RenameFlags, StatxFlags, fstatfs, renameat_with, statx};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
@@ -128,21 +129,22 @@ impl CopyUpHelper {
     fn help(&self, thread: Pid, call: Call) -> io::Result<Verdict> {
         match call {
             Call::Write { file, truncates, .. } => self.adopt(&file, truncates, |found| self.may_write(found))?,
-            Call::Alter(file) => self.adopt(&file, false, |found| self.may_alter(found))?,
+            // The call may name the file by a descriptor, which would go on leading to the foreign one.
+            Call::Chmod { file, mode } => {
+                if let Some(found) = self.find_foreign(&file)?.filter(|it| it.kind().is_file() && self.may_alter(it)) {
+                    remake::file(found.directory.as_fd(), found.name(), false, Some(mode))?;
+                    return Ok(Verdict::Finish(0));
+                }
+            }
             Call::Touch(file) => self.adopt(&file, false, |found| self.may_alter(found) || self.may_write(found))?,
             Call::CheckWritable { file, and_executable: false } if self.level == HelpLevel::Root => {
                 return Ok(self.find_foreign(&file)?.map_or(Verdict::Proceed, |_| Verdict::Finish(0)));
             }
-            // The box has one user, so root's giving a file away can only be pretended.
-            Call::Chown { file, by_name, gives_away: true } if self.level == HelpLevel::Root => {
-                if let Some(file) = file.filter(|_| by_name) {
-                    // For a file that is missing, the kernel is to give its own error.
-                    self.paths.open(&file)?;
-                }
-                return Ok(Verdict::Finish(0));
+            Call::Chown { file, by_name, uid, gid } if self.level == HelpLevel::Root => {
+                return self.chown_as_root(file.as_ref(), by_name, [uid, gid]);
             }
-            Call::Chown { file: Some(file), by_name: true, .. } if self.level == HelpLevel::Root => {
-                self.adopt(&file, false, |_| true)?;
+            Call::Chown { file: Some(file), uid, gid: Some(gid), .. } if uid.is_none_or(|it| it == self.owner.uid) => {
+                return self.change_group(&file, gid);
             }
             Call::CheckWritable { .. } | Call::Chown { .. } | Call::AlterOpen(_) | Call::Remove(_) => {}
             Call::Link { from, to } => {
@@ -156,10 +158,42 @@ impl CopyUpHelper {
         Ok(Verdict::Proceed)
     }
 
+    /// The box has one user. So root's giving a file away can only be pretended, and so is its taking one that is foreign.
+    fn chown_as_root(&self, file: Option<&Place>, by_name: bool, ids: [Option<u32>; 2]) -> io::Result<Verdict> {
+        let is_foreign = match file.map(|file| self.paths.open(file)) {
+            Some(Ok((_, status))) => self.owner.is_foreign(status.st_uid, status.st_gid),
+            // For a file that is missing, the kernel is to give its own error.
+            Some(Err(error)) if by_name => return Err(error),
+            // An open file with no name may be a foreign one that a copy has replaced.
+            _ => true,
+        };
+        let gives_away = ids.into_iter().flatten().any(|id| id != 0);
+        Ok(if is_foreign || gives_away { Verdict::Finish(0) } else { Verdict::Proceed })
+    }
+
+    /// The box has one group, so a file's being given another of the user's is noted for the commit.
+    fn change_group(&self, place: &Place, gid: u32) -> io::Result<Verdict> {
+        let (file, status) = self.paths.open(place)?;
+        let is_primary = gid == self.owner.gid;
+        let is_plain = status.st_gid == self.owner.gid && !group::is_noted(&file);
+        if status.st_uid != self.owner.uid || is_primary && is_plain {
+            return Ok(Verdict::Proceed);
+        }
+        // On the host a terminal starts in the group that sshd and screen go on to give it.
+        if fstatfs(&file)?.f_type == libc::DEVPTS_SUPER_MAGIC {
+            return Ok(Verdict::Finish(0));
+        }
+        if !is_primary && !self.owner.groups.contains(&gid) {
+            return Ok(Verdict::Finish(-i64::from(libc::EPERM)));
+        }
+        self.adopt(place, false, |_| true)?;
+        group::note(&self.paths.open(place)?.0, gid).map(|()| Verdict::Finish(0))
+    }
+
     /// If `file` is foreign and the call is `allowed`, replaces it with a copy of the box's own.
     fn adopt(&self, file: &Place, truncates: bool, allowed: impl FnOnce(&Found) -> bool) -> io::Result<()> {
         match self.find_foreign(file)? {
-            Some(found) if allowed(&found) => remake::file(found.directory.as_fd(), found.name(), truncates),
+            Some(found) if allowed(&found) => remake::file(found.directory.as_fd(), found.name(), truncates, None),
             _ => Ok(()),
         }
     }

@@ -21,12 +21,13 @@ fn spare_name() -> io::Result<CString> {
     Ok(CString::new(format!(".cordon-{:016x}", RandomState::new().hash_one(())))?)
 }
 
-/// Replaces a file or link. With `truncates`, its content is about to go and need not be readable.
-pub(super) fn file(directory: BorrowedFd, name: &OsStr, truncates: bool) -> io::Result<()> {
+/// Replaces a file or link. With `truncates`, its content is about to go and need not be readable. A file gets the
+/// new `mode`, if there is one.
+pub(super) fn file(directory: BorrowedFd, name: &OsStr, truncates: bool, mode: Option<u32>) -> io::Result<()> {
     let (name, spare) = (CString::new(name.as_bytes())?, spare_name()?);
     let _writable = Writable::new(directory)?;
-    let replaced =
-        copy(directory, &name, &spare, truncates).and_then(|()| Ok(renameat(directory, &spare, directory, &name)?));
+    let replaced = copy(directory, &name, &spare, truncates, mode)
+        .and_then(|()| Ok(renameat(directory, &spare, directory, &name)?));
     if replaced.is_err() {
         // It may not have been made. The first failure is the one to report.
         let _ = unlinkat(directory, &spare, AtFlags::empty());
@@ -34,7 +35,7 @@ pub(super) fn file(directory: BorrowedFd, name: &OsStr, truncates: bool) -> io::
     replaced
 }
 
-fn copy(directory: BorrowedFd, name: &CStr, spare: &CStr, truncates: bool) -> io::Result<()> {
+fn copy(directory: BorrowedFd, name: &CStr, spare: &CStr, truncates: bool, mode: Option<u32>) -> io::Result<()> {
     let status = statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?;
     match FileType::from_raw_mode(status.st_mode) {
         FileType::Symlink => symlinkat(readlinkat(directory, name, Vec::new())?, directory, spare)?,
@@ -53,7 +54,7 @@ fn copy(directory: BorrowedFd, name: &CStr, spare: &CStr, truncates: bool) -> io
                     }
                 }
             }
-            fchmod(&copy, Mode::from_raw_mode(status.st_mode))?;
+            fchmod(&copy, Mode::from_raw_mode(mode.unwrap_or(status.st_mode)))?;
         }
         _ => return Err(Errno::OVERFLOW.into()),
     }
@@ -79,7 +80,7 @@ fn transplant(from: BorrowedFd, name: &CStr, to: BorrowedFd, new_name: &CStr, de
     match (FileType::from_raw_mode(status.st_mode), refusal) {
         (FileType::Directory, Errno::XDEV | Errno::ACCESS | Errno::EXIST) if depth < MAX_DEPTH / 2 => {}
         (_, Errno::OVERFLOW) => {
-            return file(from, OsStr::from_bytes(name.to_bytes()), false).and_then(|()| Ok(rename()?));
+            return file(from, OsStr::from_bytes(name.to_bytes()), false, None).and_then(|()| Ok(rename()?));
         }
         _ => return Err(refusal.into()),
     }

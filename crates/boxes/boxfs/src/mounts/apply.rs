@@ -137,6 +137,10 @@ impl<'a> Stage<'a> {
         }
         let root = overlays.remove(Path::new("/")).ok_or(Errno::NOENT).cannot("mount the box's root")?;
         attach(&root, &self.top, Path::new("root")).cannot("mount the box's root")?;
+        for (name, mount) in &own {
+            attach(mount, &root, Path::new(name)).cannot(format_args!("mount /{name}"))?;
+        }
+        skeleton::fill_run(root.as_fd(), plan, self.owner.privileged)?;
         for (at, overlay) in overlays {
             match attach(&overlay, &root, relative(at)) {
                 // It lies in a mount that could not be shown.
@@ -148,9 +152,6 @@ impl<'a> Stage<'a> {
         let (veils, more): (Mounts, Vec<_>) = veils.into_iter().map(|(at, it)| ((at, it.mount), it.context)).unzip();
         contexts.extend(more);
         veils::draw(&root, &plan.veils, &veils, self.owner.privileged)?;
-        for (name, mount) in &own {
-            attach(mount, &root, Path::new(name)).cannot(format_args!("mount /{name}"))?;
-        }
         switch_root(&root)?;
         Ok(Entered { notes, writable: plan.writable.clone(), stage: self.top, contexts })
     }

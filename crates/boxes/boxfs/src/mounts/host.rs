@@ -4,8 +4,11 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
-use std::path::Path;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 
+use cordon_base::OrLog;
+use cordon_sys::btrfs;
 use rustix::fs::{Access, AtFlags, CWD, FileType, access, statat};
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +49,9 @@ pub trait Host {
     fn is_empty(&self, directory: &Path) -> bool {
         self.list(directory).is_empty()
     }
+
+    /// The outermost subvolumes beneath `directory`, which is on Btrfs.
+    fn subvolumes(&self, directory: &Path) -> Vec<PathBuf>;
 
     /// The user's access to `path` as `rwx` bits, which an access list may make wider than the mode says.
     fn access(&self, path: &Path) -> u32;
@@ -95,6 +101,11 @@ impl Host for RealHost {
 
     fn is_empty(&self, directory: &Path) -> bool {
         rustix::fs::stat(directory).is_ok_and(|found| found.st_nlink <= 2) && entries(directory).next().is_none()
+    }
+
+    fn subvolumes(&self, directory: &Path) -> Vec<PathBuf> {
+        let found = fs::File::open(directory).and_then(|directory| btrfs::subvolumes_beneath(directory.as_fd()));
+        found.or_log("list subvolumes").into_iter().flatten().map(|path| directory.join(path)).collect()
     }
 
     fn access(&self, path: &Path) -> u32 {

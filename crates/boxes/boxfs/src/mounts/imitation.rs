@@ -32,8 +32,8 @@ pub struct Imitation {
     directories: BTreeMap<PathBuf, (i64, i64)>,
     /// What those directories hold.
     entries: BTreeMap<PathBuf, SkeletonEntry>,
-    /// The copies that veils show, which are kept up to date, but joined by no new ones.
-    veiled: BTreeMap<PathBuf, SkeletonEntry>,
+    /// The other copies, and the layer that each is in. They are kept up to date, but joined by no new ones.
+    lone: BTreeMap<(&'static str, PathBuf), SkeletonEntry>,
     /// The directories that are mounts in the box, or lead to one.
     fixed: BTreeSet<PathBuf>,
     /// When the host was last looked at, in seconds.
@@ -49,17 +49,16 @@ impl Imitation {
             hidden: inputs.hidden.clone(),
             directories: BTreeMap::new(),
             entries: BTreeMap::new(),
-            veiled: plan
-                .veils
-                .skeleton
-                .iter()
-                .filter(|(_, entry)| entry.content == Content::Copy)
-                .map(|(path, entry)| (path.clone(), entry.clone()))
-                .collect(),
+            lone: BTreeMap::new(),
             fixed: plan.overlays.keys().flat_map(|at| at.ancestors()).map(Path::to_owned).collect(),
             looked_at: now(),
         };
         imitation.adopt(plan, Path::new("/"));
+        let veiled = plan.veils.skeleton.iter().map(|copy| (VEILS, copy));
+        let adopted = plan.skeleton.iter().filter(|(path, _)| !imitation.entries.contains_key(*path));
+        let copies =
+            veiled.chain(adopted.map(|copy| (SKELETON, copy))).filter(|(_, (_, entry))| entry.content == Content::Copy);
+        imitation.lone = copies.map(|(layer, (path, entry))| ((layer, path.clone()), entry.clone())).collect();
         imitation
     }
 
@@ -85,15 +84,15 @@ impl Imitation {
         for path in self.outdated(&host, differs) {
             outcome = outcome.and(self.replace(stage, &host, &path));
         }
-        let veiled = self.veiled.iter().filter(|(path, entry)| differs(path, entry.look.changed));
-        for path in Vec::from_iter(veiled.map(|(path, _)| path.clone())) {
-            outcome = outcome.and(self.replace_veiled(stage, &host, &path));
+        let lone = self.lone.iter().filter(|((_, path), entry)| differs(path, entry.look.changed));
+        for (layer, path) in Vec::from_iter(lone.map(|(key, _)| key.clone())) {
+            outcome = outcome.and(self.replace_lone(stage, &host, layer, &path));
         }
         outcome
     }
 
-    fn replace_veiled(&mut self, stage: BorrowedFd, host: &RealHost, path: &Path) -> io::Result<()> {
-        let place = Path::new(VEILS).join(relative(path));
+    fn replace_lone(&mut self, stage: BorrowedFd, host: &RealHost, layer: &'static str, path: &Path) -> io::Result<()> {
+        let place = Path::new(layer).join(relative(path));
         match host.look(path).map(|look| look.kind) {
             None => unlinkat(stage, &place, AtFlags::empty())
                 .or_else(|error| if error == Errno::NOENT { Ok(()) } else { Err(error.into()) }),
@@ -104,7 +103,7 @@ impl Imitation {
                     return Ok(());
                 };
                 self.put(stage, &place, path, &entry)?;
-                self.veiled.insert(path.into(), entry);
+                self.lone.insert((layer, path.into()), entry);
                 Ok(())
             }
             Some(Kind::Directory | Kind::Special) => Ok(()),
@@ -176,6 +175,9 @@ impl Imitation {
             mounts,
             hidden,
             workplaces: &[],
+            foreign: &BTreeSet::new(),
+            adopted: &BTreeSet::new(),
+            in_run: &BTreeSet::new(),
             files: &[],
             veils: &BTreeMap::new(),
         };

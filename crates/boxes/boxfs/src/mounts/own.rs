@@ -19,6 +19,9 @@ use cordon_sys::tree::fd_path;
 
 pub(super) const OWN_DIRECTORIES: [&str; 4] = ["/dev", "/proc", "/run", "/sys"];
 
+/// The host's, although it lies in one of those.
+pub(super) const MEDIA: &str = "/run/media";
+
 /// The devices that reach no hardware and no other process: name, major and minor number.
 const DEVICES: [(&str, u32, u32); 6] =
     [("null", 1, 3), ("zero", 1, 5), ("full", 1, 7), ("random", 1, 8), ("urandom", 1, 9), ("tty", 5, 0)];
@@ -39,7 +42,7 @@ const SEALED: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_NOEXEC).un
 
 /// Whether the absolute `path` is in a directory of which a box has its own, and never sees the host's.
 pub fn is_own_directory(path: &Path) -> bool {
-    OWN_DIRECTORIES.iter().any(|own| path.starts_with(own))
+    OWN_DIRECTORIES.iter().any(|own| path.starts_with(own)) && !path.starts_with(MEDIA)
 }
 
 /// What the box's own directories depend on.

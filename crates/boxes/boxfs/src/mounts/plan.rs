@@ -6,6 +6,9 @@
 //! Root gets one overlay for each host mount. A user namespace may not look beneath a mount, so there the kernel
 //! refuses a host directory that has mounts in it. Such a directory is imitated in the skeleton, under an overlay with no
 //! host layer, and each directory in it is planned in turn.
+//!
+//! A Btrfs subvolume gets an overlay of its own too. Its inode numbers repeat those of its neighbours, and through one
+//! overlay they would all have one device number.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -14,7 +17,7 @@ use cordon_base::os_text;
 use serde::{Deserialize, Serialize};
 
 use super::host::{FileStatus, Host, Kind};
-use super::own::{OWN_DIRECTORIES, is_own_directory};
+use super::own::{MEDIA, OWN_DIRECTORIES, is_own_directory};
 use crate::visibility::SHADOW_FILES;
 use cordon_confine::Owner;
 use cordon_sys::mount_table::{self, Mount};
@@ -40,6 +43,12 @@ pub struct PlanInputs<'a> {
     pub hidden: &'a BTreeSet<PathBuf>,
     /// Directories that the box is likely to write in, with links resolved.
     pub workplaces: &'a [PathBuf],
+    /// Directories deeper in those that the user may write in, and that are foreign or lie in one that is.
+    pub foreign: &'a BTreeSet<PathBuf>,
+    /// Files of root's that a program refuses when they seem to be nobody's, as they do without root.
+    pub adopted: &'a BTreeSet<PathBuf>,
+    /// Links and directories in the host's `/run` that the box's own is to have too. Each one's parent is among them.
+    pub in_run: &'a BTreeSet<PathBuf>,
     /// Files to show in place of the host's.
     pub files: &'a [(PathBuf, Vec<u8>)],
     /// Each veiled directory, and what shows in it.
@@ -58,6 +67,9 @@ pub struct MountPlan {
     #[serde(with = "os_text::list")]
     pub masks: BTreeSet<PathBuf>,
     pub veils: Veils,
+    /// What the box's own `/run` starts with.
+    #[serde(with = "os_text::keys")]
+    pub run: BTreeMap<PathBuf, SkeletonEntry>,
     /// The directories at and beneath which names may be made and removed. With those that are `protected`, they are all.
     #[serde(with = "os_text::list")]
     pub writable: BTreeSet<PathBuf>,
@@ -88,6 +100,8 @@ pub struct Veils {
 pub struct Overlay {
     pub has_host_layer: bool,
     pub noexec: bool,
+    /// Its host layer is a subvolume that is no mount.
+    pub is_subvolume: bool,
 }
 
 /// One entry of the skeleton.
@@ -119,9 +133,12 @@ impl MountPlan {
         for own in OWN_DIRECTORIES {
             planner.plan.skeleton.insert(own.into(), planner.invented(Kind::Directory, 0o755, Content::Nothing));
         }
+        planner.cover_media();
+        planner.fill_run();
         planner.hide_all();
         if !inputs.owner.privileged {
             planner.mend_foreign_directories();
+            planner.adopt_files();
         }
         inputs.files.iter().for_each(|(path, bytes)| planner.give(path, bytes));
         let veils = Planner::new(host, inputs, COPY_BUDGET, None).plan_veils();
@@ -159,6 +176,8 @@ struct Planner<'a, H> {
     inputs: &'a PlanInputs<'a>,
     /// The hidden paths, hashed: to search a tree for each ancestor of each path would be most of the work.
     hidden: HashSet<&'a Path>,
+    /// Those that have been found so far, and are no mounts.
+    subvolumes: HashSet<PathBuf>,
     plan: MountPlan,
     budget: u64,
     /// If there can be no new overlay: how many entries the skeleton may have instead.
@@ -168,7 +187,7 @@ struct Planner<'a, H> {
 impl<'a, H: Host> Planner<'a, H> {
     fn new(host: &'a H, inputs: &'a PlanInputs<'a>, budget: u64, most_entries: Option<usize>) -> Self {
         let hidden = inputs.hidden.iter().map(PathBuf::as_path).collect();
-        Self { host, inputs, hidden, plan: MountPlan::default(), budget, most_entries }
+        Self { host, inputs, hidden, subvolumes: HashSet::new(), plan: MountPlan::default(), budget, most_entries }
     }
 
     /// Puts `directory` in an overlay, and plans the mounts beneath it.
@@ -177,15 +196,29 @@ impl<'a, H: Host> Planner<'a, H> {
         let beneath = |path: &&Path| path.starts_with(directory) && *path != directory;
         let inner: BTreeSet<&Path> = mounts.iter().map(|mount| mount.at.as_path()).filter(beneath).collect();
         let pseudo = self.is_pseudo(directory);
-        let has_host_layer = !pseudo && (owner.privileged || inner.is_empty()) && self.most_entries.is_none();
-        let noexec = mount_table::holding(mounts, directory).is_some_and(|mount| mount.noexec);
-        let overlay = Overlay { has_host_layer, noexec };
+        let mount = mount_table::holding(mounts, directory);
+        // No overlay may have a part of the host's `/run` for a layer: root's renames are recorded from a mount's root.
+        let is_part_of_run = directory.starts_with(MEDIA) && !mount.is_some_and(|mount| mount.at.starts_with(MEDIA));
+        let has_host_layer =
+            !pseudo && !is_part_of_run && (owner.privileged || inner.is_empty()) && self.most_entries.is_none();
+        let overlay = Overlay {
+            has_host_layer,
+            noexec: mount.is_some_and(|mount| mount.noexec),
+            is_subvolume: self.subvolumes.contains(directory),
+        };
         // An imitated directory can share the overlay of the imitated directory that it is in.
-        if has_host_layer || self.plan.overlays.get(self.plan.overlay_of(directory)) != Some(&overlay) {
+        if has_host_layer
+            || directory == Path::new(MEDIA)
+            || self.plan.overlays.get(self.plan.overlay_of(directory)) != Some(&overlay)
+        {
             self.plan.overlays.insert(directory.to_owned(), overlay);
         }
 
         let parts: BTreeSet<PathBuf> = if has_host_layer {
+            let is_btrfs = mount.is_some_and(|mount| mount.file_system == "btrfs");
+            let subvolumes = if is_btrfs { self.host.subvolumes(directory) } else { Vec::new() };
+            self.subvolumes.extend(subvolumes.iter().filter(|path| !inner.contains(path.as_path())).cloned());
+            let inner = BTreeSet::from_iter(inner.into_iter().chain(subvolumes.iter().map(PathBuf::as_path)));
             let is_outermost = |at: &&&Path| !at.ancestors().skip(1).any(|above| inner.contains(above));
             inner.iter().filter(is_outermost).map(|at| at.to_path_buf()).collect()
         } else {
@@ -197,6 +230,41 @@ impl<'a, H: Host> Planner<'a, H> {
             listed.iter().map(|name| directory.join(name)).chain(known.map(Path::to_owned)).collect()
         };
         parts.iter().for_each(|part| self.place(part));
+    }
+
+    /// Desktops mount disks beneath [`MEDIA`], which is the one part of the host's `/run` that a box sees.
+    fn cover_media(&mut self) {
+        let media = Path::new(MEDIA);
+        if self.wishes_to_show(media) && self.add_directory(media) {
+            self.cover(media);
+        }
+    }
+
+    /// A directory is there if the user could write in the host's, or if it leads to something else that is there.
+    fn fill_run(&mut self) {
+        let PlanInputs { owner, root_inside, in_run, .. } = *self.inputs;
+        for path in in_run {
+            let Some(host) = self.host.look(path) else { continue };
+            let is_on_the_way = || in_run.iter().any(|other| other.parent() == Some(path));
+            let entry = match host.kind {
+                Kind::Link => SkeletonEntry { look: self.stand_in(path, host), content: Content::Copy },
+                Kind::Directory if root_inside || !owner.is_foreign(host.uid, host.gid) => {
+                    SkeletonEntry { look: self.stand_in(path, host), content: Content::Nothing }
+                }
+                Kind::Directory if is_on_the_way() => self.invented(Kind::Directory, 0o755, Content::Nothing),
+                _ => continue,
+            };
+            self.plan.run.insert(path.clone(), entry);
+        }
+    }
+
+    /// A copy in the skeleton is the user's.
+    fn adopt_files(&mut self) {
+        for path in self.inputs.adopted {
+            if self.host.look(path).is_some_and(|host| host.kind == Kind::File && host.uid == 0) {
+                self.place(path);
+            }
+        }
     }
 
     /// Shows a host path that no host layer shows.
@@ -332,6 +400,11 @@ impl<'a, H: Host> Planner<'a, H> {
         for directory in SHARED_DIRECTORIES.iter().map(Path::new).chain(workplaces.iter().map(PathBuf::as_path)) {
             // Not every stand-in can have the host's mode, so no directory gets one for nothing.
             if self.plan.skeleton.contains_key(directory) || self.has_anything_to_change(directory) {
+                self.mend(directory, false);
+            }
+        }
+        for directory in self.inputs.foreign {
+            if !self.plan.skeleton.contains_key(directory) {
                 self.mend(directory, false);
             }
         }

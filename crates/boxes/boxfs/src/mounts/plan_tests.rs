@@ -36,6 +36,10 @@ impl Host for World {
             .collect()
     }
 
+    fn subvolumes(&self, _: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
     fn access(&self, _: &Path) -> u32 {
         0
     }
@@ -51,9 +55,21 @@ enum Seen {
 impl World {
     fn plan(&self) -> MountPlan {
         let Self { owner, mounts, hidden, workplaces, .. } = self;
+        let none = &BTreeSet::new();
         MountPlan::new(
             self,
-            &PlanInputs { owner, root_inside: false, mounts, hidden, workplaces, files: &[], veils: &BTreeMap::new() },
+            &PlanInputs {
+                owner,
+                root_inside: false,
+                mounts,
+                hidden,
+                workplaces,
+                foreign: none,
+                adopted: none,
+                in_run: none,
+                files: &[],
+                veils: &BTreeMap::new(),
+            },
         )
     }
 

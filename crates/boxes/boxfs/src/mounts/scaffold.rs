@@ -9,13 +9,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use cordon_base::{Context, Result, os_text};
-use rustix::fs::{AtFlags, CWD, Mode, XattrFlags, fchmod, fgetxattr, fsetxattr, fstat, mkdirat, unlinkat};
+use rustix::fs::{AtFlags, CWD, Mode, XattrFlags, fchmod, fgetxattr, fsetxattr, fstat, lgetxattr, mkdirat, unlinkat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::host::Kind;
 use super::plan::{Content, MountPlan};
 use super::skeleton::{set_owner, set_time};
+use crate::Layers;
+use cordon_changes::SUBVOLUME;
 use cordon_confine::Owner;
 use cordon_sys::tree::{Writable, copy_attributes, entries, has_attributes, open_directory};
 
@@ -72,6 +74,9 @@ pub(super) fn make<'a>(store: BorrowedFd, plan: &'a MountPlan, owner: &Owner) ->
                 copy_attributes(host, &directory);
             }
             mark_as_copy(&directory, owner);
+            if plan.overlays.get(path).is_some_and(|overlay| overlay.is_subvolume) {
+                fsetxattr(&directory, owner.overlay_xattr(SUBVOLUME), &[], XattrFlags::CREATE)?;
+            }
             if owner.privileged {
                 set_owner(parent, name, entry.look)?;
             }
@@ -84,6 +89,16 @@ pub(super) fn make<'a>(store: BorrowedFd, plan: &'a MountPlan, owner: &Owner) ->
         }
     }
     Ok(opened)
+}
+
+/// Drops from `plan` the overlay of each subvolume that root has already changed through the overlay round it. A rename
+/// is recorded from the root of its overlay, and would come to mean another directory.
+pub fn keep_earlier_overlays(plan: &mut MountPlan, layers: &Layers) {
+    let marker = layers.owner.overlay_xattr(SUBVOLUME);
+    let is_changed_from_outside =
+        |at: &Path| lgetxattr(layers.upper_path(at), &marker, &mut [0u8; 0]) == Err(Errno::NODATA);
+    plan.overlays
+        .retain(|at, overlay| !(layers.owner.privileged && overlay.is_subvolume && is_changed_from_outside(at)));
 }
 
 /// Marks a directory as overlayfs does those that it copies up, by which a scan tells it from one that the box made.

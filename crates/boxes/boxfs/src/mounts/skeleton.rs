@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 use cordon_base::{Context, Result};
 use rustix::fs::{
     AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, chmodat, chownat, linkat, mkdirat, mknodat,
-    openat, readlink, symlinkat, utimensat,
+    openat, readlink, statat, symlinkat, utimensat,
 };
 use rustix::io::Errno;
 
 use super::host::{FileStatus, Kind};
 use super::mount_api::relative;
+use super::own::MEDIA;
 use super::plan::{Content, MountPlan, SkeletonEntry};
 use cordon_sys::tree::{copy_attributes, has_attributes, open_directory};
 
@@ -29,6 +30,22 @@ pub(super) fn build(top: BorrowedFd, skeleton: &BTreeMap<PathBuf, SkeletonEntry>
     }
     // Last, because making an entry changes the time of its directory.
     skeleton.iter().try_for_each(|(path, entry)| set_time(top, relative(path), entry.look).cannot_at("imitate", path))
+}
+
+/// Adds to the `/run` in the box's `root` what it is to have of the host's, and a place for the overlay of [`MEDIA`].
+pub(super) fn fill_run(root: BorrowedFd, plan: &MountPlan, privileged: bool) -> Result<()> {
+    let media = plan.skeleton.get_key_value(Path::new(MEDIA));
+    let mut links: Vec<&Path> = Vec::new();
+    for (path, entry) in plan.run.iter().chain(media) {
+        // What cordon has put there stays as it is. Nothing is made through a link, which would lead to the host.
+        let existing =
+            statat(root, relative(path), AtFlags::SYMLINK_NOFOLLOW).map(|it| FileType::from_raw_mode(it.st_mode));
+        if existing.is_err() && !links.iter().any(|link| path.starts_with(link)) {
+            make(root, relative(path), path, entry, privileged).cannot_at("imitate", path)?;
+        }
+        links.extend((entry.look.kind == Kind::Link || existing == Ok(FileType::Symlink)).then_some(path.as_path()));
+    }
+    Ok(())
 }
 
 /// Makes `name`, beneath `top`, an imitation of the host's `path`.

@@ -4,13 +4,16 @@
 //! *redacted* copy is shown in its place. No list of stores is complete, so a box with a way out also has the home
 //! *veiled*: nothing shows there but what is named.
 
+mod accounts;
 mod git;
 mod links;
 mod lists;
 mod names;
 mod pattern;
 mod redact;
+mod run;
 mod search;
+mod ssh;
 mod stores;
 mod veil;
 mod work;
@@ -58,6 +61,10 @@ pub struct Visibility {
     pub given: Vec<(PathBuf, Vec<u8>)>,
     /// Each veiled directory, and what shows in it.
     pub veils: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
+    /// As in [`PlanInputs`](crate::PlanInputs).
+    pub foreign: BTreeSet<PathBuf>,
+    pub adopted: BTreeSet<PathBuf>,
+    pub in_run: BTreeSet<PathBuf>,
     /// What the user may have wanted the command to see, and how to show it.
     pub notes: Vec<String>,
 }
@@ -73,7 +80,14 @@ impl Visibility {
 
         let mut hidden = stores::find(&lists, &work, &mut exposed)?;
         let mut repositories = git::Repositories::default();
-        let mut finder = names::Finder { homes: &lists.homes, mounts, state, repositories: &mut repositories };
+        let mut finder = names::Finder {
+            owner,
+            homes: &lists.homes,
+            mounts,
+            state,
+            repositories: &mut repositories,
+            foreign: &mut visibility.foreign,
+        };
         let in_work = finder.in_work(&work)?;
         let in_homes = if has_way_out { Vec::new() } else { finder.in_homes()? };
         hidden.extend(in_work.iter().cloned().chain(in_homes));
@@ -105,6 +119,15 @@ impl Visibility {
         visibility.veil(&lists, &work, &exposed, has_way_out);
         let other_names = mount_table::other_names(mounts, visibility.hidden.iter().chain(visibility.veils.keys()));
         visibility.hidden.extend(other_names.into_iter().filter(|path| !visibility.veils.contains_key(path)));
+
+        visibility.in_run = run::names(command)?;
+        if !owner.privileged {
+            let is_hidden = |path: &Path| path.ancestors().any(|above| visibility.hidden.contains(above));
+            visibility.adopted = ssh::configuration(std::env::home_dir().as_deref(), is_hidden)?;
+            if !inputs.as_root {
+                visibility.given.extend(accounts::completed_files(owner).filter(|(path, _)| !is_hidden(path)));
+            }
+        }
         Ok(visibility)
     }
 

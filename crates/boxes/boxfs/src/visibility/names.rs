@@ -1,13 +1,18 @@
 //! Files whose names say that they hold secrets, such as `.env`, and which may be in any directory.
 //!
 //! The command's own work is searched at every start. A home is too large for that: its top is, and the rest once a day.
+//!
+//! The same walk notes the foreign directories that the user may write in, which a rootless box needs stand-ins for.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use cordon_base::{OrLog, Result, os_text};
+use cordon_confine::Owner;
+use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
 use super::git::{self, Repositories};
@@ -62,16 +67,21 @@ struct Search {
     /// Those that an untracked link leads to.
     #[serde(with = "os_text::list")]
     tracked: Vec<PathBuf>,
+    #[serde(with = "os_text::list")]
+    foreign: Vec<PathBuf>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Searches(#[serde(with = "os_text::keys")] BTreeMap<PathBuf, Search>);
 
 pub(super) struct Finder<'a> {
+    pub owner: &'a Owner,
     pub homes: &'a BTreeSet<PathBuf>,
     pub mounts: &'a [Mount],
     pub state: &'a Path,
     pub repositories: &'a mut Repositories,
+    /// Gets each directory that the user may write in, and that is foreign or lies in one that is.
+    pub foreign: &'a mut BTreeSet<PathBuf>,
 }
 
 impl Finder<'_> {
@@ -118,7 +128,8 @@ impl Finder<'_> {
         let Searches(mut searches) =
             fs::read(&file).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         searches.retain(|_, search| search.time.elapsed().is_ok_and(|age| age < SEARCHED_FOR));
-        if let Some(Search { time, untracked, tracked }) = searches.remove(top) {
+        if let Some(Search { time, untracked, tracked, foreign }) = searches.remove(top) {
+            self.foreign.extend(foreign);
             untracked.iter().for_each(|file| self.repositories.recall_untracked(file, time));
             return Ok([self.search(top, QUICK)?.0, untracked, tracked].concat());
         }
@@ -129,7 +140,8 @@ impl Finder<'_> {
         let found = self.search(top, THOROUGH)?.0;
         let (untracked, tracked) =
             found.iter().cloned().partition(|file| self.repositories.tracked_within(file).is_empty());
-        searches.insert(top.into(), Search { time, untracked, tracked });
+        let foreign = self.foreign.iter().filter(|directory| directory.starts_with(top)).cloned().collect();
+        searches.insert(top.into(), Search { time, untracked, tracked, foreign });
         // If it cannot be kept, the next start searches again.
         let json = serde_json::to_vec(&Searches(searches)).map_err(io::Error::from);
         json.and_then(|json| cordon_base::durable::replace(&file, &json)).or_log("keep the search for secrets");
@@ -147,18 +159,21 @@ impl Finder<'_> {
             let is_mount = self.mounts.iter().any(|mount| mount.at.as_os_str() == directory.as_os_str());
             !is_skipped && !is_mount && directory != self.state
         };
-        let (mut found, mut directories) = (Vec::new(), VecDeque::from([top.to_owned()]));
+        let (mut found, mut directories) = (Vec::new(), VecDeque::from([(top.to_owned(), false)]));
         while directories_left > 0
             && entries_left > 0
-            && let Some(directory) = directories.pop_front()
+            && let Some((directory, is_in_foreign)) = directories.pop_front()
         {
             directories_left -= 1;
+            let is_foreign = is_in_foreign || is_foreign(self.owner, &directory);
+            if is_foreign && access(&directory, Access::WRITE_OK).is_ok() {
+                self.foreign.insert(directory.clone());
+            }
             for entry in list(&directory, entries_left)? {
                 entries_left -= 1;
                 match entry.file_type() {
-                    Ok(kind) if kind.is_dir() => {
-                        directories.extend(Some(entry.path()).filter(|directory| is_entered(directory)))
-                    }
+                    Ok(kind) if kind.is_dir() => directories
+                        .extend(Some((entry.path(), is_foreign)).filter(|(directory, _)| is_entered(directory))),
                     _ if is_secret(&entry.file_name()) => found.push(entry.path()),
                     _ => {}
                 }
@@ -176,6 +191,10 @@ impl Finder<'_> {
             .filter(|file| file.is_file() && !is_of_the_system(file))
             .collect()
     }
+}
+
+fn is_foreign(owner: &Owner, directory: &Path) -> bool {
+    !owner.privileged && directory.metadata().is_ok_and(|it| owner.is_foreign(it.uid(), it.gid()))
 }
 
 fn is_secret(name: &std::ffi::OsStr) -> bool {

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::AsRawFd;
 
+use cordon_sys::own_files;
 use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, Uid, XattrFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -19,12 +20,22 @@ pub struct Committer {
     pub privileged: bool,
 }
 
+impl Committer {
+    /// Says whether it could. Anyone but root can only move an entry of their own to one of their groups.
+    fn give(self, entry: Entry, from: Owner, to: Owner) -> io::Result<bool> {
+        if self.privileged {
+            let (uid, gid) = (Uid::from_raw(to.uid), Gid::from_raw(to.gid));
+            fs::chownat(entry.dir, entry.name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+            return Ok(true);
+        }
+        Ok(from.uid == self.id.uid && to.uid == self.id.uid && own_files::set_group(entry.dir, entry.name, to.gid)?)
+    }
+}
+
 /// Sets whatever differs from `wanted`, times aside.
 pub(super) fn set(entry: Entry, wanted: &Attrs, committer: Committer) -> io::Result<()> {
     let mut current = entry.meta()?.ok_or(Errno::NOENT)?;
-    if committer.privileged && current.attrs.owner != wanted.owner {
-        let (uid, gid) = (Uid::from_raw(wanted.owner.uid), Gid::from_raw(wanted.owner.gid));
-        fs::chownat(entry.dir, entry.name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+    if current.attrs.owner != wanted.owner && committer.give(entry, current.attrs.owner, wanted.owner)? {
         // That cleared setuid bits and capabilities.
         current = entry.meta()?.ok_or(Errno::NOENT)?;
     }

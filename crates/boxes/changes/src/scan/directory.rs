@@ -20,7 +20,7 @@ pub(super) struct Directory {
     pub upper: Option<Dir>,
     pub lower: Lower,
     pub host: Option<Dir>,
-    /// The root of the host mount that holds the directory, and so of its overlay.
+    /// The root of the host mount or subvolume that holds the directory, and so of its overlay.
     pub mount: Rc<Path>,
     /// What the directory will be like on the host, which decides who owns what is made in it.
     pub attrs: Option<Attrs>,
@@ -84,11 +84,13 @@ impl Directory {
             let parent = parent.as_ref().filter(|_| wanted);
             parent.map_or(Ok(None), |dir| found(dir.entry(name).open_dir())).cannot_at("open", &path)
         };
+        let has_own_overlay =
+            host.is_some_and(|host| host.meta.is_mount) || boxed.is_some_and(|it| it.markers.is_subvolume);
         Ok(Some(Self {
             upper: open(&self.upper, boxed.is_some_and(|boxed| boxed.in_upper))?,
             lower,
             host: open(&self.host, host.is_some())?,
-            mount: if host.is_some_and(|host| host.meta.is_mount) { (*path).into() } else { Rc::clone(&self.mount) },
+            mount: if has_own_overlay { (*path).into() } else { Rc::clone(&self.mount) },
             attrs: Some(latest.meta.attrs.clone()),
             covered: None,
             born: false,

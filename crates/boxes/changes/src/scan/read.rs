@@ -51,6 +51,9 @@ impl Sides {
                 }
                 None => meta.attrs.owner = parent.attrs.as_ref().map_or(user, |parent| maker(parent, user, as_root)),
             }
+            if let Some(gid) = boxed.markers.group.filter(|gid| *gid == user.gid || layers.groups.contains(gid)) {
+                meta.attrs.owner.gid = gid;
+            }
         }
         Ok((host.is_some() || boxed.is_some()).then_some(Self { host, boxed }))
     }

@@ -19,6 +19,7 @@ use self::meter::{DiskMeter, LONGEST_PAUSE};
 pub use self::plan::Quotas;
 use self::plan::{Means, Rule};
 use crate::Owner;
+use crate::cgroup::Limit;
 use crate::cgroup::{self, Parent};
 
 /// Polling is as slow as it can be without a program filling the remaining memory in between, at this many bytes a

@@ -14,7 +14,7 @@ use crate::change::{Change, Visibility, index_of};
 use crate::commit::{Committer, attrs};
 use crate::dir::{Dir, Entry, Place};
 use crate::ledger::{Ledger, Note};
-use crate::meta::{Attrs, Kind, Time};
+use crate::meta::{Attrs, GROUP, Kind, Time};
 use crate::overlay::{self, Markers};
 use crate::version::Version;
 use crate::{Layers, Privilege, Progress, content, error};
@@ -109,7 +109,7 @@ impl<'a> Upper<'a> {
     fn put(&mut self, change: &Change, version: Option<&Version>) -> io::Result<()> {
         let (Some(directory), Some(name)) = (change.path.parent(), change.path.file_name()) else { return Ok(()) };
         if version.is_some_and(|version| version.meta.is_dir()) {
-            return self.reach(&change.path).map(drop);
+            return self.reach(&change.path)?.map_or(Ok(()), |dir| self.note_group(change, dir.entry(".")));
         }
         let Some(dir) = self.reach(directory)? else { return Ok(()) };
         if dir.entry(name).stat()?.is_some() {
@@ -121,12 +121,26 @@ impl<'a> Upper<'a> {
             Some(version) => match self.linked.get(&version.meta.stamp.inode).filter(|_| version.meta.links > 1) {
                 Some(first) => fs::linkat(fs::CWD, first, draft.dir, draft.name, AtFlags::empty())?,
                 None if self.copy(version, draft)? => {
+                    self.note_group(change, draft)?;
                     self.linked.insert(version.meta.stamp.inode, self.layers.in_upper(&change.path));
                 }
                 None => return Ok(()),
             },
         }
         Ok(fs::renameat_with(&self.top, DRAFT, &dir, name, RenameFlags::NOREPLACE)?)
+    }
+
+    /// If the commit gave a file or directory its group, notes that on a rootless box's version of it, as the box had.
+    fn note_group(&self, change: &Change, entry: Entry) -> io::Result<()> {
+        let (Privilege::Rootless { user, .. }, Some(committed)) = (self.layers.privilege, &change.host) else {
+            return Ok(());
+        };
+        let (owner, earlier) = (committed.meta.attrs.owner, change.boxed.as_ref().map(|it| it.meta.attrs.owner));
+        let can_hold = matches!(committed.meta.kind, Kind::File | Kind::Dir);
+        if can_hold && owner.uid == user.uid && owner.gid != earlier.unwrap_or(user).gid {
+            fs::lsetxattr(entry.short_path(), GROUP, owner.gid.to_string().as_bytes(), XattrFlags::empty())?;
+        }
+        Ok(())
     }
 
     /// Says whether a box can hold such a thing.
