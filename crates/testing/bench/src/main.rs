@@ -20,6 +20,7 @@ mod windows;
 use std::process::ExitCode;
 
 use clap::Parser;
+use cordon_testkit::Scene;
 
 use crate::row::Row;
 use crate::steal::Ticks;
@@ -37,6 +38,9 @@ const WORKLOADS: &[&[Row]] = &[
     resets::ROWS,
     windows::ROWS,
 ];
+
+/// The programs that `scripts/test` does not install, and a row that needs each.
+const EXTRA_PROGRAMS: [(&str, &str); 3] = [("bwrap", "startup"), ("bwrap", "home"), ("povray", "povray")];
 
 /// Measures cordon, as an ordinary user. Exits with 1 if a figure misses its target
 #[derive(Parser)]
@@ -56,7 +60,7 @@ struct Args {
     list: bool,
 }
 
-fn rows() -> impl Iterator<Item = &'static Row> {
+fn rows() -> impl Iterator<Item = &'static Row> + Clone {
     WORKLOADS.iter().copied().flatten()
 }
 
@@ -66,6 +70,12 @@ fn main() -> ExitCode {
     if args.list {
         chosen.for_each(|row| println!("{:16}{}", row.name, row.about));
         return ExitCode::SUCCESS;
+    }
+    for (program, row) in EXTRA_PROGRAMS.into_iter().filter(|(_, row)| chosen.clone().any(|it| it.name == *row)) {
+        if Scene::user().host_sh(&format!("command -v {program}")).any_status().run().status != 0 {
+            eprintln!("the row {row} needs {program}: install it for all users, or name only other rows");
+            return ExitCode::from(2);
+        }
     }
     let mut figures = Vec::new();
     for row in chosen {
