@@ -20,6 +20,16 @@ const MOST_ALARMS: usize = 1024;
 
 pub struct MachineReplayer(pub Opened);
 
+impl MachineReplayer {
+    fn script(&self) -> Result<Script> {
+        Script::read(&self.0.recording).cannot(format_args!("read {}", self.0.name))
+    }
+
+    fn refuse_pid(&self, pid: Option<u32>) -> Result<()> {
+        pid.map_or(Ok(()), |_| self.require_processes("--pid"))
+    }
+}
+
 impl Replayer for MachineReplayer {
     fn name(&self) -> &str {
         &self.0.name
@@ -35,11 +45,9 @@ impl Replayer for MachineReplayer {
     }
 
     fn replay(&self, pid: Option<u32>, hooks: &mut dyn ReplayHooks) -> Result<Replayed> {
-        if pid.is_some() {
-            self.require_processes("--pid")?;
-        }
+        self.refuse_pid(pid)?;
         let (name, qemu, limits) = (&self.0.name, machine::find_qemu()?, machine::limits(self.investigation()));
-        let script = Script::read(&self.0.recording).cannot(format_args!("read {name}"))?;
+        let script = self.script()?;
         let mut show = |stream, bytes: &[u8]| hooks.on_output(if stream == Stream::Error { 2 } else { 1 }, bytes);
         for index in 0..script.segments.len() {
             let replayed = Replay::open(&qemu, &script, index, limits).and_then(|replay| replay.finish(&mut show));
@@ -54,9 +62,7 @@ impl Replayer for MachineReplayer {
     }
 
     fn debug(&self, pid: Option<u32>, at: Option<u64>) -> Result<Box<dyn DebugTarget>> {
-        if pid.is_some() {
-            self.require_processes("--pid")?;
-        }
+        self.refuse_pid(pid)?;
         Ok(Box::new(GuestTarget::open(self.investigation(), at)?))
     }
 
@@ -81,13 +87,13 @@ impl Replayer for MachineReplayer {
     }
 
     fn find_culprit(&self, alarm: &mut Alarm, directory: &Path) -> Result<()> {
-        let (qemu, script) = (machine::find_qemu()?, Script::read(&self.0.recording)?);
+        let (qemu, script) = (machine::find_qemu()?, self.script()?);
         Ok(cordon_guest_guard::culprit::find(alarm, &qemu, &script, machine::limits(self.investigation()), directory)?)
     }
 
     /// A guest keeps what it was recorded with, so `options` do not apply.
     fn restore_box(&self, home: &Home, at: u64, _options: BoxOptions) -> Result<RestoredBox> {
-        let script = Script::read(&self.0.recording)?;
+        let script = self.script()?;
         let position = script.position_of(at)?;
         let mut replay = machine::open_segment(self.investigation(), &script, position)?;
         machine::advance(self.investigation(), &mut replay, position)?;
