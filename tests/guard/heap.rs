@@ -1,6 +1,6 @@
 //! The canary heap: what it finds, and what it lets be.
 
-use cordon_testkit::{ALARM, Scene};
+use cordon_testkit::{ALARM, Scene, is_thorough};
 
 use crate::{BOTH_TRACERS, assert_has, caught, guarded, with_program};
 
@@ -60,7 +60,7 @@ fn damage_is_found_however_its_process_goes_on_or_ends() {
 }
 
 #[test]
-fn a_thousand_random_overflows_are_found_and_nothing_escapes() {
+fn random_overflows_are_found_and_nothing_escapes() {
     let try_seeds = |seeds: std::ops::Range<u32>| {
         let scene = with_program(Scene::user(), "random_overflow.c");
         for seed in seeds {
@@ -70,7 +70,8 @@ fn a_thousand_random_overflows_are_found_and_nothing_escapes() {
             assert!(!output.stdout.contains('!') && !output.stderr.contains('!'), "seed {seed}: {output:?}");
         }
     };
-    std::thread::scope(|scope| [0..500, 500..1000].map(|seeds| drop(scope.spawn(move || try_seeds(seeds)))));
+    let half = if is_thorough() { 500 } else { 50 };
+    std::thread::scope(|scope| [0..half, half..2 * half].map(|seeds| drop(scope.spawn(move || try_seeds(seeds)))));
 }
 
 #[test]

@@ -15,14 +15,8 @@ fn be_busy(release: &str, seconds: u64) {
 
 #[test]
 fn a_busy_guest_raises_no_alarm() {
-    be_busy(LINUX_6_12, 1);
+    be_busy(LINUX_6_12, if cordon_testkit::is_thorough() { 600 } else { 1 });
     be_busy(LINUX_6_1, 1);
-}
-
-#[test]
-#[ignore = "takes ten minutes"]
-fn nor_does_it_in_ten_minutes() {
-    be_busy(LINUX_6_12, 600);
 }
 
 #[test]

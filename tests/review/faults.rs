@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cordon_testkit::{Errno, FIRST_TASK, Fault, OWN_ERROR, Scene};
+use cordon_testkit::{Errno, FIRST_TASK, Fault, OWN_ERROR, Scene, is_thorough};
 
 use cordon_testkit::tree::{AGE, Tree, differences, tree};
 
@@ -52,22 +52,29 @@ impl Trial {
     }
 }
 
-/// Trials mostly wait for the disk, so each kind of call has a thread.
-fn for_each_call(counts: &BTreeMap<&str, usize>, trial: impl Fn(&str, usize) -> bool + Sync) -> Vec<bool> {
+/// Trials mostly wait for the disk, so each kind of call has a thread. Outside the thorough tier, only every other
+/// call of a kind is tried, from the `first` on.
+fn for_each_call(
+    counts: &BTreeMap<&str, usize>,
+    first: usize,
+    trial: impl Fn(&str, usize) -> bool + Sync,
+) -> Vec<bool> {
+    let (first, step) = if is_thorough() { (1, 1) } else { (first, 2) };
     std::thread::scope(|scope| {
-        let all = |call, count| (1..=count).map(|nth| trial(call, nth)).collect::<Vec<_>>();
+        let all = |call, count| (first..=count).step_by(step).map(|nth| trial(call, nth)).collect::<Vec<_>>();
         let threads: Vec<_> = counts.iter().map(|(call, &count)| scope.spawn(move || all(call, count))).collect();
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     })
 }
 
-fn at_every_step(fault: impl Fn(&str) -> Fault + Sync) {
-    for scene in Scene::everyone() {
+/// The two users share the steps between them, and `firsts` says at which each begins.
+fn at_every_step(firsts: [usize; 2], fault: impl Fn(&str) -> Fault + Sync) {
+    for (scene, first) in Scene::everyone().zip(firsts) {
         let reference = Trial::new(scene);
         let (status, counts) = reference.commit(&[]);
         assert_eq!(status, 0);
         let after = tree(&reference.scene.work);
-        let endings = for_each_call(&counts, |call, nth| {
+        let endings = for_each_call(&counts, first, |call, nth| {
             let (trial, fault) = (reference.again(), fault(call).nth(nth));
             trial.commit(std::slice::from_ref(&fault));
             trial.ends_well(&after, &fault)
@@ -78,17 +85,17 @@ fn at_every_step(fault: impl Fn(&str) -> Fault + Sync) {
 
 #[test]
 fn killed_at_every_step() {
-    at_every_step(Fault::kill);
+    at_every_step([1, 2], Fault::kill);
 }
 
 #[test]
 fn out_of_space_at_every_step() {
-    at_every_step(|call| Fault::fail(call, Errno::NOSPC));
+    at_every_step([2, 1], |call| Fault::fail(call, Errno::NOSPC));
 }
 
 #[test]
 fn killed_at_every_step_of_undoing() {
-    for scene in Scene::everyone() {
+    for (scene, first) in Scene::everyone().zip([1, 2]) {
         let reference = Trial::new(scene);
         let (_, forward) = reference.commit(&[]);
         let after = tree(&reference.scene.work);
@@ -96,7 +103,7 @@ fn killed_at_every_step_of_undoing() {
         let (status, mut undoing) = reference.again().commit(std::slice::from_ref(&last_step_fails));
         assert_eq!(status, OWN_ERROR);
         undoing.retain(|call, _| ["renameat2", "copy_file_range", "unlinkat"].contains(call));
-        for_each_call(&undoing, |call, nth| {
+        for_each_call(&undoing, first, |call, nth| {
             let (trial, kill) = (reference.again(), Fault::kill(call).nth(nth));
             assert_ne!(trial.commit(&[last_step_fails.clone(), kill.clone()]).0, 0);
             trial.ends_well(&after, &kill)

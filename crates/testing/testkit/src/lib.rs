@@ -43,6 +43,11 @@ pub const USAGE: i32 = 2;
 /// Long enough that only a hang reaches it, however busy the machine.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// Whether this is the tier `thorough`, in which a test that tries a sample of its cases tries them all.
+pub fn is_thorough() -> bool {
+    std::env::var_os("NEXTEST_PROFILE").is_some_and(|profile| profile == "thorough")
+}
+
 /// Waits for `condition` to hold. `what` names it, should it never.
 #[track_caller]
 pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
