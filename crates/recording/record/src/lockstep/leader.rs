@@ -99,7 +99,7 @@ impl<'a, 'b> Leader<'a, 'b> {
 
     /// What one of its descriptors names, if it is open.
     pub fn file(&self, fd: u32) -> Result<Option<OpenFile>> {
-        self.0.task.pidfd.descriptor(fd)?.map(|file| OpenFile::new(fd, file)).transpose()
+        self.0.task.pidfd.descriptor(fd)
     }
 
     /// Whether a file is the list of the task's own mappings in /proc.
