@@ -45,6 +45,9 @@ pub fn warn_of(history: &History, name: &str) {
     if history.seal.is_none() {
         say(format_args!("{name} is unsealed: its run is still going on, or was cut short"));
     }
+    if history.testimonies().any(|testimony| testimony.is_contradiction()) {
+        crate::recordings::warn_of_contradiction(name);
+    }
     if history.may_overstate_sent() {
         say(cordon_inspect::MAY_OVERSTATE_SENT);
     }

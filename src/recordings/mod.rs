@@ -20,6 +20,7 @@ pub use self::limits::LimitFlags;
 pub use self::list::{print_table, rows};
 pub use self::open::{Found, Opened, find_in_catalog};
 pub use self::progress::Bar;
+pub use self::replay::warn_of_contradiction;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use cordon_base::{Diagnostic, ErrorKind};
 use cordon_gate::stdio::EscapeFilter;
 use cordon_inspect::Progress;
+use cordon_inspect::witnesses::{self, Statement};
 use cordon_log::{Hash, Inventory};
 use cordon_replay::{ReplayHooks, Replayed};
 use cordon_replayer::Replayer;
@@ -80,6 +81,9 @@ pub fn replay(
         None if realtime => project(opened, replayer, pid, &mut Paced(OwnOutput::new(), Instant::now()))?,
         None => replayer.replay(pid, &mut OwnOutput::new()).map_err(of_output)?,
     };
+    if seal.as_ref().and_then(|seal| seal.witnessed).is_some_and(|witnessed| witnessed.contradictions > 0) {
+        warn_of_contradiction(&opened.name);
+    }
     match seal.map(|seal| seal.stopped) {
         None => say(format_args!(
             "{} is unsealed: its run is still going on, or was cut short; replayed {events} events, as far as it goes",
@@ -91,6 +95,12 @@ pub fn replay(
         Some(_) => {}
     }
     Ok(())
+}
+
+pub fn warn_of_contradiction(name: &str) {
+    say(format_args!(
+        "the witnesses of {name} contradict it, so what it shows may be false\n`cordon verify {name}` says what they saw"
+    ));
 }
 
 fn project(opened: &Opened, replayer: &dyn Replayer, pid: Option<u32>, screen: &mut dyn Screen) -> Result<Replayed> {
@@ -129,8 +139,24 @@ pub fn verify(opened: &Opened, expected: Option<Hash>, limits: LimitFlags) -> Re
         return Err(unfaithful(cause, "it is another recording, or has been cut short or rewritten").into());
     }
     let replayer = opened.replayer(limits).with_context(|| format!("cannot replay {name}"))?;
-    replayer.replay(None, &mut ProgressOnly { bar: Bar::new(), events })?;
+    let statement = Statement::read(&opened.recording).with_context(|| format!("cannot verify {name}"))?;
+    let lines = |contradicts: bool| -> String {
+        let testimonies = statement.testimonies.iter().filter(|it| it.is_contradiction() == contradicts);
+        testimonies.map(|testimony| format!("\n{}", witnesses::describe(testimony))).collect()
+    };
+    let (contradictions, doubts) = (lines(true), lines(false));
+    if !doubts.is_empty() {
+        say(format_args!("the witnesses of {name} could not confirm:{doubts}"));
+    }
+    let cause = format!("the witnesses of {name} contradict it:{contradictions}");
+    let remedy = "the program acted unlogged, or forged its log; with --strict it can do neither";
+    ensure!(contradictions.is_empty(), unfaithful(cause, remedy));
+    replayer.verify(&statement, &mut ProgressOnly { bar: Bar::new(), events })?;
     let cause = format!("{name} is unsealed, though its {events} events replay faithfully");
     ensure!(sealed, unfaithful(cause, "its run is still going on, or was cut short, or its end has been removed"));
-    Ok(writeln!(io::stdout(), "{name} is whole and replays faithfully: {events} events, head {head}")?)
+    writeln!(io::stdout(), "{name} is whole and replays faithfully: {events} events, head {head}")?;
+    if let Some(totals) = statement.totals {
+        writeln!(io::stdout(), "its witnesses saw {}", witnesses::summarise(totals))?;
+    }
+    Ok(())
 }

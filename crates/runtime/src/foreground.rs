@@ -32,16 +32,16 @@ enum Attempt {
 }
 
 /// Runs `job`, again after each alarm if it asks for that, and returns when it has ended and its output is passed on.
-pub fn attend(client: &Client, job: &Job, ui: &dyn Ui) -> Result<Ending> {
+pub fn attend(client: &Client, job: &Job, has_witnesses: bool, ui: &dyn Ui) -> Result<Ending> {
     loop {
-        match attempt(client, job.clone())? {
+        match attempt(client, job.clone(), has_witnesses)? {
             Attempt::Ended(ending) => return Ok(ending),
             Attempt::Restarting(notes) => notes.iter().for_each(|note| ui.note(note)),
         }
     }
 }
 
-fn attempt(client: &Client, job: Job) -> Result<Attempt> {
+fn attempt(client: &Client, job: Job, has_witnesses: bool) -> Result<Attempt> {
     let named = named_descriptors(&job.command.argv)?;
     let pty = has_terminal().then(|| client.open_terminal()).transpose()?;
     let pty = pty.map(|OpenedTerminal { master, tap, screen }| Pty {
@@ -50,9 +50,12 @@ fn attempt(client: &Client, job: Job) -> Result<Attempt> {
         tap: tap.map(|tap| Arc::new(ToTracer(TerminalTap::new(tap))) as _),
     });
     let signals = Signals::catch(FORWARDED)?;
-    let (mut relay, ends) = Relay::start(pty, named).cannot("relay standard input and output")?;
-    let BoxEnds { streams, passed, terminal, in_foreground } = ends;
-    client.run(job, Stdio { streams, passed, terminal, in_foreground, leads_group: getpgrp() == getpid() })?;
+    let (mut relay, ends) = Relay::start(pty, named, has_witnesses).cannot("relay standard input and output")?;
+    let BoxEnds { streams, passed, terminal, in_foreground, input_copies } = ends;
+    client.run(
+        job,
+        Stdio { streams, passed, terminal, in_foreground, leads_group: getpgrp() == getpid(), input_copies },
+    )?;
 
     let ending = follow(client, &mut relay, &signals);
     // If the reader of the output has stalled, the user must be able to interrupt the wait for it.
@@ -134,6 +137,10 @@ struct ToTracer(TerminalTap);
 impl Tap for ToTracer {
     fn shown(&self, bytes: &[u8]) {
         self.0.send(&TerminalEvent::Shown(bytes.to_vec()));
+    }
+
+    fn typed(&self, keys: &[u8]) {
+        self.0.send(&TerminalEvent::Typed(keys.to_vec()));
     }
 
     fn resized(&self, columns: u16, rows: u16) {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
-use cordon_gate::net::{self, FlowEvent, FlowHook, Transport};
+use cordon_gate::net::{self, Crossing, FlowEvent, FlowHook, Transport};
 use cordon_log::schema::{AlarmSources, Departure, Fact, Visitor};
 use cordon_log::{Catalog, Tuning};
 use cordon_store::Home;
@@ -32,24 +32,35 @@ pub fn words(argv: &[std::ffi::OsString]) -> Vec<Vec<u8>> {
     argv.iter().map(|word| word.as_bytes().to_vec()).collect()
 }
 
-/// Returns a hook for the gate, and the facts that it makes for the recorder to log.
-pub fn flow_log() -> (FlowHook, Receiver<Fact>) {
+/// An address as a log has it, where an IPv4 address is never spelt in IPv6.
+pub fn plain_address(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+/// Returns a hook for the gate, and the facts that it makes for the recorder to log. Crossings go to `witness` instead.
+pub fn flow_log(witness: impl Fn(Crossing) + Send + Sync + 'static) -> (FlowHook, Receiver<Fact>) {
     let (sender, receiver) = channel();
-    let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port()).to_string();
-    let fact = move |event| match event {
-        FlowEvent::Visitor(net::Visitor { transport, from, seen_as, port }) => {
-            let (is_stream, seen_as) = (transport == Transport::Tcp, plain(seen_as));
-            Fact::Visitor(Visitor { is_stream, seen_as, port: port.into(), from: plain(from) })
-        }
-        FlowEvent::Departure(net::Departure { transport, port, peer, length, segment }) => Fact::Departure(Departure {
-            is_stream: transport == Transport::Tcp,
-            port: port.into(),
-            peer: plain(peer),
-            length: length as u32,
-            sequence: segment.map(|(sequence, _)| sequence),
-            opens: segment.is_some_and(|(_, opens)| opens),
-        }),
+    let plain = |address| plain_address(address).to_string();
+    let hook = move |event: FlowEvent| {
+        let fact = match event {
+            FlowEvent::Crossing(crossing) => return witness(crossing),
+            FlowEvent::Visitor(net::Visitor { transport, from, seen_as, port }) => {
+                let (is_stream, seen_as) = (transport == Transport::Tcp, plain(seen_as));
+                Fact::Visitor(Visitor { is_stream, seen_as, port: port.into(), from: plain(from) })
+            }
+            FlowEvent::Departure(net::Departure { transport, port, peer, length, segment }) => {
+                Fact::Departure(Departure {
+                    is_stream: transport == Transport::Tcp,
+                    port: port.into(),
+                    peer: plain(peer),
+                    length: length as u32,
+                    sequence: segment.map(|(sequence, _)| sequence),
+                    opens: segment.is_some_and(|(_, opens)| opens),
+                })
+            }
+        };
+        // Nobody listens if the run is not recorded, or once it has ended.
+        drop(sender.send(fact));
     };
-    // Nobody listens if the run is not recorded, or once it has ended.
-    (Arc::new(move |event| drop(sender.send(fact(event)))), receiver)
+    (Arc::new(hook), receiver)
 }

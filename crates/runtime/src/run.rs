@@ -46,7 +46,7 @@ fn run_in(home: &Home, mut spec: RunSpec, must_be_empty: bool, snapshot: Option<
     let ending = if spec.detach {
         started.client.serve(Some(Service { job, definition: stored::encode(&spec)? }))?
     } else {
-        Some(foreground::attend(&started.client, &job, ui)?)
+        Some(foreground::attend(&started.client, &job, spec.protection.wants_witnesses(), ui)?)
     };
     Ok(Ran { name: started.client.name().clone(), ending, withheld })
 }

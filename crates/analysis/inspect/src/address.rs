@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::{self, Display};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 
 use cordon_base::escape;
@@ -22,16 +22,11 @@ impl Address {
     /// From the bytes of a `sockaddr`.
     pub fn parse(bytes: &[u8]) -> Self {
         let Some((family, rest)) = bytes.split_first_chunk() else { return Self::Unnamed };
-        let internet = |ip: Option<IpAddr>| {
-            Some(Self::Internet(SocketAddr::new(ip?.to_canonical(), u16::from_be_bytes(*rest.first_chunk()?))))
-        };
         let unix = |name: &[u8]| Some(Self::Unix(OsStr::from_bytes(name).into()));
         let parsed = match (i32::from(u16::from_le_bytes(*family)), rest) {
-            (libc::AF_INET, [_, _, ip @ ..]) => internet(ip.first_chunk::<4>().map(|ip| (*ip).into())),
-            (libc::AF_INET6, [_, _, _, _, _, _, ip @ ..]) => internet(ip.first_chunk::<16>().map(|ip| (*ip).into())),
             (libc::AF_UNIX, [0, name @ ..]) => unix(&[b"@", name].concat()),
             (libc::AF_UNIX, [_, ..]) => rest.split(|byte| *byte == 0).next().and_then(unix),
-            _ => None,
+            _ => cordon_witness::internet_address(bytes).map(Self::Internet),
         };
         parsed.unwrap_or_default()
     }

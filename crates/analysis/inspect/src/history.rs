@@ -1,11 +1,13 @@
 //! What happened in a run: who did what, and what may have passed from where to where.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cordon_base::{Diagnostic, Result};
+use cordon_log::schema::{Subject, Testimony, Witnessed};
 use serde::{Deserialize, Serialize};
 
 pub use crate::address::Address;
@@ -23,6 +25,11 @@ pub struct History {
     pub head: String,
     /// Calls were logged inside the program, where a hostile one could forge them.
     pub has_agent: bool,
+    /// Witnesses checked those calls.
+    pub has_witnesses: bool,
+    /// All that they saw, once the recording is sealed.
+    #[serde(with = "crate::encoded")]
+    pub witnessed: Witnessed,
     /// Whether a guard or variants could have raised an alarm, if the recording says.
     pub is_watched: Option<bool>,
     pub hosts: Hosts,
@@ -215,6 +222,7 @@ pub enum Operation {
         scanner: String,
         summary: String,
     },
+    Testimony(#[serde(with = "crate::encoded")] Box<Testimony>),
     /// A machine's command printed so many bytes, which began with `start`.
     Output {
         bytes: u64,
@@ -293,6 +301,14 @@ impl History {
         self.entries.iter().any(|entry| matches!(entry.operation, Operation::Alarm { .. }))
     }
 
+    /// What its witnesses say against it, and could not check.
+    pub fn testimonies(&self) -> impl Iterator<Item = &Testimony> {
+        self.entries.iter().filter_map(|entry| match &entry.operation {
+            Operation::Testimony(testimony) => Some(&**testimony),
+            _ => None,
+        })
+    }
+
     /// The paths that the run wrote, made, deleted, renamed or gave a mode.
     pub fn changed_paths(&self) -> impl Iterator<Item = &Path> {
         let paths = self.entries.iter().flat_map(|entry| match &entry.operation {
@@ -319,6 +335,9 @@ impl History {
                 [Some(path), None]
             }
             Operation::Rename { from, to } => [Some(to), Some(from)],
+            Operation::Testimony(it) if it.subject() == Subject::File => {
+                [Some(OsStr::from_bytes(&it.name).as_ref()), None]
+            }
             _ => [None, None],
         }
     }

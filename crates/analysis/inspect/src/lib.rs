@@ -8,6 +8,7 @@ mod address;
 mod capture;
 pub mod causes;
 mod departures;
+mod encoded;
 pub mod extract;
 mod file_tree;
 mod files;
@@ -23,6 +24,7 @@ pub mod report;
 mod run_data;
 pub mod timeline;
 mod tree_drawing;
+pub mod witnesses;
 mod words;
 
 pub use capture::Captured;

@@ -6,20 +6,20 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use cordon_abi::{Args, MMSGHDR, MSGHDR, Memory, Region, inputs, nr, row};
+use cordon_abi::{Memory, Region};
 use cordon_base::{Context, Result};
 use cordon_log::schema::{Copied, Data, Event, Fact, Original};
 use cordon_log::{Hash, damaged};
-use cordon_replay::{CompletedCall, Options, ReplayHooks, Scope, replay};
+use cordon_replay::{CompletedCall, Options, ReplayHooks, Scope};
+use cordon_witness::{Message, each_buffer};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use crate::investigation::{Investigation, WorkMeter};
+use crate::witnesses::replay;
 
 /// Files are copied in pieces of this size.
 const PIECE: u64 = 1 << 20;
-/// The kernel's limit on the messages in one call.
-const MOST_MESSAGES: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
@@ -86,6 +86,7 @@ impl<'a> ByteRequests<'a> {
         match replay(
             investigation.recording,
             options,
+            None,
             &mut Collector { requests: &self, investigation, until, deliver },
         ) {
             Err(cordon_monitor::Error::Output(cause)) => Err(cause).cannot_at("write to", place),
@@ -179,7 +180,8 @@ impl ReplayHooks for Collector<'_, '_> {
     ) -> io::Result<()> {
         let (requests, mut position, mut outcome) = (&self.requests.calls[&number], 0, Ok(()));
         let wanted = requests.iter().map(|request| request.skip.saturating_add(request.length)).max().unwrap_or(0);
-        each_buffer(call, args, event.outcome.map_or(0, |it| it.result), memory, &mut |region| {
+        let result = event.outcome.map_or(0, |it| it.result);
+        each_buffer(Message { number: call, args, result }, memory, &mut |region| {
             memory.scan(Region { length: region.length.min(wanted - position), ..region }, &mut |piece| {
                 if outcome.is_ok() {
                     outcome = share_out(requests, position, piece, self.deliver);
@@ -197,26 +199,5 @@ impl ReplayHooks for Collector<'_, '_> {
 
     fn on_progress(&mut self, events: u64) {
         self.investigation.progress.show("replaying", events, self.until);
-    }
-}
-
-/// Visits the memory that holds the data of a call which has ended. One that receives lays it out as its twin that
-/// sends.
-fn each_buffer(call: u32, args: Args, result: i64, memory: &impl Memory, visit: &mut dyn FnMut(Region)) {
-    let twin = match call {
-        nr::read | nr::pread64 | nr::recvfrom => nr::write,
-        nr::readv | nr::preadv | nr::preadv2 => nr::writev,
-        nr::recvmsg => nr::sendmsg,
-        nr::sendmmsg | nr::recvmmsg => {
-            for header in (0..MOST_MESSAGES.min(result as u64)).map(|index| args[1].wrapping_add(index * MMSGHDR)) {
-                let length = memory.number(header.wrapping_add(MSGHDR), 4);
-                each_buffer(nr::sendmsg, [0, header, 0, 0, 0, 0], length as i64, memory, visit);
-            }
-            return;
-        }
-        sends => sends,
-    };
-    if let Some(Ok(shape)) = row(twin).map(|row| row.shape(&args)) {
-        inputs(&shape, &args, result, memory, &mut |_, region| visit(region));
     }
 }

@@ -148,6 +148,10 @@ pub fn describe_entry(history: &History, Entry { by, on, operation, .. }: &Entry
         Operation::Signal { number, sender: None } => format!("got {}", signal_name(*number)),
         Operation::Signal { number, sender: Some(pid) } => format!("got {} from [{pid}]", signal_name(*number)),
         Operation::Alarm { scanner, summary } => format!("ALARM ({}): {}", escape(scanner), escape(summary)),
+        Operation::Testimony(testimony) => {
+            let lead = if testimony.is_contradiction() { "CONTRADICTED" } else { "not confirmed" };
+            format!("{lead}: {}", cordon_witness::describe(testimony))
+        }
         Operation::Output { bytes, start } if *bytes > start.len() as u64 => {
             format!("printed {}… ({})", escape_line(start), count(*bytes, "byte"))
         }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use cordon_alarm::Alarm;
 use cordon_base::{Diagnostic, OrLog, Result};
 use cordon_debug::gdb::{self, Session};
+use cordon_inspect::witnesses::{self, Statement};
 use cordon_inspect::{Captured, Files, History, Investigation, RunData, extract, process};
 use cordon_monitor::Error;
 use cordon_replay::{Options, ReplayHooks, Replayed, Scope};
@@ -17,6 +18,20 @@ use crate::replayer::{DebugTarget, Opened, Replayer, RestoredBox};
 use crate::{alarms, culprit};
 
 pub struct ProcessReplayer(pub Opened);
+
+impl ProcessReplayer {
+    fn play(&self, scope: Scope, statement: Option<&Statement>, hooks: &mut dyn ReplayHooks) -> Result<Replayed> {
+        let options = Options { limits: self.0.limits, scope, until: None };
+        witnesses::replay(&self.0.recording, options, statement, hooks).map_err(|error| {
+            let context = match error {
+                Error::Output(_) => "cannot write the program's output".into(),
+                Error::Diverged(_) => self.0.name.clone(),
+                _ => format!("cannot replay {}", self.0.name),
+            };
+            Diagnostic::from(error).because_of(context)
+        })
+    }
+}
 
 impl Replayer for ProcessReplayer {
     fn name(&self) -> &str {
@@ -32,15 +47,11 @@ impl Replayer for ProcessReplayer {
     }
 
     fn replay(&self, pid: Option<u32>, hooks: &mut dyn ReplayHooks) -> Result<Replayed> {
-        let options = Options { limits: self.0.limits, scope: pid.map_or(Scope::All, Scope::Process), until: None };
-        cordon_replay::replay(&self.0.recording, options, hooks).map_err(|error| {
-            let context = match error {
-                Error::Output(_) => "cannot write the program's output".into(),
-                Error::Diverged(_) => self.0.name.clone(),
-                _ => format!("cannot replay {}", self.0.name),
-            };
-            Diagnostic::from(error).because_of(context)
-        })
+        self.play(pid.map_or(Scope::All, Scope::Process), None, hooks)
+    }
+
+    fn verify(&self, statement: &Statement, hooks: &mut dyn ReplayHooks) -> Result<Replayed> {
+        self.play(Scope::All, Some(statement), hooks)
     }
 
     fn debug(&self, pid: Option<u32>, at: Option<u64>) -> Result<Box<dyn DebugTarget>> {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use cordon_alarm::Alarm;
 use cordon_base::Result;
 use cordon_inspect::extract::Written;
+use cordon_inspect::witnesses::Statement;
 use cordon_inspect::{Captured, Files, History, Investigation, Progress, RunData};
 use cordon_log::Recording;
 use cordon_replay::{Limits, ReplayHooks, Replayed};
@@ -31,6 +32,11 @@ pub trait Replayer {
 
     /// Replays all of it, or one process, and gives the output to `hooks`. A failure names the recording.
     fn replay(&self, pid: Option<u32>, hooks: &mut dyn ReplayHooks) -> Result<Replayed>;
+
+    /// Replays all of it, and holds that to all that its witnesses saw.
+    fn verify(&self, _statement: &Statement, hooks: &mut dyn ReplayHooks) -> Result<Replayed> {
+        self.replay(None, hooks)
+    }
 
     /// Brings a process, or the whole workload, to `at` or else to its start, for a debugger.
     fn debug(&self, pid: Option<u32>, at: Option<u64>) -> Result<Box<dyn DebugTarget>>;

@@ -89,7 +89,11 @@ impl Spawner {
             Some(session) => session,
             None => start_session(init).map_err(no_room)?,
         };
+        let input_copies = std::mem::take(&mut stdio.input_copies);
         if let Some(tracer) = &mut self.tracer {
+            for (number, copy) in input_copies {
+                tracer.watch_input(number, stdio.input(number), copy).cannot("watch the command's input")?;
+            }
             let [input, output, error] = stdio.streams;
             let routed = tracer.route([output, error], self.held_terminal.take());
             let [output, error] = routed.cannot("hold the command's output")?;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 
 use cordon_base::Result;
 use cordon_boxfs::CopyUpHelper;
@@ -38,6 +38,11 @@ pub trait Tracer {
     /// The same as [`Self::route`], for a pipe that the command gets besides its standard streams.
     fn route_passed(&mut self, pipe: PassedPipe) -> io::Result<PassedPipe> {
         Ok(pipe)
+    }
+
+    /// Takes a socket that gets a `copy` of all that is written to the pipe which the command reads at `number`.
+    fn watch_input(&mut self, _number: RawFd, _pipe: BorrowedFd, _copy: OwnedFd) -> io::Result<()> {
+        Ok(())
     }
 
     /// Takes charge of the command, at most once. It must return promptly, and trace on a thread of its own. After an

@@ -19,6 +19,8 @@ pub struct Stdio {
     pub in_foreground: bool,
     /// Whether the command leads its process group. One that does cannot start a session.
     pub leads_group: bool,
+    /// For a recording's witnesses: the number of each input pipe, and a socket that gets a copy of all that it does.
+    pub input_copies: Vec<(RawFd, OwnedFd)>,
 }
 
 /// What a [`Stdio`] is besides descriptors.
@@ -29,17 +31,32 @@ pub struct Wiring {
     has_terminal: bool,
     in_foreground: bool,
     leads_group: bool,
+    #[serde(default)]
+    input_copies: Vec<RawFd>,
 }
 
 impl Stdio {
     /// The standard streams alone, as a service has them.
     pub fn plain(streams: [OwnedFd; 3]) -> Self {
-        Self { streams, passed: Vec::new(), terminal: None, in_foreground: false, leads_group: true }
+        Self {
+            streams,
+            passed: Vec::new(),
+            terminal: None,
+            in_foreground: false,
+            leads_group: true,
+            input_copies: Vec::new(),
+        }
     }
 
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let passed = self.passed.iter().map(|pipe| &pipe.end);
-        self.streams.iter().chain(passed).chain(&self.terminal).map(AsFd::as_fd).collect()
+        let copies = self.input_copies.iter().map(|(_, copy)| copy);
+        self.streams.iter().chain(passed).chain(&self.terminal).chain(copies).map(AsFd::as_fd).collect()
+    }
+
+    /// The passed pipe with this number, or else standard input.
+    pub fn input(&self, number: RawFd) -> BorrowedFd<'_> {
+        self.passed.iter().find(|pipe| pipe.number == number).map_or(&self.streams[0], |pipe| &pipe.end).as_fd()
     }
 
     pub fn wiring(&self) -> Wiring {
@@ -48,6 +65,7 @@ impl Stdio {
             has_terminal: self.terminal.is_some(),
             in_foreground: self.in_foreground,
             leads_group: self.leads_group,
+            input_copies: self.input_copies.iter().map(|(number, _)| *number).collect(),
         }
     }
 
@@ -58,7 +76,15 @@ impl Stdio {
         let pipe = |&(number, is_output)| Some(PassedPipe { number, is_output, end: descriptors.next()? });
         let passed = wiring.passed.iter().map(pipe).collect::<Option<_>>()?;
         let terminal = if has_terminal { Some(descriptors.next()?) } else { None };
-        Some(Self { streams, passed, terminal, in_foreground, leads_group })
+        let input_copies = wiring.input_copies.iter().map(|number| Some((*number, descriptors.next()?)));
+        Some(Self {
+            streams,
+            passed,
+            terminal,
+            in_foreground,
+            leads_group,
+            input_copies: input_copies.collect::<Option<_>>()?,
+        })
     }
 
     /// The command joins the process `group`, or else leads a new one.

@@ -31,6 +31,8 @@ impl OpenedTerminal {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum TerminalEvent {
     Shown(Vec<u8>),
+    /// Keys that the terminal is about to be given.
+    Typed(Vec<u8>),
     /// This is also the first event of all.
     Resized {
         columns: u16,

@@ -20,6 +20,7 @@
 //! | `seccomp` | The recorder's filter, and those that it applies in the kernel's stead |
 //! | `checkpoint` | Saved states from which replay can start |
 //! | `journal` | Events on their way to the log's writer |
+//! | `witness` | Holding what the agent logs to what is seen from outside |
 //! | `guard` | Telling the guard what happens |
 //! | [`lockstep`] | The interface to other variants of the program, which the recorded tree leads |
 //!
@@ -52,7 +53,9 @@ mod syscall;
 mod task;
 mod tasks;
 mod warnings;
+mod witness;
 
 pub use self::hooks::RecorderHooks;
 pub use self::options::Options;
 pub use self::run::{Recorded, Unsealed, record};
+pub use self::witness::setup::{WitnessSetup, why_no_witnesses};

@@ -10,10 +10,14 @@ use cordon_monitor::arch::CpuModel;
 use cordon_monitor::now;
 use cordon_tracee::TraceHooks;
 
+use crate::witness::setup::WitnessSetup;
+
 #[derive(Debug)]
 pub struct Options {
     /// Whether to log common syscalls inside the process, which is faster but within a hostile program's reach.
     pub agent: bool,
+    /// What holds the agent's records to the truth. A run that has a log and the agent needs this.
+    pub witnesses: Option<WitnessSetup>,
     /// The CPU that the program is shown.
     pub cpu: CpuModel,
     /// How much CPU time the box uses between checkpoints, if it has any.
@@ -35,6 +39,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             agent: true,
+            witnesses: None,
             cpu: CpuModel::native(),
             checkpoint_every: None,
             terminal: None,
@@ -50,7 +55,8 @@ impl Options {
     /// The header for a recording with these options.
     pub fn header(&self, command: Vec<Vec<u8>>) -> Header {
         let agent = if self.agent { cordon_abi::agent::VERSION } else { 0 };
-        let mut header = Header { agent, ..Header::new(WorkloadKind::Process, command) };
+        let witness_key = self.witnesses.as_ref().map_or(Vec::new(), |setup| setup.key.0.into());
+        let mut header = Header { agent, witness_key, ..Header::new(WorkloadKind::Process, command) };
         self.cpu.describe(&mut header);
         header
     }

@@ -57,9 +57,13 @@ impl Spaces {
         if lent.stream == stream { Some(lent) } else { self.get_mut(stream) }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Space> {
+        self.known.values().map(AsRef::as_ref)
+    }
+
     /// All of these, and then the space that is `lent` out.
     pub fn iter_with<'a>(&'a self, lent: &'a Space) -> impl Iterator<Item = &'a Space> {
-        self.known.values().map(AsRef::as_ref).chain([lent])
+        self.iter().chain([lent])
     }
 
     pub fn iter_mut_with<'a>(&'a mut self, lent: &'a mut Space) -> impl Iterator<Item = &'a mut Space> {

@@ -3,6 +3,7 @@
 use cordon_abi::errno::{self, EFAULT};
 use cordon_abi::{Args, Class, Role, Room, Shape, Traits, nr, outputs, row};
 use cordon_log::schema::{Act, Event};
+use cordon_monitor::layout::FileId;
 use cordon_monitor::now;
 use cordon_tracee::{Extended, Memory, Registers};
 
@@ -45,6 +46,8 @@ pub struct SyscallFiles {
     /// Whether it has each, which stays known although the recorder keeps only some files open.
     pub has_source: bool,
     pub has_sink: bool,
+    /// The file that it changes or moves by name, if that exists.
+    pub named: Option<FileId>,
     /// The sink is standard output (1) or error (2).
     pub channel: Option<u32>,
     /// The shared object whose file the syscall changes.

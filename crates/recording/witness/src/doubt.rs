@@ -39,12 +39,14 @@ pub struct Span {
     pub tid: u32,
     pub from: u64,
     pub until: u64,
+    /// It may have been made before `from`, though not before another thread of its process had the turn.
+    pub may_be_earlier: bool,
 }
 
 impl Span {
     /// Becomes the `next` call on the same file or stream, and returns whether that may have come first.
     pub(crate) fn is_overtaken_by(&mut self, next: Self) -> bool {
         let previous = std::mem::replace(self, next);
-        previous.tid != next.tid && next.from < previous.until
+        previous.tid != next.tid && (next.from < previous.until || next.may_be_earlier && previous.pid != next.pid)
     }
 }

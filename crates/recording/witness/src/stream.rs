@@ -24,7 +24,7 @@ pub enum Data<'a> {
 }
 
 impl Data<'_> {
-    pub(crate) fn len(&self) -> u64 {
+    pub fn length(&self) -> u64 {
         match self {
             Self::Bytes(bytes) | Self::Copied(bytes) => bytes.len() as u64,
             Self::Unknown(length) => *length,
@@ -87,7 +87,7 @@ impl Stream {
             self.doubt.get_or_insert(Doubt::Race);
         }
         let start = self.logged;
-        self.logged = start.saturating_add(data.len());
+        self.logged = start.saturating_add(data.length());
         if matches!(data, Data::Copied(_)) {
             let is_confirmed = self.copied.end <= self.seen.min(start);
             self.copied = if is_confirmed { start } else { self.copied.start }..self.logged;
@@ -97,7 +97,7 @@ impl Stream {
 
     /// Takes data of one side that begins at `start`, where the other side has got as far as `other`.
     fn take(&mut self, data: Data, start: u64, other: u64, is_seen: bool) {
-        let (mut done, due) = (0, data.len().min(other.saturating_sub(start)));
+        let (mut done, due) = (0, data.length().min(other.saturating_sub(start)));
         while done < due && !self.is_broken {
             let rest = data.bytes().map(|bytes| &bytes[done as usize..]);
             done += match self.blocks.is_empty() {
@@ -106,7 +106,7 @@ impl Stream {
             };
         }
         match data.bytes() {
-            _ if self.is_broken || due == data.len() => {}
+            _ if self.is_broken || due == data.length() => {}
             Some(bytes) => {
                 self.bytes.extend(&bytes[due as usize..]);
                 if self.bytes.len() > MOST_WAITING {
@@ -115,7 +115,7 @@ impl Stream {
             }
             None => {
                 self.fold();
-                self.blocks.push_back((data.len() - due, None));
+                self.blocks.push_back((data.length() - due, None));
             }
         }
     }

@@ -45,10 +45,10 @@ impl Terminal {
     }
 
     pub fn claim(&mut self, data: Data) {
-        self.logged += data.len();
+        self.logged += data.length();
         match data.bytes() {
             Some(bytes) => Self::count(&mut self.excess, bytes, -1),
-            None => self.unknown += data.len(),
+            None => self.unknown += data.length(),
         }
     }
 

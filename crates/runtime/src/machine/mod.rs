@@ -127,7 +127,7 @@ impl Driver for MachineDriver {
         let mut setup = Setup::new(self.qemu.clone(), self.machine.clone(), state, locked.name().as_str());
         setup.has_service = has_service;
 
-        let (on_flow, flows) = recording::flow_log();
+        let (on_flow, flows) = recording::flow_log(|_| ());
         setup.recording = self.protection.record.map(|spec| RecordPlan {
             catalog: recording::catalog(locked.home()),
             of_box: locked.name().to_string(),

@@ -3,8 +3,10 @@
 mod monitor;
 mod recorder;
 mod traps;
+mod witnesses;
 
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use cordon_base::{Diagnostic, Result};
@@ -12,6 +14,7 @@ use cordon_confine::quota::explain_quotas;
 use cordon_sandbox::{BootedSandbox, Config, HostRoot, Interpreter, Root};
 use cordon_store::{Backup, BoxName, BoxOptions, LockedBox, StoredBox};
 use cordon_supervisor::{Booted, Driver, Job, Notices, Removal};
+use cordon_witness::Gate;
 
 use self::monitor::Monitor;
 use crate::kind::{Kind, Start};
@@ -66,6 +69,21 @@ struct ProcessDriver {
 }
 
 impl ProcessDriver {
+    /// The protection to run with, and the witnesses that a recording needs unless it is strict. It is made strict if
+    /// it cannot have them.
+    fn witnessed_protection(&self, options: &BoxOptions, notes: &mut Vec<String>) -> (Protection, Option<Arc<Gate>>) {
+        let protection = self.protection.clone();
+        if !protection.wants_witnesses() {
+            return (protection, None);
+        }
+        if let Some(reason) = cordon_record::why_no_witnesses() {
+            notes.push(format!("recording with --strict, which is slower, since {reason}"));
+            return (Protection { strict: true, ..protection }, None);
+        }
+        let has_network = options.net || !options.allow.is_empty() || !options.publish.is_empty();
+        (protection, Some(witnesses::at_gate(has_network)))
+    }
+
     fn root(&self, locked: &LockedBox, resolver: Option<String>) -> Result<Root> {
         let mut files = Vec::from_iter(resolver.map(|text| ("/etc/resolv.conf".into(), text.into())));
         if locked.options().root && !locked.owner().privileged {
@@ -90,8 +108,15 @@ impl Driver for ProcessDriver {
             self.backup = Some(Backup::take(locked)?);
         }
         let is_restart = self.booted.replace(SystemTime::now()).is_some();
-        let (on_flow, flows) = recording::flow_log();
-        let monitor = Monitor::new(locked, &self.protection, is_restart, notices, flows)?;
+        let mut notes = Vec::new();
+        let (protection, gate) = self.witnessed_protection(locked.options(), &mut notes);
+        let shown = gate.clone();
+        let (on_flow, flows) = recording::flow_log(move |crossing| {
+            if let Some(gate) = &shown {
+                witnesses::show_crossing(gate, crossing);
+            }
+        });
+        let monitor = Monitor::new(locked, &protection, is_restart, notices, flows, gate)?;
         let hold = monitor.as_ref().and_then(Monitor::hold);
         let network = network::prepare(locked.options())?;
 
@@ -99,7 +124,6 @@ impl Driver for ProcessDriver {
         config.quotas = locked.options().quotas;
         config.tracer = monitor.map(|monitor| Box::new(monitor) as _);
         add_wine(&mut config);
-        let mut notes = Vec::new();
         if locked.options().display {
             notes.extend(display::add(&mut config, locked, hold.clone())?);
         }

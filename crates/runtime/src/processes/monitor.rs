@@ -1,7 +1,7 @@
 //! The tracer of a run that is recorded, guarded or run in lockstep, in any combination.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
@@ -16,9 +16,11 @@ use cordon_store::LockedBox;
 use cordon_supervisor::{Notices, Outcome};
 use cordon_sys::exec::PassedPipe;
 use cordon_tracee::Tid;
+use cordon_witness::Gate;
 
 use super::recorder::{Recorder, Recording};
 use super::traps;
+use super::witnesses::{self, InputWatcher};
 use crate::alarms::{AlarmHandler, Target};
 use crate::scanners;
 use crate::spec::Protection;
@@ -27,7 +29,9 @@ pub struct Monitor {
     activity: &'static str,
     alarms: Option<Arc<AlarmHandler>>,
     guard: Option<Arc<Guard>>,
-    /// Keeps the command's streams until the guard lets them go.
+    witnesses: Option<Arc<Gate>>,
+    inputs: Vec<InputWatcher>,
+    /// Keeps the command's streams until the witnesses have seen them and the guard lets them go.
     output: Option<HeldOutput>,
     engine: Engine,
 }
@@ -50,6 +54,7 @@ impl Monitor {
         is_restart: bool,
         notices: &Notices,
         flows: Receiver<Fact>,
+        witnesses: Option<Arc<Gate>>,
     ) -> Result<Option<Self>> {
         let activity = match protection {
             Protection { lockstep: Some(_), .. } => "run in lockstep",
@@ -69,10 +74,11 @@ impl Monitor {
             Some(guard) if protection.record.is_none() && protection.lockstep.is_none() => {
                 Engine::GuardTracer(guard.clone())
             }
-            _ => Engine::Recorder(Box::new(Recorder::new(locked, protection, is_restart, flows)?)),
+            _ => Engine::Recorder(Box::new(Recorder::new(locked, protection, is_restart, flows, witnesses.clone())?)),
         };
-        let output = guard.clone().map(|guard| HeldOutput::new(guard)).transpose()?;
-        Ok(Some(Self { activity, alarms, guard, output, engine }))
+        let (hold, watch) = (guard.clone().map(|guard| guard as _), witnesses.clone().map(witnesses::watch_output));
+        let output = (hold.is_some() || watch.is_some()).then(|| HeldOutput::new(hold, watch)).transpose()?;
+        Ok(Some(Self { activity, alarms, guard, witnesses, inputs: Vec::new(), output, engine }))
     }
 
     /// What the network and the display must ask before they let anything out.
@@ -121,6 +127,11 @@ impl Tracer for Monitor {
         }
     }
 
+    fn watch_input(&mut self, number: RawFd, pipe: BorrowedFd, copy: OwnedFd) -> io::Result<()> {
+        let watcher = self.witnesses.clone().map(|gate| InputWatcher::start(gate, number, pipe, copy));
+        watcher.transpose().map(|watcher| self.inputs.extend(watcher))
+    }
+
     fn attach(&mut self, command: PendingCommand) -> Result<()> {
         self.engine = match std::mem::replace(&mut self.engine, Engine::Failed) {
             Engine::Recorder(recorder) => {
@@ -144,10 +155,11 @@ impl Tracer for Monitor {
         }
         // The last output may yet raise an alarm, which belongs in the log.
         let passed_on = self.output.map_or(Ok(()), HeldOutput::finish).cannot("pass on the command's output");
+        let watched = self.inputs.into_iter().try_for_each(InputWatcher::finish).cannot("watch the command's input");
         let sealed = recording.and_then(Recording::finish);
         let mut outcome = self.alarms.map(|alarms| alarms.finish()).unwrap_or_default();
         outcome.notes.extend(sealed);
-        outcome.notes.extend(passed_on.err().map(Note::failure));
+        outcome.notes.extend(passed_on.and(watched).err().map(Note::failure));
         outcome
     }
 }

@@ -12,14 +12,16 @@ use cordon_boxfs::Verdict;
 use cordon_guard::Guard;
 use cordon_lockstep as lockstep;
 use cordon_log::schema::{Fact, Terminal};
-use cordon_log::{Catalog, RecordingName};
+use cordon_log::{Catalog, RecordingName, Scratch};
 use cordon_monitor::arch::CpuModel;
-use cordon_record::{Options, Recorded, RecorderHooks, Unsealed, record};
+use cordon_record::{Options, Recorded, RecorderHooks, Unsealed, WitnessSetup, record};
 use cordon_sandbox::PendingCommand;
 use cordon_store::{BoxName, StoredBox};
 use cordon_supervisor::{TerminalEvent, TerminalFeed};
 use cordon_tracee::Tid;
+use cordon_witness::{Gate, Key};
 
+use super::witnesses;
 use crate::alarms::{AlarmHandler, RecordingSink, Target, divergence};
 use crate::recording;
 use crate::spec::{Cpu, LockstepSpec, Protection, SignalDelivery, Variants};
@@ -36,6 +38,7 @@ pub struct Recorder {
     lockstep: Option<lockstep::Options>,
     /// What the gate has to log.
     flows: Receiver<Fact>,
+    witnesses: Option<Arc<Gate>>,
 }
 
 /// A recorder at work.
@@ -44,11 +47,19 @@ pub struct Recording {
     /// `None` if it only leads variants.
     name: Option<RecordingName>,
     thread: JoinHandle<(Unsealed, Vec<String>)>,
+    /// Where the witnesses keep their files.
+    _scratch: Option<Scratch>,
 }
 
 impl Recorder {
     /// This process must have one thread, or a fork server.
-    pub fn new(stored: &StoredBox, protection: &Protection, is_restart: bool, flows: Receiver<Fact>) -> Result<Self> {
+    pub fn new(
+        stored: &StoredBox,
+        protection: &Protection,
+        is_restart: bool,
+        flows: Receiver<Fact>,
+        witnesses: Option<Arc<Gate>>,
+    ) -> Result<Self> {
         Ok(Self {
             catalog: recording::catalog(stored.home()),
             of_box: stored.name().clone(),
@@ -56,6 +67,7 @@ impl Recorder {
             is_restart,
             lockstep: protection.lockstep.as_ref().map(|spec| prepare_lockstep(spec, stored)).transpose()?,
             flows,
+            witnesses,
         })
     }
 
@@ -69,15 +81,20 @@ impl Recorder {
         let began = Instant::now();
         let spec = self.protection.record;
         let (to_log, logged_alarms) = channel();
+        let scratch = self.witnesses.as_ref().map(|_| Scratch::new(&self.catalog)).transpose()?;
+        let key = Key::random().cannot("make a key")?;
+        let setup = |(gate, scratch): (_, &Scratch)| WitnessSetup { key, gate, directory: scratch.path().into() };
+        let terminal = command.terminal.take().filter(|_| spec.is_some());
         let options = Options {
             agent: !self.protection.strict,
+            witnesses: self.witnesses.clone().zip(scratch.as_ref()).map(setup),
             cpu: match spec.and_then(|spec| spec.cpu) {
                 Some(Cpu::Baseline) => CpuModel::baseline(),
                 Some(Cpu::Native) | None => CpuModel::native(),
             },
             checkpoint_every: spec
                 .and_then(|spec| spec.checkpoint_every.or(guard.as_ref().and(Some(GUARDED_CHECKPOINTS)))),
-            terminal: command.terminal.take().filter(|_| spec.is_some()).map(forward).transpose()?,
+            terminal: terminal.map(|feed| forward(feed, self.witnesses)).transpose()?,
             gate: spec.and(Some(self.flows)),
             trace_hooks: guard.clone().map(|guard| guard as _),
             alarms: alarms.as_ref().and(Some(logged_alarms)),
@@ -118,7 +135,7 @@ impl Recorder {
             (outcome, hooks.warnings.take())
         };
         let thread = std::thread::Builder::new().name("monitor".into()).spawn(trace).cannot("start a thread")?;
-        Ok(Recording { catalog: self.catalog, name, thread })
+        Ok(Recording { catalog: self.catalog, name, thread, _scratch: scratch })
     }
 }
 
@@ -160,7 +177,8 @@ impl Recording {
             Ok(None) => Ok(None),
             // The command was not found, and has been reported.
             Ok(Some(Recorded { sealed, .. })) if sealed.events == 0 => self.catalog.remove(name).map(|()| None),
-            Ok(Some(Recorded { sealed, full })) => {
+            Ok(Some(Recorded { sealed, full, testimony })) => {
+                let warnings = testimony.map_or(String::new(), |it| witnesses::verdict(name, &it)) + &warnings;
                 let sealed =
                     format!("recording {name} is sealed: {} events, head {}{warnings}", sealed.events, sealed.head);
                 if full {
@@ -178,12 +196,16 @@ impl Recording {
 }
 
 /// The recorder cannot wait for the terminal, so a thread does.
-fn forward(feed: TerminalFeed) -> std::io::Result<Receiver<Terminal>> {
+fn forward(feed: TerminalFeed, witnesses: Option<Arc<Gate>>) -> std::io::Result<Receiver<Terminal>> {
     let (sender, receiver) = sync_channel(256);
-    let mut records = feed.map(|event| match event {
-        TerminalEvent::Shown(shown) => Terminal { shown, ..Terminal::default() },
+    let mut records = feed.filter_map(move |event| match event {
+        TerminalEvent::Typed(keys) => {
+            witnesses.iter().for_each(|gate| gate.stdio.lock().typed(&keys));
+            None
+        }
+        TerminalEvent::Shown(shown) => Some(Terminal { shown, ..Terminal::default() }),
         TerminalEvent::Resized { columns, rows } => {
-            Terminal { shown: Vec::new(), columns: columns.into(), rows: rows.into() }
+            Some(Terminal { shown: Vec::new(), columns: columns.into(), rows: rows.into() })
         }
     });
     std::thread::Builder::new()

@@ -150,6 +150,11 @@ pub struct Dropped {
 }
 
 impl Protection {
+    /// Whether the run has a log of which the program writes a part.
+    pub(crate) fn wants_witnesses(&self) -> bool {
+        self.record.is_some() && !self.strict
+    }
+
     pub fn response(&self) -> Response {
         self.on_alarm.unwrap_or_default()
     }

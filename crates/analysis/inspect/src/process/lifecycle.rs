@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cordon_abi::nr;
-use cordon_log::schema::{AlarmRecord, Begin, Event, Spawn};
+use cordon_log::schema::{AlarmRecord, Begin, Event, Spawn, Testimony};
 
 use super::call::{Actor, Call, as_path, words};
 use super::processes::{Process, Processes, Space};
@@ -148,12 +148,21 @@ pub fn signalled(state: &mut State, to: Actor, details: &[u8]) {
 }
 
 pub fn alarmed(state: &mut State, AlarmRecord { scanner, summary, pid, .. }: &AlarmRecord) {
+    enter_for(state, *pid, Operation::Alarm { scanner: scanner.clone(), summary: summary.clone() });
+}
+
+pub fn testified(state: &mut State, testimony: &Testimony) {
+    enter_for(state, testimony.pid, Operation::Testimony(testimony.clone().into()));
+}
+
+/// Enters something that is said of a process from outside.
+fn enter_for(state: &mut State, pid: u32, operation: Operation) {
     // The process may have ended by now.
     let programs = || state.builder.history.programs();
-    let recent = programs().rev().take(MOST_SEARCHED).find(|(_, program)| program.pid == *pid).map(|(id, _)| id);
-    let live = state.processes.live.get(pid).map(|process| process.program);
+    let recent = programs().rev().take(MOST_SEARCHED).find(|(_, program)| program.pid == pid).map(|(id, _)| id);
+    let live = state.processes.live.get(&pid).map(|process| process.program);
     if let Some(program) = live.or(recent).or_else(|| Some(programs().next()?.0)) {
-        state.builder.enter(program, program, Operation::Alarm { scanner: scanner.clone(), summary: summary.clone() });
+        state.builder.enter(program, program, operation);
     }
 }
 

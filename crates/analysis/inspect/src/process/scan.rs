@@ -60,6 +60,8 @@ fn run(investigation: Investigation, until: u64, in_detail: bool) -> Result<Scan
         seal: reader.seal().map(|seal| seal.stopped.clone()),
         head: reader.head().to_string(),
         has_agent: header.agent != 0,
+        has_witnesses: !header.witness_key.is_empty(),
+        witnessed: reader.seal().and_then(|seal| seal.witnessed).unwrap_or_default(),
         is_watched: header.watch.map(|it| it.has_guard || it.has_variants),
         ..state.builder.close()
     };
@@ -102,6 +104,7 @@ impl Scan<'_> {
             match (fact, actor) {
                 (Fact::Original(original), _) => names::learn_original(state, original, index),
                 (Fact::Alarm(alarm), _) => lifecycle::alarmed(state, alarm),
+                (Fact::Testimony(testimony), _) => lifecycle::testified(state, testimony),
                 (Fact::Visitor(visitor), _) => sockets.learn_visitor(state, visitor),
                 (Fact::Departure(departure), _) => sockets.departures.count(departure, state.builder.now.event),
                 (Fact::Directory(path), Some(actor)) => lifecycle::change_directory(state, actor, as_path(path)),

@@ -172,6 +172,7 @@ impl Mask {
                     path(one)
                 }
                 Operation::Alarm { summary, .. } => self.text(summary),
+                Operation::Testimony(it) => (it.name, it.excerpt) = (self.bytes(&it.name), self.bytes(&it.excerpt)),
                 Operation::Output { start: text, .. } | Operation::Console(text) => *text = self.bytes(text),
                 _ => {}
             }

@@ -33,6 +33,7 @@ use self::text::{line, plain};
 use crate::causes::{Question, Trace};
 use crate::history::{Connection, NodeId, Operation, Side};
 use crate::run_data::RunData;
+use crate::witnesses;
 use crate::words::{command, count, describe, seconds, shorten};
 use crate::{History, Investigation};
 
@@ -40,6 +41,7 @@ const SCRIPT: &str = include_str!("../../templates/report.js");
 const STYLE: &str = include_str!("../../templates/report.css");
 
 const MOST_ALARMS: usize = 20;
+const MOST_TESTIMONIES: usize = 50;
 const MOST_CONNECTIONS: usize = 500;
 /// The graph explains this many alarms or, without one, files.
 const MOST_EXPLAINED: usize = 3;
@@ -77,6 +79,9 @@ pub struct Page {
 struct Run {
     /// Each path, with the reason.
     findings: Vec<(String, String)>,
+    /// What the witnesses say against the recording, and what they could not check.
+    contradictions: Vec<String>,
+    doubts: Vec<String>,
     entrance: Option<(String, String)>,
     facts: Vec<(&'static str, String)>,
     /// What the reader should know before trusting the rest.
@@ -117,7 +122,13 @@ impl Page {
         let changes = chosen.show(&mask);
         let mut connections = Vec::from_iter(history.connections());
         connections.sort_by_key(|(id, _)| (!trace.links.contains_key(id), !history[*id].is_edge_of_box()));
+        let [contradictions, doubts] = [true, false].map(|contradicts| {
+            let testimonies = history.testimonies().filter(|it| it.is_contradiction() == contradicts);
+            testimonies.take(MOST_TESTIMONIES).map(witnesses::describe).collect()
+        });
         let run = Run {
+            contradictions,
+            doubts,
             findings: findings.into_iter().map(|it| (escape(&mask.path(&it.path)).to_string(), it.reason)).collect(),
             entrance: entrance(&trace, culprit, &connections_used).filter(|_| is_notable),
             facts: facts(&history, workload, files.items.len(), &connections),
@@ -171,10 +182,15 @@ impl Page {
         self.run.as_ref().map_or(&[], |run| &run.findings)
     }
 
+    fn contradictions(&self) -> &[String] {
+        self.run.as_ref().map_or(&[], |run| &run.contradictions)
+    }
+
     /// The verdict's class in the style sheet. Only a run that was watched, and has nothing to remark on, is calm.
     fn tone(&self) -> &'static str {
         match self.is_watched {
-            _ if !self.alarms.is_empty() => "alarm",
+            _ if !self.alarms.is_empty() || !self.contradictions().is_empty() => "alarm",
+            _ if self.run.as_ref().is_some_and(|run| !run.doubts.is_empty()) => "wary",
             Some(true) if self.findings().is_empty() && self.remarks.is_empty() => "calm",
             _ => "wary",
         }
@@ -256,7 +272,12 @@ fn caveats(history: &History) -> Vec<String> {
         Some(why) => Some(format!("cordon stopped the run: {}.", plain(why))),
     };
     let forgeable = "Common calls were logged inside the program, where a hostile one can forge its own. A run with --strict rules that out.";
-    let others = [(history.has_agent, forgeable), (history.may_overstate_sent(), crate::MAY_OVERSTATE_SENT)];
+    let seen = format!("Its witnesses saw {}.", witnesses::summarise(history.witnessed));
+    let others = [
+        (history.has_agent && !history.has_witnesses, forgeable),
+        (history.has_witnesses && history.seal.is_some(), &seen),
+        (history.may_overstate_sent(), crate::MAY_OVERSTATE_SENT),
+    ];
     ending.into_iter().chain(others.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into())).collect()
 }
 

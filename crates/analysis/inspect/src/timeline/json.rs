@@ -2,6 +2,9 @@
 
 use std::io::{self, Write};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use cordon_witness::{describe, subject_name};
 use serde_json::{Map, Value, json};
 
 use super::{Kind, Timeline};
@@ -68,6 +71,18 @@ fn details(history: &History, entry: &Entry) -> Value {
         Operation::FailToConnect { address, errno } => json!({"address": address.to_string(), "errno": errno}),
         Operation::Signal { number, sender } => json!({"signal": number, "sender": sender}),
         Operation::Alarm { scanner, summary } => json!({"scanner": scanner, "summary": summary}),
+        Operation::Testimony(it) => json!({
+            "contradicts": it.is_contradiction(),
+            "doubt": Some(&it.doubt).filter(|doubt| !doubt.is_empty()),
+            "subject": subject_name(it.subject()),
+            "name": String::from_utf8_lossy(&it.name),
+            "seen": it.seen,
+            "logged": it.logged,
+            "offset": it.offset,
+            "text": String::from_utf8_lossy(&it.excerpt),
+            "text_base64": BASE64_STANDARD.encode(&it.excerpt),
+            "summary": describe(it),
+        }),
         Operation::Output { bytes, start } => json!({"bytes": bytes, "text": String::from_utf8_lossy(start)}),
         Operation::Console(line) => json!({"text": String::from_utf8_lossy(line)}),
         Operation::Segment { number, is_new_generation, is_rollback } => {

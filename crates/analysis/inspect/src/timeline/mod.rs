@@ -30,13 +30,14 @@ pub enum Kind {
     Output,
     Console,
     Segment,
+    Witness,
 }
 
 impl Kind {
     /// In the order of the variants.
-    pub const NAMES: [&str; 13] = [
+    pub const NAMES: [&str; 14] = [
         "exec", "exit", "write", "delete", "rename", "chmod", "connect", "accept", "signal", "alarm", "output",
-        "console", "segment",
+        "console", "segment", "witness",
     ];
 
     pub fn of(operation: &Operation) -> Self {
@@ -51,6 +52,7 @@ impl Kind {
             Operation::Accept => Self::Accept,
             Operation::Signal { .. } => Self::Signal,
             Operation::Alarm { .. } => Self::Alarm,
+            Operation::Testimony(_) => Self::Witness,
             Operation::Output { .. } => Self::Output,
             Operation::Console(_) => Self::Console,
             Operation::Segment { .. } => Self::Segment,
@@ -67,7 +69,9 @@ impl FromStr for Kind {
 
     fn from_str(name: &str) -> std::result::Result<Self, Self::Err> {
         use Kind::*;
-        let all = [Exec, Exit, Write, Delete, Rename, Chmod, Connect, Accept, Signal, Alarm, Output, Console, Segment];
+        let all = [
+            Exec, Exit, Write, Delete, Rename, Chmod, Connect, Accept, Signal, Alarm, Output, Console, Segment, Witness,
+        ];
         all.into_iter().find(|kind| kind.name() == name).ok_or("there is no such kind")
     }
 }

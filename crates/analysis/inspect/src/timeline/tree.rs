@@ -75,6 +75,7 @@ fn style(kind: Kind) -> Style {
         Kind::Rename | Kind::Chmod => AnsiColor::Yellow.on_default(),
         Kind::Delete => AnsiColor::Red.on_default(),
         Kind::Connect | Kind::Accept => AnsiColor::Cyan.on_default(),
+        Kind::Witness => AnsiColor::Red.on_default().bold(),
         Kind::Alarm => AnsiColor::Red.on_default().bold().invert(),
     }
 }

@@ -14,7 +14,7 @@ use slab::Slab;
 use super::dialer::{Attempt, Dialer, ReplyRoute};
 use super::wire::may_be_lost;
 use super::worker::{Reactor, Worker};
-use super::{FlowEvent, FlowHook, Transport, Visitor};
+use super::{FlowEvent, FlowHook, Transport, Visitor, Way};
 use crate::hold::{self, Destination, FlowTail, HeldPiece, Hold};
 
 /// How many datagrams one socket moves before the others have a turn.
@@ -46,12 +46,21 @@ type Client = (usize, SocketAddr);
 struct Session {
     client: Client,
     socket: UdpSocket,
+    /// The socket's own address.
+    seen_as: SocketAddr,
     _reply_route: Option<ReplyRoute>,
     attempt: Attempt,
     /// The last datagram, until a server has answered: it may have to be sent again in the other family.
     unanswered: Option<Vec<u8>>,
     last_used: Instant,
     tail: FlowTail,
+}
+
+impl Session {
+    fn send(&self, datagram: &[u8], on_event: &FlowHook) -> io::Result<usize> {
+        on_event(FlowEvent::datagram(self.seen_as, Way::In, datagram));
+        self.socket.send(datagram)
+    }
 }
 
 /// Each family gets a socket of its own. On one for both, an IPv6 packet from anywhere could claim to be from
@@ -139,6 +148,7 @@ impl Relay {
             let (port, address) = session.client;
             session.last_used = Instant::now();
             session.unanswered = None;
+            (self.on_event)(FlowEvent::datagram(session.seen_as, Way::Out, &buffer[..length]));
             if let Some(inspector) = &self.hold {
                 let (before, bytes) =
                     (session.tail.advance(&buffer[..length], &**inspector), buffer[..length].to_vec());
@@ -192,10 +202,12 @@ impl Relay {
         let _reply_route = self.dialer.reply_route(port, seen_as)?;
         self.reactor.registry().register(&mut socket, Token(self.ports.len() + key), Interest::READABLE)?;
         (self.on_event)(FlowEvent::Visitor(Visitor { transport: Transport::Udp, from: client.1, seen_as, port }));
+        (self.on_event)(FlowEvent::stand_in(seen_as, Some(client.1)));
         self.by_client.insert(client, key);
         let session = Session {
             client,
             socket,
+            seen_as,
             _reply_route,
             attempt,
             unanswered: Some(Vec::new()),
@@ -208,6 +220,7 @@ impl Relay {
     fn close(&mut self, key: usize) -> Session {
         let session = self.sessions.remove(key);
         self.by_client.remove(&session.client);
+        (self.on_event)(FlowEvent::stand_in(session.seen_as, None));
         session
     }
 
@@ -215,12 +228,12 @@ impl Relay {
         let key = self.session(client)?;
         let session = &mut self.sessions[key];
         session.last_used = Instant::now();
-        match session.socket.send(datagram) {
+        match session.send(datagram, &self.on_event) {
             // This error is about the previous datagram.
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 self.try_elsewhere(key);
                 let key = self.session(client)?;
-                self.sessions[key].socket.send(datagram).map(drop)
+                self.sessions[key].send(datagram, &self.on_event).map(drop)
             }
             sent => {
                 if let Some(last) = &mut session.unanswered {
@@ -238,7 +251,7 @@ impl Relay {
         }
         let Session { client, attempt, unanswered, .. } = self.close(key);
         match (attempt == Attempt::First).then(|| self.open(client, Attempt::Second)) {
-            Some(Ok(key)) => may_be_lost(self.sessions[key].socket.send(&unanswered.unwrap_or_default())),
+            Some(Ok(key)) => may_be_lost(self.sessions[key].send(&unanswered.unwrap_or_default(), &self.on_event)),
             _ => self.dialer.note_refused(Transport::Udp, client.1, self.ports[client.0].1),
         }
     }

@@ -38,7 +38,15 @@ impl Direction {
         Self { holds, ..Self::default() }
     }
 
-    pub fn pump(&mut self, mut from: &TcpStream, mut to: &TcpStream, chunk: &mut [u8]) -> io::Result<Progress> {
+    /// `tap` is shown all that is read.
+    pub fn pump(
+        &mut self,
+        mut from: &TcpStream,
+        mut to: &TcpStream,
+        chunk: &mut [u8],
+        tap: impl Fn(&[u8]),
+    ) -> io::Result<Progress> {
+        let mut read = |chunk: &mut [u8]| unless_blocked(from.read(chunk).inspect(|length| tap(&chunk[..*length])));
         for _ in 0..TURN {
             if self.finished {
                 return Ok(Progress::Finished);
@@ -47,9 +55,9 @@ impl Direction {
                 return Ok(Progress::Blocked);
             }
             if self.holds {
-                return self.gather(from, chunk).map(|()| Progress::Blocked);
+                return self.gather(read, chunk).map(|()| Progress::Blocked);
             }
-            match unless_blocked(from.read(chunk))? {
+            match read(chunk)? {
                 None => return Ok(Progress::Blocked),
                 Some(0) => return Ok(self.finish(to)),
                 Some(length) => {
@@ -71,12 +79,16 @@ impl Direction {
     }
 
     /// Reads what is ready, up to about a chunk, so that one inspection does for all of it.
-    fn gather(&mut self, mut from: &TcpStream, chunk: &mut [u8]) -> io::Result<()> {
+    fn gather(
+        &mut self,
+        mut read: impl FnMut(&mut [u8]) -> io::Result<Option<usize>>,
+        chunk: &mut [u8],
+    ) -> io::Result<()> {
         if let Some(failure) = self.failure.take() {
             return Err(failure);
         }
         let left = loop {
-            match unless_blocked(from.read(chunk)) {
+            match read(chunk) {
                 Ok(None) => break Progress::Blocked,
                 Ok(Some(0)) => break Progress::Finished,
                 Ok(Some(length)) => self.waiting.extend(&chunk[..length]),

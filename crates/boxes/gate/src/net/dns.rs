@@ -16,6 +16,7 @@ use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use simple_dns::rdata::RData;
 use simple_dns::{OPCODE, Packet, PacketFlag, RCODE};
 
+use super::events::{ConnectionTap, Way};
 use super::filter::{Filter, Refusal, Source};
 use super::resolv_conf::{ResolvConf, static_hosts};
 use super::worker::{Reactor, Worker};
@@ -51,6 +52,7 @@ impl Dns {
         for (name, address) in static_hosts() {
             filter.learn(&name, address, Source::HostsFile);
         }
+        on_event(FlowEvent::stand_in(address, Some(address)));
         let worker = Worker::start("dns", |registry| {
             let bind = |kind| {
                 let socket = inside.socket(AddressFamily::INET, kind, None)?;
@@ -79,16 +81,23 @@ impl Server {
         while !reactor.must_stop() {
             let asked = self.udp.recv_from(&mut buffer).map(|(length, asker)| {
                 let query = buffer[..length].to_vec();
+                (self.on_event)(FlowEvent::datagram(self.address, Way::Out, &query));
                 self.in_background(move |it| {
-                    it.udp.send_to(&it.answer(&query, Transport::Udp, asker)?, asker).map(drop)
+                    let answer = it.answer(&query, Transport::Udp, asker)?;
+                    (it.on_event)(FlowEvent::datagram(it.address, Way::In, &answer));
+                    it.udp.send_to(&answer, asker).map(drop)
                 });
             });
             let called = self.tcp.accept().map(|(mut asker, from)| {
                 self.in_background(move |it| {
                     set_timeouts(&asker)?;
+                    let tap = ConnectionTap::open(&it.on_event, from.port(), it.address, None);
                     loop {
-                        let answer = it.answer(&read_message(&mut asker)?, Transport::Tcp, from)?;
-                        write_message(&mut asker, &answer)?;
+                        let query = read_message(&mut asker)?;
+                        tap.show(Way::Out, &with_length(&query));
+                        let answer = with_length(&it.answer(&query, Transport::Tcp, from)?);
+                        tap.show(Way::In, &answer);
+                        asker.write_all(&answer)?;
                     }
                 });
             });
@@ -169,7 +178,7 @@ fn ask(server: SocketAddr, query: &[u8], transport: Transport) -> io::Result<Vec
     if transport == Transport::Tcp {
         let mut stream = TcpStream::connect_timeout(&server, TIMEOUT)?;
         set_timeouts(&stream)?;
-        write_message(&mut stream, query)?;
+        stream.write_all(&with_length(query))?;
         return read_message(&mut stream);
     }
     let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -195,6 +204,6 @@ fn read_message(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
     stream.read_exact(&mut message).map(|()| message)
 }
 
-fn write_message(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
-    stream.write_all(&[&(message.len() as u16).to_be_bytes(), message].concat())
+fn with_length(message: &[u8]) -> Vec<u8> {
+    [&(message.len() as u16).to_be_bytes(), message].concat()
 }

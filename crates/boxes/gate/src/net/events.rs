@@ -1,8 +1,10 @@
 //! What the gate tells a recorder about flows: who is behind each one through a published port, since the program may
-//! see another port or family, and what has left the box, since a program knows only what it wrote.
+//! see another port or family, and what has left the box, since a program knows only what it wrote. It also shows
+//! each byte that crosses, since a program may lie.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Transport;
 use super::frame::Frame;
@@ -27,13 +29,115 @@ pub struct Departure {
     pub segment: Option<(u32, bool)>,
 }
 
-pub enum FlowEvent {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    Out,
+    In,
+}
+
+/// Traffic between the box and the gate. What goes in is shown before it is delivered. A `port` is the box's own, and a
+/// `peer` is the address that the box sees.
+pub enum Crossing<'a> {
+    /// The gate has a TCP connection of its own in the box, on behalf of `client` or else of itself.
+    Opened {
+        connection: u64,
+        port: u16,
+        peer: SocketAddr,
+        client: Option<SocketAddr>,
+    },
+    Data {
+        connection: u64,
+        way: Way,
+        bytes: &'a [u8],
+    },
+    Closed {
+        connection: u64,
+    },
+    /// `sequence` is the number of its first byte.
+    Segment {
+        port: u16,
+        peer: SocketAddr,
+        way: Way,
+        sequence: u32,
+        syn: bool,
+        fin: bool,
+        rst: bool,
+        bytes: &'a [u8],
+    },
+    /// The gate has a UDP address in the box that stands for `client`, or with none, has given it up.
+    StandIn {
+        peer: SocketAddr,
+        client: Option<SocketAddr>,
+    },
+    Datagram {
+        peer: SocketAddr,
+        way: Way,
+        bytes: &'a [u8],
+    },
+}
+
+impl<'a> Crossing<'a> {
+    /// `None` for a ping.
+    pub(super) fn of_frame(frame: &Frame<'a>, way: Way) -> Option<Self> {
+        let (own, peer) =
+            if way == Way::Out { (frame.source, frame.destination) } else { (frame.destination, frame.source) };
+        let (port, bytes) = (own.port(), frame.payload());
+        let Some((tcp, _)) = frame.tcp() else { return (port != 0).then_some(Self::Datagram { peer, way, bytes }) };
+        let (syn, fin, rst) = (tcp.syn(), tcp.fin(), tcp.rst());
+        Some(Self::Segment {
+            port,
+            peer,
+            way,
+            sequence: tcp.sequence_number().wrapping_add(syn.into()),
+            syn,
+            fin,
+            rst,
+            bytes,
+        })
+    }
+}
+
+/// Shows the crossings of one of the gate's own connections, until it is dropped.
+pub(super) struct ConnectionTap {
+    connection: u64,
+    on_event: FlowHook,
+}
+
+impl ConnectionTap {
+    pub fn open(on_event: &FlowHook, port: u16, peer: SocketAddr, client: Option<SocketAddr>) -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let connection = OPENED.fetch_add(1, Ordering::Relaxed);
+        on_event(FlowEvent::Crossing(Crossing::Opened { connection, port, peer, client }));
+        Self { connection, on_event: Arc::clone(on_event) }
+    }
+
+    pub fn show(&self, way: Way, bytes: &[u8]) {
+        (self.on_event)(FlowEvent::Crossing(Crossing::Data { connection: self.connection, way, bytes }));
+    }
+}
+
+impl Drop for ConnectionTap {
+    fn drop(&mut self) {
+        (self.on_event)(FlowEvent::Crossing(Crossing::Closed { connection: self.connection }));
+    }
+}
+
+pub enum FlowEvent<'a> {
+    Crossing(Crossing<'a>),
     /// It comes before any of the visitor's data is passed on.
     Visitor(Visitor),
     Departure(Departure),
 }
 
-impl FlowEvent {
+impl<'a> FlowEvent<'a> {
+    pub(super) fn datagram(peer: SocketAddr, way: Way, bytes: &'a [u8]) -> Self {
+        Self::Crossing(Crossing::Datagram { peer, way, bytes })
+    }
+
+    pub(super) fn stand_in(peer: SocketAddr, client: Option<SocketAddr>) -> Self {
+        Self::Crossing(Crossing::StandIn { peer, client })
+    }
+
     pub(super) fn departure(transport: Transport, port: u16, peer: SocketAddr, length: usize) -> Self {
         Self::Departure(Departure { transport, port, peer, length, segment: None })
     }

@@ -47,11 +47,12 @@ use cordon_sys::fd_budget::Share;
 use cordon_sys::netns::SocketMaker;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+pub use self::addresses::is_own;
 use self::capacity::Capacity;
 use self::datagrams::DatagramRelay;
 use self::dialer::Dialer;
 use self::dns::Dns;
-pub use self::events::{Departure, FlowEvent, FlowHook, Visitor};
+pub use self::events::{Crossing, Departure, FlowEvent, FlowHook, Visitor, Way};
 use self::filter::Filter;
 pub use self::filter::Refusal;
 use self::passt::Passt;

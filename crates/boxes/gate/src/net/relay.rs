@@ -15,6 +15,7 @@ use slab::Slab;
 
 use super::dialer::{Attempt, Dialer};
 use super::direction::{Direction, Progress};
+use super::events::{ConnectionTap, Way};
 use super::worker::{Reactor, Worker};
 use super::{FlowEvent, FlowHook, Transport, Visitor};
 use crate::hold::{Destination, Hold, Piece};
@@ -199,7 +200,16 @@ impl Relay {
         registry.register(&mut client, token, BOTH_WAYS)?;
         let server = watch(self.dialer.dial(Transport::Tcp, peer, port, Attempt::First)?, registry, token)?;
         let (inbound, outbound) = (Direction::new(false), Direction::new(self.hold.is_some()));
-        self.flows.insert(Flow { client, peer, server, port, dialling: Some(Attempt::First), inbound, outbound });
+        self.flows.insert(Flow {
+            client,
+            peer,
+            server,
+            port,
+            dialling: Some(Attempt::First),
+            tap: None,
+            inbound,
+            outbound,
+        });
         Ok(())
     }
 }
@@ -225,6 +235,8 @@ struct Flow {
     port: u16,
     /// `None` once it is connected.
     dialling: Option<Attempt>,
+    /// It is there once it is connected.
+    tap: Option<ConnectionTap>,
     inbound: Direction,
     outbound: Direction,
 }
@@ -258,17 +270,23 @@ impl Flow {
                 }
             }
             self.dialling = None;
+            let seen_as = self.server.local_addr()?;
+            self.tap = Some(ConnectionTap::open(on_event, self.port, seen_as, Some(self.peer)));
             on_event(FlowEvent::Visitor(Visitor {
                 transport: Transport::Tcp,
                 from: self.peer,
-                seen_as: self.server.local_addr()?,
+                seen_as,
                 port: self.port,
             }));
         }
+        let tap = self.tap.as_ref();
+        let show = |way| move |bytes: &[u8]| tap.into_iter().for_each(|tap| tap.show(way, bytes));
         // A server may answer and close without reading all that it is sent. Its answer still counts.
-        let inbound =
-            self.inbound.pump(&self.client, &self.server, chunk).unwrap_or_else(|_| self.inbound.finish(&self.server));
-        Ok(self.outbound.pump(&self.server, &self.client, chunk)?.max(inbound))
+        let inbound = self
+            .inbound
+            .pump(&self.client, &self.server, chunk, show(Way::In))
+            .unwrap_or_else(|_| self.inbound.finish(&self.server));
+        Ok(self.outbound.pump(&self.server, &self.client, chunk, show(Way::Out))?.max(inbound))
     }
 
     /// Closes both connections so that neither peer takes it for an orderly end.

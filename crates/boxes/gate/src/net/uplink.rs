@@ -26,7 +26,7 @@ use super::passt_probe::HalfCloseProbe;
 use super::passt_quirks::{self, AckRepeater, HalfClosed};
 use super::wire::{FrameSource, send_frame};
 use super::worker::{Reactor, Worker};
-use super::{FlowEvent, FlowHook};
+use super::{Crossing, FlowEvent, FlowHook, Way};
 use crate::hold::Hold;
 
 /// How long passt is given to pass on the last frame of a box that has stopped.
@@ -200,6 +200,7 @@ impl Carrier {
 
     fn send_to_passt(&self, bytes: &mut [u8], ack_repeater: &mut AckRepeater) -> io::Result<bool> {
         let frame = Frame::parse(bytes);
+        frame.iter().for_each(|frame| self.show(frame, Way::Out));
         if let Some(event) = frame.as_ref().and_then(FlowEvent::of_frame) {
             (self.on_event)(event);
         }
@@ -218,6 +219,12 @@ impl Carrier {
         passt::send(&self.passt, [bytes]).map(|()| true)
     }
 
+    fn show(&self, frame: &Frame, way: Way) {
+        if let Some(crossing) = Crossing::of_frame(frame, way) {
+            (self.on_event)(FlowEvent::Crossing(crossing));
+        }
+    }
+
     fn carry_in(&self) -> io::Result<()> {
         let (mut passt, mut buffer) = (BufReader::new(&self.passt), vec![0; MAX_FRAME]);
         loop {
@@ -227,6 +234,7 @@ impl Carrier {
             let Some(frame) = Frame::parse(bytes).filter(|frame| self.filter.access(frame.source).is_ok()) else {
                 continue;
             };
+            self.show(&frame, Way::In);
             let mut follows = None;
             if let Some((tcp, offset)) = frame.tcp() {
                 follows = self.streams.lock().incoming(&frame, tcp);

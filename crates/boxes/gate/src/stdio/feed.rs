@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, read, write};
 
+use super::observer::Observer;
+
 pub(super) const CHUNK: usize = 64 << 10;
 
 /// Moves bytes into the box one step at a time, and never waits for either side.
@@ -24,14 +26,15 @@ pub(super) struct Feed {
     /// Closed at the end of input.
     to: Option<OwnedFd>,
     pending: Vec<u8>,
+    observer: Observer,
     /// What ended it, if that was not the end of input.
     pub failure: Option<io::Error>,
 }
 
 impl Feed {
     /// `to` must be non-blocking.
-    pub fn new(from: OwnedFd, to: OwnedFd) -> Self {
-        Self { from, to: Some(to), pending: Vec::new(), failure: None }
+    pub fn new(from: OwnedFd, to: OwnedFd, observer: Observer) -> Self {
+        Self { from, to: Some(to), pending: Vec::new(), observer, failure: None }
     }
 
     pub fn source(&self) -> BorrowedFd<'_> {
@@ -59,6 +62,7 @@ impl Inlet for Feed {
         let moved = if self.pending.is_empty() {
             self.pending.reserve(CHUNK);
             read(&self.from, rustix::buffer::spare_capacity(&mut self.pending))
+                .inspect(|_| (self.observer)(&self.pending))
         } else {
             write(to, &self.pending).inspect(|&written| drop(self.pending.drain(..written)))
         };

@@ -1,30 +1,34 @@
-//! Holding a box's standard output, error and terminal until an inspector admits them.
+//! Holding a box's standard output, error and terminal until a witness has seen them and an inspector admits them.
 //!
 //! This runs in the supervisor, so that what has not been admitted never reaches the caller's process at all.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread::JoinHandle;
 
 use cordon_sys::exec::PassedPipe;
 use rustix::termios::isatty;
 
+use super::observer::{Observer, nobody};
 use super::output::{self, Outlet, is_same_file};
-use crate::hold::{Destination, Holdback, Inspector};
+use crate::hold::{Destination, Hold, Holdback};
+
+/// Is told of each stream, by its pipe or its pty's master, and returns who is to be shown it.
+pub type Watch = Box<dyn Fn(Destination, BorrowedFd) -> io::Result<Observer>>;
 
 pub struct HeldOutput {
-    inspector: Arc<dyn Inspector>,
+    inspector: Hold,
+    watch: Option<Watch>,
     pumps: Vec<JoinHandle<io::Result<()>>>,
     stop: PipeReader,
     running: PipeWriter,
 }
 
 impl HeldOutput {
-    pub fn new(inspector: Arc<dyn Inspector>) -> io::Result<Self> {
+    pub fn new(inspector: Hold, watch: Option<Watch>) -> io::Result<Self> {
         let (stop, running) = io::pipe()?;
-        Ok(Self { inspector, pumps: Vec::new(), stop, running })
+        Ok(Self { inspector, watch, pumps: Vec::new(), stop, running })
     }
 
     /// Takes over reading a pty, and writes what is admitted to the pipe `screen`.
@@ -54,8 +58,12 @@ impl HeldOutput {
     }
 
     fn pump(&mut self, from: OwnedFd, to: OwnedFd, destination: Destination) -> io::Result<()> {
-        let outlet = Outlet::Held(File::from(to), Arc::clone(&self.inspector), destination, Holdback::default());
-        output::pump(from, outlet, self.stop.try_clone()?).map(|pump| self.pumps.push(pump))
+        let observer = self.watch.as_ref().map_or_else(|| Ok(nobody()), |watch| watch(destination, from.as_fd()))?;
+        let outlet = match self.inspector.clone() {
+            Some(inspector) => Outlet::Held(File::from(to), inspector, destination, Holdback::default()),
+            None => Outlet::Passed(File::from(to)),
+        };
+        output::pump(from, outlet, observer, self.stop.try_clone()?).map(|pump| self.pumps.push(pump))
     }
 
     /// Waits until all that the box has written is passed on or refused. An error means that some was lost.

@@ -10,6 +10,7 @@ use rustix::io::ioctl_fionbio;
 
 use super::error::InputError;
 use super::feed::{Feed, Inlet};
+use super::observer::Observer;
 use super::offer::Offer;
 use super::peek::Peekable;
 use super::withdraw::withdraw;
@@ -22,24 +23,24 @@ pub(super) enum Input {
 
 impl Input {
     /// Also returns what the command is to have in place of `from`. There is no input if that is not open for reading.
-    pub fn new(from: BorrowedFd) -> io::Result<(Option<Self>, OwnedFd)> {
+    pub fn new(from: BorrowedFd, observer: Observer) -> io::Result<(Option<Self>, OwnedFd)> {
         if fcntl_getfl(from)? & OFlags::RWMODE == OFlags::WRONLY {
             return Ok((None, unreadable_file()?));
         }
         let (input, inside) = match Peekable::new(from)? {
             Some(source) => {
                 let (reader, writer) = pipe_into_box()?;
-                (Self::Offered(Offer::new(source, reader.try_clone()?, writer)?), reader.into())
+                (Self::Offered(Offer::new(source, reader.try_clone()?, writer, observer)?), reader.into())
             }
-            None => Self::read_ahead(from.try_clone_to_owned()?)?,
+            None => Self::read_ahead(from.try_clone_to_owned()?, observer)?,
         };
         Ok((Some(input), inside))
     }
 
     /// The same for a source that has a position, or no other reader.
-    pub fn read_ahead(from: OwnedFd) -> io::Result<(Self, OwnedFd)> {
+    pub fn read_ahead(from: OwnedFd, observer: Observer) -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = pipe_into_box()?;
-        Ok((Self::ReadAhead(Feed::new(from, writer.into()), reader.try_clone()?), reader.into()))
+        Ok((Self::ReadAhead(Feed::new(from, writer.into(), observer), reader.try_clone()?), reader.into()))
     }
 
     pub fn inlet(&mut self) -> &mut dyn Inlet {

@@ -9,6 +9,7 @@ mod escape_filter;
 mod feed;
 mod held;
 mod input;
+mod observer;
 mod offer;
 mod output;
 mod passed;
@@ -20,7 +21,8 @@ mod withdraw;
 
 pub use self::error::InputError;
 pub use self::escape_filter::EscapeFilter;
-pub use self::held::HeldOutput;
+pub use self::held::{HeldOutput, Watch};
+pub use self::observer::Observer;
 pub use self::passed::{NamedDescriptor, named_descriptors};
 pub use self::peek::Peekable;
 pub use self::pty::{Pty, Tap};

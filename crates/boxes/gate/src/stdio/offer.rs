@@ -13,6 +13,7 @@ use rustix::io::ioctl_fionread;
 
 use super::error::InputError;
 use super::feed::{CHUNK, Inlet};
+use super::observer::Observer;
 use super::peek::{Peekable, enlarge};
 use super::withdraw::withdraw;
 
@@ -44,12 +45,13 @@ pub(super) struct Offer {
     /// How much has been read of all earlier copies.
     earlier: usize,
     spare: Vec<u8>,
+    observer: Observer,
     failure: Option<InputError>,
 }
 
 impl Offer {
     /// `to` must be non-blocking, and this thread must be the one to advance it.
-    pub fn new(source: Peekable, unread: PipeReader, to: PipeWriter) -> io::Result<Self> {
+    pub fn new(source: Peekable, unread: PipeReader, to: PipeWriter, observer: Observer) -> io::Result<Self> {
         Ok(Self {
             source,
             reads: Signals::from_pipe(to.as_fd())?,
@@ -63,6 +65,7 @@ impl Offer {
             looks: 0,
             earlier: 0,
             spare: vec![0; CHUNK],
+            observer,
             failure: None,
         })
     }
@@ -96,6 +99,7 @@ impl Offer {
             self.spare.resize(BULK_PIPE, 0);
         }
         self.length = self.source.peek(&mut self.copy)?;
+        (self.observer)(&self.copy[..self.length]);
         if self.length == 0 {
             self.to = None;
         }

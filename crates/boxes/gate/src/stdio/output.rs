@@ -13,6 +13,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ioctl_fionbio, read, retry_on_intr};
 
 use super::escape_filter::EscapeFilter;
+use super::observer::Observer;
 use super::pty::Tap;
 use crate::hold::{Destination, Holdback, Inspector, Piece};
 
@@ -28,6 +29,8 @@ pub(super) enum Outlet {
     Stream(File),
     /// A pipe to one of those, in another process.
     Held(File, Arc<dyn Inspector>, Destination, Holdback),
+    /// The same, with no inspector.
+    Passed(File),
 }
 
 impl Outlet {
@@ -48,6 +51,7 @@ impl Outlet {
                 }
             }
             Self::Stream(stream) => write_all(stream, bytes, None),
+            Self::Passed(pipe) => write_all(pipe, bytes, Some(stop)),
             Self::Held(pipe, inspector, destination, holdback) => {
                 holdback.begin(bytes, is_last);
                 if bytes.is_empty()
@@ -84,12 +88,17 @@ impl IdleStream {
 }
 
 /// Copies `from` to `outlet` on a new thread, until the box closes it, or `stop` closes and it has been drained.
-pub(super) fn pump(from: OwnedFd, outlet: Outlet, stop: PipeReader) -> io::Result<JoinHandle<io::Result<()>>> {
+pub(super) fn pump(
+    from: OwnedFd,
+    outlet: Outlet,
+    observer: Observer,
+    stop: PipeReader,
+) -> io::Result<JoinHandle<io::Result<()>>> {
     ioctl_fionbio(&from, true)?;
-    if let Outlet::Held(pipe, ..) = &outlet {
+    if let Outlet::Held(pipe, ..) | Outlet::Passed(pipe) = &outlet {
         ioctl_fionbio(pipe, true)?;
     }
-    thread::Builder::new().name("output".into()).spawn(move || match copy(&from, outlet, &stop) {
+    thread::Builder::new().name("output".into()).spawn(move || match copy(&from, outlet, observer, &stop) {
         // Closing `from` passes this on: the command gets its own SIGPIPE.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
@@ -105,7 +114,7 @@ pub(super) fn join_all(pumps: Vec<JoinHandle<io::Result<()>>>) -> io::Result<()>
     outcome
 }
 
-fn copy(from: &OwnedFd, mut outlet: Outlet, stop: &PipeReader) -> io::Result<()> {
+fn copy(from: &OwnedFd, mut outlet: Outlet, mut observer: Observer, stop: &PipeReader) -> io::Result<()> {
     let mut chunk = Vec::with_capacity(CHUNK);
     let mut since_stop = 0;
     while since_stop < LARGEST_BACKLOG {
@@ -120,6 +129,7 @@ fn copy(from: &OwnedFd, mut outlet: Outlet, stop: &PipeReader) -> io::Result<()>
             Ok(length) => since_stop += if is_stopping { length } else { 0 },
             Err(error) => return Err(error.into()),
         }
+        observer(&chunk);
         outlet.deliver(&mut chunk, false, stop)?;
     }
     outlet.deliver(&mut Vec::new(), true, stop)

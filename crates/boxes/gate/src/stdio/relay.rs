@@ -1,7 +1,7 @@
 //! The caller's side of a box's standard streams.
 
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
@@ -18,6 +18,7 @@ use super::error::InputError;
 use super::escape_filter::EscapeFilter;
 use super::feed::Inlet;
 use super::input::Input;
+use super::observer::{Observer, copier, nobody};
 use super::output::{self, IdleStream, Outlet, is_same_file};
 use super::passed::NamedDescriptor;
 use super::pty::Pty;
@@ -34,6 +35,8 @@ pub struct BoxEnds {
     /// Whether the command is to have the keyboard from the start. In a pipeline it is not, since a neighbour such as
     /// `less` may be using it: call [`Relay::claim_keyboard`] if the command reaches for its terminal.
     pub in_foreground: bool,
+    /// If they were asked for, a socket for each input pipe, by its number, that gets a copy of all that it does.
+    pub input_copies: Vec<(RawFd, OwnedFd)>,
 }
 
 /// The caller's side. Input moves during [`Self::wait`], which also starts a thread for each stream that has output.
@@ -65,7 +68,7 @@ pub fn has_terminal() -> bool {
 
 impl Relay {
     /// Starts relaying this process's standard streams, and those that are `named`.
-    pub fn start(mut pty: Option<Pty>, named: Vec<NamedDescriptor>) -> io::Result<(Self, BoxEnds)> {
+    pub fn start(mut pty: Option<Pty>, named: Vec<NamedDescriptor>, copies_input: bool) -> io::Result<(Self, BoxEnds)> {
         let in_pipeline =
             matches!(FileType::from_raw_mode(fstat(stdout())?.st_mode), FileType::Fifo | FileType::Socket);
         let in_foreground = isatty(stdin()) && !in_pipeline;
@@ -87,28 +90,34 @@ impl Relay {
         let output = outward(stdout())?;
         // Two pipes to one file would lose the order in which the two streams were written.
         let error = if is_same_file(stdout(), stderr())? { output.try_clone()? } else { outward(stderr())? };
+        let mut input_copies = Vec::new();
+        let mut observe = |number| -> io::Result<Observer> {
+            let Some((observer, copy)) = copies_input.then(copier).transpose()? else { return Ok(nobody()) };
+            input_copies.push((number, copy));
+            Ok(observer)
+        };
         let input = match through_pty(stdin()) {
             Some(slave) => slave?,
             None => {
-                let (input, inside) = Input::new(stdin())?;
+                let (input, inside) = Input::new(stdin(), observe(0)?)?;
                 relay.inputs.extend(input);
                 inside
             }
         };
         let pass = |NamedDescriptor { number, file, is_output }| {
-            let end = if is_output { relay.add_output(file)? } else { relay.add_input(file)? };
+            let end = if is_output { relay.add_output(file)? } else { relay.add_input(file, observe(number)?)? };
             Ok(PassedPipe { number, is_output, end })
         };
         let passed = named.into_iter().map(pass).collect::<io::Result<_>>()?;
         if in_foreground {
             relay.claim_keyboard();
         }
-        Ok((relay, BoxEnds { streams: [input, output, error], passed, terminal: slave, in_foreground }))
+        Ok((relay, BoxEnds { streams: [input, output, error], passed, terminal: slave, in_foreground, input_copies }))
     }
 
     /// Returns the box's end of a pipe that is fed from `file`.
-    fn add_input(&mut self, file: OwnedFd) -> io::Result<OwnedFd> {
-        let (input, inside) = Input::read_ahead(file)?;
+    fn add_input(&mut self, file: OwnedFd, observer: Observer) -> io::Result<OwnedFd> {
+        let (input, inside) = Input::read_ahead(file, observer)?;
         self.inputs.push(input);
         Ok(inside)
     }
@@ -151,7 +160,7 @@ impl Relay {
 
     fn pump_or_close(&mut self, stream: IdleStream) -> io::Result<()> {
         if stream.has_output()? {
-            self.pumps.push(output::pump(stream.from, stream.outlet, self.stop.try_clone()?)?);
+            self.pumps.push(output::pump(stream.from, stream.outlet, nobody(), self.stop.try_clone()?)?);
         }
         Ok(())
     }

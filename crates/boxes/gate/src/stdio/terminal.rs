@@ -39,8 +39,10 @@ impl Terminal {
         }
         let keyboard = if isatty(stdin()) { None } else { File::open("/dev/tty").ok() };
         let keyboard = keyboard.map_or_else(|| outer.try_clone_to_owned(), |keyboard| Ok(keyboard.into()))?;
-        let keys = Feed::new(keyboard, master.try_clone()?);
         let tap = tap.as_ref().map(Arc::downgrade);
+        let keys_tap = tap.clone();
+        let typed = move |keys: &[u8]| keys_tap.iter().filter_map(Weak::upgrade).for_each(|tap| tap.typed(keys));
+        let keys = Feed::new(keyboard, master.try_clone()?, Box::new(typed));
         let terminal = Self { outer, master, keys, tap, is_claimed: false, saved: None, is_shared };
         terminal.resize();
         Ok((terminal, slave))

@@ -37,7 +37,7 @@ pub enum Subject {
     Reads = 1,
     Writes = 2,
     File = 3,
-    /// The standard streams.
+    /// The standard streams, or with a name, other pipes that the command was given.
     Input = 4,
     Output = 5,
     Error = 6,

@@ -1,7 +1,7 @@
 //! Taking the agent's records into the log.
 //!
 //! The program can write anything to the ring. Whatever is there becomes at worst events marked `fast`, of syscalls
-//! that seccomp would have let through anyway, in its own stream.
+//! that seccomp would have let through anyway, in its own stream. The witnesses are told of each.
 
 use cordon_abi::agent::{NO_OFFSET, Piece, Record, changes_by_name, piece};
 use cordon_abi::{Role, Shape, Traits, errno, nr, row};
@@ -19,6 +19,8 @@ use crate::schedule::scheduler::Scheduler;
 use crate::space::Space;
 use crate::syscall::{is_progress, logged_args};
 use crate::warnings::Warnings;
+use crate::witness::FastCall;
+use crate::witness::witnesses::Witnesses;
 
 /// At this many bytes a microsecond, a ring is nearly full by the driver's next tick.
 const FAST_FILLING: u64 = 80;
@@ -44,6 +46,7 @@ pub struct Drainer<'a> {
     pub scheduler: &'a mut Scheduler,
     pub contents: &'a mut Contents,
     pub warnings: &'a Warnings<'a>,
+    pub witnesses: &'a mut Option<Witnesses>,
 }
 
 impl Drainer<'_> {
@@ -54,7 +57,7 @@ impl Drainer<'_> {
             Reading::Records { bytes, since, until } => (bytes, since, until),
             Reading::Nothing => return Ok(Vec::new()),
             Reading::Corrupt => {
-                self.distrust(space);
+                self.distrust(task, space);
                 return Ok(Vec::new());
             }
         };
@@ -62,12 +65,15 @@ impl Drainer<'_> {
         self.rings.links.start_batch();
         let mut ring = &bytes[..];
         while !ring.is_empty() {
-            let Some((mut event, record)) = self.transcribe(&mut ring, space) else {
-                self.distrust(space);
+            let Some((mut event, call)) = self.transcribe(&mut ring, space) else {
+                self.distrust(task, space);
                 return Ok(Vec::new());
             };
+            if let Some(witnesses) = self.witnesses {
+                witnesses.claimed(task, space, &call, [since, until], &mut event);
+            }
             if self.journal.is_kept() {
-                let began = self.contents.run_began();
+                let (began, record) = (self.contents.run_began(), &call.record);
                 unless_gone(self.rings.links.note_links(task.tid, began, record.number, &record.args, &mut event))?;
             }
             let time = if event.time == 0 { since } else { event.time };
@@ -77,14 +83,17 @@ impl Drainer<'_> {
         Ok(bytes)
     }
 
-    fn distrust(&self, space: &mut Space) {
+    fn distrust(&mut self, task: TaskIds, space: &mut Space) {
+        if let Some(witnesses) = self.witnesses {
+            witnesses.overwritten(task);
+        }
         space.agent.disable(&space.memory);
         self.warnings.warn("a program has overwritten its own fast-path log, and may not replay\nuse --strict for it");
     }
 
     /// Takes the next record off `ring`, and returns it with its event. Returns `None` if the agent cannot have made
     /// it.
-    fn transcribe(&mut self, ring: &mut &[u8], space: &mut Space) -> Option<(Event, Record)> {
+    fn transcribe<'r>(&mut self, ring: &mut &'r [u8], space: &mut Space) -> Option<(Event, FastCall<'r>)> {
         let (record, mut pieces) = next_record(ring)?;
         let Record { number, args, result, registers, checksum, .. } = record;
         let shape = match row(number)?.shape(&args) {
@@ -101,6 +110,7 @@ impl Drainer<'_> {
         let source = shape.arg(Role::Source, &args).and_then(|fd| space.descriptors.status(fd as u32));
         let source = source.filter(FileStatus::is_regular);
         let mut position = offset.filter(|_| shape.position(Role::Sink).is_none());
+        let mut call = FastCall { record, shape, sent: Vec::new(), received: Vec::new(), copied: None, address: None };
         while !pieces.is_empty() {
             let (Piece { kind, at, .. }, bytes) = next_piece(&mut pieces)?;
             let mut from_source = |offset: Option<u64>| match source.zip(offset) {
@@ -109,18 +119,23 @@ impl Drainer<'_> {
             };
             match kind {
                 piece::MEMORY => {
+                    call.received.extend(shape.position(Role::Source).map(|_| bytes));
                     event.act(Act::write(at, from_source(position)));
                     position = position.map(|position| position.wrapping_add(bytes.len() as u64));
                 }
                 piece::PATH => event.note(Fact::Path(bytes.to_vec())),
-                piece::ADDRESS => event.note(Fact::Address(bytes.to_vec())),
-                piece::COPIED => event.note(Fact::Copied(Copied { offset: at, data: from_source(Some(at)) })),
+                piece::ADDRESS => event.note(Fact::Address(call.address.insert(bytes).to_vec())),
+                piece::SENT => call.sent.push(bytes),
+                piece::COPIED if matches!(number, nr::sendfile | nr::copy_file_range) => {
+                    call.copied.replace(bytes).is_none().then_some(())?;
+                    event.note(Fact::Copied(Copied { offset: at, data: from_source(Some(at)) }));
+                }
                 piece::OPENED => {
                     let (fd, status) = (u32::try_from(result).ok()?, FileStatus::from_statx(bytes.try_into().ok()?));
                     event.note(Fact::Descriptor(status.describe(fd, Vec::new())));
                     space.descriptors.opened_by_agent(fd, status);
                 }
-                piece::FINGERPRINT | piece::SENT => {}
+                piece::FINGERPRINT => {}
                 _ => return None,
             }
         }
@@ -130,6 +145,6 @@ impl Drainer<'_> {
         if is_progress(number, &shape, result) {
             self.scheduler.group(space.stream).note_progress();
         }
-        Some((event, record))
+        Some((event, call))
     }
 }

@@ -7,7 +7,7 @@ use cordon_sys::trace::timer::WakeTimer;
 use cordon_tracee::{Doing, Report, Stop, Stopped, Tid, Until, halt, if_alive, procfs};
 
 use super::recorder::Recorder;
-use super::stop;
+use super::{stop, witness};
 use crate::checkpoint::save::request_due;
 use crate::ids::Stream;
 use crate::schedule::handover;
@@ -97,7 +97,7 @@ fn keep_log_fresh(recorder: &mut Recorder) -> Result<()> {
 
 fn tick(recorder: &mut Recorder) -> Result<()> {
     cordon_tracee::collect_all();
-    recorder.drain_running()?;
+    witness::drain_and_judge(recorder)?;
     if let Some(clock) = &mut recorder.checkpoints {
         request_due(clock, &mut recorder.tasks, &mut recorder.spaces, &mut recorder.scheduler)?;
     }

@@ -8,3 +8,4 @@ pub mod event_loop;
 pub mod recorder;
 mod stop;
 mod syscall;
+mod witness;

@@ -27,6 +27,7 @@ use crate::schedule::scheduler::Scheduler;
 use crate::spaces::Spaces;
 use crate::tasks::Tasks;
 use crate::warnings::Warnings;
+use crate::witness::witnesses::Witnesses;
 
 /// What a recorder is made from.
 pub struct Setup<'a> {
@@ -34,6 +35,7 @@ pub struct Setup<'a> {
     pub guard: &'a GuardLink,
     pub warnings: &'a Warnings<'a>,
     pub journal: &'a mut Journal,
+    pub witnesses: &'a mut Option<Witnesses>,
     pub store: Option<Store>,
     pub lockstep: Option<Box<dyn Lockstep + 'a>>,
     pub cpu: Rc<CpuModel>,
@@ -46,6 +48,7 @@ pub struct Recorder<'a> {
     pub(super) guard: &'a GuardLink,
     pub(super) warnings: &'a Warnings<'a>,
     pub(super) journal: &'a mut Journal,
+    pub(super) witnesses: &'a mut Option<Witnesses>,
     pub(super) lockstep: Box<dyn Lockstep + 'a>,
     pub(super) tasks: Tasks,
     pub(super) spaces: Spaces,
@@ -54,7 +57,7 @@ pub struct Recorder<'a> {
     pub(super) contents: Contents,
     pub(super) outputs: Outputs,
     pub(super) rings: Rings,
-    objects: Objects,
+    pub(super) objects: Objects,
     cpu: Rc<CpuModel>,
     /// The agent's stored image, unless the recording is strict.
     pub(super) agent: Option<Content>,
@@ -71,6 +74,7 @@ impl<'a> Recorder<'a> {
             guard: setup.guard,
             warnings: setup.warnings,
             journal: setup.journal,
+            witnesses: setup.witnesses,
             lockstep,
             tasks: Tasks::default(),
             spaces: Spaces::default(),
@@ -107,8 +111,8 @@ impl<'a> Recorder<'a> {
     }
 
     pub(super) fn lifecycle(&mut self) -> Lifecycle<'_> {
-        let Self { tasks, spaces, scheduler, objects, outputs, journal, lockstep, guard, .. } = self;
-        Lifecycle { tasks, spaces, scheduler, objects, outputs, journal, lockstep: &mut **lockstep, guard }
+        let Self { tasks, spaces, scheduler, objects, outputs, journal, lockstep, guard, witnesses, .. } = self;
+        Lifecycle { tasks, spaces, scheduler, objects, outputs, journal, lockstep: &mut **lockstep, guard, witnesses }
     }
 
     pub(super) fn exec(&mut self) -> Exec<'_> {
@@ -124,19 +128,22 @@ impl<'a> Recorder<'a> {
     }
 
     pub(super) fn drainer(&mut self) -> Drainer<'_> {
-        let Self { rings, journal, scheduler, contents, warnings, .. } = self;
-        Drainer { rings, journal, scheduler, contents, warnings }
+        let Self { rings, journal, scheduler, contents, warnings, witnesses, .. } = self;
+        Drainer { rings, journal, scheduler, contents, warnings, witnesses }
     }
 
     pub(super) fn lockstep_and_leaders(&mut self) -> (&mut dyn Lockstep, Leaders<'_>) {
-        let Self { lockstep, tasks, spaces, rings, journal, scheduler, contents, warnings, .. } = self;
-        (&mut **lockstep, Leaders::new(tasks, spaces, Drainer { rings, journal, scheduler, contents, warnings }))
+        let Self { lockstep, tasks, spaces, rings, journal, scheduler, contents, warnings, witnesses, .. } = self;
+        (
+            &mut **lockstep,
+            Leaders::new(tasks, spaces, Drainer { rings, journal, scheduler, contents, warnings, witnesses }),
+        )
     }
 
     /// Drains the ring of every task that is running, for the log and for any followers.
     pub(super) fn drain_running(&mut self) -> Result<()> {
-        let Self { lockstep, tasks, spaces, rings, journal, scheduler, contents, warnings, .. } = self;
-        let mut drainer = Drainer { rings, journal, scheduler, contents, warnings };
+        let Self { lockstep, tasks, spaces, rings, journal, scheduler, contents, warnings, witnesses, .. } = self;
+        let mut drainer = Drainer { rings, journal, scheduler, contents, warnings, witnesses };
         for task in tasks.iter().filter(|task| task.is_running() && task.uses_agent) {
             if let Some(space) = spaces.through(task.ids) {
                 lockstep.agent_logged(task.ids.stream, &drainer.drain(task.ids, space, true)?);

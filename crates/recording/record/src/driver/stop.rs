@@ -39,6 +39,9 @@ fn dispatch(recorder: &mut Recorder, current: &mut Current, stop: Option<Stop>) 
         recorder.lockstep.agent_logged(current.stream(), &records);
     }
     let stop = stop.map(|stop| current.stopped.fault_first(stop)).transpose()?;
+    if let Some((witnesses, stop)) = recorder.witnesses.as_mut().zip(stop) {
+        witnesses.stopped(current, stop)?;
+    }
     if !matches!(stop, Some(Stop::Exiting(_))) {
         let has_moved = was_running && has_moved(current, stop);
         if let Some(handler) = recorder.lockstep.leader_stopped(Leader::new(current), has_moved)?

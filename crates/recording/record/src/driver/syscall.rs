@@ -8,6 +8,7 @@ use cordon_monitor::arch::RegistersExt;
 use cordon_tracee::{Stop, Until};
 
 use super::recorder::Recorder;
+use super::witness;
 use crate::agent::{call_sites, control};
 use crate::checkpoint::save::keep_entry_registers;
 use crate::code::generated;
@@ -144,6 +145,7 @@ fn start(recorder: &mut Recorder, current: &mut Current, mut syscall: Box<Syscal
         current.stopped.registers.set_args(&args);
         syscall.began = since;
     }
+    witness::entering(recorder, current, &syscall)?;
     current.guard.entering_syscall(&current.stopped, syscall.number);
     kernel::raise_deferred(current)?;
     if let Some(channel) = syscall.files.channel {
@@ -161,6 +163,7 @@ pub fn leave(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
     let Some(mut syscall) = current.task.syscall.take() else { return Ok(Next::Proceed) };
     if !current.space.has_begun {
         recorder.exec().begin_stream(current)?;
+        witness::began(recorder, current);
         return Ok(Next::Proceed);
     }
     current.guard.left_syscall(current.tid(), syscall.number);
@@ -242,6 +245,7 @@ fn log_outcome(
         }
         current.event.outcome = Some(Outcome { result, checksum: input_checksum(shape, args, result, memory), offset });
     }
+    witness::finished(recorder, current, syscall, result, offset)?;
     if syscall.is_leaders_alone {
         return Ok(());
     }

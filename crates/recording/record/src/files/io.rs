@@ -33,6 +33,7 @@ impl FileIo<'_> {
     /// At a syscall's entry, finds the files that it will read, write or change.
     pub fn prepare(&mut self, current: &mut Current, syscall: &mut Syscall) -> Result<Verdict> {
         if let Some(file) = note_names(current, syscall, self.sharing.contents, self.sharing.journal)? {
+            syscall.files.named = Some(file.status.id);
             let truncates = syscall.number == nr::truncate
                 || open_flags(syscall, &current.space.memory).is_some_and(|flags| flags & O_TRUNC != 0);
             return if truncates { self.prepare_change(current, syscall, &file) } else { Ok(Verdict::Allow) };
@@ -158,7 +159,7 @@ impl FileIo<'_> {
         if let Some(bits) = permissions_set(syscall.number, &syscall.args, &current.space.memory) {
             current.note(Fact::Permissions(bits));
         }
-        let SyscallFiles { source, sink, has_source, has_sink, channel, object } = &syscall.files;
+        let SyscallFiles { source, sink, has_source, has_sink, channel, object, .. } = &syscall.files;
         let moves_data = !matches!(syscall.number, nr::ftruncate | nr::fallocate | nr::mmap);
         let count = if moves_data && (*has_source || *has_sink) { result as u64 } else { 0 };
         let [from, to] = [(source, Role::Source), (sink, Role::Sink)].map(|(file, role)| {

@@ -21,6 +21,7 @@ use crate::spaces::Spaces;
 use crate::syscall::Syscall;
 use crate::task::{State, Task};
 use crate::tasks::Tasks;
+use crate::witness::witnesses::Witnesses;
 
 /// All the tables in which a task or an address space has an entry, and those who are told of it.
 pub struct Lifecycle<'a> {
@@ -32,6 +33,7 @@ pub struct Lifecycle<'a> {
     pub journal: &'a mut Journal,
     pub lockstep: &'a mut dyn Lockstep,
     pub guard: &'a GuardLink,
+    pub witnesses: &'a mut Option<Witnesses>,
 }
 
 /// The arguments of the `clone` that a fork or a vfork amounts to.
@@ -188,6 +190,9 @@ impl Lifecycle<'_> {
 
         let mut space = self.spaces.take(ids.stream);
         space.scratch.give_back(task.scratch.clone());
+        if let Some(witnesses) = self.witnesses {
+            witnesses.left(&task, &space, status);
+        }
         let mut event = task.blank_event();
         let has_begun = space.has_begun;
         if self.scheduler.group(ids.stream).members_in(ids.stream).any(|member| member.tid != tid) {
@@ -201,7 +206,7 @@ impl Lifecycle<'_> {
                     event.actions.splice(..0, syscall.exit_writes.drain(..).map(Into::into));
                 }
                 if let Some(entry) = syscall.entry_event.take() {
-                    event = Event { actions: event.actions, ..entry };
+                    event = Event { actions: event.actions, notes: [entry.notes, event.notes].concat(), ..entry };
                 }
             }
             event.act(Act::End(End { status }));
@@ -223,6 +228,9 @@ impl Lifecycle<'_> {
                 self.lockstep.object_released(object);
                 event.act(Act::Release(object));
             }
+        }
+        if let Some(witnesses) = self.witnesses {
+            witnesses.space_ended(space.stream, event);
         }
     }
 }

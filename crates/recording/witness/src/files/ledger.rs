@@ -26,6 +26,9 @@ const LONGEST_PAUSE: u64 = 1_000_000;
 /// Each file may take 64 KiB of memory.
 const MOST_WATCHED: usize = 1 << 13;
 
+/// Every file system can hold a file of this size.
+const FAR: u64 = 1 << 31;
+
 const WHOLE: Range<u64> = 0..u64::MAX;
 
 #[derive(Debug)]
@@ -86,14 +89,18 @@ impl Files {
 
     /// Takes a write at `offset`. Data that is unknown is taken from the file, so only the monitor may claim such.
     pub fn claim(&mut self, id: FileId, offset: u64, Claim { data, span }: Claim, findings: &mut Findings) {
-        let Some(file) = self.watched.get_mut(&id) else { return };
-        if file.latest.is_overtaken_by(span) {
-            file.doubt.get_or_insert(Doubt::Race);
-        }
-        let range = offset..offset.saturating_add(data.len());
+        let Some(file) = self.changed(id, span) else { return };
+        let range = offset..offset.saturating_add(data.length());
         if matches!(data, Data::Copied(_)) {
             let earlier = if file.copied.is_empty() { &range } else { &file.copied };
             file.copied = earlier.start.min(range.start)..earlier.end.max(range.end);
+        }
+        // Such a claim might be too much for the shadow's file system, and would then earn a mere doubt.
+        if range.end > FAR
+            && let Ok(seen) = file.size()
+            && seen < range.end
+        {
+            return file.testify(file.doubt, Testimony { seen, logged: range.end, ..Testimony::default() }, findings);
         }
         file.with_shadow(findings, |shadow, file| match data.bytes() {
             Some(bytes) => shadow.write(offset, bytes),
@@ -109,10 +116,18 @@ impl Files {
     }
 
     /// Follows a truncation.
-    pub fn resize(&mut self, id: FileId, size: u64, findings: &mut Findings) {
-        if let Some(file) = self.watched.get_mut(&id) {
+    pub fn resize(&mut self, id: FileId, size: u64, by: Span, findings: &mut Findings) {
+        if let Some(file) = self.changed(id, by) {
             file.with_shadow(findings, |shadow, _| shadow.resize(size));
         }
+    }
+
+    fn changed(&mut self, id: FileId, by: Span) -> Option<&mut Watched> {
+        let file = self.watched.get_mut(&id)?;
+        if file.latest.is_overtaken_by(by) {
+            file.doubt.get_or_insert(Doubt::Race);
+        }
+        Some(file)
     }
 
     /// Follows a syscall that the monitor has seen change the file's size, and a range of it.
@@ -133,7 +148,14 @@ impl Files {
 
     /// Lets a program take a write lease on the file.
     pub fn make_way_for_lease(&mut self, id: FileId) -> io::Result<()> {
-        self.watched.get_mut(&id).map_or(Ok(()), Watched::step_back)
+        self.watched.get_mut(&id).map_or(Ok(()), Watched::make_way_for_lease)
+    }
+
+    /// Says that no program has a write lease on the file.
+    pub fn end_lease(&mut self, id: FileId) {
+        if let Some(file) = self.watched.get_mut(&id) {
+            file.is_leased = false;
+        }
     }
 
     /// Says that programs can change the file through their memory from here on.
@@ -195,6 +217,7 @@ impl Files {
     pub fn finish(&mut self, doubt: Option<Doubt>, findings: &mut Findings) {
         for id in Vec::from_iter(self.watched.keys().copied()) {
             doubt.into_iter().for_each(|doubt| self.doubt(id, doubt));
+            self.end_lease(id);
             self.settle(id, findings);
         }
     }

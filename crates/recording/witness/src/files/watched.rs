@@ -30,6 +30,8 @@ pub(super) struct Watched {
     /// It only names the file if that could not be opened for reading.
     handle: File,
     is_readable: bool,
+    /// A program may have a write lease on it, which opening it would break.
+    pub is_leased: bool,
     pub expected: Expected,
     /// The latest write, or before any, the open.
     pub latest: Span,
@@ -60,6 +62,7 @@ impl Watched {
         let readable = reopen(&file);
         Ok(Self {
             is_readable: readable.is_ok(),
+            is_leased: false,
             handle: readable.or_else(|_| name_only(&file))?,
             expected: Expected::Shadow(Shadow::new(size, directory)),
             latest: Span { until: 0, ..opener },
@@ -69,17 +72,24 @@ impl Watched {
         })
     }
 
+    pub fn size(&self) -> io::Result<u64> {
+        Ok(self.handle.metadata()?.len())
+    }
+
     /// A program may make a file unreadable until it has written it.
     pub fn real(&mut self) -> io::Result<&File> {
+        if self.is_leased {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
         if !self.is_readable {
             (self.handle, self.is_readable) = (reopen(&self.handle)?, true);
         }
         Ok(&self.handle)
     }
 
-    /// Closes the file for now, since the kernel gives no write lease on one that is open elsewhere.
-    pub fn step_back(&mut self) -> io::Result<()> {
-        (self.handle, self.is_readable) = (name_only(&self.handle)?, false);
+    /// Closes the file while a program may have a write lease, which the kernel gives on none that is open elsewhere.
+    pub fn make_way_for_lease(&mut self) -> io::Result<()> {
+        (self.handle, self.is_readable, self.is_leased) = (name_only(&self.handle)?, false, true);
         Ok(())
     }
 
@@ -107,7 +117,7 @@ impl Watched {
     /// Compares a range with the shadow, and the two sizes. No write may be under way.
     pub fn compare(&mut self, range: Range<u64>, findings: &mut Findings) {
         let difference = self.with_shadow(findings, |shadow, file| {
-            let (seen, logged) = (file.handle.metadata()?.len(), shadow.size());
+            let (seen, logged) = (file.size()?, shadow.size());
             let differs = if shadow.known() == 0 { None } else { shadow.first_difference(file.real()?, range)? };
             let Some(offset) = differs.or((seen != logged).then_some(seen.min(logged))) else { return Ok(None) };
             // The sizes alone may contradict the log of a file that cannot be read.

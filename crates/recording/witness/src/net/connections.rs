@@ -80,18 +80,16 @@ impl Connections {
         }
     }
 
-    pub fn knows(&self, socket: u64) -> bool {
-        self.by_socket.contains_key(&socket)
-    }
-
     /// Learns the ends of a socket in the box.
     pub fn add_socket(&mut self, socket: u64, ends: Ends) {
         if self.of_socket(socket).is_some_and(|flow| flow.ends == ends && flow.passage != Passage::Closed) {
             return;
         }
         let (number, flow) = self.find_or_add(ends, |flow| match flow.socket {
-            Some(known) => known == socket || flow.is_unused() && flow.passage != Passage::Closed,
-            None => true,
+            Some(known) => {
+                known == socket || flow.is_unused() && matches!(flow.passage, Passage::Awaited | Passage::Open)
+            }
+            None => flow.passage != Passage::Closed || flow.streams[Way::Out as usize].seen() > 0,
         });
         (flow.socket, flow.idle_sweeps) = (Some(socket), 0);
         self.by_socket.insert(socket, number);

@@ -109,8 +109,10 @@ impl Datagrams {
         self.exchanges.entry(address).or_default().stands_for = peer;
     }
 
-    pub fn is_stand_in(&self, address: SocketAddr) -> bool {
-        self.exchanges.get(&address).is_some_and(|exchange| exchange.stands_for.is_some())
+    /// Whether a datagram for or from an address in the box is the gate's. A reply may be claimed after the gate has
+    /// given the address up.
+    pub fn is_stand_in(&self, address: SocketAddr, way: Way) -> bool {
+        self.exchanges.get(&address).is_some_and(|exchange| exchange.stands_for.is_some() || way == Way::Out)
     }
 
     pub fn see(&mut self, peer: SocketAddr, way: Way, datagram: &[u8]) {

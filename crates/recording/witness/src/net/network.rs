@@ -79,10 +79,6 @@ impl Network {
         self.datagram_sockets.insert(socket, peer);
     }
 
-    pub fn knows(&self, socket: u64) -> bool {
-        self.connections.knows(socket) || self.is_for_datagrams(socket)
-    }
-
     pub fn is_for_datagrams(&self, socket: u64) -> bool {
         self.datagram_sockets.contains_key(&socket)
     }
@@ -101,8 +97,9 @@ impl Network {
     /// Takes a whole datagram, which is for the socket's own peer if it has no `address`. Returns whether it is one
     /// that crosses the gate.
     pub fn claim_datagram(&mut self, socket: u64, address: Option<SocketAddr>, way: Way, claim: Claim) -> bool {
-        let peer = address.or(self.datagram_sockets.get(&socket).copied().flatten());
-        let Some(peer) = peer.filter(|peer| !self.is_inside(*peer) || self.datagrams.is_stand_in(*peer)) else {
+        // Only pings and raw packets have no port.
+        let peer = address.or(self.datagram_sockets.get(&socket).copied().flatten()).filter(|peer| peer.port() != 0);
+        let Some(peer) = peer.filter(|peer| !self.is_inside(*peer) || self.datagrams.is_stand_in(*peer, way)) else {
             return false;
         };
         match claim.data.bytes() {
