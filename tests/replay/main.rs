@@ -89,6 +89,7 @@ fn compare(scene: &Scene, argv: &[&str], is_alike_guarded: bool, equip: impl Fn(
         let run = equip(scene.cordon(["run", "--rm", "--box", "b", "--record"])).args(mode).arg("--").args(argv);
         let recorded = run.status(native.status).run();
         assert_eq!(settled(&recorded), settled(&native), "recorded with {mode:?}");
+        assert!(!recorded.stderr.contains("witnesses contradict"), "{}", recorded.stderr);
         let replayed = scene.cordon(["replay", "b"]).run();
         assert_eq!(replayed.stdout, recorded.stdout, "replayed with {mode:?}");
         assert!(recorded.stderr.starts_with(&replayed.stderr), "{:?} is not in {:?}", replayed.stderr, recorded.stderr);
