@@ -62,10 +62,10 @@ fn give_up_turn(set: &mut FollowerSet, leader: &mut Leader, contention: &Content
     set.end_waits();
     if !is_harmless {
         set.pacing.turn_forced();
-        leader.warn(&format!(
-            "a thread computed for {window:?} while another waited, so it was stopped at a different point in each \
-             variant\nif that raises a false alarm, give a longer --window"
-        ));
+        leader.warn(
+            "a thread computed for long while another waited, so it was stopped at a different point in each variant\n\
+             if that raises a false alarm, give a longer --window",
+        );
     }
     Ok(true)
 }

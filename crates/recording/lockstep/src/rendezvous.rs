@@ -170,12 +170,12 @@ fn compare(set: &mut FollowerSet, leader: &Leader, leaders: Activity, files: &mu
         }
         return Ok(Comparison::Agreed);
     }
-    settle(set, leaders, &activities)
+    settle(set, leaders, activities)
 }
 
 /// Lets a variant that differs make its syscall alone, if it may, the most harmless first. `activities` are the
 /// followers'.
-fn settle(set: &mut FollowerSet, leaders: Activity, activities: &[Activity]) -> Result<Comparison> {
+fn settle(set: &mut FollowerSet, leaders: Activity, activities: Vec<Activity>) -> Result<Comparison> {
     let mut has_gone_on = false;
     for follower in &mut set.followers {
         has_gone_on |= reads::complete_if_optional(follower)?;
@@ -184,12 +184,13 @@ fn settle(set: &mut FollowerSet, leaders: Activity, activities: &[Activity]) -> 
         if leaders.request().is_some_and(|it| is_optional(it.number, &it.args) || futex::is_wake(it.number, &it.args)) {
             return Ok(Comparison::LeaderAlone);
         }
-        for (follower, _) in set.followers.iter_mut().zip(activities).filter(|(_, it)| !it.agrees(&leaders)) {
+        for (follower, _) in set.followers.iter_mut().zip(&activities).filter(|(_, it)| !it.agrees(&leaders)) {
             has_gone_on |= reads::complete_if_futex(follower)?;
         }
     }
     if !has_gone_on {
-        return Ok(Comparison::Diverged(set.mismatch(leaders)));
+        let activities = [leaders].into_iter().chain(activities).collect();
+        return Ok(Comparison::Diverged(Mismatch { leader: set.leader(), activities }));
     }
     set.release()?;
     Ok(Comparison::FollowerWentOn)

@@ -251,6 +251,7 @@ impl FollowerSet {
         Ok((!forks.is_empty()).then(|| Self {
             records: self.records.clone(),
             handlers: self.handlers.clone(),
+            names: self.names.clone(),
             ..Self::new(forks, self.leaders_band.clone(), child, Extended::default())
         }))
     }

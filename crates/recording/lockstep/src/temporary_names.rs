@@ -20,41 +20,47 @@ const RANDOM_CHARACTERS: usize = 6;
 const SPELLINGS: [(u32, usize); 2] = [(10, 15), (16, 12)];
 /// Two variants' spellings of an address begin with at most this many digits alike.
 const MOST_DIGITS_ALIKE: usize = 4;
-/// The syscalls that take away the name that is their first path.
-const REMOVALS: [u32; 6] = [nr::unlink, nr::unlinkat, nr::rmdir, nr::rename, nr::renameat, nr::renameat2];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Name {
-    /// The process that chose it. An address space has more than one during a `vfork`.
+    address: u64,
+    /// The process that chose it. Its children know the name too.
     process: u32,
     /// This is false until the syscall that creates the file has succeeded.
     exists: bool,
 }
 
 /// The leader's names that spell an address, without their folders.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TemporaryNames(HashMap<Vec<u8>, Name>);
 
 impl TemporaryNames {
-    /// Takes note if two requests create a file whose name spells an address of each variant, which have these
-    /// `layouts`. Returns whether they do.
+    /// Takes note if two requests make a name that spells an address of each variant, which have these `layouts`.
+    /// Returns whether they do.
     pub fn choose(&mut self, process: u32, requests: [&Request; 2], layouts: [&Layout; 2]) -> bool {
-        let Some(index) = created(requests) else { return false };
+        let Some((index, making)) = made(requests) else { return false };
         let [leaders, own] = requests.map(|it| &it.arguments[index].content[..]);
-        let are_addresses = |numbers: [u64; 2]| numbers.into_iter().zip(layouts).all(|(it, at)| is_mapped(it, at));
         let name = last_part(leaders);
-        let is_chosen = differences(leaders, own).any(|(part, numbers)| part == name && are_addresses(numbers));
-        if is_chosen {
-            self.0.entry(name.to_vec()).or_insert(Name { process, exists: false });
+        let are_addresses = |numbers: [u64; 2]| numbers.into_iter().zip(layouts).all(|(it, at)| is_mapped(it, at));
+        let chosen = differences(leaders, own).find(|&(part, numbers)| {
+            part == name && (making == Making::Afresh && are_addresses(numbers) || self.is_in_use(part, numbers[0]))
+        });
+        if let Some((_, [address, _])) = chosen {
+            self.0.entry(name.to_vec()).or_insert(Name { address, process, exists: false });
         }
-        is_chosen
+        chosen.is_some()
     }
 
-    /// Puts the leader's paths in a follower's `own` request, where they differ only in a name that has been chosen.
+    /// Whether some file is named after the address that `name` spells.
+    fn is_in_use(&self, name: &[u8], address: u64) -> bool {
+        self.0.contains_key(name) || self.0.values().any(|it| it.address == address)
+    }
+
+    /// Puts the leader's paths in a follower's `own` request, where they differ only by an address that is in use.
     pub fn translate(&self, leaders: &Request, own: &mut Request) {
-        for index in (0..own.args.len()).filter(|index| leaders.shape.roles[*index] == Role::Path) {
+        for index in paths(leaders) {
             let (wanted, path) = (&leaders.arguments[index].content, &mut own.arguments[index].content);
-            if differences(wanted, path).any(|(name, _)| self.0.contains_key(name)) {
+            if differences(wanted, path).any(|(name, [address, _])| self.is_in_use(name, address)) {
                 path.clone_from(wanted);
             }
         }
@@ -62,18 +68,24 @@ impl TemporaryNames {
 
     /// Follows a syscall that the leader has ended.
     pub fn follow(&mut self, number: u32, args: Args, result: i64, memory: &Memory) {
-        let removes = REMOVALS.contains(&number) && !failed(result);
-        if self.0.is_empty() || !removes && !creates(number, &args) {
+        let removes = is_rename(number) || matches!(number, nr::unlink | nr::unlinkat | nr::rmdir);
+        let makes = making(number, &args).is_some();
+        if self.0.is_empty() || !removes && !makes {
             return;
         }
         let request = Request::read(number, args, memory);
-        let paths = request.shape.roles.iter().zip(&request.arguments).filter(|(role, _)| **role == Role::Path);
-        let mut names = paths.map(|(_, path)| last_part(&path.content));
-        let Some(name) = names.next() else { return };
-        let Some(known) = self.0.get_mut(name) else { return };
-        known.exists = if removes { names.next() == Some(name) } else { known.exists || !failed(result) };
-        if !known.exists {
-            self.0.remove(name);
+        let names = Vec::from_iter(paths(&request).map(|index| last_part(&request.arguments[index].content)));
+        let (old, new) = (names.first().filter(|_| removes), names.last().filter(|_| makes));
+        if let Some(old) = old.filter(|_| old != new && !failed(result)) {
+            self.0.remove(*old);
+        }
+        if let Some(new) = new
+            && let Some(name) = self.0.get_mut(*new)
+        {
+            name.exists |= !failed(result);
+            if !name.exists {
+                self.0.remove(*new);
+            }
         }
     }
 
@@ -84,23 +96,46 @@ impl TemporaryNames {
     }
 }
 
-/// Whether a syscall makes a file or a folder, and fails if there is one.
-fn creates(number: u32, args: &Args) -> bool {
-    const NEW: u64 = (libc::O_CREAT | libc::O_EXCL) as u64;
-    open_flags(number).map_or(matches!(number, nr::mkdir | nr::mkdirat), |index| args[index] & NEW == NEW)
+/// How a syscall makes the name that is its last path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Making {
+    /// It fails if the name is taken.
+    Afresh,
+    Regardless,
 }
 
-/// If both requests create something, the index of its path.
-fn created([leaders, own]: [&Request; 2]) -> Option<usize> {
-    leaders.shape.position(Role::Path).filter(|_| own.number == leaders.number && creates(own.number, &leaders.args))
+fn making(number: u32, args: &Args) -> Option<Making> {
+    let has = |flag: i32| open_flags(number).is_some_and(|index| args[index] as i32 & flag != 0);
+    match number {
+        nr::mkdir | nr::mkdirat | nr::mknod | nr::mknodat => Some(Making::Afresh),
+        nr::link | nr::linkat | nr::symlink | nr::symlinkat => Some(Making::Afresh),
+        _ if has(libc::O_CREAT) && has(libc::O_EXCL) => Some(Making::Afresh),
+        // The flags of `openat2` are in memory, so it is taken to create.
+        _ => (has(libc::O_CREAT) || is_rename(number) || matches!(number, nr::creat | nr::openat2))
+            .then_some(Making::Regardless),
+    }
 }
 
-/// If two requests create something whose names differ as those of `mkstemp` do, the index of its path.
+fn is_rename(number: u32) -> bool {
+    matches!(number, nr::rename | nr::renameat | nr::renameat2)
+}
+
+/// The index of each argument that names a file. A symbolic link's target is data, which outlasts the name in it.
+fn paths(request: &Request) -> impl Iterator<Item = usize> {
+    let first = usize::from(matches!(request.number, nr::symlink | nr::symlinkat));
+    (first..request.args.len()).filter(|index| request.shape.roles[*index] == Role::Path)
+}
+
+/// If both requests make a name, the index of its path and how they do.
+fn made([leaders, own]: [&Request; 2]) -> Option<(usize, Making)> {
+    paths(leaders).last().zip(making(leaders.number, &leaders.args)).filter(|_| own.number == leaders.number)
+}
+
+/// If two requests make names afresh that differ as those of `mkstemp` do, the index of that path.
 pub fn drawn_by_chance(requests: [&Request; 2]) -> Option<usize> {
-    created(requests).filter(|index| {
-        let [leaders, own] = requests.map(|it| &it.arguments[*index].content);
-        differ_by_chance(leaders, own)
-    })
+    let (index, making) = made(requests)?;
+    let [leaders, own] = requests.map(|it| &it.arguments[index].content);
+    (making == Making::Afresh && differ_by_chance(leaders, own)).then_some(index)
 }
 
 fn differ_by_chance(one: &[u8], other: &[u8]) -> bool {

@@ -1,6 +1,6 @@
 //! Wrapping a function that fills a buffer, so that it makes a syscall on that buffer before it returns.
 
-use iced_x86::Instruction;
+use iced_x86::{FlowControl, Instruction};
 
 use super::Assembly;
 use super::call_site::Patch;
@@ -20,9 +20,12 @@ pub struct Wrapper {
 
 impl Wrapper {
     /// For the function whose [`jump_window`](super::jump_window) is `window`, with the wrapper at `stub`. Returns
-    /// `None` if that is out of reach of something that the window refers to.
+    /// `None` if that is out of reach of something that the window refers to, or the function may end in the window.
     pub fn at(self, window: &[Instruction], stub: u64) -> Option<Patch> {
-        let replaced = window.first()?.ip()..window.last()?.next_ip();
+        let (last, others) = window.split_last()?;
+        let goes_on =
+            |it: &Instruction| matches!(it.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
+        let replaced = others.iter().all(goes_on).then(|| window[0].ip()..last.next_ip())?;
         let mut after = Assembly::at(0);
         // pop rdx; pop rdi; pop rsi; test eax, eax; jg +1; ret
         after.emit(&[0x5a, 0x5f, 0x5e, 0x85, 0xc0, 0x7f, 0x01, 0xc3]);
