@@ -1,6 +1,7 @@
 //! What an address space has mapped, as the log's actions tell it. The recorder, replay and each follower keep one.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -154,6 +155,8 @@ impl Mapping {
 pub struct Layout {
     mappings: BTreeMap<u64, Mapping>,
     gaps: Gaps,
+    /// How many bytes it maps of each object.
+    object_bytes: BTreeMap<u32, u64>,
 }
 
 impl Layout {
@@ -231,6 +234,10 @@ impl Layout {
         self.mappings.values()
     }
 
+    pub fn maps_object(&self, object: u32) -> bool {
+        self.object_bytes.contains_key(&object)
+    }
+
     /// The mappings of objects that are mapped in more than one place.
     pub fn aliased(&self) -> impl Iterator<Item = Range<u64>> {
         let mut places: BTreeMap<u32, Vec<Range<u64>>> = BTreeMap::new();
@@ -282,6 +289,9 @@ impl Layout {
         if !mapping.range.is_empty() {
             self.cut(&mapping.range);
             self.gaps.take(&mapping.range);
+            if let Some(object) = mapping.object() {
+                *self.object_bytes.entry(object).or_default() += mapping.range.end - mapping.range.start;
+            }
             self.mappings.insert(mapping.range.start, mapping);
         }
     }
@@ -293,6 +303,12 @@ impl Layout {
             let Some(whole) = self.at(part.range.start).cloned() else { continue };
             self.mappings.remove(&whole.range.start);
             self.gaps.free(&part.range);
+            if let Some(Entry::Occupied(mut bytes)) = part.object().map(|object| self.object_bytes.entry(object)) {
+                *bytes.get_mut() -= part.range.end - part.range.start;
+                if *bytes.get() == 0 {
+                    bytes.remove();
+                }
+            }
             for rest in [whole.range.start..part.range.start, part.range.end..whole.range.end] {
                 if !rest.is_empty() {
                     self.mappings.insert(rest.start, whole.part(&rest));
@@ -331,6 +347,9 @@ mod tests {
                         _ => page.map(|(object, offset, _)| (object, offset, value)),
                     };
                 }
+            }
+            for object in 1..8 {
+                prop_assert_eq!(layout.maps_object(object), table.iter().flatten().any(|page| page.0 == object));
             }
             for (address, page) in (0..).step_by(PAGE as usize).zip(table) {
                 let found = layout.within(&pages(address, 1)).pop();

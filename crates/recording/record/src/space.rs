@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use cordon_log::schema::Act;
 use cordon_monitor::landmark::survey::PageCopies;
-use cordon_monitor::layout::{FileId, Layout, Mapping};
+use cordon_monitor::layout::{FileId, Layout, Mapping, pages};
 use cordon_monitor::patches::Patches;
 use cordon_tracee::{Memory, Tid};
 
@@ -34,6 +34,8 @@ pub struct Space {
     pub is_dumpable: bool,
     /// The shared objects that it maps.
     pub objects: BTreeSet<u32>,
+    /// Those of them that it may have ceased to map.
+    pub loose_objects: BTreeSet<u32>,
     /// It has just unmapped the last of them, and so need no longer take turns with other spaces.
     pub leaves_group: bool,
     /// At least the files that it maps as stored content.
@@ -64,6 +66,7 @@ impl Space {
             heap_end: 0,
             is_dumpable: true,
             objects: BTreeSet::new(),
+            loose_objects: BTreeSet::new(),
             leaves_group: false,
             files: HashSet::new(),
             descriptors: Descriptors::default(),
@@ -91,6 +94,7 @@ impl Space {
             heap_end: self.heap_end,
             is_dumpable: self.is_dumpable,
             objects: self.objects.clone(),
+            loose_objects: self.loose_objects.clone(),
             files: self.files.clone(),
             descriptors: self.descriptors.clone(),
             agent: self.agent.clone(),
@@ -103,6 +107,15 @@ impl Space {
 
     /// Follows an action that is being logged.
     pub fn apply(&mut self, act: &Act) {
+        let replaced = match act {
+            Act::Map(it) => [pages(it.address, it.length), 0..0],
+            Act::Unmap(it) => [pages(it.address, it.length), 0..0],
+            Act::Remap(it) => [pages(it.address, it.length), pages(it.new_address, it.new_length)],
+            _ => [0..0, 0..0],
+        };
+        for range in replaced.iter().filter(|_| !self.objects.is_empty()) {
+            self.loose_objects.extend(self.layout.within(range).iter().filter_map(Mapping::object));
+        }
         let Some(range) = self.layout.apply(act) else { return };
         self.dirty.mappings_changed();
         if !matches!(act, Act::Protect(_)) {

@@ -81,6 +81,7 @@ impl Sharing<'_> {
     pub fn hold(&mut self, current: &mut Current, object: u32) {
         self.merge_groups(current.stream(), self.objects.mappers(object));
         current.space.objects.insert(object);
+        current.space.loose_objects.insert(object);
         self.objects.add_mapper(object, current.stream());
     }
 
@@ -184,9 +185,9 @@ impl Sharing<'_> {
     /// Lets go of the objects that are no longer mapped, and with the last of them, of the group.
     pub fn release_unmapped(&mut self, current: &mut Current) {
         let space = &mut *current.space;
-        let mapped = space.layout.iter().filter_map(Mapping::object).collect();
-        for &object in std::mem::replace(&mut space.objects, mapped).difference(&space.objects) {
-            if self.objects.remove_mapper(object, space.stream) {
+        for object in std::mem::take(&mut space.loose_objects) {
+            let is_unmapped = !space.layout.maps_object(object) && space.objects.remove(&object);
+            if is_unmapped && self.objects.remove_mapper(object, space.stream) {
                 self.lockstep.object_released(object);
                 current.event.act(Act::Release(object));
             }
