@@ -93,6 +93,11 @@ pub fn has_ended(tid: Tid) -> Result<bool> {
     Ok(if_alive(stat(tid))?.is_none_or(|stat| matches!(stat.state, 'Z' | 'X')))
 }
 
+/// Returns whether the task waits in the kernel for something that may never come.
+pub fn is_asleep(tid: Tid) -> Result<bool> {
+    Ok(stat(tid)?.state == 'S')
+}
+
 /// Returns how much CPU time the task's process has used.
 pub fn cpu_time(tid: Tid) -> Result<Duration> {
     let stat = stat(tid)?;

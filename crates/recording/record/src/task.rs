@@ -30,6 +30,13 @@ pub enum State {
     Ending,
 }
 
+/// A leader's task leaves the turn to those that it has woken from a futex.
+#[derive(Clone, Copy, Debug)]
+pub struct Courtesy {
+    pub since: u64,
+    pub futex: u64,
+}
+
 #[derive(Debug)]
 pub struct Task {
     pub ids: TaskIds,
@@ -37,6 +44,7 @@ pub struct Task {
     pub state: State,
     /// It has been let run since its latest event.
     pub has_run: bool,
+    pub courtesy: Option<Courtesy>,
 
     /// The syscall that it is in.
     pub syscall: Option<Box<Syscall>>,
@@ -69,6 +77,7 @@ impl Task {
             pidfd: Pidfd::new(tid, process),
             state: State::InKernel,
             has_run: false,
+            courtesy: None,
             syscall: None,
             interrupted: None,
             waiting_since: None,

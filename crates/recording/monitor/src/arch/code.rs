@@ -1,7 +1,7 @@
-//! Reading and rewriting machine code. Nothing here touches a process.
+//! Reading and rewriting machine code. Nothing here changes a process.
 
 use cordon_tracee::Register::{FsBase, GsBase};
-use cordon_tracee::{Register, Registers};
+use cordon_tracee::{Memory, Register, Registers};
 use iced_x86::{Code, Decoder, DecoderOptions, Encoder, FlowControl, Instruction, Mnemonic};
 
 /// The length of the longest instruction.
@@ -46,6 +46,15 @@ pub fn stepping(code: &[u8], address: u64) -> Stepping {
         Some(instruction) => Stepping::RunTo(instruction.next_ip()),
         None => Stepping::Stops,
     }
+}
+
+/// Whether the bytes before `address` could be a call, so that it may be a return address.
+pub fn follows_call(address: u64, memory: &Memory) -> bool {
+    const LONGEST_CALL: usize = 7;
+    let code = memory.code(address.wrapping_sub(LONGEST_CALL as u64), LONGEST_CALL);
+    (0..code.len())
+        .filter_map(|start| instructions(&code[start..], start as u64).next())
+        .any(|it| it.next_ip() == LONGEST_CALL as u64 && (it.is_call_near() || it.is_call_near_indirect()))
 }
 
 /// Enough code for any [`jump_window`].

@@ -18,7 +18,7 @@ mod wrapper;
 mod xsave;
 
 pub use self::code::{
-    Assembly, JUMP, JUMP_WINDOW_BYTES, LONGEST, Stepping, can_step, instructions, jump_window, stepping,
+    Assembly, JUMP, JUMP_WINDOW_BYTES, LONGEST, Stepping, can_step, follows_call, instructions, jump_window, stepping,
 };
 pub use self::cpu::CpuModel;
 pub use self::elf::{ELF_MACHINE, empty_program};

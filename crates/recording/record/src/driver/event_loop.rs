@@ -10,6 +10,7 @@ use super::recorder::Recorder;
 use super::{stop, witness};
 use crate::checkpoint::save::request_due;
 use crate::ids::Stream;
+use crate::lockstep::courtesy;
 use crate::schedule::handover;
 use crate::schedule::scheduler::STOP_GRACE;
 use crate::seccomp::filters::Filters;
@@ -173,6 +174,9 @@ fn timer_expired(recorder: &mut Recorder, tid: Tid) -> Result<()> {
             recorder.lifecycle().retire(tid, None);
         }
         State::Ending => recorder.scheduler.set_timer(tid, now() + STOP_GRACE),
+        State::Parked(..) if task.courtesy.is_some() => {
+            courtesy::review(task.ids, &mut recorder.tasks, &mut recorder.scheduler)?;
+        }
         State::InKernel | State::Parked(..) => recorder.scheduler.reschedule(task.ids.stream),
     }
     Ok(())

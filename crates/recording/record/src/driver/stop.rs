@@ -119,6 +119,7 @@ fn finish(recorder: &mut Recorder, mut current: Current, next: Next) -> Result<(
 
     let group = recorder.scheduler.group(ids.stream);
     let next = match next {
+        Next::Proceed if current.task.courtesy.is_some() => Next::Sleep,
         Next::Proceed if group.must_yield(now()) && recorder.lockstep.is_in_sync(ids.stream) => Next::Yield,
         other => other,
     };
@@ -142,6 +143,8 @@ fn finish(recorder: &mut Recorder, mut current: Current, next: Next) -> Result<(
             group.release(ids.tid);
             if matches!(next, Next::Yield) {
                 group.enqueue(ids.tid);
+            } else if current.task.courtesy.is_some() {
+                recorder.scheduler.set_timer(ids.tid, now() + STOP_GRACE);
             }
             current.task.has_run = false;
             current.task.state = State::Parked(Box::new(current.stopped), None);

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use cordon_monitor::Result;
 use cordon_monitor::arch::is_spinning;
 use cordon_monitor::layout::Layout;
 use cordon_monitor::patches::{PatchTarget, Patches};
+use cordon_monitor::{Result, now};
 use cordon_tracee::procfs::Status;
 use cordon_tracee::{Memory, Registers, Signal, Stop, Stopped, Tid, defer};
 
@@ -16,7 +16,7 @@ use crate::files::open_file::OpenFile;
 use crate::ids::TaskIds;
 use crate::schedule::group::Group;
 use crate::signal::kernel::undo_trap;
-use crate::task::State;
+use crate::task::{Courtesy, State};
 use crate::tasks::Tasks;
 
 /// The leader's task that is stopped and has the turn.
@@ -115,6 +115,11 @@ impl<'a, 'b> Leader<'a, 'b> {
     /// What patches the task's code. Its changes are logged.
     pub fn patcher(&mut self) -> impl PatchTarget {
         Patcher(self.0)
+    }
+
+    /// At the end of a syscall that has woken tasks from a `futex`, leaves the turn to them until they have done.
+    pub fn stand_back(&mut self, futex: u64) {
+        self.0.task.courtesy = Some(Courtesy { since: now(), futex });
     }
 
     /// Single-steps the task, and returns whether it is in a loop that changes nothing.

@@ -4,6 +4,7 @@
 //! program, whose syscalls never reach the kernel. The recorder knows them only through the trait [`Lockstep`], and
 //! that knows the recorder only through two views: [`Leader`] during a task's stop, and [`Leaders`] between stops.
 
+pub(crate) mod courtesy;
 mod interface;
 mod leader;
 mod leaders;
