@@ -1,6 +1,7 @@
 //! Variants in lockstep, tried from outside.
 
 mod catches;
+mod entropy;
 mod options;
 mod signals;
 mod sound;

@@ -33,6 +33,13 @@ fn a_file_that_becomes_executable_long_after_it_was_mapped_gives_all_the_same_ch
 }
 
 #[test]
+fn a_runtime_lets_its_compiler_go_first() {
+    let done = run(&with_program("compiled"), TWO, &["./program"]).run();
+    assert_eq!(done.stdout, "7\n");
+    assert!(!done.stderr.contains("while another waited"), "{}", done.stderr);
+}
+
+#[test]
 fn everyday_tools_give_what_they_give_alone() {
     let script = "
         seq 30000 >numbers; sort -r numbers | uniq | gzip | gunzip | tr 1 2 | cut -c2- | md5sum
@@ -79,6 +86,6 @@ macro_rules! each {
     )*};
 }
 
-each!(script: bash git make nginx python redis sqlite vim);
+each!(script: bash git java make nginx postgres python redis sqlite vim);
 each!(case: alternate_stack cancelled_thread event_descriptors exec_and_vfork interrupted_calls kernel_copies own_filter);
 each!(case: poll_resumed posix_queue processor_chance shared_output terminal);

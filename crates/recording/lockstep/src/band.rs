@@ -18,6 +18,8 @@ const FIRST_BAND: u64 = 0x10 * SLOT;
 const LEADERS_BAND: u64 = FIRST_BAND + (MOST_VARIANTS as u64 - 1) * SLOTS_IN_BAND * SLOT;
 /// The bands end below the guard's heap.
 pub const MOST_VARIANTS: usize = 6;
+/// The guard's heap is too large for a band. Its zones are so sparse that this much sets variants apart.
+const GUARDED_HEAP_SHIFT: u64 = 1 << 36;
 /// A stack may have grown this far beyond what a layout knows.
 const STACK_GROWTH: u64 = 1 << 30;
 
@@ -38,6 +40,8 @@ pub struct Band {
     pub arena: Range<u64>,
     /// Some addresses of the leader's, each with this variant's.
     anchors: Vec<(u64, u64)>,
+    /// How far its guarded heap is from the leader's, if it has one.
+    guarded_heap_shift: u64,
 }
 
 impl Band {
@@ -48,7 +52,8 @@ impl Band {
             let bottom = band + (Part::Heap as u64 + 1) * SLOT;
             bottom..bottom + 2 * SLOT + random % (SLOT / 2) / PAGE * PAGE
         };
-        Self { start, arena: arena(start), anchors: vec![(arena(LEADERS_BAND).end, arena(start).end)] }
+        let anchors = vec![(arena(LEADERS_BAND).end, arena(start).end)];
+        Self { start, arena: arena(start), anchors, guarded_heap_shift: 0 }
     }
 
     /// Where the part goes that the leader has at `leaders`.
@@ -60,10 +65,18 @@ impl Band {
         own
     }
 
-    /// Whether two bytes could be those in which an address of the leader's and this follower's differ.
+    /// Where the guard's heap goes in this `variant`, given the leader's base, which is 0 if there is none.
+    pub fn place_guarded_heap(&mut self, variant: usize, leaders: u64) -> u64 {
+        self.guarded_heap_shift = if leaders == 0 { 0 } else { variant as u64 * GUARDED_HEAP_SHIFT };
+        leaders + self.guarded_heap_shift
+    }
+
+    /// Whether two different bytes could be those in which an address of the leader's and this follower's differ.
     pub fn tells_apart(&self, leaders: u8, own: u8) -> bool {
-        let [leaders, own] = [leaders, own].map(|slot| u64::from(slot) * SLOT);
-        (LEADERS_BAND..1 << 47).contains(&leaders) && (self.start..self.start + SLOTS_IN_BAND * SLOT).contains(&own)
+        let slot = |byte: u8| u64::from(byte) * SLOT;
+        let band = self.start..self.start + SLOTS_IN_BAND * SLOT;
+        (LEADERS_BAND..1 << 47).contains(&slot(leaders)) && band.contains(&slot(own))
+            || u64::from(own.wrapping_sub(leaders)) << 32 == self.guarded_heap_shift
     }
 
     /// This variant's address for one of the leader's, as far as they are laid out alike.

@@ -52,7 +52,7 @@ impl DataFiles {
         {
             self.0.insert(file.status.id);
             own.arguments[index].clone_from(&leaders.arguments[index]);
-            leader.warn("a program has saved structures that hold pointers to a private file, which has variant 1's");
+            leader.warn("a program has left parts of pointers in a private file, where only variant 1's are kept");
         }
         Ok(())
     }
@@ -73,7 +73,8 @@ fn data(request: &Request, memory: &Memory) -> Option<Vec<u8>> {
 fn compare(leaders: &[u8], own: &[u8], band: &Band) -> Option<bool> {
     (leaders.len() == own.len()).then_some(())?;
     let (mut has_pointer, mut run, mut digits, mut digits_differ) = (false, 0, 0, false);
-    for (&leaders, &own) in leaders.iter().zip(own) {
+    let is_alike = |index: usize| leaders.get(index) == own.get(index);
+    for (index, (&leaders, &own)) in leaders.iter().zip(own).enumerate() {
         let differs = leaders != own;
         run = if differs { run + 1 } else { 0 };
         (digits, digits_differ) =
@@ -81,7 +82,7 @@ fn compare(leaders: &[u8], own: &[u8], band: &Band) -> Option<bool> {
         if run > LONGEST_RUN || digits >= ADDRESS_DIGITS && digits_differ {
             return None;
         }
-        has_pointer |= differs && band.tells_apart(leaders, own);
+        has_pointer |= run == 1 && is_alike(index + 1) && band.tells_apart(leaders, own);
     }
     Some(has_pointer)
 }
@@ -95,6 +96,7 @@ mod tests {
         let compared = |leaders: &[u8], own: &[u8]| compare(leaders, own, &Band::new(1, 0));
         assert_eq!(compared(b"crc1\0\0\x55\0", b"sum2\0\0\x11\0"), Some(true));
         assert_eq!(compared(b"tea", b"tee"), Some(false));
+        assert_eq!(compared(b"\x55\x55", b"\x11\x11"), Some(false));
         assert_eq!(compared(b"\x55 0x55aa01020304", b"\x11 0x11aa01020304"), None);
         assert_eq!(compared(b"\x55 something", b"\x11 different"), None);
         assert_eq!(compared(b"\x55", b"\x11\0"), None);

@@ -210,6 +210,7 @@ impl Lockstep for Engine<'_> {
     ) -> Result<()> {
         let stream = leader.ids().stream;
         let Some(set) = self.sets.get_mut(&stream) else { return Ok(()) };
+        preempt::give_way_to_compiler(set, &mut leader, syscall.number, &syscall.args, result);
         let ended = Ended { syscall, result, offset };
         let mismatch = syscall::share_outcome(
             set,

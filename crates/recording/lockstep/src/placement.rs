@@ -29,6 +29,11 @@ pub fn is_private(number: u32, args: &Args, layout: &Layout) -> bool {
     is_candidate && replaced_by(number, args).iter().all(has_no_object)
 }
 
+/// Whether a syscall makes memory executable.
+pub fn makes_executable(number: u32, args: &Args) -> bool {
+    matches!(number, nr::mmap | nr::mprotect) && args[2] as i32 & libc::PROT_EXEC != 0
+}
+
 /// The arguments by which a syscall that leaves the place to the kernel gets the highest in `arena`.
 pub fn placed(number: u32, mut args: Args, layout: &Layout, arena: &Range<u64>) -> Args {
     let ([address, length, new_length, ..], flags) = (args, args[3] as i32);

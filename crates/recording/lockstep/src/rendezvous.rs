@@ -12,7 +12,7 @@ use crate::follower::process::Follower;
 use crate::follower::{outcome, reads};
 use crate::futex;
 use crate::options::Signals;
-use crate::placement::is_private;
+use crate::placement::{is_private, makes_executable};
 use crate::recalls::Recalls;
 use crate::request::Request;
 use crate::set::{FollowerSet, activity_of};
@@ -55,6 +55,7 @@ pub fn arrive(
         None => false,
     };
     if is_leaders_alone {
+        set.generates_code |= syscall.is_some_and(|number| makes_executable(number, &registers.args()));
         return Ok(Arrival::Verdict(Rendezvous::Alone));
     }
     set.leader_arrived(point)?;

@@ -33,6 +33,8 @@ pub struct FollowerSet {
     pub handlers: Handlers,
     pub timers: Timers,
     pub names: TemporaryNames,
+    /// The leader has made private memory executable other than by mapping a file.
+    pub generates_code: bool,
     leaders_band: Band,
     /// The leader's task that has the turn or had it last, until that ends.
     leader: Option<TaskIds>,
@@ -65,6 +67,7 @@ impl FollowerSet {
             handlers: Handlers::new(blank),
             timers: Timers::default(),
             names: TemporaryNames::default(),
+            generates_code: false,
             leaders_band,
             leader: Some(leader),
             leaders_point: SyncPoint::Syscall,
@@ -178,8 +181,10 @@ impl FollowerSet {
                     follower.complete_syscall(result)?;
                 }
                 _ => {
+                    let cursor = follower.feed.cursor();
                     reads::catch_up(follower, &self.records, &self.names)?;
-                    if was_waiting && !follower.is_waiting() {
+                    // Nor does a syscall that it has made alone.
+                    if was_waiting && !follower.is_waiting() && follower.feed.cursor() > cursor {
                         self.deadline.end_waits(depth);
                     }
                 }
@@ -252,6 +257,7 @@ impl FollowerSet {
             records: self.records.clone(),
             handlers: self.handlers.clone(),
             names: self.names.clone(),
+            generates_code: self.generates_code,
             ..Self::new(forks, self.leaders_band.clone(), child, Extended::default())
         }))
     }

@@ -19,9 +19,6 @@ use crate::executable::Executable;
 use crate::pointers::PointerMap;
 use crate::pool::Pool;
 
-/// The guard's heap is too large for a band. Its zones are so sparse that this much sets variants apart.
-const GUARDED_HEAP_SHIFT: u64 = 1 << 36;
-
 /// What a variant runs.
 pub struct Program {
     pub main: Executable,
@@ -52,7 +49,7 @@ pub fn start(variant: usize, program: &Program, leader: &Template, pool: &mut Po
     stack.set_auxiliary(AT_PHNUM, main.header_count());
     stack.set_auxiliary(AT_ENTRY, main.entry().wrapping_add(bias));
     stack.set_auxiliary(AT_BASE, loader.map_or(0, |(_, bias)| bias));
-    stack.set_auxiliary(heap::AT_BASE, leaders(heap::AT_BASE) + variant as u64 * GUARDED_HEAP_SHIFT);
+    stack.set_auxiliary(heap::AT_BASE, band.place_guarded_heap(variant, leaders(heap::AT_BASE)));
 
     let heap = band.place(Part::Heap, leader.heap);
     let (stopped, cpu) = pool.fork()?;
