@@ -14,8 +14,10 @@ use std::time::{Duration, SystemTime};
 use cordon_base::OrLog;
 use rustix::fs::{AtFlags, FsWord, StatxFlags, fstatfs, statx};
 
+use crate::cancellation::Cancellation;
 use crate::content::{Content, digest_range};
 use crate::directory::{remove_cache, with_directory};
+use crate::file_range::FileRange;
 use crate::hash::Hash;
 use crate::tuning::Tuning;
 
@@ -44,10 +46,11 @@ impl HashCache {
     }
 
     /// What the regular file `file`, whose size is `size`, holds.
-    pub fn content_of(&self, file: &File, size: u64) -> io::Result<Content> {
+    pub fn content_of(&self, file: &File, size: u64, cancellation: &Cancellation) -> io::Result<Content> {
+        let whole = FileRange::new(file, 0, size, cancellation);
         // Taken before the file is read: it must have been settled by then.
         let stamp = (size >= REMEMBERED_FROM).then(|| Stamp::of(file)).flatten();
-        let Some(stamp) = stamp.filter(|stamp| stamp.size == size) else { return digest_range(file, 0, size) };
+        let Some(stamp) = stamp.filter(|stamp| stamp.size == size) else { return digest_range(whole) };
         let memo = self.directory.join(&stamp.name);
         if let Some(hash) = hash_in(&memo).filter(|hash| fs::read_link(&memo).is_ok_and(|it| it == stamp.vouch(*hash)))
         {
@@ -56,7 +59,7 @@ impl HashCache {
         // A shared mapping can write to a dirty page unnoticed. Once the page is clean, the next write changes the
         // times.
         let is_clean = (self.tuning.wait_for_writeback)(file).is_ok();
-        let content = digest_range(file, 0, size)?;
+        let content = digest_range(whole)?;
         if is_clean && Stamp::of(file).as_ref() == Some(&stamp) {
             remove_cache(&memo);
             match with_directory(&memo, || symlink(stamp.vouch(content.hash), &memo)) {

@@ -15,10 +15,12 @@ use cordon_base::draft::Draft;
 use cordon_base::{Context, Diagnostic, Result};
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::cancellation::Cancellation;
 use crate::claims::Claims;
-use crate::content::{Content, Positioned, digest, digest_range};
+use crate::content::{Content, MOST_ZEROS, digest, digest_range, plain_hash};
 use crate::directory::with_directory;
 use crate::error::damaged;
+use crate::file_range::FileRange;
 use crate::hash::Hash;
 use crate::hash_cache::HashCache;
 use crate::sync_queue::SyncQueue;
@@ -36,13 +38,24 @@ pub struct Store {
     sync_queue: Arc<SyncQueue>,
     /// The contents that this process has stored or checked.
     sound: Arc<Mutex<HashSet<Hash>>>,
+    cancellation: Cancellation,
 }
 
 impl Store {
     /// The store in the directory `top`, which is made on first use.
     pub fn at(top: PathBuf, tuning: Tuning) -> Self {
         let (claims, sync_queue) = (Arc::new(Claims::in_store(&top)), Arc::new(SyncQueue::in_store(&top, tuning)));
-        Self { hash_cache: HashCache::in_store(&top, tuning), tuning, claims, sync_queue, sound: Arc::default(), top }
+        let (hash_cache, cancellation) = (HashCache::in_store(&top, tuning), Cancellation::default());
+        Self { hash_cache, tuning, claims, sync_queue, sound: Arc::default(), cancellation, top }
+    }
+
+    /// A handle on the same store, through which reading a file fails once `cancellation` is requested.
+    pub fn cancelled_by(&self, cancellation: Cancellation) -> Self {
+        Self { cancellation, ..self.clone() }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancellation.is_requested()
     }
 
     pub fn path(&self, hash: Hash) -> PathBuf {
@@ -78,33 +91,43 @@ impl Store {
     /// Stores all of a regular file, without moving its position.
     pub fn put_file(&self, file: &File) -> Result<Content> {
         let size = file.metadata().cannot_at("store a file in", &self.top)?.len();
-        let content = self.hash_cache.content_of(file, size).cannot_at("store a file in", &self.top)?;
-        self.put_unless_held(content, Positioned { file, at: 0 }.take(size))
+        let content = self.hash_cache.content_of(file, size, &self.cancellation);
+        let content = content.cannot_at("store a file in", &self.top)?;
+        self.put_unless_held(content, FileRange::new(file, 0, size, &self.cancellation))
     }
 
     /// Stores part of a regular file, without moving its position or trusting its times.
     pub fn put_range(&self, file: &File, offset: u64, length: u64) -> Result<Content> {
-        let content = digest_range(file, offset, length).cannot_at("store a file in", &self.top)?;
-        self.put_unless_held(content, Positioned { file, at: offset }.take(length))
+        let range = || FileRange::new(file, offset, length, &self.cancellation);
+        self.put_unless_held(digest_range(range()).cannot_at("store a file in", &self.top)?, range())
     }
 
-    fn put_unless_held(&self, content: Content, bytes: impl Read) -> Result<Content> {
+    fn put_unless_held(&self, content: Content, range: FileRange) -> Result<Content> {
         self.claims.claim(&[content.hash])?;
         // The file may be changing, so the copy gets the hash of what was copied.
-        if self.has(content) { Ok(content) } else { self.put_stream(bytes) }
+        if self.has(content) { Ok(content) } else { self.copy_in(range, FileRange::skip_hole) }
     }
 
-    /// Stores all that `input` gives, with holes where it is zero.
+    /// Stores all that `input` gives, under each name that a recording may have for it.
     pub fn put_stream(&self, input: impl Read) -> Result<Content> {
-        let copy = self.draft()?;
-        let mut at = 0;
-        let content = digest(input, |piece| {
-            if piece.iter().any(|byte| *byte != 0) {
-                copy.file().write_all_at(piece, at)?;
+        let content = self.copy_in(input, |_, _| Ok(0))?;
+        if content.size >= MOST_ZEROS {
+            let path = self.path(content.hash);
+            let plain = plain_hash(self.whole(&self.open(content.hash)?)).cannot_at("read", &path)?;
+            self.claims.claim(&[plain])?;
+            let alias = self.path(plain);
+            match with_directory(&alias, || fs::hard_link(&path, &alias)) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                linked => linked.cannot_at("store", &alias).map(|()| self.sync_queue.add(alias))?,
             }
-            at += piece.len() as u64;
-            Ok(())
-        });
+        }
+        Ok(content)
+    }
+
+    /// Stores all that `input` gives, with holes where it is zero. `skip_hole` is as for [`digest`].
+    fn copy_in<R: Read>(&self, input: R, skip_hole: impl Fn(&mut R, u64) -> io::Result<u64>) -> Result<Content> {
+        let copy = self.draft()?;
+        let content = digest(input, skip_hole, |offset, piece| copy.file().write_all_at(piece, offset));
         let content = content.and_then(|it| copy.file().set_len(it.size).map(|()| it));
         let content = content.cannot_at("store a file in", &self.top)?;
         self.claims.claim(&[content.hash])?;
@@ -117,7 +140,7 @@ impl Store {
         let (content, path) = (Content { hash, size: other.size(hash)? }, self.path(hash));
         if with_directory(&path, || fs::hard_link(other.path(hash), &path)).is_ok() {
             self.sync_queue.add(path);
-        } else if self.put_unless_held(content, other.open(hash)?)? != content {
+        } else if !self.has(content) && self.put_stream(other.open(hash)?)? != content && !self.has(content) {
             return Err(mismatch(hash));
         }
         Ok(())
@@ -146,8 +169,9 @@ impl Store {
 
     /// Opens a content, and checks it against its hash.
     pub fn open_checked(&self, hash: Hash) -> Result<File> {
-        let file = self.open(hash)?;
-        if digest_range(&file, 0, u64::MAX).cannot_at("read", &self.path(hash))?.hash != hash {
+        let (file, path) = (self.open(hash)?, self.path(hash));
+        let found = digest_range(self.whole(&file)).cannot_at("read", &path)?;
+        if !self.is_name_of(hash, &file, found).cannot_at("read", &path)? {
             // So that the next recording reads it too, and mends it.
             self.hash_cache.forget(&file);
             return Err(mismatch(hash));
@@ -186,12 +210,25 @@ impl Store {
         let Ok((metadata, file)) = File::open(&path).and_then(|file| Ok((file.metadata()?, file))) else {
             return false;
         };
-        if metadata.len() != content.size || self.hash_cache.content_of(&file, content.size).ok() != Some(content) {
+        let is_sound = || {
+            let found = self.hash_cache.content_of(&file, content.size, &self.cancellation)?;
+            self.is_name_of(content.hash, &file, found)
+        };
+        if metadata.len() != content.size || !is_sound().unwrap_or(false) {
             return false;
         }
         self.sync_queue.add_unless_synced(path, &metadata);
         self.note_sound(content.hash);
         true
+    }
+
+    /// Whether `hash` names what is in `file`, whose own name is that of `found`.
+    fn is_name_of(&self, hash: Hash, file: &File, found: Content) -> io::Result<bool> {
+        Ok(found.hash == hash || found.size >= MOST_ZEROS && plain_hash(self.whole(file))? == hash)
+    }
+
+    fn whole<'a>(&'a self, file: &'a File) -> FileRange<'a> {
+        FileRange::new(file, 0, u64::MAX, &self.cancellation)
     }
 
     /// Names a copy of a content that has been claimed. Sealed recordings may rely on a file that has the name already,

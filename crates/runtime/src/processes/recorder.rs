@@ -12,7 +12,7 @@ use cordon_boxfs::Verdict;
 use cordon_guard::Guard;
 use cordon_lockstep as lockstep;
 use cordon_log::schema::{Fact, Terminal};
-use cordon_log::{Catalog, RecordingName, Scratch};
+use cordon_log::{Cancellation, Catalog, RecordingName, Scratch};
 use cordon_monitor::arch::CpuModel;
 use cordon_record::{Options, Recorded, RecorderHooks, Unsealed, WitnessSetup, record};
 use cordon_sandbox::PendingCommand;
@@ -108,7 +108,9 @@ impl Recorder {
             let (made, writer) = self.catalog.record(self.of_box.as_str(), header, spec.max_log)?;
             tracing::info!(strict = self.protection.strict, "recording {made}");
             name = Some(made);
-            log = Some((writer, self.catalog.store().clone()));
+            // A killed task waits for the recorder to see its end, so the recorder must drop what it is storing.
+            let switch = command.kill_switch.clone();
+            log = Some((writer, self.catalog.store().cancelled_by(Cancellation::when(move || switch.is_killed()))));
         }
         if let Some(alarms) = &alarms {
             // The recorder stops listening when the run ends, and then there is no log to add to.

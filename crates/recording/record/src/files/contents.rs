@@ -14,9 +14,9 @@ use cordon_tracee::Doing;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fcntl_getfl, openat2};
 
 use super::open_file::{FileStatus, OpenFile, read_at};
-use cordon_monitor::Result;
 use cordon_monitor::arch::functions;
 use cordon_monitor::layout::FileId;
+use cordon_monitor::{Error, Result};
 
 /// A larger file is not stored whole just because part of it is read.
 pub const LARGEST_READ_WHOLE: u64 = 256 << 20;
@@ -104,6 +104,21 @@ impl Contents {
         self.store.as_ref()
     }
 
+    /// Fails as if the task had gone once the box has been killed. Call it at each step of work whose length the
+    /// program chooses, since a killed task cannot end until the recorder attends to it.
+    pub(crate) fn check_wanted(&self) -> Result<()> {
+        if self.store.as_ref().is_some_and(Store::is_cancelled) {
+            Err(cordon_tracee::Error::Gone.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Passes on what came of reading a file for the store, which gives up when the box is killed.
+    fn unless_killed<T>(&self, outcome: std::result::Result<T, impl Into<Error>>) -> Result<T> {
+        outcome.or_else(|error| self.check_wanted().and(Err(error.into())))
+    }
+
     pub(crate) fn put(&self, bytes: &[u8]) -> Result<Content> {
         let unstored = || Ok(Content { hash: Hash::of(bytes), size: bytes.len() as u64 });
         Ok(self.store.as_ref().map_or_else(unstored, |store| store.put_bytes(bytes))?)
@@ -130,9 +145,9 @@ impl Contents {
                 let file = on_host(open).unwrap_or(file);
                 // A shared mapping can write to a dirty page without changing the file's times.
                 settled = settled && (!is_watched || writeback::wait(&file).is_ok());
-                (store.put_file(&file)?, None)
+                (self.unless_killed(store.put_file(&file))?, None)
             }
-            Some(store) => (store.put_range(&file, 0, status.size)?, None),
+            Some(store) => (self.unless_killed(store.put_range(&file, 0, status.size))?, None),
             None => (Content { hash: Hash::of(format!("{status:?}").as_bytes()), size: status.size }, Some(file)),
         };
         // Each may hold a descriptor.
@@ -220,7 +235,7 @@ impl Contents {
         if status.size <= LARGEST_READ_WHOLE && offset + length <= status.size {
             return Ok(self.snapshot(open)?.part(offset, length));
         }
-        Ok(store.put_range(&file, offset, length)?.whole())
+        Ok(self.unless_killed(store.put_range(&file, offset, length))?.whole())
     }
 
     /// The offsets of the instructions to disarm in a file of which there is a [snapshot](Self::snapshot).
@@ -230,12 +245,14 @@ impl Contents {
         }
         let search = |mut file: &File| {
             let mut code = Vec::new();
-            file.rewind().and_then(|()| file.read_to_end(&mut code)).doing("read a program's code")?;
-            Ok::<_, cordon_monitor::Error>(functions::sites(&code).into_iter().flat_map(u64::to_le_bytes).collect())
+            if functions::is_loadable(&read_at(file, 0, functions::HEADER)?) {
+                file.rewind().and_then(|()| file.read_to_end(&mut code)).doing("read a program's code")?;
+            }
+            Ok::<_, Error>(functions::sites(&code).into_iter().flat_map(u64::to_le_bytes).collect())
         };
         let unstored = || self.snapshots.values().find(|it| it.content.hash == hash)?.stored.as_ref();
         let bytes = match &self.store {
-            Some(store) => store.derived(hash, "sites2", search)?,
+            Some(store) => self.unless_killed(store.derived(hash, "sites3", search))?,
             None => unstored().map_or(Ok(Vec::new()), search)?,
         };
         // With no store they could not be had again, and a mapping may become executable at any time.

@@ -93,6 +93,7 @@ fn note_tree(
     let mut ahead = directory.entries()?;
     let (mut notes, mut seen) = (Vec::new(), 0);
     while let Some(path) = ahead.pop() {
+        contents.check_wanted()?;
         if let Some(file) = directory.beneath(&path)? {
             ahead.extend(file.entries()?.into_iter().map(|name| path.join(name)));
             notes.extend(contents.original(&file)?.map(|it| Fact::Original(it).into()));

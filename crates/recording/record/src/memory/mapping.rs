@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use cordon_abi::command::madvise;
-use cordon_abi::{PAGE, failed, nr};
+use cordon_abi::{Args, PAGE, failed, nr};
 use cordon_log::schema::{Act, Map};
 use cordon_monitor::Result;
 use cordon_monitor::layout::{Layout, OWN, effect_of, overlap, pages, replaced_by, span};
 use cordon_tracee::procfs;
 use libc::{
-    EINVAL, ENOMEM, MADV_DONTNEED, MAP_ANONYMOUS, MAP_SHARED, O_RDWR, PROT_EXEC, PROT_READ, PROT_WRITE, SHM_REMAP,
+    EINVAL, ENOMEM, IPC_CREAT, IPC_EXCL, IPC_PRIVATE, MADV_DONTNEED, MAP_ANONYMOUS, MAP_SHARED, O_RDWR, PROT_EXEC,
+    PROT_READ, PROT_WRITE, SHM_REMAP,
 };
 use rustix::io::Errno;
 
@@ -113,6 +114,7 @@ pub fn finish(current: &mut Current, syscall: &Syscall, result: i64, sharing: &m
         },
         (_, Some(act)) => current.log_mapping(act),
         (nr::brk, _) => move_heap_end(current, result.next_multiple_of(PAGE)),
+        (nr::shmget, _) if makes_segment(&syscall.args) => sharing.objects.note_fresh_segment(result as u32),
         (nr::shmat, _) => attach_segment(current, address as u32, result, sharing)?,
         (nr::shmdt, _) => {
             for part in current.space.layout.attachment(address) {
@@ -147,6 +149,11 @@ fn move_heap_end(current: &mut Current, new: u64) {
     } else if new < old {
         current.log_mapping(Act::Unmap(span(&(new..old), 0)));
     }
+}
+
+/// Whether a `shmget` that succeeds cannot have found a segment that was there before.
+fn makes_segment(&[key, _, flags, ..]: &Args) -> bool {
+    key as i32 == IPC_PRIVATE || flags as i32 & (IPC_CREAT | IPC_EXCL) == IPC_CREAT | IPC_EXCL
 }
 
 fn attach_segment(current: &mut Current, id: u32, address: u64, sharing: &mut Sharing) -> Result<()> {

@@ -1,11 +1,14 @@
 //! The table of shared objects: memory that one address space maps and another, or a syscall, can change.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 
 use cordon_monitor::layout::FileId;
 
 use crate::ids::Stream;
+
+/// A fresh segment that has been forgotten is only read without need.
+const MOST_FRESH: usize = 1 << 12;
 
 /// How a program names an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +33,8 @@ struct Object {
 pub struct Objects {
     all: HashMap<u32, Object>,
     named: HashMap<Key, u32>,
+    /// System V segments that have been made and never attached.
+    fresh_segments: HashSet<u32>,
     last: u32,
 }
 
@@ -39,6 +44,18 @@ impl Objects {
         self.all.insert(self.last, Object { key, mappers: BTreeSet::new(), file, size });
         self.named.extend(key.map(|key| (key, self.last)));
         self.last
+    }
+
+    pub fn note_fresh_segment(&mut self, id: u32) {
+        if self.fresh_segments.len() >= MOST_FRESH {
+            self.fresh_segments.clear();
+        }
+        self.fresh_segments.insert(id);
+    }
+
+    /// Whether a segment that is being attached is known to hold only zeros. Reading it would allocate all of it.
+    pub fn take_fresh_segment(&mut self, id: u32) -> bool {
+        self.fresh_segments.remove(&id)
     }
 
     pub fn find(&self, key: Key) -> Option<u32> {

@@ -12,7 +12,7 @@ use cordon_log::schema::{Act, Amend, Data, Event, Map, Resize};
 use cordon_monitor::Result;
 use cordon_monitor::holes::next_data;
 use cordon_monitor::layout::{FileId, Mapping};
-use cordon_tracee::{Doing, Memory};
+use cordon_tracee::{Doing, Memory, private_pages};
 use rustix::fs::{SeekFrom, seek};
 
 use super::objects::{Key, Objects};
@@ -102,7 +102,11 @@ impl Sharing<'_> {
     /// Makes the object for a System V segment that has just been attached at `range`.
     pub fn share_segment(&mut self, current: &mut Current, id: u32, range: Range<u64>) -> Result<u32> {
         let object = self.create(current, Some(Key::Segment(id)), None, range.end - range.start)?;
+        if self.objects.take_fresh_segment(id) {
+            return Ok(object);
+        }
         for start in range.clone().step_by(PIECE as usize) {
+            self.contents.check_wanted()?;
             let bytes = current.space.memory.bytes(start, PIECE.min(range.end - start));
             if bytes.iter().any(|byte| *byte != 0) {
                 let offset = start - range.start;
@@ -162,6 +166,7 @@ impl Sharing<'_> {
         let Some(file) = self.objects.file(object) else { return Ok(()) };
         let (mut offset, end) = (range.start, range.end.min(size));
         while let Some(start) = next_data(file, offset).doing("read a mapped file")?.filter(|start| *start < end) {
+            self.contents.check_wanted()?;
             // If the next hole cannot be found, logging it as data only costs room.
             offset = seek(file, SeekFrom::Hole(start)).unwrap_or(end).min(end).min(start + PIECE).max(start + 1);
             let bytes = read_at(file, start, offset - start)?;
@@ -213,7 +218,8 @@ fn remap_as_object(mapping: &Mapping, object: u32, memory: &Memory, file: &OpenF
         return Ok(acts);
     }
     let file = file.reopen()?;
-    for page in range.clone().step_by(PAGE as usize) {
+    let copied = private_pages(memory.through)?.into_iter().map(|it| it.start.max(range.start)..it.end.min(range.end));
+    for page in copied.flat_map(|pages| pages.step_by(PAGE as usize)) {
         let own = memory.code(page, PAGE as usize);
         let mut stored = read_at(&file, offset + (page - range.start), PAGE)?;
         stored.resize(own.len(), 0);
