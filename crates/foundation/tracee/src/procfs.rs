@@ -98,6 +98,11 @@ pub fn is_asleep(tid: Tid) -> Result<bool> {
     Ok(stat(tid)?.state == 'S')
 }
 
+/// Returns whether the task is running, or waits only for a processor or a disk.
+pub fn is_busy(tid: Tid) -> Result<bool> {
+    Ok(if_alive(stat(tid))?.is_some_and(|stat| matches!(stat.state, 'R' | 'D')))
+}
+
 /// Returns how much CPU time the task's process has used.
 pub fn cpu_time(tid: Tid) -> Result<Duration> {
     let stat = stat(tid)?;

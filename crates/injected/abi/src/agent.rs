@@ -15,6 +15,9 @@ pub const MONITOR_CALL: u64 = ZONE;
 pub const CODE: u64 = ZONE + PAGE;
 /// The one `syscall` instruction from which seccomp lets fast calls through.
 pub const UNTRACED_CALL: u64 = CODE;
+/// Writes the byte at rdi without changing it, and adds one to eax. If that faults, the task goes on at [`PROBED`].
+pub const PROBE: u64 = CODE + 8;
+pub const PROBED: u64 = PROBE + 6;
 /// Where the monitor sends a task to make it drop what the agent was doing and bring the call to the monitor.
 pub const BAIL: u64 = CODE + 0x10;
 /// Where a patched call site jumps to, with the address after its `syscall` instruction in rcx.

@@ -4,13 +4,16 @@ use crate::Class::{Effect, Input, Mapping, Process, Signal};
 use crate::Form::*;
 use crate::Role::*;
 use crate::Size::*;
-use crate::errno::{EINVAL, ENOSYS, EOPNOTSUPP, EPERM};
+use crate::errno::{EINVAL, EOPNOTSUPP, EPERM};
 use crate::table::shape;
 use crate::{Command, Refusal, Role, Shape, Traits, nr};
 
 macro_rules! support {
     ($params:tt Refused($errno:expr, $reason:expr)) => {
-        Err(Refusal { errno: $errno, reason: Some($reason) })
+        Err(Refusal::new($errno, $reason))
+    };
+    ($params:tt Routine($errno:expr, $reason:expr)) => {
+        Err(Refusal::routine($errno, $reason))
     };
     ($params:tt $class:ident $($trait:ident)*) => {
         Ok(shape!($params $class $($trait)*))
@@ -47,7 +50,7 @@ const LOCK: Role = InOut(One(Flock));
 const NEW_LOCK: Role = Given(One(Flock));
 
 const CLONE: &str = "the copy would be made unseen; programs fall back on copying";
-const PRIORITY: &str = "the kernel would write the lock while another thread has the turn";
+const TRACED: &str = "a task has one tracer, and that is the recorder";
 const PROCESSOR: &str = "it needs processor state that replay does not restore";
 const BYPASS: &str = "it would bypass the recorder";
 
@@ -96,6 +99,7 @@ commands! {
         0x5451 FIOCLEX(fd, request) Effect, FAST;
         0x5452 FIOASYNC(fd, request, value: NEW_INT) Signal;
         0x5456 TIOCGLCKTRMIOS(fd, request, settings: Out(Bytes(36))) Input;
+        0x545d TIOCGICOUNT(fd, request, counts: Out(Bytes(80))) Input;
         0x5460 FIOQSIZE(fd, request, size: LONG) Input;
         0x802c542a TCGETS2(fd, request, settings: Out(Bytes(44))) Input, FAST;
         0x402c542b TCSETS2(fd, request, settings: Given(Bytes(44))) Effect;
@@ -117,6 +121,8 @@ commands! {
         0x8905 SIOCATMARK(fd, request, at_mark: INT) Input;
         0x8906 SIOCGSTAMP(fd, request, time: Out(Bytes(16))) Input;
         0x8907 SIOCGSTAMPNS(fd, request, time: Out(Bytes(16))) Input;
+        0x80108906 SIOCGSTAMP_NEW(fd, request, time: Out(Bytes(16))) Input;
+        0x80108907 SIOCGSTAMPNS_NEW(fd, request, time: Out(Bytes(16))) Input;
         0x8910 SIOCGIFNAME(fd, request, interface: INTERFACE) Input;
         0x8912 SIOCGIFCONF(fd, request, list: OutIndirect) Input;
         0x8913 SIOCGIFFLAGS(fd, request, interface: INTERFACE) Input;
@@ -142,9 +148,14 @@ commands! {
         0x80087601 FS_IOC_GETVERSION(fd, request, version: INT) Input;
         0x801c581f FS_IOC_FSGETXATTR(fd, request, attributes: Out(Bytes(28))) Input;
         0x401c5820 FS_IOC_FSSETXATTR(fd, request, attributes: Given(Bytes(20))) Effect;
+        0x81009431 FS_IOC_GETFSLABEL(fd, request, label: Out(Bytes(256))) Input;
+        0x80111500 FS_IOC_GETFSUUID(fd, request, uuid: Out(Bytes(17))) Input;
         0xc020660b FS_IOC_FIEMAP() Refused(EOPNOTSUPP, "programs fall back on SEEK_DATA");
-        0x40049409 FICLONE() Refused(EOPNOTSUPP, CLONE);
-        0x4020940d FICLONERANGE() Refused(EOPNOTSUPP, CLONE);
+        0x40049409 FICLONE() Routine(EOPNOTSUPP, CLONE);
+        0x4020940d FICLONERANGE() Routine(EOPNOTSUPP, CLONE);
+        0x40085400 TFD_IOC_SET_TICKS(fd, request, ticks: Given(Bytes(8))) Effect;
+        0x40088a01 EPIOCSPARAMS(fd, request, parameters: Given(Bytes(8))) Effect;
+        0x80088a02 EPIOCGPARAMS(fd, request, parameters: LONG) Input;
         0x80045200 RNDGETENTCNT(fd, request, count: INT) Input;
         0x80306d02 MTIOCGET(fd, request, status: Out(Bytes(48))) Input;
     }
@@ -185,14 +196,14 @@ commands! {
         3 FUTEX_REQUEUE(word: Address, operation, count, moved, other: Address) Effect;
         4 FUTEX_CMP_REQUEUE(word: Address, operation, count, moved, other: Address, value) Effect;
         5 FUTEX_WAKE_OP(word: Address, operation, value, count, other: InOut(Bytes(4))) Effect;
-        6 FUTEX_LOCK_PI() Refused(ENOSYS, PRIORITY);
-        7 FUTEX_UNLOCK_PI() Refused(ENOSYS, PRIORITY);
-        8 FUTEX_TRYLOCK_PI() Refused(ENOSYS, PRIORITY);
+        6 FUTEX_LOCK_PI(word: Lock, operation, value, timeout: WHEN) Effect, BLOCKS;
+        7 FUTEX_UNLOCK_PI(word: Lock, operation) Effect;
+        8 FUTEX_TRYLOCK_PI(word: Lock, operation) Effect;
         9 FUTEX_WAIT_BITSET(word: Address, operation, value, timeout: WHEN, other: Address, mask) Input, BLOCKS;
         10 FUTEX_WAKE_BITSET(word: Address, operation, count, timeout: Address, other: Address, mask) Effect, FAST;
-        11 FUTEX_WAIT_REQUEUE_PI() Refused(ENOSYS, PRIORITY);
-        12 FUTEX_CMP_REQUEUE_PI() Refused(ENOSYS, PRIORITY);
-        13 FUTEX_LOCK_PI2() Refused(ENOSYS, PRIORITY);
+        11 FUTEX_WAIT_REQUEUE_PI(word: Address, operation, value, timeout: WHEN, other: Lock) Effect, BLOCKS;
+        12 FUTEX_CMP_REQUEUE_PI(word: Address, operation, count, moved, other: Lock, value) Effect;
+        13 FUTEX_LOCK_PI2(word: Lock, operation, value, timeout: WHEN) Effect, BLOCKS;
     }
     madvise {
         0 MADV_NORMAL(address: Address, length: Long, advice) Mapping;
@@ -218,8 +229,8 @@ commands! {
         23 MADV_POPULATE_WRITE(address: Address, length: Long, advice) Mapping;
         24 MADV_DONTNEED_LOCKED(address: Address, length: Long, advice) Mapping;
         25 MADV_COLLAPSE(address: Address, length: Long, advice) Mapping;
-        102 MADV_GUARD_INSTALL() Refused(EINVAL, "programs fall back on mprotect");
-        103 MADV_GUARD_REMOVE() Refused(EINVAL, "programs fall back on mprotect");
+        102 MADV_GUARD_INSTALL() Routine(EINVAL, "programs fall back on mprotect");
+        103 MADV_GUARD_REMOVE() Routine(EINVAL, "programs fall back on mprotect");
     }
     prctl {
         1 PR_SET_PDEATHSIG(option, value) Signal;
@@ -229,6 +240,7 @@ commands! {
         7 PR_GET_KEEPCAPS(option) Input;
         8 PR_SET_KEEPCAPS(option, value) Process;
         13 PR_GET_TIMING(option) Input;
+        14 PR_SET_TIMING(option, value) Process;
         15 PR_SET_NAME(option, name: Text) Process;
         16 PR_GET_NAME(option, name: Out(Bytes(16))) Input;
         21 PR_GET_SECCOMP(option) Input;
@@ -241,6 +253,8 @@ commands! {
         28 PR_SET_SECUREBITS(option, value) Process;
         29 PR_SET_TIMERSLACK(option, value) Process;
         30 PR_GET_TIMERSLACK(option) Input;
+        31 PR_TASK_PERF_EVENTS_DISABLE(option) Process;
+        32 PR_TASK_PERF_EVENTS_ENABLE(option) Process;
         33 PR_MCE_KILL(option, value) Process;
         34 PR_MCE_KILL_GET(option) Input;
         35 PR_SET_MM() Refused(EPERM, BYPASS);
@@ -254,9 +268,15 @@ commands! {
         47 PR_CAP_AMBIENT(option, which, value) Process;
         52 PR_GET_SPECULATION_CTRL(option, value) Input;
         53 PR_SET_SPECULATION_CTRL(option, which, value) Process;
+        57 PR_SET_IO_FLUSHER(option, value) Process;
+        58 PR_GET_IO_FLUSHER(option) Input;
         59 PR_SET_SYSCALL_USER_DISPATCH() Refused(EINVAL, BYPASS);
         65 PR_SET_MDWE() Refused(EINVAL, "the recorder maps code of its own");
         66 PR_GET_MDWE(option) Input;
+        67 PR_SET_MEMORY_MERGE(option, value) Process;
+        68 PR_GET_MEMORY_MERGE(option) Input;
+        77 PR_TIMER_CREATE_RESTORE_IDS(option, value) Process;
+        78 PR_FUTEX_HASH(option, which, slots) Process;
         0x41555856 PR_GET_AUXV(option, buf: Out(UpTo(2)), size) Input;
         0x53564d41 PR_SET_VMA(option) Mapping;
         0x59616d61 PR_SET_PTRACER(option, value) Process;
@@ -268,12 +288,21 @@ commands! {
         0x1004 ARCH_GET_GS(code, base: POINTER) Input;
         0x1011 ARCH_GET_CPUID(code) Input;
         0x1012 ARCH_SET_CPUID() Refused(EINVAL, PROCESSOR);
-        0x1021 ARCH_GET_XCOMP_SUPP() Refused(EINVAL, PROCESSOR);
-        0x1022 ARCH_GET_XCOMP_PERM() Refused(EINVAL, PROCESSOR);
+        0x1021 ARCH_GET_XCOMP_SUPP() Routine(EINVAL, PROCESSOR);
+        0x1022 ARCH_GET_XCOMP_PERM() Routine(EINVAL, PROCESSOR);
         0x1023 ARCH_REQ_XCOMP_PERM() Refused(EINVAL, PROCESSOR);
-        0x3001 ARCH_CET_STATUS() Refused(EINVAL, PROCESSOR);
+        0x3001 ARCH_CET_STATUS() Routine(EINVAL, PROCESSOR);
         0x5001 ARCH_SHSTK_ENABLE() Refused(EINVAL, PROCESSOR);
-        0x5005 ARCH_SHSTK_STATUS() Refused(EINVAL, PROCESSOR);
+        0x5005 ARCH_SHSTK_STATUS() Routine(EINVAL, PROCESSOR);
+    }
+    // The recorder does the work of these itself, and only within one address space.
+    ptrace {
+        0 PTRACE_TRACEME() Refused(EPERM, TRACED);
+        12 PTRACE_GETREGS(request, pid, address: Address, registers: Address) Input;
+        16 PTRACE_ATTACH(request, pid) Process;
+        17 PTRACE_DETACH(request, pid, address: Address, signal) Process;
+        0x4204 PTRACE_GETREGSET(request, pid, kind, vector: Address) Input;
+        0x4206 PTRACE_SEIZE() Refused(EPERM, TRACED);
     }
     seccomp {
         0 SECCOMP_SET_MODE_STRICT(operation, flags) Process;

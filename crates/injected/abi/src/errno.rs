@@ -2,6 +2,7 @@
 
 pub const EPERM: i32 = 1;
 pub const EINTR: i32 = 4;
+pub const EIO: i32 = 5;
 pub const EFAULT: i32 = 14;
 pub const EEXIST: i32 = 17;
 pub const EXDEV: i32 = 18;

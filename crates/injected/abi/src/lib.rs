@@ -17,6 +17,7 @@ mod lookup;
 mod names;
 mod regions;
 mod row;
+pub mod socket;
 mod table;
 
 pub use acl::permissions_set;

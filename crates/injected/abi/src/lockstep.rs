@@ -19,7 +19,7 @@ pub const fn open_flags(number: u32) -> Option<usize> {
 pub fn may_lead(number: u32, shape: &Shape) -> bool {
     let is_plain = |role: &Role| match role {
         Role::Out(size) => size.form().is_none(),
-        Role::Source | Role::Path | Role::Text | Role::OutSized => true,
+        Role::Source | Role::Path | Role::Text | Role::OutSized | Role::OutOption | Role::Length => true,
         other => !other.is_pointer() && *other != Role::Sink,
     };
     let only_reads = match number {

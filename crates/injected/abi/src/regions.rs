@@ -1,6 +1,7 @@
 //! Turns a call's shape and arguments into the memory that it reads and writes.
 
-use crate::{Args, Role, Shape, failed, nr};
+use crate::socket::OptionSize;
+use crate::{Args, Role, Shape, Traits, failed, nr};
 
 /// The sizes of `struct iovec`, `msghdr` and `mmsghdr`.
 pub const IOVEC: u64 = 16;
@@ -51,6 +52,10 @@ impl Room {
         let length_at = |address: u64| if address == 0 { 0 } else { memory.number(address, 4) };
         let room = |(index, role): (usize, &Role)| match role {
             Role::OutSized if args[index] != 0 => Some(length_at(args[index + 1])),
+            Role::OutOption if args[index] != 0 => Some(match OptionSize::of(args) {
+                OptionSize::Units(bytes) => bytes * length_at(args[index + 1]),
+                OptionSize::List { header, each } => header + each * length_at(args[index].wrapping_add(header - 4)),
+            }),
             Role::OutMessage | Role::OutMessages => Some(length_at(args[index].wrapping_add(8))),
             _ => None,
         };
@@ -103,6 +108,7 @@ pub fn outputs(
     memory: &impl Memory,
     visit: &mut dyn FnMut(Role, Region),
 ) {
+    let result = result.filter(|it| !(failed(*it) && shape.is(Traits::PARTIAL)));
     let succeeded = !result.is_some_and(failed);
     let result = result.map(|it| it as u64);
     let total = result.unwrap_or(u64::MAX);
@@ -111,11 +117,15 @@ pub fn outputs(
         let count = || args[index + 1].min(total);
         match role {
             Role::InOut(size) => walk.region(address, size.bytes(args, None)),
+            Role::Length | Role::Lock => walk.region(address, 4),
             _ if !succeeded => {}
             Role::Out(size) => walk.region(address, size.bytes(args, result)),
-            Role::OutSized if args[index + 1] != 0 => {
-                walk.region(address, room.0.min(memory.number(args[index + 1], 4)));
-                walk.region(args[index + 1], 4);
+            Role::OutSized | Role::OutOption if args[index + 1] != 0 => {
+                let unit = if role == Role::OutOption { OptionSize::of(args).unit() } else { 1 };
+                walk.region(address, result.map_or(room.0, |_| room.0.min(unit * memory.number(args[index + 1], 4))));
+                if shape.roles[index + 1] != Role::Length {
+                    walk.region(args[index + 1], 4);
+                }
             }
             Role::OutIndirect => {
                 walk.region(address, 4);
@@ -127,7 +137,7 @@ pub fn outputs(
             Role::OutMessages => {
                 for header in messages(address, count()) {
                     // Only the first message's room is known, so allow for the largest address there is.
-                    walk.received(header, room.0.max(128), result.map_or(u64::MAX, |_| walk.sent(header)));
+                    walk.received(header, room.0.max(LONGEST_ADDRESS), result.map_or(u64::MAX, |_| walk.sent(header)));
                     walk.region(header.wrapping_add(MSGHDR), 4);
                 }
             }

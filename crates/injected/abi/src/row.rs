@@ -41,16 +41,31 @@ pub struct Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub errno: i32,
-    /// `None` if the table does not know the call, which earns a warning.
+    /// `None` if the table does not know the call.
     pub reason: Option<&'static str>,
+    /// Common libraries try the call unasked and do without it, or Linux gives the same answer. The user is told of
+    /// every other refusal.
+    pub is_routine: bool,
 }
 
 impl Refusal {
-    pub const UNKNOWN: Self = Self { errno: ENOSYS, reason: None };
+    pub const UNKNOWN: Self = Self::unknown(ENOSYS);
+
+    pub const fn unknown(errno: i32) -> Self {
+        Self { errno, reason: None, is_routine: false }
+    }
+
+    pub const fn new(errno: i32, reason: &'static str) -> Self {
+        Self { errno, reason: Some(reason), is_routine: false }
+    }
+
+    pub const fn routine(errno: i32, reason: &'static str) -> Self {
+        Self { errno, reason: Some(reason), is_routine: true }
+    }
 
     /// Whether programs try the call for file after file, so that the agent gives the answer too.
     pub const fn is_fast(self) -> bool {
-        self.errno == crate::errno::EOPNOTSUPP
+        self.is_routine && self.errno == crate::errno::EOPNOTSUPP
     }
 }
 
@@ -121,6 +136,8 @@ impl Traits {
     pub const BLOCKS: Self = Self(2);
     /// Returns a new descriptor.
     pub const OPENS: Self = Self(4);
+    /// May fail after writing some of its output.
+    pub const PARTIAL: Self = Self(8);
 }
 
 /// What the kernel does with one argument.
@@ -155,8 +172,16 @@ pub enum Role {
     Out(Size),
     /// Read, and perhaps written even if the call fails.
     InOut(Size),
-    /// A buffer whose size the next argument points to, as for a socket's address.
+    /// A buffer whose size the next argument points to, as for a socket's address. If the call succeeds, that size is
+    /// written too.
     OutSized,
+    /// The same, for the socket option that the previous two arguments name. Some options have sizes of their own.
+    OutOption,
+    /// The size of the previous argument, where the kernel says how much it needs even if there is no buffer or the
+    /// call fails.
+    Length,
+    /// A lock with priority inheritance, which the kernel finds by its address and changes while the caller waits.
+    Lock,
     /// A length, padding and a pointer, as in `struct ifconf`.
     OutIndirect,
     /// An array of `iovec`, counted by the next argument.

@@ -4,7 +4,7 @@ use crate::Class::{Connection, Effect, Input, Mapping, Process, Signal};
 use crate::Form::*;
 use crate::Role::*;
 use crate::Size::*;
-use crate::errno::{EINVAL, ENOSPC, ENOSYS, ENOTTY, EPERM};
+use crate::errno::{EINVAL, EIO, ENOSPC, ENOSYS, ENOTTY, EPERM};
 use crate::{Refusal, Role, Row, Shape, Support, Traits};
 
 /// A [`Shape`] from the roles of a call's arguments, its class and its traits.
@@ -17,7 +17,10 @@ pub(crate) use shape;
 
 macro_rules! support {
     ($params:tt Refused($errno:expr, $reason:expr)) => {
-        Support::Refused(Refusal { errno: $errno, reason: Some($reason) })
+        Support::Refused(Refusal::new($errno, $reason))
+    };
+    ($params:tt Routine($errno:expr, $reason:expr)) => {
+        Support::Refused(Refusal::routine($errno, $reason))
     };
     ($params:tt ByCommand($arg:expr, $mask:expr, $otherwise:expr)) => {
         Support::ByCommand { arg: $arg, mask: $mask, otherwise: $otherwise }
@@ -112,7 +115,7 @@ calls! {
     24 sched_yield() Process, BLOCKS;
     25 mremap(address: Address, length: Long, new_length: Long, flags, new_address: Address) Mapping;
     26 msync(address: Address, length: Long, flags) Effect, BLOCKS;
-    27 mincore(address: Address, length: Long, vector: Out(Pages(1))) Input;
+    27 mincore(address: Address, length: Long, vector: Out(Pages(1))) Input, PARTIAL;
     28 madvise(address, length, advice) ByCommand(2, !0, EINVAL);
     29 shmget(key, size: Long, flags) Effect;
     30 shmat(id, address: Address, flags) Mapping;
@@ -136,11 +139,11 @@ calls! {
     48 shutdown(fd, how) Effect, FAST;
     49 bind(fd, address: Peer, length) Connection;
     50 listen(fd, backlog) Connection;
-    51 getsockname(fd, address: OutSized, length: Address) Input, FAST;
-    52 getpeername(fd, address: OutSized, length: Address) Input, FAST;
+    51 getsockname(fd, address: OutSized, length: Length) Input, FAST;
+    52 getpeername(fd, address: OutSized, length: Length) Input, FAST;
     53 socketpair(domain, kind, protocol, fds: PAIR) Connection;
     54 setsockopt(fd, level, name, value: Given(Arg(4)), length) Effect, FAST;
-    55 getsockopt(fd, level, name, value: OutSized, length: Address) Input, FAST;
+    55 getsockopt(fd, level, name, value: OutOption, length: Length) Input, FAST;
     56 clone(flags, stack: Address, parent_tid: Address, child_tid: Address, tls: Address) Process;
     57 fork() Process;
     58 vfork() Process;
@@ -186,7 +189,7 @@ calls! {
     98 getrusage(who, usage: USAGE) Input, FAST;
     99 sysinfo(info: Out(Bytes(112))) Input, FAST;
     100 times(buf: Out(Bytes(32))) Input, FAST;
-    101 ptrace() Refused(EPERM, "a task has one tracer, and that is the recorder");
+    101 ptrace(request, pid, address, data) ByCommand(0, !0, EIO);
     102 getuid() Input, FAST;
     103 syslog() Refused(EPERM, HOST);
     104 getgid() Input, FAST;
@@ -219,7 +222,7 @@ calls! {
     131 sigaltstack(new: Given(One(Stack)), old: Out(One(Stack))) Signal;
     132 utime(path: Path, times: Given(Bytes(16))) Effect;
     133 mknod(path: Path, mode, device) Effect;
-    134 uselib() Refused(ENOSYS, GONE);
+    134 uselib() Routine(ENOSYS, GONE);
     135 personality(persona) Process;
     136 ustat(device, buf: Out(Bytes(32))) Input;
     137 statfs(path: Path, buf: STATFS) Input, FAST;
@@ -241,7 +244,7 @@ calls! {
     153 vhangup() Refused(EPERM, HOST);
     154 modify_ldt() Refused(ENOSYS, PROCESSOR);
     155 pivot_root() Refused(EPERM, MOUNT);
-    156 _sysctl() Refused(ENOSYS, GONE);
+    156 _sysctl() Routine(ENOSYS, GONE);
     157 prctl(option, a, b, c, d) ByCommand(0, !0, EINVAL);
     158 arch_prctl(code, address) ByCommand(0, !0, EINVAL);
     159 adjtimex(buf: InOut(Loose(208))) Input;
@@ -259,18 +262,18 @@ calls! {
     171 setdomainname(name: In(Arg(1)), length) Effect;
     172 iopl() Refused(EPERM, HOST);
     173 ioperm() Refused(EPERM, HOST);
-    174 create_module() Refused(ENOSYS, GONE);
+    174 create_module() Routine(ENOSYS, GONE);
     175 init_module() Refused(EPERM, HOST);
     176 delete_module() Refused(EPERM, HOST);
-    177 get_kernel_syms() Refused(ENOSYS, GONE);
-    178 query_module() Refused(ENOSYS, GONE);
+    177 get_kernel_syms() Routine(ENOSYS, GONE);
+    178 query_module() Routine(ENOSYS, GONE);
     179 quotactl() Refused(EPERM, HOST);
-    180 nfsservctl() Refused(ENOSYS, GONE);
-    181 getpmsg() Refused(ENOSYS, GONE);
-    182 putpmsg() Refused(ENOSYS, GONE);
-    183 afs_syscall() Refused(ENOSYS, GONE);
-    184 tuxcall() Refused(ENOSYS, GONE);
-    185 security() Refused(ENOSYS, GONE);
+    180 nfsservctl() Routine(ENOSYS, GONE);
+    181 getpmsg() Routine(ENOSYS, GONE);
+    182 putpmsg() Routine(ENOSYS, GONE);
+    183 afs_syscall() Routine(ENOSYS, GONE);
+    184 tuxcall() Routine(ENOSYS, GONE);
+    185 security() Routine(ENOSYS, GONE);
     186 gettid() Input, FAST;
     187 readahead(fd, offset: Long, count) Input, FAST;
     188 setxattr(path: Path, name: Text, value: In(Arg(3)), size, flags) Effect;
@@ -297,10 +300,10 @@ calls! {
     209 io_submit() Refused(ENOSYS, UNSEEN);
     210 io_cancel() Refused(ENOSYS, UNSEEN);
     211 get_thread_area() Refused(ENOSYS, PROCESSOR);
-    212 lookup_dcookie() Refused(ENOSYS, GONE);
+    212 lookup_dcookie() Routine(ENOSYS, GONE);
     213 epoll_create(size) Effect;
-    214 epoll_ctl_old() Refused(ENOSYS, GONE);
-    215 epoll_wait_old() Refused(ENOSYS, GONE);
+    214 epoll_ctl_old() Routine(ENOSYS, GONE);
+    215 epoll_wait_old() Routine(ENOSYS, GONE);
     216 remap_file_pages() Refused(ENOSYS, "it is obsolete; mmap does the same");
     217 getdents64(fd, buf: Out(ItemsUpTo(2, 1)), count) Input, FAST;
     218 set_tid_address(address: Address) Process;
@@ -321,7 +324,7 @@ calls! {
     233 epoll_ctl(fd, operation, target, event: Given(One(EpollEvent))) Effect, FAST;
     234 tgkill(pid, tid, signal) Signal;
     235 utimes(path: Path, times: TIMES) Effect;
-    236 vserver() Refused(ENOSYS, GONE);
+    236 vserver() Routine(ENOSYS, GONE);
     237 mbind(address: Address, length: Long, mode, nodes: Address, count, flags) Mapping;
     238 set_mempolicy(mode, nodes: Address, count) Mapping;
     239 get_mempolicy(mode: INT, nodes: Out(Bits(2)), count, address: Address, flags) Input;
@@ -364,7 +367,7 @@ calls! {
     276 tee(from: Source, to: Sink, count: Long, flags) Effect, BLOCKS;
     277 sync_file_range(fd, offset: Long, count: Long, flags) Effect, FAST;
     278 vmsplice() Refused(ENOSYS, "the pipe would read the program's memory after the call has returned");
-    279 move_pages(pid, count, pages: Address, nodes: Address, status: Out(Items(1, 4)), flags) Mapping;
+    279 move_pages(pid, count, pages: Address, nodes: Address, status: Out(Items(1, 4)), flags) Mapping, PARTIAL;
     280 utimensat(dir, path: Path, times: TIMES, flags) Effect, FAST;
     281 epoll_pwait(fd, events: EVENTS, count, timeout: Millis, mask: MASK, size) Input, FAST, BLOCKS;
     282 signalfd(fd, mask: MASK, size) Signal;
@@ -419,7 +422,7 @@ calls! {
     331 pkey_free() Refused(EINVAL, PROCESSOR);
     332 statx(dir, path: Path, flags, mask, buf: Out(Bytes(256))) Input, FAST;
     333 io_pgetevents() Refused(ENOSYS, UNSEEN);
-    334 rseq() Refused(ENOSYS, UNSEEN);
+    334 rseq() Routine(ENOSYS, UNSEEN);
     335 uretprobe() Refused(ENOSYS, "only the kernel's probes call it");
     336 uprobe() Refused(ENOSYS, "only the kernel's probes call it");
     424 pidfd_send_signal(fd, signal, info: SIGINFO, flags) Signal;
@@ -433,7 +436,7 @@ calls! {
     432 fsmount() Refused(EPERM, MOUNT);
     433 fspick() Refused(EPERM, MOUNT);
     434 pidfd_open(pid, flags) Process;
-    435 clone3() Refused(ENOSYS, OLDER);
+    435 clone3() Routine(ENOSYS, OLDER);
     436 close_range(first, last, flags) Effect;
     437 openat2(dir, path: Path, how: In(Arg(3)), size) Effect, BLOCKS, OPENS;
     438 pidfd_getfd(process, fd, flags) Effect, OPENS;
@@ -457,14 +460,14 @@ calls! {
     456 futex_requeue(waiters: Address, flags, wake, requeue) Effect;
     457 statmount(request: Given(Bytes(24)), buf: Out(Arg(2)), size, flags) Input;
     458 listmount(request: Given(Bytes(24)), ids: Out(ItemsUpTo(2, 8)), count, flags) Input;
-    459 lsm_get_self_attr(attribute, context: OutSized, size: InOut(Bytes(4)), flags) Input;
+    459 lsm_get_self_attr(attribute, context: OutSized, size: Length, flags) Input, PARTIAL;
     460 lsm_set_self_attr(attribute, context: Given(Arg(2)), size, flags) Process;
-    461 lsm_list_modules(ids: OutSized, size: InOut(Bytes(4)), flags) Input;
+    461 lsm_list_modules(ids: OutSized, size: Length, flags) Input;
     462 mseal() Refused(ENOSYS, "the recorder changes the protection of generated code");
-    463 setxattrat() Refused(ENOSYS, OLDER);
-    464 getxattrat() Refused(ENOSYS, OLDER);
-    465 listxattrat() Refused(ENOSYS, OLDER);
-    466 removexattrat() Refused(ENOSYS, OLDER);
+    463 setxattrat() Routine(ENOSYS, OLDER);
+    464 getxattrat() Routine(ENOSYS, OLDER);
+    465 listxattrat() Routine(ENOSYS, OLDER);
+    466 removexattrat() Routine(ENOSYS, OLDER);
     467 open_tree_attr() Refused(EPERM, MOUNT);
     468 file_getattr(dir, path: Path, attributes: Out(Arg(3)), size, flags) Input;
     469 file_setattr(dir, path: Path, attributes: Given(Arg(3)), size, flags) Effect;

@@ -42,8 +42,9 @@ const INTRODUCTION: &str = "\
 
 Generated from the table in `crates/injected/abi` by `UPDATE_DOCS=1 cargo test -p cordon-abi`.
 
-A call that is not listed fails with ENOSYS, and a command that is not listed with its call's usual error. Each earns
-one warning. The box refuses some calls too, recorded or not: see [the threat model](threat-model.md).
+A call that is not listed fails with ENOSYS, and a command that is not listed with its call's usual error. Each refusal
+is named once when the run ends, except the quiet ones: common libraries try those unasked and do without them, or Linux
+gives the same answer. The box refuses some calls too, recorded or not: see [the threat model](threat-model.md).
 ";
 
 fn page() -> String {
@@ -66,7 +67,10 @@ fn table<'a>(entries: impl Iterator<Item = (&'a str, Result<Shape, Refusal>)>) -
         let how = match support {
             Ok(shape) if shape.is(Traits::FAST) => "Recorded, by the agent where it can".into(),
             Ok(_) => "Recorded, by the monitor".into(),
-            Err(Refusal { errno, reason }) => format!("Refused with {}: {}", errno_name(errno), reason.unwrap()),
+            Err(Refusal { errno, reason, is_routine }) => {
+                let how = if is_routine { "Refused quietly" } else { "Refused" };
+                format!("{how} with {}: {}", errno_name(errno), reason.unwrap())
+            }
         };
         groups.entry(how).or_default().push(format!("`{name}`"));
     }

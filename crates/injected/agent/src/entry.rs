@@ -4,7 +4,7 @@ use core::arch::global_asm;
 use core::mem::offset_of;
 
 use cordon_abi::agent::{
-    BAIL, CODE, CONTROL, Control, ENTER_HANDLER, ENTRY, HANDLERS_END, LEAVE_HANDLER, LEFT_HANDLER, frame,
+    BAIL, CODE, CONTROL, Control, ENTER_HANDLER, ENTRY, HANDLERS_END, LEAVE_HANDLER, LEFT_HANDLER, PROBE, PROBED, frame,
 };
 
 use crate::frame::Frame;
@@ -24,6 +24,12 @@ global_asm!(
     .globl cordon_agent_start
 cordon_agent_start:
     syscall
+    ret
+
+    .org {probe}
+    lock or byte ptr [rdi], 0
+    inc eax
+    .org {probed}
     ret
 
     .org {bail}
@@ -146,6 +152,8 @@ bcmp:
 rust_eh_personality:
     ud2
     "#,
+    probe = const PROBE - CODE,
+    probed = const PROBED - CODE,
     bail = const BAIL - CODE,
     entry = const ENTRY - CODE,
     enter_handler = const ENTER_HANDLER - CODE,

@@ -4,8 +4,10 @@ use core::arch::asm;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use cordon_abi::agent::{CONTROL, Control, DESCRIPTORS, Descriptor, MOST_DESCRIPTORS, RING, RING_SIZE, UNTRACED_CALL};
-use cordon_abi::{Args, Memory, Region, nr};
+use cordon_abi::agent::{
+    CONTROL, Control, DESCRIPTORS, Descriptor, MOST_DESCRIPTORS, PROBE, RING, RING_SIZE, UNTRACED_CALL,
+};
+use cordon_abi::{Args, Memory, PAGE, Region, nr};
 
 /// [`Control`], which the monitor reads and writes while the agent runs.
 #[repr(C)]
@@ -83,6 +85,27 @@ pub fn copy(to: u64, from: u64, length: u64) {
     unsafe {
         asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") length => _, options(nostack))
     }
+}
+
+/// Faults, and so declines, unless the byte at `address` can be read.
+pub fn touch(address: u64) {
+    // SAFETY: nothing is done with the byte, and a bad address faults, which declines.
+    unsafe { asm!("cmp byte ptr [{}], 0", in(reg) address, options(nostack, readonly)) }
+}
+
+/// How many bytes at the start of a region the kernel could write.
+pub fn writable(region: Region) -> u64 {
+    let is_writable = |address: u64| {
+        let answer: u32;
+        // SAFETY: the routine changes only eax and the flags, and the monitor sees to a fault in it.
+        unsafe { asm!("call {}", in(reg) PROBE, in("rdi") address, inout("eax") 0 => answer) }
+        answer != 0
+    };
+    let mut end = region.address;
+    while end < region.end() && is_writable(end) {
+        end = (end | (PAGE - 1)) + 1;
+    }
+    region.length.min(end - region.address)
 }
 
 /// The program's memory.

@@ -7,16 +7,16 @@ use cordon_abi::agent::{
 };
 use cordon_abi::errno::{self, EFAULT, EOVERFLOW, EXDEV};
 use cordon_abi::lockstep::{fingerprint, may_ask_approval, may_lead};
+use cordon_abi::socket::{self, MSG_DONTWAIT, may_discard};
 use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
 use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, path_length};
 
 use crate::frame::Frame;
-use crate::raw::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store};
+use crate::raw::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store, touch, writable};
 use crate::shapes;
 
 const O_DIRECTORY: u64 = 0o200000;
 const W_OK: u64 = 2;
-const MSG_DONTWAIT: u64 = 0x40;
 const SEEK_CUR: u64 = 1;
 const AT_EMPTY_PATH: u64 = 0x1000;
 /// The type, inode, size and time of birth.
@@ -98,7 +98,11 @@ impl Entry {
 
         let room = Room::before(shape, &args, &Program);
         let mut capacity = 0u64;
-        outputs(shape, &args, room, None, &Program, &mut |_, region| capacity = capacity.saturating_add(region.length));
+        outputs(shape, &args, room, None, &Program, &mut |_, region| {
+            // Only the monitor can tell how much the kernel writes to a buffer that runs off the end of its memory.
+            touch(region.end() - 1);
+            capacity = capacity.saturating_add(region.length);
+        });
         let is_witnessed = sink.is_some_and(|it| it.known.has(Descriptor::WITNESSED));
         if is_witnessed {
             inputs(shape, &args, i64::MAX, &Program, &mut |_, it| capacity = capacity.saturating_add(it.length));
@@ -134,9 +138,9 @@ impl Entry {
         } else {
             kernel(number, &actual)
         };
-        // The monitor mends a failed copy-up, and copes with memory that is half there.
-        let errors = [EOVERFLOW, EXDEV, EFAULT].map(errno::result);
-        if errors.contains(&result) {
+        // The monitor mends a failed copy-up, and sees whether all variants have bad memory.
+        let has_faulted = result == errno::result(EFAULT);
+        if [EOVERFLOW, EXDEV].map(errno::result).contains(&result) || has_faulted && has_followers {
             return None;
         }
         if timed && !leads && !failed(result) {
@@ -144,8 +148,12 @@ impl Entry {
         }
         self.record.result = result;
 
-        outputs(shape, &args, room, Some(result), &Program, &mut |_, it| {
-            copy(self.piece(piece::MEMORY, it.address, it.length), it.address, it.length);
+        // A call that ran into bad memory may have written any of the good. It cannot be made again, since it may have
+        // used up a datagram or a timer's count.
+        let may_be_bad = failed(result) || may_discard(number, &args);
+        outputs(shape, &args, room, Some(result).filter(|_| !has_faulted), &Program, &mut |_, it| {
+            let length = if may_be_bad { writable(it) } else { it.length };
+            copy(self.piece(piece::MEMORY, it.address, length), it.address, length);
         });
         if is_witnessed {
             inputs(shape, &args, result, &Program, &mut |_, it| {
@@ -232,11 +240,7 @@ impl Entry {
 
 /// An open or a sync rarely waits for another task; if one does, the monitor takes the turn away when the slice ends.
 fn may_wait(number: u32, shape: &Shape, args: &Args, end: Option<End>) -> bool {
-    let flags = match number {
-        nr::sendto | nr::recvfrom => args[3],
-        nr::sendmsg | nr::recvmsg => args[2],
-        _ => 0,
-    };
+    let flags = socket::flags(number, args);
     let by_descriptor = end.is_some_and(|it| !it.known.has(Descriptor::NEVER_BLOCKS) && flags & MSG_DONTWAIT == 0);
     by_descriptor || shape.arg(Role::Millis, args).is_some_and(|limit| limit as i32 != 0)
 }

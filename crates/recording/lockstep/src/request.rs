@@ -121,7 +121,7 @@ impl Reader<'_> {
                 None if matches!(size, Size::Loose(_)) => {}
                 None => self.data(vec![span(address, size.bytes(args, None))]),
             },
-            Role::OutSized => self.content.extend(self.memory.bytes(next, 4)),
+            Role::OutSized | Role::OutOption => self.content.extend(self.memory.bytes(next, 4)),
             Role::OutIndirect => self.content.extend(self.memory.bytes(address, 4)),
             Role::InVec => self.data(self.vector(address, count)),
             Role::OutVec => self.lengths(self.vector(address, count)),

@@ -79,6 +79,7 @@ pub fn plain_hash(range: FileRange) -> io::Result<Hash> {
 mod tests {
     use std::fs::File;
     use std::os::unix::fs::FileExt;
+    use std::sync::atomic::{AtomicU32, Ordering};
 
     use super::*;
     use crate::{Cancellation, Store, Tuning};
@@ -108,6 +109,14 @@ mod tests {
         let files = [(SIZE, SIZE / 2), (SIZE + 1, SIZE / 2), (SIZE, SIZE / 2 + PIECE)];
         let [one, longer, moved] = files.map(|(size, mark)| name(&sparse(size, &[mark])));
         assert!(one.size == SIZE && one.hash != longer.hash && one.hash != moved.hash);
+    }
+
+    #[test]
+    fn a_cancelled_store_stops_reading_in_mid_file() {
+        let (top, reads) = (tempfile::tempdir().unwrap(), AtomicU32::new(0));
+        let cancellation = Cancellation::when(move || reads.fetch_add(1, Ordering::Relaxed) > 3);
+        let store = Store::at(top.path().into(), Tuning::default()).cancelled_by(cancellation);
+        assert!(store.put_file(&sparse(20 * PIECE, &[])).is_err() && store.is_cancelled());
     }
 
     #[test]

@@ -214,11 +214,17 @@ impl Layout {
 
     fn remap(&mut self, remap: &Remap) -> Option<Range<u64>> {
         let (old, new) = (pages(remap.address, remap.length), pages(remap.new_address, remap.new_length));
-        let moved = self.at(old.start)?.part(&(old.start..u64::MAX));
+        // One call can move several mappings. If it grows the range, it grows the last of them.
+        let kept = old.start..old.start.saturating_add((old.end - old.start).min(new.end - new.start).max(1));
+        let moved = self.within(&kept);
         if !remap.keeps_old {
             self.cut(&old);
         }
-        self.insert(Mapping { range: new, ..moved });
+        let place = |address: u64| new.start.saturating_add(address - old.start);
+        for mapping in moved {
+            let end = if mapping.range.end == kept.end { new.end } else { place(mapping.range.end) };
+            self.insert(Mapping { range: place(mapping.range.start)..end, ..mapping });
+        }
         Some(old)
     }
 
@@ -254,6 +260,19 @@ impl Layout {
         let before_end = self.mappings.range(..range.end).rev().map(|(_, mapping)| mapping);
         let touched = before_end.take_while(|mapping| !range.is_empty() && mapping.range.end > range.start);
         touched.map(|mapping| mapping.part(range)).collect()
+    }
+
+    /// How many of the `length` bytes from `address` can be written, up to the first that cannot. All the room below a
+    /// stack counts, since a layout does not know how far that has grown.
+    pub fn writable(&self, address: u64, length: u64) -> u64 {
+        let stack_above = |at: u64| self.mappings.range(at..).map(|(_, it)| it).next().filter(|it| it.grows_down);
+        let mut end = address;
+        while end - address < length
+            && let Some(mapping) = self.at(end).or_else(|| stack_above(end)).filter(|it| it.allows(PROT_WRITE))
+        {
+            end = mapping.range.end;
+        }
+        length.min(end - address)
     }
 
     /// The parts of the System V segment that was attached at `address`.

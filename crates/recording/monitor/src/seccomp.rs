@@ -5,19 +5,15 @@ use cordon_abi::nr;
 use cordon_sys::bpf::{self, ARCHITECTURE, IP_HIGH, IP_LOW, NUMBER, X86_64, if_equal, load, ret, unless_equal};
 use cordon_sys::seccomp::Instruction;
 use cordon_tracee::{Memory, Stopped, SyscallSite};
-use libc::{
-    ENOSYS, PR_SET_TSC, PR_TSC_SIGSEGV, SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_TRAP,
-    SECCOMP_SET_MODE_FILTER,
-};
+use libc::{PR_SET_TSC, PR_TSC_SIGSEGV, SECCOMP_FILTER_FLAG_SPEC_ALLOW, SECCOMP_RET_TRAP, SECCOMP_SET_MODE_FILTER};
 
 use crate::Result;
 use crate::arch::SYSCALL_BYTES;
 
-/// The start of every filter of the monitor's. It refuses the syscalls that bypass the `syscall` instruction, and
-/// leaves the high half of the caller's address in the accumulator.
-pub fn only_native_syscalls() -> Vec<Instruction> {
-    // The old vsyscall page makes its syscalls without a tracer's knowledge.
-    let vsyscall = if_equal(!0, &[ret(SECCOMP_RET_ERRNO | ENOSYS as u32)]);
+/// The start of every filter of the monitor's. It traps 32-bit syscalls, gives a verdict `on_vsyscall` to those of the
+/// old vsyscall page, and leaves the high half of the caller's address in the accumulator.
+pub fn only_native_syscalls(on_vsyscall: u32) -> Vec<Instruction> {
+    let vsyscall = if_equal(!0, &[ret(on_vsyscall)]);
     [&[load(ARCHITECTURE)][..], &unless_equal(X86_64, SECCOMP_RET_TRAP), &[load(IP_HIGH)], &vsyscall].concat()
 }
 

@@ -84,7 +84,7 @@ pub fn limit_stack(process: Tid, limit: u64) -> Result<()> {
 /// This is defence in depth: no syscall of the program's should reach the kernel, and the monitor injects only a few.
 fn filter(more_syscalls: &[u32]) -> Vec<cordon_sys::seccomp::Instruction> {
     let needed = [nr::mmap, nr::munmap, nr::mprotect, nr::mremap, nr::madvise, nr::recvmsg, nr::close_range, nr::clone];
-    let mut program = seccomp::only_native_syscalls();
+    let mut program = seccomp::only_native_syscalls(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
     program.extend(seccomp::unless_from(MONITOR_CALL, SECCOMP_RET_KILL_PROCESS));
     program.extend(needed.iter().chain(more_syscalls).flat_map(|number| if_equal(*number, &[ret(SECCOMP_RET_ALLOW)])));
     program.push(ret(SECCOMP_RET_KILL_PROCESS));

@@ -136,6 +136,14 @@ impl<'a> Current<'a> {
         }
     }
 
+    /// Writes as the program itself could, logs that, and returns whether all of it went.
+    #[must_use]
+    pub fn store(&mut self, address: u64, bytes: &[u8]) -> bool {
+        let is_written = self.space.memory.write(address, bytes);
+        self.log_memory(address, bytes.len() as u64);
+        is_written
+    }
+
     /// Changes the program's memory, whatever its protection, and logs that.
     pub fn patch(&mut self, address: u64, bytes: Vec<u8>) -> Result<()> {
         self.guard.patching(self.tid(), address, &bytes);

@@ -16,7 +16,9 @@
 //! | `files` | Descriptors, names and sockets, and storing the content of files |
 //! | `memory` | Mappings, shared objects, scratch buffers and dirty pages |
 //! | `code` | Disarming and emulating the instructions whose results come from the CPU |
-//! | `process` | Clone, exec and exit |
+//! | `process` | Clone, exec and exit, and the little of ptrace that a program may use |
+//! | `vsyscall` | The syscalls that old programs make without a `syscall` instruction |
+//! | `pi_locks` | Locks with priority inheritance |
 //! | `seccomp` | The recorder's filter, and those that it applies in the kernel's stead |
 //! | `checkpoint` | Saved states from which replay can start |
 //! | `journal` | Events on their way to the log's writer |
@@ -40,6 +42,7 @@ pub mod lockstep;
 mod memory;
 mod next;
 mod options;
+mod pi_locks;
 mod pidfd;
 mod preempt;
 mod process;
@@ -52,6 +55,7 @@ mod spaces;
 mod syscall;
 mod task;
 mod tasks;
+mod vsyscall;
 mod warnings;
 mod witness;
 

@@ -3,6 +3,8 @@
 use cordon_abi::errno;
 use cordon_tracee::{Signal, Stop, Until};
 
+use crate::warnings::Warnings;
+
 /// What a task does once its stop has been handled.
 pub enum Next {
     /// It stands where its latest event left it, so it can take a signal or give up the turn before it runs.
@@ -36,5 +38,11 @@ pub enum Verdict {
 impl Verdict {
     pub fn fail(errno: i32) -> Self {
         Self::Return(errno::result(errno))
+    }
+
+    /// Fails a syscall that Linux might have allowed, and tells the user what was refused and why.
+    pub fn refuse(warnings: &Warnings, what: &str, reason: &str, errno: i32) -> Self {
+        warnings.refused(what, reason, errno);
+        Self::fail(errno)
     }
 }

@@ -3,11 +3,12 @@
 use cordon_abi::errno::{self, EFAULT};
 use cordon_abi::{Args, Class, Role, Room, Shape, Traits, nr, outputs, row};
 use cordon_log::schema::{Act, Event};
-use cordon_monitor::layout::FileId;
+use cordon_monitor::layout::{FileId, Layout};
 use cordon_monitor::now;
 use cordon_tracee::{Extended, Memory, Registers};
 
 use crate::files::open_file::OpenFile;
+use crate::memory::buffers::{Buffers, read_written};
 use crate::memory::relocation::Relocation;
 
 /// How long a write to standard output keeps the turn. If it ended without the turn, another thread could end the
@@ -22,6 +23,7 @@ pub struct Syscall {
     pub shape: Shape,
     /// How much the kernel may write to the buffers whose sizes are in memory.
     pub room: Room,
+    pub buffers: Buffers,
     pub began: u64,
     pub may_block: bool,
     /// In lockstep, the leader makes it without its followers.
@@ -68,6 +70,7 @@ impl Syscall {
             args,
             shape,
             room: Room::default(),
+            buffers: Buffers::default(),
             began: now(),
             may_block: shape.is(Traits::BLOCKS),
             is_leaders_alone: false,
@@ -90,23 +93,35 @@ impl Syscall {
         self.shape.class != Class::Input && !self.shape.is(Traits::OPENS) && (!self.may_block || self.files.has_sink)
     }
 
+    /// At its entry, finds all that it could write.
+    pub fn measure(&mut self, memory: &Memory) {
+        self.room = Room::before(&self.shape, &self.args, memory);
+        self.buffers = Buffers::of(&self.shape, &self.args, self.room, memory);
+    }
+
     /// Returns what the kernel wrote for the program, having copied it out of any scratch memory. If the program's own
     /// buffer turns out to be bad, `result` becomes `EFAULT`.
-    pub fn collect_outputs(&mut self, result: &mut i64, memory: &Memory) -> Vec<Act> {
+    pub fn collect_outputs(&mut self, result: &mut i64, memory: &Memory, layout: &Layout) -> Vec<Act> {
         let mut written = Vec::new();
         let mut log = |address, bytes: Vec<u8>| {
             if !bytes.is_empty() {
                 written.push(Act::write(address, bytes));
             }
         };
+        let read = |region| read_written(region, memory, layout);
+        let may_have_spilled = self.buffers.may_have_spilled(*result, layout);
         if let Some(relocation) = &mut self.relocation {
-            if !relocation.copy_back(&self.shape, self.room, *result, memory, &mut log) {
+            if !relocation.copy_back(&self.shape, self.room, *result, memory, &read, &mut log) {
                 *result = errno::result(EFAULT);
             }
+            if may_have_spilled {
+                relocation.copy_back_changes(memory);
+            }
         } else {
-            // A syscall that ran into bad memory may have written any of the good.
-            let known = Some(*result).filter(|result| *result != errno::result(EFAULT));
-            outputs(&self.shape, &self.args, self.room, known, memory, &mut |_, it| log(it.address, memory.read(it)));
+            outputs(&self.shape, &self.args, self.room, Some(*result), memory, &mut |_, it| log(it.address, read(it)));
+        }
+        if may_have_spilled {
+            self.buffers.writable(layout).for_each(|it| log(it.address, read(it)));
         }
         written
     }
@@ -115,7 +130,7 @@ impl Syscall {
 /// Whether a syscall that has ended did more than a polling thread does.
 pub fn is_progress(number: u32, shape: &Shape, result: i64) -> bool {
     match number {
-        nr::futex => shape.class == Class::Effect && result > 0,
+        nr::futex => shape.class == Class::Effect && result > 0 || shape.position(Role::Lock).is_some(),
         nr::tgkill | nr::kill => true,
         _ => shape.position(Role::Sink).is_some(),
     }

@@ -6,7 +6,7 @@ use cordon_log::schema::Event;
 use cordon_monitor::Result;
 use cordon_monitor::exit_writes::ExitWrites;
 use cordon_tracee::procfs::Status;
-use cordon_tracee::{Signal, Stop, Stopped, Tid};
+use cordon_tracee::{Registers, Signal, Stop, Stopped, Tid};
 
 use crate::ids::{Stream, TaskIds};
 use crate::pidfd::Pidfd;
@@ -50,6 +50,8 @@ pub struct Task {
     pub syscall: Option<Box<Syscall>>,
     /// The syscall that `restart_syscall` would go on with.
     pub interrupted: Option<Box<Syscall>>,
+    /// The syscall that it has just asked of the vsyscall page.
+    pub vsyscall: Option<u32>,
     /// When the wait began that its next syscall only repeats.
     pub waiting_since: Option<u64>,
     /// Its block of scratch memory, which is empty until it needs one.
@@ -66,6 +68,23 @@ pub struct Task {
     pub search: Option<Box<Search>>,
 
     pub exit_writes: ExitWrites,
+    /// Its personality makes all readable memory that it maps executable.
+    pub read_implies_exec: bool,
+
+    /// The tasks that it believes it is tracing.
+    pub tracees: Vec<Tracee>,
+    /// Another task believes it is tracing this one, which therefore runs no instruction.
+    pub is_attached: bool,
+    /// Its general registers at its latest stop that was handled.
+    pub last_registers: Registers,
+}
+
+/// A task that another has attached.
+#[derive(Debug)]
+pub struct Tracee {
+    pub ids: TaskIds,
+    /// A wait has told the tracer that it has stopped.
+    pub is_reported: bool,
 }
 
 impl Task {
@@ -80,6 +99,7 @@ impl Task {
             courtesy: None,
             syscall: None,
             interrupted: None,
+            vsyscall: None,
             waiting_since: None,
             scratch: 0..0,
             uses_agent: !filters.has_programs_own(),
@@ -89,11 +109,20 @@ impl Task {
             is_stop_requested: false,
             search: None,
             exit_writes: ExitWrites::default(),
+            read_implies_exec: false,
+            tracees: Vec::new(),
+            is_attached: false,
+            last_registers: Registers::default(),
         }))
     }
 
     pub fn is_running(&self) -> bool {
         matches!(self.state, State::Running)
+    }
+
+    /// The protection that the kernel gives memory for which this task asks for `wanted`.
+    pub fn granted(&self, wanted: i32) -> i32 {
+        if self.read_implies_exec && wanted & libc::PROT_READ != 0 { wanted | libc::PROT_EXEC } else { wanted }
     }
 
     /// An event of this task's with nothing in it yet.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use cordon_abi::{Args, errno, failed, nr};
 use cordon_log::schema::{Act, Map};
 use cordon_monitor::Result;
-use cordon_monitor::arch::disarm::{DISARMED, is_xsave};
+use cordon_monitor::arch::disarm::{disarmed, is_xsave};
 use cordon_monitor::layout::{Backing, OWN, effect_of, overlap, pages, replaced_by};
 use libc::*;
 
@@ -110,8 +110,9 @@ fn disarm_files(follower: &Follower, range: &Range<u64>) -> Result<()> {
         let Some(sites) = follower.image.sites.get(&hash) else { continue };
         for address in sites.iter().filter_map(|site| mapping.address_of(*site)) {
             // `xsave` is disarmed in the leader only so that replay finds the same bytes in memory.
-            if !is_xsave(&follower.memory.code(address, 2)) {
-                follower.memory.force(address, &[DISARMED])?;
+            let opcode = follower.memory.code(address, 2);
+            if !is_xsave(&opcode) {
+                follower.memory.force(address, &[disarmed(&opcode)])?;
             }
         }
     }

@@ -1,23 +1,30 @@
 //! Instructions whose results come from the CPU and not from the program.
 //!
 //! The kernel makes `rdtsc` fault. The others cannot be made to on every machine, so they are *disarmed*: their first
-//! opcode byte, 0F, becomes that of `int`, which faults. The rest of the instruction stays, so a disarmed instruction
+//! opcode byte, 0F, becomes that of `int` or `hlt`, which fault. The rest of the instruction stays, so a disarmed instruction
 //! says what it was wherever it is copied.
 
 use std::collections::BTreeSet;
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
 
 use super::instructions;
 
 const ESCAPE: u8 = 0x0f;
-/// The byte that replaces the 0F.
-pub const DISARMED: u8 = 0xcd;
+const INT: u8 = 0xcd;
+const HLT: u8 = 0xf4;
+/// The second byte of `lsl`, by which a program can ask which processor it runs on.
+const LSL: u8 = 0x03;
+
+/// The byte that replaces the first of the two in `opcode`. `int 3` is the one that would not fault.
+pub fn disarmed(opcode: &[u8]) -> u8 {
+    if opcode.get(1) == Some(&LSL) { HLT } else { INT }
+}
 
 /// The offsets in `code` of bytes that could be the 0F of an instruction to disarm.
 pub fn candidates(code: &[u8]) -> impl Iterator<Item = usize> {
     memchr::memchr_iter(ESCAPE, code).filter(|at| match code[at + 1..] {
-        [0xa2, ..] | [0xc7, 0xf0..=0xff, ..] | [0x01, 0xd0, ..] => true,
+        [0xa2, ..] | [0xc7, 0xf0..=0xff, ..] | [0x01, 0xd0, ..] | [LSL, 0xc0..=0xff, ..] => true,
         [0xae, operand, ..] => matches!(operand >> 3, 0o04 | 0o14 | 0o24),
         _ => false,
     })
@@ -25,8 +32,12 @@ pub fn candidates(code: &[u8]) -> impl Iterator<Item = usize> {
 
 /// The address of the byte to replace, if this instruction of `code`, which is at `start`, must be disarmed.
 pub fn to_disarm(instruction: &Instruction, code: &[u8], start: u64) -> Option<u64> {
-    use Mnemonic::{Cpuid, Rdpid, Rdrand, Rdseed, Xgetbv, Xsave, Xsave64};
-    matches!(instruction.mnemonic(), Cpuid | Rdrand | Rdseed | Rdpid | Xgetbv | Xsave | Xsave64).then_some(())?;
+    use Mnemonic::{Cpuid, Lsl, Rdpid, Rdrand, Rdseed, Xgetbv, Xsave, Xsave64};
+    let is_disarmed = match instruction.mnemonic() {
+        Lsl => instruction.op1_kind() == OpKind::Register,
+        other => matches!(other, Cpuid | Rdrand | Rdseed | Rdpid | Xgetbv | Xsave | Xsave64),
+    };
+    is_disarmed.then_some(())?;
     let offset = memchr::memchr(ESCAPE, &code[(instruction.ip() - start) as usize..])?;
     Some(instruction.ip() + offset as u64)
 }
@@ -34,15 +45,16 @@ pub fn to_disarm(instruction: &Instruction, code: &[u8], start: u64) -> Option<u
 /// What the instruction at the start of `code` was, if it faulted because the recorder must emulate it.
 pub fn recognise(code: &[u8], address: u64) -> Option<Instruction> {
     let first = instructions(code, address).next()?;
-    match first.code() {
-        Code::Rdtsc | Code::Rdtscp => Some(first),
-        Code::Int_imm8 => {
-            let mut armed = code.to_vec();
-            armed[first.len() - 2] = ESCAPE;
-            instructions(&armed, address).next().filter(|it| to_disarm(it, &armed, address).is_some())
-        }
-        _ => None,
-    }
+    let site = match first.code() {
+        Code::Rdtsc | Code::Rdtscp => return Some(first),
+        Code::Int_imm8 => first.len() - 2,
+        Code::Hlt => first.len() - 1,
+        _ => return None,
+    };
+    let mut armed = code.to_vec();
+    armed[site] = ESCAPE;
+    let instruction = instructions(&armed, address).next().filter(|_| disarmed(&armed[site..]) == code[site]);
+    instruction.filter(|it| to_disarm(it, &armed, address).is_some())
 }
 
 /// Whether the two bytes of `opcode`, from a site to disarm, are those of `xsave`.
@@ -101,14 +113,15 @@ mod tests {
     #[test]
     fn a_disarmed_instruction_says_what_it_was() {
         let (cpuid, xsave): (&[u8], &[u8]) = (&[0x0f, 0xa2], &[0x0f, 0xae, 0x64, 0x24, 0x40]);
-        for armed in [cpuid, &[0x49, 0x0f, 0xc7, 0xf3], &[0x66, 0x0f, 0xc7, 0xf8], &[0xf3, 0x0f, 0xc7, 0xf9], xsave] {
+        let (rdrand, lsl): (&[u8], &[u8]) = (&[0x49, 0x0f, 0xc7, 0xf3], &[0x48, 0x0f, 0x03, 0xc1]);
+        for armed in [cpuid, rdrand, &[0x66, 0x0f, 0xc7, 0xf8], &[0xf3, 0x0f, 0xc7, 0xf9], xsave, lsl] {
             let site = reachable(armed, 0x1000, vec![0x1000]).pop_first().unwrap() as usize - 0x1000;
             assert_eq!(candidates(armed).collect::<Vec<_>>(), [site]);
             let mut code = armed.to_vec();
-            code[site] = DISARMED;
+            code[site] = disarmed(&code[site..]);
             assert_eq!(recognise(&code, 0x1000), instructions(armed, 0x1000).next());
         }
-        assert_eq!(recognise(&[0xcd, 0x21], 0), None);
+        assert_eq!([&[0xcd, 0x21][..], &[0xf4, 0xa2], &[0xcd, 0x03, 0xc3]].map(|it| recognise(it, 0)), [None; 3]);
     }
 
     #[test]

@@ -12,6 +12,7 @@ use crate::random::random_word;
 /// Carry, parity, adjust, zero, sign and overflow.
 const ARITHMETIC_FLAGS: u64 = 0x8d5;
 const CARRY: u64 = 1;
+const ZERO: u64 = 0x40;
 
 /// An instruction that has faulted so that the monitor emulates it.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +36,7 @@ impl Trapped {
             Mnemonic::Rdrand => "rdrand",
             Mnemonic::Rdseed => "rdseed",
             Mnemonic::Rdpid => "rdpid",
+            Mnemonic::Lsl => "lsl",
             _ => "xsave",
         }
     }
@@ -75,17 +77,42 @@ impl Trapped {
                 set_halves(registers, sample);
                 registers[Rcx] = 0;
             }
+            Mnemonic::Lsl => {
+                let limit = segment_limit(registers[integer(self.0.op1_register())] as u16);
+                registers[Flags] = registers[Flags] & !ZERO | if limit.is_some() { ZERO } else { 0 };
+                if let Some(limit) = limit {
+                    set_register(registers, self.0.op0_register(), limit.into());
+                }
+            }
             other => {
                 if other != Mnemonic::Rdpid {
                     registers[Flags] = registers[Flags] & !ARITHMETIC_FLAGS | CARRY;
                 }
                 let target = self.0.op0_register();
-                let register = &mut registers[Register::INTEGER[target.full_register().number()]];
-                let kept = if target.size() == 2 { *register & !0xffff } else { 0 };
-                *register = sample >> (64 - 8 * target.size()) | kept;
+                set_register(registers, target, sample >> (64 - 8 * target.size()));
             }
         }
         registers.set_resume_flag(false);
         registers[Rip] = self.0.next_ip();
+    }
+}
+
+fn integer(register: iced_x86::Register) -> Register {
+    Register::INTEGER[register.full_register().number()]
+}
+
+/// Writes a register of 16 bits or more as an instruction does, with a value that fits unless the register has 16.
+fn set_register(registers: &mut Registers, target: iced_x86::Register, value: u64) {
+    let register = &mut registers[integer(target)];
+    *register = if target.size() == 2 { *register & !0xffff | value & 0xffff } else { value };
+}
+
+/// The limit of a segment in Linux's table, if a program may ask for it. That of the last one holds the numbers of the
+/// processor and its node, for which `rdpid` gives 0 as well.
+fn segment_limit(selector: u16) -> Option<u32> {
+    match selector & !3 {
+        0x20 | 0x28 | 0x30 => Some(u32::MAX),
+        0x78 => Some(0),
+        _ => None,
     }
 }

@@ -1,7 +1,7 @@
 //! A task's general registers, by the parts that they play.
 
 use cordon_abi::command::arch_prctl::{ARCH_GET_FS, ARCH_GET_GS, ARCH_SET_FS, ARCH_SET_GS};
-use cordon_tracee::Register::{Cs, Flags, FsBase, GsBase, OrigRax, Rax, Rip, Rsp};
+use cordon_tracee::Register::{Cs, Flags, FsBase, GsBase, OrigRax, Rax, Rcx, Rip, Rsp};
 use cordon_tracee::{Register, Registers};
 
 /// The length of the `syscall` instruction.
@@ -42,6 +42,8 @@ pub trait RegistersExt {
     fn next_syscall_number(&self) -> u32;
     /// Takes a task that stands before a syscall's instruction past it, as if that had returned `result`.
     fn skip_syscall(&mut self, result: i64);
+    /// Takes a task that stands at the agent's entry to the `syscall` instruction that the agent would decline to.
+    fn skip_agent(&mut self);
 
     /// Cancels any syscall, and leaves a mark that is lost when the task next enters the kernel. So a task that still
     /// has the mark at a later stop has run no instruction.
@@ -108,6 +110,11 @@ impl RegistersExt for Registers {
     fn skip_syscall(&mut self, result: i64) {
         self[Rax] = result as u64;
         self[Rip] = self[Rip].wrapping_add(SYSCALL_BYTES);
+    }
+
+    fn skip_agent(&mut self) {
+        self[Rcx] = self[Rcx].wrapping_sub(SYSCALL_BYTES);
+        self[Rip] = self[Rcx];
     }
 
     fn mark(&mut self) {

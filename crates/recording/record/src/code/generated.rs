@@ -13,6 +13,7 @@ use cordon_monitor::arch::{LONGEST, RegistersExt, disarm};
 use cordon_monitor::layout::{Backing, overlap, pages, span};
 use libc::{PROT_EXEC, PROT_WRITE};
 
+use super::traps::disarm_site;
 use super::watches::{Watch, WatchIndex};
 use crate::current::Current;
 use crate::next::{Next, Verdict};
@@ -60,7 +61,7 @@ pub fn watch_faulted(current: &mut Current, index: WatchIndex) -> Result<()> {
         let code = current.space.memory.code(start, (end - start) as usize);
         let entries = disarm::plausible(&code, start).chain([ip]).collect();
         for site in disarm::reachable(&code, start, entries) {
-            current.patch(site, vec![disarm::DISARMED])?;
+            disarm_site(current, site)?;
         }
     }
     current.stopped.registers.set_resume_flag(false);
@@ -78,8 +79,7 @@ pub fn prepare(current: &mut Current, syscall: &Syscall) -> Result<Verdict> {
         if remaps {
             return overlap(&watch.range, &pages(syscall.args[0], syscall.args[1]));
         }
-        let mut buffers = syscall.shape.roles.iter().zip(syscall.args).filter(|(role, _)| role.is_pointer());
-        watch.withholds(PROT_WRITE) && buffers.any(|(_, arg)| watch.range.contains(&arg))
+        watch.withholds(PROT_WRITE) && syscall.buffers.overlap(&watch.range)
     });
     if ended.is_empty() {
         return Ok(Verdict::Allow);
@@ -92,7 +92,7 @@ pub fn prepare(current: &mut Current, syscall: &Syscall) -> Result<Verdict> {
 }
 
 fn apply(current: &mut Current, watch: Watch) -> Result<()> {
-    let span = span(&watch.range, watch.protection() as u64);
+    let span = span(&watch.range, current.task.granted(watch.protection()) as u64);
     current.inject("protect generated code", nr::mprotect, &[span.address, span.length, span.value.into()])?;
     current.log_mapping(Act::Protect(span));
     current.space.watches.insert(watch);

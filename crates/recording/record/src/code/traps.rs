@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cordon_monitor::Result;
-use cordon_monitor::arch::disarm::DISARMED;
+use cordon_monitor::arch::disarm::disarmed;
 use cordon_monitor::arch::{CpuModel, RegistersExt, Trapped, Xsave};
 use cordon_monitor::layout::{Backing, Mapping};
 use cordon_monitor::patches::PatchTarget;
@@ -19,11 +19,17 @@ pub fn disarm_files(current: &mut Current, range: &Range<u64>, contents: &mut Co
         let Backing::Content(hash) = mapping.backing else { continue };
         if mapping.allows(libc::PROT_EXEC) && !mapping.shared {
             for address in contents.sites_to_disarm(hash)?.iter().filter_map(|site| mapping.address_of(*site)) {
-                current.patch(address, vec![DISARMED])?;
+                disarm_site(current, address)?;
             }
         }
     }
     Ok(())
+}
+
+/// Makes the instruction whose opcode is at `address` fault.
+pub fn disarm_site(current: &mut Current, address: u64) -> Result<()> {
+    let byte = disarmed(&current.space.memory.code(address, 2));
+    current.patch(address, vec![byte])
 }
 
 /// Does the work of an instruction that has faulted, and logs the result. Returns false if it would have faulted
@@ -62,9 +68,7 @@ fn patch_xsave(current: &mut Current, xsave: Xsave, cpu: &CpuModel) -> Result<bo
 fn emulate_xsave(current: &mut Current, xsave: Xsave, cpu: &CpuModel) -> Result<bool> {
     let Some(stores) = xsave.stores(cpu, &current.stopped, &current.space.memory)? else { return Ok(false) };
     for (address, bytes) in stores {
-        let is_written = current.space.memory.write(address, &bytes);
-        current.log_memory(address, bytes.len() as u64);
-        if !is_written {
+        if !current.store(address, &bytes) {
             return Ok(false);
         }
     }

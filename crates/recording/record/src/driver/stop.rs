@@ -15,6 +15,7 @@ use crate::process::attributes::exit_writes;
 use crate::schedule::scheduler::STOP_GRACE;
 use crate::signal::{delivery, kernel};
 use crate::task::State;
+use crate::vsyscall;
 
 /// Handles a stop, or with none, lets a parked task go on.
 pub fn handle(recorder: &mut Recorder, stopped: Stopped, stop: Option<Stop>) -> Result<()> {
@@ -51,7 +52,12 @@ fn dispatch(recorder: &mut Recorder, current: &mut Current, stop: Option<Stop>) 
         }
     }
     let Some(stop) = stop else { return Ok(Next::Proceed) };
+    if let Some(number) = current.task.vsyscall.take().filter(|_| matches!(stop, Stop::Interrupted | Stop::JobControl))
+    {
+        return vsyscall::make(current, number, stop, &mut recorder.preemptor());
+    }
     match stop {
+        Stop::Seccomp if vsyscall::is_entry(current) => vsyscall::skip(current),
         Stop::Seccomp if control::asks_approval(current) => {
             let group = recorder.scheduler.group(current.stream());
             control::approve_send(current, group, &mut *recorder.lockstep)
@@ -118,8 +124,10 @@ fn finish(recorder: &mut Recorder, mut current: Current, next: Next) -> Result<(
     }
 
     let group = recorder.scheduler.group(ids.stream);
+    current.task.last_registers = current.stopped.registers;
     let next = match next {
         Next::Proceed if current.task.courtesy.is_some() => Next::Sleep,
+        Next::Proceed | Next::Run(_) if current.task.is_attached && current.is_at_event() => Next::Sleep,
         Next::Proceed if group.must_yield(now()) && recorder.lockstep.is_in_sync(ids.stream) => Next::Yield,
         other => other,
     };

@@ -1,7 +1,7 @@
 //! The entry and the end of a syscall. The table drives both, and each subsystem sees to the irregular ones of its own.
 
 use cordon_abi::errno::{self, EINTR, ERESTART_RESTARTBLOCK, ERESTARTNOHAND};
-use cordon_abi::{Args, Class, Refusal, Region, Role, Shape, Traits, failed, input_checksum, inputs, nr, row};
+use cordon_abi::{Class, Refusal, Region, Role, Shape, Traits, failed, input_checksum, inputs, nr, row};
 use cordon_log::schema::{Call, Fact, Outcome, Point};
 use cordon_monitor::Result;
 use cordon_monitor::arch::RegistersExt;
@@ -17,11 +17,11 @@ use crate::files::sockets;
 use crate::lockstep::{Leader, LeaderSyscall, Rendezvous, SyncPoint};
 use crate::memory::{mapping, scratch};
 use crate::next::{Next, Verdict};
-use crate::process::attributes;
+use crate::pi_locks;
+use crate::process::{attach, attributes};
 use crate::seccomp::emulate as seccomp;
 use crate::signal::{delivery, kernel};
 use crate::syscall::{Syscall, is_progress, logged_args};
-use crate::warnings::Warnings;
 
 /// Returns from the calling function unless a subsystem's verdict is to allow the syscall.
 macro_rules! unless_allowed {
@@ -53,16 +53,17 @@ pub fn enter(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
         return Ok(Next::Proceed);
     }
     if let Err(refusal) = shape {
-        explain_refusal(number, &args, refusal, current.warnings);
+        current.warnings.refused_by_table(number, &args, refusal);
     }
     let mut syscall = Syscall::new(number, args, shape.unwrap_or(Shape::PLAIN));
+    syscall.measure(&current.space.memory);
     syscall.is_leaders_alone = rendezvous == Rendezvous::Alone;
     if recorder.checkpoints.is_some() {
         keep_entry_registers(&current.stopped, &mut syscall, recorder.scheduler.group(current.stream()))?;
     }
     if current.task.waiting_since.is_some() {
         // The agent began this wait, and the kernel wrote to the syscall's arguments as it gave up.
-        let written = syscall.collect_outputs(&mut errno::result(EINTR), &current.space.memory);
+        let written = syscall.collect_outputs(&mut errno::result(EINTR), &current.space.memory, &current.space.layout);
         current.event.actions.extend(written.into_iter().map(Into::into));
     }
 
@@ -90,34 +91,17 @@ pub fn enter(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
     }
 }
 
-fn explain_refusal(number: u32, args: &Args, refusal: Refusal, warnings: &Warnings) {
-    let call = match row(number).map(|row| (row.name, row.command_code(args))) {
-        Some((name, Some(code))) => format!("{name} with command {code:#x}"),
-        Some((name, None)) => name.into(),
-        None => format!("system call {number}"),
-    };
-    let error = std::io::Error::from_raw_os_error(refusal.errno);
-    match refusal.reason {
-        None => warnings.warn(&format!("the recorder does not know {call}, so the program was told: {error}")),
-        Some(reason) if matches!(number, nr::ptrace | nr::process_vm_writev) => {
-            warnings.warn(&format!("{call} cannot be recorded ({reason}), so the program was told: {error}"));
-        }
-        // Programs try the others as a matter of course, and cope.
-        Some(_) => {}
-    }
-}
-
 /// Asks each subsystem in turn, until one has an objection.
 fn prepare(recorder: &mut Recorder, current: &mut Current, syscall: &mut Syscall) -> Result<Verdict> {
     let stream = current.stream();
     unless_allowed!(generated::prepare(current, syscall)?);
     unless_allowed!(attributes::prepare(current, syscall, recorder.scheduler.group(stream)));
+    unless_allowed!(attach::prepare(current, syscall, &mut recorder.tasks, &mut recorder.scheduler)?);
+    unless_allowed!(pi_locks::prepare(current, syscall));
     unless_allowed!(seccomp::prepare(current, syscall, &mut recorder.tasks)?);
     unless_allowed!(mapping::prepare(current, syscall));
     if let Some(file) = mapping::file_to_map(current, syscall)? {
-        if !file.status.is_regular() {
-            return Ok(Verdict::fail(libc::ENODEV));
-        }
+        unless_allowed!(mapping::check_file(current, &file));
         if recorder.agent.is_some() && recorder.contents.may_be_written(&file.status) {
             recorder.drain_running()?;
             control::revoke_writes(current, file.status.id, &mut recorder.spaces, &mut recorder.scheduler);
@@ -137,7 +121,8 @@ fn prepare(recorder: &mut Recorder, current: &mut Current, syscall: &mut Syscall
 fn start(recorder: &mut Recorder, current: &mut Current, mut syscall: Box<Syscall>) -> Result<Next> {
     syscall.continues = current.task.interrupted.take().filter(|_| syscall.number == nr::restart_syscall);
     // A wait that is repeated gets only what is left of its time limit.
-    if let Some(since) = current.task.waiting_since.take()
+    let waiting_since = current.task.waiting_since.take();
+    if let Some(since) = waiting_since
         && let Some(index) = syscall.shape.position(Role::Millis).filter(|index| syscall.args[*index] as i32 > 0)
     {
         let mut args = current.stopped.registers.args();
@@ -148,6 +133,13 @@ fn start(recorder: &mut Recorder, current: &mut Current, mut syscall: Box<Syscal
     witness::entering(recorder, current, &syscall)?;
     current.guard.entering_syscall(&current.stopped, syscall.number);
     kernel::raise_deferred(current)?;
+    // Any other limit starts again, so what has ended the wait for nothing must not do so time after time.
+    let has_own_mask = syscall.number == nr::epoll_pwait2 && syscall.args[4] != 0;
+    if waiting_since.is_none() || syscall.shape.position(Role::Millis).is_some() || has_own_mask {
+        current.task.signals.disturbers = 0;
+    } else if current.task.signals.disturbers != 0 {
+        kernel::throttle(current, current.task.signals.disturbers)?;
+    }
     if let Some(channel) = syscall.files.channel {
         recorder.outputs.begin_write(channel, current.tid());
     }
@@ -202,9 +194,10 @@ pub fn log_effects(
     mut result: i64,
 ) -> Result<i64> {
     recorder.tasks.wake(recorder.outputs.end_write(current.tid()), &mut recorder.scheduler);
+    let (memory, layout) = (&current.space.memory, &current.space.layout);
     let mut written = match &mut syscall.continues {
-        Some(original) => original.collect_outputs(&mut result, &current.space.memory),
-        None => syscall.collect_outputs(&mut result, &current.space.memory),
+        Some(original) => original.collect_outputs(&mut result, memory, layout),
+        None => syscall.collect_outputs(&mut result, memory, layout),
     };
     // The writes go after those of an earlier attempt at the syscall, and before what follows from this one.
     let place = current.event.actions.len();

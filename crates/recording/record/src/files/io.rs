@@ -2,7 +2,7 @@
 
 use cordon_abi::agent::Descriptor as Rights;
 use cordon_abi::command::{fcntl, ioctl};
-use cordon_abi::{Memory as _, PAGE, Role, Room, Traits, failed, nr, outputs, permissions_set};
+use cordon_abi::{Memory as _, PAGE, Role, Traits, failed, nr, permissions_set};
 use cordon_log::schema::{Act, Copied, Fact, Note, Output};
 use cordon_monitor::Result;
 use cordon_tracee::Memory;
@@ -50,10 +50,7 @@ impl FileIo<'_> {
     fn prepare_source(&mut self, current: &mut Current, syscall: &mut Syscall, fd: u32) -> Result<()> {
         let Some(source) = look_up(current, fd)? else { return Ok(()) };
         let is_copy = syscall.shape.position(Role::Sink).is_some();
-        let mut requested = if is_copy { SMALL_FILE } else { 0 };
-        outputs(&syscall.shape, &syscall.args, Room::default(), None, &current.space.memory, &mut |_, it| {
-            requested = requested.saturating_add(it.length);
-        });
+        let requested = if is_copy { SMALL_FILE } else { syscall.buffers.total() };
         self.grant(current, &source, requested)?;
         // A regular file never waits for another task.
         syscall.may_block &= !source.status.is_regular() || is_copy;
@@ -68,16 +65,18 @@ impl FileIo<'_> {
         }
         let Some(sink) = look_up(current, fd)? else { return Ok(Verdict::Allow) };
         if current.space.descriptors.is_process_memory(fd) {
-            current
-                .warnings
-                .warn("a write to /proc/PID/mem cannot be recorded, so the program was told that it failed");
-            return Ok(Verdict::fail(EIO));
+            let reason = "it changes memory behind the recorder's back";
+            return Ok(Verdict::refuse(current.warnings, "a write to /proc/PID/mem", reason, EIO));
         }
         self.grant(current, &sink, 0)?;
         syscall.files.channel = self.outputs.channel(current.tid(), &sink)?;
         if let Some(channel) = syscall.files.channel {
-            // The data would pass from pipe to pipe, where the recorder cannot see it. Callers fall back on copying.
             if syscall.files.reads_stream() {
+                // Linux refuses the other calls as well.
+                if matches!(syscall.number, nr::splice | nr::tee) {
+                    let what = "splice or tee from a stream to standard output";
+                    current.warnings.refused(what, "the data would pass unseen", EINVAL);
+                }
                 return Ok(Verdict::fail(EINVAL));
             }
             if self.outputs.wait_if_busy(channel, current.tid()) {

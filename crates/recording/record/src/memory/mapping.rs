@@ -3,18 +3,20 @@
 use std::ops::Range;
 
 use cordon_abi::command::madvise;
-use cordon_abi::{Args, PAGE, failed, nr};
-use cordon_log::schema::{Act, Map};
+use cordon_abi::{Args, PAGE, failed, nr, row};
+use cordon_log::schema::{Act, FileKind, Map};
 use cordon_monitor::Result;
-use cordon_monitor::layout::{Layout, OWN, effect_of, overlap, pages, replaced_by, span};
+use cordon_monitor::layout::{Backing, OWN, effect_of, overlap, pages, replaced_by, span};
 use cordon_tracee::procfs;
 use libc::{
-    EINVAL, ENOMEM, IPC_CREAT, IPC_EXCL, IPC_PRIVATE, MADV_DONTNEED, MAP_ANONYMOUS, MAP_SHARED, O_RDWR, PROT_EXEC,
-    PROT_READ, PROT_WRITE, SHM_REMAP,
+    EINVAL, ENODEV, ENOMEM, IPC_CREAT, IPC_EXCL, IPC_PRIVATE, MADV_DONTNEED, MADV_WIPEONFORK, O_RDWR, SHM_REMAP,
 };
+use libc::{MAP_ANONYMOUS, MAP_DROPPABLE, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, MAP_TYPE};
+use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use rustix::io::Errno;
 
 use super::objects::Key;
+use super::partial;
 use super::sharing::Sharing;
 use crate::code::{generated, traps};
 use crate::current::Current;
@@ -28,28 +30,25 @@ use crate::syscall::Syscall;
 pub fn prepare(current: &mut Current, syscall: &Syscall) -> Verdict {
     let ([address, length, third, ..], replaced) = (syscall.args, replaced_by(syscall.number, &syscall.args));
     if replaced.iter().any(|range| overlap(range, &OWN) || current.space.patches.has_stubs_in(range)) {
-        return Verdict::fail(ENOMEM);
+        let what =
+            format!("{} of a range that includes cordon's own pages", row(syscall.number).map_or("", |it| it.name));
+        return Verdict::refuse(current.warnings, &what, "the recorder needs them", ENOMEM);
     }
     match syscall.number {
-        nr::shmat if third as i32 & SHM_REMAP != 0 => Verdict::fail(EINVAL),
-        // The kernel would free the pages when it pleases. Freeing them at once is one of the things that it may do.
+        nr::shmat if third as i32 & SHM_REMAP != 0 => {
+            Verdict::refuse(current.warnings, "shmat with SHM_REMAP", "it could replace cordon's own pages", EINVAL)
+        }
+        // The kernel would free the pages when it pleases. Freeing them at once is one of the things that it may do,
+        // and so is freeing none before it comes to pages that are not anonymous.
         nr::madvise if third as u32 == madvise::MADV_FREE => {
+            if current.space.layout.within(&replaced[0]).iter().any(|it| it.backing != Backing::Zeros) {
+                return Verdict::fail(EINVAL);
+            }
             current.stopped.registers.set_args(&[address, length, MADV_DONTNEED as u64]);
             Verdict::Allow
         }
-        // These fail at a hole, but only after changing what comes before it.
-        nr::mprotect | nr::madvise if address % PAGE == 0 && has_hole(&current.space.layout, &replaced[0]) => {
-            Verdict::fail(ENOMEM)
-        }
         _ => Verdict::Allow,
     }
-}
-
-fn has_hole(layout: &Layout, range: &Range<u64>) -> bool {
-    let mapped = layout.within(range).iter().map(|it| it.range.end - it.range.start).sum::<u64>();
-    // The layout does not know how far the stack has grown.
-    let next = || layout.iter().find(|it| it.range.end > range.start);
-    mapped < range.end - range.start && !next().is_some_and(|it| it.grows_down)
 }
 
 /// The file that a syscall is about to map. A mapping of /dev/zero is as good as anonymous, and has none.
@@ -58,6 +57,16 @@ pub fn file_to_map(current: &mut Current, syscall: &Syscall) -> Result<Option<Op
         return Ok(None);
     }
     Ok(look_up(current, syscall.args[4] as u32)?.filter(|file| !file.status.is_zero_device()))
+}
+
+/// Refuses to map any file but a regular one.
+pub fn check_file(current: &Current, file: &OpenFile) -> Verdict {
+    match file.status.kind() {
+        FileKind::Regular => Verdict::Allow,
+        // Linux maps neither.
+        FileKind::Directory | FileKind::Pipe => Verdict::fail(ENODEV),
+        _ => Verdict::refuse(current.warnings, "mmap of a device or socket", "its memory could change unseen", ENODEV),
+    }
 }
 
 /// At the entry of an `mmap` of a regular file, makes that a shared object if the mapping could change it.
@@ -85,22 +94,28 @@ pub fn prepare_file(
 
 /// Logs what a syscall that has ended did to the address space.
 pub fn finish(current: &mut Current, syscall: &Syscall, result: i64, sharing: &mut Sharing) -> Result<()> {
-    let number = syscall.number;
+    let (number, mut args) = (syscall.number, syscall.args);
+    if matches!(number, nr::mmap | nr::mprotect) {
+        args[2] = current.task.granted(args[2] as i32) as u64;
+    }
     if failed(result) {
-        if number == nr::mmap && !current.space.objects.is_empty() {
+        for act in partial::effects(current, number, &args)? {
+            log_change(current, act, sharing.contents)?;
+        }
+        if matches!(number, nr::mmap | nr::mremap) && !current.space.objects.is_empty() {
             sharing.release_unmapped(current);
         }
         return Ok(());
     }
     let result = result as u64;
-    let [address, length, third, _, _, offset] = syscall.args;
+    let [address, length, third, flags, _, offset] = args;
     let range = pages(if number == nr::mmap { result } else { address }, length);
     let may_unshare = match number {
         nr::mmap | nr::munmap => current.space.maps_objects_in(&range),
         nr::mremap | nr::shmdt => !current.space.objects.is_empty(),
         _ => false,
     };
-    match (number, effect_of(number, &syscall.args, result)) {
+    match (number, effect_of(number, &args, result)) {
         (_, Some(Act::Map(map))) => match &syscall.files.source {
             Some(file) => match sharing.objects.find(Key::File(file.status.id)) {
                 Some(object) => sharing.map(current, Map { offset, path: file.path(), ..map }, object),
@@ -110,9 +125,10 @@ pub fn finish(current: &mut Current, syscall: &Syscall, result: i64, sharing: &m
                 let object = sharing.create(current, None, None, map.length)?;
                 sharing.map(current, map, object);
             }
+            None if flags as i32 & MAP_TYPE == MAP_DROPPABLE => keep_droppable(current, map)?,
             None => current.log_mapping(Act::Map(map)),
         },
-        (_, Some(act)) => current.log_mapping(act),
+        (_, Some(act)) => log_change(current, act, sharing.contents)?,
         (nr::brk, _) => move_heap_end(current, result.next_multiple_of(PAGE)),
         (nr::shmget, _) if makes_segment(&syscall.args) => sharing.objects.note_fresh_segment(result as u32),
         (nr::shmat, _) => attach_segment(current, address as u32, result, sharing)?,
@@ -123,13 +139,44 @@ pub fn finish(current: &mut Current, syscall: &Syscall, result: i64, sharing: &m
         }
         _ => {}
     }
-    if matches!(number, nr::mmap | nr::mprotect) && third as i32 & PROT_EXEC != 0 {
-        traps::disarm_files(current, &range, sharing.contents)?;
-        generated::watch(current, &range)?;
+    if number == nr::mmap && third as i32 & PROT_EXEC != 0 {
+        disarm(current, &range, sharing.contents)?;
     }
     if may_unshare {
         sharing.release_unmapped(current);
     }
+    Ok(())
+}
+
+/// Logs a change to what is mapped already, and disarms any code that it brings.
+fn log_change(current: &mut Current, act: Act, contents: &mut Contents) -> Result<()> {
+    current.log_mapping(act.clone());
+    match act {
+        Act::Protect(it) if it.value as i32 & PROT_EXEC != 0 => {
+            disarm(current, &pages(it.address, it.length), contents)
+        }
+        // A file's code comes back as it was.
+        Act::Advise(it) if it.value as i32 == MADV_DONTNEED => {
+            traps::disarm_files(current, &pages(it.address, it.length), contents)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn disarm(current: &mut Current, range: &Range<u64>, contents: &mut Contents) -> Result<()> {
+    traps::disarm_files(current, range, contents)?;
+    generated::watch(current, range)
+}
+
+/// Replaces new memory that the kernel could drop at any time with some that it keeps, and that a fork wipes likewise.
+fn keep_droppable(current: &mut Current, map: Map) -> Result<()> {
+    const ACTION: &str = "replace droppable memory";
+    let Map { address, length, protection, .. } = map;
+    let flags = (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED) as u64;
+    current.inject(ACTION, nr::mmap, &[address, length, protection.into(), flags, !0, 0])?;
+    current.inject(ACTION, nr::madvise, &[address, length, MADV_WIPEONFORK as u64])?;
+    current.log_mapping(Act::Map(map));
+    current.log_mapping(Act::Advise(span(&pages(address, length), MADV_WIPEONFORK as u64)));
     Ok(())
 }
 
@@ -144,7 +191,7 @@ pub fn map_content(current: &mut Current, map: Map, file: &OpenFile, contents: &
 fn move_heap_end(current: &mut Current, new: u64) {
     let old = std::mem::replace(&mut current.space.heap_end, new);
     if new > old {
-        let protection = (PROT_READ | PROT_WRITE) as u32;
+        let protection = current.task.granted(PROT_READ | PROT_WRITE) as u32;
         current.log_mapping(Act::Map(Map { address: old, length: new - old, protection, ..Map::default() }));
     } else if new < old {
         current.log_mapping(Act::Unmap(span(&(new..old), 0)));

@@ -119,6 +119,13 @@ impl Preemptor<'_> {
         })
     }
 
+    /// Logs a landmark where the task stands, however poor a place that is for one.
+    pub fn log_landmark_here(&mut self, current: &mut Current) -> Result<()> {
+        let (search, mut target) = search_of(current);
+        search.survey_pages(&mut target)?;
+        self.log_landmark(current)
+    }
+
     fn log_landmark(&mut self, current: &mut Current) -> Result<()> {
         let started = now();
         let (search, mut target) = search_of(current);
@@ -152,9 +159,7 @@ impl Preemptor<'_> {
         let (search, mut target) = search_of(current);
         search.single_step(&mut target)?;
         kernel::undo_trap(current, libc::SIGTRAP)?;
-        let (search, mut target) = search_of(current);
-        search.survey_pages(&mut target)?;
-        self.log_landmark(current)?;
+        self.log_landmark_here(current)?;
         // It has run in spite of its stop, and this makes it report the stop again.
         current.tid().interrupt()?;
         Ok(Next::Enter(Until::Event))

@@ -8,7 +8,7 @@ use cordon_log::schema::{Act, Fact};
 use cordon_monitor::Result;
 use cordon_monitor::arch::{SEGMENT_BASES, sets_segment_base};
 use cordon_tracee::procfs;
-use libc::{CLONE_FILES, CLONE_UNTRACED, CLOSE_RANGE_UNSHARE, EINVAL, RLIMIT_STACK};
+use libc::{CLONE_FILES, CLONE_UNTRACED, CLOSE_RANGE_UNSHARE, PR_TSC_ENABLE, READ_IMPLIES_EXEC, RLIMIT_STACK};
 
 use crate::current::Current;
 use crate::lockstep::Lockstep;
@@ -20,7 +20,13 @@ use crate::syscall::Syscall;
 pub fn prepare(current: &mut Current, syscall: &mut Syscall, group: &Group) -> Verdict {
     let [first, second, ..] = syscall.args;
     match (syscall.number, first as u32) {
-        (nr::clone, flags) if flags as i32 & CLONE_UNTRACED != 0 => Verdict::fail(EINVAL),
+        // A program cannot see its tracer, so the flag means nothing to it.
+        (nr::clone, _) => {
+            current.stopped.registers.set_args(&[first & !(CLONE_UNTRACED as u64)]);
+            Verdict::Allow
+        }
+        // The program never sees the faults by which the recorder answers `rdtsc`.
+        (nr::prctl, prctl::PR_GET_TSC) if current.store(second, &PR_TSC_ENABLE.to_le_bytes()) => Verdict::Return(0),
         // Done for real, this would shut the recorder out of the process's files in /proc.
         (nr::prctl, prctl::PR_SET_DUMPABLE) if second <= 1 => {
             current.space.is_dumpable = second == 1;
@@ -44,6 +50,7 @@ pub fn finish(current: &mut Current, syscall: &Syscall, lockstep: &mut dyn Locks
         nr::arch_prctl if sets_segment_base(first as u32) => current.log_selected_registers(SEGMENT_BASES),
         nr::setrlimit if first as u32 == RLIMIT_STACK => log_stack_limit(current, lockstep)?,
         nr::prlimit64 if second as u32 == RLIMIT_STACK && third != 0 => log_stack_limit(current, lockstep)?,
+        nr::personality if first as i32 != -1 => current.task.read_implies_exec = first as i32 & READ_IMPLIES_EXEC != 0,
         nr::unshare if first as i32 & CLONE_FILES != 0 => current.task.uses_agent = false,
         nr::close_range if third as u32 & CLOSE_RANGE_UNSHARE != 0 => current.task.uses_agent = false,
         _ => {}

@@ -130,10 +130,10 @@ impl Exec<'_> {
                     }
                     traps::disarm_files(current, &range, self.contents)?;
                 }
-                // A program can still find the vDSO through /proc, but without its header will not use it.
+                // A program can still find the vDSO through /proc, and finds it empty.
                 ("[vdso]", _) => {
-                    current.log_mapping(Act::Map(Map { length: PAGE, protection: PROT_READ as u32, ..map }));
-                    current.space.memory.force(range.start, &[0; PAGE as usize])?;
+                    current.log_mapping(Act::Map(Map { protection: PROT_READ as u32, ..map }));
+                    current.space.memory.force(range.start, &vec![0; length as usize])?;
                 }
                 (name, _) if name.starts_with("[vvar") || name == "[vsyscall]" => {}
                 (name, _) => current.log_mapping(Act::Map(Map { grows_down: name == "[stack]", ..map })),

@@ -7,6 +7,7 @@ use cordon_monitor::{Result, now};
 use cordon_tracee::{Memory, Stop, Stopped, Tid, Until};
 use libc::{CLONE_CHILD_SETTID, CLONE_FILES, CLONE_PARENT_SETTID, CLONE_PIDFD, CLONE_SIGHAND, CLONE_VFORK, CLONE_VM};
 
+use super::attach;
 use crate::current::Current;
 use crate::files::outputs::Outputs;
 use crate::guard::GuardLink;
@@ -14,6 +15,7 @@ use crate::ids::Stream;
 use crate::journal::Journal;
 use crate::lockstep::{Leader, Lockstep};
 use crate::memory::objects::Objects;
+use crate::pi_locks;
 use crate::schedule::scheduler::Scheduler;
 use crate::seccomp::filters::Filters;
 use crate::space::Space;
@@ -90,14 +92,16 @@ impl Lifecycle<'_> {
     /// Logs that the current task's syscall has made the task `tid`, and puts that in line for the turn.
     pub fn spawned(&mut self, current: &mut Current, tid: Tid) -> Result<()> {
         let Some(syscall) = &mut current.task.syscall else { return Ok(()) };
-        let args = CloneArgs::of(syscall);
+        let (args, given) = (CloneArgs::of(syscall), syscall.args);
         syscall.may_block = args.has(CLONE_VFORK);
         if let Some(event) = syscall.entry_event.take() {
             current.event = event;
         }
 
         let mut child = None;
-        if let Some((stopped, stop)) = self.tasks.first_stop(tid)? {
+        if let Some((mut stopped, stop)) = self.tasks.first_stop(tid)? {
+            // The kernel may have been given other flags than the program's.
+            stopped.registers.set_args(&given);
             let stream = if args.has(CLONE_VM) { current.stream() } else { self.spaces.new_stream() };
             let task = Task::new(tid, stream, current.task.filters.clone())?;
             let which = stopped.registers.differences(&current.stopped.registers);
@@ -133,6 +137,7 @@ impl Lifecycle<'_> {
         task.uses_agent = parent.task.uses_agent && args.has(CLONE_VM) == args.has(CLONE_FILES);
         task.signals.set_mask(parent.task.signals.mask());
         task.actions = parent.task.actions.for_child(args.has(CLONE_SIGHAND));
+        task.read_implies_exec = parent.task.read_implies_exec;
         task.exit_writes = ExitWrites::of_child(args.flags, args.child_tid);
 
         let ids = task.ids;
@@ -215,6 +220,11 @@ impl Lifecycle<'_> {
             self.journal.log(event, self.scheduler);
         }
 
+        let waiters = self.scheduler.group(ids.stream).possible_pi_waiters();
+        for waiter in waiters.into_iter().filter_map(|waiter| self.tasks.get(waiter.tid)) {
+            pi_locks::settle(waiter, self.journal, self.scheduler);
+        }
+        attach::detach_all(&task, self.tasks, self.scheduler);
         self.tasks.wake(self.outputs.end_write(tid), self.scheduler);
         self.scheduler.remove(ids);
         Some(task)

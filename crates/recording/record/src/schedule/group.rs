@@ -26,6 +26,8 @@ pub struct Group {
     /// The time of the latest event, and the streams that had one since any other did.
     clock: u64,
     recent: Vec<Stream>,
+    /// A member has waited for a lock with priority inheritance.
+    has_had_pi_waiter: bool,
 }
 
 /// The latest time that a task had to be stopped by a landmark.
@@ -147,6 +149,15 @@ impl Group {
         }
     }
 
+    pub fn note_pi_waiter(&mut self) {
+        self.has_had_pi_waiter = true;
+    }
+
+    /// At least the members that wait for a lock with priority inheritance.
+    pub fn possible_pi_waiters(&self) -> Vec<TaskIds> {
+        if self.has_had_pi_waiter { self.members.clone() } else { Vec::new() }
+    }
+
     /// Places an event after all the group's others: gives it a time no earlier, and the streams that it must follow.
     pub fn order(&mut self, stream: Stream, time: u64) -> (u64, Vec<Stream>) {
         self.clock = self.clock.max(time);
@@ -174,6 +185,7 @@ impl Group {
         self.queue.extend(other.queue);
         self.recent.extend(other.recent);
         self.clock = self.clock.max(other.clock);
+        self.has_had_pi_waiter |= other.has_had_pi_waiter;
         self.granted = 0;
     }
 

@@ -8,6 +8,7 @@ use cordon_monitor::{Result, now};
 
 use super::scheduler::{STOP_GRACE, Scheduler};
 use crate::journal::Journal;
+use crate::pi_locks;
 use crate::space::Space;
 use crate::task::{State, Task};
 
@@ -25,6 +26,7 @@ pub fn reclaim_turn(holder: &mut Task, space: &mut Space, scheduler: &mut Schedu
                 if let Some(event) = syscall.entry_event.take() {
                     journal.log(event, scheduler);
                 }
+                pi_locks::settle(holder, journal, scheduler);
                 scheduler.reschedule(stream);
             }
             None => {}

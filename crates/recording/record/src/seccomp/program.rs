@@ -11,7 +11,7 @@ use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE};
 /// Sends every syscall to the tracer, except the fast ones that come from the agent's own instruction. None of those
 /// makes, names or opens a file for a change, and for the leader of variants they are only the ones that read.
 pub fn build(has_agent: bool, is_leader: bool) -> Vec<Instruction> {
-    let mut program = only_native_syscalls();
+    let mut program = only_native_syscalls(SECCOMP_RET_TRACE);
     if has_agent {
         program.extend(unless_from(UNTRACED_CALL, SECCOMP_RET_TRACE));
         // The agent reads the clock for most syscalls, so that comes first.

@@ -60,6 +60,11 @@ fn trap_index(signal: i32) -> Option<usize> {
     TRAPS.iter().position(|it| *it == signal)
 }
 
+/// Whether the recorder's own traps raise this signal, so that its action is kept.
+pub fn is_trap(signal: i32) -> bool {
+    TRAPS.contains(&signal)
+}
+
 impl Actions {
     /// After exec, only what was ignored still is.
     pub fn after_exec(status: &Status) -> Self {

@@ -1,9 +1,11 @@
 //! Deciding what becomes of a signal for which a task has stopped, and logging the entry into its handler.
 
+use cordon_abi::PAGE;
+use cordon_abi::agent::{ENTRY, PROBE, PROBED};
 use cordon_log::schema::{Act, Fact, Fault, Point};
 use cordon_monitor::arch::{CpuModel, RegistersExt, SignalFrame, Trapped};
 use cordon_monitor::{Error, Result, now};
-use cordon_tracee::{Signal, Stop, Until};
+use cordon_tracee::{Signal, Stop, Until, signal_bit};
 use libc::{SIGSEGV, SIGTRAP};
 
 use super::actions::Disposition;
@@ -20,13 +22,15 @@ use crate::task::State;
 
 /// The `si_code` of a SIGSYS that a filter has raised.
 const SYS_SECCOMP: i32 = 1;
+/// More than a signal's frame takes with the red zone, for all the registers that a recorded program can use.
+const LARGEST_FRAME: u64 = 2 * PAGE;
 
 /// What is left to do about a stop for a signal.
 enum Outcome {
     Done(Next),
     /// The signal was dropped, so the task has stopped for no reason of its own.
     Dropped,
-    /// The signal was deferred, and the task is between events.
+    /// The signal was kept from the task, which is between events.
     Deferred,
     /// The trap is one of the search for a landmark.
     SearchTrap,
@@ -35,15 +39,28 @@ enum Outcome {
 /// Handles a stop for `signal`. A task that cannot take it where it is goes to the `preemptor`.
 pub fn signalled(current: &mut Current, signal: Signal, preemptor: &mut Preemptor, cpu: &CpuModel) -> Result<Next> {
     let (scheduler, lockstep) = (&mut *preemptor.scheduler, &mut *preemptor.lockstep);
-    if let Some(delivered) = current.task.signals.end_entry()
-        && signal.number() == SIGTRAP
-    {
+    let entering = current.task.signals.end_entry();
+    if let Some(delivered) = entering.filter(|_| signal.number() == SIGTRAP) {
         return entered_handler(current, delivered, lockstep);
     }
-    if signal.number() == libc::SIGSYS && signal.code() == SYS_SECCOMP {
+    if is_foreign_syscall(&signal) {
         return Err(Error::Unrecordable("the program made a 32-bit system call"));
     }
-    let outcome = if signal.is_fault() {
+    // The kernel raises SIGSEGV if it cannot write or read a signal's frame, and a crash handler sends its own fault
+    // again. No instruction raises those, so replay could not run to them.
+    let has_no_instruction = current.is_at_event() && lockstep.is_in_sync(current.stream());
+    let outcome = if signal.is_fault() && has_no_instruction {
+        if entering.is_some() {
+            log_unfinished_frame(current);
+        }
+        match current.task.actions.disposition(current.tid(), &signal)? {
+            Disposition::Ignored => Outcome::Dropped,
+            disposition => {
+                current.guard.faulted(current.tid(), &signal);
+                Outcome::Done(deliver(current, signal, disposition, lockstep)?)
+            }
+        }
+    } else if signal.is_fault() {
         faulted(current, signal, scheduler, lockstep, cpu)?
     } else {
         arrived(current, signal, scheduler, lockstep)?
@@ -53,6 +70,22 @@ pub fn signalled(current: &mut Current, signal: Signal, preemptor: &mut Preempto
         Outcome::Dropped => preemptor.interrupted(current),
         Outcome::Deferred => preemptor.carry_on(current),
         Outcome::SearchTrap => preemptor.search(current, true),
+    }
+}
+
+/// Whether the recorder's filter has raised the signal. A program can send itself one that differs only in the
+/// architecture.
+fn is_foreign_syscall(signal: &Signal) -> bool {
+    const ARCHITECTURE: usize = 28;
+    (signal.number(), signal.code()) == (libc::SIGSYS, SYS_SECCOMP)
+        && signal.0[ARCHITECTURE..].starts_with(&cordon_sys::bpf::I386.to_le_bytes())
+}
+
+/// Logs what the kernel may have written below the stack pointer before it found no room for the rest of a frame.
+fn log_unfinished_frame(current: &mut Current) {
+    let top = current.stopped.registers.sp();
+    for page in (top.saturating_sub(LARGEST_FRAME) / PAGE * PAGE..top).step_by(PAGE as usize) {
+        current.log_memory(page, current.space.layout.writable(page, PAGE.min(top - page)));
     }
 }
 
@@ -72,6 +105,14 @@ fn arrived(
     let disposition = current.task.actions.disposition(current.tid(), &signal)?;
     let is_outvoted =
         is_fresh && disposition == Disposition::Caught && !lockstep.accepts_signal(current.stream(), &signal);
+    // A timer can expire again before the recorder has resumed the task, which would then never run an instruction.
+    let may_starve = is_fresh && signal.is_timer() && !current.space.has_followers;
+    if disposition == Disposition::Ignored && current.task.waiting_since.is_some() {
+        current.task.signals.disturbers |= signal_bit(signal.number());
+    }
+    if disposition == Disposition::Ignored && may_starve {
+        return run_on_without(current, Some(&signal), scheduler);
+    }
     if disposition == Disposition::Ignored || is_outvoted {
         return Ok(Outcome::Dropped);
     }
@@ -92,13 +133,20 @@ fn arrived(
         return deliver(current, signal, disposition, lockstep).map(Outcome::Done);
     }
 
+    let is_repeated = may_starve && current.task.signals.is_deferred(signal.number());
     current.task.signals.defer(signal);
+    run_on_without(current, Some(&signal).filter(|_| is_too_soon || is_repeated), scheduler)
+}
+
+/// Lets a task go on that has not been given the signal for which it stopped, and keeps `throttled` from it until its
+/// next event.
+fn run_on_without(current: &mut Current, throttled: Option<&Signal>, scheduler: &mut Scheduler) -> Result<Outcome> {
     // Any stop swallows an interrupt that was on its way, and there may be no other to bring the task back.
     if current.task.is_stop_requested && current.task.search.is_none() {
         scheduler.set_timer_if_unset(current.tid(), now() + STOP_GRACE);
     }
-    if is_too_soon {
-        kernel::throttle(current, signal.number())?;
+    if let Some(signal) = throttled {
+        kernel::throttle(current, signal_bit(signal.number()))?;
     }
     Ok(if current.is_at_event() { Outcome::Done(Next::Run(Until::Event)) } else { Outcome::Deferred })
 }
@@ -139,7 +187,16 @@ fn faulted(
         kernel::undo_trap(current, SIGTRAP)?;
         return Ok(Outcome::SearchTrap);
     }
-    if current.is_in_agent() && current.space.agent.bail(&mut current.stopped.registers) {
+    // The agent asks whether memory is bad, which it is not if only a watch keeps it from being written.
+    let is_answer = current.ip() == PROBE && current.space.watches.cause_of(&signal, PROBE).is_none();
+    if is_answer {
+        current.stopped.registers.set_ip(PROBED);
+    }
+    // A program that has set the trap flag cannot step through the agent, so it steps over it.
+    let steps_into_agent = (signal.number(), signal.code(), current.ip()) == (SIGTRAP, libc::TRAP_TRACE, ENTRY);
+    if is_answer
+        || !steps_into_agent && current.is_in_agent() && current.space.agent.bail(&mut current.stopped.registers)
+    {
         kernel::undo_trap(current, signal.number())?;
         return Ok(Outcome::Done(Next::Run(Until::Event)));
     }
@@ -159,6 +216,10 @@ fn faulted(
     let fault = Fault { signal: signal.number() as u32, address: ip, registers: registers.checksum() };
     current.arrive(Point::Fault(fault), scheduler)?;
     current.mark_at_event();
+    if steps_into_agent {
+        current.stopped.registers.skip_agent();
+        current.log_registers();
+    }
     let is_recorders = match (trapped, watch) {
         (Some(instruction), _) => traps::emulate(current, instruction, cpu, lockstep)?,
         (None, Some(watch)) => {

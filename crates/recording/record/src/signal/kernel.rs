@@ -5,29 +5,34 @@ use cordon_abi::{failed, nr};
 use cordon_monitor::Result;
 use cordon_tracee::{Signal, signal_bit};
 
-use super::actions::Action;
+use super::actions::{Action, is_trap};
 use crate::current::Current;
 use crate::syscall::Syscall;
 
 /// Takes note of a syscall that has ended, if it may have changed a mask or an action.
 pub fn follow_syscall(current: &mut Current, syscall: &Syscall, result: i64) -> Result<()> {
-    let [signal, new, ..] = syscall.args;
+    let [signal, new, old, ..] = syscall.args;
     match syscall.number {
         nr::rt_sigprocmask if new != 0 => current.task.signals.set_mask(current.stopped.signal_mask()?),
-        nr::rt_sigaction if new != 0 => current.task.actions.note_change(signal as i32, || {
-            if failed(result) {
-                return None;
+        nr::rt_sigaction if new != 0 => {
+            // The kernel may have written the old action over the new one, or failed to write it after the change.
+            let is_doubtful = failed(result) || old.abs_diff(new) < size_of::<Action>() as u64;
+            let mut address = new;
+            if is_doubtful && is_trap(signal as i32) {
+                current.inject("read a signal's action", nr::rt_sigaction, &[signal, 0, MONITOR_ARGS, 8])?;
+                address = MONITOR_ARGS;
             }
-            current.space.memory.bytes(new, size_of::<Action>() as u64).try_into().map(Action).ok()
-        }),
+            let read = || current.space.memory.bytes(address, size_of::<Action>() as u64).try_into().map(Action).ok();
+            current.task.actions.note_change(signal as i32, read);
+        }
         _ => {}
     }
     Ok(())
 }
 
-/// Blocks a signal that has come too soon after its handler, until the task's next event.
-pub fn throttle(current: &mut Current, signal: i32) -> Result<()> {
-    let mask = current.stopped.signal_mask()? | signal_bit(signal);
+/// Blocks a set of signals that keep the task from getting anywhere, until its next event.
+pub fn throttle(current: &mut Current, signals: u64) -> Result<()> {
+    let mask = current.stopped.signal_mask()? | signals;
     current.stopped.set_signal_mask(mask)?;
     current.task.signals.throttle();
     Ok(())

@@ -29,7 +29,7 @@ enum Phase {
     Entering { signal: Signal, had_returned: bool },
     /// It has had no event since it returned from a handler.
     Returned,
-    /// The same, and a timer's signal has come again. The kernel's mask blocks that too until the next event.
+    /// Signals have kept it from getting anywhere. The kernel's mask blocks them too until the next event.
     Throttled,
 }
 
@@ -52,6 +52,8 @@ pub struct SignalState {
     raised: Vec<Signal>,
     /// How many timer signals it has taken with no instruction between their handlers.
     in_a_row: u8,
+    /// The ignored signals that have ended its current wait, as they do only under a tracer.
+    pub disturbers: u64,
 }
 
 impl SignalState {
@@ -80,6 +82,10 @@ impl SignalState {
 
     pub fn deferred(&self) -> &[Signal] {
         &self.deferred
+    }
+
+    pub fn is_deferred(&self, signal: i32) -> bool {
+        self.deferred.iter().any(|it| it.number() == signal)
     }
 
     pub fn has_deferred(&self) -> bool {
@@ -144,7 +150,7 @@ impl SignalState {
         is_in_a_row && !catches_up && (arrival.is_at_event || arrival.is_logged)
     }
 
-    /// The caller has blocked a signal that [came too soon](Self::is_too_soon), in the kernel's mask only.
+    /// The caller has blocked signals in the kernel's mask only, such as one that [came too soon](Self::is_too_soon).
     pub fn throttle(&mut self) {
         self.phase = Phase::Throttled;
     }

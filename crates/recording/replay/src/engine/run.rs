@@ -10,10 +10,10 @@ use std::time::Instant;
 use cordon_abi::PAGE;
 use cordon_abi::agent::ENTRY;
 use cordon_log::schema::Landmark;
-use cordon_monitor::arch::{JUMP_WINDOW_BYTES, LONGEST, can_step, instructions};
+use cordon_monitor::arch::{JUMP_WINDOW_BYTES, LONGEST, RegistersExt, can_step, instructions};
 use cordon_monitor::layout::OWN;
 use cordon_monitor::{Result, landmark};
-use cordon_tracee::Register::{Flags, OrigRax, Rcx, Rip};
+use cordon_tracee::Register::{Flags, OrigRax, Rip};
 use cordon_tracee::{Registers, Stop, Until, Watch};
 use iced_x86::{Code, Instruction};
 
@@ -219,8 +219,7 @@ impl Run {
         let registers = context.registers();
         if registers[Rip] == ENTRY {
             // The agent cannot be stepped through, so the task makes the call by the stub's own `syscall`.
-            registers[Rcx] = registers[Rcx].wrapping_sub(2);
-            registers[Rip] = registers[Rcx];
+            registers.skip_agent();
         }
         self.settle(context)
     }
