@@ -5,16 +5,20 @@
 //! replayed. A replay must print exactly what its recording printed. The recorded run must end as the native one did, and
 //! agree with it on the lines that start with `= `; anything else may differ, and should. So must a run under the guard.
 
+mod calls;
 mod recorder;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
+use cordon_log::Reader;
+use cordon_log::schema::Event;
 use cordon_testkit::{Cmd, Output, Scene};
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
     let mut trials = recorder::trials();
+    trials.extend(calls::trials());
     for source in files("cases", "c") {
         trials.push(trial(&format!("cases::{}", stem(&source)), move || case(&source)));
     }
@@ -54,9 +58,14 @@ fn compile(scene: &Scene, source: &Path, flags: &[&str]) {
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
 }
 
+fn events(scene: &Scene, name: &str) -> Vec<Event> {
+    Reader::open(&scene.state.join("recordings").join(name)).unwrap().map(Result::unwrap).collect()
+}
+
 fn case(source: &Path) {
-    // Only the recorder knows when a wait began, and so can resume a timed one that an ignored signal has ended.
-    let is_alike_guarded = stem(source) != "interrupted_calls";
+    // Only the recorder knows when a wait began, and so can resume a timed one that an ignored signal has ended. And only
+    // the recorder stands in for a second tracer.
+    let is_alike_guarded = !["interrupted_calls", "outrunning_timers", "stopping_the_world"].contains(&&*stem(source));
     for flags in [&["-O0"][..], &["-O2", "-static"]] {
         let scene = Scene::user();
         compile(&scene, source, flags);

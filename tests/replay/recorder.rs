@@ -6,7 +6,7 @@ use cordon_testkit::{Cmd, OWN_ERROR, Output, Scene, UNFAITHFUL};
 use libtest_mimic::Trial;
 use rustix::fs::FileType;
 
-use crate::{compile, folder, trial};
+use crate::{compile, events, folder, trial};
 
 macro_rules! trials {
     ($($test:ident),* $(,)?) => {
@@ -25,7 +25,10 @@ trials![
     the_log_can_rebuild_what_was_done_to_files,
     no_read_comes_before_its_write,
     what_the_table_lacks_is_refused_with_one_warning,
+    every_refusal_is_named_but_the_routine_ones,
     what_cannot_be_recorded_is_said_plainly,
+    address_sanitizer_finds_what_it_finds_natively,
+    the_holes_of_a_file_cost_nothing,
     the_baseline_processor_has_no_extensions,
     the_agent_takes_the_common_calls_of_static_programs_too,
     bypassing_the_agent_harms_only_the_programs_own_replay,
@@ -42,10 +45,6 @@ fn build(main: &str, flags: &[&str]) -> Scene {
 
 fn record(scene: &Scene, options: &[&str], script: &str) -> Output {
     scene.sh_with("b", &[&["--record"], options].concat(), script).run()
-}
-
-fn events(scene: &Scene, name: &str) -> Vec<Event> {
-    Reader::open(&scene.state.join("recordings").join(name)).unwrap().map(Result::unwrap).collect()
 }
 
 /// For each logged call of one kind, whether the agent logged it.
@@ -165,6 +164,46 @@ fn what_the_table_lacks_is_refused_with_one_warning() {
         assert_eq!(recorded.stderr.matches(warning).count(), 1, "{}", recorded.stderr);
     }
     scene.cordon(["replay", "b"]).run().shows("went on");
+}
+
+fn every_refusal_is_named_but_the_routine_ones() {
+    let main = r#"syscall(SYS_clone3, 0, 0), syscall(SYS_rseq, 0, 0, 0, 0), ioctl(1, /* FICLONE */ 0x40049409, 1);
+        syscall(SYS_io_setup, 0, 0), syscall(SYS_vmsplice, -1, 0, 0, 0), syscall(SYS_prctl, /* PR_SET_TSC */ 26, 1);
+        mmap(0, 4096, PROT_READ, MAP_SHARED, socket(AF_UNIX, SOCK_STREAM, 0), 0), munmap((void *)0x70000000, 4096);
+        int ends[2]; pipe(ends), write(ends[1], "x", 1), splice(ends[0], 0, 1, 0, 1, 0);"#;
+    let said = record(&build(main, &[]), &[], "./program").stderr;
+    let named = ["io_setup", "vmsplice", "PR_SET_TSC", "mmap of a device", "munmap of", "splice or tee"];
+    assert!(named.iter().all(|it| said.contains(it)) && said.matches("was told").count() == named.len(), "{said}");
+}
+
+fn address_sanitizer_finds_what_it_finds_natively() {
+    let scene = Scene::user();
+    compile(&scene, &folder().join("sanitized.c"), &["-O1", "-fsanitize=address"]);
+    for (fault, status, report) in
+        [("none", 0, ""), ("leak", 1, "77 byte(s) leaked"), ("overflow", 1, "buffer-overflow")]
+    {
+        let run = scene.cordon(["run", "--rm", "--box", "b", "--record", "--", "./program", fault]);
+        let recorded = run.env("ASAN_OPTIONS", "symbolize=0").status(status).run();
+        let replayed = scene.cordon(["replay", "b"]).run();
+        assert!(replayed.stdout == recorded.stdout && recorded.stderr.starts_with(&replayed.says(report).stderr));
+        assert!(!recorded.stderr.contains("was told"), "{}", recorded.stderr);
+    }
+}
+
+fn the_holes_of_a_file_cost_nothing() {
+    // Reading any of these terabytes would take longer than a test may.
+    let main = r#"long size = 1L << 40; int memory = memfd_create("", 0), host = open("sparse", O_RDONLY);
+        check(!ftruncate(memory, size) && pwrite(memory, "m", 1, size / 2) == 1);
+        for (int round = 0; round < 2; round++) {
+            char *bytes = mmap(0, size, PROT_READ | PROT_EXEC, MAP_PRIVATE, round ? host : memory, 0);
+            say("%c%d ", bytes[size / 2], bytes[size / 4]);
+            if (!round) check(pwrite(memory, "w", 1, size / 4) == 1), say("%c ", bytes[size / 4]);
+        }
+        check(!rename("sparse", "moved"));"#;
+    let scene = build(main, &[]);
+    scene.host_sh("truncate -s 1T sparse; printf h | dd of=sparse bs=1 seek=512G conv=notrunc").run();
+    assert_eq!(record(&scene, &["--rm"], "./program").stdout, "m0 w h0 ");
+    assert_eq!(scene.cordon(["replay", "b"]).run().stdout, "m0 w h0 ");
 }
 
 fn what_cannot_be_recorded_is_said_plainly() {

@@ -16,4 +16,15 @@ int main(void) {
     signal(SIGILL, lacking);
     if (!sigsetjmp(out, 1)) asm volatile("rdrand %0; rdrand %w1; rdseed %k2; rdpid %3" : "=r"(wide), "+r"(narrow), "=r"(seed), "=r"(id));
     say("%lx %lx %lx %lx\n= %lx %lx\n", wide, narrow, seed, id, narrow >> 16, seed >> 32);
+
+    /* The limit of segment 0x7b is the number of the processor, so the program visits two. */
+    for (int cpu = 0; cpu < 2; cpu++) {
+        sched_setaffinity(0, 8, (cpu_set_t *)&(long){1 << cpu});
+        for (unsigned selector = 3; selector < 0x90; selector += 8) {
+            unsigned long limit = 77;
+            char is_valid;
+            asm volatile("lsl %k2, %k0" : "+r"(limit), "=@ccz"(is_valid) : "r"(selector));
+            say(selector == 0x7b ? "%x %d %lx\n" : "= %x %d %lx\n", selector, is_valid, limit);
+        }
+    }
 }
