@@ -228,7 +228,8 @@ fn the_agent_takes_the_common_calls_of_static_programs_too() {
     use cordon_abi::nr::{clock_gettime, close, ioctl, openat, read, write};
     let main = r#"for (int i = 0; i < 100; i++) {
         char name[9], byte; sprintf(name, "f%d", i); chance();
-        int fd = open(name, O_RDWR | O_CREAT, 0600); write(fd, "x", 1), read(fd, &byte, 1);
+        int fd = open(name, O_RDWR | O_CREAT, 0600); write(fd, "x", 1), close(fd);
+        fd = open(name, O_RDONLY); read(fd, &byte, 1);
         ioctl(fd, /* FICLONE */ 0x40049409, fd), close(fd); }"#;
     for flags in [&[][..], &["-static"]] {
         let scene = build(main, flags);
@@ -251,19 +252,19 @@ fn bypassing_the_agent_harms_only_the_programs_own_replay() {
             gate = memcpy(mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), "\x0f\x05\xc3", 3);
         }}
         #define SNEAK(number, first) asm volatile("call *%3" : "=a"(result) : "a"(number), "D"(first), "r"(gate) : "rcx", "r11", "memory")
-        SNEAK(SYS_mkdir, "unseen");
+        SNEAK(SYS_umask, 0);
         SNEAK(SYS_fork, 0);"#,
         cordon_abi::agent::UNTRACED_CALL
     );
     let scene = build(&main, &["-mno-red-zone"]);
     record(&scene, &["--rm"], "date +%N; exec ./program");
     let logged = events(&scene, "b.1");
-    assert_eq!((calls(&logged, cordon_abi::nr::mkdir), calls(&logged, cordon_abi::nr::fork)), (vec![], vec![false]));
+    assert_eq!((calls(&logged, cordon_abi::nr::umask), calls(&logged, cordon_abi::nr::fork)), (vec![], vec![false]));
     scene.cordon(["verify", "b"]).status(UNFAITHFUL).run().says("(program)");
     scene.cordon(["replay", "b", "--pid", &pid_of(&logged, "date")]).run();
 
     record(&scene, &["--rm", "--strict"], "exec ./program");
-    assert_eq!(calls(&events(&scene, "b.2"), cordon_abi::nr::mkdir), [false]);
+    assert_eq!(calls(&events(&scene, "b.2"), cordon_abi::nr::umask), [false]);
     scene.cordon(["verify", "b"]).run();
 }
 
