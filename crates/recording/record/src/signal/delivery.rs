@@ -123,7 +123,8 @@ fn arrived(
     let place_matters = if has_followers {
         is_stop_signal(&signal) && group.is_shared()
     } else {
-        group.has_others_than(current.task.ids.process)
+        // The witnesses may have seen a syscall that the agent has yet to log.
+        group.has_others_than(current.task.ids.process) || current.is_logged() && current.is_in_agent()
     };
     let arrival = Arrival { is_at_event: current.is_at_event(), has_followers, is_logged: current.is_logged() };
     let is_too_soon = is_fresh && current.task.signals.is_too_soon(&signal, arrival);
