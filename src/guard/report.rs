@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use cordon_alarm::Alarm;
 use cordon_base::{Diagnostic, ErrorKind, OrLog};
+use cordon_inspect::witnesses::{self, Statement};
 use cordon_log::{RecordingName, Scratch};
 use cordon_replayer::needs_culprit;
 use cordon_replayer::other_runs::runs_at;
@@ -16,7 +17,7 @@ use serde::Serialize;
 
 use super::text;
 use crate::investigate::PageFlags;
-use crate::recordings::{Found, LimitFlags, catalog};
+use crate::recordings::{Found, LimitFlags, catalog, find_in_catalog};
 
 /// How long the log of a frozen box may take to reach the disk.
 const FLUSH: Duration = Duration::from_millis(1500);
@@ -44,14 +45,36 @@ pub struct Report {
     pub guarded: bool,
 }
 
+#[derive(Serialize)]
+struct Witnessed {
+    #[serde(flatten)]
+    report: Report,
+    contradicted: bool,
+    witnesses: Vec<serde_json::Value>,
+}
+
 pub fn execute(home: &Home, args: &Args) -> Result<()> {
-    let report = gather(home, &args.subject, args.limits)?;
+    let mut report = gather(home, &args.subject, args.limits)?;
     if let Some(written) = args.page.write(home, &args.subject, &report.alarms, &report.notes, args.limits) {
         return written;
     }
+    let statement = statement(home, &args.subject, args.limits).unwrap_or_else(|error| {
+        report.notes.push(format!("what its witnesses saw cannot be read: {}", Diagnostic::from_chain(error.as_ref())));
+        Statement::default()
+    });
     let mut out = anstream::stdout().lock();
     if args.json {
-        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?);
+        let witnesses = statement.testimonies.iter().map(witnesses::to_json).collect();
+        let whole = Witnessed { report, contradicted: statement.is_contradicted(), witnesses };
+        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&whole)?)?);
+    }
+    for (contradicts, heading) in
+        [(true, "The witnesses contradict the recording:"), (false, "The witnesses could not confirm:")]
+    {
+        let lines = statement.lines(contradicts);
+        if !lines.is_empty() {
+            writeln!(out, "{heading}{}", lines.replace('\n', "\n  "))?;
+        }
     }
     let count = report.alarms.len();
     if count == 0 && report.guarded {
@@ -71,6 +94,18 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
         writeln!(out, "Note: {}", cordon_base::escape_line(note.as_bytes()))?;
     }
     Ok(())
+}
+
+/// What the witnesses said of the recording that `subject` means, which is nothing for a box that has none.
+fn statement(home: &Home, subject: &str, limits: LimitFlags) -> Result<Statement> {
+    let catalog = catalog(home);
+    if subject.contains('/') {
+        return Ok(Statement::read(&Found::new(&catalog, subject, limits)?.one()?.recording)?);
+    }
+    match catalog.find(subject) {
+        Err(Diagnostic { kind: ErrorKind::NotFound, .. }) => Ok(Statement::default()),
+        _ => Ok(Statement::read(&catalog.get(&find_in_catalog(&catalog, subject)?))?),
+    }
 }
 
 /// A box has the most on its alarms. A recording that has outlived its box, or left this machine, has the essentials.

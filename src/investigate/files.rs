@@ -9,7 +9,7 @@ use cordon_inspect::extract::{self, Written};
 use cordon_replayer::RestoredBox;
 use cordon_store::{BoxName, BoxOptions, Home};
 
-use super::rec::Rec;
+use super::rec::{Rec, warn_if_contradicted};
 use crate::draft::is_standard_stream;
 use crate::failure::say;
 
@@ -33,6 +33,7 @@ pub fn write(home: &Home, Args { rec, at, to }: Args) -> Result<()> {
         Diagnostic::new("a folder cannot go to standard output", "give --to a folder; for one named -, write ./-");
     ensure!(!is_standard_stream(&to), refusal.of_kind(ErrorKind::Usage));
     let (written, caveat) = rec.examine(home, |replayer| {
+        warn_if_contradicted(replayer)?;
         let files = replayer.files(at)?;
         Ok((extract::to_directory(&files, replayer.investigation(), &to)?, files.caveat))
     })?;

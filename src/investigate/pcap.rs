@@ -8,7 +8,7 @@ use cordon_base::{Diagnostic, escape};
 use cordon_inspect::{Captured, count};
 use cordon_store::Home;
 
-use super::rec::Rec;
+use super::rec::{Rec, warn_if_contradicted};
 use crate::draft::Draft;
 use crate::failure::say;
 
@@ -25,8 +25,10 @@ pub fn write(home: &Home, Args { rec, output }: Args) -> Result<()> {
     let mut draft = Draft::of(&output, home)?;
     let remedy = "give -o a file, or pipe them into `tshark -r -`";
     ensure!(!draft.out.get_ref().is_terminal(), Diagnostic::new("packets would garble the terminal", remedy));
-    let Captured { conversations, packets, unseen, withheld, may_overstate } =
-        rec.examine(home, |replayer| replayer.write_pcap(&mut draft.out, &output, home.path()))?;
+    let Captured { conversations, packets, unseen, withheld, may_overstate } = rec.examine(home, |replayer| {
+        warn_if_contradicted(replayer)?;
+        replayer.write_pcap(&mut draft.out, &output, home.path())
+    })?;
     draft.finish()?;
     let conversations = count(conversations as u64, "conversation");
     say(format_args!("wrote {} of {conversations} to {}", count(packets, "packet"), escape(&output)));

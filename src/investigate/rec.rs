@@ -5,11 +5,12 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result};
 use cordon_base::ErrorKind;
 use cordon_inspect::History;
+use cordon_inspect::witnesses::Statement;
 use cordon_replayer::Replayer;
 use cordon_store::Home;
 
 use crate::failure::{of_output, say};
-use crate::recordings::{Found, LimitFlags, Opened, catalog};
+use crate::recordings::{Found, LimitFlags, Opened, catalog, warn_of_contradiction};
 
 #[derive(clap::Args)]
 pub struct Rec {
@@ -46,11 +47,19 @@ pub fn warn_of(history: &History, name: &str) {
         say(format_args!("{name} is unsealed: its run is still going on, or was cut short"));
     }
     if history.testimonies().any(|testimony| testimony.is_contradiction()) {
-        crate::recordings::warn_of_contradiction(name);
+        warn_of_contradiction(name);
     }
     if history.may_overstate_sent() {
         say(cordon_inspect::MAY_OVERSTATE_SENT);
     }
+}
+
+/// Says so if the recording's witnesses contradict it, for a command that needs no history.
+pub fn warn_if_contradicted(replayer: &dyn Replayer) -> cordon_base::Result<()> {
+    if Statement::read(replayer.investigation().recording)?.is_contradicted() {
+        warn_of_contradiction(replayer.name());
+    }
+    Ok(())
 }
 
 /// What a path that the user typed may be called in a recording: as it reads, or else with this host's links resolved.

@@ -140,11 +140,7 @@ pub fn verify(opened: &Opened, expected: Option<Hash>, limits: LimitFlags) -> Re
     }
     let replayer = opened.replayer(limits).with_context(|| format!("cannot replay {name}"))?;
     let statement = Statement::read(&opened.recording).with_context(|| format!("cannot verify {name}"))?;
-    let lines = |contradicts: bool| -> String {
-        let testimonies = statement.testimonies.iter().filter(|it| it.is_contradiction() == contradicts);
-        testimonies.map(|testimony| format!("\n{}", witnesses::describe(testimony))).collect()
-    };
-    let (contradictions, doubts) = (lines(true), lines(false));
+    let (contradictions, doubts) = (statement.lines(true), statement.lines(false));
     if !doubts.is_empty() {
         say(format_args!("the witnesses of {name} could not confirm:{doubts}"));
     }

@@ -2,7 +2,7 @@
 
 use cordon_testkit::{Scene, UNFAITHFUL};
 
-use crate::{record, timeline, with_liar};
+use crate::{GUILTY, record, timeline, with_liar};
 
 #[test]
 fn the_mark_is_in_every_view_and_survives_an_export() {
@@ -13,6 +13,11 @@ fn the_mark_is_in_every_view_and_survives_an_export() {
     let page = scene.read("page");
     assert!(page.contains("<h1>The witnesses contradict this recording") && page.contains("the true secret"));
     assert!(!page.contains("/<b>") && !page.contains('\x1b'));
+
+    scene.cordon(["report", "b"]).run().shows("The witnesses contradict the recording").shows("the true secret");
+    let report = scene.cordon(["report", "b", "--json"]).json();
+    assert!(report["contradicted"] == true && report["witnesses"][0]["text"] == GUILTY, "{report}");
+    scene.cordon(["files", "b", "--to", "out"]).run().says("contradict");
 
     let said = timeline(&scene, "b", "witness");
     for options in [&[][..], &["--compact"]] {

@@ -4,13 +4,16 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use cordon_abi::Memory as _;
 use cordon_base::{Diagnostic, ErrorKind, Result};
 use cordon_log::Recording;
 use cordon_log::schema::{Event, Fact, Point, Testimony, Witnessed};
 use cordon_replay::{CompletedCall, Options, ReplayHooks, Replayed};
 pub use cordon_witness::describe;
-use cordon_witness::{Key, Message, each_buffer};
+use cordon_witness::{Key, Message, each_buffer, subject_name};
+use serde_json::{Value, json};
 
 use crate::words::count;
 
@@ -45,6 +48,32 @@ impl Statement {
         }
         Ok(Self { totals: reader.seal().and_then(|seal| seal.witnessed), ..statement })
     }
+
+    pub fn is_contradicted(&self) -> bool {
+        self.testimonies.iter().any(Testimony::is_contradiction)
+    }
+
+    /// The contradictions or else the doubts, each in words after a newline.
+    pub fn lines(&self, contradicts: bool) -> String {
+        let testimonies = self.testimonies.iter().filter(|it| it.is_contradiction() == contradicts);
+        testimonies.map(|testimony| format!("\n{}", describe(testimony))).collect()
+    }
+}
+
+pub fn to_json(it: &Testimony) -> Value {
+    json!({
+        "pid": it.pid,
+    "contradicts": it.is_contradiction(),
+        "doubt": Some(&it.doubt).filter(|doubt| !doubt.is_empty()),
+        "subject": subject_name(it.subject()),
+        "name": String::from_utf8_lossy(&it.name),
+        "seen": it.seen,
+        "logged": it.logged,
+        "offset": it.offset,
+        "text": String::from_utf8_lossy(&it.excerpt),
+        "text_base64": BASE64_STANDARD.encode(&it.excerpt),
+        "summary": describe(it),
+    })
 }
 
 /// What the witnesses saw in all, as a clause.

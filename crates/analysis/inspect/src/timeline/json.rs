@@ -2,14 +2,12 @@
 
 use std::io::{self, Write};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use cordon_witness::{describe, subject_name};
 use serde_json::{Map, Value, json};
 
 use super::{Kind, Timeline};
 use crate::History;
 use crate::history::{Change, Entry, Operation, Side};
+use crate::witnesses;
 use crate::words::{argv_json, insert_path};
 
 pub fn write_json(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
@@ -71,18 +69,7 @@ fn details(history: &History, entry: &Entry) -> Value {
         Operation::FailToConnect { address, errno } => json!({"address": address.to_string(), "errno": errno}),
         Operation::Signal { number, sender } => json!({"signal": number, "sender": sender}),
         Operation::Alarm { scanner, summary } => json!({"scanner": scanner, "summary": summary}),
-        Operation::Testimony(it) => json!({
-            "contradicts": it.is_contradiction(),
-            "doubt": Some(&it.doubt).filter(|doubt| !doubt.is_empty()),
-            "subject": subject_name(it.subject()),
-            "name": String::from_utf8_lossy(&it.name),
-            "seen": it.seen,
-            "logged": it.logged,
-            "offset": it.offset,
-            "text": String::from_utf8_lossy(&it.excerpt),
-            "text_base64": BASE64_STANDARD.encode(&it.excerpt),
-            "summary": describe(it),
-        }),
+        Operation::Testimony(testimony) => witnesses::to_json(testimony),
         Operation::Output { bytes, start } => json!({"bytes": bytes, "text": String::from_utf8_lossy(start)}),
         Operation::Console(line) => json!({"text": String::from_utf8_lossy(line)}),
         Operation::Segment { number, is_new_generation, is_rollback } => {
