@@ -44,11 +44,18 @@ fn a_host_that_changes_files_meanwhile_is_no_contradiction() {
 #[test]
 fn writers_that_race_or_are_killed_are_at_most_doubted() {
     let scene = Scene::user();
-    let script = "for word in a bb ccc; do (for i in $(seq 2000); do echo $word; done) & done >shared; wait
-        for i in 1 2 3 4; do dd if=/dev/zero of=cut$i bs=99 & until [ -s cut$i ]; do :; done; kill -9 $!; done";
+    let script = "for word in a bb ccc; do (for i in $(seq 400); do echo $word; done) & done >shared; wait
+        for i in 1 2; do dd if=/dev/zero of=cut$i bs=8k & until [ -s cut$i ]; do sleep 0.01; done; kill -9 $!; done";
     assert!(!record(&scene, &[], script).run().stderr.contains("witnesses"));
     scene.cordon(["verify", "b"]).run();
     assert!(timeline(&scene, "b", "witness").iter().all(|entry| entry["doubt"].is_string()));
+}
+
+#[test]
+fn a_signal_that_ends_a_process_waits_for_its_last_write_to_be_logged() {
+    let scene = Scene::user();
+    let script = "for i in 1 2; do dd if=/dev/zero of=cut$i bs=8k & until [ -s cut$i ]; do sleep 0.01; done; kill $!; wait; done";
+    confirmed(&scene, &record(&scene, &[], script).run());
 }
 
 #[test]

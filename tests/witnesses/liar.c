@@ -77,6 +77,9 @@ static void *lie(void *unused) {
         if (is_recording()) unlogged(fd, (long)guilty, LENGTH, SYS_sendto);
     } else if (is(how, "read")) {
         if (is_recording()) unlogged(unlogged((long)"secret", O_RDONLY, 0, SYS_open), (long)stolen, LENGTH, SYS_read);
+    } else if (is(how, "receive")) {
+        move(fd, SYS_write);
+        if (is_recording()) unlogged(fd, (long)stolen, LENGTH, SYS_recvfrom);
     } else if (is(how, "swap")) {
         forge(fd, SYS_write, (char *)guilty);
     } else if (is(how, "cover")) {

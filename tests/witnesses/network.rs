@@ -54,14 +54,30 @@ fn lies_at_a_published_port_are_shown_both_ways() {
 }
 
 #[test]
+fn what_is_received_unlogged_is_shown_once_the_connection_is_closed() {
+    in_world(|_| {
+        let scene = with_liar(Scene::user());
+        echo_as_it_comes();
+        let run = record(&scene, &["--net"], "./liar receive tcp:203.0.113.10:70").run();
+        assert_eq!(caught(&scene, &run, ["received"])[0]["text"], INNOCENT);
+
+        let (run, address) = serve(&scene, &[], "tcp", "./liar receive serve-tcp:127.0.0.1:7000");
+        exchange(&address, GUILTY.as_bytes()).unwrap();
+        assert_eq!(caught(&scene, &run.wait(), ["received"])[0]["text"], GUILTY);
+    });
+}
+
+/// Serves port 70 of the far host.
+fn echo_as_it_comes() {
+    let listener = far_away(|| TcpListener::bind("[::]:70").unwrap());
+    thread::spawn(move || listener.incoming().flatten().for_each(|peer| drop(io::copy(&mut &peer, &mut &peer))));
+}
+
+#[test]
 fn honest_traffic_is_confirmed() {
     in_world(|world| {
         world.echo("203.0.113.10:7");
-        // This one answers as it goes.
-        let listener = far_away(|| TcpListener::bind("[::]:70").unwrap());
-        thread::spawn(move || {
-            listener.incoming().flatten().for_each(|peer| drop(io::copy(&mut &peer, &mut &peer)));
-        });
+        echo_as_it_comes();
         let scene = Scene::user();
         scene.write("traffic.py", include_str!("traffic.py"));
         for options in [&["--net"][..], &["--net", "--guard"]] {

@@ -1,6 +1,6 @@
 """Uses sockets in every way that could make an honest log seem to differ from the gate's bytes."""
 
-import os, socket, struct, threading
+import os, socket, threading
 from socket import AF_INET, MSG_MORE, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, SHUT_WR, SOCK_DGRAM
 
 ECHO = ("203.0.113.10", 7)
@@ -8,6 +8,12 @@ ECHO = ("203.0.113.10", 7)
 
 def drain(peer):
     return b"".join(iter(lambda: peer.recv(70000), b""))
+
+
+def passed(peer):
+    one, other = socket.socketpair()
+    socket.send_fds(one, [b"x"], [peer.fileno()])
+    return socket.recv_fds(other, 1, 1)[1][0]
 
 
 for host in "one.test", "six.test":
@@ -28,11 +34,14 @@ for host in "one.test", "six.test":
         while not rest.endswith(b"program\n"):
             rest += peer.recv(70000)
 
-# One is reset with data unsent, one is refused, and one opens with its first send.
-with socket.create_connection(ECHO) as peer:
-    peer.setblocking(False)
-    peer.send(bytes(1 << 20))
-    peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+# These end with a reply unread: by a close, by a shutdown, and by one through a descriptor that is new to its process.
+for end in socket.socket.close, lambda it: it.shutdown(SHUT_WR), lambda it: socket.socket(fileno=passed(it)).shutdown(SHUT_WR):
+    with socket.create_connection((ECHO[0], 70)) as peer:
+        peer.sendall(b"never read")
+        peer.recv(1, MSG_PEEK)
+        end(peer)
+
+# One is refused, and one opens with its first send.
 assert socket.socket().connect_ex((ECHO[0], 8)) != 0
 socket.socket().sendto(b"early", socket.MSG_FASTOPEN, ECHO)
 

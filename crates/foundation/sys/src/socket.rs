@@ -35,6 +35,18 @@ pub fn peer_process(socket: BorrowedFd) -> io::Result<i32> {
     Ok(peer.pid)
 }
 
+/// How much a TCP socket's peer has acknowledged, with a SYN and a FIN counted as a byte each.
+pub fn bytes_acknowledged(socket: BorrowedFd) -> io::Result<u64> {
+    // The start of `struct tcp_info`, as far as `tcpi_bytes_acked`.
+    let mut words = [0u64; 16];
+    let (value, mut length) = (words.as_mut_ptr().cast(), size_of_val(&words) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `length` bytes.
+    check(
+        unsafe { libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut length) }.into(),
+    )?;
+    Ok(words[15])
+}
+
 /// Lets a socket take an address that its namespace does not have.
 pub fn set_transparent(socket: BorrowedFd) -> io::Result<()> {
     // It is one flag for both families.

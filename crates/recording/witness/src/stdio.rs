@@ -98,7 +98,7 @@ impl Stdio {
     pub fn judge(&mut self, is_busy: impl Fn(Channel) -> bool, findings: &mut Findings) {
         for Pipe { channel, stream, .. } in &mut self.pipes {
             if matches!(channel, Channel::Output(_)) && !is_busy(*channel) {
-                stream.expect_all_claimed();
+                stream.expect_claimed(u64::MAX);
             }
             let Some((doubt, testimony)) = stream.take_verdict() else { continue };
             let (subject, name) = match *channel {

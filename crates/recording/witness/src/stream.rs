@@ -183,9 +183,9 @@ impl Stream {
         self.blocks.extend(bytes.chunks(BLOCK).map(|block| (block.len() as u64, Some(blake3::hash(block)))));
     }
 
-    /// Says that every syscall which has sent on this outward stream has been claimed.
-    pub fn expect_all_claimed(&mut self) {
-        if self.seen > self.logged && !self.is_broken {
+    /// Says that programs have moved what was seen of the first `count` bytes, and that all their claims are in.
+    pub fn expect_claimed(&mut self, count: u64) {
+        if self.seen.min(count) > self.logged && !self.is_broken {
             let excerpt = self.bytes.iter().take(if self.blocks.is_empty() { EXCERPT } else { 0 }).copied().collect();
             self.give_verdict(self.doubt, self.logged, excerpt);
         }
@@ -231,7 +231,7 @@ mod tests {
                 stream.fold();
             }
         }
-        stream.expect_all_claimed();
+        stream.expect_claimed(u64::MAX);
         stream.end();
         stream.take_verdict()
     }

@@ -29,6 +29,7 @@ pub fn show_crossing(gate: &Gate, crossing: Crossing) {
             network.open_relayed(connection, ends(port, peer), plain_address(client.unwrap_or(peer)));
         }
         Crossing::Data { connection, way: it, bytes } => network.see_relayed(connection, way(it), bytes),
+        Crossing::Ended { connection, taken } => network.end_relayed(connection, taken),
         Crossing::Closed { connection } => network.close_relayed(connection),
         Crossing::Segment { port, peer, way: it, sequence, syn, fin, rst, bytes } => {
             network.see_segment(

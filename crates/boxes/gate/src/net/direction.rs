@@ -38,7 +38,7 @@ impl Direction {
         Self { holds, ..Self::default() }
     }
 
-    /// `tap` is shown all that is read.
+    /// `tap` is shown all that is read, and no bytes at the end.
     pub fn pump(
         &mut self,
         mut from: &TcpStream,

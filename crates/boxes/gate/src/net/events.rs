@@ -3,8 +3,12 @@
 //! each byte that crosses, since a program may lie.
 
 use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use cordon_base::OrLog;
+use cordon_sys::socket::bytes_acknowledged;
 
 use super::Transport;
 use super::frame::Frame;
@@ -50,6 +54,11 @@ pub enum Crossing<'a> {
         way: Way,
         bytes: &'a [u8],
     },
+    /// The box has ended its side in good order, having taken at least so many bytes.
+    Ended {
+        connection: u64,
+        taken: u64,
+    },
     Closed {
         connection: u64,
     },
@@ -60,7 +69,8 @@ pub enum Crossing<'a> {
         way: Way,
         sequence: u32,
         syn: bool,
-        fin: bool,
+        /// If it ends its side, the number that it acknowledges.
+        fin: Option<u32>,
         rst: bool,
         bytes: &'a [u8],
     },
@@ -83,7 +93,7 @@ impl<'a> Crossing<'a> {
             if way == Way::Out { (frame.source, frame.destination) } else { (frame.destination, frame.source) };
         let (port, bytes) = (own.port(), frame.payload());
         let Some((tcp, _)) = frame.tcp() else { return (port != 0).then_some(Self::Datagram { peer, way, bytes }) };
-        let (syn, fin, rst) = (tcp.syn(), tcp.fin(), tcp.rst());
+        let (syn, fin, rst) = (tcp.syn(), tcp.fin().then(|| tcp.acknowledgment_number()), tcp.rst());
         Some(Self::Segment {
             port,
             peer,
@@ -113,6 +123,13 @@ impl ConnectionTap {
 
     pub fn show(&self, way: Way, bytes: &[u8]) {
         (self.on_event)(FlowEvent::Crossing(Crossing::Data { connection: self.connection, way, bytes }));
+    }
+
+    /// Says that a read from `socket`, which is the gate's end, has found the end of the stream and no reset.
+    pub fn show_end(&self, socket: BorrowedFd) {
+        let acknowledged = bytes_acknowledged(socket).or_log("look at a connection").unwrap_or(0);
+        let taken = acknowledged.saturating_sub(1);
+        (self.on_event)(FlowEvent::Crossing(Crossing::Ended { connection: self.connection, taken }));
     }
 }
 

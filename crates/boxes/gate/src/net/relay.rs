@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -207,6 +207,7 @@ impl Relay {
             port,
             dialling: Some(Attempt::First),
             tap: None,
+            has_failed_inward: false,
             inbound,
             outbound,
         });
@@ -237,6 +238,8 @@ struct Flow {
     dialling: Option<Attempt>,
     /// It is there once it is connected.
     tap: Option<ConnectionTap>,
+    /// A write may have been told of the server's reset, after which a read finds what seems an orderly end.
+    has_failed_inward: bool,
     inbound: Direction,
     outbound: Direction,
 }
@@ -279,14 +282,19 @@ impl Flow {
                 port: self.port,
             }));
         }
-        let tap = self.tap.as_ref();
-        let show = |way| move |bytes: &[u8]| tap.into_iter().for_each(|tap| tap.show(way, bytes));
+        let Self { client, server, tap: Some(tap), has_failed_inward, inbound, outbound, .. } = self else {
+            unreachable!("a flow that is connected has a tap");
+        };
         // A server may answer and close without reading all that it is sent. Its answer still counts.
-        let inbound = self
-            .inbound
-            .pump(&self.client, &self.server, chunk, show(Way::In))
-            .unwrap_or_else(|_| self.inbound.finish(&self.server));
-        Ok(self.outbound.pump(&self.server, &self.client, chunk, show(Way::Out))?.max(inbound))
+        let progress = inbound.pump(client, server, chunk, |bytes| tap.show(Way::In, bytes)).unwrap_or_else(|_| {
+            *has_failed_inward = true;
+            inbound.finish(server)
+        });
+        let show = |bytes: &[u8]| match bytes {
+            [] if !*has_failed_inward => tap.show_end(server.as_fd()),
+            _ => tap.show(Way::Out, bytes),
+        };
+        Ok(outbound.pump(server, client, chunk, show)?.max(progress))
     }
 
     /// Closes both connections so that neither peer takes it for an orderly end.

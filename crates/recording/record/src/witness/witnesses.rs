@@ -112,7 +112,7 @@ impl Witnesses {
     ) {
         let call = Message { number: fast.record.number, args: fast.record.args, result: fast.record.result };
         self.counts.add(task.tid, call.number, call.result, true);
-        self.follow_socket_option(call, task.tid, &space.descriptors);
+        self.follow_socket_change(call, task.tid, &space.descriptors);
         if call.result <= 0 {
             return;
         }
@@ -152,11 +152,14 @@ impl Witnesses {
         }
     }
 
-    fn follow_socket_option(&mut self, call: Message, tid: Tid, descriptors: &Descriptors) {
+    fn follow_socket_change(&mut self, call: Message, tid: Tid, descriptors: &Descriptors) {
         if (call.number, call.args[1] as i32, call.result) == (nr::setsockopt, SOL_TLS, 0)
             && let Some(socket @ Target::Socket(_)) = self.target(call.args[0] as u32, tid, descriptors)
         {
             self.doubt(socket, 0, Doubt::Transformed);
+        }
+        if call.number == nr::shutdown {
+            self.gate.network.lock().shut_down(descriptors.status(call.args[0] as u32).map(|status| status.id.inode));
         }
     }
 
@@ -218,6 +221,9 @@ impl Witnesses {
         let word = |index: usize| current.space.memory.number(SAVED_CALL + 8 * index as u64, 8);
         let args = std::array::from_fn(|index| word(1 + index));
         let Some(Ok(shape)) = row(word(0) as u32).map(|row| row.shape(&args)) else { return };
+        if word(0) as u32 == nr::shutdown {
+            self.gate.network.lock().shut_down(None);
+        }
         for (_, way) in ENDS.into_iter().filter(|(role, _)| shape.position(*role).is_some()) {
             self.counts.doubt(current.tid(), way, doubt);
         }
@@ -258,6 +264,8 @@ impl Witnesses {
                 self.files.map(file, object);
             }
         }
+        let call = Message { number: syscall.number, args: syscall.args, result: 0 };
+        self.follow_socket_change(call, current.tid(), &current.space.descriptors);
         if syscall.number == nr::fcntl {
             changes::prepare_fcntl(current, syscall, &mut self.files, &mut self.findings)?;
         }
@@ -333,8 +341,10 @@ impl Witnesses {
                 network.add_stream_socket(inode, local, peer, call.number == nr::connect);
             }
         }
-        self.follow_socket_option(call, current.tid(), &current.space.descriptors);
         let [family, kind, protocol, ..] = call.args.map(|arg| arg as i32);
+        if call.number == nr::socket && protocol == IPPROTO_MPTCP {
+            self.gate.network.lock().expect_multipath();
+        }
         let is_raw = family == AF_PACKET || matches!(family, AF_INET | AF_INET6) && kind & 0xf == SOCK_RAW;
         let is_icmp = matches!((family, protocol), (AF_INET, IPPROTO_ICMP) | (AF_INET6, IPPROTO_ICMPV6));
         if call.number == nr::socket && !failed(call.result) && (is_raw || is_icmp) {

@@ -57,10 +57,8 @@ impl Connections {
         self.relayed.insert(connection, number);
     }
 
-    pub fn see_relayed(&mut self, connection: u64, way: Way, bytes: &[u8]) {
-        if let Some(flow) = self.relayed.get(&connection).and_then(|number| self.flows.get_mut(number)) {
-            flow.streams[way as usize].see(bytes);
-        }
+    pub fn relayed(&mut self, connection: u64) -> Option<&mut Flow> {
+        self.flows.get_mut(self.relayed.get(&connection)?)
     }
 
     pub fn close_relayed(&mut self, connection: u64) {
@@ -104,6 +102,10 @@ impl Connections {
     /// The flow of a socket, unless that stays in the box.
     pub fn of_socket(&mut self, socket: u64) -> Option<&mut Flow> {
         self.flows.get_mut(self.by_socket.get(&socket)?).filter(|flow| flow.passage != Passage::Inside)
+    }
+
+    pub fn all(&mut self) -> impl Iterator<Item = &mut Flow> {
+        self.flows.values_mut()
     }
 
     /// Gives the verdicts that are ready, and forgets the flows that are over. `doubt` holds for a flow that no socket

@@ -30,6 +30,10 @@ pub(super) struct Flow {
     pub socket: Option<u64>,
     /// How many sweeps in a row have found no process with the socket.
     pub idle_sweeps: u32,
+    /// How many bytes the box had taken when it sent its FIN. Unless that came from a `shutdown`, they were all read:
+    /// Linux resets a connection that is closed with any unread.
+    pub taken: u64,
+    pub may_be_shut_down: bool,
     /// By way.
     pub streams: [Stream; 2],
     pub reassemblies: [Option<Reassembly>; 2],
@@ -38,7 +42,17 @@ pub(super) struct Flow {
 impl Flow {
     pub fn new(ends: Ends) -> Self {
         let (streams, reassemblies) = Default::default();
-        Self { ends, peer: ends.peer, passage: Passage::Awaited, socket: None, idle_sweeps: 0, streams, reassemblies }
+        Self {
+            ends,
+            peer: ends.peer,
+            passage: Passage::Awaited,
+            socket: None,
+            idle_sweeps: 0,
+            taken: 0,
+            may_be_shut_down: false,
+            streams,
+            reassemblies,
+        }
     }
 
     pub fn is_unused(&self) -> bool {
@@ -52,6 +66,10 @@ impl Flow {
         }
         if slot.as_mut().is_some_and(|reassembly| !reassembly.add(segment, |bytes| stream.see(bytes))) {
             stream.doubt.get_or_insert(Doubt::Overflow);
+        }
+        if let (Way::Out, Some(acknowledged), Some(inward)) = (way, segment.ends, &self.reassemblies[Way::In as usize])
+        {
+            self.taken = inward.offset_of(acknowledged).unwrap_or(0);
         }
         if segment.resets || self.reassemblies.iter().all(|it| it.as_ref().is_some_and(Reassembly::has_ended)) {
             self.passage = Passage::Closed;
@@ -73,7 +91,10 @@ impl Flow {
 
     /// Says that no syscall is under way on its socket.
     pub fn expect_quiet(&mut self) {
-        self.streams[Way::Out as usize].expect_all_claimed();
+        self.streams[Way::Out as usize].expect_claimed(u64::MAX);
+        if self.socket.is_some() && !self.may_be_shut_down {
+            self.streams[Way::In as usize].expect_claimed(self.taken);
+        }
         if self.passage != Passage::Awaited {
             self.streams[Way::In as usize].expect_all_seen();
         }

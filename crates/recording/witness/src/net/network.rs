@@ -23,12 +23,13 @@ pub struct Network {
     datagram_sockets: HashMap<u64, Option<SocketAddr>>,
     /// Why there may be traffic that no socket is known to have sent.
     unclaimed: Option<Doubt>,
+    has_multipath: bool,
 }
 
 impl Network {
     pub fn new(is_own: Option<fn(IpAddr) -> bool>) -> Self {
         let (connections, datagrams, datagram_sockets) = Default::default();
-        Self { is_own, connections, datagrams, datagram_sockets, unclaimed: None }
+        Self { is_own, connections, datagrams, datagram_sockets, unclaimed: None, has_multipath: false }
     }
 
     pub fn is_open(&self) -> bool {
@@ -46,7 +47,16 @@ impl Network {
     }
 
     pub fn see_relayed(&mut self, connection: u64, way: Way, bytes: &[u8]) {
-        self.connections.see_relayed(connection, way, bytes);
+        if let Some(flow) = self.connections.relayed(connection) {
+            flow.streams[way as usize].see(bytes);
+        }
+    }
+
+    /// The box has ended its side in good order, having acknowledged so many bytes.
+    pub fn end_relayed(&mut self, connection: u64, taken: u64) {
+        if let Some(flow) = self.connections.relayed(connection) {
+            flow.taken = taken;
+        }
     }
 
     pub fn close_relayed(&mut self, connection: u64) {
@@ -73,6 +83,22 @@ impl Network {
             self.connections.add_inside(Ends { port: local.port(), peer });
         }
         self.connections.add_socket(socket, Ends { port: local.port(), peer });
+        if self.has_multipath {
+            self.shut_down(Some(socket));
+        }
+    }
+
+    /// Says that a socket may send its FIN with data unread, or if it is not known which, that any may.
+    pub fn shut_down(&mut self, socket: Option<u64>) {
+        match socket {
+            Some(socket) => self.connections.of_socket(socket).into_iter().for_each(|it| it.may_be_shut_down = true),
+            None => self.connections.all().for_each(|flow| flow.may_be_shut_down = true),
+        }
+    }
+
+    /// Says that a program has a socket for multipath TCP, which has its own way to close.
+    pub fn expect_multipath(&mut self) {
+        self.has_multipath = true;
     }
 
     pub fn add_datagram_socket(&mut self, socket: u64, peer: Option<SocketAddr>) {

@@ -10,7 +10,8 @@ pub struct Segment<'a> {
     /// The number of its first byte, which in a SYN is the one after the SYN's own.
     pub sequence: u32,
     pub opens: bool,
-    pub ends: bool,
+    /// If it has a FIN, the number that it acknowledges.
+    pub ends: Option<u32>,
     pub resets: bool,
     pub bytes: &'a [u8],
 }
@@ -32,11 +33,16 @@ impl Reassembly {
         Self { first, done: 0, early: BTreeMap::new(), early_bytes: 0, end: None }
     }
 
+    /// Where in the stream the byte with this number is, unless it comes before the first.
+    pub fn offset_of(&self, sequence: u32) -> Option<u64> {
+        let ahead = sequence.wrapping_sub(self.first).wrapping_sub(self.done as u32) as i32;
+        self.done.checked_add_signed(ahead.into())
+    }
+
     /// Gives `pass` the bytes that the segment adds to the stream. Returns false if it had to be dropped.
     pub fn add(&mut self, segment: &Segment, mut pass: impl FnMut(&[u8])) -> bool {
-        let ahead = segment.sequence.wrapping_sub(self.first).wrapping_sub(self.done as u32) as i32;
-        let Some(start) = self.done.checked_add_signed(ahead.into()) else { return true };
-        if segment.ends {
+        let Some(start) = self.offset_of(segment.sequence) else { return true };
+        if segment.ends.is_some() {
             self.end = Some(start + segment.bytes.len() as u64);
         }
         if start > self.done {
@@ -79,7 +85,7 @@ mod tests {
         for (start, end) in [(0, 2), (7, 10), (5, 6), (5, 8), (0, 2), (1, 5), (9, 10)] {
             assert_eq!(reassembly.has_ended(), (start, end) == (9, 10));
             let (sequence, bytes) = (first.wrapping_add(start as u32), &text[start..end]);
-            let segment = Segment { sequence, opens: false, ends: end == 10, resets: false, bytes };
+            let segment = Segment { sequence, opens: false, ends: (end == 10).then_some(0), resets: false, bytes };
             assert!(reassembly.add(&segment, |bytes| passed.extend(bytes)));
         }
         assert_eq!(passed, text);
