@@ -98,7 +98,7 @@ mod tests {
         assert_eq!(compared(b"tea", b"tee"), Some(false));
         assert_eq!(compared(b"\x55\x55", b"\x11\x11"), Some(false));
         assert_eq!(compared(b"\x55 0x55aa01020304", b"\x11 0x11aa01020304"), None);
-        assert_eq!(compared(b"\x55 something", b"\x11 different"), None);
+        assert_eq!(compared(b"\x55 lowercase", b"\x11 UPPERCASE"), None);
         assert_eq!(compared(b"\x55", b"\x11\0"), None);
     }
 }
