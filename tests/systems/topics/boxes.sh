@@ -10,8 +10,8 @@ as_user_a_change_is_reviewed_and_committed() {
 }
 
 as_user_quotas_are_enforced_by_a_cgroup() {
-    local scope=(systemd-run --quiet --user --scope -p TasksMax=infinity)
-    "${scope[@]}" cordon run --rm --memory 64M --pids 4 --cpus 0.5 -- hoard 8 2>said
+    local scope=(systemd-run --quiet --user --scope -p CPUWeight=100 -p TasksMax=infinity)
+    "${scope[@]}" cordon run --rm --memory 64M --pids 4 --cpus 0.5 -- hoard 8 2>&1 | tee said
     [ "$(grep -o 'by cgroup v2' said | wc -l)" = 3 ]
     exits 137 "${scope[@]}" cordon run --rm --memory 64M -- hoard 200
     exits 2 "${scope[@]}" cordon run --rm --pids 4 -- sh -c 'for n in 1 2 3 4; do sleep 60 & done'
@@ -58,8 +58,8 @@ log_in() {
     ssh-keygen -q -t ed25519 -N '' -f key
     printf '%s\n' "HostKey $PWD/key" "AuthorizedKeysFile $PWD/key.pub" 'ListenAddress 127.0.0.1:2222' 'PidFile none' \
         'UsePAM yes' 'StrictModes no' >config
-    cordon run --rm -- sh -c '/usr/sbin/sshd -f config -E log -o UsePAM=$0
-        ssh -tt -i key -p 2222 -o StrictHostKeyChecking=no -o ConnectionAttempts=30 127.0.0.1 tty || cat log' "$1" |
+    cordon run --rm -- sh -c '/usr/sbin/sshd -f $PWD/config -E $PWD/log -o UsePAM=$0
+        ssh -tt -i key -p 2222 -o StrictHostKeyChecking=no -o ConnectionAttempts=30 127.0.0.1 tty || cat log >&2' "$1" |
         grep /dev/pts/
 }
 

@@ -122,7 +122,7 @@ fn give_up_privilege() -> Result<()> {
     set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
     let refuse = |(number, tests)| Rule { number, tests, action: Action::Fail(EPERM) };
     let mut rules = denylist::rules(false).native;
-    // Only a call's first rule counts.
+    // These outrank the denylist.
     rules.splice(..0, REFUSED.iter().map(|&number| (number, &[][..])).chain(LIMITED.iter().copied()).map(refuse));
     Filter::native_only(&rules).install()
 }

@@ -42,7 +42,7 @@ pub enum Action {
     Trace,
 }
 
-/// A call gets `action` if all the `tests` hold, and is allowed otherwise. Only a call's first rule counts.
+/// A call gets the `action` of its first rule whose `tests` all hold. With none, it is allowed.
 #[derive(Clone, Copy, Debug)]
 pub struct Rule {
     pub number: i64,
@@ -58,7 +58,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Adds `later` rules, which count only for the calls that have none yet.
+    /// Adds `later` rules, which count only where no earlier one holds.
     pub fn extend(&mut self, later: Self) {
         self.native.extend(later.native);
         self.i386.extend(later.i386);
@@ -107,7 +107,6 @@ fn compile_for(architectures: &[(u32, &[Rule])]) -> Vec<Instruction> {
         let mut body = vec![load(NUMBER), jump(BPF_JGT, NEWEST_CALL, 0, 1), finish(Action::Fail(libc::ENOSYS))];
         let mut rules = rules.to_vec();
         rules.sort_by_key(|rule| rule.number);
-        rules.dedup_by_key(|rule| rule.number);
         body.extend(search(&rules));
         program.extend([jump(BPF_JEQ, architecture, 1, 0), skip(body.len())]);
         program.extend(body);
@@ -119,10 +118,12 @@ fn compile_for(architectures: &[(u32, &[Rule])]) -> Vec<Instruction> {
 /// A binary search of sorted rules. As it installs a filter, the kernel runs it for every call's number.
 fn search(rules: &[Rule]) -> Vec<Instruction> {
     const FEW: usize = 8;
-    if rules.len() <= FEW {
+    // A call's rules stay together.
+    let middle = rules.partition_point(|rule| rule.number < rules[rules.len() / 2].number);
+    if rules.len() <= FEW || middle == 0 {
         return rules.iter().flat_map(compile_rule).chain([ret(libc::SECCOMP_RET_ALLOW)]).collect();
     }
-    let (lower, upper) = rules.split_at(rules.len() / 2);
+    let (lower, upper) = rules.split_at(middle);
     let below = search(lower);
     let choice = vec![jump(BPF_JGE, upper[0].number as u32, 0, 1), skip(below.len())];
     [choice, below, search(upper)].concat()
@@ -130,7 +131,7 @@ fn search(rules: &[Rule]) -> Vec<Instruction> {
 
 /// Built back to front, so that each jump knows how far it has to go.
 fn compile_rule(rule: &Rule) -> Vec<Instruction> {
-    let mut code = Vec::from_iter((!rule.tests.is_empty()).then(|| ret(libc::SECCOMP_RET_ALLOW)));
+    let mut code = Vec::from_iter((!rule.tests.is_empty()).then(|| load(NUMBER)));
     code.push(finish(rule.action));
     for test in rule.tests.iter().rev() {
         let (argument, operation, values, holds_on_match) = match test {
@@ -140,9 +141,9 @@ fn compile_rule(rule: &Rule) -> Vec<Instruction> {
             Test::NoneOf(argument, values) => (argument, BPF_JEQ, *values, false),
         };
         for (later, &value) in values.iter().enumerate() {
-            let (to_next_test, to_allow) = (later, code.len() - 1);
-            let on_match = if holds_on_match { to_next_test } else { to_allow };
-            let otherwise = if holds_on_match && later == 0 { to_allow } else { 0 };
+            let (to_next_test, to_next_rule) = (later, code.len() - 1);
+            let on_match = if holds_on_match { to_next_test } else { to_next_rule };
+            let otherwise = if holds_on_match && later == 0 { to_next_rule } else { 0 };
             code.push(jump(operation, value as u32, on_match, otherwise));
         }
         code.push(load(bpf::argument(*argument)));
@@ -166,17 +167,19 @@ mod tests {
     use crate::denylist;
 
     #[test]
-    fn every_call_gets_the_verdict_of_its_first_rule() {
+    fn every_call_gets_the_verdict_of_its_first_rule_that_holds() {
         let Rules { mut native, i386 } = denylist::rules(true);
         let tests = &[Test::AnyBit(2, 3), Test::NoBit(2, libc::O_EXCL)];
         native.push(Rule { number: libc::SYS_openat, tests, action: Action::Notify });
         native.push(Rule { number: libc::SYS_mount, tests: &[], action: Action::Trace });
         let program = compile_for(&[(X86_64, &native), (I386, &i386)]);
         for (architecture, rules) in [(X86_64, native), (I386, i386)] {
-            for args in [0, 1, 2, libc::TIOCSTI, libc::CLONE_NEWUSER as u64, u64::MAX].map(|value| [value; 6]) {
+            let alike = [0, 1, 2, libc::TIOCSTI, libc::CLONE_NEWUSER as u64, u64::MAX].map(|value| [value; 6]);
+            for args in alike.into_iter().chain([[libc::AF_NETLINK as u64, 0, libc::NETLINK_AUDIT as u64, 0, 0, 0]]) {
                 for number in 0..=NEWEST_CALL {
-                    let rule = rules.iter().find(|rule| rule.number == i64::from(number));
-                    let rule = rule.filter(|rule| rule.tests.iter().all(|test| test.holds(&args)));
+                    let rule = rules.iter().find(|rule| {
+                        rule.number == i64::from(number) && rule.tests.iter().all(|test| test.holds(&args))
+                    });
                     let expected = rule.map_or(libc::SECCOMP_RET_ALLOW, |rule| finish(rule.action).k);
                     let verdict = bpf::evaluate(&program, &bpf::SeccompData::new(architecture, number, 0, &args));
                     assert_eq!(verdict, Some(expected), "call {number}, {args:?}");
