@@ -1,4 +1,7 @@
-# The guard, and the search for a culprit, which needs watchpoints.
+# The guard and lockstep.
+#
+# The search for a culprit is left out. It single-steps over a write that a watchpoint covers, for which QEMU 10's emulator
+# raises two debug exceptions. The second overwrites the frame of the first, and the guest's kernel loops for ever.
 
 as_user_a_sound_program_raises_no_alarm() {
     install -m 644 /usr/bin/sort .
@@ -9,13 +12,11 @@ as_user_a_sound_program_raises_no_alarm() {
 }
 
 as_user_an_overflow_is_caught() {
-    exits 120 cordon run --box b --guard -- misuse overflow 24 2>said
-    grep 'overflow of' said
-}
-
-as_user_the_culprit_is_found() {
-    exits 120 cordon run --box c --guard --record -- misuse overflow 24
-    cordon report c --json | tee report | grep '"culprit": *{'
+    for tracer in --guard '--guard --record'; do
+        # shellcheck disable=SC2086
+        exits 120 cordon run $tracer -- misuse overflow 24 2>said
+        grep 'overflow of' said
+    done
 }
 
 as_user_variants_agree() {
