@@ -180,3 +180,16 @@ fn a_full_log_stops_the_run() {
     let run = scene.sh_with("m", &["--record", "--max-log", "1M"], "cat >/dev/null; sleep 999");
     run.stdin(noise(3 << 20)).status(OWN_ERROR).run().says("--max-log");
 }
+
+/// An alarm that nobody answers leaves the clock as a midnight does.
+#[test]
+fn a_state_whose_real_time_clock_has_passed_its_alarm_replays() {
+    let scene = with_machine();
+    let script = "cd /sys/class/rtc/rtc0; due=$(($(cat since_epoch) + 3)); echo $due >wakealarm; echo 0 >wakealarm
+                  until [ $(cat since_epoch) -gt $due ]; do sleep 0.2; done; echo passed; exec sleep 600";
+    scene.sh_with("m", &["--record", "--detach"], script).run();
+    until("the alarm has passed", || scene.service_output("m").contains("passed"));
+    scene.cordon(["snapshot", "m", "later"]).run();
+    scene.cordon(["stop", "m"]).run();
+    scene.cordon(["verify", "m"]).run();
+}

@@ -21,8 +21,9 @@ int main(void) {
     pid_t child = fork();
     if (!child) {
         hold(0);
+        both->count = 1;
         signal_after(40, SIGKILL);
-        for (both->count = 1;;) both->count++;
+        for (;;) both->count++;
     }
     while (!both->count) usleep(1000);
     inherit();

@@ -2,7 +2,7 @@
 
 replays() {
     local status=0
-    timeout 300 "$@" >native || status=$?
+    timeout 300 "$@" | cat >native || status=$?
     exits $status timeout -k 5 300 cordon run --rm --box b --record -- "$@" >recorded &&
         diff <(grep -a '^= ' native) <(grep -a '^= ' recorded) &&
         timeout 300 cordon replay b >replayed &&

@@ -29,6 +29,8 @@ use crate::sparse::{Tail, memfd};
 /// The block node whose snapshot holds the devices' state, and that snapshot.
 const DEVICES: &str = "devices";
 const SNAPSHOT: &str = "cordon";
+/// At most this often, saving a state reads the host's clock.
+const READINGS_OF_A_SAVE: usize = 16;
 /// How long loading or saving the devices may take.
 const JOB_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -105,6 +107,9 @@ impl Vm {
         if matches!(purpose, Purpose::Resume { .. }) {
             vm.on_devices("snapshot-load")?;
         }
+        if matches!(journal, Journal::Replay(_)) {
+            (0..READINGS_OF_A_SAVE).try_for_each(|_| vm.pass_clock_reading())?;
+        }
         Ok(vm)
     }
 
@@ -129,6 +134,13 @@ impl Vm {
         error::qemu_failed(
             said.unwrap_or_else(|| status.map_or(error.to_string(), |status| format!("it ended with {status}"))),
         )
+    }
+
+    /// Has a replay take the next event if that is a reading of the host's clock, as saving a state logs at both ends of a
+    /// segment. The timer of the guest's real-time clock takes them too, but it stops for good once that clock has seen a
+    /// midnight, and the replay would then wait for ever.
+    pub fn pass_clock_reading(&mut self) -> Result<()> {
+        self.call("qom-get", json!({"path": "/machine", "property": "rtc-time"})).map(drop)
     }
 
     fn on_devices(&mut self, command: &str) -> Result<()> {

@@ -165,6 +165,8 @@ impl Replay {
                 moved = Instant::now();
             } else if moved.elapsed() > self.patience {
                 return Err(unfaithful(&format!("stalled for {} seconds", self.patience.as_secs()), self.position));
+            } else {
+                self.vm.pass_clock_reading()?;
             }
             progress(instructions);
             let before_showing = Instant::now();
