@@ -84,6 +84,9 @@ fn every_row() {
         assert!(scene.cordon(["replay", "b"]).run().stdout == recorded, "{way}");
     }
 
+    // Odd arguments give the witnesses no cause to contradict the agent.
+    scene.cordon(["verify", "b.1"]).run();
+
     // The first way is no test of the agent unless that made the calls.
     let faults = BTreeSet::from_iter(events(&scene, "b.1").iter().filter_map(fault_in_agent));
     assert!(faults.is_superset(&[nr::read, nr::recvfrom, nr::recvmsg, nr::getsockopt].into()), "{faults:?}");

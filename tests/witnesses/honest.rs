@@ -29,7 +29,8 @@ fn a_host_that_changes_files_meanwhile_is_no_contradiction() {
     let scene = Scene::user();
     scene.write("read", "old\n".repeat(9999));
     scene.write("written", "old\n");
-    let script = "exec 3>>written; echo ready; until grep -q new read; do cp read copy; echo box >&3; done";
+    let script =
+        "exec 3>>written; echo ready; until grep -q new read; do cp read copy; flock read true; echo box >&3; done";
     let run = record(&scene, &[], script).spawn();
     until("it has begun", || run.stdout().contains("ready"));
     for size in 1..200 {

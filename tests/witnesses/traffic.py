@@ -43,7 +43,9 @@ for end in socket.socket.close, lambda it: it.shutdown(SHUT_WR), lambda it: sock
 
 # One is refused, and one opens with its first send.
 assert socket.socket().connect_ex((ECHO[0], 8)) != 0
-socket.socket().sendto(b"early", socket.MSG_FASTOPEN, ECHO)
+with socket.socket() as peer:
+    peer.sendto(b"early", socket.MSG_FASTOPEN, (ECHO[0], 70))
+    peer.recv(5, MSG_WAITALL)
 
 with socket.socket(AF_INET, SOCK_DGRAM) as peer:
     for _ in range(3):

@@ -148,7 +148,7 @@ impl ReplayHooks for Checked<'_> {
 
     fn on_shared_object(&mut self, object: u32, content: &File) -> io::Result<()> {
         if let Some(expected) = self.statement.and_then(|statement| statement.objects.get(&object))
-            && self.key.digest_of_file(content)? != *expected
+            && self.key.digest_of_file(content, || Ok(()))? != *expected
         {
             return self.fail("in replay, a file that was mapped for writing holds other data than they saw".into());
         }

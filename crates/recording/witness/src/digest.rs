@@ -34,7 +34,8 @@ impl Key {
     }
 
     /// The digest of a file's size, and of each page that is not all zeros, after its offset. So holes cost nothing.
-    pub fn digest_of_file(&self, file: &File) -> io::Result<u32> {
+    /// It fails if `pace` does, which is called now and then.
+    pub fn digest_of_file(&self, file: &File, pace: impl Fn() -> io::Result<()>) -> io::Result<u32> {
         let (mut digest, size) = (self.digest(), file.metadata()?.len());
         digest.update(&size.to_le_bytes());
         each_piece(file, 0..size, |start, piece| {
@@ -44,7 +45,7 @@ impl Key {
                     digest.update(page);
                 }
             }
-            Ok(())
+            pace()
         })?;
         Ok(digest.finish())
     }

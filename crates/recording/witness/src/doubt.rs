@@ -27,7 +27,7 @@ impl Doubt {
             Self::ProcessMemory => "it opened a process's memory for writing",
             Self::Unreadable => "cordon could not read the file, or keep its own copy",
             Self::Overflow => "there was more at once than the witnesses keep",
-            Self::Stopped => "the run was stopped before all its calls were logged",
+            Self::Stopped => "the run was stopped before it could be checked",
         }
     }
 }

@@ -83,7 +83,15 @@ impl Recorder {
         let (to_log, logged_alarms) = channel();
         let scratch = self.witnesses.as_ref().map(|_| Scratch::new(&self.catalog)).transpose()?;
         let key = Key::random().cannot("make a key")?;
-        let setup = |(gate, scratch): (_, &Scratch)| WitnessSetup { key, gate, directory: scratch.path().into() };
+        // A killed task waits for the recorder to see its end, so the recorder must drop what it is storing.
+        let switch = command.kill_switch.clone();
+        let is_killed = Cancellation::when(move || switch.is_killed());
+        let setup = |(gate, scratch): (_, &Scratch)| WitnessSetup {
+            key,
+            gate,
+            directory: scratch.path().into(),
+            is_killed: is_killed.clone(),
+        };
         let terminal = command.terminal.take().filter(|_| spec.is_some());
         let options = Options {
             agent: !self.protection.strict,
@@ -108,9 +116,7 @@ impl Recorder {
             let (made, writer) = self.catalog.record(self.of_box.as_str(), header, spec.max_log)?;
             tracing::info!(strict = self.protection.strict, "recording {made}");
             name = Some(made);
-            // A killed task waits for the recorder to see its end, so the recorder must drop what it is storing.
-            let switch = command.kill_switch.clone();
-            log = Some((writer, self.catalog.store().cancelled_by(Cancellation::when(move || switch.is_killed()))));
+            log = Some((writer, self.catalog.store().cancelled_by(is_killed)));
         }
         if let Some(alarms) = &alarms {
             // The recorder stops listening when the run ends, and then there is no log to add to.

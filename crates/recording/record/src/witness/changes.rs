@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cordon_abi::command::fcntl;
-use cordon_abi::{Role, Traits, nr};
+use cordon_abi::nr;
 use cordon_log::schema::{Subject, Testimony};
 use cordon_monitor::Result;
 use cordon_monitor::layout::FileId;
@@ -97,8 +97,7 @@ pub fn finish_fcntl(current: &mut Current, syscall: &Syscall, files: &mut Files)
 /// The regular file that a syscall has just opened for a change, and the flags that it gave.
 pub fn opened_for_change(current: &mut Current, syscall: &Syscall, result: i64) -> Result<Option<(OpenFile, i32)>> {
     let memory = &current.space.memory;
-    let may_change = syscall.shape.is(Traits::OPENS) && syscall.shape.position(Role::Path).is_some();
-    let Some(flags) = open_flags(syscall, memory).filter(|_| may_change && opens_for_change(syscall, memory)) else {
+    let Some(flags) = open_flags(syscall, memory).filter(|_| opens_for_change(syscall, memory)) else {
         return Ok(None);
     };
     Ok(look_up(current, result as u32)?.filter(|file| file.status.is_regular()).map(|file| (file, flags)))
@@ -117,12 +116,14 @@ pub fn watch(
     if current.space.descriptors.is_process_memory(file.fd) {
         findings.add(Subject::Calls, Some(Doubt::ProcessMemory), Testimony { pid: span.pid, ..Testimony::default() });
     }
+    // A file that is not opened for writing may still be the host's, which can change it.
+    let is_writable = flags & libc::O_ACCMODE != libc::O_RDONLY && flags & libc::O_PATH == 0;
     let is_emptied = flags & O_TRUNC != 0 || flags & (O_EXCL | libc::O_CREAT) == O_EXCL | libc::O_CREAT;
     if files.watches(id) {
         if is_emptied {
             files.resize(id, 0, span, findings);
         }
-    } else if keeps_content(&file)? {
+    } else if is_writable && keeps_content(&file)? {
         let size = if is_emptied { 0 } else { file.status.size };
         files.add(id, file.as_fd(), size, span, findings).doing("watch a file")?;
         if size != file.status.size {
@@ -132,7 +133,7 @@ pub fn watch(
             files.map(id, object);
         }
     }
-    if flags & O_APPEND == 0 {
+    if is_writable && flags & O_APPEND == 0 {
         files.expect_overwrites(id, span.until, findings);
     }
     Ok(())

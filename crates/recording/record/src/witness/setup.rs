@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cordon_log::Cancellation;
 use cordon_witness::{Gate, Key};
 
 #[derive(Debug)]
@@ -11,6 +12,7 @@ pub struct WitnessSetup {
     pub gate: Arc<Gate>,
     /// Where to keep copies of large files while they are being written.
     pub directory: PathBuf,
+    pub is_killed: Cancellation,
 }
 
 /// Says why this host cannot count what each task reads and writes, if it cannot. A recording must then do without the

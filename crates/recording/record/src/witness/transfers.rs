@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use cordon_abi::agent::Record;
-use cordon_abi::{Memory as _, Shape, nr, other_end};
+use cordon_abi::{Memory as _, Shape, other_end, socket};
 use cordon_log::schema::{Event, Fact};
 use cordon_tracee::Memory;
 use cordon_witness::{Channel, Claim, Data, Doubt, Files, Findings, Gate, Key, Message, Span, Way};
@@ -71,11 +71,7 @@ impl Transfer<'_> {
 
     fn claim_socket(&mut self, socket: u64, key: Key, gate: &Gate) -> Option<u32> {
         let (span, way) = (self.span, self.way);
-        let flags = match self.call.number {
-            nr::sendto | nr::recvfrom | nr::sendmmsg | nr::recvmmsg => self.call.args[3] as i32,
-            nr::sendmsg | nr::recvmsg => self.call.args[2] as i32,
-            _ => 0,
-        };
+        let flags = socket::flags(self.call.number, &self.call.args) as i32;
         let has = |flag: i32| way == Way::In && flags & flag != 0;
         let mut network = gate.network.lock();
         if has(MSG_PEEK | MSG_ERRQUEUE) {

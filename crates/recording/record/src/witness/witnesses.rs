@@ -58,13 +58,13 @@ fn span_of(task: TaskIds, from: u64, until: u64) -> Span {
 }
 
 impl Witnesses {
-    pub fn new(WitnessSetup { key, gate, directory }: WitnessSetup) -> Self {
+    pub fn new(WitnessSetup { key, gate, directory, is_killed }: WitnessSetup) -> Self {
         let has_network = gate.network.lock().is_open();
         Self {
             key,
             gate,
             has_network,
-            files: Files::new(&directory),
+            files: Files::new(directory, is_killed),
             counts: Counts::default(),
             findings: Findings::default(),
             busy: HashMap::new(),

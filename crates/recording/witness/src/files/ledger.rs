@@ -4,15 +4,18 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use cordon_log::Cancellation;
 use cordon_log::schema::{ObjectDigest, Testimony};
 use cordon_monitor::layout::FileId;
 use cordon_sys::fd_budget::Share;
 
 use super::shadow::Shadow;
 use super::watched::{Expected, Watched};
+use super::workspace::Workspace;
 use crate::digest::Key;
 use crate::doubt::{Doubt, Span};
 use crate::findings::Findings;
@@ -34,16 +37,17 @@ const WHOLE: Range<u64> = 0..u64::MAX;
 #[derive(Debug)]
 pub struct Files {
     watched: HashMap<FileId, Watched>,
-    /// Where large shadows are kept.
-    directory: Arc<Path>,
+    workspace: Arc<Workspace>,
     /// Each may hold two descriptors.
     capacity: usize,
 }
 
 impl Files {
-    pub fn new(directory: &Path) -> Self {
+    /// Large shadows go in `directory`. Long work is given up once the box `is_killed`.
+    pub fn new(directory: PathBuf, is_killed: Cancellation) -> Self {
         let capacity = (Share::Witnesses.size() / 2).clamp(1, MOST_WATCHED);
-        Self { watched: HashMap::new(), directory: directory.into(), capacity }
+        let workspace = Arc::new(Workspace { directory, is_killed, ..Workspace::default() });
+        Self { watched: HashMap::new(), workspace, capacity }
     }
 
     pub fn watches(&self, id: FileId) -> bool {
@@ -71,7 +75,7 @@ impl Files {
         {
             file.testify(Some(Doubt::Overflow), Testimony::default(), findings);
         }
-        self.watched.insert(id, Watched::new(file, size, by, Arc::clone(&self.directory))?);
+        self.watched.insert(id, Watched::new(file, size, by, Arc::clone(&self.workspace))?);
         Ok(())
     }
 
@@ -176,13 +180,13 @@ impl Files {
     ) -> Option<ObjectDigest> {
         let is_mapped = |file: &&mut Watched| matches!(file.expected, Expected::Object(it) if it == object);
         let file = self.watched.values_mut().find(is_mapped)?;
-        file.expected = Expected::Shadow(Shadow::new(0, Arc::clone(&self.directory)));
+        file.expected = Expected::Shadow(Shadow::new(0, Arc::clone(&self.workspace)));
         let digest = file.with_shadow(findings, |shadow, file| {
-            *shadow = Shadow::new(file.real()?.metadata()?.len(), Arc::clone(&self.directory));
+            *shadow = Shadow::new(file.real()?.metadata()?.len(), Arc::clone(&self.workspace));
             if !file.is_released() {
                 shadow.complete(file.real()?)?;
             }
-            key.digest_of_file(file.real()?)
+            key.digest_of_file(file.real()?, self.workspace.pace())
         })?;
         if doubt.is_some() {
             file.testify(doubt, Testimony::default(), findings);
@@ -215,6 +219,7 @@ impl Files {
 
     /// Compares all that are left, once the programs have ended. `doubt` holds for each.
     pub fn finish(&mut self, doubt: Option<Doubt>, findings: &mut Findings) {
+        self.workspace.is_over.store(true, Relaxed);
         for id in Vec::from_iter(self.watched.keys().copied()) {
             doubt.into_iter().for_each(|doubt| self.doubt(id, doubt));
             self.end_lease(id);

@@ -8,6 +8,7 @@ mod extents;
 mod ledger;
 mod shadow;
 mod watched;
+mod workspace;
 
 pub(crate) use self::extents::each_piece;
 pub use self::ledger::Files;

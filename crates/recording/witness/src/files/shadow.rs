@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use cordon_monitor::holes::next_data;
 
-use super::extents::{PIECE, each_piece, read};
+use super::extents::{PIECE, read};
+use super::workspace::Workspace;
 
 const MOST_IN_MEMORY: u64 = 64 << 10;
 
@@ -27,13 +27,13 @@ pub(super) struct Shadow {
     start: u64,
     size: u64,
     bytes: Bytes,
-    directory: Arc<Path>,
+    workspace: Arc<Workspace>,
 }
 
 impl Shadow {
-    /// The shadow of a file that has `size` bytes, of which it knows none. It grows into `directory`.
-    pub fn new(size: u64, directory: Arc<Path>) -> Self {
-        Self { start: size, size, bytes: Bytes::Memory(Vec::new()), directory }
+    /// The shadow of a file that has `size` bytes, of which it knows none.
+    pub fn new(size: u64, workspace: Arc<Workspace>) -> Self {
+        Self { start: size, size, bytes: Bytes::Memory(Vec::new()), workspace }
     }
 
     pub fn size(&self) -> u64 {
@@ -54,12 +54,12 @@ impl Shadow {
             bytes.splice(..0, missing.clone().map(|_| 0));
         }
         self.start = 0;
-        each_piece(real, missing, |offset, piece| self.write(offset, piece))
+        self.adopt(real, missing)
     }
 
     fn move_to_disk(&mut self) -> io::Result<()> {
         if let Bytes::Memory(bytes) = &self.bytes {
-            let file = tempfile::tempfile_in(&self.directory)?;
+            let file = tempfile::tempfile_in(&self.workspace.directory)?;
             file.write_all_at(bytes, self.start)?;
             file.set_len(self.size)?;
             self.bytes = Bytes::Disk(file);
@@ -97,8 +97,10 @@ impl Shadow {
 
     /// Makes a range what it is in the real file.
     pub fn adopt(&mut self, real: &File, range: Range<u64>) -> io::Result<()> {
-        let mut offset = range.start;
+        let (mut offset, workspace) = (range.start, Arc::clone(&self.workspace));
+        let pace = workspace.pace();
         while let Some(piece) = self.next_piece(real, offset..range.end)? {
+            pace()?;
             self.write(piece.start, &read(real, piece.clone())?)?;
             offset = piece.end;
         }
@@ -107,10 +109,11 @@ impl Shadow {
 
     /// The first offset in a range at which the real file differs, if it does while both last.
     pub fn first_difference(&self, real: &File, range: Range<u64>) -> io::Result<Option<u64>> {
-        let mut offset = range.start.max(self.start);
+        let (mut offset, pace) = (range.start.max(self.start), self.workspace.pace());
         while let Some(piece) = self.next_piece(real, offset..range.end.min(self.size))? {
-            let (seen, read_own);
-            seen = read(real, piece.clone())?;
+            pace()?;
+            let seen = read(real, piece.clone())?;
+            let read_own;
             let own = match &self.bytes {
                 Bytes::Memory(bytes) => &bytes[(piece.start - self.start) as usize..],
                 Bytes::Disk(file) => {
@@ -159,7 +162,8 @@ mod tests {
         ) {
             let real = tempfile::tempfile().unwrap();
             real.write_all_at(b"old", before).unwrap();
-            let mut shadow = Shadow::new(before + 3, std::env::temp_dir().into());
+            let workspace = Workspace { directory: std::env::temp_dir(), ..Workspace::default() };
+            let mut shadow = Shadow::new(before + 3, workspace.into());
             for (kind, offset, length) in steps.into_iter().chain([(0, 0, 1)]) {
                 let (offset, bytes) = (if kind == 0 { shadow.size() } else { offset }, vec![length as u8 | 1; length]);
                 if kind != 0 {

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use cordon_log::schema::{Subject, Testimony};
@@ -13,6 +13,7 @@ use rustix::fs::{Mode, OFlags, open};
 
 use super::extents::read;
 use super::shadow::Shadow;
+use super::workspace::Workspace;
 use crate::doubt::{Doubt, Span};
 use crate::findings::{EXCERPT, Findings};
 
@@ -58,13 +59,13 @@ fn name_only(file: &impl AsRawFd) -> io::Result<File> {
 
 impl Watched {
     /// Starts to watch a file that has `size` bytes. `file` is a descriptor of a program's, and is not kept.
-    pub fn new(file: BorrowedFd, size: u64, opener: Span, directory: Arc<Path>) -> io::Result<Self> {
+    pub fn new(file: BorrowedFd, size: u64, opener: Span, workspace: Arc<Workspace>) -> io::Result<Self> {
         let readable = reopen(&file);
         Ok(Self {
             is_readable: readable.is_ok(),
             is_leased: false,
             handle: readable.or_else(|_| name_only(&file))?,
-            expected: Expected::Shadow(Shadow::new(size, directory)),
+            expected: Expected::Shadow(Shadow::new(size, workspace)),
             latest: Span { until: 0, ..opener },
             copied: 0..0,
             doubt: None,
@@ -109,7 +110,10 @@ impl Watched {
             if let Expected::Shadow(shadow) = &mut expected { work(shadow, self).map(Some) } else { Ok(None) };
         match outcome {
             Ok(_) => self.expected = expected,
-            Err(_) => self.testify(Some(Doubt::Unreadable), Testimony::default(), findings),
+            Err(ref error) => {
+                let doubt = if error.kind() == io::ErrorKind::Interrupted { Doubt::Stopped } else { Doubt::Unreadable };
+                self.testify(Some(doubt), Testimony::default(), findings);
+            }
         }
         outcome.unwrap_or(None)
     }
