@@ -70,6 +70,14 @@ fn a_run_that_is_killed_is_judged_all_the_same() {
 }
 
 #[test]
+fn being_killed_in_the_agent_excuses_only_one_call() {
+    let scene = with_liar(Scene::user());
+    let script =
+        "touch loot; ./liar flood loot & until [ $(stat -c %s loot) -gt 99 ]; do sleep 0.01; done; kill -9 $!; wait";
+    record(&scene, &[], script).run().says("its witnesses contradict it").says("the kernel counted");
+}
+
+#[test]
 fn a_programs_own_filter_holds_at_the_agents_instruction() {
     let scene = with_liar(Scene::user());
     confirmed(&scene, &record(&scene, &[], "./liar confine 1").run());

@@ -72,6 +72,9 @@ static void *lie(void *unused) {
     if (is(how, "write")) {
         move(fd, SYS_write), move(fd, SYS_write);
         if (is_recording()) unlogged(fd, (long)guilty, LENGTH, SYS_write);
+    } else if (is(how, "flood")) {
+        move(fd, SYS_write), move(fd, SYS_write);
+        while (is_recording()) unlogged(fd, (long)guilty, LENGTH, SYS_write);
     } else if (is(how, "send")) {
         move(fd, SYS_sendto), move(fd, SYS_sendto);
         if (is_recording()) unlogged(fd, (long)guilty, LENGTH, SYS_sendto);

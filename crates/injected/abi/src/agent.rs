@@ -49,6 +49,9 @@ pub const RING_SIZE: u64 = 0x28_0000;
 pub const RING_SOFT_LIMIT: u64 = 0x10_0000;
 pub const ZONE_END: u64 = RING + RING_SIZE;
 
+/// The most that one in-kernel copy of the agent's moves. The calls may return a short count.
+pub const MOST_COPIED: u64 = 1 << 20;
+
 /// Whether a fast call changes a file that has a name, which only the monitor may let it do. An `utimensat` with no name
 /// sets the times of a descriptor's file.
 pub const fn changes_by_name(number: u32, args: &Args) -> bool {

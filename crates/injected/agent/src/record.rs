@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use cordon_abi::agent::{
-    Descriptor, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, changes_by_name, mode, piece,
+    Descriptor, MOST_COPIED, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, changes_by_name, mode, piece,
 };
 use cordon_abi::errno::{self, EFAULT, EOVERFLOW, EXDEV};
 use cordon_abi::lockstep::{fingerprint, may_ask_approval, may_lead};
@@ -25,8 +25,6 @@ const STATX_BYTES: u64 = 256;
 
 /// Room for a record's own words, its file names and its pieces' headings.
 const OVERHEAD: u64 = 0x8000;
-/// The most that one in-kernel copy moves. The calls may return a short count.
-const MOST_COPIED: u64 = 1 << 20;
 /// A larger write to a descriptor that blocks could be cut short if the turn is taken away.
 const PIPE_BUF: u64 = 4096;
 

@@ -28,7 +28,8 @@ struct Tally {
     copied: u64,
     /// What the agent has asked to read back after copies. A file that has shrunk gives less.
     read_back: u64,
-    doubts: [Option<Doubt>; 2],
+    /// So many bytes may have been moved and not logged, for this reason.
+    excuses: [Option<(u64, Doubt)>; 2],
 }
 
 #[derive(Debug, Default)]
@@ -65,9 +66,10 @@ impl Counts {
         }
     }
 
-    /// Says that the next check may find more than the log has.
-    pub fn doubt(&mut self, tid: Tid, way: Way, doubt: Doubt) {
-        self.tally(tid).doubts[way as usize] = Some(doubt);
+    /// Says that the next check may find up to so many more `bytes` than the log has.
+    pub fn excuse(&mut self, tid: Tid, way: Way, bytes: u64, doubt: Doubt) {
+        let excuse = &mut self.tally(tid).excuses[way as usize];
+        *excuse = Some((bytes.saturating_add(excuse.map_or(0, |(earlier, _)| earlier)), doubt));
     }
 
     pub fn is_due(&mut self, tid: Tid) -> bool {
@@ -85,14 +87,15 @@ impl Counts {
     pub fn check(&mut self, task: TaskIds, may_dump_core: bool, findings: &mut Findings) -> Result<()> {
         let counts = read_counts(task.tid)?;
         let fresh = Tally { base: counts, checked: now(), ..Tally::default() };
-        let Tally { base, logged, copied, read_back, doubts, .. } = std::mem::replace(self.tally(task.tid), fresh);
+        let Tally { base, logged, copied, read_back, excuses, .. } = std::mem::replace(self.tally(task.tid), fresh);
         let seen = [0, 1].map(|way| counts[way].saturating_sub(base[way]));
         let twice = seen[Way::Out as usize].saturating_sub(logged[Way::Out as usize]).min(copied);
         let ways = [(Way::Out, Subject::Writes, 0, may_dump_core), (Way::In, Subject::Reads, read_back, false)];
         for (way, subject, shortfall, may_exceed) in ways {
             let (seen, logged) = (seen[way as usize].saturating_sub(twice), logged[way as usize]);
             if seen > logged && !may_exceed || seen < logged.saturating_sub(shortfall) {
-                let doubt = doubts[way as usize].filter(|_| seen > logged);
+                let excuse = excuses[way as usize].filter(|(bytes, _)| seen > logged && seen - logged <= *bytes);
+                let doubt = excuse.map(|(_, doubt)| doubt);
                 findings.add(subject, doubt, Testimony { pid: task.inner_pid, seen, logged, ..Testimony::default() });
             }
         }

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use cordon_abi::agent::SAVED_CALL;
+use cordon_abi::agent::{MOST_COPIED, SAVED_CALL};
 use cordon_abi::{Args, Checksum, Memory as _, Role, Shape, errno, failed, nr, row};
 use cordon_log::schema::{Act, Event, Fact, FileKind, Subject, Testimony, Witnessed};
 use cordon_monitor::layout::FileId;
 use cordon_monitor::{Result, now};
 use cordon_tracee::{Stop, Tid};
-use cordon_witness::{Channel, Doubt, Files, Findings, Gate, Key, Message, Span, Way, internet_address};
+use cordon_witness::{Channel, Doubt, Files, Findings, Gate, Key, Message, Span, Way, each_buffer, internet_address};
 use libc::*;
 
 use super::changes::{self, Cause, Loss};
@@ -224,9 +224,12 @@ impl Witnesses {
         if word(0) as u32 == nr::shutdown {
             self.gate.network.lock().shut_down(None);
         }
-        for (_, way) in ENDS.into_iter().filter(|(role, _)| shape.position(*role).is_some()) {
-            self.counts.doubt(current.tid(), way, doubt);
-        }
+        let ends = Vec::from_iter(ENDS.into_iter().filter(|(role, _)| shape.position(*role).is_some()));
+        // A copy may be counted twice by an overlay, and is then read back.
+        let mut bytes = if ends.len() == ENDS.len() { 3 * MOST_COPIED } else { 0 };
+        let largest = Message { number: word(0) as u32, args, result: i64::MAX };
+        each_buffer(largest, &current.space.memory, &mut |region| bytes = bytes.saturating_add(region.length));
+        ends.into_iter().for_each(|(_, way)| self.counts.excuse(current.tid(), way, bytes, doubt));
         self.doubt_ends(self.targets(&shape, &args, current.tid(), &current.space.descriptors), 1, doubt);
     }
 
