@@ -84,7 +84,9 @@ fn sample(syscalls: &[Syscall], seed: &str, size: usize) -> Vec<Fault> {
 fn plausible_errno(syscall: &Syscall, random: u64) -> Option<Errno> {
     let name = syscall.name.as_str();
     let is_anonymous_mapping = name == "mmap" && syscall.args[3] as i32 & libc::MAP_ANONYMOUS != 0;
-    if is_anonymous_mapping || INFALLIBLE.split_whitespace().chain(ALLOCATING.split_whitespace()).any(|it| it == name) {
+    let only_reads_limit = name == "prlimit64" && syscall.args[2] == 0;
+    let is_listed = INFALLIBLE.split_whitespace().chain(ALLOCATING.split_whitespace()).any(|it| it == name);
+    if is_anonymous_mapping || only_reads_limit || is_listed {
         return None;
     }
     let choices: &[Errno] = match name {
