@@ -55,7 +55,8 @@ fn writers_that_race_or_are_killed_are_at_most_doubted() {
 #[test]
 fn a_signal_that_ends_a_process_waits_for_its_last_write_to_be_logged() {
     let scene = Scene::user();
-    let script = "for i in 1 2; do dd if=/dev/zero of=cut$i bs=8k & until [ -s cut$i ]; do sleep 0.01; done; kill $!; wait; done";
+    let script = "for i in 1 2; do dd if=/dev/zero of=cut$i bs=8k & until [ -s cut$i ]; do sleep 0.01; done
+        kill $!; wait; done";
     confirmed(&scene, &record(&scene, &[], script).run());
 }
 

@@ -41,7 +41,8 @@ fn pipes_that_are_passed_by_name_have_witnesses_too() {
     }
 }
 
-/// Records a script at a terminal, and types `keys` once it has asked. The terminal's text comes back as standard error.
+/// Records a script at a terminal, and types `keys` once it has asked. The terminal's text comes back as standard
+/// error.
 fn at_terminal(scene: &Scene, script: &str, keys: &str) -> Output {
     let typist = "import os, pty, sys
 pid, terminal = pty.fork()

@@ -13,7 +13,7 @@ def drain(peer):
 def passed(peer):
     one, other = socket.socketpair()
     socket.send_fds(one, [b"x"], [peer.fileno()])
-    return socket.recv_fds(other, 1, 1)[1][0]
+    return socket.socket(fileno=socket.recv_fds(other, 1, 1)[1][0])
 
 
 for host in "one.test", "six.test":
@@ -35,7 +35,7 @@ for host in "one.test", "six.test":
             rest += peer.recv(70000)
 
 # These end with a reply unread: by a close, by a shutdown, and by one through a descriptor that is new to its process.
-for end in socket.socket.close, lambda it: it.shutdown(SHUT_WR), lambda it: socket.socket(fileno=passed(it)).shutdown(SHUT_WR):
+for end in socket.socket.close, lambda it: it.shutdown(SHUT_WR), lambda it: passed(it).shutdown(SHUT_WR):
     with socket.create_connection((ECHO[0], 70)) as peer:
         peer.sendall(b"never read")
         peer.recv(1, MSG_PEEK)

@@ -39,11 +39,9 @@ pub fn peer_process(socket: BorrowedFd) -> io::Result<i32> {
 pub fn bytes_acknowledged(socket: BorrowedFd) -> io::Result<u64> {
     // The start of `struct tcp_info`, as far as `tcpi_bytes_acked`.
     let mut words = [0u64; 16];
-    let (value, mut length) = (words.as_mut_ptr().cast(), size_of_val(&words) as libc::socklen_t);
+    let (fd, value, mut length) = (socket.as_raw_fd(), words.as_mut_ptr().cast(), size_of_val(&words) as u32);
     // SAFETY: the kernel writes at most `length` bytes.
-    check(
-        unsafe { libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut length) }.into(),
-    )?;
+    check(unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut length) }.into())?;
     Ok(words[15])
 }
 

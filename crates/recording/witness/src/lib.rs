@@ -1,7 +1,7 @@
 //! Holds a recording to what was seen from outside its programs.
 //!
-//! A hostile program can reach the agent's `syscall` instruction and its ring, so what the agent logs is only a *claim*.
-//! Each part here is told of claims by the recorder, and compares them with what the program cannot touch:
+//! A hostile program can reach the agent's `syscall` instruction and its ring, so what the agent logs is only a
+//! *claim*. Each part here is told of claims by the recorder, and compares them with what the program cannot touch:
 //!
 //! | Part | Its witness |
 //! |---|---|

@@ -40,7 +40,7 @@ pub struct Monitor {
 /// which leaves threads parallel.
 enum Engine {
     Recorder(Box<Recorder>),
-    Recording(Recording),
+    Recording(Box<Recording>),
     GuardTracer(Arc<Guard>),
     GuardTracing(JoinHandle<()>),
     Failed,
@@ -135,7 +135,7 @@ impl Tracer for Monitor {
     fn attach(&mut self, command: PendingCommand) -> Result<()> {
         self.engine = match std::mem::replace(&mut self.engine, Engine::Failed) {
             Engine::Recorder(recorder) => {
-                Engine::Recording(recorder.start(command, self.guard.clone(), self.alarms.clone())?)
+                Engine::Recording(recorder.start(command, self.guard.clone(), self.alarms.clone())?.into())
             }
             Engine::GuardTracer(guard) => Engine::GuardTracing(self.start_guard_tracer(guard, command)?),
             used => {
@@ -150,7 +150,7 @@ impl Tracer for Monitor {
         let mut recording = None;
         match self.engine {
             Engine::GuardTracing(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Engine::Recording(running) => recording = Some(running),
+            Engine::Recording(running) => recording = Some(*running),
             Engine::Recorder(_) | Engine::GuardTracer(_) | Engine::Failed => {}
         }
         // The last output may yet raise an alarm, which belongs in the log.

@@ -82,8 +82,8 @@ impl Counts {
         Ok(())
     }
 
-    /// Compares the counts of a stopped task, all of whose syscalls have been counted. If it `may_dump_core`, the kernel
-    /// may have written that in its name.
+    /// Compares the counts of a stopped task, all of whose syscalls have been counted. If it `may_dump_core`, the
+    /// kernel may have written that in its name.
     pub fn check(&mut self, task: TaskIds, may_dump_core: bool, findings: &mut Findings) -> Result<()> {
         let counts = read_counts(task.tid)?;
         let fresh = Tally { base: counts, checked: now(), ..Tally::default() };

@@ -275,7 +275,8 @@ impl Witnesses {
         Ok(())
     }
 
-    /// Takes a syscall that has ended, and whose event is otherwise complete. `offset` is where in a file it moved data.
+    /// Takes a syscall that has ended, and whose event is otherwise complete. `offset` is where in a file it moved
+    /// data.
     pub fn finished(
         &mut self,
         current: &mut Current,

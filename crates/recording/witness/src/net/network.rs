@@ -150,8 +150,8 @@ impl Network {
         self.unclaimed = Some(Doubt::RawSocket);
     }
 
-    /// Gives the verdicts that are ready, and forgets what is over. Every ring must just have been drained, and a socket
-    /// `is_live` if a process has it or a syscall is under way on it.
+    /// Gives the verdicts that are ready, and forgets what is over. Every ring must just have been drained, and a
+    /// socket `is_live` if a process has it or a syscall is under way on it.
     pub fn sweep(&mut self, is_live: &dyn Fn(u64) -> bool, findings: &mut Findings) {
         self.connections.sweep(is_live, self.unclaimed, findings);
         self.datagrams.sweep(false, self.unclaimed, findings);
