@@ -17,6 +17,11 @@ static void tick_or_end(int signal) {
     if (signal && chance() && ++ticks == 100) timer_delete(timer);
 }
 
+static void *stand_by(void *unused) {
+    pause();
+    return unused;
+}
+
 int main(void) {
     sigset_t set;
     check(!sigemptyset(&set) && !sigaddset(&set, SIGRTMIN) && signal(SIGRTMIN, tick_or_end) != SIG_ERR);
@@ -26,7 +31,11 @@ int main(void) {
     while (ticks < 100) chance();
     say("= caught\n");
 
+    /* The first call that blocks beside a thread has the recorder map memory, by a call in the program's name. */
+    sigset_t all, usual;
+    check(!sigfillset(&all) && !sigprocmask(SIG_SETMASK, &all, &usual) && start(stand_by, 0) && !sigprocmask(SIG_SETMASK, &usual, 0));
     signal(SIGUSR1, SIG_IGN), timer = repeat(SIGUSR1, 1000);
+    nanosleep(&(struct timespec){0, 1000000}, &(struct timespec){0});
     for (volatile int round = 0; round < 100000; round++) {}
     timer_delete(timer), repeat(SIGUSR1, 2000000);
     int ends[2];

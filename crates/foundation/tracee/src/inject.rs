@@ -62,7 +62,7 @@ impl Stopped {
         {
             self.registers[register] = value;
         }
-        let (mut entered, mut job_control) = (false, false);
+        let (mut entered, mut job_control, mut saved_mask) = (false, false, None);
         let result = loop {
             let by_edges = entered || matches!(site, SyscallSite::Unfiltered(_));
             self.run(if by_edges { Until::Syscall } else { Until::Event }, 0)?;
@@ -75,7 +75,18 @@ impl Stopped {
                 (Stop::Signal(it), SyscallSite::Trapping(_)) if it.is_fault() && self.registers[Rip] == at + 3 => {
                     break self.registers.result();
                 }
-                (Stop::Signal(signal), _) if !signal.is_fault() => self.intercepted.push(signal),
+                (Stop::Signal(signal), _) if !signal.is_fault() => {
+                    // A timer can expire again before the task is resumed, and would never let it make the call. A
+                    // new process must not inherit the mask.
+                    if number != cordon_abi::nr::clone
+                        && self.intercepted.iter().any(|it| it.number() == signal.number())
+                    {
+                        let mask = self.signal_mask()?;
+                        saved_mask.get_or_insert(mask);
+                        self.set_signal_mask(mask | crate::signal_bit(signal.number()))?;
+                    }
+                    self.intercepted.push(signal);
+                }
                 (Stop::Spawned(tid), _) => *child = Some(tid),
                 (Stop::JobControl, _) => job_control = true,
                 (Stop::Interrupted, _) => {}
@@ -86,6 +97,9 @@ impl Stopped {
             }
         };
         self.registers = saved;
+        if let Some(mask) = saved_mask {
+            self.set_signal_mask(mask)?;
+        }
         if job_control {
             // The task was run in spite of its stop. This makes it report the stop again.
             self.tid().interrupt()?;
