@@ -19,6 +19,7 @@ macro_rules! trials {
 trials![
     races_and_timers_are_interrupted_between_calls,
     a_task_that_gets_no_cpu_for_a_whole_slice_is_stopped_in_the_next,
+    even_the_first_landmark_has_the_counter_of_an_outer_loop,
     output_is_regenerated_not_stored,
     a_file_is_stored_once_however_it_is_read,
     replay_needs_neither_the_box_nor_the_host,
@@ -79,6 +80,18 @@ fn a_task_that_gets_no_cpu_for_a_whole_slice_is_stopped_in_the_next() {
         let output = running.wait();
         assert!(output.stdout.ends_with("= 0 1\n") || output.stderr.contains("needs a cgroup"), "{output:?}");
     }
+}
+
+fn even_the_first_landmark_has_the_counter_of_an_outer_loop() {
+    let main = r#"static volatile long rounds, ticks; void tick(int signal) { ticks = signal; }
+        say("%lu", (long)&rounds), every(5000, tick);
+        asm volatile("1: mov $99, %%ecx; 2: test $0x12345678, %%edx; dec %%ecx; jnz 2b; incq %0; cmpq $0, %1; je 1b"
+                     : "+m"(rounds) : "m"(ticks) : "rcx");"#;
+    let scene = build(main, &["-static"]);
+    let counter: u64 = record(&scene, &[], "exec ./program").stdout.parse().unwrap();
+    let words = |event: Event| if let Some(Point::Landmark(it)) = event.point { Some(it.words) } else { None };
+    assert!(events(&scene, "b.1").into_iter().find_map(words).unwrap().contains(&counter));
+    scene.cordon(["replay", "b"]).run();
 }
 
 fn output_is_regenerated_not_stored() {

@@ -26,6 +26,15 @@ pub fn xsave_offsets() -> [u32; 4] {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Extended(pub Vec<u8>);
 
+/// One word of a vector register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lane {
+    pub register: u8,
+    /// From 0 for the lowest word, to 7.
+    pub index: u8,
+    pub value: u64,
+}
+
 impl Extended {
     /// From an area in this CPU's standard layout, which must reach past [`XSAVE_IN_USE`].
     pub fn from_xsave(area: &[u8]) -> Self {
@@ -91,6 +100,20 @@ impl Extended {
         let bytes = self.padded();
         let word = |offset: usize| u64::from_le_bytes(std::array::from_fn(|index| bytes[1 + offset + index]));
         (160..LEGACY).step_by(8).chain((32..160).step_by(16)).map(|offset| (offset as u64, word(offset))).collect()
+    }
+
+    /// The words of the vector registers that `fxsave` does not store.
+    pub fn wide_lanes(&self) -> Vec<Lane> {
+        let bytes = self.padded();
+        let (mut words, mut lanes) = (bytes[1 + LEGACY..].as_chunks().0.iter(), Vec::new());
+        // The mask registers lie between the first two.
+        for (skipped, registers, indices) in [(0, 0..16, 2..4), (8, 0..16, 4..8), (0, 16..32, 0..8)] {
+            let places = registers.flat_map(|register| indices.clone().map(move |index| (register, index)));
+            let lane =
+                |((register, index), word): (_, &[u8; 8])| Lane { register, index, value: u64::from_le_bytes(*word) };
+            lanes.extend(places.zip(words.by_ref().skip(skipped)).map(lane));
+        }
+        lanes
     }
 
     fn padded(&self) -> [u8; SIZE] {

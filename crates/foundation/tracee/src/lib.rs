@@ -30,7 +30,7 @@ pub use breakpoints::{Breakpoint, Watch};
 pub use cordon_sys::trace::ptrace::Until;
 pub use deferred::{defer, take_deferred};
 pub use dirty::DirtyPages;
-pub use extended::{Extended, XSAVE_IN_USE, xsave_offsets};
+pub use extended::{Extended, Lane, XSAVE_IN_USE, xsave_offsets};
 pub use halt::{Halted, halt};
 pub use handle::Handle;
 pub use hooks::{TraceHooks, is_killing};

@@ -6,8 +6,8 @@
 
 use cordon_abi::PAGE;
 use cordon_log::schema::Landmark;
-use cordon_tracee::{Extended, Register, Registers};
-use iced_x86::Instruction;
+use cordon_tracee::{Extended, Lane, Register, Registers};
+use iced_x86::{Code, Instruction, MemoryOperand};
 
 use crate::arch::Assembly;
 
@@ -15,6 +15,7 @@ use crate::arch::Assembly;
 pub const CODE_BYTES: u64 = 2 * PAGE;
 pub const BYTES: u64 = CODE_BYTES + PAGE;
 pub const MOST_PAGES: usize = 16;
+pub const MOST_LANES: usize = 4;
 const MOST_WORDS: usize = 64;
 
 const RAX: u8 = 0;
@@ -40,6 +41,7 @@ pub struct Probes {
     pub words: Vec<(u64, u64)>,
     /// Addresses and checksums.
     pub pages: Vec<(u64, u32)>,
+    pub lanes: Vec<Lane>,
 }
 
 impl Trampoline {
@@ -81,6 +83,9 @@ impl Trampoline {
         builder.transfer(STORE, RCX);
         for (number, register) in changing {
             builder.expect_register(number, registers[register]);
+        }
+        for lane in probes.lanes.iter().take(MOST_LANES) {
+            builder.expect_lane(lane)?;
         }
         for &(address, value) in probes.words.iter().take(MOST_WORDS) {
             builder.constant(RCX, address).code.emit(&[0x48, 0x8b, 0x09]); // mov rcx, [rcx]
@@ -151,6 +156,19 @@ impl Builder {
         self.code.relative(&[LOAD, 0x0d], spill + 4);
         subtract(&mut self.code, (value >> 32) as u32);
         self.miss_unless_rcx_is_zero();
+    }
+
+    fn expect_lane(&mut self, &Lane { register, index, value }: &Lane) -> Option<()> {
+        let (store, first) = match (register, index) {
+            (..16, ..4) => (Code::VEX_Vmovdqu_ymmm256_ymm, iced_x86::Register::YMM0),
+            _ => (Code::EVEX_Vmovdqu64_zmmm512_k1z_zmm, iced_x86::Register::ZMM0),
+        };
+        let area = self.data + 64;
+        let place = MemoryOperand::with_base_displ(iced_x86::Register::RIP, area as i64);
+        self.code.moved(Instruction::with2(store, place, first + u32::from(register)).ok()?)?;
+        self.code.relative(&[0x48, LOAD, 0x0d], area + 8 * u64::from(index)); // mov rcx, [area + 8 * index]
+        self.expect_rcx(value);
+        Some(())
     }
 
     fn expect_page(&mut self, address: u64, checksum: u32) {

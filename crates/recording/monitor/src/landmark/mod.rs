@@ -11,7 +11,7 @@ pub mod survey;
 
 use cordon_abi::PAGE;
 use cordon_log::schema::Landmark;
-use cordon_tracee::{Extended, Memory, Registers, Stopped};
+use cordon_tracee::{Extended, Lane, Memory, Registers, Stopped};
 
 use crate::Result;
 use crate::arch::RegistersExt;
@@ -51,16 +51,22 @@ pub fn read_pages(memory: &Memory, pages: &[u64], mut visit: impl FnMut(u64, Opt
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Difference {
     Registers,
-    VectorRegisters,
-    Page { address: u64, checksum: u32 },
+    /// With the landmark's own value of a word that differs, if that is one which a trampoline must be told to compare.
+    VectorRegisters(Option<Lane>),
+    Page {
+        address: u64,
+        checksum: u32,
+    },
 }
 
 pub fn difference(landmark: &Landmark, task: &Stopped, memory: &Memory) -> Result<Option<Difference>> {
     if !registers(landmark).is_equivalent(&task.registers) {
         return Ok(Some(Difference::Registers));
     }
-    if !task.extended()?.same_values(&Extended(landmark.extended.clone())) {
-        return Ok(Some(Difference::VectorRegisters));
+    let (wanted, found) = (Extended(landmark.extended.clone()), task.extended()?);
+    if !found.same_values(&wanted) {
+        let lanes = wanted.wide_lanes().into_iter().zip(found.wide_lanes()).find(|(wanted, found)| wanted != found);
+        return Ok(Some(Difference::VectorRegisters(lanes.map(|(wanted, _)| wanted))));
     }
     let (addresses, checksums): (Vec<u64>, Vec<u32>) = pages(landmark).unzip();
     let (mut checksums, mut difference) = (checksums.into_iter(), None);

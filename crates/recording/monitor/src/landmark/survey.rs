@@ -17,6 +17,9 @@ const COPIES_KEPT: usize = 128;
 /// How many words a landmark has that changed since the previous visit, and how many that changed earlier.
 const QUICK_WORDS: usize = 12;
 const SLOW_WORDS: usize = 32;
+/// A loop is tight if it changes no more words in a round, and has lately written no more pages that are new to it.
+const TIGHT_WORDS: usize = 4;
+const TIGHT_PAGES: usize = 16;
 
 /// Pages of an address space as they were last seen.
 #[derive(Debug, Default)]
@@ -30,6 +33,8 @@ pub struct Survey {
     /// For each page, the words that changed just before the latest look, and before the others.
     quick: Vec<Vec<u64>>,
     slow: Vec<Vec<u64>>,
+    /// The first look had no copy of a few pages, or of any, and so could not tell which of their words had changed.
+    lacks_history: bool,
 }
 
 impl Survey {
@@ -50,7 +55,7 @@ impl Survey {
         // A page that is mapped twice is marked only at the address by which it was written.
         self.latest.extend(layout.aliased().flat_map(|range| self.checksums.range(range)).map(|(page, _)| page));
         self.slow.splice(..0, self.quick.drain(..));
-        let (mut sure, mut added) = (true, 0);
+        let (mut sure, mut added, had_copies) = (true, 0, !copies.0.is_empty());
         read_pages(memory, &self.latest, |page, content| {
             let Some(content) = content else { return true };
             let checksum = crc32c::crc32c(content);
@@ -67,7 +72,16 @@ impl Survey {
             }
             true
         });
+        if !again {
+            self.lacks_history = added > 0 && (added <= TIGHT_PAGES || !had_copies);
+        }
         Ok(sure)
+    }
+
+    /// Whether the task may be in an inner loop whose states repeat, with the counter of an outer one still unseen.
+    /// Replay would then have to sum whole pages at each repeat.
+    pub fn may_lack_outer_counter(&self) -> bool {
+        self.lacks_history && self.quick.iter().map(Vec::len).sum::<usize>() <= TIGHT_WORDS
     }
 
     /// All that may have been written, up to the latest look.

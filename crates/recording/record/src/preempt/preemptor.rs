@@ -5,7 +5,7 @@ use cordon_log::schema::Point;
 use cordon_monitor::{Result, now};
 use cordon_tracee::{Signal, Stop, Until};
 
-use super::search::{Progress, Search, Target, VISIT_WAIT};
+use super::search::{Progress, SAMPLE_TIME, Search, Target, VISIT_WAIT};
 use crate::agent::control;
 use crate::checkpoint::clock::Clock;
 use crate::current::Current;
@@ -111,6 +111,10 @@ impl Preemptor<'_> {
             Progress::AwaitVisit => {
                 self.scheduler.cancel_timer(current.tid());
                 self.run_awhile(current)
+            }
+            Progress::Sample => {
+                self.scheduler.set_timer(current.tid(), now() + SAMPLE_TIME);
+                Next::Run(Until::Event)
             }
             Progress::Found => {
                 self.log_landmark(current)?;

@@ -17,6 +17,8 @@ const STEPS_FOR_LOOP_HEAD: usize = 32;
 const MOST_STEPS: usize = 128;
 /// How long the task has to come back to an instruction, and how many instructions are tried.
 pub const VISIT_WAIT: u64 = 1_000;
+/// How long a task runs freely, for the counters of its outer loops to change. A slower one costs replay little.
+pub const SAMPLE_TIME: u64 = 100;
 const ATTEMPTS: u32 = 2;
 /// How long the first write to a tracked page holds the task up.
 const WRITE_FAULT: u64 = 2;
@@ -36,6 +38,8 @@ pub enum Progress {
     Run,
     /// The same, with the whole of [`VISIT_WAIT`] to come back to where it is.
     AwaitVisit,
+    /// The same, for only [`SAMPLE_TIME`].
+    Sample,
     /// It stands at the landmark, and the survey is up to date.
     Found,
 }
@@ -48,6 +52,7 @@ pub struct Search {
     visit: Option<Visit>,
     breakpoint: Option<u64>,
     survey: Survey,
+    has_sampled: bool,
     /// The time that the recorder has spent on it.
     cost: u64,
 }
@@ -74,13 +79,28 @@ impl Search {
         let ip = target.stopped.registers.ip();
         if let Some(visit) = self.visit {
             let is_back = ip == visit.registers.ip();
+            let has_not_run = is_back && target.stopped.registers.has_resume_flag();
+            if self.breakpoint.is_none() {
+                // It has been running freely, and is to come back once more.
+                if has_not_run {
+                    return Ok(Progress::Sample);
+                }
+                self.set_breakpoint(target.stopped, Some(visit.registers.ip()))?;
+                self.visit = Some(Visit { until: now() + VISIT_WAIT, is_first: false, ..visit });
+                return Ok(Progress::AwaitVisit);
+            }
             if is_own_trap && is_back {
                 let knows_changes = self.survey_pages(target)?;
                 let is_done = knows_changes || !visit.is_first;
+                if is_done && self.survey.may_lack_outer_counter() && !std::mem::replace(&mut self.has_sampled, true) {
+                    self.clear_breakpoint(target.stopped)?;
+                    target.stopped.registers.set_resume_flag(true);
+                    return Ok(Progress::Sample);
+                }
                 return if is_done { Ok(Progress::Found) } else { self.await_visit(target.stopped, false) };
             }
             // On a busy machine the task may not have run at all.
-            if now() < visit.until || is_back && target.stopped.registers.has_resume_flag() {
+            if now() < visit.until || has_not_run {
                 return Ok(Progress::Run);
             }
             self.visit = None;

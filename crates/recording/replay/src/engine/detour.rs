@@ -292,7 +292,9 @@ mod tests {
     const LOOP: [u8; 6] = [0x48, 0xff, 0xce, 0x75, 0xfb, 0xc3];
 
     fn assembled(entry: u64, sites: &Sites) -> (Detour, Vec<Assembly>) {
-        let probes = trampoline::Probes { words: vec![(8, 1); 64], pages: vec![(PAGE, 1); trampoline::MOST_PAGES] };
+        let lanes = vec![cordon_tracee::Lane { register: 31, index: 7, value: 1 }; trampoline::MOST_LANES];
+        let probes =
+            trampoline::Probes { words: vec![(8, 1); 64], pages: vec![(PAGE, 1); trampoline::MOST_PAGES], lanes };
         let mut detour = Detour::at(entry, &Window::new(&LOOP, AT, true).unwrap());
         let code = detour.assemble(&Checks { sites, landmark: Some((&Landmark::default(), probes)) }).unwrap();
         (detour, code)

@@ -8,7 +8,7 @@ use cordon_monitor::arch::{JUMP, JUMP_WINDOW_BYTES, trampoline};
 use cordon_monitor::layout::{OWN, overlap};
 use cordon_monitor::{Result, landmark};
 use cordon_tracee::Register::Rip;
-use cordon_tracee::{Memory, Registers, Watch};
+use cordon_tracee::{Lane, Memory, Registers, Watch};
 
 use super::detour::{AddressMap, Checks, Detour, INT3, LandmarkProbe, USER_END, Window};
 use super::process::{Paused, Process};
@@ -25,6 +25,7 @@ pub struct Target<'a> {
     pub landmark: &'a Landmark,
     /// Addresses and checksums.
     pub pages: &'a [(u64, u32)],
+    pub lanes: &'a [Lane],
     /// An address and a value.
     pub word: Option<(u64, u64)>,
 }
@@ -281,12 +282,12 @@ fn checks<'a>(sites: &'a Sites, target: Option<Target<'a>>) -> Checks<'a> {
         let near = |site: &u64| site & !7..site.saturating_add(JUMP_WINDOW_BYTES as u64 + 7) & !7;
         !sites.keys().any(|site| overlap(&near(site), &(start..start.saturating_add(length))))
     };
-    let landmark = target.map(|Target { landmark, pages, word }| {
+    let landmark = target.map(|Target { landmark, pages, lanes, word }| {
         let words = landmark.words.as_chunks().0.iter().map(|[address, value]| (*address, *value));
         let words = words.filter(|(address, _)| is_clear(*address, 8)).chain(word).collect();
         let can_sum = is_x86_feature_detected!("sse4.2");
         let pages = pages.iter().copied().filter(|(page, _)| can_sum && is_clear(*page, PAGE)).collect();
-        (landmark, trampoline::Probes { words, pages })
+        (landmark, trampoline::Probes { words, pages, lanes: lanes.to_vec() })
     });
     Checks { sites, landmark }
 }

@@ -398,7 +398,7 @@ fn ready(context: &mut Context, end: Option<End>) -> Option<End> {
 }
 
 fn target<'a>(landmark: Option<&'a Landmark>, search: &'a LandmarkSearch, batch: &Batch) -> Option<Target<'a>> {
-    Some(Target { landmark: landmark?, pages: search.pages(), word: batch.final_cursor() })
+    Some(Target { landmark: landmark?, pages: search.pages(), lanes: search.lanes(), word: batch.final_cursor() })
 }
 
 /// A run writes to the code at a landmark, and may keep a copy of each of its pages.

@@ -1,8 +1,9 @@
 //! Telling whether a task has reached a landmark, and learning from the times that it has not.
 
 use cordon_log::schema::{Event, Landmark, Point};
-use cordon_monitor::arch::trampoline::MOST_PAGES;
+use cordon_monitor::arch::trampoline::{MOST_LANES, MOST_PAGES};
 use cordon_monitor::landmark::{self, Difference};
+use cordon_tracee::Lane;
 use cordon_tracee::Register::Rip;
 
 /// The landmark that an event's interval leads to, if it leads to one.
@@ -23,6 +24,7 @@ pub struct LandmarkSearch {
     /// Pages that differed when all else matched, with the checksums that they should have. The newest is first, since
     /// whatever got past the others has just been seen to differ there.
     pages: Vec<(u64, u32)>,
+    lanes: Vec<Lane>,
     nearest: Option<Difference>,
 }
 
@@ -32,21 +34,24 @@ impl LandmarkSearch {
         &self.pages
     }
 
-    /// Returns whether [`Self::pages`] has changed.
+    /// The same, for words of the vector registers.
+    pub fn lanes(&self) -> &[Lane] {
+        &self.lanes
+    }
+
+    /// Returns whether [`Self::pages`] or [`Self::lanes`] has changed.
     pub fn note_miss(&mut self, difference: Difference) -> bool {
-        let Difference::Page { address, checksum } = difference else {
-            if difference == Difference::VectorRegisters && self.nearest.is_none() {
-                self.nearest = Some(difference);
+        match difference {
+            Difference::Registers => false,
+            Difference::VectorRegisters(lane) => {
+                self.nearest.get_or_insert(difference);
+                lane.is_some_and(|lane| put_first(&mut self.lanes, lane, MOST_LANES))
             }
-            return false;
-        };
-        self.nearest = Some(difference);
-        let is_new = !self.pages.contains(&(address, checksum));
-        if is_new {
-            self.pages.insert(0, (address, checksum));
-            self.pages.truncate(MOST_PAGES);
+            Difference::Page { address, checksum } => {
+                self.nearest = Some(difference);
+                put_first(&mut self.pages, (address, checksum), MOST_PAGES)
+            }
         }
-        is_new
     }
 
     /// The end of a divergence's message. It is empty unless the event has a landmark.
@@ -56,11 +61,21 @@ impl LandmarkSearch {
             None | Some(Difference::Registers) => {
                 return format!("; it never came to {address:#x} with the recorded registers");
             }
-            Some(Difference::VectorRegisters) => "the vector registers".into(),
+            Some(Difference::VectorRegisters(_)) => "the vector registers".into(),
             Some(Difference::Page { address, .. }) => format!("the page at {address:#x}"),
         };
         format!("; at its nearest to the state recorded at {address:#x}, {what} differed")
     }
+}
+
+/// Adds an item to a list of at most `most`, and returns whether it is new there.
+fn put_first<T: PartialEq>(list: &mut Vec<T>, item: T, most: usize) -> bool {
+    let is_new = !list.contains(&item);
+    if is_new {
+        list.insert(0, item);
+        list.truncate(most);
+    }
+    is_new
 }
 
 #[cfg(test)]
@@ -74,7 +89,7 @@ mod tests {
     #[test]
     fn the_newest_pages_are_kept_once_each() {
         let mut search = LandmarkSearch::default();
-        assert!(!search.note_miss(Difference::VectorRegisters));
+        assert!(!search.note_miss(Difference::VectorRegisters(None)));
         assert!((0..40).all(|number| search.note_miss(page(number))));
         assert!(!search.note_miss(page(39)));
         assert_eq!((search.pages().len(), search.pages()[0]), (MOST_PAGES, (39 << 12, 9)));
