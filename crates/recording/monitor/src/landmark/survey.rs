@@ -52,6 +52,8 @@ impl Survey {
             copies.0.clear();
         }
         self.latest = dirty.take(memory.through)?.into_iter().flat_map(|range| range.step_by(PAGE as usize)).collect();
+        // If the program has taken the recorder's place for scratch memory, that is among its own, but not in replay.
+        self.latest.retain(|page| layout.at(*page).is_some() || layout.writable(*page, 1) != 0);
         // A page that is mapped twice is marked only at the address by which it was written.
         self.latest.extend(layout.aliased().flat_map(|range| self.checksums.range(range)).map(|(page, _)| page));
         self.slow.splice(..0, self.quick.drain(..));
