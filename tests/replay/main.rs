@@ -63,8 +63,8 @@ fn events(scene: &Scene, name: &str) -> Vec<Event> {
 }
 
 fn case(source: &Path) {
-    // Only the recorder knows when a wait began, and so can resume a timed one that an ignored signal has ended. And only
-    // the recorder stands in for a second tracer.
+    // Only the recorder knows when a wait began, and so can resume a timed one that an ignored signal has ended. And
+    // only the recorder stands in for a second tracer.
     let is_alike_guarded = !["interrupted_calls", "outrunning_timers", "stopping_the_world"].contains(&&*stem(source));
     for flags in [&["-O0"][..], &["-O2", "-static"]] {
         let scene = Scene::user();

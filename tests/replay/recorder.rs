@@ -212,9 +212,10 @@ fn the_holes_of_a_file_cost_nothing() {
             say("%c%d ", bytes[size / 2], bytes[size / 4]);
             if (!round) check(pwrite(memory, "w", 1, size / 4) == 1), say("%c ", bytes[size / 4]);
         }
-        check(!rename("sparse", "moved"));"#;
+        check(!rename("sparse", "moved") && shmat(shmget(IPC_PRIVATE, size, 0600 | SHM_NORESERVE), 0, 0) != MAP_FAILED);"#;
     let scene = build(main, &[]);
-    scene.host_sh("truncate -s 1T sparse; printf h | dd of=sparse bs=1 seek=512G conv=notrunc").run();
+    scene.own("program");
+    scene.host_sh("truncate -s 1T program sparse; printf h | dd of=sparse bs=1 seek=512G conv=notrunc").run();
     assert_eq!(record(&scene, &["--rm"], "./program").stdout, "m0 w h0 ");
     assert_eq!(scene.cordon(["replay", "b"]).run().stdout, "m0 w h0 ");
 }

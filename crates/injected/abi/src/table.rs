@@ -418,7 +418,7 @@ calls! {
     327 preadv2(fd: Source, vector: OutVec, count, offset: Offset, high, flags) Input, FAST, BLOCKS;
     328 pwritev2(fd: Sink, vector: InVec, count, offset: Offset, high, flags) Effect, BLOCKS;
     329 pkey_mprotect() Refused(ENOSYS, PROCESSOR);
-    330 pkey_alloc() Refused(ENOSPC, PROCESSOR);
+    330 pkey_alloc() Routine(ENOSPC, PROCESSOR);
     331 pkey_free() Refused(EINVAL, PROCESSOR);
     332 statx(dir, path: Path, flags, mask, buf: Out(Bytes(256))) Input, FAST;
     333 io_pgetevents() Refused(ENOSYS, UNSEEN);

@@ -1,8 +1,8 @@
 //! Instructions whose results come from the CPU and not from the program.
 //!
 //! The kernel makes `rdtsc` fault. The others cannot be made to on every machine, so they are *disarmed*: their first
-//! opcode byte, 0F, becomes that of `int` or `hlt`, which fault. The rest of the instruction stays, so a disarmed instruction
-//! says what it was wherever it is copied.
+//! opcode byte, 0F, becomes that of `int` or `hlt`, which fault. The rest of the instruction stays, so a disarmed
+//! instruction says what it was wherever it is copied.
 
 use std::collections::BTreeSet;
 

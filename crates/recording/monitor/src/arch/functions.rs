@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
 use iced_x86::{Mnemonic, OpKind};
-use object::read::elf::{ElfFile64, ProgramHeader};
+use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind, elf};
 
 use super::{disarm, instructions};
@@ -39,6 +39,29 @@ pub const HEADER: u64 = size_of::<elf::FileHeader64<object::LittleEndian>>() as 
 pub fn is_loadable(start: &[u8]) -> bool {
     let header = object::from_bytes::<elf::FileHeader64<object::LittleEndian>>(start);
     start.starts_with(&elf::ELFMAG) && header.is_ok_and(|(it, _)| it.e_phnum.get(object::LittleEndian) > 0)
+}
+
+/// How much of a file's start [`sites`] needs: all that its headers name. `read` gives what there is of so many bytes
+/// at an offset.
+pub fn extent<E>(read: impl Fn(u64, u64) -> Result<Vec<u8>, E>) -> Result<u64, E> {
+    use object::LittleEndian as Little;
+    let start = read(0, HEADER)?;
+    let (Ok((header, _)), true) = (object::from_bytes::<elf::FileHeader64<Little>>(&start), is_loadable(&start)) else {
+        return Ok(0);
+    };
+    let segments = (header.e_phoff.get(Little), header.e_phnum.get(Little), size_of::<elf::ProgramHeader64<Little>>());
+    let sections = (header.e_shoff.get(Little), header.e_shnum.get(Little), size_of::<elf::SectionHeader64<Little>>());
+    // A file with too many sections to count in its header could have them anywhere.
+    if sections.0 != 0 && sections.1 == 0 {
+        return Ok(u64::MAX);
+    }
+    let tables = [segments, sections].map(|(offset, count, each)| (offset, u64::from(count) * each as u64));
+    let (segments, sections) = (read(tables[0].0, tables[0].1)?, read(tables[1].0, tables[1].1)?);
+    let segments = object::slice_from_all_bytes::<elf::ProgramHeader64<Little>>(&segments).unwrap_or_default();
+    let sections = object::slice_from_all_bytes::<elf::SectionHeader64<Little>>(&sections).unwrap_or_default();
+    let named =
+        segments.iter().map(|it| it.file_range(Little)).chain(sections.iter().filter_map(|it| it.file_range(Little)));
+    Ok(named.chain(tables).map(|(offset, size)| offset.saturating_add(size)).fold(HEADER, u64::max))
 }
 
 /// The file offset of each byte to replace. A file that is not ELF has none that can be found.

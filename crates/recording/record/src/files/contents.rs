@@ -245,9 +245,9 @@ impl Contents {
         }
         let search = |mut file: &File| {
             let mut code = Vec::new();
-            if functions::is_loadable(&read_at(file, 0, functions::HEADER)?) {
-                file.rewind().and_then(|()| file.read_to_end(&mut code)).doing("read a program's code")?;
-            }
+            // An offset that no file can have is past the end of this one too.
+            let extent = functions::extent(|offset, length| read_at(file, offset.min(1 << 62), length))?;
+            file.rewind().and_then(|()| file.take(extent).read_to_end(&mut code)).doing("read a program's code")?;
             Ok::<_, Error>(functions::sites(&code).into_iter().flat_map(u64::to_le_bytes).collect())
         };
         let unstored = || self.snapshots.values().find(|it| it.content.hash == hash)?.stored.as_ref();

@@ -1,7 +1,8 @@
 //! Moving a syscall's output buffers to a block of scratch memory, and its results back.
 //!
-//! The kernel must find bad memory wherever it would have, since what it does then depends on the file. So a buffer that
-//! cannot be written stays where it is, and one that ends early gets the end of the block, beyond which nothing can be.
+//! The kernel must find bad memory wherever it would have, since what it does then depends on the file. So a buffer
+//! that cannot be written stays where it is, and one that ends early gets the end of the block, which a guard page
+//! follows.
 
 use std::ops::Range;
 
@@ -103,7 +104,10 @@ impl Relocation {
             let home = Region { address: moved.home + offset, length: region.length.min(moved.length - offset) };
             let Some(bytes) = moved.news(offset, home.length, memory) else {
                 // Data that was received belongs in the log even if the buffer held the same before.
-                return if matches!(role, Role::InOut(_)) { () } else { log(home.address, read(home)) };
+                if !matches!(role, Role::InOut(_)) {
+                    log(home.address, read(home));
+                }
+                return;
             };
             let is_written = memory.write(home.address, &bytes);
             whole &= is_written;

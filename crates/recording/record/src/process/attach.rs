@@ -1,7 +1,7 @@
 //! As much of ptrace as a program needs to stop its own threads and read their registers, which leak checkers do.
 //!
-//! The kernel allows a task one tracer, so the recorder does this work itself. Tracer and tracee must share their memory,
-//! and so take turns: the tracee is at rest whenever the tracer runs, and only has to be kept from running again.
+//! The kernel allows a task one tracer, so the recorder does this work itself. Tracer and tracee must share their
+//! memory, and so take turns: the tracee is at rest whenever the tracer runs, and only has to be kept from running.
 
 use cordon_abi::command::ptrace::{PTRACE_ATTACH, PTRACE_DETACH, PTRACE_GETREGS};
 use cordon_abi::nr;
@@ -105,7 +105,7 @@ fn register_set(task: &Task, kind: i32) -> Result<Option<Vec<u8>>> {
     })
 }
 
-/// Fills as much as fits of the buffer of the `iovec` at `address`, and sets its length. Returns false if either is bad.
+/// Puts what fits in the buffer of the `iovec` at `address`, and sets its length. Returns false if either is bad.
 fn store_in_vector(current: &mut Current, address: u64, bytes: &[u8]) -> bool {
     let memory = &current.space.memory;
     let Some((buffer, room)) = memory.word(address).zip(memory.word(address.wrapping_add(8))) else { return false };
