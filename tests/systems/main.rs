@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use cordon_abi::agent::{CONTROL, RING, UNTRACED_CALL};
 use cordon_machine::{Cache, Qemu};
 use cordon_testkit::Scene;
 use libtest_mimic::{Arguments, Trial};
@@ -46,10 +47,12 @@ fn check(topic: &str, run: impl FnOnce(&Scene) -> String) {
         for source in "$1"/systems/programs/*.c "$1/guard/programs/misuse.c"; do
             gcc -g -w "$source" -o "bin/$(basename "$source" .c)"
         done
+        gcc $3 -pthread -Wl,-z,now "$1/witnesses/liar.c" -o bin/liar
         [ "$2" != replay ] || for source in "$1"/replay/cases/*.c; do
             gcc -O2 -pthread -fexceptions "$source" -o "cases/$(basename "$source" .c)"
         done"#;
-    scene.host_sh(gather).args([&scene.binary, &project("tests")]).arg(topic).run();
+    let addresses = format!("-DCONTROL={CONTROL:#x} -DRING={RING:#x} -DUNTRACED_CALL={UNTRACED_CALL:#x}");
+    scene.host_sh(gather).args([&scene.binary, &project("tests")]).args([topic, &addresses]).run();
     let report = run(&scene);
     println!("{report}");
     assert!(report.trim_end().ends_with("all checks passed"));
