@@ -3,7 +3,7 @@
 use cordon_base::{Diagnostic, ErrorKind};
 
 /// The version that this code writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 pub fn too_new(version: u32) -> Diagnostic {
     let cause =
