@@ -74,6 +74,8 @@ fn compare(leaders: &[u8], own: &[u8], band: &Band) -> Option<bool> {
     (leaders.len() == own.len()).then_some(())?;
     let (mut has_pointer, mut run, mut digits, mut digits_differ) = (false, 0, 0, false);
     let is_alike = |index: usize| leaders.get(index) == own.get(index);
+    // The guard's heaps lie a small sum apart, which may carry into the next byte.
+    let is_carry = |index: usize| leaders.get(index).map(|byte| byte.wrapping_add(1)) == own.get(index).copied();
     for (index, (&leaders, &own)) in leaders.iter().zip(own).enumerate() {
         let differs = leaders != own;
         run = if differs { run + 1 } else { 0 };
@@ -82,7 +84,8 @@ fn compare(leaders: &[u8], own: &[u8], band: &Band) -> Option<bool> {
         if run > LONGEST_RUN || digits >= ADDRESS_DIGITS && digits_differ {
             return None;
         }
-        has_pointer |= run == 1 && is_alike(index + 1) && band.tells_apart(leaders, own);
+        let is_alone = is_alike(index + 1) || own < leaders && is_carry(index + 1) && is_alike(index + 2);
+        has_pointer |= run == 1 && is_alone && band.tells_apart(leaders, own);
     }
     Some(has_pointer)
 }
@@ -100,5 +103,14 @@ mod tests {
         assert_eq!(compared(b"\x55 0x55aa01020304", b"\x11 0x11aa01020304"), None);
         assert_eq!(compared(b"\x55 lowercase", b"\x11 UPPERCASE"), None);
         assert_eq!(compared(b"\x55", b"\x11\0"), None);
+    }
+
+    #[test]
+    fn a_pointer_into_the_guards_heap_is_known_wherever_that_lies() {
+        for leaders in (0..32).map(|step| 0x4600_0000_1000_u64 + (step << 36)) {
+            let mut band = Band::new(1, 0);
+            let own = band.place_guarded_heap(1, leaders);
+            assert_eq!(compare(&leaders.to_le_bytes(), &own.to_le_bytes(), &band), Some(true), "{leaders:#x}");
+        }
     }
 }
