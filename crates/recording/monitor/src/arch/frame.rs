@@ -9,6 +9,8 @@ use cordon_tracee::{Extended, Memory, Registers, Signal, XSAVE_IN_USE};
 
 const SAVED: [Register; 18] =
     [R8, R9, R10, R11, R12, R13, R14, R15, Rdi, Rsi, Rbp, Rbx, Rdx, Rax, Rcx, Rsp, Rip, Flags];
+const SAVED_FLAGS: usize = REGISTERS + 8 * (SAVED.len() - 1);
+const TRAP_FLAG: u64 = 1 << 8;
 
 /// Where the area says how long it is.
 const AREA_SIZE: u64 = 468;
@@ -67,6 +69,18 @@ impl SignalFrame {
     /// A register as it will be after the handler.
     fn saved(&self, register: Register) -> u64 {
         SAVED.iter().position(|it| *it == register).map_or(0, |index| self.word(REGISTERS + 8 * index))
+    }
+
+    /// Clears the saved trap flag unless the task had it `before` the signal, and says whether that changed the frame.
+    ///
+    /// A tracer's step into a handler sets that flag. The kernel leaves it in the frame if the interrupted task stood at
+    /// bytes that read as `popf` or `iret`, as those of a patch may.
+    pub fn clear_tracers_trap_flag(&mut self, before: &Registers) -> bool {
+        let is_stray = self.saved(Flags) & !before[Flags] & TRAP_FLAG != 0;
+        if is_stray {
+            self.set_word(SAVED_FLAGS, self.saved(Flags) & !TRAP_FLAG);
+        }
+        is_stray
     }
 
     /// What a syscall that the signal interrupted will seem to have returned.

@@ -265,7 +265,10 @@ fn deliver(
 }
 
 fn entered_handler(current: &mut Current, signal: Signal, lockstep: &mut dyn Lockstep) -> Result<Next> {
-    let frame = SignalFrame::read(current.stopped.registers.sp(), &current.space.memory);
+    let mut frame = SignalFrame::read(current.stopped.registers.sp(), &current.space.memory);
+    if frame.clear_tracers_trap_flag(&current.task.last_registers) {
+        current.space.memory.force(frame.address, &frame.bytes)?;
+    }
     current.task.signals.entered_handler(current.stopped.signal_mask()?);
     lockstep.handler_entered(Leader::new(current), signal, &frame)?;
     current.event.act(Act::write(frame.address, frame.bytes));
