@@ -81,9 +81,10 @@ impl Search {
             let is_back = ip == visit.registers.ip();
             let has_not_run = is_back && target.stopped.registers.has_resume_flag();
             if self.breakpoint.is_none() {
-                // It has been running freely, and is to come back once more.
-                if has_not_run {
-                    return Ok(Progress::Sample);
+                // It has been running freely, and is to come back once more. The wait for it to run has an end, since with
+                // no breakpoint set, QEMU's emulator leaves the resume flag on for as long as a tight loop lasts.
+                if has_not_run && now() < visit.until {
+                    return Ok(Progress::Run);
                 }
                 self.set_breakpoint(target.stopped, Some(visit.registers.ip()))?;
                 self.visit = Some(Visit { until: now() + VISIT_WAIT, is_first: false, ..visit });
@@ -95,6 +96,7 @@ impl Search {
                 if is_done && self.survey.may_lack_outer_counter() && !std::mem::replace(&mut self.has_sampled, true) {
                     self.clear_breakpoint(target.stopped)?;
                     target.stopped.registers.set_resume_flag(true);
+                    self.visit = Some(Visit { until: now() + VISIT_WAIT, ..visit });
                     return Ok(Progress::Sample);
                 }
                 return if is_done { Ok(Progress::Found) } else { self.await_visit(target.stopped, false) };
