@@ -1,10 +1,11 @@
 //! The options of a run, as flags. They only carry values: `cordon_runtime::spec` checks them against each other.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use cordon_base::Result;
+use cordon_base::{Diagnostic, ErrorKind, Result};
 use cordon_confine::quota::Quotas;
 use cordon_runtime::RunOptions;
 use cordon_runtime::spec::values::{self, Choice};
@@ -116,6 +117,18 @@ pub struct BoxFlags {
     /// Publish a port of the box on the host, by default at 127.0.0.1
     #[arg(short, long, value_name = "[ADDR:]HOSTPORT:BOXPORT[/udp]", value_parser = values::port)]
     publish: Vec<String>,
+    /// Give the box a placeholder for the variable NAME, and put its value in HTTPS requests to HOST
+    #[arg(long, value_name = "NAME@HOST")]
+    secret: Vec<String>,
+    /// The same, but only if NAME is set
+    #[arg(long, value_name = "NAME@HOST")]
+    secret_if_set: Vec<String>,
+    /// Have localhost:PORT in the box reach that TCP port of the host's loopback
+    #[arg(long, value_name = "PORT", value_parser = values::port_number)]
+    host_port: Vec<u16>,
+    /// Let the box ask your ssh agent to list keys and to sign
+    #[arg(long)]
+    ssh_agent: bool,
     /// Pass a variable that would be withheld as a credential, or set one
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = values::variable)]
     env: Vec<String>,
@@ -165,6 +178,10 @@ impl BoxFlags {
             net: self.net,
             allow: self.allow,
             publish: self.publish,
+            secret: secrets("--secret", &self.secret)?,
+            secret_if_set: secrets("--secret-if-set", &self.secret_if_set)?,
+            host_port: self.host_port.into_iter().collect(),
+            ssh_agent: self.ssh_agent,
             env: self.env.into_iter().collect(),
             hide: self.hide.into_iter().collect(),
             expose: self.expose.into_iter().collect(),
@@ -177,6 +194,12 @@ impl BoxFlags {
         let policy = self.policy.as_deref().map(policy::load).transpose()?;
         policy.unwrap_or_default().overridden_by(RunOptions { of_box, ..others })
     }
+}
+
+/// clap would quote a bad value, which may be the key itself.
+fn secrets(flag: &str, texts: &[String]) -> Result<BTreeSet<String>> {
+    let bad = |remedy| Diagnostic::new(format_args!("bad value for {flag}"), remedy).of_kind(ErrorKind::Usage);
+    texts.iter().map(|text| values::secret(text).map_err(bad)).collect()
 }
 
 #[cfg(test)]
@@ -208,7 +231,8 @@ mod tests {
             let value = match flag.get_value_names().unwrap()[0].as_str() {
                 _ if !flag.get_action().takes_values() => None,
                 _ if choice.is_some() => choice.as_ref().map(PossibleValue::get_name),
-                "N" | "SIZE" | "NAME" => Some("3"),
+                "N" | "SIZE" | "NAME" | "PORT" => Some("3"),
+                "NAME@HOST" => Some("KEY@example.org"),
                 "TIME" => Some("2s"),
                 "EXE" | "PATH" | "PATTERN" => Some("/a/b"),
                 "WIDTHxHEIGHT" => Some("640x480"),

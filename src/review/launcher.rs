@@ -108,12 +108,28 @@ fn files_in(argument: &OsStr) -> Vec<PathBuf> {
 }
 
 fn flags(options: &BoxOptions) -> Vec<OsString> {
-    let BoxOptions { net, allow, publish, env, hide, expose, root, display, display_size, machine: _, quotas, guard } =
-        options;
+    let BoxOptions {
+        net,
+        allow,
+        publish,
+        secret,
+        secret_if_set,
+        host_port,
+        ssh_agent,
+        env,
+        hide,
+        expose,
+        root,
+        display,
+        display_size,
+        machine: _,
+        quotas,
+        guard,
+    } = options;
     if *guard != GuardRules::default() {
         crate::failure::say("the policy's [guard] table is left out: a launcher runs its program unguarded");
     }
-    let switches = [(net, "--net"), (root, "--root"), (display, "--display")]
+    let switches = [(net, "--net"), (ssh_agent, "--ssh-agent"), (root, "--root"), (display, "--display")]
         .into_iter()
         .filter(|(on, _)| **on)
         .map(|(_, flag)| flag.to_owned());
@@ -128,6 +144,9 @@ fn flags(options: &BoxOptions) -> Vec<OsString> {
     let texts = switches
         .chain(allow.iter().map(|host| format!("--allow={host}")))
         .chain(publish.iter().map(|port| format!("--publish={port}")))
+        .chain(secret.iter().map(|secret| format!("--secret={secret}")))
+        .chain(secret_if_set.iter().map(|secret| format!("--secret-if-set={secret}")))
+        .chain(host_port.iter().map(|port| format!("--host-port={port}")))
         .chain(env.iter().map(|variable| format!("--env={variable}")))
         .chain(limits.into_iter().flatten());
     let paths =

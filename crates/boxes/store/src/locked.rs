@@ -88,7 +88,7 @@ impl LockedBox {
         if options == *self.options() {
             return Ok(());
         }
-        self.stored.manifest.options = options;
+        self.stored.manifest = Manifest::new(self.owner().clone(), options);
         self.write(MANIFEST, &self.manifest)
     }
 

@@ -12,7 +12,12 @@ use crate::layout::{MANIFEST, read_json};
 use crate::{BoxName, BoxOptions, error};
 
 /// Raised only when an older cordon would misread a box.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+
+/// The oldest format that will do. A cordon that ignored an option of a later one would leave the box less protected.
+fn format_for(options: &BoxOptions) -> u32 {
+    if options.secrets().next().is_some() { 2 } else { 1 }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -23,7 +28,7 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn new(owner: Owner, options: BoxOptions) -> Self {
-        Self { format: FORMAT, owner, options }
+        Self { format: format_for(&options), owner, options }
     }
 
     /// Reads the one in `directory`, which is that of the box `name`.

@@ -18,6 +18,14 @@ pub struct BoxOptions {
     pub allow: Vec<String>,
     /// Published ports, each `[ADDR:]HOSTPORT:BOXPORT[/udp]`.
     pub publish: Vec<String>,
+    /// Each `NAME@HOST`: a variable whose value the gate adds to requests to that host, and which the box never has.
+    pub secret: BTreeSet<String>,
+    /// The same, but each counts only if whoever starts the box has the variable.
+    pub secret_if_set: BTreeSet<String>,
+    /// Ports of the host's loopback that the box reaches at its own.
+    pub host_port: BTreeSet<u16>,
+    /// The caller's ssh agent lists keys and signs for the box.
+    pub ssh_agent: bool,
     /// Each `NAME` to pass although it holds a credential, or `NAME=VALUE` to set.
     pub env: BTreeSet<String>,
     /// Absolute paths and patterns to hide, beyond the stores of credentials.
@@ -51,9 +59,14 @@ pub struct GuardRules {
 }
 
 impl BoxOptions {
+    /// Each `NAME@HOST`, whether or not its variable must be set.
+    pub fn secrets(&self) -> impl Iterator<Item = &String> {
+        self.secret.iter().chain(&self.secret_if_set)
+    }
+
     /// These options with `newer` laid over them. What `newer` does not mention stays; its ports, hosts and
     /// guard's rules replace the old lists, and its `net` lifts the old hosts; variables and hidden and exposed paths add up, and for
-    /// any one the newer word wins.
+    /// any one the newer word wins. Secrets add up too, and a variable's newer hosts replace its old ones.
     #[must_use]
     pub fn overridden_by(&self, newer: &Self) -> Self {
         fn replaced<T: Clone>(old: &[T], new: &[T]) -> Vec<T> {
@@ -62,11 +75,22 @@ impl BoxOptions {
         fn name(variable: &str) -> &str {
             variable.split_once('=').map_or(variable, |(name, _)| name)
         }
+        fn variable(secret: &str) -> Option<&str> {
+            secret.split('@').next()
+        }
+        let secrets = |old: &BTreeSet<String>, new: &BTreeSet<String>| {
+            let is_kept = |old: &&String| newer.secrets().all(|new| variable(new) != variable(old));
+            old.iter().filter(is_kept).chain(new).cloned().collect()
+        };
         let (old, new) = (self.quotas, newer.quotas);
         Self {
             net: self.net || newer.net,
             allow: if newer.net { newer.allow.clone() } else { replaced(&self.allow, &newer.allow) },
             publish: replaced(&self.publish, &newer.publish),
+            secret: secrets(&self.secret, &newer.secret),
+            secret_if_set: secrets(&self.secret_if_set, &newer.secret_if_set),
+            host_port: if newer.host_port.is_empty() { &self.host_port } else { &newer.host_port }.clone(),
+            ssh_agent: self.ssh_agent || newer.ssh_agent,
             env: self
                 .env
                 .iter()

@@ -29,6 +29,15 @@ pub fn collect_garbage(home: &Home) -> Result<Freed> {
 /// The size of a machine's RAM. Refuses the options that a machine cannot honour.
 pub fn memory_of(options: &BoxOptions) -> Result<u64> {
     let Quotas { memory, cpus, nice, pids, disk } = options.quotas;
+    let needs_sandbox = [
+        ("--secret", options.secrets().next().is_some()),
+        ("--host-port", !options.host_port.is_empty()),
+        ("--ssh-agent", options.ssh_agent),
+    ];
+    if let Some((flag, _)) = needs_sandbox.iter().find(|(_, is_given)| *is_given) {
+        let remedy = "a machine has its own loopback and its own trusted certificates; run the program in a box";
+        return Err(Diagnostic::new(format_args!("{flag} does not apply to a machine"), remedy));
+    }
     let unfit = [
         ("--hide", !options.hide.is_empty()),
         ("--expose", !options.expose.is_empty()),

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use cordon_base::Size;
-use cordon_gate::net::{Allow, Publish};
+use cordon_gate::net::{Allow, Publish, Secret};
 use cordon_lockstep::MOST_VARIANTS;
 
 /// A value that is one of a few words.
@@ -55,6 +55,21 @@ pub fn host(text: &str) -> Result<String, String> {
 
 pub fn port(text: &str) -> Result<String, String> {
     parsed::<Publish>(text).map(|_| text.to_owned())
+}
+
+pub fn port_number(text: &str) -> Result<u16, String> {
+    within(text, 1..=u16::MAX)
+}
+
+/// The error never quotes `text`, which may hold the key by mistake.
+pub fn secret(text: &str) -> Result<String, String> {
+    let Secret { variable, host } = parsed(text)?;
+    let is_value = std::env::var_os(&variable).is_none() && std::env::vars_os().any(|(_, value)| value == *variable);
+    if is_value {
+        Err("give the variable's name, with no $, and not its value".into())
+    } else {
+        Ok(format!("{variable}@{host}"))
+    }
 }
 
 pub fn variable(text: &str) -> Result<String, String> {

@@ -59,7 +59,7 @@ use self::passt::Passt;
 pub use self::quarantine::Quarantine;
 use self::relay::StreamRelay;
 use self::resolv_conf::{GATE_DNS, ResolvConf};
-pub use self::spec::{Allow, BadSpec, Outbound, Publish, Transport};
+pub use self::spec::{Allow, BadSpec, Outbound, Publish, Secret, Transport};
 use self::switch::{Switch, UdpClients};
 use self::uplink::Uplink;
 use crate::hold::Hold;

@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use super::addresses::is_closed;
 
+pub(super) const HTTPS_PORT: u16 = 443;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Transport {
     Tcp,
@@ -36,6 +38,14 @@ pub(super) enum Host {
     Beneath(String),
 }
 
+/// `NAME@HOST`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Secret {
+    pub variable: String,
+    /// In lower case, with no final dot.
+    pub host: String,
+}
+
 #[derive(Clone, Debug)]
 pub enum Outbound {
     Nowhere,
@@ -57,6 +67,10 @@ pub enum BadSpec {
         "the host's loopback, link-local and multicast addresses, and clouds' metadata services are closed to every box"
     )]
     Closed,
+    #[error("a secret is NAME@HOST, the name of a variable and of a host, as in API_KEY@api.example.org")]
+    Secret,
+    #[error("a key goes to port 443 of a host with a name: give no other port, no wildcard and no address")]
+    SecretHost,
 }
 
 impl FromStr for Publish {
@@ -97,6 +111,25 @@ impl FromStr for Allow {
             (None, None) => Host::Name(name(host)?),
         };
         Ok(Self { host, port })
+    }
+}
+
+impl FromStr for Secret {
+    type Err = BadSpec;
+
+    fn from_str(text: &str) -> Result<Self, BadSpec> {
+        let (variable, host) = text.trim().split_once('@').ok_or(BadSpec::Secret)?;
+        let is_name = variable.starts_with(|first: char| !first.is_ascii_digit())
+            && variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        match host.parse() {
+            _ if !is_name => Err(BadSpec::Secret),
+            Ok(Allow { host: Host::Name(host), port: None | Some(HTTPS_PORT) }) => {
+                Ok(Self { variable: variable.into(), host })
+            }
+            Ok(_) => Err(BadSpec::SecretHost),
+            Err(BadSpec::Closed) => Err(BadSpec::Closed),
+            Err(_) => Err(BadSpec::Secret),
+        }
     }
 }
 
