@@ -138,6 +138,12 @@ pub struct BoxFlags {
     /// Show a folder or file that would be hidden, also one in a hidden folder
     #[arg(long, value_name = "PATH")]
     expose: Vec<PathBuf>,
+    /// Keep changes at this path or pattern in the box: never list or commit them
+    #[arg(long, value_name = "PATH")]
+    discard: Vec<PathBuf>,
+    /// Keep seeing this folder as it is now, whatever the host does to it
+    #[arg(long, value_name = "PATH")]
+    pin: Vec<PathBuf>,
     /// Be uid 0 inside, able to write system folders, with no privilege on the host
     #[arg(long)]
     root: bool,
@@ -185,6 +191,8 @@ impl BoxFlags {
             env: self.env.into_iter().collect(),
             hide: self.hide.into_iter().collect(),
             expose: self.expose.into_iter().collect(),
+            discard: self.discard.into_iter().collect(),
+            pin: self.pin.into_iter().collect(),
             root: self.root,
             display: self.display,
             display_size: self.display_size,

@@ -119,6 +119,8 @@ fn flags(options: &BoxOptions) -> Vec<OsString> {
         env,
         hide,
         expose,
+        discard,
+        pin,
         root,
         display,
         display_size,
@@ -149,8 +151,8 @@ fn flags(options: &BoxOptions) -> Vec<OsString> {
         .chain(host_port.iter().map(|port| format!("--host-port={port}")))
         .chain(env.iter().map(|variable| format!("--env={variable}")))
         .chain(limits.into_iter().flatten());
-    let paths =
-        hide.iter().map(|path| joined("--hide=", path)).chain(expose.iter().map(|path| joined("--expose=", path)));
+    let paths = [("--hide=", hide), ("--expose=", expose), ("--discard=", discard), ("--pin=", pin)];
+    let paths = paths.into_iter().flat_map(|(flag, paths)| paths.iter().map(move |path| joined(flag, path)));
     texts.map(OsString::from).chain(paths).collect()
 }
 

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use cordon_base::{Diagnostic, ErrorKind, Result};
+use cordon_base::{Diagnostic, ErrorKind, OrLog, Result};
 use cordon_log::RecordingName;
 use cordon_store::{BoxName, BoxOptions, Home, LockedBox, StoredBox};
 use cordon_supervisor::{Client, Removal, Started};
 
 use crate::kind::Start;
+use crate::processes::pins;
 use crate::spec::Protection;
 use crate::{Ui, catalog, kind_of, without_credentials};
 
@@ -15,6 +16,10 @@ use crate::{Ui, catalog, kind_of, without_credentials};
 pub fn create(home: &Home, name: &BoxName, options: BoxOptions, ui: &dyn Ui) -> Result<()> {
     let note = kind_of(&options).check_options(&options)?;
     let made = LockedBox::create(home, name, without_credentials(options))?;
+    if let Err(error) = pins::take(&made, None, ui) {
+        made.remove().or_log("remove a box that could not be pinned");
+        return Err(error);
+    }
     home.forget_intent(name)?;
     made.sync_name()?;
     if let Some(note) = note {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cordon_base::os_text;
-use cordon_changes::Run;
+use cordon_changes::{Pins, Run};
 use cordon_confine::Owner;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// A box has many overlays but **one upper tree**, laid out like `/`: the overlay at `/usr` has `upper/usr` as its
 /// upper layer. The box's version of `/a/b` is therefore `upper/a/b` whatever the host's mount table was or is, and
-/// what lies beneath it is the host's `/a/b`, unless that is [hidden](Self::hidden).
+/// what lies beneath it is the host's `/a/b`, unless that is [hidden](Self::hidden) or [pinned](Self::pins).
 ///
 /// The tree is in overlayfs's format, with attributes named by [`Owner::overlay_xattr`]:
 ///
@@ -36,6 +36,7 @@ pub struct Layers {
     /// Directories in which, in some run, nothing showed but what is `shown`.
     pub veiled: BTreeSet<PathBuf>,
     pub shown: BTreeSet<PathBuf>,
+    pub pins: Pins,
     /// Oldest first.
     pub runs: Vec<Run>,
 }

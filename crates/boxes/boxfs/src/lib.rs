@@ -15,4 +15,6 @@ pub use mounts::{
     Entered, Imitation, MountPlan, OwnMounts, PlanInputs, RealHost, Refresher, Stage, enter_plain_root,
     is_own_directory, scaffold,
 };
-pub use visibility::{Visibility, VisibilityInputs, check_pattern, is_pattern, resolve_links};
+pub use visibility::{
+    Visibility, VisibilityInputs, check_pattern, is_pattern, repository_directory, resolve_links, working_project,
+};

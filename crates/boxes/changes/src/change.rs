@@ -91,7 +91,7 @@ pub(crate) enum Upper {
     /// There is none, or it can go only with a directory above it.
     Dependent,
     /// It must stay, and so must the directories above it.
-    Pinned,
+    Needed,
 }
 
 impl Change {

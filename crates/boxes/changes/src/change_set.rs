@@ -44,6 +44,12 @@ impl Changes {
             || self.registry().iter().any(|change| change.file.starts_with(path))
     }
 
+    /// Whether the box has renamed a host directory into or out of `path`, and still reads it from its old place.
+    pub fn has_rename_within(&self, path: &Path) -> bool {
+        let bears_on = |other: &Path| other.starts_with(path) || path.starts_with(other);
+        self.renames.iter().any(|rename| bears_on(&rename.from) || bears_on(&rename.to))
+    }
+
     pub(crate) fn range(&self, path: &Path) -> Range<usize> {
         range(&self.all, path)
     }

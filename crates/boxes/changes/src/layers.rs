@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::Owner;
 use crate::meta::Time;
+use crate::{Owner, Pins};
 
 /// Files are dated by a clock that lags by up to this.
 const JIFFY: Duration = Duration::from_millis(10);
@@ -29,6 +29,9 @@ pub struct Layers {
     /// Folders in which, in some run, nothing showed but what is `shown`.
     pub veiled: BTreeSet<PathBuf>,
     pub shown: BTreeSet<PathBuf>,
+    /// Absolute paths and patterns, at and beneath which nothing is a change.
+    pub discarded: BTreeSet<PathBuf>,
+    pub pins: Pins,
     /// cordon's state directory. What a box wrote at that path is never a change, lest it forge a journal.
     pub state: PathBuf,
     /// The box's runs, earliest first.

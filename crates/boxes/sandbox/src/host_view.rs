@@ -11,7 +11,7 @@ use cordon_boxfs::{
     CopyUpHelper, HiddenPaths, Imitation, Layers, MountPlan, PlanInputs, RealHost, Refresher, Visibility,
     VisibilityInputs, is_own_directory, scaffold,
 };
-use cordon_changes::BaseWriter;
+use cordon_changes::{BaseWriter, Pins};
 use cordon_confine::Owner;
 use cordon_store::{Home, LockedBox};
 use cordon_sys::command::CommandSpec;
@@ -32,24 +32,43 @@ pub struct Plan {
     pub withheld: Vec<String>,
 }
 
-/// Plans the box's mounts, which only a process that still sees the host's users can do.
-pub fn plan(locked: &LockedBox, layers: &Layers, mut mounts: Vec<Mount>, root: HostRoot) -> Result<Plan> {
+/// The host's mounts that bear on a box.
+pub fn relevant(mut mounts: Vec<Mount>) -> Vec<Mount> {
     // Most mounts are deep in /sys, /run and the like, and planning need not weigh each path against them.
     mounts.retain(|mount| !is_own_directory(&mount.at) || !mount.at.parent().is_some_and(is_own_directory));
     mounts.retain(|mount| is_own_directory(&mount.at) || !mount.is_covered());
+    mounts
+}
+
+pub fn visibility(
+    locked: &LockedBox,
+    root: &HostRoot,
+    mounts: &[Mount],
+    pins: &Pins,
+    to_pin: &[PathBuf],
+) -> Result<Visibility> {
     let options = locked.options();
+    Visibility::new(&VisibilityInputs {
+        owner: locked.owner(),
+        as_root: options.root,
+        hide: &options.hide,
+        expose: &options.expose,
+        pins,
+        to_pin,
+        state: locked.home().path(),
+        usual_state: Home::usual_path().and_then(|path| path.canonicalize().ok()),
+        command: root.command.as_ref(),
+        mounts,
+        has_way_out: root.has_way_out,
+    })
+}
+
+/// Plans the box's mounts, which only a process that still sees the host's users can do.
+pub fn plan(locked: &LockedBox, layers: &Layers, mounts: Vec<Mount>, root: HostRoot) -> Result<Plan> {
+    let (mut mounts, pins) = (relevant(mounts), &layers.pins);
     let Visibility { hidden, given: mut files, veils, foreign, adopted, in_run, notes } =
-        Visibility::new(&VisibilityInputs {
-            owner: locked.owner(),
-            as_root: options.root,
-            hide: &options.hide,
-            expose: &options.expose,
-            state: locked.home().path(),
-            usual_state: Home::usual_path().and_then(|path| path.canonicalize().ok()),
-            command: root.command.as_ref(),
-            mounts: &mounts,
-            has_way_out: root.has_way_out,
-        })?;
+        visibility(locked, &root, &mounts, pins, &[])?;
+    mounts.retain(|mount| !mount.at.parent().is_some_and(|parent| pins.covers(parent)));
     files.extend(root.files.into_iter().filter(|(path, _)| !path.ancestors().any(|above| hidden.contains(above))));
     let inputs = PlanInputs {
         // The owner's groups may have changed since the box was made.
@@ -57,6 +76,7 @@ pub fn plan(locked: &LockedBox, layers: &Layers, mut mounts: Vec<Mount>, root: H
         root_inside: layers.owner_is_root_inside,
         mounts: &mounts,
         hidden: &hidden,
+        pins,
         workplaces: &workplaces(root.command.as_ref()),
         foreign: &foreign,
         adopted: &adopted,
@@ -64,7 +84,7 @@ pub fn plan(locked: &LockedBox, layers: &Layers, mut mounts: Vec<Mount>, root: H
         files: &files,
         veils: &veils,
     };
-    let mut plan = MountPlan::new(&RealHost::default(), &inputs);
+    let mut plan = MountPlan::new(&RealHost::with_pins(pins.clone()), &inputs);
     scaffold::keep_earlier_overlays(&mut plan, layers);
     let imitation = Imitation::new(&plan, &inputs);
     let closed = std::mem::take(&mut plan.closed);

@@ -9,7 +9,7 @@ use cordon_confine::{OwnerJob, OwnerProcess};
 use serde::{Deserialize, Serialize};
 
 use crate::copy::{copy_and_sync, copy_entries};
-use crate::layout::{CHANGES, HISTORY, MANIFEST, TORN, UNCLEAN};
+use crate::layout::{CHANGES, HISTORY, MANIFEST, PINS, TORN, UNCLEAN};
 use crate::manifest::Manifest;
 use crate::{BoxName, Home, LockedBox, error};
 
@@ -55,6 +55,6 @@ struct CopyBox {
 
 impl OwnerJob for CopyBox {
     fn run(self, _: Vec<OwnedFd>) -> Result<()> {
-        Ok(copy_and_sync(&self.from, &self.to, |name| CHANGES.contains(&name) || is_description(name))?)
+        Ok(copy_and_sync(&self.from, &self.to, |name| CHANGES.contains(&name) || name == PINS || is_description(name))?)
     }
 }

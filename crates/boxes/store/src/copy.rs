@@ -83,7 +83,7 @@ impl Copier<'_> {
 }
 
 /// Shares the blocks where the file system can, and otherwise copies all but the holes.
-fn copy_content(mut old: &File, mut new: &File, status: &Stat) -> io::Result<()> {
+pub fn copy_content(mut old: &File, mut new: &File, status: &Stat) -> io::Result<()> {
     if ioctl_ficlone(new, old).is_ok() {
         return Ok(());
     }

@@ -21,6 +21,7 @@ pub const CLEANUP: &str = "remains";
 pub const UNCLEAN: &str = "unclean";
 pub const TORN: &str = "torn";
 pub const BACKUP: &str = "saved";
+pub const PINS: &str = "pins";
 /// The entries that hold the box's changes.
 pub const CHANGES: [&str; 5] = ["upper", "work", "ledger", "bases", "originals"];
 

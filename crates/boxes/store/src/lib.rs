@@ -7,6 +7,7 @@
 //!     upper/                  the box's changes, laid out like `/`; see `cordon_boxfs::Layers`
 //!     ledger, bases           what the box started from at each path; see `cordon_changes`
 //!     originals/              the text of those files
+//!     pins/N/                 a pinned folder: `pin.json` says which, and `copy/` is what the box sees there
 //!     machine/                a machine's kernel, disk and snapshots
 //!     work/                   overlayfs's own scratch space, one directory for each overlay
 //!     service.json            what `start` runs; see `cordon_runtime::RunSpec`
@@ -33,6 +34,7 @@ mod locked;
 mod manifest;
 mod name;
 mod options;
+mod pins;
 mod reserve;
 mod run;
 mod screen;
@@ -44,6 +46,7 @@ pub use home::Home;
 pub use locked::LockedBox;
 pub use name::BoxName;
 pub use options::{BoxOptions, GuardRules};
+pub use pins::Pinner;
 pub use run::ActiveRun;
 pub use screen::ScreenSize;
 pub use stored::{State, StoredBox};

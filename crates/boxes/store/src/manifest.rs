@@ -16,7 +16,7 @@ const FORMAT: u32 = 2;
 
 /// The oldest format that will do. A cordon that ignored an option of a later one would leave the box less protected.
 fn format_for(options: &BoxOptions) -> u32 {
-    if options.secrets().next().is_some() { 2 } else { 1 }
+    if options.secrets().next().is_some() || !options.discard.is_empty() || !options.pin.is_empty() { 2 } else { 1 }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -34,6 +34,12 @@ pub struct BoxOptions {
     /// Absolute paths and patterns to show, although they would be hidden.
     #[serde(with = "os_text::list")]
     pub expose: BTreeSet<PathBuf>,
+    /// Absolute paths and patterns at which changes are never listed or committed.
+    #[serde(with = "os_text::list")]
+    pub discard: BTreeSet<PathBuf>,
+    /// Folders, with links resolved, that the box keeps seeing as they were.
+    #[serde(with = "os_text::list")]
+    pub pin: BTreeSet<PathBuf>,
     /// Be uid 0 inside.
     pub root: bool,
     /// Have an X server.
@@ -65,7 +71,7 @@ impl BoxOptions {
     }
 
     /// These options with `newer` laid over them. What `newer` does not mention stays; its ports, hosts and
-    /// guard's rules replace the old lists, and its `net` lifts the old hosts; variables and hidden and exposed paths add up, and for
+    /// guard's rules replace the old lists, and its `net` lifts the old hosts; variables and paths add up, and for
     /// any one the newer word wins. Secrets add up too, and a variable's newer hosts replace its old ones.
     #[must_use]
     pub fn overridden_by(&self, newer: &Self) -> Self {
@@ -100,6 +106,8 @@ impl BoxOptions {
                 .collect(),
             hide: &(&self.hide - &newer.expose) | &newer.hide,
             expose: &(&self.expose | &newer.expose) - &newer.hide,
+            discard: &self.discard | &newer.discard,
+            pin: &self.pin | &newer.pin,
             root: self.root || newer.root,
             display: self.display || newer.display,
             display_size: newer.display_size.or(self.display_size),

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use crate::history::History;
 use crate::layout::{CLEANUP, CONTROL, SUSPENDED, TORN, UNCLEAN, connect, read_json};
 use crate::manifest::Manifest;
-use crate::{BoxName, BoxOptions, Home, error};
+use crate::{BoxName, BoxOptions, Home, error, pins};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -139,12 +139,14 @@ impl StoredBox {
         let HiddenPaths { hidden, veiled, shown } = paths;
         let owner = self.owner().clone();
         let owner_is_root_inside = self.options().root && !owner.privileged;
-        Ok(Layers { upper: self.path.join("upper"), owner, owner_is_root_inside, hidden, veiled, shown, runs })
+        let (upper, pins) = (self.path.join("upper"), pins::of(self)?);
+        Ok(Layers { upper, owner, owner_is_root_inside, hidden, veiled, shown, pins, runs })
     }
 
     /// The same, in the terms of the crate that finds and commits a box's changes.
     pub fn layers_to_review(&self) -> Result<cordon_changes::Layers> {
-        let Layers { upper, owner, owner_is_root_inside: as_root, hidden, veiled, shown, runs } = self.layers()?;
+        let Layers { upper, owner, owner_is_root_inside: as_root, hidden, veiled, shown, pins, runs } =
+            self.layers()?;
         let user = cordon_changes::Owner { uid: owner.uid, gid: owner.gid };
         Ok(cordon_changes::Layers {
             name: self.name().to_string(),
@@ -156,6 +158,8 @@ impl StoredBox {
             hidden,
             veiled,
             shown,
+            discarded: self.options().discard.clone(),
+            pins,
             state: self.home().path().to_owned(),
             runs,
         })

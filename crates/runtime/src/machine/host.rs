@@ -41,6 +41,8 @@ pub fn memory_of(options: &BoxOptions) -> Result<u64> {
     let unfit = [
         ("--hide", !options.hide.is_empty()),
         ("--expose", !options.expose.is_empty()),
+        ("--discard", !options.discard.is_empty()),
+        ("--pin", !options.pin.is_empty()),
         ("--display", options.display),
         ("--cpus", cpus.is_some()),
         ("--nice", nice.is_some()),

@@ -1,6 +1,7 @@
 //! The kind of box that holds processes, on a copy-on-write view of the host.
 
 mod monitor;
+pub(crate) mod pins;
 mod recorder;
 mod traps;
 mod witnesses;
@@ -31,11 +32,12 @@ impl Kind for ProcessKind {
         explain_quotas(&options.quotas)
     }
 
-    fn driver(&self, _: &LockedBox, start: Start, _: &dyn Ui) -> Result<Box<dyn Driver>> {
+    fn driver(&self, locked: &LockedBox, start: Start, ui: &dyn Ui) -> Result<Box<dyn Driver>> {
         if start.protection.response() == Response::Rollback {
             let remedy = "a box can be restarted; see --on-alarm restart";
             return Err(Diagnostic::new("only a machine can be rolled back", remedy));
         }
+        pins::take(locked, start.job, ui)?;
         let protection = start.protection.clone();
         Ok(Box::new(ProcessDriver { job: start.job.cloned(), protection, backup: None, booted: None }))
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cordon_base::{Context, Diagnostic, ErrorKind, Result};
-use cordon_boxfs::{check_pattern, is_pattern, resolve_links};
+use cordon_boxfs::{check_pattern, is_own_directory, is_pattern, resolve_links};
 use cordon_lockstep::MOST_VARIANTS;
 use cordon_store::{BoxName, BoxOptions};
 use cordon_supervisor::Removal;
@@ -186,8 +186,22 @@ fn with_absolute_paths(options: BoxOptions) -> Result<BoxOptions> {
     Ok(BoxOptions {
         hide: options.hide.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
         expose: options.expose.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
+        discard: options.discard.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
+        pin: options.pin.iter().map(|path| absolute(path)).collect::<Result<_>>()?,
         ..options
     })
+}
+
+/// Returns the folder with its links resolved.
+fn pinnable(path: &Path) -> Result<PathBuf> {
+    let real = path.canonicalize().cannot_at("pin", path)?;
+    let remedy = match real.parent() {
+        None => "pin the folders that the box works in",
+        Some(_) if is_own_directory(&real) => "a box has its own /dev, /proc, /run and /sys",
+        Some(_) if !real.is_dir() => "only a folder can be pinned: name the one that holds it",
+        Some(_) => return Ok(real),
+    };
+    Err(Diagnostic::new(format_args!("cannot pin {path:?}"), remedy))
 }
 
 /// Refuses what would not do what the user thinks, before a box remembers it.
@@ -210,7 +224,12 @@ fn checked(options: BoxOptions, ui: &dyn Ui) -> Result<BoxOptions> {
             ui.note(&format!("{path:?} does not exist; it will be hidden should it appear"));
         }
     }
-    for pattern in options.hide.iter().chain(&options.expose) {
+    options.pin = options.pin.iter().map(|path| pinnable(path)).collect::<Result<_>>()?;
+    let cwd = std::env::current_dir().unwrap_or_default();
+    if let Some(path) = options.discard.iter().find(|path| cwd.starts_with(resolve_links(path))) {
+        ui.note(&format!("the working directory is in {path:?}, whose changes are discarded"));
+    }
+    for pattern in options.hide.iter().chain(&options.expose).chain(&options.discard) {
         check_pattern(pattern)?;
     }
     Ok(options)

@@ -10,7 +10,7 @@ use cordon_guard::scanners::Forbidden;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use self::Setter::{List, One, PathList, Program, Switch, Texts};
+use self::Setter::{List, One, PathList, Program, ProjectPaths, Switch, Texts};
 use super::options::{RunOptions, absolute};
 use super::values::{self, Choice};
 
@@ -27,6 +27,8 @@ enum Setter {
     /// One text or a list of them, each taken just as it is written.
     Texts(fn(&mut RunOptions, &str) -> Result<(), String>),
     PathList(fn(&mut RunOptions, PathBuf)),
+    /// As [`Self::PathList`], where a path may start at `$PROJECT`. If there is no project, such a path is left out.
+    ProjectPaths(fn(&mut RunOptions, PathBuf)),
     /// The rules of `forbid_programs`, some of which are paths.
     Program,
 }
@@ -52,6 +54,8 @@ const KEYS: &[(&str, Setter)] = &[
     ("env", List(|it, text| add(&mut it.of_box.env, values::variable(text)))),
     ("hide", PathList(|it, path| it.of_box.hide.extend([path]))),
     ("expose", PathList(|it, path| it.of_box.expose.extend([path]))),
+    ("discard", ProjectPaths(|it, path| it.of_box.discard.extend([path]))),
+    ("pin", ProjectPaths(|it, path| it.of_box.pin.extend([path]))),
     ("root", Switch(|it| &mut it.of_box.root)),
     ("display", Switch(|it| &mut it.of_box.display)),
     ("display-size", One(|it, text| set(&mut it.of_box.display_size, values::parsed(text)))),
@@ -182,7 +186,7 @@ impl Policy<'_> {
 
     fn apply(&self, options: &mut RunOptions, name: &str, setter: Setter, value: &Value) -> Result<()> {
         let items = match (setter, value.get_ref()) {
-            (List(_) | Texts(_) | PathList(_) | Program, DeValue::Array(items)) => &items[..],
+            (List(_) | Texts(_) | PathList(_) | ProjectPaths(_) | Program, DeValue::Array(items)) => &items[..],
             _ => std::slice::from_ref(value),
         };
         for item in items {
@@ -201,8 +205,14 @@ impl Policy<'_> {
             (One(_) | List(_), _) => return Err("write one number, or one text in quotes".into()),
             (Texts(add), DeValue::String(text)) => add(options, text)?,
             (PathList(add), DeValue::String(text)) => add(options, self.path(text)?),
+            (ProjectPaths(add), DeValue::String(text)) => match Path::new(&**text).strip_prefix("$PROJECT") {
+                Ok(rest) => cordon_boxfs::working_project().into_iter().for_each(|top| add(options, top.join(rest))),
+                Err(_) => add(options, self.path(text)?),
+            },
             (Program, DeValue::String(text)) => options.of_box.guard.forbid_programs.push(self.program(text)?),
-            (Texts(_) | PathList(_) | Program, _) => return Err("write a list of texts in quotes".into()),
+            (Texts(_) | PathList(_) | ProjectPaths(_) | Program, _) => {
+                return Err("write a list of texts in quotes".into());
+            }
         }
         Ok(())
     }

@@ -198,11 +198,11 @@ impl<'a> Stage<'a> {
     }
 
     fn mount_overlay(&self, plan: &MountPlan, at: &Path, upper: &OwnedFd) -> io::Result<Mounted> {
-        let overlay = plan.overlays[at];
+        let (overlay, host) = (plan.overlays[at], plan.pins.source(at));
         let lowers = [
             needs_skeleton(plan, at).then(|| (self.skeleton.as_fd(), relative(at))),
             is_masked(plan, at).then(|| (self.masks.as_fd(), relative(at))),
-            overlay.has_host_layer.then_some((CWD, at)),
+            overlay.has_host_layer.then_some((CWD, &*host)),
         ];
         let open = |(top, path)| openat(top, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
         let lowers = lowers.into_iter().flatten().map(open).collect::<Result<Vec<_>, _>>()?;
@@ -212,8 +212,9 @@ impl<'a> Stage<'a> {
         }
         // The index ties an upper layer to its top lower one, and the skeleton is new at every start.
         remove_attribute(upper, &self.owner.overlay_xattr("origin"))?;
-        // A veil over the whole overlay shares its upper layer, and the index would make that an error.
-        let index = if plan.veils.directories.contains(at) { "index=off" } else { "index=on" };
+        // A veil over the whole overlay shares its upper layer, and the index would make that an error. A pin has no
+        // hard links to keep together.
+        let index = if plan.veils.directories.contains(at) || plan.pins.is_at(at) { "index=off" } else { "index=on" };
         let mounted = self.mount(&lowers, upper, &work, &["redirect_dir=on", index], overlay.noexec)?;
         scaffold::mark_as_copy(upper, self.owner);
         Ok(mounted)

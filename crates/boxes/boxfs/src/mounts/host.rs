@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use cordon_base::OrLog;
+use cordon_changes::Pins;
 use cordon_sys::btrfs;
 use rustix::fs::{Access, AtFlags, CWD, FileType, access, statat};
 use serde::{Deserialize, Serialize};
@@ -57,9 +58,19 @@ pub trait Host {
     fn access(&self, path: &Path) -> u32;
 }
 
-/// It remembers its looks, since planning asks about most paths several times.
 #[derive(Default)]
-pub struct RealHost(RefCell<HashMap<OsString, Option<FileStatus>>>);
+pub struct RealHost {
+    pins: Pins,
+    /// Planning asks about most paths several times.
+    looks: RefCell<HashMap<OsString, Option<FileStatus>>>,
+}
+
+impl RealHost {
+    /// The host with these in the place of its own directories.
+    pub fn with_pins(pins: Pins) -> Self {
+        Self { pins, ..Self::default() }
+    }
+}
 
 impl FileStatus {
     fn at(path: &Path) -> Option<Self> {
@@ -83,14 +94,15 @@ impl FileStatus {
 
 impl Host for RealHost {
     fn look(&self, path: &Path) -> Option<FileStatus> {
-        *self.0.borrow_mut().entry(path.into()).or_insert_with(|| FileStatus::at(path))
+        *self.looks.borrow_mut().entry(path.into()).or_insert_with(|| FileStatus::at(&self.pins.source(path)))
     }
 
     fn list(&self, directory: &Path) -> Vec<OsString> {
-        entries(directory).map(|entry| entry.file_name()).collect()
+        entries(&self.pins.source(directory)).map(|entry| entry.file_name()).collect()
     }
 
     fn list_directories(&self, directory: &Path) -> Vec<OsString> {
+        let directory = &self.pins.source(directory);
         // Most directories are leaves. Two links mean no subdirectory; file systems that do not count them say one.
         if rustix::fs::stat(directory).is_ok_and(|found| found.st_nlink == 2) {
             return Vec::new();
@@ -100,6 +112,7 @@ impl Host for RealHost {
     }
 
     fn is_empty(&self, directory: &Path) -> bool {
+        let directory = &self.pins.source(directory);
         rustix::fs::stat(directory).is_ok_and(|found| found.st_nlink <= 2) && entries(directory).next().is_none()
     }
 
@@ -109,6 +122,7 @@ impl Host for RealHost {
     }
 
     fn access(&self, path: &Path) -> u32 {
+        let path = &self.pins.source(path);
         let granted = [Access::READ_OK, Access::WRITE_OK, Access::EXEC_OK].map(|how| access(path, how).is_ok());
         granted.into_iter().fold(0, |bits, granted| bits << 1 | u32::from(granted))
     }

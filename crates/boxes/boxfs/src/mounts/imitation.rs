@@ -13,6 +13,7 @@ use super::host::{Host, Kind, RealHost};
 use super::mount_api::relative;
 use super::plan::{COPY_BUDGET, Content, MountPlan, PlanInputs, SkeletonEntry};
 use super::skeleton::{self, SKELETON, VEILS};
+use cordon_changes::Pins;
 use cordon_confine::Owner;
 use cordon_sys::mount_table::Mount;
 use cordon_sys::tree::{Writable, fd_path, open_directory, remove_tree};
@@ -174,6 +175,7 @@ impl Imitation {
             root_inside: *root_inside,
             mounts,
             hidden,
+            pins: &Pins::default(),
             workplaces: &[],
             foreign: &BTreeSet::new(),
             adopted: &BTreeSet::new(),

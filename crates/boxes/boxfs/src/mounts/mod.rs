@@ -19,5 +19,6 @@ pub use host::RealHost;
 pub use imitation::Imitation;
 pub use own::{OwnMounts, is_own_directory};
 pub use plain::enter_plain_root;
+pub(crate) use plan::SHARED_DIRECTORIES;
 pub use plan::{MountPlan, PlanInputs};
 pub use refresh::Refresher;

@@ -9,11 +9,15 @@
 //!
 //! A Btrfs subvolume gets an overlay of its own too. Its inode numbers repeat those of its neighbours, and through one
 //! overlay they would all have one device number.
+//!
+//! So does a pinned directory, whose copy is its host layer. The kernel refuses a lower layer that lies within another, as
+//! the copy may lie within the host's.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use cordon_base::os_text;
+use cordon_changes::Pins;
 use serde::{Deserialize, Serialize};
 
 use super::host::{FileStatus, Host, Kind};
@@ -27,7 +31,7 @@ const LARGEST_COPY: u64 = 1 << 20;
 pub(super) const COPY_BUDGET: u64 = 16 << 20;
 
 /// Where users are commonly let write in directories that are not theirs.
-const SHARED_DIRECTORIES: &[&str] =
+pub(crate) const SHARED_DIRECTORIES: &[&str] =
     &["/tmp", "/var/tmp", "/var/crash", "/var/mail", "/usr/local", "/opt", "/srv", "/mnt"];
 
 /// What `--root` makes writable throughout.
@@ -38,9 +42,10 @@ const SYSTEM_DIRECTORIES: &[&str] =
 pub struct PlanInputs<'a> {
     pub owner: &'a Owner,
     pub root_inside: bool,
-    /// Those of the host that a path can reach, less those within the box's own directories.
+    /// Those of the host that a path can reach, less those within the box's own directories and its pins.
     pub mounts: &'a [Mount],
     pub hidden: &'a BTreeSet<PathBuf>,
+    pub pins: &'a Pins,
     /// Directories that the box is likely to write in, with links resolved.
     pub workplaces: &'a [PathBuf],
     /// Directories deeper in those that the user may write in, and that are foreign or lie in one that is.
@@ -67,6 +72,7 @@ pub struct MountPlan {
     #[serde(with = "os_text::list")]
     pub masks: BTreeSet<PathBuf>,
     pub veils: Veils,
+    pub pins: Pins,
     /// What the box's own `/run` starts with.
     #[serde(with = "os_text::keys")]
     pub run: BTreeMap<PathBuf, SkeletonEntry>,
@@ -148,7 +154,7 @@ impl MountPlan {
         }
         planner.plan.veils = veils;
         planner.restore_modes();
-        planner.plan
+        Self { pins: inputs.pins.clone(), ..planner.plan }
     }
 
     /// How to imitate `path` and all in it for a box that is running, and so can get no new mount. The plan copies up
@@ -192,19 +198,21 @@ impl<'a, H: Host> Planner<'a, H> {
 
     /// Puts `directory` in an overlay, and plans the mounts beneath it.
     fn cover(&mut self, directory: &Path) {
-        let PlanInputs { mounts, owner, workplaces, .. } = *self.inputs;
+        let PlanInputs { mounts, owner, workplaces, pins, .. } = *self.inputs;
+        let is_pinned = pins.is_at(directory);
         let beneath = |path: &&Path| path.starts_with(directory) && *path != directory;
         let inner: BTreeSet<&Path> = mounts.iter().map(|mount| mount.at.as_path()).filter(beneath).collect();
         let pseudo = self.is_pseudo(directory);
         let mount = mount_table::holding(mounts, directory);
         // No overlay may have a part of the host's `/run` for a layer: root's renames are recorded from a mount's root.
         let is_part_of_run = directory.starts_with(MEDIA) && !mount.is_some_and(|mount| mount.at.starts_with(MEDIA));
-        let has_host_layer =
-            !pseudo && !is_part_of_run && (owner.privileged || inner.is_empty()) && self.most_entries.is_none();
+        let has_host_layer = is_pinned
+            || !pseudo && !is_part_of_run && (owner.privileged || inner.is_empty()) && self.most_entries.is_none();
+        let inner = BTreeSet::from_iter(inner.into_iter().chain(pins.0.keys().map(PathBuf::as_path).filter(beneath)));
         let overlay = Overlay {
             has_host_layer,
             noexec: mount.is_some_and(|mount| mount.noexec),
-            is_subvolume: self.subvolumes.contains(directory),
+            is_subvolume: self.subvolumes.contains(directory) && !is_pinned,
         };
         // An imitated directory can share the overlay of the imitated directory that it is in.
         if has_host_layer
@@ -215,7 +223,7 @@ impl<'a, H: Host> Planner<'a, H> {
         }
 
         let parts: BTreeSet<PathBuf> = if has_host_layer {
-            let is_btrfs = mount.is_some_and(|mount| mount.file_system == "btrfs");
+            let is_btrfs = !is_pinned && mount.is_some_and(|mount| mount.file_system == "btrfs");
             let subvolumes = if is_btrfs { self.host.subvolumes(directory) } else { Vec::new() };
             self.subvolumes.extend(subvolumes.iter().filter(|path| !inner.contains(path.as_path())).cloned());
             let inner = BTreeSet::from_iter(inner.into_iter().chain(subvolumes.iter().map(PathBuf::as_path)));
@@ -278,7 +286,7 @@ impl<'a, H: Host> Planner<'a, H> {
         let content = match look.kind {
             Kind::Directory => {
                 self.add_directory(path);
-                if self.is_worth_an_overlay(path, host) {
+                if self.inputs.pins.is_at(path) || self.is_worth_an_overlay(path, host) {
                     self.cover(path);
                 } else if !self.is_pseudo(path) && self.may(path, host, 0o1) {
                     self.plan.imitated.insert(path.to_owned());

@@ -63,6 +63,7 @@ impl World {
                 root_inside: false,
                 mounts,
                 hidden,
+                pins: &cordon_changes::Pins::default(),
                 workplaces,
                 foreign: none,
                 adopted: none,

@@ -24,7 +24,7 @@ pub(super) fn draw(root: &OwnedFd, veils: &Veils, mounts: &Mounts, privileged: b
             continue;
         };
         if privileged {
-            pin_directories_above(root, directory).cannot_at("hold in place", directory)?;
+            hold_directories_above(root, directory).cannot_at("hold in place", directory)?;
         }
         let mut holes = Vec::new();
         for hole in veils.holes.iter().filter(|hole| hole.starts_with(directory) && *hole != directory) {
@@ -42,7 +42,7 @@ pub(super) fn draw(root: &OwnedFd, veils: &Veils, mounts: &Mounts, privileged: b
 
 /// Root can rename a host directory, and in the next run all in it would be under another name, out of its veil. But not
 /// one that is a mount.
-fn pin_directories_above(root: &OwnedFd, directory: &Path) -> rustix::io::Result<()> {
+fn hold_directories_above(root: &OwnedFd, directory: &Path) -> rustix::io::Result<()> {
     for above in Vec::from_iter(directory.ancestors().skip(1)).into_iter().rev() {
         let found = open(root, above)?;
         let status = statx(&found, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;

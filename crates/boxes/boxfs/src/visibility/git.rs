@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
+use cordon_changes::Pins;
+
 const LARGEST_READ: u64 = 256 << 20;
 const MOST_STAND_INS: usize = 10_000;
 const SYSTEM_CONFIG: &str = "/etc/gitconfig";
@@ -39,7 +41,7 @@ fn git_directory(top: &Path) -> Option<PathBuf> {
 }
 
 /// The directory that holds the repository's objects, which for a linked working tree is elsewhere.
-pub(super) fn common_directory(top: &Path) -> Option<PathBuf> {
+pub fn common_directory(top: &Path) -> Option<PathBuf> {
     let directory = git_directory(top)?;
     let common = read_path(&directory.join("commondir"), b"", &directory).unwrap_or(directory);
     Some(common).filter(|common| common.join("HEAD").is_file() && common.join("objects").is_dir())
@@ -48,6 +50,7 @@ pub(super) fn common_directory(top: &Path) -> Option<PathBuf> {
 /// It remembers what it finds.
 #[derive(Default)]
 pub(super) struct Repositories {
+    pins: Pins,
     /// For each directory, the top of its working tree.
     tops: HashMap<OsString, Option<PathBuf>>,
     /// For each of those, the names in its index, sorted.
@@ -57,11 +60,15 @@ pub(super) struct Repositories {
 }
 
 impl Repositories {
+    pub fn new(pins: &Pins) -> Self {
+        Self { pins: pins.clone(), ..Self::default() }
+    }
+
     /// The tracked files at and beneath `path`.
     pub fn tracked_within(&mut self, path: &Path) -> Vec<PathBuf> {
         let directory = path.parent().filter(|_| !self.untracked.contains(path.as_os_str()));
         let Some(top) = directory.and_then(|directory| self.top_of(directory)) else { return Vec::new() };
-        let names = self.tracked.entry(top.clone()).or_insert_with(|| tracked_in(&top).unwrap_or_default());
+        let names = self.tracked.entry(top.clone()).or_insert_with(|| tracked_in(&top, &self.pins).unwrap_or_default());
         let wanted = path.strip_prefix(&top).unwrap_or(path).as_os_str().as_bytes();
         let alike = names[names.partition_point(|name| name[..] < *wanted)..]
             .iter()
@@ -96,11 +103,11 @@ impl Repositories {
     }
 }
 
-fn tracked_in(top: &Path) -> Option<Vec<Vec<u8>>> {
+fn tracked_in(top: &Path, pins: &Pins) -> Option<Vec<Vec<u8>>> {
     let (directory, config) = (git_directory(top)?, read(&common_directory(top)?.join("config")).unwrap_or_default());
     let hash_length = if config.windows(8).any(|text| text == b"= sha256") { 32 } else { 20 };
     let is_index = |name: &OsStr| name == "index" || name.as_bytes().starts_with(b"sharedindex.");
-    let indexes = fs::read_dir(directory).ok()?.flatten().filter(|entry| is_index(&entry.file_name()));
+    let indexes = fs::read_dir(pins.source(&directory)).ok()?.flatten().filter(|entry| is_index(&entry.file_name()));
     let names = indexes.filter_map(|index| names_in(&read(&index.path())?, hash_length)).flatten();
     let mut names = Vec::from_iter(names.filter(|name| !name.is_empty()));
     names.sort();
@@ -156,13 +163,14 @@ pub(super) fn protect_tracked(
     given: &[(PathBuf, Vec<u8>)],
     exposed: &BTreeSet<PathBuf>,
 ) -> Vec<(PathBuf, Vec<u8>)> {
-    let tracked = hidden.iter().flat_map(|path| repositories.tracked_within(path));
+    let tracked = Vec::from_iter(hidden.iter().flat_map(|path| repositories.tracked_within(path)));
     let is_hidden = |file: &PathBuf| {
         let nearest = file.ancestors().find(|above| hidden.contains(*above) || exposed.contains(*above));
-        nearest.is_some_and(|nearest| hidden.contains(nearest)) && file.symlink_metadata().is_ok_and(|it| it.is_file())
+        let is_there = || repositories.pins.covers(file) || file.symlink_metadata().is_ok_and(|it| it.is_file());
+        nearest.is_some_and(|nearest| hidden.contains(nearest)) && is_there()
     };
     let (mut files, mut attributes) = (Vec::new(), BTreeMap::<PathBuf, Vec<u8>>::new());
-    for file in tracked.filter(is_hidden).take(MOST_STAND_INS) {
+    for file in tracked.into_iter().filter(is_hidden).take(MOST_STAND_INS) {
         let Some((top, common)) = top_of(&file).and_then(|top| Some((top, common_directory(top)?))) else { continue };
         let text =
             attributes.entry(common.join("info/attributes")).or_insert_with_key(|file| read(file).unwrap_or_default());

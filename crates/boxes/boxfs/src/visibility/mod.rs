@@ -22,12 +22,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cordon_base::Result;
+use cordon_changes::Pins;
 
+pub use self::git::common_directory as repository_directory;
 pub use self::links::resolve_links;
 use self::lists::{Lists, SETTINGS, SYSTEM};
 pub use self::pattern::{check_pattern, is_pattern};
 use self::stores::is_of_the_system;
 use self::work::Work;
+pub use self::work::working_project;
 use cordon_confine::Owner;
 use cordon_sys::command::CommandSpec;
 use cordon_sys::mount_table::{self, Mount};
@@ -43,6 +46,9 @@ pub struct VisibilityInputs<'a> {
     /// The patterns of `--hide` and of `--expose`.
     pub hide: &'a BTreeSet<PathBuf>,
     pub expose: &'a BTreeSet<PathBuf>,
+    pub pins: &'a Pins,
+    /// Directories that are about to be pinned, and so are searched for secrets.
+    pub to_pin: &'a [PathBuf],
     /// The state directory in use, and the usual one if that exists. Nothing can expose either.
     pub state: &'a Path,
     pub usual_state: Option<PathBuf>,
@@ -71,15 +77,15 @@ pub struct Visibility {
 
 impl Visibility {
     pub fn new(inputs: &VisibilityInputs) -> Result<Self> {
-        let VisibilityInputs { owner, state, command, mounts, has_way_out, .. } = *inputs;
+        let VisibilityInputs { owner, state, command, mounts, has_way_out, pins, to_pin, .. } = *inputs;
         let (work, lists) = (Work::of(command), Lists::new(owner, command)?);
         let mut visibility = Self::default();
-        let (chosen, unmatched) = pattern::expand(inputs.hide)?;
+        let (chosen, unmatched) = pattern::expand_with(inputs.hide, pins)?;
         visibility.notes.extend(unmatched.iter().map(|pattern| format!("--hide {pattern:?} matches nothing")));
         let mut exposed = pattern::expand(inputs.expose)?.0;
 
         let mut hidden = stores::find(&lists, &work, &mut exposed)?;
-        let mut repositories = git::Repositories::default();
+        let mut repositories = git::Repositories::new(pins);
         let mut finder = names::Finder {
             owner,
             homes: &lists.homes,
@@ -88,7 +94,7 @@ impl Visibility {
             repositories: &mut repositories,
             foreign: &mut visibility.foreign,
         };
-        let in_work = finder.in_work(&work)?;
+        let in_work = finder.in_work(&work, to_pin)?;
         let in_homes = if has_way_out { Vec::new() } else { finder.in_homes()? };
         hidden.extend(in_work.iter().cloned().chain(in_homes));
         if has_way_out && owner.privileged {
@@ -99,7 +105,8 @@ impl Visibility {
             exposed.contains(path) || path.ancestors().any(|it| chosen.contains(it))
         });
         visibility.note_hidden(in_work.iter().chain(&work.arguments).filter(|path| hidden.contains(*path)));
-        hidden.extend(chosen.into_iter().filter(|path| !exposed.contains(path)));
+        let left_out = pins.0.values().flat_map(|pin| pin.left_out.iter().cloned());
+        hidden.extend(chosen.into_iter().chain(left_out).filter(|path| !exposed.contains(path)));
 
         let mut always = BTreeSet::from([state.to_owned()]);
         always.extend(inputs.usual_state.clone());

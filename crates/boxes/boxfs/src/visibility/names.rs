@@ -85,13 +85,14 @@ pub(super) struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// Those in the repository or directory that the command runs in, and in and among its arguments.
-    pub fn in_work(&mut self, work: &Work) -> Result<Vec<PathBuf>> {
+    /// Those in the repository or directory that the command runs in, in and among its arguments, and in `more`.
+    pub fn in_work(&mut self, work: &Work, more: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let homes = self.homes;
         let is_home = |path: &Path| homes.iter().any(|home| home.starts_with(path));
         let project = git::top_of(&work.cwd).filter(|top| !is_home(top)).unwrap_or(&work.cwd);
-        let mut places =
-            Vec::from_iter(work.arguments.iter().map(|path| resolve_links(path)).chain([project.to_owned()]));
+        let mut places = Vec::from_iter(
+            work.arguments.iter().chain(more).map(|path| resolve_links(path)).chain([project.to_owned()]),
+        );
         places.sort();
         places.dedup_by(|inner, outer| inner.starts_with(&*outer) && !is_home(outer));
 

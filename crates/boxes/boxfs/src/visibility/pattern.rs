@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cordon_base::{Diagnostic, Result};
+use cordon_changes::Pins;
 use globset::{Glob, GlobMatcher};
 
 use super::links::Resolver;
@@ -33,8 +34,16 @@ pub fn check_pattern(pattern: &Path) -> Result<()> {
 
 /// What the absolute `patterns` match, with links resolved, and those that match nothing. A plain path need not exist.
 pub(super) fn expand(patterns: &BTreeSet<PathBuf>) -> Result<(BTreeSet<PathBuf>, Vec<&PathBuf>)> {
+    expand_with(patterns, &Pins::default())
+}
+
+/// As [`expand`], with what the patterns match in `pins` too, which the host may no longer have.
+pub(super) fn expand_with<'a>(
+    patterns: &'a BTreeSet<PathBuf>,
+    pins: &Pins,
+) -> Result<(BTreeSet<PathBuf>, Vec<&'a PathBuf>)> {
     let (mut paths, mut unmatched, mut resolver) = (BTreeSet::new(), Vec::new(), Resolver::default());
-    let mut search = Search { found: Vec::new(), entries_left: MOST_ENTRIES };
+    let mut search = Search { found: Vec::new(), entries_left: MOST_ENTRIES, pins };
     for pattern in patterns {
         if is_pattern(pattern) {
             search.descend(Path::new("/"), &Vec::from_iter(pattern.iter().skip(1).map(Step::new)))?;
@@ -68,16 +77,20 @@ impl<'a> Step<'a> {
     }
 }
 
-struct Search {
+struct Search<'a> {
+    pins: &'a Pins,
     found: Vec<PathBuf>,
     entries_left: usize,
 }
 
-impl Search {
+impl Search<'_> {
     fn descend(&mut self, path: &Path, steps: &[Step]) -> Result<()> {
         match steps {
             // All that is beneath a directory is as good as the directory, and covers what comes later.
-            [] | [Step::AnyDirectories] => self.found.extend(path.symlink_metadata().is_ok().then(|| path.to_owned())),
+            [] | [Step::AnyDirectories] => {
+                let exists = self.sources(path).any(|source| source.symlink_metadata().is_ok());
+                self.found.extend(exists.then(|| path.to_owned()));
+            }
             [Step::Name(name, None), rest @ ..] => self.descend(&path.join(name), rest)?,
             [Step::Name(name, Some(glob)), rest @ ..] => {
                 for inner in self.list(path, |it| it.file_name() == *name || glob.is_match(it.file_name()))? {
@@ -97,9 +110,18 @@ impl Search {
     }
 
     /// Returns paths and not entries, since those keep their directory open.
-    fn list(&mut self, directory: &Path, is_wanted: impl Fn(&fs::DirEntry) -> bool) -> Result<Vec<PathBuf>> {
-        let entries = list(directory, self.entries_left)?;
-        self.entries_left -= entries.len();
-        Ok(entries.into_iter().filter(is_wanted).map(|entry| entry.path()).collect())
+    fn list(&mut self, directory: &Path, is_wanted: impl Fn(&fs::DirEntry) -> bool) -> Result<BTreeSet<PathBuf>> {
+        let mut paths = BTreeSet::new();
+        for source in self.sources(directory) {
+            let entries = list(&source, self.entries_left)?;
+            self.entries_left -= entries.len();
+            paths.extend(entries.into_iter().filter(&is_wanted).map(|entry| directory.join(entry.file_name())));
+        }
+        Ok(paths)
+    }
+
+    /// The host's `path`, and its copy if it is pinned.
+    fn sources(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+        [path.to_owned()].into_iter().chain(self.pins.covers(path).then(|| self.pins.source(path)))
     }
 }

@@ -222,7 +222,7 @@ fn spent(changes: &Changes, chosen: &[bool]) -> Vec<UpperFixup> {
     let mut spent = Vec::new();
     let mut next = 0;
     while let Some(change) = changes.all.get(next) {
-        let free = |index: usize| chosen[index] && changes.all[index].upper != Upper::Pinned;
+        let free = |index: usize| chosen[index] && changes.all[index].upper != Upper::Needed;
         let removable = change.upper == Upper::Removable && !change.keeps_directory();
         if removable && free(next) && changes.range(&change.path).all(free) {
             spent.push(UpperFixup::Remove((&change.path).into()));

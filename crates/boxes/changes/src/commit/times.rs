@@ -40,6 +40,8 @@ pub(super) fn renew_written(layers: &Layers, changes: &mut [Change]) -> Option<(
     let mut outdated = BTreeSet::new();
     for (project, products) in built {
         let first = products.iter().map(|&index| changes[index].latest().meta.attrs.mtime).min().unwrap_or_default();
+        // In a pin it built from the sources as they were then.
+        let first = layers.pins.holding(&project).map_or(first, |(_, pin)| first.min(pin.taken.into()));
         if has_file_newer_than(&project, first, |path| index_of(changes, path).is_none()) {
             outdated.extend(products);
         }

@@ -20,7 +20,7 @@ pub(super) struct Directory {
     pub upper: Option<Dir>,
     pub lower: Lower,
     pub host: Option<Dir>,
-    /// The root of the host mount or subvolume that holds the directory, and so of its overlay.
+    /// The root of the host mount, subvolume or pin that holds the directory, and so of its overlay.
     pub mount: Rc<Path>,
     /// What the directory will be like on the host, which decides who owns what is made in it.
     pub attrs: Option<Attrs>,
@@ -76,7 +76,8 @@ impl Directory {
         let lower = match boxed.and_then(|boxed| self.source_of(name, boxed)) {
             Some(from) if from == path => Lower::Host,
             Some(from) if !layers.is_out_of_sight(&from) => {
-                found(Dir::open(&from)).cannot_at("open", &from)?.map_or(Lower::Nothing, |dir| Lower::Moved(from, dir))
+                let dir = found(Dir::open(&self.stored_at(layers, &from))).cannot_at("open", &from)?;
+                dir.map_or(Lower::Nothing, |dir| Lower::Moved(from, dir))
             }
             _ => Lower::Nothing,
         };
@@ -84,8 +85,10 @@ impl Directory {
             let parent = parent.as_ref().filter(|_| wanted);
             parent.map_or(Ok(None), |dir| found(dir.entry(name).open_dir())).cannot_at("open", &path)
         };
-        let has_own_overlay =
-            host.is_some_and(|host| host.meta.is_mount) || boxed.is_some_and(|it| it.markers.is_subvolume);
+        let has_own_overlay = match layers.pins.holding(&path) {
+            Some((pinned, _)) => *pinned == path,
+            None => host.is_some_and(|host| host.meta.is_mount) || boxed.is_some_and(|it| it.markers.is_subvolume),
+        };
         Ok(Some(Self {
             upper: open(&self.upper, boxed.is_some_and(|boxed| boxed.in_upper))?,
             lower,
@@ -100,6 +103,11 @@ impl Directory {
             originals: OnceCell::new(),
             path,
         }))
+    }
+
+    /// Where this directory's overlay has its lower version of `path`.
+    pub fn stored_at(&self, layers: &Layers, path: &Path) -> PathBuf {
+        if layers.pins.is_at(&self.mount) { layers.pins.source(path) } else { path.to_owned() }
     }
 
     /// The host directory that shows through the box's child directory `name`.

@@ -2,6 +2,7 @@
 
 mod boxed;
 mod directory;
+mod discarded;
 mod judge;
 mod links;
 mod moves;
@@ -15,6 +16,7 @@ use cordon_base::{Context, OrLog, Result};
 
 use self::boxed::Boxed;
 use self::directory::{Directory, Lower};
+use self::discarded::Discarded;
 use self::judge::Verdict;
 use self::links::Links;
 use self::notes::Notes;
@@ -23,7 +25,7 @@ use crate::base::{Base, BaseLog, Originals};
 use crate::change::{Change, Sharing, Start, Upper, Visibility};
 use crate::change_set::{Changes, Rename};
 use crate::conflict::Conflict;
-use crate::dir::{Dir, Place, found};
+use crate::dir::{Dir, Place, found, in_sight};
 use crate::hidden::splice_into_hidden;
 use crate::ledger::{Ledger, Note};
 use crate::meta::{Kind, Time};
@@ -76,6 +78,9 @@ struct Scan<'a> {
     changes: Vec<Change>,
     renames: Vec<Rename>,
     links: Links,
+    discarded: Discarded,
+    /// How many discarded paths have been passed.
+    passed_over: usize,
     path_bytes: usize,
 }
 
@@ -91,6 +96,8 @@ impl<'a> Scan<'a> {
             changes: Vec::new(),
             renames: Vec::new(),
             links: Links::default(),
+            discarded: Discarded::new(&layers.discarded),
+            passed_over: 0,
             path_bytes: 0,
         };
         if let Some(upper) = found(Dir::open(&layers.upper)).cannot_at("open", &layers.upper)? {
@@ -132,6 +139,11 @@ impl<'a> Scan<'a> {
             return Ok(true);
         }
         self.count(&path)?;
+        if self.discarded.has(&path) {
+            self.passed_over += 1;
+            let on_host = parent.host.as_ref().map_or(Ok(None), |host| in_sight(host.entry(name).stat()));
+            return Ok(on_host.cannot_at("read", &path)?.flatten().is_some());
+        }
         let Some(mut sides) = Sides::read(self.layers, parent, name, &path)? else {
             // The box's deletion must not pass for one of whatever the host puts here later.
             let note = self.old.get(path.as_os_str()).unwrap_or(Note::new(Base::Absent));
@@ -159,31 +171,39 @@ impl<'a> Scan<'a> {
             boxed.version.meta.attrs = merged;
         }
 
-        let first_within = self.changes.len();
+        let (first_within, passed_over) = (self.changes.len(), self.passed_over);
         let mut shelters = hidden && sides.host.is_some();
         if let Some(mut directory) = parent.enter(self.layers, name, sides.boxed.as_ref(), sides.host.as_ref())? {
             note.covered = (!matches!(directory.lower, Lower::Host)).then(|| note.covered.unwrap_or(since));
             directory.covered = note.covered;
             directory.born = note.born;
             directory.hidden = hidden;
-            self.renames.extend(directory.rename(parent));
+            // What a renamed directory reads from a pin stays there, whatever is committed.
+            self.renames.extend(directory.rename(parent).filter(|_| !self.layers.pins.is_at(&directory.mount)));
             shelters |= self.walk(&directory)?;
         }
-        // A directory that the box only passed through does not come back once the host has removed it.
-        let passed_through = matches!(note.base, Base::Directory(_))
+        // A directory that the box only passed through does not come back once the host has removed it, and one that it
+        // made only for what is discarded goes with that.
+        let passed_through = (matches!(note.base, Base::Directory(_)) || self.passed_over > passed_over)
             && sides.host.is_none()
             && sides.boxed.as_ref().is_some_and(Boxed::is_dir)
             && self.changes.len() == first_within;
         let start = conflict.map(|_| self.start(&note));
         self.new.notes.insert(path.clone().into(), note);
 
-        let sharing = sides.boxed.as_ref().map_or(Sharing::Alone, Boxed::sharing);
+        let sharing = match sides.boxed.as_ref().map_or(Sharing::Alone, Boxed::sharing) {
+            // The host must not get a link to a file of a pin.
+            Sharing::Moved if self.layers.pins.is_at(&parent.mount) => Sharing::Alone,
+            sharing => sharing,
+        };
         if matches!(self.layers.privilege, Privilege::Root) {
             self.links.observe(parent, name, &sides, conflict);
         }
         let linked = matches!(sharing, Sharing::Group(_));
+        // Without its own entry, the box would see the old one in a pin.
+        let is_pinned = self.layers.pins.covers(&path);
         let upper = match parent.lower {
-            _ if hidden || linked => Upper::Pinned,
+            _ if hidden || linked || is_pinned => Upper::Needed,
             Lower::Host => Upper::Removable,
             Lower::Nothing | Lower::Moved(..) => Upper::Dependent,
         };
@@ -195,7 +215,7 @@ impl<'a> Scan<'a> {
         {
             let change = Change::new(path, sides.host, sides.boxed.map(|boxed| boxed.version));
             let mut change = Change { conflict, same_content, start, visibility, sharing, upper, shelters, ..change };
-            if splice_into_hidden(&mut change) && matches!(parent.lower, Lower::Host) {
+            if splice_into_hidden(&mut change) && matches!(parent.lower, Lower::Host) && !is_pinned {
                 change.upper = Upper::Removable;
             }
             self.changes.push(change);

@@ -10,6 +10,7 @@ use super::read::{Sides, see_through_stand_in};
 use crate::base::{Base, BaseLog, Intent};
 use crate::ledger::{Ledger, Note};
 use crate::meta::Time;
+use crate::version::Version;
 use crate::{Layers, Privilege};
 
 /// All that was known of a box's paths before this scan.
@@ -56,6 +57,7 @@ impl<'a> Notes<'a> {
         }
         let since = parent.covered.unwrap_or(self.since);
         let noted = self.ledger.notes.get(path.as_os_str());
+        let is_pinned = self.layers.pins.covers(path);
         let base = match (self.log.base(path.as_os_str(), noted.is_some()), noted) {
             (Some(logged), _) => self.with_hosts_ids(self.in_hosts_terms(logged.clone(), sides), sides),
             (None, Some(note)) => return Ok(Note { base: self.with_hosts_ids(note.base.clone(), sides), ..*note }),
@@ -65,6 +67,10 @@ impl<'a> Notes<'a> {
             {
                 Base::Absent
             }
+            (None, None) if is_pinned => {
+                let pinned = Base::of(Version::on_host(&self.layers.pins.source(path))?.as_ref(), Intent::Write);
+                self.with_hosts_ids(self.in_hosts_terms(pinned, sides), sides)
+            }
             (None, None) if self.has_bases && !self.log.has_gap => infer_from_silence(parent, sides, since),
             (None, None) => return Ok(infer_from_times(parent, sides, since)),
         };
@@ -72,6 +78,7 @@ impl<'a> Notes<'a> {
         // Entries come and go in a directory with no base being noted, and each moves its time.
         if let (Base::Directory(base), Some(host)) = (&mut note.base, &sides.host)
             && host.meta.stamp.ctime < since
+            && !is_pinned
         {
             base.mtime = host.meta.attrs.mtime;
         }

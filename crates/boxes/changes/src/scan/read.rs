@@ -39,8 +39,8 @@ impl Sides {
             // A running box removed the entry just now.
             (None, Lower::Host) => return Ok(None),
             (None, Lower::Nothing) => None,
-            (None, Lower::Moved(from, dir)) => read_host(dir, from.join(name))?
-                .filter(|version| !version.meta.is_mount && !layers.is_out_of_sight(&version.source))
+            (None, Lower::Moved(from, dir)) => read_host(dir, parent.stored_at(layers, &from.join(name)))?
+                .filter(|version| !version.meta.is_mount && !layers.is_out_of_sight(&from.join(name)))
                 .map(|version| Boxed { version, markers: Markers::default(), in_upper: false }),
         };
         if let (Some(boxed), Privilege::Rootless { user, as_root }) = (&mut boxed, layers.privilege) {
