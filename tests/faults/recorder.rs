@@ -1,6 +1,8 @@
 //! A recorded run either fails with a message or gives a recording that verifies. No wrong recording is ever sealed.
 
-use cordon_testkit::{Fault, Scene, Trace, sweep};
+use cordon_log::Reader;
+use cordon_log::schema::Fact;
+use cordon_testkit::{Errno, Fault, Scene, Trace, sweep};
 
 use crate::{assert_explained, remove_box};
 
@@ -45,4 +47,38 @@ fn whatever_fails() {
     let survey = run(&scene, &[]);
     assert_eq!(survey.output.status, 0);
     sweep(&survey, 24, |fault| run(&scene, std::slice::from_ref(fault)));
+}
+
+/// Once its main thread has ended, it connects to itself and prints the address.
+const OUTLIVES_MAIN: &str = r#"
+import ctypes, os, socket, threading
+def talk():
+    while open("/proc/self/stat").read().split()[2] != "Z": os.sched_yield()
+    server = socket.create_server(("127.0.0.1", 0))
+    client = socket.create_connection(server.getsockname())
+    server.accept(), socket.socketpair()
+    print(client.getsockname()[1], server.getsockname()[1], os.getpid(), flush=True)
+    os._exit(0)
+threading.Thread(target=talk).start()
+ctypes.CDLL(None).syscall(60, 0)
+"#;
+
+#[test]
+fn sockets_have_addresses_without_a_main_thread_or_pidfds_of_threads() {
+    const PIDFD_THREAD: u64 = 0o200;
+    let scene = Scene::user();
+    let old_kernel = Fault::fail("pidfd_open", Errno::INVAL).with_argument(1, PIDFD_THREAD);
+    let run = ["run", "--box", "b", "--record", "--", "/usr/bin/python3", "-ISc", OUTLIVES_MAIN];
+    let trace = scene.cordon_with_faults(run, &[old_kernel]);
+    assert!(trace.has_struck() && trace.output.status == 0, "{:?}", trace.output);
+    let told = Vec::from_iter(trace.output.stdout.split_whitespace().map(|it| it.parse::<u32>().unwrap()));
+
+    let port = |address: &[u8]| address.get(2..4).map_or(0, |it| u16::from_be_bytes([it[0], it[1]]).into());
+    let mut logged = Vec::new();
+    for event in Reader::open(&scene.state.join("recordings/b.1")).unwrap().map(Result::unwrap) {
+        let sockets = event.facts().filter_map(|fact| if let Fact::Socket(it) = fact { Some(it) } else { None });
+        logged.extend(sockets.filter(|it| it.is_stream).map(|it| [port(&it.local), port(&it.remote), it.peer]));
+    }
+    assert_eq!(logged, [[told[0], told[1], 0], [told[1], told[0], 0], [0, 0, told[2]], [0, 0, told[2]]]);
+    scene.cordon(["replay", "b"]).run();
 }

@@ -30,6 +30,8 @@ trials![
     what_cannot_be_recorded_is_said_plainly,
     address_sanitizer_finds_what_it_finds_natively,
     the_holes_of_a_file_cost_nothing,
+    a_thread_that_opens_and_maps_files_is_not_starved_by_one_that_spins,
+    a_container_may_refuse_userfaultfd,
     the_baseline_processor_has_no_extensions,
     the_agent_takes_the_common_calls_of_static_programs_too,
     bypassing_the_agent_harms_only_the_programs_own_replay,
@@ -218,6 +220,32 @@ fn the_holes_of_a_file_cost_nothing() {
     scene.host_sh("truncate -s 1T program sparse; printf h | dd of=sparse bs=1 seek=512G conv=notrunc").run();
     assert_eq!(record(&scene, &["--rm"], "./program").stdout, "m0 w h0 ");
     assert_eq!(scene.cordon(["replay", "b"]).run().stdout, "m0 w h0 ");
+}
+
+fn a_thread_that_opens_and_maps_files_is_not_starved_by_one_that_spins() {
+    let main = r#"static volatile long spins; void *spin(void *unused) { for (;;) spins++; }
+        for (start(spin, 0); !spins;);
+        for (int i = 0; i < 200; i++) {
+            int fd = syscall(SYS_creat, "made", 0600); close(fd), fd = open("program", O_RDONLY);
+            munmap(mmap(0, 4096, PROT_READ, MAP_PRIVATE, fd, 0), 4096), close(fd);
+        }"#;
+    let scene = build(main, &["-static"]);
+    record(&scene, &["--strict"], "exec ./program");
+    // The spinner needs a landmark at the end of each turn, and must not get a turn for each file.
+    let turns = events(&scene, "b.1").iter().filter(|event| matches!(event.point, Some(Point::Landmark(_)))).count();
+    assert!(turns < 150, "{turns}");
+}
+
+fn a_container_may_refuse_userfaultfd() {
+    let scene = Scene::user();
+    compile(&scene, &folder().join("container.c"), &[]);
+    std::fs::rename(scene.path("program"), scene.path("container")).unwrap();
+    compile(&scene, &folder().join("cases/racing_threads.c"), &["-O1"]);
+    for options in [&[][..], &["--guard"]] {
+        let run = scene.host("./container").arg(&scene.binary).args(["run", "--rm", "--box", "b", "--record"]);
+        let recorded = run.args(options).args(["--", "./program"]).run();
+        assert_eq!(scene.cordon(["replay", "b"]).run().stdout, recorded.stdout);
+    }
 }
 
 fn what_cannot_be_recorded_is_said_plainly() {

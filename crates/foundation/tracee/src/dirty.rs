@@ -56,8 +56,9 @@ impl Marks {
         const USER_MODE_ONLY: u64 = 1;
         let Some(_lease) = Lease::for_tracker() else { return Ok(Err(Errno::MFILE.into())) };
         let pagemap = Arc::new(procfs::pagemap(task.tid())?);
-        // A userfaultfd belongs to the address space that makes it.
-        let theirs = task.syscall(site, nr::userfaultfd, &[USER_MODE_ONLY])? as i32;
+        // A userfaultfd belongs to the address space that makes it. A container's filter may refuse the syscall, which
+        // then never reaches the tracer's.
+        let theirs = task.syscall(SyscallSite::Unfiltered(site.address()), nr::userfaultfd, &[USER_MODE_ONLY])? as i32;
         if theirs < 0 {
             return Ok(Err(io::Error::from_raw_os_error(-theirs)));
         }

@@ -5,7 +5,7 @@ use std::io;
 use cordon_abi::failed;
 
 use crate::Register::{Cs, Flags, OrigRax, Rax, Rip};
-use crate::{Doing, Error, Registers, Result, Stop, Stopped, Tid, Until, wait_for};
+use crate::{Doing, Error, Registers, Result, Stop, Stopped, Tid, Until, signal_bit, wait_for};
 
 /// `syscall; int3`.
 pub const CALL_THEN_TRAP: [u8; 3] = [0x0f, 0x05, 0xcc];
@@ -13,7 +13,7 @@ pub const CALL_THEN_TRAP: [u8; 3] = [0x0f, 0x05, 0xcc];
 /// The address of a `syscall` instruction in the tracee, and the quickest way to follow a call made there.
 #[derive(Clone, Copy, Debug)]
 pub enum SyscallSite {
-    /// No seccomp filter sends the syscall to the tracer.
+    /// No seccomp filter can be relied on to send the syscall to the tracer.
     Unfiltered(u64),
     /// A seccomp filter stops the task as it enters the syscall.
     Filtered(u64),
@@ -21,7 +21,49 @@ pub enum SyscallSite {
     Trapping(u64),
 }
 
+impl SyscallSite {
+    pub(crate) fn address(self) -> u64 {
+        let (Self::Unfiltered(at) | Self::Filtered(at) | Self::Trapping(at)) = self;
+        at
+    }
+}
+
+/// What a task met on its way to a syscall.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Approach {
+    /// It was to stop for job control. It does so when it next leaves the kernel, or gets its intercepted signals.
+    pub was_stopped: bool,
+    /// Those of the signals that it has dropped which came from timers.
+    pub timers: u64,
+}
+
 impl Stopped {
+    /// Runs the task to the entry of a syscall that a filter sends to the tracer, and that is a few instructions away.
+    /// On the way it takes and drops each of the signals in the set `unwanted`, and leaves all others pending.
+    pub fn run_to_syscall(&mut self, mut unwanted: u64) -> Result<Approach> {
+        let (mask, mut approach, mut job_control) = (self.signal_mask()?, Approach::default(), false);
+        loop {
+            self.set_signal_mask(!unwanted)?;
+            match self.run_to_stop(Until::Event, || false)? {
+                Stop::Seccomp => break,
+                Stop::Interrupted => {}
+                Stop::JobControl => job_control = true,
+                Stop::Signal(signal) if signal.number() == libc::SIGSTOP => self.intercepted.push(signal),
+                Stop::Signal(signal) if !signal.is_fault() => {
+                    // A timer could expire again each time before the task is resumed.
+                    unwanted &= !signal_bit(signal.number());
+                    approach.timers |= if signal.is_timer() { signal_bit(signal.number()) } else { 0 };
+                }
+                _ => return Err(overwritten()),
+            }
+        }
+        self.set_signal_mask(mask)?;
+        if job_control {
+            self.tid().interrupt()?;
+        }
+        Ok(Approach { was_stopped: job_control || !self.intercepted.is_empty(), ..approach })
+    }
+
     /// Makes a call and returns its raw result, leaving the registers as they were.
     ///
     /// A call that the task was about to make is skipped, and one that was to be restarted is not.
@@ -54,8 +96,7 @@ impl Stopped {
     }
 
     fn call_noting(&mut self, site: SyscallSite, number: u32, args: &[u64], child: &mut Option<Tid>) -> Result<i64> {
-        let (SyscallSite::Unfiltered(at) | SyscallSite::Filtered(at) | SyscallSite::Trapping(at)) = site;
-        let saved = self.registers;
+        let (at, saved) = (site.address(), self.registers);
         self.registers.set_args(args);
         for (register, value) in
             [(Rip, at), (Rax, number.into()), (OrigRax, !0), (Cs, Registers::LONG_MODE), (Flags, 0)]
@@ -83,17 +124,14 @@ impl Stopped {
                     {
                         let mask = self.signal_mask()?;
                         saved_mask.get_or_insert(mask);
-                        self.set_signal_mask(mask | crate::signal_bit(signal.number()))?;
+                        self.set_signal_mask(mask | signal_bit(signal.number()))?;
                     }
                     self.intercepted.push(signal);
                 }
                 (Stop::Spawned(tid), _) => *child = Some(tid),
                 (Stop::JobControl, _) => job_control = true,
                 (Stop::Interrupted, _) => {}
-                _ => {
-                    return Err(io::Error::other("cordon's code in it has been overwritten"))
-                        .doing("control a process");
-                }
+                _ => return Err(overwritten()),
             }
         };
         self.registers = saved;
@@ -106,4 +144,8 @@ impl Stopped {
         }
         Ok(result)
     }
+}
+
+fn overwritten() -> Error {
+    Error::Io("control a process", io::Error::other("cordon's code in it has been overwritten"))
 }

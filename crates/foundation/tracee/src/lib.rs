@@ -14,6 +14,7 @@ mod halt;
 mod handle;
 mod hooks;
 mod inject;
+mod interruptions;
 mod memory;
 pub mod procfs;
 mod registers;
@@ -34,7 +35,7 @@ pub use extended::{Extended, Lane, XSAVE_IN_USE, xsave_offsets};
 pub use halt::{Halted, halt};
 pub use handle::Handle;
 pub use hooks::{TraceHooks, is_killing};
-pub use inject::{CALL_THEN_TRAP, SyscallSite};
+pub use inject::{Approach, CALL_THEN_TRAP, SyscallSite};
 pub use memory::Memory;
 pub use registers::{Register, Registers};
 pub use resident::{private_pages, resident_pages};
@@ -109,7 +110,13 @@ impl Tid {
 
     /// Makes a task report soon. If it has just stopped for another reason, it reports again when it is resumed.
     pub fn interrupt(self) -> Result<()> {
+        interruptions::add(self.0);
         cordon_sys::trace::ptrace::interrupt(self.0).doing("interrupt a task")
+    }
+
+    /// Whether it has been interrupted since this was last asked, and has not reported that as such.
+    pub fn take_interruption(self) -> bool {
+        interruptions::take(self.0)
     }
 
     pub fn signal(self, signal: i32) -> Result<()> {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use cordon_sys::file_handle::same_inode;
 use cordon_sys::shared_bytes::SharedBytes;
 use procfs_core::FromRead;
-use procfs_core::process::{LimitValue, Limits, Stat};
+use procfs_core::process::{Limit, LimitValue, Limits, Stat};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use rustix::process::test_kill_process;
@@ -130,9 +130,18 @@ pub fn initial_break(tid: Tid) -> Result<u64> {
 
 /// Returns the soft limit on the size of the stack.
 pub fn stack_limit(tid: Tid) -> Result<u64> {
+    soft_limit(tid, |limits| limits.max_stack_size)
+}
+
+/// Returns the soft limit on the size of the address space.
+pub fn address_space_limit(tid: Tid) -> Result<u64> {
+    soft_limit(tid, |limits| limits.max_address_space)
+}
+
+fn soft_limit(tid: Tid, which: impl FnOnce(Limits) -> Limit) -> Result<u64> {
     let limits = Limits::from_read(&read(tid, "limits")?[..]);
     let limits = limits.map_err(|cause| explain(tid, "read a process's limits", io::Error::other(cause)))?;
-    Ok(match limits.max_stack_size.soft_limit {
+    Ok(match which(limits).soft_limit {
         LimitValue::Unlimited => u64::MAX,
         LimitValue::Value(bytes) => bytes,
     })

@@ -49,6 +49,9 @@ impl Stopped {
             (libc::PTRACE_EVENT_EXIT, _) => Stop::Exiting(message()?),
             _ => Stop::Spawned(Tid(message()?)),
         };
+        if matches!(stop, Stop::Interrupted | Stop::Exiting(_)) {
+            tid.take_interruption();
+        }
         let registers = Registers(ptrace::general(tid.0).doing("read registers")?);
         Ok((Self { tid, registers, in_kernel: registers, intercepted: Vec::new() }, stop))
     }

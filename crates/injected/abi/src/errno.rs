@@ -34,3 +34,8 @@ pub const fn restarts(raw: i64) -> bool {
         || raw == result(ERESTARTNOHAND)
         || raw == result(ERESTART_RESTARTBLOCK)
 }
+
+/// Whether a raw result says that a call was cut short before it had done anything.
+pub const fn is_interruption(raw: i64) -> bool {
+    restarts(raw) || raw == result(EINTR)
+}

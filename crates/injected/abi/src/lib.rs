@@ -25,7 +25,7 @@ pub use checksum::{Checksum, input_checksum, register_checksum};
 pub use commands::{COMMANDS, command};
 pub use form::Form;
 pub use names::{Name, names};
-pub use regions::{IOVEC, LONGEST_ADDRESS, MMSGHDR, MSGHDR, Memory, Region, Room};
+pub use regions::{IOVEC, LONGEST_ADDRESS, MMSGHDR, MOST_VECTORS, MSGHDR, Memory, Region, Room};
 pub use regions::{inputs, other_end, outputs, path_length};
 pub use row::{Args, Class, Command, Refusal, Role, Row, Shape, Size, Support, Traits};
 pub use table::{ROWS, nr, row};

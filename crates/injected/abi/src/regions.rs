@@ -11,7 +11,7 @@ pub const MMSGHDR: u64 = 64;
 pub const LONGEST_ADDRESS: u64 = 128;
 
 /// The kernel's limit on vectors and on messages in one call.
-const MOST_VECTORS: u64 = 1024;
+pub const MOST_VECTORS: u64 = 1024;
 const PATH_MAX: u64 = 4096;
 
 /// A program's memory. Everything in it is hostile.

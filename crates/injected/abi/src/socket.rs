@@ -4,6 +4,7 @@ use crate::{Args, nr};
 
 pub const MSG_DONTWAIT: u64 = 0x40;
 const MSG_TRUNC: u64 = 0x20;
+const MSG_WAITALL: u64 = 0x100;
 
 /// The `MSG_` flags of a call that sends or receives, and 0 for any other.
 pub const fn flags(number: u32, args: &Args) -> u64 {
@@ -17,6 +18,11 @@ pub const fn flags(number: u32, args: &Args) -> u64 {
 /// Whether a call may count bytes that it never writes, as TCP does for `MSG_TRUNC`.
 pub const fn may_discard(number: u32, args: &Args) -> bool {
     flags(number, args) & MSG_TRUNC != 0
+}
+
+/// Whether a call receives, and waits until its buffers are full.
+pub const fn waits_for_all(number: u32, args: &Args) -> bool {
+    matches!(number, nr::recvfrom | nr::recvmsg) && flags(number, args) & (MSG_WAITALL | MSG_DONTWAIT) == MSG_WAITALL
 }
 
 /// How the size of a socket option's value is given.

@@ -7,7 +7,7 @@ use cordon_abi::agent::{
 };
 use cordon_abi::errno::{self, EFAULT, EOVERFLOW, EXDEV};
 use cordon_abi::lockstep::{fingerprint, may_ask_approval, may_lead};
-use cordon_abi::socket::{self, MSG_DONTWAIT, may_discard};
+use cordon_abi::socket::{self, MSG_DONTWAIT, may_discard, waits_for_all};
 use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
 use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, path_length};
 
@@ -25,7 +25,7 @@ const STATX_BYTES: u64 = 256;
 
 /// Room for a record's own words, its file names and its pieces' headings.
 const OVERHEAD: u64 = 0x8000;
-/// A larger write to a descriptor that blocks could be cut short if the turn is taken away.
+/// A larger write to a descriptor that blocks is likely to wait, and so to be cut short for another task's turn.
 const PIPE_BUF: u64 = 4096;
 
 pub fn call(frame: &Frame, leads: bool) -> Option<i64> {
@@ -108,6 +108,8 @@ impl Entry {
         let mut actual = args;
         if let (Some(source), Some(_)) = (source, sink) {
             let count = &mut actual[if number == nr::sendfile { 3 } else { 4 }];
+            // A short count is no end of a send that waits.
+            (*count <= MOST_COPIED || !may_wait(number, shape, &args, sink)).then_some(())?;
             *count = MOST_COPIED.min(*count);
             capacity = source.known.has(Descriptor::REGULAR).then_some(*count)?;
         }
@@ -118,6 +120,8 @@ impl Entry {
             _ if changes_by_name(number, &args) => return None,
             // The monitor must know the signal mask.
             nr::epoll_pwait if args[4] != 0 => return None,
+            // The monitor may have to finish such a call, by when the kernel has overwritten the lengths that it needs.
+            _ if waits_for_all(number, &args) && (number == nr::recvmsg || args[4] != 0) => return None,
             // A stand-in's mode does not say whether it may be written.
             nr::access if args[1] & W_OK != 0 => return None,
             nr::faccessat | nr::faccessat2 if args[2] & W_OK != 0 => return None,
@@ -132,7 +136,11 @@ impl Entry {
             self.record.time = now();
         }
         let result = if may_wait(number, shape, &args, sink.or(source)) {
-            wait_in(number, shape, &actual, sink.is_some())?
+            // Of the descriptors that can wait, only a socket has a time limit, and what it sends is witnessed.
+            let may_be_limited = sink.or(source).is_some_and(|it| it.known.has(Descriptor::WITNESSED))
+                || shape.arg(Role::Millis, &args).is_some_and(|limit| limit as i32 > 0);
+            let since = if may_be_limited && self.record.time == 0 { now() } else { self.record.time.max(1) };
+            wait_in(number, &actual, sink.is_some(), since)?
         } else {
             kernel(number, &actual)
         };
@@ -243,9 +251,8 @@ fn may_wait(number: u32, shape: &Shape, args: &Args, end: Option<End>) -> bool {
     by_descriptor || shape.arg(Role::Millis, args).is_some_and(|limit| limit as i32 != 0)
 }
 
-fn wait_in(number: u32, shape: &Shape, args: &Args, sends: bool) -> Option<i64> {
-    let limited = shape.arg(Role::Millis, args).is_some_and(|limit| limit as i32 > 0);
-    control().begin_waiting(if limited { now() } else { 1 });
+fn wait_in(number: u32, args: &Args, sends: bool, since: u64) -> Option<i64> {
+    control().begin_waiting(since);
     let allowed = match control().mode() {
         mode::ALONE => true,
         mode::OTHERS_BLOCKED => !sends || matches!(number, nr::write | nr::sendto) && args[2] <= PIPE_BUF,

@@ -12,6 +12,7 @@
 //! | `schedule` | Who has the turn, and when a task is next looked at |
 //! | `preempt` | Stopping a task that makes no syscall, at a landmark |
 //! | `signal` | Deferring signals, and logging the entry into their handlers |
+//! | `waits` | Going on with syscalls that only tracing has cut short |
 //! | `agent` | The code that logs common syscalls inside the program, and its ring |
 //! | `files` | Descriptors, names and sockets, and storing the content of files |
 //! | `memory` | Mappings, shared objects, scratch buffers and dirty pages |
@@ -56,6 +57,7 @@ mod syscall;
 mod task;
 mod tasks;
 mod vsyscall;
+mod waits;
 mod warnings;
 mod witness;
 

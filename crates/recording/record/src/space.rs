@@ -1,6 +1,6 @@
 //! What the recorder knows of one address space.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use cordon_log::schema::Act;
@@ -42,6 +42,8 @@ pub struct Space {
     files: HashSet<FileId>,
 
     pub descriptors: Descriptors,
+    /// The result that the next use of each of these sockets is to have.
+    pub owed_errors: HashMap<FileId, i64>,
     pub agent: Agent,
     pub patches: Patches,
     pub scratch: ScratchPool,
@@ -70,6 +72,7 @@ impl Space {
             leaves_group: false,
             files: HashSet::new(),
             descriptors: Descriptors::default(),
+            owed_errors: HashMap::new(),
             agent: Agent::default(),
             patches: Patches::default(),
             scratch: ScratchPool::default(),

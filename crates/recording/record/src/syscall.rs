@@ -1,7 +1,7 @@
 //! A syscall that a task is in.
 
 use cordon_abi::errno::{self, EFAULT};
-use cordon_abi::{Args, Class, Role, Room, Shape, Traits, nr, outputs, row};
+use cordon_abi::{Args, Class, Role, Room, Shape, Traits, failed, nr, outputs, row};
 use cordon_log::schema::{Act, Event};
 use cordon_monitor::layout::{FileId, Layout};
 use cordon_monitor::now;
@@ -10,10 +10,13 @@ use cordon_tracee::{Extended, Memory, Registers};
 use crate::files::open_file::OpenFile;
 use crate::memory::buffers::{Buffers, read_written};
 use crate::memory::relocation::Relocation;
+use crate::waits::state::Wait;
 
 /// How long a write to standard output keeps the turn. If it ended without the turn, another thread could end the
 /// process before the write is logged.
 const OUTPUT_KEEPS_TURN: u64 = 2_000;
+/// The same, for the opening of a file. That seldom waits, and a task that spins would get a whole slice for each.
+const OPEN_KEEPS_TURN: u64 = 1_000;
 
 #[derive(Debug)]
 pub struct Syscall {
@@ -26,6 +29,9 @@ pub struct Syscall {
     pub buffers: Buffers,
     pub began: u64,
     pub may_block: bool,
+    /// It would need scratch memory and has none, so it is interrupted when the turn is wanted.
+    pub is_in_place: bool,
+    pub wait: Wait,
     /// In lockstep, the leader makes it without its followers.
     pub is_leaders_alone: bool,
     /// The event of its entry, which waits for the outcome unless it has had to be logged already.
@@ -73,6 +79,8 @@ impl Syscall {
             buffers: Buffers::default(),
             began: now(),
             may_block: shape.is(Traits::BLOCKS),
+            is_in_place: false,
+            wait: Wait::default(),
             is_leaders_alone: false,
             entry_event: None,
             entry_registers: None,
@@ -83,9 +91,18 @@ impl Syscall {
         })
     }
 
+    /// When the program first made it.
+    pub fn waits_since(&self) -> u64 {
+        self.wait.since.unwrap_or(self.began)
+    }
+
     /// From when the turn may be taken from the task. Returns `None` if it keeps the turn to the end.
     pub fn gives_up_turn_from(&self) -> Option<u64> {
-        self.may_block.then(|| if self.files.channel.is_some() { self.began + OUTPUT_KEEPS_TURN } else { 0 })
+        self.may_block.then(|| match self.files.channel {
+            Some(_) => self.began + OUTPUT_KEEPS_TURN,
+            None if self.shape.position(Role::Path).is_some() => self.began + OPEN_KEEPS_TURN,
+            None => 0,
+        })
     }
 
     /// Whether it is timed at its entry, so that no event which saw its effect comes earlier in the log.
@@ -132,7 +149,11 @@ pub fn is_progress(number: u32, shape: &Shape, result: i64) -> bool {
     match number {
         nr::futex => shape.class == Class::Effect && result > 0 || shape.position(Role::Lock).is_some(),
         nr::tgkill | nr::kill => true,
-        _ => shape.position(Role::Sink).is_some(),
+        _ if shape.position(Role::Sink).is_some() => true,
+        _ if failed(result) => false,
+        // A poller may read, but it finds nothing.
+        _ if shape.position(Role::Source).is_some() => result > 0,
+        _ => shape.is(Traits::OPENS) || matches!(shape.class, Class::Mapping | Class::Connection),
     }
 }
 

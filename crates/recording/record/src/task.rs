@@ -15,6 +15,7 @@ use crate::seccomp::filters::Filters;
 use crate::signal::actions::Actions;
 use crate::signal::state::SignalState;
 use crate::syscall::Syscall;
+use crate::waits::state::CutWait;
 
 #[derive(Debug)]
 pub enum State {
@@ -52,10 +53,12 @@ pub struct Task {
     pub interrupted: Option<Box<Syscall>>,
     /// The syscall that it has just asked of the vsyscall page.
     pub vsyscall: Option<u32>,
-    /// When the wait began that its next syscall only repeats.
-    pub waiting_since: Option<u64>,
+    /// The wait that its next syscall only repeats.
+    pub cut_wait: Option<CutWait>,
     /// Its block of scratch memory, which is empty until it needs one.
     pub scratch: Range<u64>,
+    /// No block could be had for its next syscall.
+    pub lacks_scratch: bool,
     pub filters: Filters,
     /// It has the descriptor table that its space's agent knows, and no seccomp filter of its own.
     pub uses_agent: bool,
@@ -100,8 +103,9 @@ impl Task {
             syscall: None,
             interrupted: None,
             vsyscall: None,
-            waiting_since: None,
+            cut_wait: None,
             scratch: 0..0,
+            lacks_scratch: false,
             uses_agent: !filters.has_programs_own(),
             filters,
             signals: SignalState::default(),

@@ -1,6 +1,7 @@
 //! A task's general registers, by the parts that they play.
 
 use cordon_abi::command::arch_prctl::{ARCH_GET_FS, ARCH_GET_GS, ARCH_SET_FS, ARCH_SET_GS};
+use cordon_abi::errno;
 use cordon_tracee::Register::{Cs, Flags, FsBase, GsBase, OrigRax, Rax, Rcx, Rip, Rsp};
 use cordon_tracee::{Register, Registers};
 
@@ -38,6 +39,8 @@ pub trait RegistersExt {
     fn cancel_syscall(&mut self);
     /// At a syscall's entry, takes the task back to before its instruction. This does not cancel the syscall.
     fn rewind_syscall(&mut self);
+    /// At a syscall's entry, has the kernel make this one instead.
+    fn replace_syscall(&mut self, number: u32, args: &[u64]);
     /// The number of the syscall that the task is about to make, if it stands before the instruction.
     fn next_syscall_number(&self) -> u32;
     /// Takes a task that stands before a syscall's instruction past it, as if that had returned `result`.
@@ -101,6 +104,11 @@ impl RegistersExt for Registers {
     fn rewind_syscall(&mut self) {
         self[Rax] = self[OrigRax];
         self[Rip] = self[Rip].wrapping_sub(SYSCALL_BYTES);
+    }
+
+    fn replace_syscall(&mut self, number: u32, args: &[u64]) {
+        (self[OrigRax], self[Rax]) = (number.into(), errno::result(errno::ENOSYS) as u64);
+        self.set_args(args);
     }
 
     fn next_syscall_number(&self) -> u32 {

@@ -17,11 +17,13 @@ use crate::schedule::group::Group;
 use crate::schedule::scheduler::Scheduler;
 use crate::spaces::Spaces;
 use crate::task::State;
+use crate::waits::state::CutWait;
 
 /// Sets the agent's mode for a task that is about to run, and empties the ring if nobody needs it.
 pub fn prepare_to_run(current: &mut Current, group: &Group, lockstep: &mut dyn Lockstep) {
     let stream = current.stream();
-    let mode = if !current.space.agent.is_present() || !current.task.uses_agent || current.task.is_stop_requested {
+    let is_awaited = current.task.is_stop_requested || current.task.cut_wait.is_some();
+    let mode = if !current.space.agent.is_present() || !current.task.uses_agent || is_awaited {
         mode::OFF
     } else if current.space.has_followers {
         if lockstep.is_leader_awaited(stream) { mode::OFF } else { mode::LEAD }
@@ -44,12 +46,19 @@ pub fn prepare_to_run(current: &mut Current, group: &Group, lockstep: &mut dyn L
 
 /// If the task was interrupted while it waited in the agent, has it bring that syscall to the recorder.
 pub fn cut_wait(current: &mut Current) {
-    let registers = &mut current.stopped.registers;
-    let was_interrupted = errno::restarts(registers.result()) || registers.result() == errno::result(errno::EINTR);
+    let registers = &current.stopped.registers;
+    let was_interrupted = errno::is_interruption(registers.result());
     if registers.ip() == AFTER_UNTRACED_CALL && registers.is_in_syscall() && was_interrupted {
-        current.task.waiting_since = Some(waiting_since(&current.space.memory) / 1000);
-        current.space.agent.bail(registers);
+        leave_wait(current);
     }
+}
+
+/// Has a task whose syscall in the agent has just ended make it again in the monitor. Returns false if it cannot.
+pub fn leave_wait(current: &mut Current) -> bool {
+    let (since, result) = (waiting_since(&current.space.memory) / 1000, current.stopped.registers.result());
+    let has_left = current.space.agent.bail(&mut current.stopped.registers);
+    current.task.cut_wait = has_left.then_some(CutWait { since, result, was_stopped: false });
+    has_left
 }
 
 /// Takes a file that is about to be mapped off every agent's fast path for writing. The rings must have been drained,

@@ -15,6 +15,7 @@ use crate::schedule::handover;
 use crate::schedule::scheduler::STOP_GRACE;
 use crate::seccomp::filters::Filters;
 use crate::task::State;
+use crate::waits::repeat;
 
 /// How often rings are drained and events handed to the writer.
 const TICK: u64 = 10_000;
@@ -177,7 +178,11 @@ fn timer_expired(recorder: &mut Recorder, tid: Tid) -> Result<()> {
         State::Parked(..) if task.courtesy.is_some() => {
             courtesy::review(task.ids, &mut recorder.tasks, &mut recorder.scheduler)?;
         }
-        State::InKernel | State::Parked(..) => recorder.scheduler.reschedule(task.ids.stream),
+        State::InKernel => {
+            recorder.scheduler.reschedule(task.ids.stream);
+            repeat::check_deadline(task, &mut recorder.scheduler)?;
+        }
+        State::Parked(..) => recorder.scheduler.reschedule(task.ids.stream),
     }
     Ok(())
 }

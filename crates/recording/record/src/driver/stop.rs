@@ -16,6 +16,7 @@ use crate::schedule::scheduler::STOP_GRACE;
 use crate::signal::{delivery, kernel};
 use crate::task::State;
 use crate::vsyscall;
+use crate::waits::{repeat, resume};
 
 /// Handles a stop, or with none, lets a parked task go on.
 pub fn handle(recorder: &mut Recorder, stopped: Stopped, stop: Option<Stop>) -> Result<()> {
@@ -51,7 +52,13 @@ fn dispatch(recorder: &mut Recorder, current: &mut Current, stop: Option<Stop>) 
             return Ok(next);
         }
     }
-    let Some(stop) = stop else { return Ok(Next::Proceed) };
+    // A task that gave up the turn in mid-syscall goes on with that.
+    let Some(stop) = stop.or(current.task.syscall.as_ref().map(|_| Stop::Syscall)) else { return Ok(Next::Proceed) };
+    repeat::stopped(current.task, stop);
+    if let Some((number, moved)) = resume::take_from_agent(current, stop)? {
+        recorder.witnesses.iter_mut().for_each(|witnesses| witnesses.taken_from_agent(current.tid(), number, moved));
+        return syscall::enter(recorder, current);
+    }
     if let Some(number) = current.task.vsyscall.take().filter(|_| matches!(stop, Stop::Interrupted | Stop::JobControl))
     {
         return vsyscall::make(current, number, stop, &mut recorder.preemptor());
@@ -88,7 +95,7 @@ fn exiting(recorder: &mut Recorder, current: &mut Current, status: i32) -> Resul
             current.event = event;
         }
         // The user has seen what it wrote, although the program never learns that.
-        let result = current.stopped.registers.result();
+        let result = resume::last_result(current, &mut syscall)?;
         if syscall.files.channel.is_some() && result > 0 {
             syscall::log_effects(recorder, current, &mut syscall, result)?;
         }

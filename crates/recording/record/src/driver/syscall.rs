@@ -1,6 +1,6 @@
 //! The entry and the end of a syscall. The table drives both, and each subsystem sees to the irregular ones of its own.
 
-use cordon_abi::errno::{self, EINTR, ERESTART_RESTARTBLOCK, ERESTARTNOHAND};
+use cordon_abi::errno::{self, ERESTART_RESTARTBLOCK};
 use cordon_abi::{Class, Refusal, Region, Role, Shape, Traits, failed, input_checksum, inputs, nr, row};
 use cordon_log::schema::{Call, Fact, Outcome, Point};
 use cordon_monitor::Result;
@@ -22,6 +22,7 @@ use crate::process::{attach, attributes};
 use crate::seccomp::emulate as seccomp;
 use crate::signal::{delivery, kernel};
 use crate::syscall::{Syscall, is_progress, logged_args};
+use crate::waits::{repeat, resume};
 
 /// Returns from the calling function unless a subsystem's verdict is to allow the syscall.
 macro_rules! unless_allowed {
@@ -61,9 +62,9 @@ pub fn enter(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
     if recorder.checkpoints.is_some() {
         keep_entry_registers(&current.stopped, &mut syscall, recorder.scheduler.group(current.stream()))?;
     }
-    if current.task.waiting_since.is_some() {
+    if let Some(mut cut) = current.task.cut_wait {
         // The agent began this wait, and the kernel wrote to the syscall's arguments as it gave up.
-        let written = syscall.collect_outputs(&mut errno::result(EINTR), &current.space.memory, &current.space.layout);
+        let written = syscall.collect_outputs(&mut cut.result, &current.space.memory, &current.space.layout);
         current.event.actions.extend(written.into_iter().map(Into::into));
     }
 
@@ -94,6 +95,7 @@ pub fn enter(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
 /// Asks each subsystem in turn, until one has an objection.
 fn prepare(recorder: &mut Recorder, current: &mut Current, syscall: &mut Syscall) -> Result<Verdict> {
     let stream = current.stream();
+    unless_allowed!(repeat::prepare(current, syscall));
     unless_allowed!(generated::prepare(current, syscall)?);
     unless_allowed!(attributes::prepare(current, syscall, recorder.scheduler.group(stream)));
     unless_allowed!(attach::prepare(current, syscall, &mut recorder.tasks, &mut recorder.scheduler)?);
@@ -120,26 +122,10 @@ fn prepare(recorder: &mut Recorder, current: &mut Current, syscall: &mut Syscall
 /// Sends the task into the kernel.
 fn start(recorder: &mut Recorder, current: &mut Current, mut syscall: Box<Syscall>) -> Result<Next> {
     syscall.continues = current.task.interrupted.take().filter(|_| syscall.number == nr::restart_syscall);
-    // A wait that is repeated gets only what is left of its time limit.
-    let waiting_since = current.task.waiting_since.take();
-    if let Some(since) = waiting_since
-        && let Some(index) = syscall.shape.position(Role::Millis).filter(|index| syscall.args[*index] as i32 > 0)
-    {
-        let mut args = current.stopped.registers.args();
-        args[index] = u64::from(args[index] as u32).saturating_sub(syscall.began.saturating_sub(since) / 1000);
-        current.stopped.registers.set_args(&args);
-        syscall.began = since;
-    }
+    repeat::begin(current, &mut syscall, &mut recorder.scheduler)?;
     witness::entering(recorder, current, &syscall)?;
     current.guard.entering_syscall(&current.stopped, syscall.number);
     kernel::raise_deferred(current)?;
-    // Any other limit starts again, so what has ended the wait for nothing must not do so time after time.
-    let has_own_mask = syscall.number == nr::epoll_pwait2 && syscall.args[4] != 0;
-    if waiting_since.is_none() || syscall.shape.position(Role::Millis).is_some() || has_own_mask {
-        current.task.signals.disturbers = 0;
-    } else if current.task.signals.disturbers != 0 {
-        kernel::throttle(current, current.task.signals.disturbers)?;
-    }
     if let Some(channel) = syscall.files.channel {
         recorder.outputs.begin_write(channel, current.tid());
     }
@@ -152,6 +138,9 @@ fn start(recorder: &mut Recorder, current: &mut Current, mut syscall: Box<Syscal
 }
 
 pub fn leave(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
+    if let Some(next) = resume::go_on(current, &mut recorder.scheduler)? {
+        return Ok(next);
+    }
     let Some(mut syscall) = current.task.syscall.take() else { return Ok(Next::Proceed) };
     if !current.space.has_begun {
         recorder.exec().begin_stream(current)?;
@@ -166,14 +155,7 @@ pub fn leave(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
         return delivery::returned_from_handler(current, &mut *recorder.lockstep);
     }
     current.stopped.registers.set_args(&syscall.args);
-    let mut result = current.stopped.registers.result();
-    if result == errno::result(EINTR) && syscall.may_block {
-        // Under a tracer, even a signal that is ignored ends the wait, and so does the recorder's own interrupt. Have
-        // the kernel restart the syscall unless a handler runs. It looks at that only if something is pending.
-        result = errno::result(ERESTARTNOHAND);
-        current.task.waiting_since = Some(syscall.began);
-        current.tid().interrupt()?;
-    }
+    let result = repeat::end(current, &syscall, current.stopped.registers.result(), &mut recorder.scheduler)?;
     let result = log_effects(recorder, current, &mut syscall, result)?;
     current.stopped.registers.set_result(result);
 

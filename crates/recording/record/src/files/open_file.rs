@@ -71,6 +71,11 @@ impl FileStatus {
         self.kind() == FileKind::Device && self.special == makedev(1, 5)
     }
 
+    /// Whether it is /dev/zero, /dev/full, /dev/random or /dev/urandom, which fill any buffer.
+    pub(crate) fn is_endless_device(&self) -> bool {
+        self.kind() == FileKind::Device && [5, 7, 8, 9].map(|minor| makedev(1, minor)).contains(&self.special)
+    }
+
     /// How the log describes a descriptor for this file.
     pub(crate) fn describe(&self, number: u32, path: Vec<u8>) -> Descriptor {
         let FileId { device, inode, .. } = self.id;
@@ -113,7 +118,7 @@ impl OpenFile {
         Ok(Self { fd, file, holder: None, status })
     }
 
-    /// Reaches one of the task's descriptors through /proc, where it cannot be duplicated. A socket then tells no address.
+    /// Reaches one of the task's descriptors through /proc, where it cannot be duplicated.
     pub(crate) fn by_descriptor(tid: Tid, fd: u32) -> Result<Option<Self>> {
         match rustix::fs::open(procfs::path(tid, &format!("fd/{fd}")), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
             Ok(file) => Ok(Some(Self { holder: Some(tid), ..Self::new(fd, file.into())? })),
@@ -132,6 +137,11 @@ impl OpenFile {
 
     pub(crate) fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+
+    /// The descriptor, if it is a socket's and can be asked about that.
+    pub(crate) fn as_socket(&self) -> Option<BorrowedFd<'_>> {
+        (self.status.kind() == FileKind::Socket && self.holder.is_none()).then(|| self.file.as_fd())
     }
 
     pub(crate) fn is_in_proc(&self) -> bool {

@@ -1,6 +1,9 @@
 //! Logging the addresses of both ends of each socket, which no syscall's arguments give in full.
 
-use cordon_abi::{LONGEST_ADDRESS, errno, failed, nr, other_end};
+use std::os::fd::BorrowedFd;
+
+use cordon_abi::agent::MONITOR_ARGS;
+use cordon_abi::{LONGEST_ADDRESS, Memory as _, errno, failed, nr, other_end};
 use cordon_log::schema::{Fact, Socket};
 use cordon_monitor::Result;
 use cordon_sys::socket::{local_address, peer_process, remote_address};
@@ -11,6 +14,7 @@ use rustix::net::sockopt::socket_type;
 use super::inspect::look_up;
 use super::open_file::OpenFile;
 use crate::current::Current;
+use crate::ids::TaskIds;
 use crate::syscall::Syscall;
 use crate::tasks::Tasks;
 
@@ -27,7 +31,7 @@ pub fn finish(current: &mut Current, syscall: &Syscall, result: i64, tasks: &Tas
             if failed(result) && result != errno::result(libc::EINPROGRESS) {
                 current.note(Fact::Address(wanted));
             } else if let Some(socket) = look_up(current, fd as u32)? {
-                log_addresses(current, &socket, wanted, tasks);
+                log_addresses(current, &socket, wanted, tasks)?;
                 return Ok(Some(socket));
             }
         }
@@ -38,10 +42,13 @@ pub fn finish(current: &mut Current, syscall: &Syscall, result: i64, tasks: &Tas
             }
         }
         _ => {
+            // An injected syscall would keep this one from being restarted, and a write to standard output is logged
+            // even as its task is killed.
+            let may_inject = !errno::restarts(result) && syscall.files.channel.is_none();
             // A socket may get its own address with its first datagram, and TCP Fast Open needs no `connect`.
             for socket in syscall.files.source.iter().chain(&syscall.files.sink) {
-                if current.space.descriptors.lacks_addresses(socket) {
-                    log_addresses(current, socket, Vec::new(), tasks);
+                if current.space.descriptors.lacks_addresses(socket) && (may_inject || socket.as_socket().is_some()) {
+                    log_addresses(current, socket, Vec::new(), tasks)?;
                 }
             }
             if let Some(other) = other_end(syscall.number, &syscall.args, result, &current.space.memory) {
@@ -54,22 +61,55 @@ pub fn finish(current: &mut Current, syscall: &Syscall, result: i64, tasks: &Tas
 
 fn log_new_socket(current: &mut Current, fd: u32, tasks: &Tasks) -> Result<()> {
     if let Some(socket) = look_up(current, fd)? {
-        log_addresses(current, &socket, Vec::new(), tasks);
+        log_addresses(current, &socket, Vec::new(), tasks)?;
     }
     Ok(())
 }
 
 /// An address that the socket does not have is logged as empty, except that `wanted` stands in for the remote one.
-fn log_addresses(current: &mut Current, socket: &OpenFile, wanted: Vec<u8>, tasks: &Tasks) {
-    let (fd, own) = (socket.as_fd(), current.task.ids);
+fn log_addresses(current: &mut Current, socket: &OpenFile, wanted: Vec<u8>, tasks: &Tasks) -> Result<()> {
+    let found = match socket.as_socket() {
+        Some(fd) => describe(fd, current.task.ids, tasks),
+        None => describe_in_task(current, socket.fd)?,
+    };
+    let remote = if found.remote.is_empty() { wanted } else { found.remote };
+    current.note(Fact::Socket(Socket { number: socket.fd, remote, ..found }));
+    current.space.descriptors.addresses_logged(socket.fd);
+    Ok(())
+}
+
+fn describe(fd: BorrowedFd, own: TaskIds, tasks: &Tasks) -> Socket {
     let peer = Tid(peer_process(fd).unwrap_or(0));
     let peer = if peer == own.process { Some(own) } else { tasks.get(peer).map(|task| task.ids) };
-    current.note(Fact::Socket(Socket {
-        number: socket.fd,
-        is_stream: matches!(socket_type(fd), Ok(SocketType::STREAM | SocketType::SEQPACKET)),
+    Socket {
+        number: 0,
+        is_stream: socket_type(fd).is_ok_and(is_stream),
         local: local_address(fd).unwrap_or_default(),
-        remote: remote_address(fd).unwrap_or(wanted),
+        remote: remote_address(fd).unwrap_or_default(),
         peer: peer.map_or(0, |ids| ids.inner_pid),
-    }));
-    current.space.descriptors.addresses_logged(socket.fd);
+    }
+}
+
+/// Has the task ask about a socket that the recorder cannot borrow. Before Linux 6.9 that is so of every socket of a
+/// process whose main thread has ended.
+fn describe_in_task(current: &mut Current, fd: u32) -> Result<Socket> {
+    const LENGTH: u64 = MONITOR_ARGS;
+    const ANSWER: u64 = MONITOR_ARGS + 8;
+    let mut ask = |number: u32, option: &[u64]| {
+        current.space.memory.force(LENGTH, &LONGEST_ADDRESS.to_le_bytes())?;
+        let result = current.try_inject(number, &[&[fd.into()], option, &[ANSWER, LENGTH]].concat())?;
+        let length = if failed(result) { 0 } else { current.space.memory.number(LENGTH, 4).min(LONGEST_ADDRESS) };
+        Result::Ok(current.space.memory.bytes(ANSWER, length))
+    };
+    let (local, remote) = (ask(nr::getsockname, &[])?, ask(nr::getpeername, &[])?);
+    let mut first_int = |name: i32| {
+        let value = ask(nr::getsockopt, &[libc::SOL_SOCKET as u64, name as u64])?;
+        Result::Ok(value.first_chunk().map_or(0, |int| u32::from_le_bytes(*int)))
+    };
+    let (kind, peer) = (SocketType::from_raw(first_int(libc::SO_TYPE)?), first_int(libc::SO_PEERCRED)?);
+    Ok(Socket { number: 0, is_stream: is_stream(kind), local, remote, peer })
+}
+
+fn is_stream(kind: SocketType) -> bool {
+    matches!(kind, SocketType::STREAM | SocketType::SEQPACKET)
 }

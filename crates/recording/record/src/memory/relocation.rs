@@ -6,7 +6,8 @@
 
 use std::ops::Range;
 
-use cordon_abi::{Args, IOVEC, LONGEST_ADDRESS, MMSGHDR, MSGHDR, Region, Role, Room, Shape, outputs};
+use cordon_abi::{Args, IOVEC, LONGEST_ADDRESS, MMSGHDR, MOST_VECTORS, MSGHDR, Region, Role, Room, Shape, outputs};
+use cordon_monitor::Result;
 use cordon_monitor::layout::Layout;
 use cordon_tracee::Memory;
 
@@ -16,7 +17,6 @@ use super::buffers::MOST_SPILLED;
 const LARGEST: u64 = 1 << 31;
 /// A larger buffer that would have to be filled stays where it is.
 const MOST_FILLED: u64 = 1 << 26;
-const MOST_VECTORS: u64 = 1024;
 
 /// One buffer of the program's, and its stand-in.
 #[derive(Debug)]
@@ -78,6 +78,18 @@ impl Relocation {
         self.size() <= self.block.end - self.block.start
             && fill(self.block.start, &self.filled)
             && self.cut.is_none_or(|index| fill_cut(&self.moved[index]))
+    }
+
+    /// Gives the stand-ins the `done` bytes that an earlier attempt at the syscall has put in the program's buffers.
+    pub fn copy_in(&self, shape: &Shape, room: Room, done: u64, memory: &Memory) -> Result<()> {
+        let mut written = Vec::new();
+        outputs(shape, &self.args, room, Some(done as i64), memory, &mut |_, region| written.push(region));
+        for region in written {
+            if let Some(moved) = self.moved.iter().find(|moved| moved.scratch == region.address) {
+                memory.force(moved.scratch, &memory.bytes(moved.home, region.length.min(moved.length)))?;
+            }
+        }
+        Ok(())
     }
 
     /// How large a block it needs.

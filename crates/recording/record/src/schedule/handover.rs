@@ -5,6 +5,7 @@
 //! of its slice it is interrupted, and needs a landmark.
 
 use cordon_monitor::{Result, now};
+use cordon_tracee::defer;
 
 use super::scheduler::{STOP_GRACE, Scheduler};
 use crate::journal::Journal;
@@ -19,6 +20,10 @@ const RETRY: u64 = 10_000;
 pub fn reclaim_turn(holder: &mut Task, space: &mut Space, scheduler: &mut Scheduler, journal: &mut Journal) {
     let (tid, stream) = (holder.ids.tid, holder.ids.stream);
     match (&holder.state, &mut holder.syscall) {
+        (State::InKernel, Some(syscall)) if syscall.is_in_place => match scheduler.group(stream).yield_time() {
+            time if time > now() => scheduler.set_timer(tid, time),
+            _ => _ = defer(tid.interrupt()),
+        },
         (State::InKernel, Some(syscall)) => match syscall.gives_up_turn_from() {
             Some(time) if time > now() => scheduler.set_timer(tid, time),
             Some(_) => {

@@ -50,6 +50,8 @@ struct Table {
     /// These spare a fast timer a read of /proc at each tick.
     handled: u64,
     still_caught: u64,
+    /// When a task last took a signal that it ignores.
+    ignored_at: u64,
 }
 
 /// A task's handle on a table of actions, which the threads of a process share.
@@ -104,6 +106,15 @@ impl Actions {
         if let Some(index) = trap_index(signal).filter(|index| table.traps[*index].is_one_shot()) {
             table.traps[index].set_handler(libc::SIG_DFL as u64);
         }
+    }
+
+    pub fn note_ignored(&self, now: u64) {
+        self.0.borrow_mut().ignored_at = now;
+    }
+
+    /// Whether any task with this table has taken a signal that it ignores, at `time` or later.
+    pub fn has_ignored_since(&self, time: u64) -> bool {
+        self.0.borrow().ignored_at >= time
     }
 
     /// Notes that the action of `signal` may have changed. `read` gives the new one, if it did, and is called only for

@@ -107,8 +107,8 @@ fn arrived(
         is_fresh && disposition == Disposition::Caught && !lockstep.accepts_signal(current.stream(), &signal);
     // A timer can expire again before the recorder has resumed the task, which would then never run an instruction.
     let may_starve = is_fresh && signal.is_timer() && !current.space.has_followers;
-    if disposition == Disposition::Ignored && current.task.waiting_since.is_some() {
-        current.task.signals.disturbers |= signal_bit(signal.number());
+    if disposition == Disposition::Ignored {
+        current.task.actions.note_ignored(now());
     }
     if disposition == Disposition::Ignored && may_starve {
         return run_on_without(current, Some(&signal), scheduler);
@@ -159,6 +159,10 @@ fn may_deliver_here(
     scheduler: &mut Scheduler,
     lockstep: &mut dyn Lockstep,
 ) -> Result<bool> {
+    if current.task.cut_wait.is_some_and(|cut| cut.has_moved_data()) {
+        // The signal is to end that syscall, which the task is about to enter again.
+        return Ok(false);
+    }
     if current.is_at_event() && lockstep.is_in_sync(current.stream()) {
         return Ok(true);
     }
@@ -253,7 +257,7 @@ fn deliver(
         current.task.state = State::Running;
         return Ok(Next::Deliver(signal, Until::Event));
     }
-    current.task.waiting_since = None;
+    current.task.cut_wait = None;
     if lockstep.enter_handler_directly(Leader::new(current), signal)? {
         return Ok(Next::Proceed);
     }

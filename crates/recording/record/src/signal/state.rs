@@ -52,8 +52,6 @@ pub struct SignalState {
     raised: Vec<Signal>,
     /// How many timer signals it has taken with no instruction between their handlers.
     in_a_row: u8,
-    /// The ignored signals that have ended its current wait, as they do only under a tracer.
-    pub disturbers: u64,
 }
 
 impl SignalState {

@@ -197,11 +197,17 @@ impl Witnesses {
         }
     }
 
+    /// Counts what the agent has moved of a syscall that the monitor is to finish.
+    pub fn taken_from_agent(&mut self, tid: Tid, number: u32, moved: i64) {
+        self.counts.add(tid, number, moved, false);
+    }
+
     fn exiting(&mut self, current: &Current) {
         let registers = &current.stopped.registers;
         match &current.task.syscall {
             // A write to standard output is logged even so.
-            Some(syscall) if syscall.files.channel.is_some() || registers.result() <= 0 => {}
+            Some(syscall) if syscall.files.channel.is_some() => {}
+            Some(syscall) if registers.result() <= 0 && syscall.wait.transfer.is_none() => {}
             Some(_) => {
                 let targets = self.busy.get(&current.tid()).copied().unwrap_or_default();
                 let is_batch = registers.syscall_number() == nr::sendmmsg;

@@ -37,6 +37,7 @@ pub struct Fault {
     syscall: String,
     task: Option<String>,
     nth: Option<usize>,
+    argument: Option<(usize, u64)>,
     pub(super) effect: Effect,
     matches: usize,
 }
@@ -53,7 +54,7 @@ impl Fault {
     fn new(syscall: &str, effect: Effect) -> Self {
         let is_known = cordon_abi::ROWS.iter().any(|row| row.name == syscall) || syscall.starts_with("syscall ");
         assert!(is_known, "there is no syscall {syscall}");
-        Self { syscall: syscall.into(), task: None, nth: None, effect, matches: 0 }
+        Self { syscall: syscall.into(), task: None, nth: None, argument: None, effect, matches: 0 }
     }
 
     /// Strikes only the `nth` use, counted from 1.
@@ -68,9 +69,18 @@ impl Fault {
         Self { task: Some(label.into()), ..self }
     }
 
+    /// Counts and strikes only the syscalls that have this value for the argument at `index`.
+    #[must_use]
+    pub fn with_argument(self, index: usize, value: u64) -> Self {
+        Self { argument: Some((index, value)), ..self }
+    }
+
     /// Counts `syscall` if it is of this fault's kind, and returns whether to strike it.
     pub(super) fn strikes(&mut self, syscall: &Syscall) -> bool {
         if syscall.name != self.syscall || self.task.as_ref().is_some_and(|task| *task != syscall.task) {
+            return false;
+        }
+        if self.argument.is_some_and(|(index, value)| syscall.args[index] != value) {
             return false;
         }
         self.matches += 1;
