@@ -60,6 +60,26 @@ fn no_name_is_made_and_no_mode_is_changed_unlogged() {
 }
 
 #[test]
+fn a_file_that_is_made_or_given_a_mode_unlogged_is_found_out() {
+    let scene = with_liar(Scene::user());
+    for then in ["", "child", "exec"] {
+        let run = record(&scene, &[], &format!("./liar create 1 {then}; rm made")).run();
+        let [change, ..] = caught(&scene, &run, ["change", "writes", "file"]);
+        assert_eq!((&change["path"], &change["text"]), (&json!(scene.path("made")), &json!(GUILTY)));
+    }
+    let [change] = caught(&scene, &record(&scene, &[], "./liar chmod loot").run(), ["change"]);
+    assert_eq!(change["path"], json!(scene.path("loot")));
+}
+
+#[test]
+fn the_agent_can_make_only_plain_files_and_change_only_those_that_it_may_write() {
+    let scene = with_liar(Scene::user());
+    let run = record(&scene, &[], "ln -s . way; ./liar beyond loot; stat -c %a secret loot; ls").run();
+    assert_eq!(run.stdout, "644\n600\nliar\nloot\nsecret\nway\n");
+    confirmed(&scene, &run);
+}
+
+#[test]
 fn a_run_that_is_killed_is_judged_all_the_same() {
     let scene = with_liar(Scene::user());
     let mut run = scene.sh_with("b", &["--record"], "exec ./liar swap loot hang").spawn();

@@ -19,6 +19,16 @@ fn every_way_to_change_a_file_is_confirmed() {
 }
 
 #[test]
+fn processes_that_race_for_the_same_names_are_confirmed() {
+    for scene in Scene::everyone() {
+        scene.host("gcc").args(["-xc", "-", "-o", "churn"]).stdin(include_str!("churn.c")).run();
+        let run = record(&scene, &[], "./churn; echo -$(ls here | wc -l)").run();
+        assert_eq!(run.stdout.lines().map(|line| line.parse::<i32>().unwrap()).sum::<i32>(), 0);
+        confirmed(&scene, &run);
+    }
+}
+
+#[test]
 fn variants_are_confirmed() {
     let scene = Scene::user();
     confirmed(&scene, &record(&scene, &["--variants", "2"], "seq 9999 >list; cp list copy; tac copy | tail -1").run());

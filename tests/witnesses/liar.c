@@ -103,7 +103,22 @@ static void *lie(void *unused) {
         unlogged((long)"made", O_WRONLY | O_CREAT, 0600, SYS_open);
         unlogged((long)"folder", 0700, 0, SYS_mkdir);
         unlogged((long)"made", (long)"link", 0, SYS_symlink);
-        unlogged(open("secret", O_RDONLY), 0755, 0, SYS_fchmod);
+        unlogged((long)"secret", 0755, 0, SYS_chmod);
+    } else if (is(how, "create")) {
+        long flags = O_WRONLY | O_CREAT | O_EXCL;
+        if (is_recording()) unlogged(unlogged((long)"made", flags, 0600, SYS_open), (long)guilty, LENGTH, SYS_write);
+    } else if (is(how, "chmod")) {
+        if (is_recording()) unlogged(fd, 0755, 0, SYS_fchmod);
+    } else if (is(how, "beyond")) {
+        /* The listener lets none of these go on, and they never reach the recorder. */
+        long flags = O_WRONLY | O_CREAT | O_EXCL, refused = 0;
+        if (is_recording()) {
+            refused += unlogged((long)"way/made", flags, 0600, SYS_open) == -ENOSYS;
+            refused += unlogged((long)"made", flags, 04700, SYS_open) == -ENOSYS;
+            refused += unlogged(fd, 04755, 0, SYS_fchmod) == -ENOSYS;
+            refused += unlogged(unlogged((long)"secret", O_RDONLY, 0, SYS_open), 0755, 0, SYS_fchmod) == -ENOSYS;
+            assert(refused == 4);
+        }
     }
     /* This clears the registers that would tell of the lie at the next syscall. */
     logged(0, 0, 0, SYS_getpid);

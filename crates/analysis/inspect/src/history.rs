@@ -335,7 +335,7 @@ impl History {
                 [Some(path), None]
             }
             Operation::Rename { from, to } => [Some(to), Some(from)],
-            Operation::Testimony(it) if it.subject() == Subject::File => {
+            Operation::Testimony(it) if matches!(it.subject(), Subject::File | Subject::Change) => {
                 [Some(OsStr::from_bytes(&it.name).as_ref()), None]
             }
             _ => [None, None],

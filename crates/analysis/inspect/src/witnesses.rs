@@ -63,7 +63,7 @@ impl Statement {
 pub fn to_json(it: &Testimony) -> Value {
     json!({
         "pid": it.pid,
-    "contradicts": it.is_contradiction(),
+        "contradicts": it.is_contradiction(),
         "doubt": Some(&it.doubt).filter(|doubt| !doubt.is_empty()),
         "subject": subject_name(it.subject()),
         "name": String::from_utf8_lossy(&it.name),

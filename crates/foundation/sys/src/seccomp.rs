@@ -1,12 +1,17 @@
 //! Installing a seccomp filter, and answering the calls that it hands over.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 pub use libc::sock_filter as Instruction;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Pid;
 
 const AUDIT_ARCH_64BIT: u32 = 1 << 31;
+
+/// The flags that give a new filter a [`Notifier`]. Once a call has been received, a signal must not make the caller
+/// abandon work that is being done for it.
+pub const WITH_NOTIFIER: u64 = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
 
 /// Puts this thread and all its descendants under `program`. Needs `no_new_privs`.
 pub fn install(program: &[Instruction]) -> io::Result<()> {
@@ -15,8 +20,7 @@ pub fn install(program: &[Instruction]) -> io::Result<()> {
 
 /// As [`install`], for a program that returns `SECCOMP_RET_USER_NOTIF`. The descriptor makes a [`Notifier`].
 pub fn install_with_notifier(program: &[Instruction]) -> io::Result<OwnedFd> {
-    // Once a call has been received, a signal must not make the caller abandon work that is being done for it.
-    let fd = load(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)?;
+    let fd = load(program, WITH_NOTIFIER)?;
     // SAFETY: with NEW_LISTENER the call returns a new descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
@@ -30,7 +34,7 @@ fn load(program: &[Instruction], flags: libc::c_ulong) -> io::Result<usize> {
     crate::check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
 }
 
-/// The receiving end of a filter's notifications. Its descriptor hangs up when the last filtered process is gone.
+/// The receiving end of a filter's notifications.
 pub struct Notifier(OwnedFd);
 
 /// A call that waits for an answer.
@@ -52,8 +56,22 @@ impl Notifier {
         Self(fd)
     }
 
-    /// Waits for a call. Fails with `NotFound` if its caller was interrupted first.
-    pub fn receive(&self) -> io::Result<Notification> {
+    /// Answers each call until the last filtered process is gone. `decide` lets a call go on, or with a result (a
+    /// negative errno for failure) finishes it without running it.
+    pub fn serve(&self, mut decide: impl FnMut(&Notification) -> Option<i64>) {
+        loop {
+            let mut waiting = [PollFd::new(&self.0, PollFlags::IN)];
+            if poll(&mut waiting, None).is_ok() && !waiting[0].revents().contains(PollFlags::IN) {
+                return;
+            }
+            // Both steps fail when the caller is interrupted or killed meanwhile.
+            if let Ok(call) = self.receive() {
+                let _ = self.answer(&call, decide(&call));
+            }
+        }
+    }
+
+    fn receive(&self) -> io::Result<Notification> {
         // SAFETY: all zeroes is a valid seccomp_notif, and the one that the kernel demands.
         let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
         // SAFETY: the request's number encodes the size of `call`.
@@ -63,19 +81,12 @@ impl Notifier {
         Ok(Notification { id: call.id, thread, number: call.data.nr.into(), is_i386, args: call.data.args })
     }
 
-    /// Lets the call go on, or with a `result` (a negative errno for failure) finishes it without running it.
-    pub fn answer(&self, call: Notification, result: Option<i64>) -> io::Result<()> {
+    fn answer(&self, call: &Notification, result: Option<i64>) -> io::Result<()> {
         let flags = if result.is_none() { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 } else { 0 };
         let result = result.unwrap_or(0);
         let answer = libc::seccomp_notif_resp { id: call.id, val: result.max(0), error: result.min(0) as i32, flags };
         // SAFETY: the request's number encodes the size of `answer`.
         let sent = unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
         crate::check(sent.into()).map(drop)
-    }
-}
-
-impl AsFd for Notifier {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }

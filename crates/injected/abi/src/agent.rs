@@ -52,13 +52,49 @@ pub const ZONE_END: u64 = RING + RING_SIZE;
 /// The most that one in-kernel copy of the agent's moves. The calls may return a short count.
 pub const MOST_COPIED: u64 = 1 << 20;
 
-/// Whether a fast call changes a file that has a name, which only the monitor may let it do. An `utimensat` with no name
-/// sets the times of a descriptor's file.
-pub const fn changes_by_name(number: u32, args: &Args) -> bool {
+/// The flags by which an open can only make a new file: `O_CREAT` and `O_EXCL`.
+pub const MAKES_NEW: u32 = 0o300;
+
+/// Whether a fast call makes or changes a file in a way that the monitor must know of. An `utimensat` with no name sets
+/// the times of a descriptor's file.
+pub const fn changes_file(number: u32, args: &Args) -> bool {
     match open_flags(number) {
         Some(index) => args[index] as u32 & OPEN_FOR_CHANGE != 0,
-        None => number == nr::utimensat && args[1] != 0,
+        None => matches!(number, nr::fchmod | nr::fsetxattr) || number == nr::utimensat && args[1] != 0,
     }
+}
+
+/// The arguments with which the agent may try a call that [`changes_file`], if it may. The kernel then notifies the
+/// monitor's listener, which lets the call go on or fails it with ENOSYS.
+///
+/// The call makes a file, or sets plain permissions. Either way the file stays readable, so that it can be compared.
+pub fn notified(number: u32, args: &Args) -> Option<Args> {
+    const O_ACCMODE: u32 = 0o3;
+    const O_CREAT: u32 = 0o100;
+    const O_EXCL_OR_TRUNC: u32 = 0o1200;
+    /// With those, `O_NOCTTY`, `O_NONBLOCK`, `O_LARGEFILE`, `O_NOFOLLOW` and `O_CLOEXEC`.
+    const PLAIN_FLAGS: u32 = O_ACCMODE | O_CREAT | O_EXCL_OR_TRUNC | 0o2504400;
+    /// The size of an access control list that has only the owner, the group and others.
+    const PLAIN_LIST: u64 = 28;
+
+    let mut args = *args;
+    let is_plain = match (open_flags(number), number) {
+        (Some(index), _) => {
+            let flags = args[index] as u32;
+            args[index] |= u64::from(MAKES_NEW);
+            let creates = flags & O_CREAT != 0 && flags & O_EXCL_OR_TRUNC != 0 && matches!(flags & O_ACCMODE, 1 | 2);
+            creates && flags & !PLAIN_FLAGS == 0 && is_plain_mode(args[index + 1] as u32)
+        }
+        (None, nr::fchmod) => is_plain_mode(args[1] as u32),
+        (None, nr::fsetxattr) => args[3] == PLAIN_LIST && args[4] as u32 == 0,
+        _ => false,
+    };
+    is_plain.then_some(args)
+}
+
+/// Whether a mode lets its owner read, and has no set-ID or sticky bit.
+pub const fn is_plain_mode(mode: u32) -> bool {
+    mode & 0o7400 == 0o400
 }
 
 /// Offsets in the kernel's `struct rt_sigframe`, which begins with the handler's return address.

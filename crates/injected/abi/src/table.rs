@@ -179,7 +179,7 @@ calls! {
     88 symlink(target: Path, path: Path) Effect;
     89 readlink(path: Path, buf: Out(UpTo(2)), size) Input, FAST;
     90 chmod(path: Path, mode) Effect;
-    91 fchmod(fd, mode) Effect;
+    91 fchmod(fd, mode) Effect, FAST;
     92 chown(path: Path, owner, group) Effect;
     93 fchown(fd, owner, group) Effect;
     94 lchown(path: Path, owner, group) Effect;
@@ -278,7 +278,7 @@ calls! {
     187 readahead(fd, offset: Long, count) Input, FAST;
     188 setxattr(path: Path, name: Text, value: In(Arg(3)), size, flags) Effect;
     189 lsetxattr(path: Path, name: Text, value: In(Arg(3)), size, flags) Effect;
-    190 fsetxattr(fd, name: Text, value: In(Arg(3)), size, flags) Effect;
+    190 fsetxattr(fd, name: Text, value: In(Arg(3)), size, flags) Effect, FAST;
     191 getxattr(path: Path, name: Text, value: Out(UpTo(3)), size) Input, FAST;
     192 lgetxattr(path: Path, name: Text, value: Out(UpTo(3)), size) Input, FAST;
     193 fgetxattr(fd, name: Text, value: Out(UpTo(3)), size) Input, FAST;

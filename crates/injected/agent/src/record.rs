@@ -3,9 +3,9 @@
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use cordon_abi::agent::{
-    Descriptor, MOST_COPIED, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, changes_by_name, mode, piece,
+    Descriptor, MOST_COPIED, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, changes_file, mode, notified, piece,
 };
-use cordon_abi::errno::{self, EFAULT, EOVERFLOW, EXDEV};
+use cordon_abi::errno::{self, EEXIST, EFAULT, ENOSYS, EOVERFLOW, EXDEV};
 use cordon_abi::lockstep::{fingerprint, may_ask_approval, may_lead};
 use cordon_abi::socket::{self, MSG_DONTWAIT, may_discard, waits_for_all};
 use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
@@ -19,8 +19,8 @@ const O_DIRECTORY: u64 = 0o200000;
 const W_OK: u64 = 2;
 const SEEK_CUR: u64 = 1;
 const AT_EMPTY_PATH: u64 = 0x1000;
-/// The type, inode, size and time of birth.
-const STATX_WANTED: u64 = 0xb01;
+/// The type, mode, inode, size and time of birth.
+const STATX_WANTED: u64 = 0xb03;
 const STATX_BYTES: u64 = 256;
 
 /// Room for a record's own words, its file names and its pieces' headings.
@@ -85,6 +85,9 @@ impl Entry {
 
     fn make(&mut self, shape: &Shape, has_followers: bool) -> Option<()> {
         let Record { number, args, .. } = self.record;
+        if changes_file(number, &args) {
+            return self.change_file(shape);
+        }
         let end = |role| shape.arg(role, &args).map(|fd| End { fd, known: descriptor(fd) });
         let (source, sink) = (end(Role::Source), end(Role::Sink));
         if source.is_some_and(|it| !it.known.has(Descriptor::READ))
@@ -117,7 +120,6 @@ impl Entry {
             return None;
         }
         match number {
-            _ if changes_by_name(number, &args) => return None,
             // The monitor must know the signal mask.
             nr::epoll_pwait if args[4] != 0 => return None,
             // The monitor may have to finish such a call, by when the kernel has overwritten the lengths that it needs.
@@ -171,17 +173,35 @@ impl Entry {
             set_descriptor(args[0], Descriptor(0));
         }
         if !failed(result) {
-            self.describe(shape, room, source, sink);
-            // The files in /proc say that they are empty, and one of them differs from variant to variant.
-            if has_followers && shape.is(Traits::OPENS) && descriptor(result as u64).unread() == 0 {
-                set_descriptor(result as u64, Descriptor(0));
-            }
+            self.describe(shape, room, source, sink, has_followers);
+        }
+        Some(())
+    }
+
+    /// Makes a file, or sets the permissions of one that is open for writing. The record needs no pieces, since the
+    /// monitor's listener has seen the call.
+    fn change_file(&mut self, shape: &Shape) -> Option<()> {
+        let Record { number, args, .. } = self.record;
+        let creates = shape.is(Traits::OPENS);
+        let may_try = control().mode() == mode::ALONE && (creates || descriptor(args[0]).has(Descriptor::WRITE));
+        let actual = notified(number, &args).filter(|_| may_try)?;
+        self.record.time = now();
+        let result = kernel(number, &actual);
+        // An open that fails otherwise may have made the file, and so cannot be tried again.
+        if failed(result) && (!creates || [ENOSYS, EEXIST, EOVERFLOW, EXDEV].map(errno::result).contains(&result)) {
+            return None;
+        }
+        self.record.result = result;
+        self.record.checksum = input_checksum(shape, &args, result, &Program);
+        if creates && !failed(result) {
+            let rights = Descriptor::READ | Descriptor::WRITE | Descriptor::WITNESSED;
+            set_descriptor(result as u64, Descriptor::unread_file(rights, 0));
         }
         Some(())
     }
 
     /// Adds what an investigator needs to know of a call that succeeded.
-    fn describe(&mut self, shape: &Shape, room: Room, source: Option<End>, sink: Option<End>) {
+    fn describe(&mut self, shape: &Shape, room: Room, source: Option<End>, sink: Option<End>, has_followers: bool) {
         let Record { number, args, result, .. } = self.record;
         if shape.class == Class::Effect && shape.position(Role::Path).is_some() {
             inputs(shape, &args, result, &Program, &mut |role, it| {
@@ -191,7 +211,7 @@ impl Entry {
             });
         }
         if shape.is(Traits::OPENS) {
-            self.opened(result as u64, args[if number == nr::open { 1 } else { 2 }]);
+            self.opened(result as u64, args[if number == nr::open { 1 } else { 2 }], has_followers);
         }
         if let Some(it) = other_end(number, &args, result, &Program) {
             // The length is the one that the kernel wanted, which may be more than the program had room for.
@@ -224,14 +244,18 @@ impl Entry {
     }
 
     /// Logs what a new descriptor names, and learns it if it is a regular file.
-    fn opened(&mut self, fd: u64, flags: u64) {
+    fn opened(&mut self, fd: u64, flags: u64, has_followers: bool) {
         if flags & O_DIRECTORY != 0 {
             return;
         }
         let status = self.piece(piece::OPENED, 0, STATX_BYTES);
         let found = kernel(nr::statx, &[fd, c"".as_ptr() as u64, AT_EMPTY_PATH, STATX_WANTED, status, 0]) == 0;
-        if found && Program.number(status + 28, 2) & 0o170000 == 0o100000 {
-            set_descriptor(fd, Descriptor::unread_file(Descriptor::READ, Program.number(status + 40, 8)));
+        let (mode, size) = (Program.number(status + 28, 2), Program.number(status + 40, 8));
+        // Two kinds of file may differ from variant to variant: those in /proc, which say that they are empty, and those
+        // that are closed to other users.
+        let may_differ = has_followers && (size == 0 || mode & 0o7 == 0);
+        if found && mode & 0o170000 == 0o100000 && !may_differ {
+            set_descriptor(fd, Descriptor::unread_file(Descriptor::READ, size));
         }
     }
 

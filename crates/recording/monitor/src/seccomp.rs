@@ -25,10 +25,17 @@ pub fn unless_from(site: u64, verdict: u32) -> Vec<Instruction> {
 }
 
 /// Puts a task that has cordon's zone under a filter, and makes `rdtsc` fault in it. All that it starts inherit both.
-pub fn install(task: &mut Stopped, memory: &Memory, site: SyscallSite, program: &[Instruction]) -> Result<()> {
+/// Returns the result of `seccomp` with these `flags`.
+pub fn install(
+    task: &mut Stopped,
+    memory: &Memory,
+    site: SyscallSite,
+    program: &[Instruction],
+    flags: u64,
+) -> Result<u64> {
     task.checked_syscall(site, "trap rdtsc", nr::prctl, &[PR_SET_TSC as u64, PR_TSC_SIGSEGV as u64])?;
-    let args = filter_arguments(memory, program, 0)?;
-    Ok(task.checked_syscall(site, "install a seccomp filter", nr::seccomp, &args).map(drop)?)
+    let args = filter_arguments(memory, program, flags)?;
+    Ok(task.checked_syscall(site, "install a seccomp filter", nr::seccomp, &args)?)
 }
 
 /// Puts `program` in a task's zone, and returns the arguments with which `seccomp` installs it from there.

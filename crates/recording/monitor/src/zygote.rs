@@ -51,7 +51,7 @@ impl Zygote {
                 stopped.syscall(SYSCALL_SITE, nr::munmap, &[area.range.start, area.range.end - area.range.start])?;
             }
         }
-        seccomp::install(&mut stopped, &memory, SYSCALL_SITE, &filter(more_syscalls))?;
+        seccomp::install(&mut stopped, &memory, SYSCALL_SITE, &filter(more_syscalls), 0)?;
         Ok((Self(stopped), socket))
     }
 

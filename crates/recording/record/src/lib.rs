@@ -14,6 +14,7 @@
 //! | `signal` | Deferring signals, and logging the entry into their handlers |
 //! | `waits` | Going on with syscalls that only tracing has cut short |
 //! | `agent` | The code that logs common syscalls inside the program, and its ring |
+//! | `notices` | Letting the agent make a file or set its mode, and learning of that without a stop |
 //! | `files` | Descriptors, names and sockets, and storing the content of files |
 //! | `memory` | Mappings, shared objects, scratch buffers and dirty pages |
 //! | `code` | Disarming and emulating the instructions whose results come from the CPU |
@@ -42,6 +43,7 @@ mod journal;
 pub mod lockstep;
 mod memory;
 mod next;
+mod notices;
 mod options;
 mod pi_locks;
 mod pidfd;

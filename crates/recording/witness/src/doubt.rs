@@ -4,6 +4,7 @@
 pub enum Doubt {
     Killed,
     Faulted,
+    FailedOpen,
     Race,
     Copy,
     Transformed,
@@ -20,6 +21,7 @@ impl Doubt {
         match self {
             Self::Killed => "a thread was killed before its last steps were logged",
             Self::Faulted => "a call was given bad memory, and may have been made twice",
+            Self::FailedOpen => "an open that failed may have made the file",
             Self::Race => "several threads used it at once, in an order that the log may not have",
             Self::Copy => "the kernel copied from a file, which may have changed meanwhile",
             Self::Transformed => "the kernel was asked for TLS or urgent data, which changes the stream",

@@ -25,6 +25,7 @@ pub fn describe(testimony: &Testimony) -> String {
         Subject::Reads => (format!("what process {pid} read"), "the kernel counted"),
         Subject::Writes => (format!("what process {pid} wrote"), "the kernel counted"),
         Subject::File => (name.to_string(), "the file held"),
+        Subject::Change => (format!("process {pid} made {name}, or set its mode, unlogged"), "the file held"),
         Subject::Input | Subject::Output if !testimony.name.is_empty() => (name.to_string(), "the gate saw"),
         Subject::Input => ("standard input".into(), "the gate saw"),
         Subject::Output => ("standard output".into(), "the gate saw"),

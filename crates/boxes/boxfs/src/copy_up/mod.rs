@@ -21,7 +21,6 @@ use std::sync::Arc;
 
 use cordon_changes::BaseWriter;
 use cordon_sys::seccomp::Notifier;
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Access, AtFlags, FileType, RenameFlags, StatxFlags, fstatfs, renameat_with, statx};
 use rustix::io::Errno;
 use rustix::process::Pid;
@@ -92,20 +91,13 @@ impl CopyUpHelper {
 
     /// Answers a plain box's notifier until the box's last process is gone.
     pub fn serve(&self, notifier: &Notifier) {
-        loop {
-            let mut waiting = [PollFd::new(notifier, PollFlags::IN)];
-            if poll(&mut waiting, None).is_ok() && !waiting[0].revents().contains(PollFlags::IN) {
-                return;
+        notifier.serve(|call| {
+            let number = if call.is_i386 { calls::from_i386(call.number)? } else { call.number };
+            match self.assist(call.thread?, number, call.args) {
+                Verdict::Finish(result) => Some(result),
+                Verdict::Proceed => None,
             }
-            // Both steps fail when the caller is killed meanwhile.
-            let Ok(call) = notifier.receive() else { continue };
-            let number = if call.is_i386 { calls::from_i386(call.number) } else { Some(call.number) };
-            let result = match call.thread.zip(number).map(|(thread, number)| self.assist(thread, number, call.args)) {
-                Some(Verdict::Finish(result)) => Some(result),
-                _ => None,
-            };
-            let _ = notifier.answer(call, result);
-        }
+        });
     }
 
     /// Whether the call is one that a stand-in's mode allows and the host's would not. Landlock refuses the other kinds.

@@ -45,6 +45,8 @@ pub enum Subject {
     /// What has crossed the gate on a network, outward and inward.
     Sent = 8,
     Received = 9,
+    /// A file that was made, or whose mode was set.
+    Change = 10,
 }
 
 impl Testimony {

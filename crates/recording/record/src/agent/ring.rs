@@ -1,9 +1,9 @@
 //! Taking the agent's records into the log.
 //!
 //! The program can write anything to the ring. Whatever is there becomes at worst events marked `fast`, of syscalls
-//! that seccomp would have let through anyway, in its own stream. The witnesses are told of each.
+//! that seccomp or the listener has let through anyway, in its own stream. The witnesses are told of each.
 
-use cordon_abi::agent::{NO_OFFSET, Piece, Record, changes_by_name, piece};
+use cordon_abi::agent::{NO_OFFSET, Piece, Record, changes_file, piece};
 use cordon_abi::{Role, Shape, Traits, errno, nr, row};
 use cordon_log::schema::{Act, Call, Copied, Data, Event, Fact, Outcome, Point};
 use cordon_monitor::ring::{next_piece, next_record};
@@ -65,7 +65,7 @@ impl Drainer<'_> {
         self.rings.links.start_batch();
         let mut ring = &bytes[..];
         while !ring.is_empty() {
-            let Some((mut event, call)) = self.transcribe(&mut ring, space) else {
+            let Some((mut event, call)) = self.take_record(task, &mut ring, space)? else {
                 self.distrust(task, space);
                 return Ok(Vec::new());
             };
@@ -93,11 +93,32 @@ impl Drainer<'_> {
 
     /// Takes the next record off `ring`, and returns it with its event. Returns `None` if the agent cannot have made
     /// it.
+    fn take_record<'r>(
+        &mut self,
+        task: TaskIds,
+        ring: &mut &'r [u8],
+        space: &mut Space,
+    ) -> Result<Option<(Event, FastCall<'r>)>> {
+        let Some((mut event, call)) = self.transcribe(ring, space) else { return Ok(None) };
+        if changes_file(call.record.number, &call.record.args) {
+            let Some(witnesses) = self.witnesses else { return Ok(None) };
+            // Each of these is much work, which is better done while the task runs.
+            self.rings.is_filling_fast = true;
+            let (notified, mut inspector) = witnesses.inspecting(self.contents);
+            if !notified.claim(task, &call.record, &mut space.descriptors, &mut event, &mut inspector)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some((event, call)))
+    }
+
     fn transcribe<'r>(&mut self, ring: &mut &'r [u8], space: &mut Space) -> Option<(Event, FastCall<'r>)> {
         let (record, mut pieces) = next_record(ring)?;
         let Record { number, args, result, registers, checksum, .. } = record;
         let shape = match row(number)?.shape(&args) {
-            Ok(shape) => (shape.is(Traits::FAST) && !changes_by_name(number, &args)).then_some(shape)?,
+            Ok(shape) => {
+                (shape.is(Traits::FAST) && (pieces.is_empty() || !changes_file(number, &args))).then_some(shape)?
+            }
             Err(refusal) => (result == errno::result(refusal.errno)).then_some(Shape::PLAIN)?,
         };
         let offset = Some(record.offset).filter(|offset| *offset != NO_OFFSET);

@@ -5,6 +5,7 @@
 //! needs.
 
 pub mod event_loop;
+mod notices;
 pub mod recorder;
 mod stop;
 mod syscall;

@@ -1,6 +1,7 @@
 //! The subsystems of one run, and how they are wired together.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cordon_log::{Content, Store};
@@ -116,8 +117,9 @@ impl<'a> Recorder<'a> {
     }
 
     pub(super) fn exec(&mut self) -> Exec<'_> {
-        let Self { contents, outputs, lockstep, cpu, agent, .. } = self;
-        Exec { contents, outputs, lockstep: &mut **lockstep, cpu, agent: *agent }
+        let Self { contents, outputs, lockstep, cpu, agent, witnesses, .. } = self;
+        let board = witnesses.as_ref().map(|witnesses| Arc::clone(&witnesses.notified.board));
+        Exec { contents, outputs, lockstep: &mut **lockstep, cpu, agent: *agent, board }
     }
 
     /// Returns `None` if the run has no checkpoints.

@@ -5,7 +5,7 @@ use cordon_monitor::{Result, now, unless_gone};
 use cordon_tracee::{Stop, Stopped, Until};
 
 use super::recorder::Recorder;
-use super::syscall;
+use super::{notices, syscall};
 use crate::agent::control;
 use crate::current::Current;
 use crate::lockstep::Leader;
@@ -41,6 +41,9 @@ fn dispatch(recorder: &mut Recorder, current: &mut Current, stop: Option<Stop>) 
         recorder.lockstep.agent_logged(current.stream(), &records);
     }
     let stop = stop.map(|stop| current.stopped.fault_first(stop)).transpose()?;
+    if let Some(stop) = stop {
+        notices::stopped(recorder, current, stop)?;
+    }
     if let Some((witnesses, stop)) = recorder.witnesses.as_mut().zip(stop) {
         witnesses.stopped(current, stop)?;
     }
@@ -187,6 +190,7 @@ fn run(recorder: &mut Recorder, mut current: Current, until: Until) -> Result<()
     }
     let group = recorder.scheduler.group(current.stream());
     control::prepare_to_run(&mut current, group, &mut *recorder.lockstep);
+    notices::resuming(recorder, &current);
     recorder.lockstep.leader_resuming(Leader::new(&mut current))?;
     Ok(current.stopped.resume(until)?)
 }

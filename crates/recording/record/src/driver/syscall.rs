@@ -8,7 +8,7 @@ use cordon_monitor::arch::RegistersExt;
 use cordon_tracee::{Stop, Until};
 
 use super::recorder::Recorder;
-use super::witness;
+use super::{notices, witness};
 use crate::agent::{call_sites, control};
 use crate::checkpoint::save::keep_entry_registers;
 use crate::code::generated;
@@ -96,6 +96,7 @@ pub fn enter(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
 fn prepare(recorder: &mut Recorder, current: &mut Current, syscall: &mut Syscall) -> Result<Verdict> {
     let stream = current.stream();
     unless_allowed!(repeat::prepare(current, syscall));
+    notices::entering(recorder, current, syscall)?;
     unless_allowed!(generated::prepare(current, syscall)?);
     unless_allowed!(attributes::prepare(current, syscall, recorder.scheduler.group(stream)));
     unless_allowed!(attach::prepare(current, syscall, &mut recorder.tasks, &mut recorder.scheduler)?);

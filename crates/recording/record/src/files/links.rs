@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use cordon_abi::agent::changes_file;
 use cordon_abi::{Args, names, nr};
 use cordon_log::schema::{Event, Fact, FileKind, Original};
 use cordon_monitor::Result;
@@ -53,6 +54,8 @@ impl LinkFinder {
         let is_directory = |fact: &Fact| matches!(fact, Fact::Descriptor(it) if it.kind() == FileKind::Directory);
         let flags = args[if number == nr::open { 1 } else { 2 }] as i32;
         let (follows, only_reads) = match number {
+            // The listener lets these through only where there is no link.
+            _ if changes_file(number, args) => return Ok(()),
             // Names may then be given from there.
             nr::open | nr::openat if flags & O_DIRECTORY != 0 || event.facts().any(is_directory) => {
                 (flags & O_NOFOLLOW == 0, false)

@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use cordon_log::schema::{Descriptor, FileKind};
+use cordon_sys::tree::fd_path;
 use cordon_tracee::{Doing, Tid, defer, is_shortage, procfs};
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, SeekFrom, StatxFlags, fcntl_getfl, makedev, openat2, statx};
 
@@ -56,6 +57,11 @@ impl FileStatus {
 
     pub fn is_regular(&self) -> bool {
         self.kind() == FileKind::Regular
+    }
+
+    /// Whether it is a regular file to which other users have no access.
+    pub fn is_private_file(&self) -> bool {
+        self.is_regular() && self.mode & libc::S_IRWXO == 0
     }
 
     /// Whether what is written to it may stay in a file or leave the box. Major 1 has /dev/null and its like.
@@ -148,18 +154,25 @@ impl OpenFile {
         rustix::fs::fstatfs(&self.file).is_ok_and(|it| it.f_type == libc::PROC_SUPER_MAGIC)
     }
 
+    /// Whether its file system holds what is written to it, as /proc does not. A box has no others that do.
+    pub(crate) fn keeps_content(&self) -> Result<bool> {
+        let kind = rustix::fs::fstatfs(&self.file).doing("look at a file")?.f_type;
+        Ok([libc::OVERLAYFS_SUPER_MAGIC, libc::TMPFS_MAGIC].contains(&kind))
+    }
+
     /// Its size as it is, which may have changed since its status was taken.
     pub(crate) fn current_size(&self) -> u64 {
         defer(self.file.metadata().doing("look at a file")).map_or(0, |metadata| metadata.len())
     }
 
-    fn link(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    /// The same file, with its status as that is now.
+    pub(crate) fn again(&self) -> Result<Self> {
+        Self::new(self.fd, self.file.try_clone().doing("look at a file")?)
     }
 
     /// Its name in the box, or nothing if that is too long to tell.
     pub fn path(&self) -> Vec<u8> {
-        match defer(unless_refused(std::fs::read_link(self.link()), "name a file")) {
+        match defer(unless_refused(std::fs::read_link(fd_path(&self.file)), "name a file")) {
             Some(Some(path)) => path.into_os_string().into_vec(),
             _ => Vec::new(),
         }
@@ -176,7 +189,7 @@ impl OpenFile {
         if self.status.kind() != FileKind::Directory {
             return Ok(Vec::new());
         }
-        let list = || std::fs::read_dir(self.link())?.map(|entry| Ok(entry?.file_name().into())).collect();
+        let list = || std::fs::read_dir(fd_path(&self.file))?.map(|entry| Ok(entry?.file_name().into())).collect();
         let names: io::Result<Vec<PathBuf>> = list();
         Ok(unless_refused(names, "list a folder")?.unwrap_or_default())
     }
@@ -220,7 +233,7 @@ impl OpenFile {
 
     /// A descriptor to read a regular file by, whatever the program's allows.
     pub fn reopen(&self) -> Result<File> {
-        Ok(File::open(self.link()).or_else(|_| self.file.try_clone()).doing("open a file of the program's")?)
+        Ok(File::open(fd_path(&self.file)).or_else(|_| self.file.try_clone()).doing("open a file of the program's")?)
     }
 }
 

@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 use cordon_abi::agent::{CODE, DATA, MONITOR_CALL, ZONE, ZONE_END};
 use cordon_abi::{PAGE, nr};
@@ -11,11 +12,14 @@ use cordon_log::Content;
 use cordon_log::schema::{Act, Begin, Map};
 use cordon_monitor::arch::{CpuModel, RegistersExt, SYSCALL_BYTES};
 use cordon_monitor::initial_stack::InitialStack;
-use cordon_monitor::{Error, Result};
+use cordon_monitor::{Error, Result, seccomp};
+use cordon_sys::seccomp::WITH_NOTIFIER;
 use cordon_tracee::procfs::{self, Area, Status};
-use cordon_tracee::{CALL_THEN_TRAP, Stopped, SyscallSite, Tid};
+use cordon_tracee::{CALL_THEN_TRAP, Doing, Stopped, SyscallSite, Tid};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
+use parking_lot::Mutex;
 use rustix::io::Errno;
+use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use super::attributes::{log_directory, log_stack_limit};
 use crate::code::traps;
@@ -26,6 +30,8 @@ use crate::files::open_file::OpenFile;
 use crate::files::outputs::Outputs;
 use crate::lockstep::{Leader, Lockstep};
 use crate::memory::mapping::map_content;
+use crate::notices::board::Board;
+use crate::notices::listener;
 use crate::seccomp::program;
 use crate::signal::actions::Actions;
 
@@ -37,6 +43,8 @@ pub struct Exec<'a> {
     pub cpu: &'a CpuModel,
     /// The agent's stored image, unless the recording is strict.
     pub agent: Option<Content>,
+    /// Where the listener is to post its notices, if the run has witnesses.
+    pub board: Option<Arc<Mutex<Board>>>,
 }
 
 impl Exec<'_> {
@@ -106,11 +114,27 @@ impl Exec<'_> {
             current.space.agent.install(memory)?;
             current.event.act(Act::write(CODE, image.whole()));
         }
-        if is_first {
-            let filter = program::build(self.agent.is_some(), self.lockstep.has_variants());
-            cordon_monitor::seccomp::install(stopped, memory, site(MONITOR_CALL), &filter)?;
-        }
-        Ok(())
+        if is_first { self.install_filter(current) } else { Ok(()) }
+    }
+
+    fn install_filter(&self, current: &mut Current) -> Result<()> {
+        let filter = program::build(self.agent.is_some(), self.lockstep.has_variants());
+        let site = SyscallSite::Unfiltered(MONITOR_CALL);
+        let mut install = |flags| seccomp::install(&mut current.stopped, &current.space.memory, site, &filter, flags);
+        let Some(board) = self.board.clone() else { return install(0).map(drop) };
+        let fd = match install(WITH_NOTIFIER) {
+            // A task can have only one listener, and a container's may have come first. All then goes to the recorder.
+            Err(Error::Tracee(cordon_tracee::Error::Io(_, cause))) if cause.kind() == io::ErrorKind::ResourceBusy => {
+                return install(0).map(drop);
+            }
+            other => other?,
+        };
+        let notifier = pidfd_getfd(current.task.pidfd.get()?, fd as i32, PidfdGetfdFlags::empty());
+        listener::start(notifier.doing("take a filter's notifications")?, board)?;
+        Ok(current
+            .stopped
+            .checked_syscall(SyscallSite::Filtered(MONITOR_CALL), "close a descriptor", nr::close, &[fd])
+            .map(drop)?)
     }
 
     /// Logs what the kernel has mapped.

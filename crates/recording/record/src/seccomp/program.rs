@@ -1,15 +1,15 @@
 //! The seccomp filter that the recorded tasks really run under.
 
-use cordon_abi::agent::UNTRACED_CALL;
+use cordon_abi::agent::{MAKES_NEW, UNTRACED_CALL};
 use cordon_abi::lockstep::{OPEN_FOR_CHANGE, may_lead, open_flags};
 use cordon_abi::{COMMANDS, ROWS, Row, Shape, Support, Traits, nr};
 use cordon_monitor::seccomp::{only_native_syscalls, unless_from};
 use cordon_sys::bpf::{and, argument, if_equal, load, ret, unless_equal};
 use cordon_sys::seccomp::Instruction;
-use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE};
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF};
 
-/// Sends every syscall to the tracer, except the fast ones that come from the agent's own instruction. None of those
-/// makes, names or opens a file for a change, and for the leader of variants they are only the ones that read.
+/// Sends every syscall to the tracer, except the fast ones that come from the agent's own instruction. Of those, the
+/// ones that make a file or set its mode go to the listener. The leader of variants has only the ones that read.
 pub fn build(has_agent: bool, is_leader: bool) -> Vec<Instruction> {
     let mut program = only_native_syscalls(SECCOMP_RET_TRACE);
     if has_agent {
@@ -31,12 +31,17 @@ pub fn build(has_agent: bool, is_leader: bool) -> Vec<Instruction> {
 fn rule_for(row: &Row, is_leader: bool) -> Option<Vec<Instruction>> {
     let is_fast = |shape: &Shape| if is_leader { may_lead(row.number, shape) } else { shape.is(Traits::FAST) };
     let (allow, trace) = ([ret(SECCOMP_RET_ALLOW)], [ret(SECCOMP_RET_TRACE)]);
+    let notify = if is_leader { trace } else { [ret(SECCOMP_RET_USER_NOTIF)] };
     if let Some(index) = open_flags(row.number) {
+        let if_flags = |mask, value, verdict: &[Instruction]| {
+            [&[load(argument(index as u32)), and(mask)][..], &if_equal(value, verdict)].concat()
+        };
         return Some(
-            [&[load(argument(index as u32)), and(OPEN_FOR_CHANGE)][..], &if_equal(0, &allow), &trace].concat(),
+            [&if_flags(OPEN_FOR_CHANGE, 0, &allow)[..], &if_flags(MAKES_NEW, MAKES_NEW, &notify), &trace].concat(),
         );
     }
     match row.support {
+        _ if matches!(row.number, nr::fchmod | nr::fsetxattr) => Some(notify.to_vec()),
         // Both halves of the name's address must be zero.
         Support::Recorded(shape) if is_fast(&shape) && row.number == nr::utimensat => {
             let is_null = |half| [&[load(argument(1) + half)][..], &unless_equal(0, SECCOMP_RET_TRACE)].concat();
@@ -55,7 +60,7 @@ fn rule_for(row: &Row, is_leader: bool) -> Option<Vec<Instruction>> {
 #[cfg(test)]
 mod tests {
     use cordon_abi::{Args, Class, command};
-    use libc::{O_CREAT, O_RDWR, O_TRUNC, O_WRONLY};
+    use libc::{O_CREAT, O_EXCL, O_RDWR, O_TRUNC, O_WRONLY};
 
     use super::*;
     use crate::seccomp::filters::Filters;
@@ -77,13 +82,25 @@ mod tests {
     }
 
     #[test]
+    fn the_listener_hears_only_of_opens_that_can_change_no_old_file() {
+        let verdict = |is_leader, flags: i32| {
+            Filters::new(build(true, is_leader)).verdict(nr::openat, UNTRACED_CALL + 2, &[flags as u64; 6])
+        };
+        assert_eq!(verdict(false, O_WRONLY | O_CREAT | O_EXCL), SECCOMP_RET_USER_NOTIF);
+        assert_eq!(verdict(true, O_WRONLY | O_CREAT | O_EXCL), SECCOMP_RET_TRACE);
+        for flags in [O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_EXCL] {
+            assert_eq!(verdict(false, flags), SECCOMP_RET_TRACE);
+        }
+    }
+
+    #[test]
     fn only_the_agents_instruction_makes_fast_calls_unseen() {
         let (with_agent, strict) = (Filters::new(build(true, false)), Filters::new(build(false, false)));
         for row in ROWS {
             let codes = COMMANDS.iter().filter(|it| it.call == row.number).map(|it| u64::from(it.code));
             for args in codes.chain([0, 0xdead, 1 << 32]).map(|code| [code; 6]) {
                 let shape = row.shape(&args).ok().filter(|shape| shape.is(Traits::FAST));
-                let shape = shape.filter(|_| !cordon_abi::agent::changes_by_name(row.number, &args));
+                let shape = shape.filter(|_| !cordon_abi::agent::changes_file(row.number, &args));
                 let unseen = with_agent.verdict(row.number, UNTRACED_CALL + 2, &args) == SECCOMP_RET_ALLOW;
                 assert_eq!(unseen, shape.is_some(), "{}", row.name);
                 assert!(shape.is_none_or(|it| matches!(it.class, Class::Input | Class::Effect)), "{}", row.name);

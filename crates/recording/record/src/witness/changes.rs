@@ -123,7 +123,7 @@ pub fn watch(
         if is_emptied {
             files.resize(id, 0, span, findings);
         }
-    } else if is_writable && keeps_content(&file)? {
+    } else if is_writable && file.keeps_content()? {
         let size = if is_emptied { 0 } else { file.status.size };
         files.add(id, file.as_fd(), size, span, findings).doing("watch a file")?;
         if size != file.status.size {
@@ -137,10 +137,4 @@ pub fn watch(
         files.expect_overwrites(id, span.until, findings);
     }
     Ok(())
-}
-
-/// Whether a file holds what is written to it, as those in /proc do not. A box has no other file systems that do.
-fn keeps_content(file: &OpenFile) -> Result<bool> {
-    let kind = rustix::fs::fstatfs(file.as_fd()).doing("look at a file")?.f_type;
-    Ok([libc::OVERLAYFS_SUPER_MAGIC, libc::TMPFS_MAGIC].contains(&kind))
 }

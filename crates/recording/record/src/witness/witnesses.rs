@@ -14,11 +14,13 @@ use libc::*;
 
 use super::changes::{self, Cause, Loss};
 use super::counts::Counts;
+use super::notified::{Inspector, Notified};
 use super::setup::WitnessSetup;
 use super::target::Target;
 use super::transfers::{FastCall, Payload, Transfer};
 use crate::agent::state::AFTER_UNTRACED_CALL;
 use crate::current::Current;
+use crate::files::contents::Contents;
 use crate::files::descriptors::Descriptors;
 use crate::ids::{Stream, TaskIds};
 use crate::journal::Journal;
@@ -41,6 +43,7 @@ pub struct Witnesses {
     has_network: bool,
     files: Files,
     counts: Counts,
+    pub notified: Notified,
     findings: Findings,
     /// What each syscall that the monitor has let into the kernel works on, by [`Way`].
     busy: HashMap<Tid, [Option<Target>; 2]>,
@@ -66,6 +69,7 @@ impl Witnesses {
             has_network,
             files: Files::new(directory, is_killed),
             counts: Counts::default(),
+            notified: Notified::default(),
             findings: Findings::default(),
             busy: HashMap::new(),
             cut: HashSet::new(),
@@ -74,6 +78,11 @@ impl Witnesses {
             next_sweep: 0,
             told: Vec::new(),
         }
+    }
+
+    /// The listener's notices, and what it takes to judge them.
+    pub fn inspecting<'a>(&'a mut self, contents: &'a mut Contents) -> (&'a mut Notified, Inspector<'a>) {
+        (&mut self.notified, Inspector { contents, files: &mut self.files, findings: &mut self.findings })
     }
 
     fn target(&self, fd: u32, tid: Tid, descriptors: &Descriptors) -> Option<Target> {
@@ -378,6 +387,7 @@ impl Witnesses {
     pub fn left(&mut self, task: &Task, space: &Space, status: Option<i32>) {
         let (tid, busy) = (task.ids.tid, self.busy.remove(&task.ids.tid));
         self.counts.forget(tid);
+        self.notified.forget(tid);
         if status.is_none() || matches!(task.state, State::Ending) {
             return;
         }
@@ -421,6 +431,7 @@ impl Witnesses {
     /// Logs the verdicts that are ready, just after all rings have been drained.
     pub fn judge(&mut self, released: Vec<FileId>, journal: &mut Journal) {
         released.into_iter().for_each(|file| self.files.settle(file, &mut self.findings));
+        self.notified.renew_room(&self.files);
         let is_busy = |channel| self.busy.values().any(|[sink, _]| *sink == Some(Target::Channel(channel)));
         self.gate.stdio.lock().judge(is_busy, &mut self.findings);
         self.log(journal);

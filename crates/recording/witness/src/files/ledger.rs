@@ -55,7 +55,12 @@ impl Files {
     }
 
     pub fn is_full(&self) -> bool {
-        self.watched.len() >= self.capacity
+        self.room() == 0
+    }
+
+    /// How many more files can be watched.
+    pub fn room(&self) -> usize {
+        self.capacity.saturating_sub(self.watched.len())
     }
 
     /// Starts to watch a file that has just been opened for writing, and has `size` bytes. That is enough to follow

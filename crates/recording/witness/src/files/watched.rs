@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use cordon_log::schema::{Subject, Testimony};
+use cordon_sys::tree::fd_path;
 use rustix::fs::{Mode, OFlags, open};
 
 use super::extents::read;
@@ -43,28 +43,24 @@ pub(super) struct Watched {
     pub next_look: u64,
 }
 
-fn link(file: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
 /// Opens a file again, so that neither its access time nor a program's lease on it has a part.
-fn reopen(file: &impl AsRawFd) -> io::Result<File> {
-    let with = |flags| open(link(file), flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
+fn reopen(file: impl AsFd) -> io::Result<File> {
+    let with = |flags| open(fd_path(&file), flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
     Ok(with(OFlags::NOATIME).or_else(|_| with(OFlags::empty()))?.into())
 }
 
-fn name_only(file: &impl AsRawFd) -> io::Result<File> {
-    Ok(open(link(file), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into())
+fn name_only(file: impl AsFd) -> io::Result<File> {
+    Ok(open(fd_path(&file), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
 impl Watched {
     /// Starts to watch a file that has `size` bytes. `file` is a descriptor of a program's, and is not kept.
     pub fn new(file: BorrowedFd, size: u64, opener: Span, workspace: Arc<Workspace>) -> io::Result<Self> {
-        let readable = reopen(&file);
+        let readable = reopen(file);
         Ok(Self {
             is_readable: readable.is_ok(),
             is_leased: false,
-            handle: readable.or_else(|_| name_only(&file))?,
+            handle: readable.or_else(|_| name_only(file))?,
             expected: Expected::Shadow(Shadow::new(size, workspace)),
             latest: Span { until: 0, ..opener },
             copied: 0..0,
@@ -138,7 +134,7 @@ impl Watched {
     /// Says the last word on the file.
     pub fn testify(&mut self, doubt: Option<Doubt>, testimony: Testimony, findings: &mut Findings) {
         // A path may be too long for the kernel to tell.
-        let name = link(&self.handle).read_link().unwrap_or_default().into_os_string().into_vec();
+        let name = std::fs::read_link(fd_path(&self.handle)).unwrap_or_default().into_os_string().into_vec();
         findings.add(Subject::File, doubt, Testimony { name, pid: self.latest.pid, ..testimony });
         self.expected = Expected::Nothing;
     }
