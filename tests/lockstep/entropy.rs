@@ -61,7 +61,7 @@ fn only_a_private_data_file_may_be_given_pointers() {
     for options in [THREE, &["--variants", "2", "--guard"]] {
         assert_eq!(run(&scene, options, &["./program"]).run().says("parts of pointers").stdout, "saved\n");
     }
-    for fault in ["sent", "public", "short", "spelt", "computed"] {
+    for fault in ["sent", "public", "short", "spelt", "computed", "reread", "mapped"] {
         scene.cordon(["rm", "b"]).run();
         assert_eq!(each(&caught(&scene, run(&scene, TWO, &["./program", fault]), ""), "call"), ["write"; 2], "{fault}");
     }

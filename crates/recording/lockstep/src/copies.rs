@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use cordon_monitor::Result;
 use cordon_record::lockstep::ObjectChange;
 use cordon_tracee::Doing;
 use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::own_bytes::FileDifferences;
 
 const ACTION: &str = "copy shared memory for a variant";
 
@@ -41,6 +44,19 @@ impl Copies {
             match change {
                 ObjectChange::Resized(size) => file.set_len(size).doing(ACTION)?,
                 ObjectChange::Written { offset, bytes } => file.write_all_at(bytes, offset).doing(ACTION)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each copy of a data file its variant's own bytes in a range.
+    pub fn restore(&self, object: u32, differences: &FileDifferences, range: Range<u64>) -> Result<()> {
+        for (variant, file) in (1..).zip(self.of(object).unwrap_or_default()) {
+            for offset in differences.offsets(variant, range.clone()) {
+                let mut byte = [0];
+                let length = file.read_at(&mut byte, offset).doing(ACTION)?;
+                differences.restore(variant, offset, &mut byte);
+                file.write_all_at(&byte[..length], offset).doing(ACTION)?;
             }
         }
         Ok(())

@@ -2,9 +2,10 @@
 //!
 //! A database writes whole structures, with their padding and with pointers that it will not read again, and a checksum
 //! of each. It means nothing by those bytes, and the file gets the leader's. Any other difference, and the same one on
-//! its way to anything but such a file, is a divergence.
+//! its way to anything but such a file, is a divergence. That holds too once it has been [read back](crate::own_bytes).
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use cordon_abi::{Role, inputs};
 use cordon_monitor::Result;
@@ -14,6 +15,7 @@ use cordon_tracee::Memory;
 
 use crate::band::Band;
 use crate::follower::process::Follower;
+use crate::own_bytes::{Difference, OwnBytes, differences};
 use crate::request::Request;
 
 /// A file that is shorter than a sector is a message rather than a store.
@@ -25,36 +27,57 @@ const LONGEST_RUN: usize = 8;
 /// This many digits in a row may spell an address.
 const ADDRESS_DIGITS: usize = 10;
 
-/// The files that have been given part of a pointer.
 #[derive(Debug, Default)]
-pub struct DataFiles(HashSet<FileId>);
+pub struct DataFiles {
+    /// The files that have been given part of a pointer.
+    with_pointers: HashSet<FileId>,
+    pub own_bytes: OwnBytes,
+}
 
 impl DataFiles {
     /// Puts the leader's data in a follower's `own` request, if it differs only as saved structures do, and is for a
-    /// regular file to which other users have no access.
-    pub fn adopt(&mut self, leader: &Leader, follower: &Follower, leaders: &Request, own: &mut Request) -> Result<()> {
+    /// regular file to which other users have no access. Returns the differences.
+    pub fn adopt(
+        &mut self,
+        leader: &Leader,
+        follower: &Follower,
+        leaders: &Request,
+        own: &mut Request,
+    ) -> Result<Vec<(u64, Difference)>> {
         let is_data = |index: usize| matches!(leaders.shape.roles[index], Role::In(_) | Role::InVec);
         let differing = Vec::from_iter(leaders.differences(own));
         let (&[index], Some(fd)) = (&differing[..], leaders.shape.arg(Role::Sink, &leaders.args)) else {
-            return Ok(());
+            return Ok(Vec::new());
         };
         if own.number != leaders.number || !is_data(index) {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        let file = leader.file(fd as u32)?.filter(|it| it.status.is_regular() && it.status.mode & libc::S_IRWXO == 0);
-        let Some(file) = file else { return Ok(()) };
+        let file = leader.file(fd as u32)?.filter(|it| it.status.is_private_file());
+        let Some(file) = file else { return Ok(Vec::new()) };
         let Some((written, others)) = data(leaders, leader.memory()).zip(data(own, &follower.memory)) else {
-            return Ok(());
+            return Ok(Vec::new());
         };
-        let Some(has_pointer) = compare(&written, &others, &follower.image.band) else { return Ok(()) };
+        let Some(has_pointer) = compare(&written, &others, &follower.image.band) else { return Ok(Vec::new()) };
         // A checksum may be in another write than the pointer that it covers.
-        if file.status.size + written.len() as u64 >= SHORTEST_FILE && (has_pointer || self.0.contains(&file.status.id))
+        if file.status.size + written.len() as u64 >= SHORTEST_FILE
+            && (has_pointer || self.with_pointers.contains(&file.status.id))
         {
-            self.0.insert(file.status.id);
+            self.with_pointers.insert(file.status.id);
             own.arguments[index].clone_from(&leaders.arguments[index]);
             leader.warn("a program has left parts of pointers in a private file, where only variant 1's are kept");
+            return Ok(differences(&written, &others));
         }
-        Ok(())
+        Ok(Vec::new())
+    }
+
+    /// Follows a syscall that has written a `range` of a file for all the `followers`.
+    pub fn written(&mut self, leader: &Leader, followers: &[Follower], file: FileId, range: Range<u64>) {
+        for follower in followers {
+            self.own_bytes.write(file, range.clone(), follower.variant, &follower.thread.differences);
+        }
+        if self.own_bytes.trim() {
+            leader.warn("a program has saved more pointers than cordon keeps, and may send the oldest with no alarm");
+        }
     }
 }
 

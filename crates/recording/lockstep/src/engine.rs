@@ -197,7 +197,7 @@ impl Lockstep for Engine<'_> {
 
     fn prepare_syscall(&mut self, mut leader: Leader, syscall: LeaderSyscall) -> Option<i32> {
         let set = self.sets.get(&leader.ids().stream)?;
-        syscall::prepare(&mut leader, syscall, set.leaders_band())
+        syscall::prepare(&mut leader, syscall, set.leaders_band(), &self.data_files)
     }
 
     fn syscall_ended(
@@ -211,7 +211,7 @@ impl Lockstep for Engine<'_> {
         let stream = leader.ids().stream;
         let Some(set) = self.sets.get_mut(&stream) else { return Ok(()) };
         preempt::give_way_to_compiler(set, &mut leader, syscall.number, &syscall.args, result);
-        let ended = Ended { syscall, result, offset };
+        let ended = Ended { syscall, result, offset, data_files: &mut self.data_files };
         let mismatch = syscall::share_outcome(
             set,
             &mut leader,

@@ -35,6 +35,7 @@ mod futex;
 mod generators;
 mod handlers;
 mod options;
+mod own_bytes;
 mod pacing;
 mod placement;
 mod pointers;

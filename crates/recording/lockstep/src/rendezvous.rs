@@ -149,12 +149,13 @@ fn compare(set: &mut FollowerSet, leader: &Leader, leaders: Activity, files: &mu
         return Ok(Comparison::Diverged(set.mismatch(leaders)));
     }
     let mut activities = Vec::from_iter(set.followers.iter().map(activity_of));
-    for (follower, activity) in set.followers.iter().zip(&mut activities) {
+    for (follower, activity) in set.followers.iter_mut().zip(&mut activities) {
+        follower.thread.differences.clear();
         if let (Activity::Syscall(leaders), Activity::Syscall(own)) = (&leaders, activity)
             && !leaders.agrees(own)
         {
             adopt_names(&mut set.names, leader, follower, leaders, own);
-            files.adopt(leader, follower, leaders, own)?;
+            follower.thread.differences = files.adopt(leader, follower, leaders, own)?;
         }
     }
     if activities.iter().all(|activity| activity.agrees(&leaders)) {

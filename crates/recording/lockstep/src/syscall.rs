@@ -2,14 +2,16 @@
 
 use std::os::unix::fs::FileExt;
 
-use cordon_abi::{Role, errno, failed, nr, outputs};
+use cordon_abi::{PAGE, Role, errno, failed, nr, outputs};
 use cordon_monitor::Result;
+use cordon_monitor::layout::Mapping;
 use cordon_record::lockstep::{Contents, Leader, LeaderSyscall, OpenFile};
 use libc::{MAP_32BIT, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_SHARED, O_RDWR, PROT_EXEC};
 
 use crate::activity::Mismatch;
 use crate::band::{Band, is_outside_bands};
 use crate::copies::Copies;
+use crate::data_files::DataFiles;
 use crate::follower::mapping::Content;
 use crate::follower::outcome::{self, LISTED_RANGE, Outcome};
 use crate::generators::{self, Generators};
@@ -20,12 +22,17 @@ use crate::source::Source;
 
 /// Places the leader's mappings in its `band` as the followers' are placed in theirs, and warns of those that lockstep
 /// does not cover. Returns an errno if the syscall must fail.
-pub fn prepare(leader: &mut Leader, syscall: LeaderSyscall, band: &Band) -> Option<i32> {
+pub fn prepare(leader: &mut Leader, syscall: LeaderSyscall, band: &Band, files: &DataFiles) -> Option<i32> {
     let args = placed(syscall.number, leader.registers().args(), leader.layout(), &band.arena);
     leader.state_mut().0.set_args(&args);
     if syscall.number == nr::semctl && args[2] as u8 == libc::GETALL as u8 {
         // Only the kernel knows how much it writes, and what lies beyond is each variant's own.
         leader.warn("semctl with GETALL cannot run in lockstep, so the program was told that it failed");
+        return Some(libc::EINVAL);
+    }
+    let is_copy = syscall.shape.position(Role::Sink).is_some();
+    if is_copy && syscall.source.is_some_and(|file| files.own_bytes.of(file.status.id).is_some()) {
+        // The leader's pointers would pass uncompared. A program that is told this reads and writes instead.
         return Some(libc::EINVAL);
     }
     if syscall.number == nr::mmap {
@@ -50,6 +57,7 @@ pub struct Ended<'a> {
     pub result: i64,
     /// Where in a file it moved data.
     pub offset: Option<u64>,
+    pub data_files: &'a mut DataFiles,
 }
 
 /// Gives the followers what came of a syscall that all had agreed on. One that is to be restarted leaves them before
@@ -57,7 +65,7 @@ pub struct Ended<'a> {
 pub fn share_outcome(
     set: &mut FollowerSet,
     leader: &mut Leader,
-    Ended { syscall, result, offset }: Ended,
+    Ended { syscall, result, offset, data_files }: Ended,
     contents: &mut Contents,
     copies: &Copies,
     generators: &mut Generators,
@@ -79,8 +87,21 @@ pub fn share_outcome(
         _ => None,
     };
 
+    if let Some((file, offset)) = syscall.sink.zip(offset) {
+        let range = offset..offset + result as u64;
+        data_files.written(leader, &set.followers, file.status.id, range.clone());
+        if let Some((object, differences)) = syscall.object.zip(data_files.own_bytes.of(file.status.id)) {
+            copies.restore(object, differences, range)?;
+        }
+    }
+    let differences = syscall.source.and_then(|file| data_files.own_bytes.of(file.status.id));
+    let data_file = differences.zip(if syscall.number == nr::mmap { Some(syscall.args[5]) } else { offset });
+
     let has_mapped = matches!(syscall.number, nr::mmap | nr::shmat) && !failed(result);
     let mapping = if has_mapped { leader.layout().at(result as u64) } else { None };
+    if let Some((object, (differences, offset))) = mapping.and_then(Mapping::object).zip(data_file) {
+        copies.restore(object, differences, offset..offset + syscall.args[1].next_multiple_of(PAGE))?;
+    }
     let source = match syscall.source.zip(mapping) {
         Some((file, it)) if it.object().is_none() => Some(Source::new(file, it.allows(PROT_EXEC), contents)?),
         _ => None,
@@ -90,7 +111,7 @@ pub fn share_outcome(
         (mapping, object.or(source.as_ref().map(Content::File)).unwrap_or(Content::Zeros))
     });
     let is_code = mapping.is_some_and(|it| it.allows(PROT_EXEC));
-    let mismatch = apply(set, &Outcome { args: syscall.args, result, written, listing, mapped }, pool)?;
+    let mismatch = apply(set, &Outcome { args: syscall.args, result, written, listing, data_file, mapped }, pool)?;
     if let Some(source) = source.filter(|_| is_code) {
         generators.wrap(&source, &mut leader.patcher())?;
         set.followers.iter_mut().try_for_each(|follower| generators.wrap(&source, follower))?;

@@ -1,6 +1,6 @@
 //! Giving a follower what came of a syscall that the leader has made for all.
 
-use cordon_abi::{Args, Memory as _, Region, Role, nr};
+use cordon_abi::{Args, Memory as _, PAGE, Region, Role, failed, nr};
 use cordon_monitor::Result;
 use cordon_monitor::arch::RegistersExt;
 use cordon_monitor::layout::Mapping;
@@ -9,6 +9,7 @@ use libc::{MAP_FIXED_NOREPLACE, MAP_SHARED};
 use super::mapping::{self, Content};
 use super::process::{Follower, Route};
 use crate::band::{Band, Part};
+use crate::own_bytes::FileDifferences;
 use crate::pool::Pool;
 use crate::request::Request;
 
@@ -23,6 +24,8 @@ pub struct Outcome<'a> {
     pub written: Vec<(u64, Vec<u8>)>,
     /// If that is part of a list of the leader's mappings, what comes just before and after it.
     pub listing: Option<[Vec<u8>; 2]>,
+    /// If it has read or mapped a data file, that file's differences, and the offset.
+    pub data_file: Option<(&'a FileDifferences, u64)>,
     /// The leader's new mapping.
     pub mapped: Option<(&'a Mapping, Content<'a>)>,
 }
@@ -40,6 +43,7 @@ pub fn pair(follower: &mut Follower, leaders: &Request, own: &Request) -> Result
 
 /// Copies what the kernel wrote for the leader to the follower's buffers. Returns false if one turns out to be bad.
 pub fn copy_written(follower: &Follower, outcome: &Outcome) -> bool {
+    let mut data_file = outcome.data_file;
     outcome.written.iter().all(|(address, bytes)| {
         let holds = |route: &&Route| (route.leaders.address..route.leaders.end()).contains(address);
         let Some(Route { leaders, own, form }) = follower.thread.routes.iter().find(holds) else { return true };
@@ -56,7 +60,13 @@ pub fn copy_written(follower: &Follower, outcome: &Outcome) -> bool {
                 translate_listing(&mut text, &follower.image.band);
                 follower.write(own, &text[before.len()..][..bytes.len()])
             }
-            (None, None) => follower.write(own, bytes),
+            (None, None) => {
+                let Some((file, offset)) = &mut data_file else { return follower.write(own, bytes) };
+                let mut bytes = bytes.to_vec();
+                file.restore(follower.variant, *offset, &mut bytes);
+                *offset += bytes.len() as u64;
+                follower.write(own, &bytes)
+            }
         }
     })
 }
@@ -66,7 +76,20 @@ pub fn repeat_effects(follower: &mut Follower, outcome: &Outcome, pool: &mut Poo
     let Some((number, args)) = follower.syscall() else { return Ok(outcome.result) };
     follower.thread.exit_writes.follow(number, &args);
     match (number, outcome.mapped) {
-        (nr::mmap, Some((_, content))) => return mapping::map(follower, args, content, pool),
+        (nr::mmap, Some((_, content))) => {
+            let result = mapping::map(follower, args, content, pool)?;
+            if let Some((file, offset)) =
+                outcome.data_file.filter(|_| !failed(result) && matches!(content, Content::File(_)))
+            {
+                restore_mapped(
+                    follower,
+                    file,
+                    offset,
+                    Region { address: result as u64, length: args[1].next_multiple_of(PAGE) },
+                )?;
+            }
+            return Ok(result);
+        }
         (nr::munmap | nr::mremap | nr::madvise, _) => return mapping::change(follower, number, &args),
         (nr::shmat, Some((Mapping { range, protection, .. }, content))) => {
             let address = if args[1] == 0 { follower.image.band.place(Part::Segments, range.start) } else { args[1] };
@@ -93,6 +116,17 @@ pub fn repeat_effects(follower: &mut Follower, outcome: &Outcome, pool: &mut Poo
         _ => {}
     }
     Ok(outcome.result)
+}
+
+/// Gives a follower its own bytes where it has just mapped a data file privately, from `start` on.
+fn restore_mapped(follower: &Follower, file: &FileDifferences, start: u64, mapped: Region) -> Result<()> {
+    for offset in file.offsets(follower.variant, start..start + mapped.length) {
+        let address = mapped.address + (offset - start);
+        let mut byte = follower.memory.code(address, 1);
+        file.restore(follower.variant, offset, &mut byte);
+        follower.memory.force(address, &byte)?;
+    }
+    Ok(())
 }
 
 /// Puts a follower's addresses in place of the leader's. A C library reads the list to find its own stack.

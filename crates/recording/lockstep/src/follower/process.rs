@@ -23,6 +23,7 @@ use libc::{CLONE_CHILD_SETTID, CLONE_SETTLS, CLONE_VFORK, CLONE_VM};
 
 use crate::band::Band;
 use crate::feed::Feed;
+use crate::own_bytes::Difference;
 use crate::pointers::PointerMap;
 use crate::request::shape_of;
 
@@ -42,6 +43,8 @@ pub struct Thread {
     pub point: Option<SyncPoint>,
     /// Where the outputs of its syscall are to go, once that has been agreed.
     pub routes: Vec<Route>,
+    /// How its data differs from the leader's, if the syscall that has been agreed writes to a data file.
+    pub differences: Vec<(u64, Difference)>,
     pub exit_writes: ExitWrites,
     pub alternate_stack: Range<u64>,
 }

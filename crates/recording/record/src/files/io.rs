@@ -126,8 +126,10 @@ impl FileIo<'_> {
             && !current.space.descriptors.is_process_memory(file.fd)
             && self.outputs.channel(current.tid(), file)?.is_none()
             && !(status.is_regular() && self.sharing.is_mapped(current, status.id));
+        let may_differ_for_followers =
+            current.space.has_followers && status.is_private_file() || lists_leaders_mappings(current, file);
         let rights = [
-            (!awaits_storing && !lists_leaders_mappings(current, file), Rights::READ),
+            (!awaits_storing && !may_differ_for_followers, Rights::READ),
             (may_write, Rights::WRITE),
             (status.is_regular(), Rights::REGULAR),
             (current.is_logged() && status.may_be_witnessed(), Rights::WITNESSED),

@@ -70,12 +70,24 @@ pub struct LeaderSyscall<'a> {
     pub room: Room,
     /// The file that it reads or maps, if that is a regular one.
     pub source: Option<&'a OpenFile>,
+    /// The same for the file that it writes.
+    pub sink: Option<&'a OpenFile>,
+    /// The shared object that this file is, if it is mapped.
+    pub object: Option<u32>,
 }
 
 impl<'a> LeaderSyscall<'a> {
     pub(crate) fn new(syscall: &'a Syscall) -> Self {
         let Syscall { number, args, shape, room, files, .. } = syscall;
-        Self { number: *number, args: *args, shape, room: *room, source: files.source.as_ref() }
+        Self {
+            number: *number,
+            args: *args,
+            shape,
+            room: *room,
+            source: files.source.as_ref(),
+            sink: files.sink.as_ref(),
+            object: files.object,
+        }
     }
 }
 

@@ -77,8 +77,10 @@ pub fn prepare_file(
     sharing: &mut Sharing,
 ) -> Result<Verdict> {
     let key = Key::File(file.status.id);
-    let can_write = syscall.args[3] as i32 & MAP_SHARED != 0 && file.access() == O_RDWR;
-    if can_write && sharing.objects.find(key).is_none() {
+    // Each follower needs its own copy of a file in which the variants may come to differ.
+    let may_differ = current.space.has_followers && file.status.is_private_file();
+    let needs_object = syscall.args[3] as i32 & MAP_SHARED != 0 && (file.access() == O_RDWR || may_differ);
+    if needs_object && sharing.objects.find(key).is_none() {
         if let cancelled @ Verdict::Cancelled(_) = sharing.join_mappers(current, file.status.id) {
             return Ok(cancelled);
         }
