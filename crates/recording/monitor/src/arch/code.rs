@@ -50,11 +50,14 @@ pub fn stepping(code: &[u8], address: u64) -> Stepping {
 
 /// Whether the bytes before `address` could be a call, so that it may be a return address.
 pub fn follows_call(address: u64, memory: &Memory) -> bool {
-    const LONGEST_CALL: usize = 7;
-    let code = memory.code(address.wrapping_sub(LONGEST_CALL as u64), LONGEST_CALL);
-    (0..code.len())
-        .filter_map(|start| instructions(&code[start..], start as u64).next())
-        .any(|it| it.next_ip() == LONGEST_CALL as u64 && (it.is_call_near() || it.is_call_near_indirect()))
+    const LENGTHS_OF_CALLS: std::ops::RangeInclusive<usize> = 2..=7;
+    // Each is read by itself, since the call may be at the very start of a mapping.
+    LENGTHS_OF_CALLS.into_iter().any(|length| {
+        let code = memory.code(address.wrapping_sub(length as u64), length);
+        instructions(&code, 0)
+            .next()
+            .is_some_and(|it| it.len() == length && (it.is_call_near() || it.is_call_near_indirect()))
+    })
 }
 
 /// Enough code for any [`jump_window`].
