@@ -16,6 +16,7 @@ use cordon_base::{Context, Result};
 use landlock::{AccessFs, BitFlags, PathBeneath, PathFd, RulesetCreatedAttr, make_bitflags};
 use libc::*;
 use rustix::fs::{OFlags, fcntl_get_seals, fcntl_getfl};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
 use crate::denylist;
@@ -45,6 +46,10 @@ const LIMITED: &[(c_long, &[Test])] = &[
     // A datagram socket could be aimed at any address. This kind is how a failed exec is reported.
     (SYS_socketpair, &[Test::NoneOf(1, &[SOCK_SEQPACKET | SOCK_CLOEXEC])]),
     (SYS_prlimit64, &[Test::NoneOf(0, &[0])]),
+    // This flag would connect a TCP socket whose connection is over to any address.
+    (SYS_sendto, &[Test::AnyBit(3, MSG_FASTOPEN)]),
+    (SYS_sendmsg, &[Test::AnyBit(2, MSG_FASTOPEN)]),
+    (SYS_sendmmsg, &[Test::AnyBit(3, MSG_FASTOPEN)]),
 ];
 
 /// What a program may reach, besides the system's own programs and libraries.
@@ -108,6 +113,15 @@ impl Drop for Jailed {
         // Either fails only if it has already been waited for.
         let _ = self.child.kill().and(self.child.wait());
     }
+}
+
+/// Jails this process, which must have one thread, with nothing but the descriptors that it has or is sent. It loses its
+/// standard streams, and its memory can be neither read nor dumped.
+pub fn seal() -> Result<()> {
+    set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("protect a process's memory")?;
+    cordon_sys::process::leave_caller().cannot("let go of the caller's streams")?;
+    landlock_rules().and_then(|rules| rules.restrict_self()).map_err(no_landlock)?;
+    give_up_privilege()
 }
 
 fn is_memfd(file: &File) -> bool {

@@ -18,7 +18,7 @@ pub mod seccomp;
 
 pub use empty::EmptyBox;
 pub use freeze::Frozen;
-pub use jail::{Jail, Jailed};
+pub use jail::{Jail, Jailed, seal};
 pub use owner::Owner;
 pub use owner_process::{OwnerJob, OwnerProcess};
 pub use privilege::{check_landlock, drop_privilege};

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
-use crate::process::{Child, fork, fork_sibling, trim_heap};
+use crate::process::{Child, fork, fork_sibling, leave_caller, trim_heap};
 
 /// What a new process is to do. The value must hold all that the process needs, since it may be a copy of the fork
 /// server and not of the caller.
@@ -68,12 +68,7 @@ pub fn spawn<P: Program>(namespaces: UnshareFlags, program: P, descriptors: Vec<
 }
 
 fn serve(channel: &Channel<Reply, Request>) -> io::Result<()> {
-    // The server lives long, and must not keep a caller's pipe open or its directory in use.
-    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)?;
-    rustix::stdio::dup2_stderr(&null)?;
-    rustix::process::chdir("/")?;
+    leave_caller()?;
     trim_heap();
     while let Some((request, descriptors)) = channel.try_receive()? {
         // SAFETY: only `spawn` writes to the channel, in the process of which this one is a copy. Code is at the same

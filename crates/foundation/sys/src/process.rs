@@ -138,6 +138,16 @@ fn close_all_except(keep: &[RawFd]) -> io::Result<()> {
     Ok(())
 }
 
+/// Gives up the standard streams and the working directory. A process that lives long must not keep its caller's pipe
+/// open, or its directory in use.
+pub fn leave_caller() -> io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)?;
+    Ok(rustix::process::chdir("/")?)
+}
+
 /// Hands freed heap back to the kernel, for a process that is about to idle.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]
