@@ -23,6 +23,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("shell", "  cordon shell try\n  cordon shell try.1 --at 1500"),
     ("rm", "  cordon rm try      # the box\n  cordon rm try.1    # its first recording"),
     ("create", "  cordon create work --root --memory 2G\n  cordon create guest --machine --copy ./server:/opt/"),
+    ("allow", "  cordon allow build registry.npmjs.org:443 github.com"),
     ("snapshot", "  cordon snapshot guest before-upgrade\n  cordon snapshot guest"),
     ("restore", "  cordon restore guest before-upgrade"),
     ("diff", "  cordon diff try\n  cordon diff try --patch ~/.bashrc"),

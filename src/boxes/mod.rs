@@ -8,7 +8,8 @@ mod run;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use cordon_runtime::{kind_of, lifecycle};
+use cordon_runtime::spec::values;
+use cordon_runtime::{kind_of, lifecycle, network};
 use cordon_store::{BoxName, Home};
 use cordon_supervisor::Client;
 
@@ -59,6 +60,13 @@ pub enum Command {
         #[arg(short, long, default_value_t = 10, value_name = "SECONDS")]
         timeout: u32,
     },
+    /// Let a box reach more hosts, also while it runs
+    Allow {
+        name: BoxName,
+        /// As for --allow
+        #[arg(required = true, value_name = "HOST[:PORT]", value_parser = values::host)]
+        hosts: Vec<String>,
+    },
     /// Freeze a running box
     Suspend { name: BoxName },
     /// Let a suspended box go on
@@ -96,6 +104,7 @@ impl Command {
             Self::Stop { name, timeout } => {
                 lifecycle::stop(&home.open_box(&name)?, Duration::from_secs(timeout.into()), &Terminal)?;
             }
+            Self::Allow { name, hosts } => network::allow(&home.open_box(&name)?, &hosts)?,
             Self::Suspend { name } => {
                 for how in Client::connect(&home.open_box(&name)?)?.suspend()? {
                     say(format_args!("box \"{name}\" is {how}"));

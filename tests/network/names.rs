@@ -47,7 +47,7 @@ fn a_name_does_not_open_its_neighbours() {
         for (name, options) in [("a", &["--allow", "one.test"][..]), ("b", &["--allow", "one.test", "--guard"])] {
             let output = scene.sh_with(name, options, script).run();
             output
-                .says("other.test (not named by --allow)")
+                .says("other.test:8443 (not named by --allow)")
                 .says("203.0.113.10:443")
                 .says("give the address to --allow");
             assert_eq!(output.stdout, "one.test\n".repeat(4));

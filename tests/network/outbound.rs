@@ -132,7 +132,7 @@ fn allow_opens_only_what_it_names() {
                 ("tcp/two.test/7", "unknown"),
                 ("tcp/data.one.test/7", "unknown"),
             ];
-            reaches(&scene, &["--net", "--allow", "one.test:7"], &targets).says("203.0.113.11:7").says("two.test");
+            reaches(&scene, &["--net", "--allow", "one.test:7"], &targets).says("static.test:7").says("two.test");
         }
         assert!(world.questions.lock().unwrap().iter().all(|name| name == "one.test"));
         assert!(world.visits.lock().unwrap().iter().all(|address| address.to_string() == "203.0.113.10:7"));

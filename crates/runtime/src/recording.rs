@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
 use cordon_gate::net::{self, Crossing, FlowEvent, FlowHook, Transport};
-use cordon_log::schema::{AlarmSources, Departure, Fact, Visitor};
+use cordon_log::schema::{AlarmSources, Departure, Fact, Refusal, Visitor};
 use cordon_log::{Catalog, Tuning};
 use cordon_store::Home;
 
@@ -48,16 +48,24 @@ pub fn flow_log(witness: impl Fn(Crossing) + Send + Sync + 'static) -> (FlowHook
                 let (is_stream, seen_as) = (transport == Transport::Tcp, plain(seen_as));
                 Fact::Visitor(Visitor { is_stream, seen_as, port: port.into(), from: plain(from) })
             }
-            FlowEvent::Departure(net::Departure { transport, port, peer, length, segment }) => {
+            FlowEvent::Departure(net::Departure { transport, port, peer, length, sequence, opens, host }) => {
                 Fact::Departure(Departure {
                     is_stream: transport == Transport::Tcp,
                     port: port.into(),
                     peer: plain(peer),
                     length: length as u32,
-                    sequence: segment.map(|(sequence, _)| sequence),
-                    opens: segment.is_some_and(|(_, opens)| opens),
+                    sequence,
+                    opens,
+                    host,
                 })
             }
+            FlowEvent::Refusal { refusal, port, peer } => Fact::Refusal(Refusal {
+                host: Some(refusal.host),
+                host_port: refusal.port.map(u32::from),
+                port: port.into(),
+                peer: plain(peer),
+                ..Refusal::default()
+            }),
         };
         // Nobody listens if the run is not recorded, or once it has ended.
         drop(sender.send(fact));

@@ -8,7 +8,7 @@ use cordon_supervisor::{Client, Ending, Job, Removal, Service, Started};
 use crate::alarms::AlarmStore;
 use crate::kind::Start;
 use crate::spec::{Protection, RunSpec, stored};
-use crate::{Ui, credentials, foreground, kind_of, lifecycle, machine};
+use crate::{Ui, credentials, foreground, kind_of, lifecycle, machine, network};
 
 /// How a run went.
 pub struct Ran {
@@ -69,7 +69,9 @@ fn complete(home: &Home, spec: &mut RunSpec, ui: &dyn Ui) -> Result<Option<Strin
     if let Some(build) = spec.protection.leading_build() {
         spec.command.program = build.into();
     }
-    let filtered = credentials::filter(&mut spec.command, &remembered.overridden_by(&spec.options).env);
+    let options = remembered.overridden_by(&spec.options);
+    network::keys::withhold(&mut spec.command, &options, &spec.options)?;
+    let filtered = credentials::filter(&mut spec.command, &options.env);
     spec.credentials = filtered.passed;
     Ok(filtered.note)
 }

@@ -121,7 +121,7 @@ pub struct Connection {
     pub programs: [Option<NodeId>; 2],
     /// The true client, if it came through a published port.
     pub visitor: Option<SocketAddr>,
-    /// The name that the client had looked the server up by.
+    /// The site that the client asked for, or the name that it had looked the server up by.
     pub host: Option<String>,
     pub opened: Moment,
     /// To the outside, only what left the box.
@@ -211,9 +211,17 @@ pub enum Operation {
     Connect,
     FailToConnect {
         address: Address,
+        host: Option<String>,
         errno: i32,
     },
     Accept,
+    /// An attempt on a closed host or a hidden path.
+    Refused {
+        /// A name as the program spelt it, or else an address.
+        host: Option<String>,
+        port: Option<u16>,
+        path: Option<PathBuf>,
+    },
     Signal {
         number: i32,
         sender: Option<u32>,
@@ -335,6 +343,7 @@ impl History {
                 [Some(path), None]
             }
             Operation::Rename { from, to } => [Some(to), Some(from)],
+            Operation::Refused { path, .. } => [path.as_deref(), None],
             Operation::Testimony(it) if matches!(it.subject(), Subject::File | Subject::Change) => {
                 [Some(OsStr::from_bytes(&it.name).as_ref()), None]
             }

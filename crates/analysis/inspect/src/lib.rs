@@ -19,6 +19,7 @@ mod investigation;
 mod layout;
 pub mod machine;
 pub mod process;
+mod refusals;
 mod regenerate;
 pub mod report;
 mod run_data;

@@ -141,10 +141,14 @@ pub fn describe_entry(history: &History, Entry { by, on, operation, .. }: &Entry
         Operation::Rename { from, to } => format!("renamed {} to {}", escape(from), escape(to)),
         Operation::Chmod { path, mode } => format!("set the mode of {} to {mode:o}", escape(path)),
         Operation::Connect => format!("connected to {}", seen_from(history.connection(*on), Side::Client)),
-        Operation::FailToConnect { address, errno } => {
+        Operation::FailToConnect { address, errno, .. } => {
             format!("failed to connect to {address}: {}", std::io::Error::from_raw_os_error(*errno).kind())
         }
         Operation::Accept => format!("accepted from {}", seen_from(history.connection(*on), Side::Server)),
+        Operation::Refused { host, port, path } => {
+            let place = path.as_ref().map(|it| it.as_os_str()).or(host.as_ref().map(AsRef::as_ref)).unwrap_or_default();
+            format!("was refused {}{}", escape(place), port.map(|it| format!(", port {it}")).unwrap_or_default())
+        }
         Operation::Signal { number, sender: None } => format!("got {}", signal_name(*number)),
         Operation::Signal { number, sender: Some(pid) } => format!("got {} from [{pid}]", signal_name(*number)),
         Operation::Alarm { scanner, summary } => format!("ALARM ({}): {}", escape(scanner), escape(summary)),

@@ -54,6 +54,7 @@ pub enum Destination {
     Reply(SocketAddr),
     Outbound(SocketAddr),
     NameServer,
+    SshAgent,
 }
 
 impl fmt::Display for Destination {
@@ -67,6 +68,7 @@ impl fmt::Display for Destination {
             Self::Reply(client) => write!(formatter, "the client {client}"),
             Self::Outbound(peer) => write!(formatter, "{peer}"),
             Self::NameServer => formatter.write_str("the name server"),
+            Self::SshAgent => formatter.write_str("the ssh agent"),
         }
     }
 }

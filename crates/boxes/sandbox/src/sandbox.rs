@@ -101,9 +101,10 @@ impl Sandbox {
 }
 
 impl Workload for Sandbox {
-    fn spawn(&mut self, command: CommandSpec, mut stdio: Stdio, _is_service: bool) -> Result<CommandChannel> {
+    fn spawn(&mut self, mut command: CommandSpec, mut stdio: Stdio, _is_service: bool) -> Result<CommandChannel> {
         // Making a group for the command to join takes a second process.
         stdio.leads_group |= self.quotas.allows_one_task();
+        self.attachments.iter().for_each(|attachment| attachment.set_variables(&mut command));
         let helper = self.view.as_ref().map(|view| &view.helper);
         self.spawner.spawn(command, stdio, &self.init, &self.kill_switch, helper)
     }
@@ -139,6 +140,10 @@ impl Workload for Sandbox {
         Ok(())
     }
 
+    fn allow(&mut self, hosts: &[String]) -> Result<()> {
+        self.attachments.iter().try_for_each(|attachment| attachment.allow(hosts))
+    }
+
     fn next_quota_check(&self) -> Option<Instant> {
         self.quotas.next_check()
     }
@@ -148,7 +153,9 @@ impl Workload for Sandbox {
     }
 
     fn explain_exit(&mut self, status: u8) -> Vec<String> {
-        self.quotas.breaches_after(status)
+        let mut notes = self.quotas.breaches_after(status);
+        notes.extend(self.attachments.iter_mut().flat_map(|attachment| attachment.explain_exit(status)));
+        notes
     }
 
     fn terminate(&mut self, _grace: Duration) {

@@ -70,6 +70,18 @@ impl BoxOptions {
         self.secret.iter().chain(&self.secret_if_set)
     }
 
+    /// These options with `hosts` added to those that are allowed.
+    #[must_use]
+    pub fn allowing(&self, hosts: &[String]) -> Self {
+        let mut options = self.clone();
+        for host in hosts {
+            if !options.allow.contains(host) {
+                options.allow.push(host.clone());
+            }
+        }
+        options
+    }
+
     /// These options with `newer` laid over them. What `newer` does not mention stays; its ports, hosts and
     /// guard's rules replace the old lists, and its `net` lifts the old hosts; variables and paths add up, and for
     /// any one the newer word wins. Secrets add up too, and a variable's newer hosts replace its old ones.

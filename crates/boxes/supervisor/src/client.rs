@@ -83,15 +83,26 @@ impl Client {
     pub fn join(stored: &StoredBox) -> Result<Self> {
         stored.check_owner()?;
         let client = Self::connect(stored)?;
-        if client.version != VERSION {
-            let name = &client.name;
-            return Err(Diagnostic::new(
-                format_args!("cannot join box \"{name}\", which was started by another release of cordon"),
-                format_args!("restart it with `cordon stop {name}` and `cordon start {name}`"),
-            ));
-        }
+        client.check_release("join")?;
         client.ask(&Request::Join)?;
         Ok(client)
+    }
+
+    fn check_release(&self, verb: &str) -> Result<()> {
+        if self.version == VERSION {
+            return Ok(());
+        }
+        let name = &self.name;
+        Err(Diagnostic::new(
+            format_args!("cannot {verb} box \"{name}\", which was started by another release of cordon"),
+            format_args!("restart it with `cordon stop {name}` and `cordon start {name}`"),
+        ))
+    }
+
+    /// Lets the box reach `hosts` too, now and in later runs.
+    pub fn allow(&self, hosts: &[String]) -> Result<()> {
+        self.check_release("allow hosts for")?;
+        self.ask(&Request::Allow(hosts.into())).map(drop)
     }
 
     pub fn open_terminal(&self) -> Result<OpenedTerminal> {

@@ -129,7 +129,7 @@ impl Supervisor {
 
     /// Serves one boot of the box, and takes it down. The outcome wants a restart only if there is to be one.
     fn serve(&mut self, Up { mut workload, notices, listener }: Up, signals: &Signals) -> Stopped {
-        let mut server = Server::new(&self.locked, &mut self.clients, &mut *workload, notices, listener);
+        let mut server = Server::new(&mut self.locked, &mut self.clients, &mut *workload, notices, listener);
         server.restart_service();
         let served = server.serve(signals).cannot("supervise the box");
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::Wiring;
 
 /// Raise it when a message changes, or when a box comes to guarantee more to the commands that join it.
-pub(crate) const VERSION: u32 = 4;
+pub(crate) const VERSION: u32 = 5;
 
 /// The file in a box's directory that holds the [definition](Service::definition) of its service.
 pub const SERVICE_FILE: &str = "service.json";
@@ -65,6 +65,8 @@ pub(crate) enum Request {
     },
     Suspend,
     Resume,
+    /// Let the box reach these hosts too, now and in later runs.
+    Allow(Vec<String>),
     Snapshot {
         tag: String,
     },
@@ -84,6 +86,7 @@ impl Request {
             Self::Stop { .. } => "stop",
             Self::Suspend => "suspend",
             Self::Resume => "resume",
+            Self::Allow(_) => "allow hosts",
             Self::Snapshot { .. } => "snapshot",
         }
     }

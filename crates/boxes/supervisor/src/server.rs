@@ -49,7 +49,7 @@ impl Clients {
 }
 
 pub struct Server<'a> {
-    locked: &'a LockedBox,
+    locked: &'a mut LockedBox,
     clients: &'a mut Clients,
     workload: &'a mut dyn Workload,
     notices: Notices,
@@ -76,7 +76,7 @@ enum Source {
 
 impl<'a> Server<'a> {
     pub fn new(
-        locked: &'a LockedBox,
+        locked: &'a mut LockedBox,
         clients: &'a mut Clients,
         workload: &'a mut dyn Workload,
         notices: Notices,
@@ -331,6 +331,10 @@ impl<'a> Server<'a> {
             }
             Request::Suspend => notes.extend(self.suspend()?),
             Request::Resume => self.resume()?,
+            Request::Allow(hosts) => {
+                self.workload.allow(&hosts)?;
+                self.locked.set_options(self.locked.options().allowing(&hosts))?;
+            }
             Request::Snapshot { tag } => self.snapshot(&tag)?,
         }
         self.clients.peers[index].tell_with(&Reply::Done(notes), &opened);

@@ -56,6 +56,10 @@ impl Workload for Stubborn {
         if self.can_resume { Ok(()) } else { Err(Diagnostic::from_message("stuck")) }
     }
 
+    fn allow(&mut self, _: &[String]) -> Result<()> {
+        Err(Diagnostic::from_message("no network"))
+    }
+
     fn terminate(&mut self, _: Duration) {
         self.asked.push("terminate");
     }
@@ -88,21 +92,22 @@ fn job() -> Job {
 fn serve(can_resume: bool, act: impl FnOnce(&StoredBox, &Notices) + Send) -> Vec<&'static str> {
     let scratch = tempfile::tempdir().unwrap();
     let home = Home::open(Some(scratch.path())).unwrap();
-    let locked = LockedBox::create(&home, &"b".parse().unwrap(), BoxOptions::default()).unwrap();
+    let mut locked = LockedBox::create(&home, &"b".parse().unwrap(), BoxOptions::default()).unwrap();
     let (reader, writer) = io::pipe().unwrap();
     let mut workload = Stubborn { asked: Vec::new(), commands: Vec::new(), exit: (reader, Some(writer)), can_resume };
     let (notices, listener) = (Notices::new().unwrap(), locked.listen().unwrap());
     let service = Service { job: job(), definition: "defined".into() };
     let mut clients = Clients { peers: Vec::new(), removal: Removal::Never, service: Some(service), log: None };
 
+    let stored = StoredBox::clone(&locked);
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let acted = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| act(&locked, &notices)));
+            let acted = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| act(&stored, &notices)));
             // The answer is the process's to give, so here the connection just closes.
-            Client::connect(&locked).unwrap().stop(Duration::from_millis(10)).unwrap_err();
+            Client::connect(&stored).unwrap().stop(Duration::from_millis(10)).unwrap_err();
             acted.unwrap();
         });
-        let mut server = Server::new(&locked, &mut clients, &mut workload, notices.clone(), listener);
+        let mut server = Server::new(&mut locked, &mut clients, &mut workload, notices.clone(), listener);
         server.restart_service();
         assert!(!server.serve(&Signals::catch(&[]).unwrap()).unwrap(), "the box was dismissed");
         clients.peers.clear();

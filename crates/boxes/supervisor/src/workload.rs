@@ -77,6 +77,9 @@ pub trait Workload {
         Err(Diagnostic::new("only a machine has snapshots", "`cordon clone` keeps a copy of a box's files"))
     }
 
+    /// Lets it reach `hosts` too, each `HOST[:PORT]`. After an error nothing has changed.
+    fn allow(&mut self, hosts: &[String]) -> Result<()>;
+
     /// When [`Self::is_over_quota`] is next worth calling.
     fn next_quota_check(&self) -> Option<Instant> {
         None

@@ -22,6 +22,7 @@ use self::guard::Guarded;
 use self::host::memory_of;
 pub use self::host::{collect_garbage, of, tools};
 use crate::kind::{Kind, Start};
+use crate::network::Connection;
 use crate::spec::{Protection, Response};
 use crate::{Ui, alarms, network, recording};
 
@@ -144,11 +145,11 @@ impl Driver for MachineDriver {
 
         let sockets = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
         let (wire, card) = sockets.cannot("make a socket")?;
-        let prepared = network::prepare(locked.options())?.for_machine(card);
+        let prepared = network::prepare(locked.options(), false)?.for_machine(card);
         let resolver = prepared.resolv_conf().unwrap_or_default();
         setup.network = (!prepared.is_closed()).then_some(Network { wire, has_ipv6: prepared.has_ipv6(), resolver });
-        let network = network::attach(prepared, setup.hold.clone(), on_flow);
-        MachineWorkload::boot(locked, setup, network, hooks)
+        let connection = Connection { prepared, ssh_agent: None, hold: setup.hold.clone(), on_flow };
+        MachineWorkload::boot(locked, setup, connection.attach(locked, notices), hooks)
     }
 
     fn keep_work(&mut self, locked: &LockedBox) -> Result<Option<BoxName>> {

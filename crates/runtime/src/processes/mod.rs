@@ -7,6 +7,7 @@ mod traps;
 mod witnesses;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -19,6 +20,8 @@ use cordon_witness::Gate;
 
 use self::monitor::Monitor;
 use crate::kind::{Kind, Start};
+use crate::network::Connection;
+use crate::network::keys::{KeyService, Keys};
 use crate::spec::{Protection, Response};
 use crate::{Ui, alarms, changes, display, network, recording};
 
@@ -37,9 +40,10 @@ impl Kind for ProcessKind {
             let remedy = "a box can be restarted; see --on-alarm restart";
             return Err(Diagnostic::new("only a machine can be rolled back", remedy));
         }
+        let (keys, ssh_agent) = (Keys::of_caller(locked.options())?, network::ssh_agent(locked.options())?);
         pins::take(locked, start.job, ui)?;
         let protection = start.protection.clone();
-        Ok(Box::new(ProcessDriver { job: start.job.cloned(), protection, backup: None, booted: None }))
+        Ok(Box::new(ProcessDriver { job: start.job.cloned(), protection, keys, ssh_agent, backup: None, booted: None }))
     }
 
     fn earlier_work(&self, locked: &LockedBox) -> Result<Option<&'static str>> {
@@ -64,6 +68,9 @@ impl Kind for ProcessKind {
 struct ProcessDriver {
     job: Option<Job>,
     protection: Protection,
+    keys: Option<Arc<Keys>>,
+    /// The socket of the caller's agent, if the box may use it.
+    ssh_agent: Option<PathBuf>,
     /// The box's files as they were before the first boot, if it may restart.
     backup: Option<Backup>,
     /// When the latest boot began.
@@ -82,12 +89,13 @@ impl ProcessDriver {
             notes.push(format!("recording with --strict, which is slower, since {reason}"));
             return (Protection { strict: true, ..protection }, None);
         }
-        let has_network = options.net || !options.allow.is_empty() || !options.publish.is_empty();
-        (protection, Some(witnesses::at_gate(has_network)))
+        let has_network = network::has_network(options);
+        (protection, Some(witnesses::at_gate(has_network, options.host_port.clone())))
     }
 
-    fn root(&self, locked: &LockedBox, resolver: Option<String>) -> Result<Root> {
+    fn root(&self, locked: &LockedBox, resolver: Option<String>, keys: Option<&KeyService>) -> Result<Root> {
         let mut files = Vec::from_iter(resolver.map(|text| ("/etc/resolv.conf".into(), text.into())));
+        files.extend(keys.into_iter().flat_map(KeyService::files));
         if locked.options().root && !locked.owner().privileged {
             files.push((APT_SETTINGS.0.into(), APT_SETTINGS.1.into()));
         }
@@ -120,16 +128,22 @@ impl Driver for ProcessDriver {
         });
         let monitor = Monitor::new(locked, &protection, is_restart, notices, flows, gate)?;
         let hold = monitor.as_ref().and_then(Monitor::hold);
-        let network = network::prepare(locked.options())?;
+        let keys = self.keys.as_ref().map(KeyService::start).transpose()?;
+        let mut prepared = network::prepare(locked.options(), keys.is_some())?;
+        if let Some(keys) = &keys {
+            prepared = keys.intercept(prepared);
+        }
 
-        let mut config = Config::new(self.root(locked, network.resolv_conf())?);
+        let mut config = Config::new(self.root(locked, prepared.resolv_conf(), keys.as_ref())?);
         config.quotas = locked.options().quotas;
         config.tracer = monitor.map(|monitor| Box::new(monitor) as _);
         add_wine(&mut config);
         if locked.options().display {
             notes.extend(display::add(&mut config, locked, hold.clone())?);
         }
-        config.attachments.push(network::attach(network, hold, on_flow));
+        let connection = Connection { prepared, ssh_agent: self.ssh_agent.clone(), hold, on_flow };
+        config.attachments.push(connection.attach(locked, notices));
+        config.attachments.extend(keys.map(|keys| keys.attach(notices)));
 
         let BootedSandbox { sandbox, notes: more, withheld } = cordon_sandbox::boot(locked, config)?;
         notes.extend(more);

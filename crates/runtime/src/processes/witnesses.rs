@@ -1,5 +1,6 @@
 //! Showing a recording's witnesses what crosses the gate.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
@@ -15,9 +16,9 @@ use cordon_witness::{Channel, Ends, Gate, Network, Segment, Way, describe};
 
 use crate::recording::plain_address;
 
-/// The witnesses at the gate of a box, which may have a network.
-pub fn at_gate(has_network: bool) -> Arc<Gate> {
-    Arc::new(Gate::new(Network::new(has_network.then_some(net::is_own))))
+/// The witnesses at the gate of a box, which may have a network, and ports that lead to the host's.
+pub fn at_gate(has_network: bool, host_ports: BTreeSet<u16>) -> Arc<Gate> {
+    Arc::new(Gate::new(Network::new(has_network.then_some(net::is_own), host_ports)))
 }
 
 pub fn show_crossing(gate: &Gate, crossing: Crossing) {

@@ -48,6 +48,7 @@ fn scan(investigation: Investigation) -> Result<History> {
                 }
                 Fact::Visitor(visitor) => traffic.note_visitor(visitor, history.end.event),
                 Fact::Departure(departure) => traffic.departures.count(departure, history.end.event),
+                Fact::Refusal(refusal) => add(&mut history, Operation::from(refusal)),
                 _ => {}
             }
         }
@@ -89,6 +90,7 @@ fn scan(investigation: Investigation) -> Result<History> {
     if let Some(watch) = watch.filter(|it| it.has_guard || reader.seal().is_some()) {
         traffic.settle(&mut history, watch);
     }
+    traffic.departures.name_hosts(&mut history);
     traffic.name_visitors(&mut history);
     Ok(History { seal: reader.seal().map(|seal| seal.stopped.clone()), head: reader.head().to_string(), ..history })
 }

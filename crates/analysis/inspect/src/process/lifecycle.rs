@@ -156,7 +156,7 @@ pub fn testified(state: &mut State, testimony: &Testimony) {
 }
 
 /// Enters something that is said of a process from outside.
-fn enter_for(state: &mut State, pid: u32, operation: Operation) {
+pub fn enter_for(state: &mut State, pid: u32, operation: Operation) {
     // The process may have ended by now.
     let programs = || state.builder.history.programs();
     let recent = programs().rev().take(MOST_SEARCHED).find(|(_, program)| program.pid == pid).map(|(id, _)| id);

@@ -65,6 +65,8 @@ fn run(investigation: Investigation, until: u64, in_detail: bool) -> Result<Scan
         is_watched: header.watch.map(|it| it.has_guard || it.has_variants),
         ..state.builder.close()
     };
+    sockets.departures.name_hosts(&mut history);
+    sockets.refusals.attribute(&mut history);
     // Until a run is over, what has not left may yet. Under a guard, it is being withheld for the time being.
     let is_over = history.seal.is_some() || history.has_alarm();
     if let Some(watch) = header.watch.filter(|it| is_over || it.has_guard) {
@@ -107,6 +109,10 @@ impl Scan<'_> {
                 (Fact::Testimony(testimony), _) => lifecycle::testified(state, testimony),
                 (Fact::Visitor(visitor), _) => sockets.learn_visitor(state, visitor),
                 (Fact::Departure(departure), _) => sockets.departures.count(departure, state.builder.now.event),
+                (Fact::Refusal(refusal), _) => {
+                    sockets.refusals.note(refusal, state.builder.now.event);
+                    lifecycle::enter_for(state, actor.map_or(0, |actor| actor.pid), refusal.into());
+                }
                 (Fact::Directory(path), Some(actor)) => lifecycle::change_directory(state, actor, as_path(path)),
                 (Fact::Signal(details), Some(actor)) => lifecycle::signalled(state, actor, details),
                 _ => {}

@@ -18,6 +18,7 @@ use crate::departures::Departures;
 use crate::file_tree::Kind;
 use crate::history::{Address, Change, Connection, How, Moment, Node, NodeId, Operation, Protocol, Side};
 use crate::hosts::NAME_SERVER;
+use crate::refusals::Refusals;
 use crate::regenerate::Source;
 
 /// How many of those who wait at a Unix socket are searched for the right process.
@@ -31,6 +32,7 @@ pub struct Sockets {
     halves: HashMap<ConnectionKey, VecDeque<(NodeId, Side, u32)>>,
     datagrams: HashMap<ConnectionKey, NodeId>,
     pub departures: Departures,
+    pub refusals: Refusals,
     pub socket_events: Vec<SocketEvent>,
 }
 
@@ -299,7 +301,9 @@ fn fail_to_connect(state: &mut State, call: &Call, address: &[u8]) {
     let (address, errno) = (Address::parse(address), call.result.saturating_neg() as i32);
     let is_repeated = [libc::EALREADY, libc::EISCONN].contains(&errno) || cordon_abi::errno::restarts(call.result);
     if address != Address::Unnamed && errno != libc::ENOENT && !is_repeated {
-        state.builder.enter(call.by.program, call.by.program, Operation::FailToConnect { address, errno });
+        let history = &state.builder.history;
+        let host = address.internet().and_then(|it| history.hosts.name(it.ip(), &history.image(call.by.program).argv));
+        state.builder.enter(call.by.program, call.by.program, Operation::FailToConnect { address, host, errno });
     }
 }
 

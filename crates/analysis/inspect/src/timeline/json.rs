@@ -66,7 +66,11 @@ fn details(history: &History, entry: &Entry) -> Value {
         Operation::Chmod { mode, .. } => json!({"mode": format!("{mode:04o}")}),
         Operation::Connect => traffic(Side::Client),
         Operation::Accept => traffic(Side::Server),
-        Operation::FailToConnect { address, errno } => json!({"address": address.to_string(), "errno": errno}),
+        Operation::FailToConnect { address, host, errno } => {
+            json!({"address": address.to_string(), "host": host, "errno": errno})
+        }
+        Operation::Refused { host: None, .. } => json!({}),
+        Operation::Refused { host, port, .. } => json!({"host": host, "port": port}),
         Operation::Signal { number, sender } => json!({"signal": number, "sender": sender}),
         Operation::Alarm { scanner, summary } => json!({"scanner": scanner, "summary": summary}),
         Operation::Testimony(testimony) => witnesses::to_json(testimony),

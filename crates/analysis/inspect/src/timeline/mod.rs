@@ -31,13 +31,14 @@ pub enum Kind {
     Console,
     Segment,
     Witness,
+    Refused,
 }
 
 impl Kind {
     /// In the order of the variants.
-    pub const NAMES: [&str; 14] = [
+    pub const NAMES: [&str; 15] = [
         "exec", "exit", "write", "delete", "rename", "chmod", "connect", "accept", "signal", "alarm", "output",
-        "console", "segment", "witness",
+        "console", "segment", "witness", "refused",
     ];
 
     pub fn of(operation: &Operation) -> Self {
@@ -50,6 +51,7 @@ impl Kind {
             Operation::Chmod { .. } => Self::Chmod,
             Operation::Connect | Operation::FailToConnect { .. } => Self::Connect,
             Operation::Accept => Self::Accept,
+            Operation::Refused { .. } => Self::Refused,
             Operation::Signal { .. } => Self::Signal,
             Operation::Alarm { .. } => Self::Alarm,
             Operation::Testimony(_) => Self::Witness,
@@ -57,6 +59,11 @@ impl Kind {
             Operation::Console(_) => Self::Console,
             Operation::Segment { .. } => Self::Segment,
         }
+    }
+
+    /// Whether it is left out unless it is asked for.
+    fn is_on_request(self) -> bool {
+        self == Self::Refused
     }
 
     pub fn name(self) -> &'static str {
@@ -70,13 +77,14 @@ impl FromStr for Kind {
     fn from_str(name: &str) -> std::result::Result<Self, Self::Err> {
         use Kind::*;
         let all = [
-            Exec, Exit, Write, Delete, Rename, Chmod, Connect, Accept, Signal, Alarm, Output, Console, Segment, Witness,
+            Exec, Exit, Write, Delete, Rename, Chmod, Connect, Accept, Signal, Alarm, Output, Console, Segment,
+            Witness, Refused,
         ];
         all.into_iter().find(|kind| kind.name() == name).ok_or("there is no such kind")
     }
 }
 
-/// An entry must pass every part. An empty list passes all.
+/// An entry must pass every part. An empty list passes all, but for the kinds that are listed on request.
 #[derive(Debug, Default)]
 pub struct Filter {
     pub pids: Vec<u32>,
@@ -110,9 +118,9 @@ impl<'a> Timeline<'a> {
         }
         let is_wanted = |path: &Path| filter.paths.iter().any(|wanted| path.starts_with(wanted));
         let passes = |entry: &&Entry| {
-            let time = Duration::from_micros(entry.at.time);
+            let (time, kind) = (Duration::from_micros(entry.at.time), Kind::of(&entry.operation));
             (filter.pids.is_empty() || processes.contains(&history.program(entry.by).process))
-                && (filter.kinds.is_empty() || filter.kinds.contains(&Kind::of(&entry.operation)))
+                && (filter.kinds.is_empty() && !kind.is_on_request() || filter.kinds.contains(&kind))
                 && (filter.paths.is_empty() || history.paths_in(entry).into_iter().flatten().any(is_wanted))
                 && filter.since.is_none_or(|since| since <= time)
                 && filter.until.is_none_or(|until| time <= until)

@@ -73,7 +73,7 @@ fn style(kind: Kind) -> Style {
         Kind::Console | Kind::Segment => DIM,
         Kind::Write => AnsiColor::Green.on_default(),
         Kind::Rename | Kind::Chmod => AnsiColor::Yellow.on_default(),
-        Kind::Delete => AnsiColor::Red.on_default(),
+        Kind::Delete | Kind::Refused => AnsiColor::Red.on_default(),
         Kind::Connect | Kind::Accept => AnsiColor::Cyan.on_default(),
         Kind::Witness => AnsiColor::Red.on_default().bold(),
         Kind::Alarm => AnsiColor::Red.on_default().bold().invert(),

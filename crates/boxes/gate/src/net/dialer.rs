@@ -24,7 +24,7 @@ use super::addresses::{self, BOX_V4, BOX_V6, GATE_V4, GATE_V6, NAT64, SERVICE_AD
 use super::link;
 use super::netlink::Netlink;
 use super::switch::UdpClients;
-use super::{Refusal, Transport, routes};
+use super::{Transport, routes};
 
 /// How often the box's sockets may be listed to explain a refusal.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
@@ -73,9 +73,9 @@ impl Dialer {
 
     pub fn to_machine(inside: Arc<SocketMaker>, clients: UdpClients, has_ipv6: bool) -> io::Result<Self> {
         let dialer = Self::new(inside, Some(clients), has_ipv6)?;
-        routes::take_all_from_machine(&dialer.routes, GATE_V4.into())?;
+        routes::take_all_from_wire(&dialer.routes, GATE_V4.into())?;
         if has_ipv6 {
-            routes::take_all_from_machine(&dialer.routes, GATE_V6.into())?;
+            routes::take_all_from_wire(&dialer.routes, GATE_V6.into())?;
         }
         Ok(dialer)
     }
@@ -190,8 +190,9 @@ impl Dialer {
         })
     }
 
-    pub fn refusals(&self) -> Vec<Refusal> {
-        self.loopback_only.lock().0.iter().copied().map(Refusal::LoopbackOnly).collect()
+    /// The ports for which [`Self::note_refused`] has found that reason.
+    pub fn loopback_only(&self) -> Vec<u16> {
+        self.loopback_only.lock().0.iter().copied().collect()
     }
 }
 

@@ -17,8 +17,9 @@ use simple_dns::rdata::RData;
 use simple_dns::{OPCODE, Packet, PacketFlag, RCODE};
 
 use super::events::{ConnectionTap, Way};
-use super::filter::{Filter, Refusal, Source};
-use super::resolv_conf::{ResolvConf, static_hosts};
+use super::filter::Filter;
+use super::refusal::{Reason, Refusal};
+use super::resolv_conf::ResolvConf;
 use super::worker::{Reactor, Worker};
 use super::{FlowEvent, FlowHook, Transport};
 use crate::hold::{Destination, Hold, Piece};
@@ -49,9 +50,6 @@ impl Dns {
         hold: Hold,
         on_event: FlowHook,
     ) -> io::Result<Self> {
-        for (name, address) in static_hosts() {
-            filter.learn(&name, address, Source::HostsFile);
-        }
         on_event(FlowEvent::stand_in(address, Some(address)));
         let worker = Worker::start("dns", |registry| {
             let bind = |kind| {
@@ -134,7 +132,8 @@ impl Server {
         let conf = ResolvConf::of_host();
         let readings = conf.readings(&name);
         if !readings.iter().any(|name| self.filter.permits_name(name)) {
-            self.filter.note(Refusal::Name(readings[readings.len() - 1].into()));
+            let refusal = Refusal { host: readings[readings.len() - 1].into(), port: None, reason: Reason::NotAllowed };
+            (self.on_event)(FlowEvent::Refusal { refusal, port: asker.port(), peer: self.address });
             return failure(&parsed, RCODE::NameError);
         }
         let pieces =
@@ -148,8 +147,9 @@ impl Server {
             return failure(&parsed, RCODE::ServerFailure);
         };
         for address in addresses_in(&answer) {
-            for name in &readings {
-                self.filter.learn(name, address, Source::NameServer);
+            // The name in full comes last, as the one that the address is then known by.
+            for name in readings.iter().rev() {
+                self.filter.learn(name, address);
             }
         }
         Ok(answer)

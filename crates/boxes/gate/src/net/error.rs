@@ -17,6 +17,11 @@ pub(super) fn cannot_publish(port: Publish, cause: &io::Error) -> Diagnostic {
     Diagnostic::new(format_args!("cannot publish {port}: {cause}"), remedy)
 }
 
+pub(super) fn port_leads_both_ways(port: u16) -> Diagnostic {
+    let cause = format_args!("port {port} of the box cannot both be published and lead to the host");
+    Diagnostic::new(cause, "have the box's server listen on another, or leave out --host-port")
+}
+
 pub(super) fn no_passt() -> Diagnostic {
     Diagnostic::new("outbound network needs the program passt", "install it, as with `apt install passt`")
 }

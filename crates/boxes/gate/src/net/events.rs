@@ -12,6 +12,7 @@ use cordon_sys::socket::bytes_acknowledged;
 
 use super::Transport;
 use super::frame::Frame;
+use super::refusal::Refusal;
 
 /// A client that has come through a published port.
 pub struct Visitor {
@@ -22,15 +23,19 @@ pub struct Visitor {
     pub port: u16,
 }
 
-/// Bytes that the gate has let out. Replies through a published port are told of only if they were held.
+/// Bytes that the gate has let out. Those of a published port or a port of the host's are told of only if they were held.
 pub struct Departure {
     pub transport: Transport,
     /// The box's own.
     pub port: u16,
     pub peer: SocketAddr,
     pub length: usize,
-    /// For a TCP segment, which may repeat an earlier one: the number of its first byte, and whether it is a SYN.
-    pub segment: Option<(u32, bool)>,
+    /// For a TCP segment, which may repeat an earlier one, the number of its first byte.
+    pub sequence: Option<u32>,
+    /// Whether it begins a connection.
+    pub opens: bool,
+    /// The name that the box has looked the peer up by or, later in a connection, the site that it asks for.
+    pub host: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -144,6 +149,12 @@ pub enum FlowEvent<'a> {
     /// It comes before any of the visitor's data is passed on.
     Visitor(Visitor),
     Departure(Departure),
+    /// It comes before the box learns of it. The box has sent from its `port` to `peer`, which may be its name server.
+    Refusal {
+        refusal: Refusal,
+        port: u16,
+        peer: SocketAddr,
+    },
 }
 
 impl<'a> FlowEvent<'a> {
@@ -156,16 +167,30 @@ impl<'a> FlowEvent<'a> {
     }
 
     pub(super) fn departure(transport: Transport, port: u16, peer: SocketAddr, length: usize) -> Self {
-        Self::Departure(Departure { transport, port, peer, length, segment: None })
+        Self::Departure(Departure { transport, port, peer, length, sequence: None, opens: false, host: None })
+    }
+
+    /// Says that the box has made a connection to a port of the host's.
+    pub(super) fn opening(port: u16, peer: SocketAddr) -> Self {
+        let transport = Transport::Tcp;
+        Self::Departure(Departure { transport, port, peer, length: 0, sequence: None, opens: true, host: None })
     }
 
     /// `None` if the frame neither opens a connection nor has data.
-    pub(super) fn of_frame(frame: &Frame) -> Option<Self> {
-        let segment = frame.tcp().map(|(tcp, _)| (tcp.sequence_number().wrapping_add(tcp.syn().into()), tcp.syn()));
-        let transport = if segment.is_some() { Transport::Tcp } else { Transport::Udp };
+    pub(super) fn of_frame(frame: &Frame, host: Option<String>) -> Option<Self> {
+        let opens = frame.tcp().is_some_and(|(tcp, _)| tcp.syn());
+        let sequence = frame.tcp().map(|(tcp, _)| tcp.sequence_number().wrapping_add(opens.into()));
+        let transport = if sequence.is_some() { Transport::Tcp } else { Transport::Udp };
         let (port, peer, length) = (frame.source.port(), frame.destination, frame.payload().len());
-        let is_telling = length > 0 || segment.is_some_and(|(_, opens)| opens);
-        is_telling.then_some(Self::Departure(Departure { transport, port, peer, length, segment }))
+        (length > 0 || opens).then_some(Self::Departure(Departure {
+            transport,
+            port,
+            peer,
+            length,
+            sequence,
+            opens,
+            host,
+        }))
     }
 }
 

@@ -145,6 +145,35 @@ fn packet([sender, receiver]: [[u8; 6]; 2], from: SocketAddr, to: SocketAddr) ->
     }
 }
 
+/// Computes the TCP or UDP checksum, which the kernel leaves to a network card.
+pub(super) fn finish_checksum(frame: &mut [u8]) {
+    if let Some((at, sum)) = checksum(frame) {
+        frame[at..][..2].copy_from_slice(&sum.to_be_bytes());
+    }
+}
+
+/// Where a frame's TCP or UDP checksum goes, and what it is.
+fn checksum(frame: &[u8]) -> Option<(usize, u16)> {
+    let packet = SlicedPacket::from_ethernet(frame).ok()?;
+    let (net, transport) = (packet.net?, packet.transport?);
+    let (at, sum) = match (&net, &transport) {
+        (NetSlice::Ipv4(ip), TransportSlice::Tcp(tcp)) => {
+            (ip.header().slice().len() + 16, tcp.calc_checksum_ipv4(ip.header().source(), ip.header().destination()))
+        }
+        (NetSlice::Ipv6(ip), TransportSlice::Tcp(tcp)) => {
+            (ip.header().slice().len() + 16, tcp.calc_checksum_ipv6(ip.header().source(), ip.header().destination()))
+        }
+        (NetSlice::Ipv4(ip), TransportSlice::Udp(udp)) => {
+            (ip.header().slice().len() + 6, udp.to_header().calc_checksum_ipv4(&ip.header().to_header(), udp.payload()))
+        }
+        (NetSlice::Ipv6(ip), TransportSlice::Udp(udp)) => {
+            (ip.header().slice().len() + 6, udp.to_header().calc_checksum_ipv6(&ip.header().to_header(), udp.payload()))
+        }
+        _ => return None,
+    };
+    Some((ETHERNET_HEADER + at, sum.ok()?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

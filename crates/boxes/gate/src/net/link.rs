@@ -5,7 +5,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 
 use cordon_sys::netns::SocketMaker;
 use cordon_sys::packet_ring::PacketRing;
@@ -26,18 +26,19 @@ const MTU: u32 = (PacketRing::MAX_FRAME - ETHERNET_HEADER) as u32;
 pub const INDEX: u32 = 100;
 pub const LOOPBACK_INDEX: u32 = 1;
 
-/// Gives the box an `eth0` with a default route. Returns the other end.
+/// Gives the namespace `inside` an `eth0` with a default route. Returns the other end.
 pub fn add_veth(
     inside: &SocketMaker,
     user: Option<BorrowedFd>,
-    net: BorrowedFd,
     ipv4: Ipv4Addr,
     ipv6: Option<Ipv6Addr>,
 ) -> io::Result<FrameSource> {
     let outside = SocketMaker::new(user, None)?;
+    // Once it has made a socket, its process is in the namespace.
+    let (process, inside) = (inside.pid().as_raw_pid() as u32, Netlink::of(inside)?);
     let mut inner = named("eth0", BOX_MAC, interface(LinkFlags::empty()));
     // With no offloading, a frame is one packet.
-    inner.attributes.extend([LinkAttribute::GsoMaxSegs(1), LinkAttribute::NetNsFd(net.as_raw_fd())]);
+    inner.attributes.extend([LinkAttribute::GsoMaxSegs(1), LinkAttribute::NetNsPid(process)]);
     // With no ARP there are no neighbours to find: every packet simply goes down the wire.
     let up = interface(LinkFlags::Up | LinkFlags::Noarp);
     let mut outer = named("gate", GATE_MAC, up.clone());
@@ -45,7 +46,6 @@ pub fn add_veth(
     outer.attributes.push(LinkAttribute::LinkInfo(veth));
     Netlink::of(&outside)?.add(RTM_NEWLINK, &outer)?;
 
-    let inside = Netlink::of(inside)?;
     inside.add(RTM_NEWLINK, &up)?;
     for address in [IpAddr::V4(ipv4)].into_iter().chain(ipv6.map(IpAddr::V6)) {
         add_address(&inside, INDEX, address)?;
@@ -56,6 +56,12 @@ pub fn add_veth(
     let wire = outside.socket(AddressFamily::PACKET, SocketType::RAW, None)?;
     let ring = PacketRing::attach(&wire, INDEX)?;
     Ok(FrameSource::Ring(wire, ring))
+}
+
+pub fn bring_up_loopback(inside: &Netlink) -> io::Result<()> {
+    let mut up = interface(LinkFlags::Up);
+    up.header.index = LOOPBACK_INDEX;
+    inside.add(RTM_NEWLINK, &up)
 }
 
 /// Gives the interface `index` an address, which can be used at once.

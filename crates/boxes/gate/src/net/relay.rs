@@ -1,8 +1,8 @@
-//! Published TCP ports: each connection to the host is relayed to a new one in the box.
+//! Published TCP ports and ports of the host's: each connection on one side is relayed to a new one on the other.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use cordon_base::OrLog;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
-use rustix::net::{self, sockopt};
+use rustix::net::sockopt;
 use slab::Slab;
 
 use super::dialer::{Attempt, Dialer};
@@ -31,25 +31,26 @@ pub(super) struct StreamRelay {
     _worker: Worker,
 }
 
-pub(super) fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
-    let listener = std::net::TcpListener::bind(address)?;
-    // Listening again gets the longest queue that the system allows.
-    net::listen(&listener, i32::MAX)?;
-    listener.set_nonblocking(true).map(|()| listener)
+/// Where the connections of a listener lead.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lead {
+    /// From the host to this port of the box's.
+    Published(u16),
+    /// From the box's loopback to the same port of the host's.
+    ToHost,
 }
 
 impl StreamRelay {
-    /// Each listener comes with the box's port that it stands for.
     pub fn start(
-        ports: Vec<(std::net::TcpListener, u16)>,
+        ports: Vec<(std::net::TcpListener, Lead)>,
         capacity: usize,
         dialer: Arc<Dialer>,
         hold: Hold,
         on_event: FlowHook,
     ) -> io::Result<Self> {
         let mut ports: Vec<_> =
-            ports.into_iter().map(|(listener, port)| (TcpListener::from_std(listener), port)).collect();
-        let worker = Worker::start("published tcp", |registry| {
+            ports.into_iter().map(|(listener, lead)| (TcpListener::from_std(listener), lead)).collect();
+        let worker = Worker::start("relayed tcp", |registry| {
             for (listener, _) in &mut ports {
                 registry.register(listener, Token(0), Interest::READABLE)?;
             }
@@ -87,7 +88,7 @@ struct Relay {
 }
 
 impl Relay {
-    fn serve(mut self, ports: Vec<(TcpListener, u16)>) -> io::Result<()> {
+    fn serve(mut self, ports: Vec<(TcpListener, Lead)>) -> io::Result<()> {
         let (mut chunk, mut ports) = (vec![0; CHUNK], VecDeque::from(ports));
         let mut queues = Queues::Empty;
         while !self.reactor.must_stop() {
@@ -97,6 +98,9 @@ impl Relay {
                 queues = self.accept_waiting(&mut ports);
             }
         }
+        // A program may have connected, written and ended before its connection was taken.
+        ports.retain(|(_, lead)| *lead == Lead::ToHost);
+        self.accept_waiting(&mut ports);
         drop(ports);
         let deadline = Instant::now() + MAX_LINGER;
         while self.flows.iter().any(|(_, flow)| !flow.outbound.finished) && Instant::now() < deadline {
@@ -141,28 +145,28 @@ impl Relay {
                 self.flows.remove(token - 1);
             }
             Err(error) => {
-                tracing::debug!("resetting a published connection: {error}");
+                tracing::debug!("resetting a relayed connection: {error}");
                 self.flows.remove(token - 1).reset();
             }
         }
     }
 
-    /// Has the replies of these flows inspected together, and sends them or resets their connections.
+    /// Has what these flows bring out of the box inspected together, and sends it or resets their connections.
     fn release(&mut self, tokens: &[usize]) {
         let Some(inspector) = self.hold.clone().filter(|_| !tokens.is_empty()) else { return };
         let before = Vec::from_iter(tokens.iter().map(|token| self.flows[token - 1].outbound.bytes_before()));
         let pieces = tokens.iter().map(|token| &self.flows[token - 1]).zip(&before).filter_map(|(flow, before)| {
-            Some(Piece { destination: Destination::Reply(flow.peer), before, bytes: flow.outbound.held()? })
+            Some(Piece { destination: flow.destination(), before, bytes: flow.outbound.held()? })
         });
         let is_admitted = inspector.admit(&Vec::from_iter(pieces));
         for &token in tokens {
-            let Flow { client, peer, port, inbound, outbound, .. } = &mut self.flows[token - 1];
+            let Flow { outside, peer, port, inbound, outbound, .. } = &mut self.flows[token - 1];
             let sent = if is_admitted {
                 let leaving = outbound.keep_partial_match(&*inspector);
                 if leaving > 0 {
                     (self.on_event)(FlowEvent::departure(Transport::Tcp, *port, *peer, leaving));
                 }
-                outbound.release(client)
+                outbound.release(outside)
             } else {
                 Err(ErrorKind::PermissionDenied.into())
             };
@@ -173,7 +177,7 @@ impl Relay {
     }
 
     /// Takes a client from each port in turn, so that a crowd at one does not keep out those at another.
-    fn accept_waiting(&mut self, ports: &mut VecDeque<(TcpListener, u16)>) -> Queues {
+    fn accept_waiting(&mut self, ports: &mut VecDeque<(TcpListener, Lead)>) -> Queues {
         let (mut queues, mut fruitless) = (Queues::Empty, 0);
         while fruitless < ports.len() {
             if self.flows.len() >= self.capacity {
@@ -193,21 +197,40 @@ impl Relay {
         queues
     }
 
-    fn accept(&mut self, listener: &TcpListener, port: u16) -> io::Result<()> {
-        let (mut client, peer) = listener.accept()?;
+    fn accept(&mut self, listener: &TcpListener, lead: Lead) -> io::Result<()> {
+        let (accepted, from) = listener.accept()?;
         let (registry, token) = (self.reactor.registry(), Token(self.flows.vacant_key() + 1));
-        client.set_nodelay(true)?;
-        registry.register(&mut client, token, BOTH_WAYS)?;
-        let server = watch(self.dialer.dial(Transport::Tcp, peer, port, Attempt::First)?, registry, token)?;
+        let accepted = watch(accepted.into(), registry, token)?;
+        let (outside, inside, peer, port, tap) = match lead {
+            Lead::Published(port) => {
+                let server = watch(self.dialer.dial(Transport::Tcp, from, port, Attempt::First)?, registry, token)?;
+                (accepted, server, from, port, None)
+            }
+            Lead::ToHost => {
+                let (peer, port) = (accepted.local_addr()?, from.port());
+                let tap = ConnectionTap::open(&self.on_event, port, peer, None);
+                // A connection tells the host something even with no data.
+                if let Some(inspector) = &self.hold {
+                    (self.on_event)(FlowEvent::opening(port, peer));
+                    if !inspector.admit(&[Piece { destination: Destination::Outbound(peer), before: &[], bytes: &[] }])
+                    {
+                        return Ok(sockopt::set_socket_linger(accepted, Some(Duration::ZERO))?);
+                    }
+                }
+                (watch(dial_host(peer, Attempt::First)?, registry, token)?, accepted, peer, port, Some(tap))
+            }
+        };
         let (inbound, outbound) = (Direction::new(false), Direction::new(self.hold.is_some()));
+        let (dialling, has_failed_inward) = (Some(Attempt::First), false);
         self.flows.insert(Flow {
-            client,
+            lead,
+            outside,
+            inside,
             peer,
-            server,
             port,
-            dialling: Some(Attempt::First),
-            tap: None,
-            has_failed_inward: false,
+            dialling,
+            tap,
+            has_failed_inward,
             inbound,
             outbound,
         });
@@ -223,28 +246,45 @@ enum Queues {
     Failed,
 }
 
-fn watch(server: OwnedFd, registry: &Registry, token: Token) -> io::Result<TcpStream> {
-    let mut server = TcpStream::from(server);
-    server.set_nodelay(true)?;
-    registry.register(&mut server, token, BOTH_WAYS).map(|()| server)
+fn watch(socket: OwnedFd, registry: &Registry, token: Token) -> io::Result<TcpStream> {
+    let mut socket = TcpStream::from(socket);
+    socket.set_nodelay(true)?;
+    registry.register(&mut socket, token, BOTH_WAYS).map(|()| socket)
+}
+
+/// Begins to connect to the host's loopback, for a box that has called `wanted` on its own.
+fn dial_host(wanted: SocketAddr, attempt: Attempt) -> io::Result<OwnedFd> {
+    let by_ipv6 = wanted.is_ipv6() == (attempt == Attempt::First);
+    let address: IpAddr = if by_ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+    match TcpStream::connect((address, wanted.port()).into()) {
+        // The host may lack IPv6, which a box has nonetheless.
+        Err(_) if attempt == Attempt::First => dial_host(wanted, Attempt::Second),
+        dialled => dialled.map(OwnedFd::from),
+    }
 }
 
 struct Flow {
-    client: TcpStream,
+    lead: Lead,
+    outside: TcpStream,
+    inside: TcpStream,
+    /// Who is outside, and the box's own port.
     peer: SocketAddr,
-    server: TcpStream,
     port: u16,
     /// `None` once it is connected.
     dialling: Option<Attempt>,
-    /// It is there once it is connected.
+    /// It is there once the box has its end.
     tap: Option<ConnectionTap>,
-    /// A write may have been told of the server's reset, after which a read finds what seems an orderly end.
+    /// A write may have been told of the box's reset, after which a read finds what seems an orderly end.
     has_failed_inward: bool,
     inbound: Direction,
     outbound: Direction,
 }
 
 impl Flow {
+    fn destination(&self) -> Destination {
+        if self.lead == Lead::ToHost { Destination::Outbound(self.peer) } else { Destination::Reply(self.peer) }
+    }
+
     fn advance(
         &mut self,
         dialer: &Dialer,
@@ -253,53 +293,68 @@ impl Flow {
         token: Token,
         chunk: &mut [u8],
     ) -> io::Result<Progress> {
-        if let Some(attempt) = self.dialling {
-            // The questions are in this order because the attempt may end between them.
-            if self.server.peer_addr().is_err() {
-                match self.server.take_error()? {
-                    None => return Ok(Progress::Blocked),
-                    Some(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                        let again = match attempt {
-                            Attempt::First => dialer.dial(Transport::Tcp, self.peer, self.port, Attempt::Second),
-                            Attempt::Second => Err(error),
-                        };
-                        let again = again.inspect_err(|_| dialer.note_refused(Transport::Tcp, self.peer, self.port));
-                        self.server = watch(again?, registry, token)?;
-                        self.dialling = Some(Attempt::Second);
-                        return Ok(Progress::Blocked);
-                    }
-                    // It was connected and has been reset, but what it sent before is still to be read.
-                    Some(_) => {}
-                }
-            }
-            self.dialling = None;
-            let seen_as = self.server.local_addr()?;
-            self.tap = Some(ConnectionTap::open(on_event, self.port, seen_as, Some(self.peer)));
-            on_event(FlowEvent::Visitor(Visitor {
-                transport: Transport::Tcp,
-                from: self.peer,
-                seen_as,
-                port: self.port,
-            }));
+        if !self.finish_dialling(dialer, registry, token)? {
+            return Ok(Progress::Blocked);
         }
-        let Self { client, server, tap: Some(tap), has_failed_inward, inbound, outbound, .. } = self else {
-            unreachable!("a flow that is connected has a tap");
+        let Self { outside, inside, peer, port, tap, has_failed_inward, inbound, outbound, .. } = self;
+        let tap = match tap {
+            Some(tap) => tap,
+            None => {
+                let seen_as = inside.local_addr()?;
+                let tap = tap.insert(ConnectionTap::open(on_event, *port, seen_as, Some(*peer)));
+                on_event(FlowEvent::Visitor(Visitor { transport: Transport::Tcp, from: *peer, seen_as, port: *port }));
+                tap
+            }
         };
         // A server may answer and close without reading all that it is sent. Its answer still counts.
-        let progress = inbound.pump(client, server, chunk, |bytes| tap.show(Way::In, bytes)).unwrap_or_else(|_| {
-            *has_failed_inward = true;
-            inbound.finish(server)
-        });
+        let progress = match inbound.pump(outside, inside, chunk, |bytes| tap.show(Way::In, bytes)) {
+            // A reply that is cut short must not look whole.
+            Err(error) if self.lead == Lead::ToHost && inside.peer_addr().is_ok() => return Err(error),
+            Err(_) => {
+                *has_failed_inward = true;
+                inbound.finish(inside)
+            }
+            Ok(progress) => progress,
+        };
         let show = |bytes: &[u8]| match bytes {
-            [] if !*has_failed_inward => tap.show_end(server.as_fd()),
+            [] if !*has_failed_inward => tap.show_end(inside.as_fd()),
             _ => tap.show(Way::Out, bytes),
         };
-        Ok(outbound.pump(server, client, chunk, show)?.max(progress))
+        Ok(outbound.pump(inside, outside, chunk, show)?.max(progress))
+    }
+
+    /// Returns whether the server has been reached. If it refuses, the other address family is tried.
+    fn finish_dialling(&mut self, dialer: &Dialer, registry: &Registry, token: Token) -> io::Result<bool> {
+        let Some(attempt) = self.dialling else { return Ok(true) };
+        let server = if self.lead == Lead::ToHost { &mut self.outside } else { &mut self.inside };
+        // The questions are in this order because the attempt may end between them.
+        if server.peer_addr().is_err() {
+            match server.take_error()? {
+                None => return Ok(false),
+                Some(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                    let again = match (attempt, self.lead) {
+                        (Attempt::First, Lead::ToHost) => dial_host(self.peer, Attempt::Second),
+                        (Attempt::First, Lead::Published(port)) => {
+                            dialer.dial(Transport::Tcp, self.peer, port, Attempt::Second)
+                        }
+                        (Attempt::Second, _) => Err(error),
+                    };
+                    let again = again.inspect_err(|_| dialer.note_refused(Transport::Tcp, self.peer, self.port));
+                    *server = watch(again?, registry, token)?;
+                    self.dialling = Some(Attempt::Second);
+                    return Ok(false);
+                }
+                // It was connected and has been reset, but what it sent before is still to be read.
+                Some(_) => {}
+            }
+        }
+        self.dialling = None;
+        Ok(true)
     }
 
     /// Closes both connections so that neither peer takes it for an orderly end.
     fn reset(self) {
-        for socket in [self.client, self.server] {
+        for socket in [self.outside, self.inside] {
             sockopt::set_socket_linger(socket, Some(Duration::ZERO)).or_log("reset a connection");
         }
     }

@@ -25,8 +25,8 @@ pub(super) fn add_service_address(inside: &Netlink, address: IpAddr) -> io::Resu
     inside.add(RTM_NEWRULE, &rule)
 }
 
-/// Has a namespace with the address `own` take whatever a machine sends it.
-pub(super) fn take_all_from_machine(inside: &Netlink, own: IpAddr) -> io::Result<()> {
+/// Has a namespace with the address `own` take whatever comes in by `eth0`, as from a machine.
+pub(super) fn take_all_from_wire(inside: &Netlink, own: IpAddr) -> io::Result<()> {
     add_table(inside, own)?;
     inside.add(RTM_NEWRULE, &rule_to_table(own, "eth0"))
 }

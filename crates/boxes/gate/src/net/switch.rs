@@ -10,14 +10,13 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
-use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use parking_lot::Mutex;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use super::addresses::{GATE_V4, GATE_V6};
-use super::frame::{ETHERNET_HEADER, Frame};
+use super::frame::{Frame, finish_checksum};
 use super::wire::{FrameSource, send_frame};
 use super::worker::{Reactor, Worker};
 
@@ -73,33 +72,4 @@ fn is_for_the_gate(frame: &[u8], tcp_ports: &[u16], udp_clients: &UdpClients) ->
             Some(_) => tcp_ports.contains(&port),
             None => udp_clients.lock().contains(&(port, to.ip(), to.port())),
         }
-}
-
-/// Computes the TCP or UDP checksum, which the kernel leaves to a network card.
-fn finish_checksum(frame: &mut [u8]) {
-    if let Some((at, sum)) = checksum(frame) {
-        frame[at..][..2].copy_from_slice(&sum.to_be_bytes());
-    }
-}
-
-/// Where a frame's TCP or UDP checksum goes, and what it is.
-fn checksum(frame: &[u8]) -> Option<(usize, u16)> {
-    let packet = SlicedPacket::from_ethernet(frame).ok()?;
-    let (net, transport) = (packet.net?, packet.transport?);
-    let (at, sum) = match (&net, &transport) {
-        (NetSlice::Ipv4(ip), TransportSlice::Tcp(tcp)) => {
-            (ip.header().slice().len() + 16, tcp.calc_checksum_ipv4(ip.header().source(), ip.header().destination()))
-        }
-        (NetSlice::Ipv6(ip), TransportSlice::Tcp(tcp)) => {
-            (ip.header().slice().len() + 16, tcp.calc_checksum_ipv6(ip.header().source(), ip.header().destination()))
-        }
-        (NetSlice::Ipv4(ip), TransportSlice::Udp(udp)) => {
-            (ip.header().slice().len() + 6, udp.to_header().calc_checksum_ipv4(&ip.header().to_header(), udp.payload()))
-        }
-        (NetSlice::Ipv6(ip), TransportSlice::Udp(udp)) => {
-            (ip.header().slice().len() + 6, udp.to_header().calc_checksum_ipv6(&ip.header().to_header(), udp.payload()))
-        }
-        _ => return None,
-    };
-    Some((ETHERNET_HEADER + at, sum.ok()?))
 }

@@ -1,5 +1,6 @@
 //! Frames between the box's interface and passt, through the filter.
 
+use std::cell::Cell;
 use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -17,13 +18,15 @@ use mio::{Interest, Token};
 use parking_lot::Mutex;
 
 use super::addresses::BOX_MAC;
-use super::filter::{Access, Filter, Refusal};
+use super::diversion::{Acceptor, Diversion};
+use super::filter::{Access, Filter};
 use super::frame::{Frame, MAX_FRAME};
 use super::names::{self, Fault, Passage, Streams};
 use super::outgoing::HeldFrames;
 use super::passt::{self, Passt};
 use super::passt_probe::HalfCloseProbe;
 use super::passt_quirks::{self, AckRepeater, HalfClosed};
+use super::refusal::{Reason, Refusal};
 use super::wire::{FrameSource, send_frame};
 use super::worker::{Reactor, Worker};
 use super::{Crossing, FlowEvent, FlowHook, Way};
@@ -37,6 +40,7 @@ const MAX_LINGER: Duration = Duration::from_secs(10);
 pub(super) struct Uplink {
     // Fields are dropped in order, and passt must outlast the worker, which lingers to send the last frames.
     _outgoing: Worker,
+    _intercepted: Option<Worker>,
     _passt: Passt,
 }
 
@@ -44,6 +48,7 @@ impl Uplink {
     pub fn start(
         (wire, source): (OwnedFd, FrameSource),
         passt: Passt,
+        interception: Option<(Diversion, Acceptor)>,
         filter: Arc<Filter>,
         inside: Arc<SocketMaker>,
         hold: Hold,
@@ -51,8 +56,10 @@ impl Uplink {
     ) -> io::Result<Self> {
         // A passt that has hung must not keep the box from stopping.
         passt.socket().set_write_timeout(Some(Duration::from_secs(20)))?;
+        let (diversion, acceptor) = interception.unzip();
         let carrier = Arc::new(Carrier {
             wire,
+            diversion,
             passt: passt.socket().try_clone()?,
             filter,
             inside,
@@ -63,6 +70,8 @@ impl Uplink {
             streams: Mutex::default(),
             received: AtomicUsize::new(0),
         });
+        let incoming = Arc::clone(&carrier);
+        let intercepted = acceptor.map(|it| it.start(move |bytes| incoming.pass_in(bytes))).transpose()?;
         let incoming = Arc::clone(&carrier);
         // It ends when passt does.
         thread::Builder::new().name("incoming".into()).spawn(move || match incoming.carry_in() {
@@ -81,13 +90,14 @@ impl Uplink {
                 })
             })
         })?;
-        Ok(Self { _outgoing: outgoing, _passt: passt })
+        Ok(Self { _outgoing: outgoing, _intercepted: intercepted, _passt: passt })
     }
 }
 
 struct Carrier {
     wire: OwnedFd,
     passt: UnixStream,
+    diversion: Option<Diversion>,
     filter: Arc<Filter>,
     inside: Arc<SocketMaker>,
     half_closed: Mutex<HalfClosed>,
@@ -160,29 +170,46 @@ impl Carrier {
     fn pass_out(&self, bytes: &mut [u8], ack_repeater: &mut AckRepeater) -> io::Result<bool> {
         let Some(frame) = Frame::parse(bytes) else { return Ok(false) };
         let peer = frame.destination;
+        let refuse = |name, reason| {
+            let refusal = Refusal::of(peer, name, reason);
+            (self.on_event)(FlowEvent::Refusal { refusal, port: frame.source.port(), peer });
+        };
         let is_datagram = frame.tcp().is_none();
-        let access = self.filter.access(peer).and_then(|access| match access {
-            Access::ByName if is_datagram && names::may_name_a_site(peer.port(), frame.payload()) => {
-                Err(Refusal::Nameless(peer))
-            }
-            _ => Ok(access),
-        });
-        match (access.map_err(|refusal| self.filter.note(refusal)), frame.tcp()) {
+        let access = match self.filter.access(peer) {
             // A machine may have IPv6 for its clients alone, and passt would not answer.
-            (access, _) if access.is_err() || peer.is_ipv6() && !self.has_ipv6 => {
+            Ok(_) if peer.is_ipv6() && !self.has_ipv6 => Err(None),
+            // QUIC would go round the interception. Its clients fall back to TCP.
+            Ok(_) if is_datagram && self.filter.intercepts(peer) => Err(None),
+            Ok(Access::ByName) if is_datagram && names::may_name_a_site(peer.port(), frame.payload()) => {
+                Err(Some(Reason::Nameless))
+            }
+            access => access.map_err(Some),
+        };
+        let mut host = frame.tcp().filter(|(tcp, _)| tcp.syn()).and_then(|_| self.filter.name_of(peer.ip()));
+        match (access, frame.tcp()) {
+            (Err(reason), _) => {
+                match reason {
+                    Some(reason @ Reason::NotAllowed) => refuse(self.filter.name_of(peer.ip()), reason),
+                    Some(reason) => refuse(None, reason),
+                    None => {}
+                }
                 if let Some(frame) = frame.rejection() {
                     send_frame(&self.wire, &frame);
                 }
                 return Ok(false);
             }
             (Ok(Access::ByName), Some((tcp, _))) => {
-                let allows = |name: &str| self.filter.permits_site(name, peer.port());
+                let site = Cell::new(None);
+                let allows = |name: &str| {
+                    site.set(Some(name.to_owned()));
+                    self.filter.permits_site(name, peer.port())
+                };
                 let Passage { passes_as_it_is, to_passt, to_box, fault } =
                     self.streams.lock().outgoing(&frame, tcp, &allows);
                 match fault {
-                    Some(Fault::OtherName(name)) => self.filter.note(Refusal::Name(name)),
-                    Some(Fault::NoName) => self.filter.note(Refusal::Nameless(peer)),
-                    None => {}
+                    Some(Fault::OtherName(name)) => refuse(Some(name), Reason::NotAllowed),
+                    Some(Fault::NoName) => refuse(None, Reason::Nameless),
+                    None => host = site.take().or(host),
                 }
                 if let Some(frame) = to_box {
                     send_frame(&self.wire, &frame);
@@ -190,21 +217,24 @@ impl Carrier {
                 if !passes_as_it_is {
                     return to_passt
                         .into_iter()
-                        .try_fold(false, |_, mut frame| self.send_to_passt(&mut frame, ack_repeater));
+                        .try_fold(false, |_, mut frame| self.send_on(&mut frame, host.take(), ack_repeater));
                 }
             }
             _ => {}
         }
-        self.send_to_passt(bytes, ack_repeater)
+        self.send_on(bytes, host, ack_repeater)
     }
 
-    fn send_to_passt(&self, bytes: &mut [u8], ack_repeater: &mut AckRepeater) -> io::Result<bool> {
-        let frame = Frame::parse(bytes);
-        frame.iter().for_each(|frame| self.show(frame, Way::Out));
-        if let Some(event) = frame.as_ref().and_then(FlowEvent::of_frame) {
-            (self.on_event)(event);
+    /// Sends a frame that may leave to passt, unless it is diverted. `host` is a name of its peer's that has become known.
+    fn send_on(&self, bytes: &mut [u8], host: Option<String>, ack_repeater: &mut AckRepeater) -> io::Result<bool> {
+        if let Some(frame) = Frame::parse(bytes) {
+            self.show(&frame, Way::Out);
+            FlowEvent::of_frame(&frame, host).into_iter().for_each(|event| (self.on_event)(event));
         }
-        if let Some(frame) = frame
+        if self.diversion.as_ref().is_some_and(|diversion| diversion.take(bytes, &self.filter)) {
+            return Ok(true);
+        }
+        if let Some(frame) = Frame::parse(bytes)
             && let Some((tcp, offset)) = frame.tcp()
         {
             ack_repeater.note(&frame, tcp);
@@ -230,22 +260,24 @@ impl Carrier {
         loop {
             let bytes = passt::receive(&mut passt, &mut buffer)?;
             self.received.fetch_add(bytes.len(), Ordering::Relaxed);
-            // Anyone may write to a UDP socket that passt has opened.
-            let Some(frame) = Frame::parse(bytes).filter(|frame| self.filter.access(frame.source).is_ok()) else {
-                continue;
-            };
-            self.show(&frame, Way::In);
-            let mut follows = None;
-            if let Some((tcp, offset)) = frame.tcp() {
-                follows = self.streams.lock().incoming(&frame, tcp);
-                self.half_closed.lock().incoming(&frame, tcp);
-                passt_quirks::acknowledge_in_reset(&mut bytes[offset..]);
-            }
-            bytes[..BOX_MAC.len()].copy_from_slice(&BOX_MAC);
-            send_frame(&self.wire, bytes);
-            if let Some(frame) = follows {
-                send_frame(&self.wire, &frame);
-            }
+            self.pass_in(bytes);
+        }
+    }
+
+    fn pass_in(&self, bytes: &mut [u8]) {
+        // Anyone may write to a UDP socket that passt has opened.
+        let Some(frame) = Frame::parse(bytes).filter(|frame| self.filter.access(frame.source).is_ok()) else { return };
+        self.show(&frame, Way::In);
+        let mut follows = None;
+        if let Some((tcp, offset)) = frame.tcp() {
+            follows = self.streams.lock().incoming(&frame, tcp);
+            self.half_closed.lock().incoming(&frame, tcp);
+            passt_quirks::acknowledge_in_reset(&mut bytes[offset..]);
+        }
+        bytes[..BOX_MAC.len()].copy_from_slice(&BOX_MAC);
+        send_frame(&self.wire, bytes);
+        if let Some(frame) = follows {
+            send_frame(&self.wire, &frame);
         }
     }
 }

@@ -124,6 +124,10 @@ impl Workload for MachineWorkload {
         self.running.snapshot(tag, service)
     }
 
+    fn allow(&mut self, hosts: &[String]) -> Result<()> {
+        self.sandbox.allow(hosts)
+    }
+
     fn terminate(&mut self, grace: Duration) {
         let running = self.running.clone();
         // The supervisor kills a guest that does not halt.

@@ -11,7 +11,7 @@ use super::witness::{ObjectDigest, Testimony};
 /// A fact for investigators, which replay does not need.
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 20")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 20, 30")]
     pub fact: Option<Fact>,
 }
 
@@ -59,6 +59,8 @@ pub enum Fact {
     Alarm(AlarmRecord),
     #[prost(message, tag = "20")]
     Machine(MachineRecord),
+    #[prost(message, tag = "30")]
+    Refusal(Refusal),
 }
 
 /// A file, directory or symbolic link as it stood before the run first changed or moved it, or a link that it went
@@ -133,7 +135,7 @@ pub struct Visitor {
     pub from: String,
 }
 
-/// Bytes that the gate let out. With no guard, replies through a published port have none. Its event has no stream.
+/// Bytes that the gate let out. With no guard, a published port or a port of the host's has none. Its event has no stream.
 #[derive(Clone, PartialEq, Message)]
 pub struct Departure {
     #[prost(bool, tag = "1")]
@@ -148,9 +150,30 @@ pub struct Departure {
     /// For a TCP segment, which may repeat an earlier one, the number of its first byte.
     #[prost(fixed32, optional, tag = "5")]
     pub sequence: Option<u32>,
-    /// It is a SYN.
+    /// It begins a connection: it is a SYN, or the box has called a port of the host's.
     #[prost(bool, tag = "6")]
     pub opens: bool,
+    /// The name that the box looked the peer up by or, later in a connection, the site that it asked for.
+    #[prost(string, optional, tag = "7")]
+    pub host: Option<String>,
+}
+
+/// Something that the box tried to reach, and was kept from. If the gate refused it, its event has no stream.
+#[derive(Clone, PartialEq, Message)]
+pub struct Refusal {
+    /// A name as the box spelt it, or else an address.
+    #[prost(string, optional, tag = "1")]
+    pub host: Option<String>,
+    /// A question to the name server has none.
+    #[prost(uint32, optional, tag = "2")]
+    pub host_port: Option<u32>,
+    /// The box's own port, and the address and port that it sent to, which may be its name server's.
+    #[prost(uint32, tag = "3")]
+    pub port: u32,
+    #[prost(string, tag = "4")]
+    pub peer: String,
+    #[prost(bytes = "vec", optional, tag = "5")]
+    pub path: Option<Vec<u8>>,
 }
 
 /// The box was halted for this. Its event has no stream.

@@ -1,7 +1,7 @@
 //! What the gate and the recorder each tell the witness of a box's network. A socket is known by its inode.
 
-use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::collections::{BTreeSet, HashMap};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::address::{Ends, Way};
 use super::connections::Connections;
@@ -17,6 +17,8 @@ const NAME_SERVER_PORT: u16 = 53;
 pub struct Network {
     /// Whether an address is one that the box has itself. With none, nothing crosses the gate.
     is_own: Option<fn(IpAddr) -> bool>,
+    /// The TCP ports of the box's loopback at which the gate listens for the host.
+    host_ports: BTreeSet<u16>,
     connections: Connections,
     datagrams: Datagrams,
     /// The peer of each datagram socket that has one.
@@ -27,9 +29,9 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(is_own: Option<fn(IpAddr) -> bool>) -> Self {
+    pub fn new(is_own: Option<fn(IpAddr) -> bool>, host_ports: BTreeSet<u16>) -> Self {
         let (connections, datagrams, datagram_sockets) = Default::default();
-        Self { is_own, connections, datagrams, datagram_sockets, unclaimed: None, has_multipath: false }
+        Self { is_own, host_ports, connections, datagrams, datagram_sockets, unclaimed: None, has_multipath: false }
     }
 
     pub fn is_open(&self) -> bool {
@@ -39,6 +41,12 @@ impl Network {
     fn is_inside(&self, address: SocketAddr) -> bool {
         let ip = address.ip();
         ip.is_loopback() || ip.is_unspecified() || ip.is_multicast() || self.is_own.is_none_or(|is_own| is_own(ip))
+    }
+
+    /// Whether it is the gate that listens at an address in the box.
+    fn is_the_gates(&self, address: SocketAddr) -> bool {
+        let is_localhost = address.ip() == Ipv4Addr::LOCALHOST || address.ip() == Ipv6Addr::LOCALHOST;
+        address.port() == NAME_SERVER_PORT || is_localhost && self.host_ports.contains(&address.port())
     }
 
     /// The gate has made a connection in the box on behalf of `peer`, and given it a number.
@@ -78,7 +86,7 @@ impl Network {
 
     /// Learns the addresses of a TCP socket. `has_connected` says that it has just made its connection.
     pub fn add_stream_socket(&mut self, socket: u64, local: SocketAddr, peer: SocketAddr, has_connected: bool) {
-        if has_connected && self.is_inside(peer) && peer.port() != NAME_SERVER_PORT {
+        if has_connected && self.is_inside(peer) && !self.is_the_gates(peer) {
             self.connections.add_inside(Ends { port: peer.port(), peer: local });
             self.connections.add_inside(Ends { port: local.port(), peer });
         }
