@@ -13,6 +13,7 @@ mod recording;
 mod report;
 mod resets;
 mod row;
+mod secrets;
 mod servers;
 mod steal;
 mod windows;
@@ -29,6 +30,7 @@ const WORKLOADS: &[&[Row]] = &[
     boxes::ROWS,
     recording::ROWS,
     servers::ROWS,
+    secrets::ROWS,
     guarded_programs::ROWS,
     audits::ROWS,
     investigation::ROWS,
