@@ -39,10 +39,13 @@ struct Preemption {
     cost: u64,
     /// Some task has done more than poll since.
     has_seen_progress: bool,
+    /// The task has not had the turn since.
+    is_waiting: bool,
 }
 
 impl Preemption {
     fn next_slice(&mut self, now: u64) -> u64 {
+        self.is_waiting = false;
         let others_only_polled = !self.has_seen_progress && now - self.time < POLL;
         let slice = if others_only_polled { 2 * self.slice } else { self.slice * 3 / 4 };
         self.slice = slice.max(SLICE_PER_COST * self.cost).clamp(SLICE, LONGEST_SLICE);
@@ -122,8 +125,13 @@ impl Group {
     }
 
     /// From when the holder gives way at its next syscall, which is cheaper than a landmark.
+    ///
+    /// Tasks that get somewhere are owed as long as a task that spins has just had, however long that was.
     pub fn yield_time(&self) -> u64 {
-        self.granted + SLICE / 2
+        let owing = self.preemptions.iter().filter(|it| it.is_waiting && it.has_seen_progress);
+        let owed =
+            owing.filter(|it| !self.holders.contains(&it.tid)).map(|it| it.time + it.slice.saturating_sub(SLICE / 2));
+        owed.fold(self.granted + SLICE / 2, u64::max)
     }
 
     /// Whether a holder that could go on should give way instead.
@@ -133,13 +141,20 @@ impl Group {
 
     /// When the holder is stopped wherever it is.
     pub fn slice_end(&self) -> u64 {
-        self.granted + self.slice
+        (self.granted + self.slice).max(self.yield_time() + SLICE / 2)
     }
 
     /// Notes that the holder needed a landmark, which took `cost` to make.
     pub fn note_preemption(&mut self, tid: Tid, now: u64, cost: u64) {
         self.preemptions.retain(|it| it.tid != tid);
-        self.preemptions.push(Preemption { tid, time: now, slice: self.slice, cost, has_seen_progress: false });
+        self.preemptions.push(Preemption {
+            tid,
+            time: now,
+            slice: self.slice,
+            cost,
+            has_seen_progress: false,
+            is_waiting: true,
+        });
     }
 
     /// Notes that a task did more than poll.
@@ -264,6 +279,20 @@ mod tests {
         };
         let slices = [(50, false), (50, false), (50, true), (50, false), (9_000, false)].map(slice_after);
         assert_eq!(slices, [20_000, 40_000, 30_000, 60_000, 45_000]);
+    }
+
+    #[test]
+    fn a_task_that_gets_somewhere_has_as_long_as_one_that_spins() {
+        let mut group = waiting(2);
+        group.grant(0);
+        group.slice = LONGEST_SLICE;
+        group.note_preemption(Tid(1), 0, 0);
+        group.release(Tid(1));
+        group.enqueue(Tid(1));
+        group.grant(0);
+        assert!(group.must_yield(SLICE));
+        group.note_progress();
+        assert!(!group.must_yield(LONGEST_SLICE - SLICE) && group.slice_end() == LONGEST_SLICE);
     }
 
     #[test]
