@@ -63,10 +63,8 @@ fn events(scene: &Scene, name: &str) -> Vec<Event> {
 }
 
 fn case(source: &Path) {
-    // Only the recorder sees every syscall begin, and so can resume any that an ignored signal has cut short. And only
-    // the recorder stands in for a second tracer.
-    let needs_recorder =
-        ["interrupted_calls", "outrunning_timers", "stopping_the_world", "whole_transfers", "time_limits"];
+    // Only the recorder sees every syscall begin, and so can resume any that an ignored signal has cut short.
+    let needs_recorder = ["interrupted_calls", "outrunning_timers", "whole_transfers", "time_limits"];
     let is_alike_guarded = !needs_recorder.contains(&&*stem(source));
     for flags in [&["-O0"][..], &["-O2", "-static"]] {
         let scene = Scene::user();

@@ -38,7 +38,7 @@ pub struct Options {
 pub struct Guard {
     options: Options,
     gate: AuditGate,
-    spaces: SpaceTable,
+    pub(crate) spaces: SpaceTable,
     /// What other threads have found, for the tracer's thread to confirm.
     unconfirmed: TracerQueue<Suspicion>,
     /// The spaces that the syscall between `killing` and `killed` is to end.

@@ -130,6 +130,14 @@ impl Memory {
         defer(written) == Some(bytes.len())
     }
 
+    /// The two writes by which the kernel would fill the `iovec` at `address`: as many of `bytes` as its buffer has room
+    /// for, and then their number. Returns `None` if it cannot be read.
+    pub fn fitting(&self, address: u64, bytes: &[u8]) -> Option<[(u64, Vec<u8>); 2]> {
+        let (buffer, room) = self.word(address).zip(self.word(address.wrapping_add(8)))?;
+        let length = room.min(bytes.len() as u64);
+        Some([(buffer, bytes[..length as usize].to_vec()), (address + 8, length.to_le_bytes().to_vec())])
+    }
+
     /// Writes even to private pages that are read-only, and below the stack.
     pub fn force(&self, address: u64, bytes: &[u8]) -> Result<()> {
         match self.with_file(|file| file.write_all_at(bytes, address))? {

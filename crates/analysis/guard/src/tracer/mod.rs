@@ -1,6 +1,7 @@
 //! The tracer of a box that is guarded and not recorded. Threads run in parallel, and stop only for what the guard must
 //! see: forks, execs, exits, signals, and the few calls that a seccomp filter sends here.
 
+mod attach;
 mod signals;
 
 use std::collections::{HashMap, HashSet};
@@ -17,6 +18,7 @@ use cordon_tracee::{
 };
 use rustix::process::{PidfdFlags, pidfd_open};
 
+use self::attach::Attachments;
 use self::signals::Signals;
 use crate::guard::Guard;
 
@@ -27,7 +29,8 @@ const HALTED_POLL: Duration = Duration::from_millis(5);
 /// ended.
 ///
 /// Its seccomp filter must trace every exec, `mprotect` to read-only, the loader's first `mmap` of each library,
-/// `prctl` about being dumpable, and each call that sends SIGKILL. The calling thread becomes their tracer, so it
+/// `prctl` about being dumpable, each call that sends SIGKILL, `clone` with `CLONE_UNTRACED`, `ptrace`, and `wait4` with
+/// `__WALL`. The calling thread becomes their tracer, so it
 /// should end next.
 pub fn trace(guard: &Guard, first: Tid, release: impl FnOnce()) {
     let follow = || {
@@ -56,6 +59,9 @@ struct Tracer<'a> {
     /// How many seccomp filters a task has if it has installed none of its own.
     own_filters: Option<u32>,
     signals: Signals,
+    /// Tasks in a `clone` from whose flags `CLONE_UNTRACED` has been taken.
+    cloning: HashSet<Tid>,
+    attachments: Attachments,
 }
 
 impl<'a> Tracer<'a> {
@@ -68,15 +74,20 @@ impl<'a> Tracer<'a> {
             undumpable: HashSet::new(),
             own_filters: None,
             signals: Signals::default(),
+            cloning: HashSet::new(),
+            attachments: Attachments::default(),
         }
     }
 
     fn run(&mut self) -> Result<()> {
         loop {
             self.wait_until_resumable();
-            let outcome = match cordon_tracee::wait() {
+            let released = self.attachments.next_released().map(|(task, stop)| Report::Stopped(task, stop));
+            let outcome = match released.map_or_else(cordon_tracee::wait, |report| Ok(Some(report))) {
                 Err(Error::Gone) => return Ok(()),
-                Ok(Some(Report::Stopped(task, stop))) => self.stopped(task, stop),
+                Ok(Some(Report::Stopped(task, stop))) => {
+                    self.attachments.unless_attached(task, stop).map_or(Ok(()), |(task, stop)| self.stopped(task, stop))
+                }
                 Ok(Some(Report::Ended(tid, _))) => {
                     self.forget(tid);
                     Ok(())
@@ -101,10 +112,15 @@ impl<'a> Tracer<'a> {
         self.starting.remove(&tid);
         self.undumpable.remove(&tid);
         self.signals.forget(tid);
+        self.cloning.remove(&tid);
+        self.attachments.forget(tid);
     }
 
     fn stopped(&mut self, mut task: Stopped, stop: Stop) -> Result<()> {
         let (tid, was_muted) = (task.tid(), self.signals.unmute(&mut task)?);
+        if self.cloning.remove(&tid) {
+            task.registers[Rdi] |= libc::CLONE_UNTRACED as u64;
+        }
         let until = match stop {
             Stop::Syscall if was_muted => Until::Event,
             Stop::Exiting(_) => {
@@ -128,6 +144,20 @@ impl<'a> Tracer<'a> {
             }
             Stop::Seccomp if task.registers.syscall_number() == nr::prctl => {
                 self.feign_dumpability(&mut task)?;
+                Until::Event
+            }
+            // A program cannot see its tracer, so the flag means nothing to it.
+            Stop::Seccomp if task.registers.syscall_number() == nr::clone => {
+                if task.registers[Rdi] as i32 & libc::CLONE_UNTRACED != 0 {
+                    task.registers[Rdi] &= !(libc::CLONE_UNTRACED as u64);
+                    self.cloning.insert(tid);
+                }
+                Until::Syscall
+            }
+            Stop::Seccomp if matches!(task.registers.syscall_number(), nr::ptrace | nr::wait4) => {
+                if let Some(result) = self.attachments.answer(&task, &self.guard.spaces) {
+                    (task.registers[OrigRax], task.registers[Rax]) = (!0, result as u64);
+                }
                 Until::Event
             }
             Stop::Seccomp if is_killing(&task.registers) => {
@@ -209,6 +239,8 @@ impl<'a> Tracer<'a> {
             self.undumpable.insert(tid);
         }
         let (mut child, stop) = self.early.remove(&tid).map_or_else(|| cordon_tracee::wait_for(tid), Ok)?;
+        // The kernel may have been given other flags than the program's.
+        child.registers[Rdi] = registers[Rdi];
         // The child stands just after the `syscall` instruction that made it.
         let site =
             Some(child.registers[Rip] - 2).filter(|_| matches!(registers.syscall_number(), nr::fork | nr::clone));

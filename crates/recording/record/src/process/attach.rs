@@ -107,10 +107,8 @@ fn register_set(task: &Task, kind: i32) -> Result<Option<Vec<u8>>> {
 
 /// Puts what fits in the buffer of the `iovec` at `address`, and sets its length. Returns false if either is bad.
 fn store_in_vector(current: &mut Current, address: u64, bytes: &[u8]) -> bool {
-    let memory = &current.space.memory;
-    let Some((buffer, room)) = memory.word(address).zip(memory.word(address.wrapping_add(8))) else { return false };
-    let length = room.min(bytes.len() as u64);
-    current.store(buffer, &bytes[..length as usize]) && current.store(address + 8, &length.to_le_bytes())
+    let stores = current.space.memory.fitting(address, bytes);
+    stores.is_some_and(|stores| stores.iter().all(|(at, bytes)| current.store(*at, bytes)))
 }
 
 fn outcome(is_stored: bool) -> Verdict {
