@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use cordon_base::Cancellation;
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
@@ -15,6 +16,11 @@ pub(crate) type Digest = [u8; 32];
 /// A hash of the file's length and of each chunk that is not all zeros, so that a hole equals the zeros that it reads
 /// as.
 pub(crate) fn digest(file: &File) -> io::Result<Digest> {
+    digest_unless(file, &Cancellation::default())
+}
+
+/// The same, but it fails once it is cancelled.
+pub(crate) fn digest_unless(file: &File, cancellation: &Cancellation) -> io::Result<Digest> {
     let length = file.metadata()?.len();
     let mut hasher = blake3::Hasher::new();
     let mut buffer = vec![0; length.min(CHUNK) as usize];
@@ -22,6 +28,7 @@ pub(crate) fn digest(file: &File) -> io::Result<Digest> {
     while at < length
         && let Some(data) = next_data(file, at)?.filter(|data| *data < length)
     {
+        cancellation.check()?;
         at = data - data % CHUNK;
         let chunk = &mut buffer[..(length - at).min(CHUNK) as usize];
         file.read_exact_at(chunk, at)?;

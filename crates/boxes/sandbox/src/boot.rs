@@ -132,7 +132,8 @@ impl BootedSandbox {
         sandbox.namespaces =
             vec![mount_namespace, ipc_namespace, network.try_clone().cannot("keep the box's network")?];
         if let Some(view) = view {
-            sandbox.view = Some(view.serve(Arc::clone(&root.0), layers, overlays.ok_or_else(init_died)?)?);
+            let (overlays, is_killed) = (overlays.ok_or_else(init_died)?, sandbox.kill_switch.cancellation());
+            sandbox.view = Some(view.serve(Arc::clone(&root.0), layers, overlays, is_killed)?);
         }
         syncing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         locked.home().fill_reserve();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use cordon_base::{Context, Note, Result};
+use cordon_base::{Cancellation, Context, Note, Result};
 use cordon_boxfs::{
     CopyUpHelper, HiddenPaths, Imitation, Layers, MountPlan, PlanInputs, RealHost, Refresher, Visibility,
     VisibilityInputs, is_own_directory, scaffold,
@@ -140,8 +140,14 @@ impl PendingView {
         Ok(Self { imitation, protected, bases, to_helper, helper_thread })
     }
 
-    pub fn serve(self, root: Arc<OwnedFd>, layers: &Layers, overlays: Overlays) -> Result<HostView> {
-        let helper = CopyUpHelper::new(root, layers, self.bases, self.protected);
+    pub fn serve(
+        self,
+        root: Arc<OwnedFd>,
+        layers: &Layers,
+        overlays: Overlays,
+        is_killed: Cancellation,
+    ) -> Result<HostView> {
+        let helper = CopyUpHelper::new(root, layers, self.bases, self.protected, is_killed);
         let refresher = Refresher::start(self.imitation, overlays.stage, overlays.contexts).cannot("start a thread")?;
         if let Some(notifier) = overlays.notifier {
             self.to_helper.send((helper.clone(), Notifier::new(notifier))).expect("the helper's thread waits for this");

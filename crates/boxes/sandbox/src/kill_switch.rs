@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cordon_base::Cancellation;
 use cordon_base::status::OWN_ERROR;
 use cordon_sys::process::Child;
 use rustix::io::Errno;
@@ -43,6 +44,12 @@ impl KillSwitch {
 
     pub fn is_killed(&self) -> bool {
         self.0.is_killed.load(Ordering::SeqCst)
+    }
+
+    /// For work on the box's behalf, which must not delay its end.
+    pub fn cancellation(&self) -> Cancellation {
+        let switch = self.clone();
+        Cancellation::when(move || switch.is_killed())
     }
 
     pub(crate) fn abandon(&self) {

@@ -4,14 +4,16 @@
 //! data, so once [`MOST_ZEROS`] have gone into it, another takes over: of the hash so far, the offset and bytes of each
 //! later piece that is not all zero, and the size. Either way the name depends only on the bytes.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 
 use crate::file_range::FileRange;
 use crate::hash::Hash;
 use crate::schema::Data;
 
 /// Both numbers are part of the recording format.
-const PIECE: u64 = 1 << 17;
+pub const PIECE: u64 = 1 << 17;
 pub const MOST_ZEROS: u64 = 64 << 20;
 
 static ZEROS: [u8; PIECE as usize] = [0; PIECE as usize];
@@ -30,6 +32,11 @@ impl Content {
     pub fn whole(self) -> Data {
         self.part(0, self.size)
     }
+}
+
+/// Whether a file has so many holes that they should not be read.
+pub fn has_large_holes(file: &File) -> io::Result<bool> {
+    file.metadata().map(|it| it.len().saturating_sub(it.blocks() * 512) >= MOST_ZEROS)
 }
 
 pub fn digest_range(range: FileRange) -> io::Result<Content> {
@@ -77,12 +84,13 @@ pub fn plain_hash(range: FileRange) -> io::Result<Hash> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs::File;
     use std::os::unix::fs::FileExt;
     use std::sync::atomic::{AtomicU32, Ordering};
 
+    use cordon_base::Cancellation;
+
     use super::*;
-    use crate::{Cancellation, Store, Tuning};
+    use crate::{Store, Tuning};
 
     fn sparse(size: u64, marks: &[u64]) -> File {
         let file = tempfile::tempfile().unwrap();
@@ -117,6 +125,18 @@ mod tests {
         let cancellation = Cancellation::when(move || reads.fetch_add(1, Ordering::Relaxed) > 3);
         let store = Store::at(top.path().into(), Tuning::default()).cancelled_by(cancellation);
         assert!(store.put_file(&sparse(20 * PIECE, &[])).is_err() && store.is_cancelled());
+    }
+
+    #[test]
+    fn a_cancelled_store_stops_waiting_for_writeback() {
+        static WAITS: AtomicU32 = AtomicU32::new(0);
+        let wait_for_writeback = |_: &File, _, _| Ok(_ = WAITS.fetch_add(1, Ordering::Relaxed));
+        let store = Store::at("unused".into(), Tuning { wait_for_writeback, ..Tuning::default() });
+        let file = sparse(1 << 40, &[1 << 30, 1 << 35]);
+        store.await_writeback(&file, 1 << 40).unwrap();
+        assert_eq!(WAITS.swap(0, Ordering::Relaxed), 3);
+        let store = store.cancelled_by(Cancellation::when(|| WAITS.load(Ordering::Relaxed) == 2));
+        assert!(store.await_writeback(&file, 1 << 40).is_err() && WAITS.load(Ordering::Relaxed) == 2);
     }
 
     #[test]

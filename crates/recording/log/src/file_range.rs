@@ -5,10 +5,9 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use cordon_base::Cancellation;
 use rustix::fs::{SeekFrom, seek, tell};
 use rustix::io::Errno;
-
-use crate::cancellation::Cancellation;
 
 /// It reads as far as the range and the file both go, and fails once it is cancelled.
 pub struct FileRange<'a> {
@@ -36,13 +35,25 @@ impl<'a> FileRange<'a> {
         self.left.start += skipped;
         Ok(skipped)
     }
+
+    /// Has `wait` clean the range's pages, a few at a time so that it can be cancelled.
+    pub fn await_writeback(mut self, wait: fn(&File, u64, u64) -> io::Result<()>) -> io::Result<()> {
+        const STEP: u64 = 16 << 20;
+        while !self.left.is_empty() {
+            self.cancellation.check()?;
+            wait(self.file, self.left.start, STEP.min(self.left.end - self.left.start))?;
+            self.left.start = self.left.start.saturating_add(STEP);
+            if !self.left.is_empty() {
+                self.skip_hole(STEP)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Read for FileRange<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.cancellation.is_requested() {
-            return Err(Errno::CANCELED.into());
-        }
+        self.cancellation.check()?;
         let wanted = (self.left.end - self.left.start).min(buffer.len() as u64) as usize;
         self.file.read_at(&mut buffer[..wanted], self.left.start).inspect(|count| self.left.start += *count as u64)
     }

@@ -11,10 +11,9 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
-use cordon_base::OrLog;
+use cordon_base::{Cancellation, OrLog};
 use rustix::fs::{AtFlags, FsWord, StatxFlags, fstatfs, statx};
 
-use crate::cancellation::Cancellation;
 use crate::content::{Content, digest_range};
 use crate::directory::{remove_cache, with_directory};
 use crate::file_range::FileRange;
@@ -58,7 +57,8 @@ impl HashCache {
         }
         // A shared mapping can write to a dirty page unnoticed. Once the page is clean, the next write changes the
         // times.
-        let is_clean = (self.tuning.wait_for_writeback)(file).is_ok();
+        let is_clean =
+            FileRange::new(file, 0, size, cancellation).await_writeback(self.tuning.wait_for_writeback).is_ok();
         let content = digest_range(whole)?;
         if is_clean && Stamp::of(file).as_ref() == Some(&stamp) {
             remove_cache(&memo);

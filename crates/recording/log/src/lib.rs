@@ -3,7 +3,6 @@
 //! A recording is one file of [`schema`] records, and the file content that they name in a [`Store`] which recordings
 //! share. Whatever is read here may have been made by an attacker: every length is bounded before it is believed.
 
-mod cancellation;
 mod catalog;
 mod checkpoints;
 mod claims;
@@ -30,7 +29,6 @@ mod tuning;
 mod version;
 mod writer;
 
-pub use cancellation::Cancellation;
 pub use catalog::{Catalog, RecordingName};
 pub use content::Content;
 pub use directory::Freed;

@@ -12,10 +12,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cordon_base::draft::Draft;
-use cordon_base::{Context, Diagnostic, Result};
+use cordon_base::{Cancellation, Context, Diagnostic, Result};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::cancellation::Cancellation;
 use crate::claims::Claims;
 use crate::content::{Content, MOST_ZEROS, digest, digest_range, plain_hash};
 use crate::directory::with_directory;
@@ -96,6 +95,11 @@ impl Store {
         self.put_unless_held(content, FileRange::new(file, 0, size, &self.cancellation))
     }
 
+    /// Returns once the first `size` bytes of a regular file have no dirty page.
+    pub fn await_writeback(&self, file: &File, size: u64) -> io::Result<()> {
+        FileRange::new(file, 0, size, &self.cancellation).await_writeback(self.tuning.wait_for_writeback)
+    }
+
     /// Stores part of a regular file, without moving its position or trusting its times.
     pub fn put_range(&self, file: &File, offset: u64, length: u64) -> Result<Content> {
         let range = || FileRange::new(file, offset, length, &self.cancellation);
@@ -140,7 +144,11 @@ impl Store {
         let (content, path) = (Content { hash, size: other.size(hash)? }, self.path(hash));
         if with_directory(&path, || fs::hard_link(other.path(hash), &path)).is_ok() {
             self.sync_queue.add(path);
-        } else if !self.has(content) && self.put_stream(other.open(hash)?)? != content && !self.has(content) {
+        } else if !self.has(content)
+            && self.put_range(&other.open(hash)?, 0, content.size)? != content
+            && self.put_stream(other.open(hash)?)? != content
+            && !self.has(content)
+        {
             return Err(mismatch(hash));
         }
         Ok(())

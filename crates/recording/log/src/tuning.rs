@@ -10,12 +10,12 @@ pub struct Tuning {
     pub on_writer_thread: fn(),
     /// Starts writing a file's dirty pages, so that a later sync waits less. That sync reports any failure.
     pub start_writeback: fn(&File),
-    /// Returns once a file has no dirty page. If it fails, the file's hash is not cached.
-    pub wait_for_writeback: fn(&File) -> io::Result<()>,
+    /// Returns once a file has no dirty page at an offset, for a length. If it fails, the file's hash is not cached.
+    pub wait_for_writeback: fn(&File, u64, u64) -> io::Result<()>,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { on_writer_thread: || {}, start_writeback: |_| {}, wait_for_writeback: File::sync_data }
+        Self { on_writer_thread: || {}, start_writeback: |_| {}, wait_for_writeback: |file, _, _| file.sync_data() }
     }
 }

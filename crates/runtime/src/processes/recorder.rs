@@ -12,7 +12,7 @@ use cordon_boxfs::Verdict;
 use cordon_guard::Guard;
 use cordon_lockstep as lockstep;
 use cordon_log::schema::{Fact, Terminal};
-use cordon_log::{Cancellation, Catalog, RecordingName, Scratch};
+use cordon_log::{Catalog, RecordingName, Scratch};
 use cordon_monitor::arch::CpuModel;
 use cordon_record::{Options, Recorded, RecorderHooks, Unsealed, WitnessSetup, record};
 use cordon_sandbox::PendingCommand;
@@ -84,8 +84,7 @@ impl Recorder {
         let scratch = self.witnesses.as_ref().map(|_| Scratch::new(&self.catalog)).transpose()?;
         let key = Key::random().cannot("make a key")?;
         // A killed task waits for the recorder to see its end, so the recorder must drop what it is storing.
-        let switch = command.kill_switch.clone();
-        let is_killed = Cancellation::when(move || switch.is_killed());
+        let is_killed = command.kill_switch.cancellation();
         let setup = |(gate, scratch): (_, &Scratch)| WitnessSetup {
             key,
             gate,

@@ -19,6 +19,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use cordon_base::Cancellation;
 use cordon_changes::BaseWriter;
 use cordon_sys::seccomp::Notifier;
 use rustix::fs::{Access, AtFlags, FileType, RenameFlags, StatxFlags, fstatfs, renameat_with, statx};
@@ -53,12 +54,19 @@ pub struct CopyUpHelper {
     upper: PathBuf,
     owner: Owner,
     level: HelpLevel,
+    is_killed: Cancellation,
 }
 
 impl CopyUpHelper {
-    pub fn new(root: Arc<OwnedFd>, layers: &Layers, bases: BaseWriter, protected: BTreeSet<PathBuf>) -> Self {
+    pub fn new(
+        root: Arc<OwnedFd>,
+        layers: &Layers,
+        bases: BaseWriter,
+        protected: BTreeSet<PathBuf>,
+        is_killed: Cancellation,
+    ) -> Self {
         let paths = Resolver::new(root, HelpLevel::of(layers));
-        let bases = Arc::new(BaseNotes::new(paths.clone(), bases));
+        let bases = Arc::new(BaseNotes::new(paths.clone(), bases.cancelled_by(is_killed.clone())));
         let protects_files = protected.iter().any(|path| path.is_file());
         Self {
             paths,
@@ -68,6 +76,7 @@ impl CopyUpHelper {
             upper: layers.upper.clone(),
             owner: layers.owner.clone(),
             level: HelpLevel::of(layers),
+            is_killed,
         }
     }
 
@@ -81,6 +90,10 @@ impl CopyUpHelper {
         if let Err(error) = self.bases.note(&call) {
             // A change with no base could later overwrite the host's work unseen.
             return Verdict::Finish(-i64::from(error.raw_os_error().unwrap_or(libc::EIO)));
+        }
+        if self.is_killed.is_requested() && !matches!(call, Ok(None)) {
+            // Its bases may not all have been noted.
+            return Verdict::Finish(-i64::from(libc::ECANCELED));
         }
         // When help fails the call goes on, and the kernel tells the program what is wrong.
         match call {
@@ -124,7 +137,7 @@ impl CopyUpHelper {
             // The call may name the file by a descriptor, which would go on leading to the foreign one.
             Call::Chmod { file, mode } => {
                 if let Some(found) = self.find_foreign(&file)?.filter(|it| it.kind().is_file() && self.may_alter(it)) {
-                    remake::file(found.directory.as_fd(), found.name(), false, Some(mode))?;
+                    remake::file(found.directory.as_fd(), found.name(), false, Some(mode), &self.is_killed)?;
                     return Ok(Verdict::Finish(0));
                 }
             }
@@ -185,7 +198,9 @@ impl CopyUpHelper {
     /// If `file` is foreign and the call is `allowed`, replaces it with a copy of the box's own.
     fn adopt(&self, file: &Place, truncates: bool, allowed: impl FnOnce(&Found) -> bool) -> io::Result<()> {
         match self.find_foreign(file)? {
-            Some(found) if allowed(&found) => remake::file(found.directory.as_fd(), found.name(), truncates, None),
+            Some(found) if allowed(&found) => {
+                remake::file(found.directory.as_fd(), found.name(), truncates, None, &self.is_killed)
+            }
             _ => Ok(()),
         }
     }
@@ -212,7 +227,9 @@ impl CopyUpHelper {
         match renameat_with(&from_directory, from_name, &to_directory, to_name, flags) {
             Ok(()) => return Ok(Verdict::Finish(0)),
             Err(Errno::XDEV) if mount_id(&from_directory)? == mount_id(&to_directory)? => {
-                directories.iter().try_for_each(|found| remake::directory(found.directory.as_fd(), found.name()))?;
+                directories
+                    .iter()
+                    .try_for_each(|found| remake::directory(found.directory.as_fd(), found.name(), &self.is_killed))?;
             }
             Err(_) => {}
         }

@@ -9,7 +9,7 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use cordon_base::OrLog;
+use cordon_base::{Cancellation, OrLog};
 use cordon_sys::file_handle::same_inode;
 use rustix::fs::OFlags;
 
@@ -17,7 +17,7 @@ use super::entry::Base;
 use super::log::{self, Record};
 use super::originals::Originals;
 use super::snapshot::{Intent, Snapshot};
-use crate::content::MAX_TEXT;
+use crate::content::{MAX_TEXT, digest_unless};
 use crate::dir::{Entry, MAX_DEPTH, Place, found, in_sight};
 use crate::meta::{Kind, Meta, Stamp};
 use crate::overlay::{self, Presence};
@@ -45,6 +45,7 @@ pub struct BaseWriter {
     room_for_others: u64,
     renames: usize,
     has_gap: bool,
+    cancellation: Cancellation,
 }
 
 impl BaseWriter {
@@ -57,7 +58,13 @@ impl BaseWriter {
             room_for_others: ROOM_FOR_OTHERS,
             renames: 0,
             has_gap: false,
+            cancellation: Cancellation::default(),
         }
+    }
+
+    /// Has long work stop early once `cancellation` is requested. The change that it was for must then not be made.
+    pub fn cancelled_by(self, cancellation: Cancellation) -> Self {
+        Self { cancellation, ..self }
     }
 
     pub fn before_change(&mut self, view: BorrowedFd, path: &Path, intent: Intent) -> io::Result<()> {
@@ -112,7 +119,7 @@ impl BaseWriter {
     }
 
     fn note_tree(&mut self, entry: Entry, path: &Path, intent: Option<Intent>, depth: usize) -> io::Result<()> {
-        if !self.note(entry, path, intent)? || depth == MAX_DEPTH {
+        if self.cancellation.is_requested() || !self.note(entry, path, intent)? || depth == MAX_DEPTH {
             return Ok(());
         }
         let Some(dir) = found(entry.open_dir())? else { return Ok(()) };
@@ -136,6 +143,9 @@ impl BaseWriter {
         };
         if !is_noted {
             let base = self.base(entry, path, &meta, intent);
+            if self.cancellation.is_requested() {
+                return Ok(false);
+            }
             self.append(&match presence {
                 Presence::CopiedDirectory => Record::CopiedDirectory { path: path.into(), base },
                 _ => Record::First { path: path.into(), base },
@@ -156,12 +166,19 @@ impl BaseWriter {
             same_inode(seen.stamp.inode, host.meta.stamp.inode)
                 && (is_linked || seen.stamp.ctime == host.meta.stamp.ctime)
         });
+        let digest = |entry: Entry, meta: &Meta| match meta.kind {
+            Kind::File => digest_unless(&entry.open_file(OFlags::RDONLY).ok()?, &self.cancellation).ok(),
+            _ => entry.digest(meta),
+        };
         let (snapshot, intent) = match (&host, intent) {
             (Some(host), None) => return Base::Stamped(host.meta.stamp),
-            (Some(host), Some(intent)) => (Snapshot::of(host, intent), intent),
+            (Some(host), Some(intent)) => {
+                let digest = || digest(Place::of(path).ok()?.entry(), &host.meta);
+                (Snapshot::new(&host.meta, Some(host), intent, digest), intent)
+            }
             (None, _) => {
                 let intent = intent.unwrap_or(Intent::Alter);
-                (Snapshot::new(seen, None, intent, || entry.digest(seen)), intent)
+                (Snapshot::new(seen, None, intent, || digest(entry, seen)), intent)
             }
         };
         if snapshot.kind == Kind::File && snapshot.digest.is_some() && self.take_room(snapshot.size, intent) {

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use cordon_base::{Diagnostic, Result};
 use prost::Message;
 
+use crate::content::MOST_ZEROS;
 use crate::damaged;
 
 pub const MOST_RECORDINGS: usize = 64;
@@ -23,6 +24,9 @@ pub struct Manifest {
     pub content_bytes: u64,
     #[prost(message, optional, tag = "4")]
     pub compact: Option<Compact>,
+    /// How many sparse contents follow the others. Their data counts among the `content_bytes`.
+    #[prost(uint64, tag = "5")]
+    pub sparse_contents: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -70,14 +74,21 @@ impl Manifest {
 
     /// What unpacking puts on disk for certain.
     pub fn stored_bytes(&self) -> u64 {
-        let (files, spool) = (self.contents.saturating_mul(FILE_COST), self.compact.map_or(0, |it| it.spool_bytes));
+        let files = self.contents.saturating_add(self.sparse_contents).saturating_mul(FILE_COST);
+        let spool = self.compact.map_or(0, |it| it.spool_bytes);
         let logs = self.recordings.iter().map(|entry| entry.bytes);
         logs.chain([self.content_bytes, files, spool]).fold(0, u64::saturating_add)
     }
 
     /// All that unpacking makes, on disk or on its way through memory.
     pub fn unpacked_bytes(&self) -> u64 {
-        self.recordings.iter().map(|entry| entry.restored_bytes).fold(self.stored_bytes(), u64::saturating_add)
+        // So many of a sparse content's zeros are hashed.
+        let zeros = self.sparse_contents.saturating_mul(MOST_ZEROS);
+        self.recordings
+            .iter()
+            .map(|entry| entry.restored_bytes)
+            .chain([zeros])
+            .fold(self.stored_bytes(), u64::saturating_add)
     }
 }
 

@@ -1,12 +1,14 @@
 //! Recordings as one self-contained file.
 //!
 //! Inside the [`envelope`] come the [`manifest`], each recording's log, and then each content, as its length and bytes.
+//! The [`sparse`] ones come last.
 //! A [`compact`] export has its table of sends before the logs, and steps in place of each.
 
 mod compact;
 mod envelope;
 mod manifest;
 mod pack;
+mod sparse;
 #[cfg(test)]
 mod tests;
 mod unpack;

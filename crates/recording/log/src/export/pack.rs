@@ -14,6 +14,7 @@ use super::compact::spool::{Spool, SpoolFiller};
 use super::compact::{Regenerate, Source, steps};
 use super::envelope::Envelope;
 use super::manifest::{Compact, Entry, MOST_RECORDINGS, Manifest, write_number};
+use super::sparse::Sparse;
 use crate::scratch::Scratch;
 use crate::{Catalog, Hash, Inventory, RecordingName};
 
@@ -40,7 +41,7 @@ pub struct Exported {
 /// Writes recordings, as far as they go now, to `output`, which errors call `path`.
 pub fn export(catalog: &Catalog, names: &[RecordingName], output: &mut dyn Write, path: &Path) -> Result<Exported> {
     let packing = Packing::new(catalog, names, path)?;
-    let contents = packing.contents(&HashSet::new());
+    let contents = packing.contents(&HashSet::new())?;
     packing.write(output, &packing.manifest(&contents)?, &contents, |output| {
         packing
             .sources()
@@ -71,6 +72,12 @@ pub fn export_compact<S: Regenerate>(
     Ok(exported)
 }
 
+#[derive(Default)]
+struct Contents {
+    plain: Vec<Hash>,
+    sparse: Vec<Sparse>,
+}
+
 struct Packing<'a> {
     catalog: &'a Catalog,
     recordings: Vec<(RecordingName, Inventory)>,
@@ -99,13 +106,20 @@ impl<'a> Packing<'a> {
             .collect()
     }
 
-    fn contents(&self, except: &HashSet<Hash>) -> Vec<Hash> {
-        let mut seen = except.clone();
+    fn contents(&self, except: &HashSet<Hash>) -> Result<Contents> {
+        let (mut seen, mut contents) = (except.clone(), Contents::default());
         let named = self.recordings.iter().flat_map(|(_, inventory)| &inventory.contents);
-        named.copied().filter(|hash| seen.insert(*hash)).collect()
+        for hash in named.copied().filter(|hash| seen.insert(*hash)) {
+            match Sparse::of(hash, self.catalog.store())? {
+                Some(sparse) => contents.sparse.push(sparse),
+                None => contents.plain.push(hash),
+            }
+        }
+        Ok(contents)
     }
 
-    fn manifest(&self, contents: &[Hash]) -> Result<Manifest> {
+    fn manifest(&self, Contents { plain, sparse }: &Contents) -> Result<Manifest> {
+        let plain_bytes = plain.iter().map(|hash| self.catalog.store().size(*hash)).sum::<Result<u64>>()?;
         let entry = |(name, inventory): &(RecordingName, Inventory)| Entry {
             name: name.to_string(),
             head: inventory.head.0.to_vec(),
@@ -115,14 +129,15 @@ impl<'a> Packing<'a> {
         };
         Ok(Manifest {
             recordings: self.recordings.iter().map(entry).collect(),
-            contents: contents.len() as u64,
-            content_bytes: contents.iter().map(|hash| self.catalog.store().size(*hash)).sum::<Result<_>>()?,
+            contents: plain.len() as u64,
+            sparse_contents: sparse.len() as u64,
+            content_bytes: plain_bytes + sparse.iter().map(Sparse::data_bytes).sum::<u64>(),
             compact: None,
         })
     }
 
     fn write_compact(&self, into: &mut dyn Write, plan: &Plan, directory: &Path) -> Result<Exported> {
-        let contents = self.contents(&plan.generated());
+        let contents = self.contents(&plan.generated())?;
         let compact = Some(Compact { sends: plan.spool.sends.len() as u64, spool_bytes: plan.spool.len() });
         let mut manifest = Manifest { compact, ..self.manifest(&contents)? };
 
@@ -149,7 +164,7 @@ impl<'a> Packing<'a> {
         &self,
         into: &mut dyn Write,
         manifest: &Manifest,
-        contents: &[Hash],
+        contents: &Contents,
         logs: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<Exported> {
         let level = match manifest.recordings.iter().map(|entry| entry.bytes).sum::<u64>() {
@@ -161,12 +176,15 @@ impl<'a> Packing<'a> {
         let log_bytes = envelope
             .frame(level, |output| manifest.write(output).cannot_at("write", self.path).and_then(|()| logs(output)))?;
         let file_bytes = envelope.frame(QUICK, |output| {
-            contents.iter().try_for_each(|hash| {
+            contents.plain.iter().try_for_each(|hash| {
                 let (mut file, size) = (self.catalog.store().open_checked(*hash)?, self.catalog.store().size(*hash)?);
                 write_number(output, size)
                     .and_then(|()| io::copy(&mut file, output))
                     .map(drop)
                     .cannot_at("write", self.path)
+            })?;
+            contents.sparse.iter().try_for_each(|sparse| {
+                sparse.write(&self.catalog.store().open(sparse.hash)?, output).cannot_at("write", self.path)
             })
         })?;
         let bytes = envelope.seal(manifest.unpacked_bytes())?;

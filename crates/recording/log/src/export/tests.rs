@@ -53,7 +53,10 @@ fn plain() -> (Manifest, Vec<u8>) {
 #[test]
 fn lies_and_bombs_are_refused() {
     type Change = fn(&mut Manifest, &mut Vec<u8>);
-    let attempts: [(Change, &str); 11] = [
+    let attempts: [(Change, &str); 14] = [
+        (|it, _| it.sparse_contents = 1 << 20, "more than the format allows"),
+        (|it, rest| (it.sparse_contents, _) = (1, rest.extend([9, 1, 1])), "sparse file in it is impossible"),
+        (|it, rest| (it.sparse_contents, _) = (1, rest.extend([9, 1, 0])), "more than it says"),
         (|it, _| it.content_bytes = 1 << 40, "more than the format allows"),
         (|it, _| it.contents = 1 << 30, "more than the format allows"),
         (|it, _| it.recordings[0].restored_bytes = u64::MAX, "more than the format allows"),

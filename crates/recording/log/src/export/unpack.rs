@@ -12,8 +12,8 @@ use rustix::fs::OFlags;
 use super::compact::Regenerate;
 use super::compact::restore::Restoration;
 use super::compact::spool::Spool;
-use super::envelope;
 use super::manifest::{Manifest, garbled, read_number};
+use super::{envelope, sparse};
 use crate::scratch::Scratch;
 use crate::{Catalog, Inventory, Recording, RecordingName, Store, damaged};
 
@@ -142,11 +142,13 @@ fn extract(
         }
     }
     let mut left = manifest.content_bytes;
+    let mut spend = |bytes| left.checked_sub(bytes).map(|rest| left = rest).ok_or_else(too_much);
     for _ in 0..manifest.contents {
         let size = read_number(input)?;
-        left = left.checked_sub(size).ok_or_else(too_much)?;
+        spend(size)?;
         input.part(size, |part| store.put_stream(part))?;
     }
+    (0..manifest.sparse_contents).try_for_each(|_| sparse::unpack(input, directory, store, &mut spend))?;
     Ok(restoration)
 }
 

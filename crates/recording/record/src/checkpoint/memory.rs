@@ -163,8 +163,26 @@ fn read(memory: &Memory, runs: &[Range<u64>]) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Stores bytes. Zeros need no content where they would be put `over_zeros`.
+/// Stores bytes. Zeros need no content where they would be put `over_zeros`. Fails as if the task had gone once the box
+/// has been killed, since no task can end until the checkpoint does.
 fn put(bytes: &[u8], over_zeros: bool, store: &Store) -> Result<Option<Content>> {
+    if store.is_cancelled() {
+        return Err(cordon_tracee::Error::Gone.into());
+    }
     let is_needless = over_zeros && bytes.chunks(4096).all(|page| *page == [0; 4096][..page.len()]);
     Ok((!is_needless).then(|| store.put_bytes(bytes)).transpose()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use cordon_base::Cancellation;
+    use cordon_log::Tuning;
+
+    use super::*;
+
+    #[test]
+    fn nothing_more_is_saved_once_the_box_has_been_killed() {
+        let store = Store::at("unused".into(), Tuning::default()).cancelled_by(Cancellation::when(|| true));
+        assert!(put(b"page", false, &store).is_err_and(|error| error.is_gone()));
+    }
 }

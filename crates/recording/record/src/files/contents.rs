@@ -9,7 +9,6 @@ use std::time::SystemTime;
 use cordon_log::schema::{Data, Original};
 use cordon_log::{Content, Hash, Store};
 use cordon_sys::fd_budget::Share;
-use cordon_sys::writeback;
 use cordon_tracee::Doing;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fcntl_getfl, openat2};
 
@@ -144,7 +143,7 @@ impl Contents {
             Some(store) if trusted => {
                 let file = on_host(open).unwrap_or(file);
                 // A shared mapping can write to a dirty page without changing the file's times.
-                settled = settled && (!is_watched || writeback::wait(&file).is_ok());
+                settled = settled && (!is_watched || store.await_writeback(&file, status.size).is_ok());
                 (self.unless_killed(store.put_file(&file))?, None)
             }
             Some(store) => (self.unless_killed(store.put_range(&file, 0, status.size))?, None),

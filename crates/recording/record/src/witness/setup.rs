@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cordon_log::Cancellation;
+use cordon_base::Cancellation;
 use cordon_witness::{Gate, Key};
 
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cordon_log::Cancellation;
+use cordon_base::Cancellation;
 use cordon_log::schema::{ObjectDigest, Testimony};
 use cordon_monitor::layout::FileId;
 use cordon_sys::fd_budget::Share;

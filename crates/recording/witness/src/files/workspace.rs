@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use cordon_log::Cancellation;
+use cordon_base::Cancellation;
 
 /// A box that has been killed waits for the recorder, but for no one piece of work much longer than this.
 const PATIENCE: Duration = Duration::from_millis(500);

@@ -14,6 +14,7 @@ use super::matcher::{Finding, Matcher, Moment};
 use super::spool::{Send, Spool, roles};
 use super::steps::PART_BYTES;
 use super::{Gap, Log, Omission, Source};
+use crate::content::has_large_holes;
 use crate::schema::{Act, Event, Point};
 use crate::{Hash, Reader, Store};
 
@@ -141,9 +142,13 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Finds no gaps in a content that is mostly not in the spool: it is an input, with a few common bytes.
+    /// Finds no gaps in a content that is mostly not in the spool: it is an input, with a few common bytes. Nor are
+    /// large holes searched.
     fn find_content(&self, hash: Hash, moment: Moment) -> Result<Finding> {
         let (file, mut whole, mut size, mut part) = (self.store.open(hash)?, Finding::default(), 0, Vec::new());
+        if has_large_holes(&file).cannot_at("read", &self.store.path(hash))? {
+            return Ok(whole);
+        }
         while (&file).take(PART_BYTES).read_to_end(&mut part).cannot_at("read", &self.store.path(hash))? > 0 {
             let Finding { gaps, awaited } = self.matcher.find(&part, moment)?;
             whole.gaps.extend(gaps.into_iter().map(|gap| Gap { at: size + gap.at, ..gap }));

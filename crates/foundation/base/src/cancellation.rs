@@ -1,7 +1,7 @@
-//! Giving up long work on the store once nobody needs its result.
+//! Giving up long work once nobody needs its result.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, io};
 
 /// A question that long work asks between its steps. The default is never to give up.
 #[derive(Clone, Default)]
@@ -14,6 +14,11 @@ impl Cancellation {
 
     pub fn is_requested(&self) -> bool {
         self.0.as_ref().is_some_and(|is_requested| is_requested())
+    }
+
+    /// Fails if it is requested.
+    pub fn check(&self) -> io::Result<()> {
+        if self.is_requested() { Err(io::Error::other("the work was cancelled")) } else { Ok(()) }
     }
 }
 
