@@ -185,9 +185,12 @@ fn every_refusal_is_named_but_the_routine_ones() {
     let main = r#"syscall(SYS_clone3, 0, 0), syscall(SYS_rseq, 0, 0, 0, 0), ioctl(1, /* FICLONE */ 0x40049409, 1);
         syscall(SYS_io_setup, 0, 0), syscall(SYS_vmsplice, -1, 0, 0, 0), syscall(SYS_prctl, /* PR_SET_TSC */ 26, 1);
         mmap(0, 4096, PROT_READ, MAP_SHARED, socket(AF_UNIX, SOCK_STREAM, 0), 0), munmap((void *)0x70000000, 4096);
-        int ends[2]; pipe(ends), write(ends[1], "x", 1), splice(ends[0], 0, 1, 0, 1, 0);"#;
+        int ends[2]; pipe(ends), write(ends[1], "x", 1), splice(ends[0], 0, 1, 0, 1, 0);
+        for (int i = 0; i < 2; i++) check(getsockopt(1, 6, /* TCP_ZEROCOPY_RECEIVE */ 35, 0, 0) && errno == ENOPROTOOPT);
+        syscall(/* futex_waitv */ 449, (long[]){0, 0, 2, 0, 0, /* FUTEX2_NUMA */ 6}, 2, 0, 0, 0);"#;
     let said = record(&build(main, &[]), &[], "./program").stderr;
-    let named = ["io_setup", "vmsplice", "PR_SET_TSC", "mmap of a device", "munmap of", "splice or tee"];
+    let named =
+        ["io_setup", "vmsplice", "PR_SET_TSC", "mmap of a device", "munmap of", "splice or tee", "ZEROCOPY", "NUMA"];
     assert!(named.iter().all(|it| said.contains(it)) && said.matches("was told").count() == named.len(), "{said}");
 }
 
@@ -202,6 +205,8 @@ fn address_sanitizer_finds_what_it_finds_natively() {
         let replayed = scene.cordon(["replay", "b"]).run();
         assert!(replayed.stdout == recorded.stdout && recorded.stderr.starts_with(&replayed.says(report).stderr));
         assert!(!recorded.stderr.contains("was told"), "{}", recorded.stderr);
+        let guarded = scene.cordon(["run", "--rm", "--guard", "--", "./program", fault]);
+        guarded.env("ASAN_OPTIONS", "symbolize=0").status(status).run().says(report);
     }
 }
 
@@ -220,6 +225,8 @@ fn the_holes_of_a_file_cost_nothing() {
     scene.host_sh("truncate -s 1T program sparse; printf h | dd of=sparse bs=1 seek=512G conv=notrunc").run();
     assert_eq!(record(&scene, &["--rm"], "./program").stdout, "m0 w h0 ");
     assert_eq!(scene.cordon(["replay", "b"]).run().stdout, "m0 w h0 ");
+    scene.cordon(["export", "b", "./holes"]).run();
+    assert_eq!(scene.cordon(["replay", "./holes"]).run().stdout, "m0 w h0 ");
 }
 
 fn a_thread_that_opens_and_maps_files_is_not_starved_by_one_that_spins() {

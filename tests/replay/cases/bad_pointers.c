@@ -14,4 +14,16 @@ int main(void) {
         say("= %zd\n", read(random, page + 4088, 64));
         say("%lx %lx\n", *(long *)(page + 4088), *(long *)(page + 4008));
     }
+
+    /* A pipe is read a page at a time, and the page that meets a bad one in mid-buffer is written but not counted. */
+    for (int round = 0; round < 6; round++) {
+        static char sent[3 * 4096];
+        char *buffer = mmap(0, 4 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        int ends[2];
+        check(!pipe(ends) && write(ends[1], "x", 1) == 1 && read(ends[0], buffer + 99, sizeof sent) == 1);
+        check(read(random, sent, sizeof sent) == sizeof sent && write(ends[1], sent, sizeof sent) == sizeof sent);
+        check(round % 2 ? !munmap(buffer + 2 * 4096, 4096) : !mprotect(buffer + 2 * 4096, 4096, PROT_READ));
+        say("= %zd\n", read(ends[0], buffer + 99, sizeof sent));
+        say("%lx\n", *(long *)(buffer + 2 * 4096 - 8));
+    }
 }

@@ -25,6 +25,11 @@ int main(void) {
             char is_valid;
             asm volatile("lsl %k2, %k0" : "+r"(limit), "=@ccz"(is_valid) : "r"(selector));
             say(selector == 0x7b ? "%x %d %lx\n" : "= %x %d %lx\n", selector, is_valid, limit);
+            asm volatile("lsl %2, %k0" : "+r"(limit), "=@ccz"(is_valid) : "m"((short){selector}));
+            say(selector == 0x7b ? "%d %lx\n" : "= %d %lx\n", is_valid, limit);
         }
+        struct __attribute__((packed)) { short limit; long base; } table = {1, 1};
+        asm volatile("sgdt %0" : "=m"(table));
+        say("%x %lx\n= %d\n", table.limit, table.base, table.base < 0);
     }
 }

@@ -3,7 +3,7 @@
 //! A recording stores the agent that it ran with, so replay must go on speaking every released [`VERSION`].
 
 use crate::lockstep::{OPEN_FOR_CHANGE, open_flags};
-use crate::{Args, PAGE, nr};
+use crate::{Args, PAGE, Shape, Traits, nr};
 
 pub const VERSION: u32 = 1;
 
@@ -43,6 +43,9 @@ pub const SAVED_CALL: u64 = CONTROL - 0x80;
 /// A [`Descriptor`] for each of the first [`MOST_DESCRIPTORS`].
 pub const DESCRIPTORS: u64 = CONTROL + 0x40;
 pub const MOST_DESCRIPTORS: u64 = 0x4000;
+/// The start and end of each of [`MOST_WRITABLE`] ranges that the monitor knows to be writable throughout.
+pub const WRITABLE: u64 = DESCRIPTORS + 4 * MOST_DESCRIPTORS;
+pub const MOST_WRITABLE: usize = 16;
 pub const RING: u64 = DATA + 0x1_5000;
 pub const RING_SIZE: u64 = 0x28_0000;
 /// The agent starts no record beyond this, so that the usual working set stays in the cache.
@@ -95,6 +98,12 @@ pub fn notified(number: u32, args: &Args) -> Option<Args> {
 /// Whether a mode lets its owner read, and has no set-ID or sticky bit.
 pub const fn is_plain_mode(mode: u32) -> bool {
     mode & 0o7400 == 0o400
+}
+
+/// Whether a call that runs into bad memory may succeed, and have written more than it counts. A regular file's reads
+/// are the exception.
+pub const fn may_spill(number: u32, shape: &Shape) -> bool {
+    shape.is(Traits::BLOCKS) || matches!(number, nr::getdents | nr::getdents64)
 }
 
 /// Offsets in the kernel's `struct rt_sigframe`, which begins with the handler's return address.
@@ -161,6 +170,8 @@ impl Descriptor {
     pub const APPENDS: u32 = 16;
     /// What is sent to it may reach a witness, so the agent passes that on in [`piece::SENT`].
     pub const WITNESSED: u32 = 32;
+    /// It has `O_DIRECT`, so a read that meets the end of the file writes more than it counts.
+    pub const DIRECT: u32 = 64;
 
     /// A regular file of which nothing has been read. A first read of less than `size` goes to the monitor, which then
     /// stores the whole file.
@@ -229,5 +240,5 @@ pub mod piece {
     pub const FINGERPRINT: u32 = 6;
 }
 
-const _: () = assert!(DESCRIPTORS + 4 * MOST_DESCRIPTORS <= RING && size_of::<Control>() <= 0x40);
+const _: () = assert!(WRITABLE + 16 * MOST_WRITABLE as u64 <= RING && size_of::<Control>() <= 0x40);
 const _: () = assert!(size_of::<Record>() == 88 && size_of::<Piece>() == 16);

@@ -118,6 +118,7 @@ pub fn outputs(
         match role {
             Role::InOut(size) => walk.region(address, size.bytes(args, None)),
             Role::Length | Role::Lock => walk.region(address, 4),
+            Role::OutMessage | Role::OutMessages if !succeeded => walk.credentials(address),
             _ if !succeeded => {}
             Role::Out(size) => walk.region(address, size.bytes(args, result)),
             Role::OutSized | Role::OutOption if args[index + 1] != 0 => {
@@ -140,6 +141,8 @@ pub fn outputs(
                     walk.received(header, room.0.max(LONGEST_ADDRESS), result.map_or(u64::MAX, |_| walk.sent(header)));
                     walk.region(header.wrapping_add(MSGHDR), 4);
                 }
+                // The first message that was not received is one that has failed.
+                messages(address, args[index + 1]).nth(total as usize).into_iter().for_each(|it| walk.credentials(it));
             }
             _ => {}
         }
@@ -199,6 +202,12 @@ impl<M: Memory> Walk<'_, M> {
     /// The `msg_len` of a `mmsghdr`.
     fn sent(&self, header: u64) -> u64 {
         self.field(header, MSGHDR, 4)
+    }
+
+    /// A Unix stream that passes credentials writes them to the control buffer even when it has nothing to read.
+    fn credentials(&mut self, header: u64) {
+        const MOST: u64 = 256;
+        self.region(self.field(header, 32, 8), self.field(header, 40, 8).min(MOST));
     }
 
     fn received(&mut self, header: u64, name_room: u64, total: u64) {

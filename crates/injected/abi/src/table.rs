@@ -141,7 +141,7 @@ calls! {
     50 listen(fd, backlog) Connection;
     51 getsockname(fd, address: OutSized, length: Length) Input, FAST;
     52 getpeername(fd, address: OutSized, length: Length) Input, FAST;
-    53 socketpair(domain, kind, protocol, fds: PAIR) Connection;
+    53 socketpair(domain, kind, protocol, fds: PAIR) Connection, PARTIAL;
     54 setsockopt(fd, level, name, value: Given(Arg(4)), length) Effect, FAST;
     55 getsockopt(fd, level, name, value: OutOption, length: Length) Input, FAST;
     56 clone(flags, stack: Address, parent_tid: Address, child_tid: Address, tls: Address) Process;

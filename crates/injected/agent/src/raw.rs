@@ -5,7 +5,8 @@ use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use cordon_abi::agent::{
-    CONTROL, Control, DESCRIPTORS, Descriptor, MOST_DESCRIPTORS, PROBE, RING, RING_SIZE, UNTRACED_CALL,
+    CONTROL, Control, DESCRIPTORS, Descriptor, MOST_DESCRIPTORS, MOST_WRITABLE, PROBE, RING, RING_SIZE, UNTRACED_CALL,
+    WRITABLE,
 };
 use cordon_abi::{Args, Memory, PAGE, Region, nr};
 
@@ -91,6 +92,14 @@ pub fn copy(to: u64, from: u64, length: u64) {
 pub fn touch(address: u64) {
     // SAFETY: nothing is done with the byte, and a bad address faults, which declines.
     unsafe { asm!("cmp byte ptr [{}], 0", in(reg) address, options(nostack, readonly)) }
+}
+
+/// Whether a region is either all writable or not at all.
+pub fn is_uniform(region: Region) -> bool {
+    // SAFETY: the table is mapped with the control block, and changes only while no task of this address space runs.
+    let known = || unsafe { &*(WRITABLE as *const [[u64; 2]; MOST_WRITABLE]) };
+    region.address / PAGE == (region.end() - 1) / PAGE
+        || known().iter().any(|[start, end]| *start <= region.address && region.end() <= *end)
 }
 
 /// How many bytes at the start of a region the kernel could write.

@@ -3,18 +3,22 @@
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use cordon_abi::agent::{
-    Descriptor, MOST_COPIED, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, changes_file, mode, notified, piece,
+    Descriptor, MOST_COPIED, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, changes_file, may_spill, mode,
+    notified, piece,
 };
 use cordon_abi::errno::{self, EEXIST, EFAULT, ENOSYS, EOVERFLOW, EXDEV};
 use cordon_abi::lockstep::{fingerprint, may_ask_approval, may_lead};
-use cordon_abi::socket::{self, MSG_DONTWAIT, may_discard, waits_for_all};
+use cordon_abi::socket::{self, MSG_DONTWAIT, hidden_write, may_discard, waits_for_all};
 use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
 use cordon_abi::{failed, input_checksum, inputs, nr, other_end, outputs, path_length};
 
 use crate::frame::Frame;
-use crate::raw::{Program, control, copy, descriptor, in_ring, kernel, now, set_descriptor, store, touch, writable};
+use crate::raw::{
+    Program, control, copy, descriptor, in_ring, is_uniform, kernel, now, set_descriptor, store, touch, writable,
+};
 use crate::shapes;
 
+const O_DIRECT: u64 = 0o40000;
 const O_DIRECTORY: u64 = 0o200000;
 const W_OK: u64 = 2;
 const SEEK_CUR: u64 = 1;
@@ -98,12 +102,15 @@ impl Entry {
         }
 
         let room = Room::before(shape, &args, &Program);
-        let mut capacity = 0u64;
+        let spills = may_spill(number, shape) && !source.is_some_and(|it| it.known.has(Descriptor::REGULAR));
+        let (mut capacity, mut is_sound) = (0u64, true);
         outputs(shape, &args, room, None, &Program, &mut |_, region| {
             // Only the monitor can tell how much the kernel writes to a buffer that runs off the end of its memory.
             touch(region.end() - 1);
+            is_sound &= !spills || is_uniform(region);
             capacity = capacity.saturating_add(region.length);
         });
+        is_sound.then_some(())?;
         let is_witnessed = sink.is_some_and(|it| it.known.has(Descriptor::WITNESSED));
         if is_witnessed {
             inputs(shape, &args, i64::MAX, &Program, &mut |_, it| capacity = capacity.saturating_add(it.length));
@@ -120,6 +127,7 @@ impl Entry {
             return None;
         }
         match number {
+            _ if hidden_write(number, &args).is_some() => return None,
             // The monitor must know the signal mask.
             nr::epoll_pwait if args[4] != 0 => return None,
             // The monitor may have to finish such a call, by when the kernel has overwritten the lengths that it needs.
@@ -158,8 +166,10 @@ impl Entry {
 
         // A call that ran into bad memory may have written any of the good. It cannot be made again, since it may have
         // used up a datagram or a timer's count.
-        let may_be_bad = failed(result) || may_discard(number, &args);
-        outputs(shape, &args, room, Some(result).filter(|_| !has_faulted), &Program, &mut |_, it| {
+        let has_overrun =
+            result > 0 && (result as u64) < capacity && source.is_some_and(|it| it.known.has(Descriptor::DIRECT));
+        let may_be_bad = failed(result) || may_discard(number, &args) || has_overrun;
+        outputs(shape, &args, room, Some(result).filter(|_| !has_faulted && !has_overrun), &Program, &mut |_, it| {
             let length = if may_be_bad { writable(it) } else { it.length };
             copy(self.piece(piece::MEMORY, it.address, length), it.address, length);
         });
@@ -255,7 +265,8 @@ impl Entry {
         // that are closed to other users.
         let may_differ = has_followers && (size == 0 || mode & 0o7 == 0);
         if found && mode & 0o170000 == 0o100000 && !may_differ {
-            set_descriptor(fd, Descriptor::unread_file(Descriptor::READ, size));
+            let direct = if flags & O_DIRECT == 0 { 0 } else { Descriptor::DIRECT };
+            set_descriptor(fd, Descriptor::unread_file(Descriptor::READ | direct, size));
         }
     }
 

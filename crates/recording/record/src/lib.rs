@@ -21,6 +21,7 @@
 //! | `process` | Clone, exec and exit, and the little of ptrace that a program may use |
 //! | `vsyscall` | The syscalls that old programs make without a `syscall` instruction |
 //! | `pi_locks` | Locks with priority inheritance |
+//! | `hidden_writes` | The few arguments for which a syscall writes more than the table says |
 //! | `seccomp` | The recorder's filter, and those that it applies in the kernel's stead |
 //! | `checkpoint` | Saved states from which replay can start |
 //! | `journal` | Events on their way to the log's writer |
@@ -37,6 +38,7 @@ mod current;
 mod driver;
 mod files;
 mod guard;
+mod hidden_writes;
 mod hooks;
 mod ids;
 mod journal;

@@ -10,6 +10,7 @@ use cordon_monitor::patches::Patches;
 use cordon_tracee::{Memory, Tid};
 
 use crate::agent::state::Agent;
+use crate::agent::writable::WritableRanges;
 use crate::checkpoint::memory::Chunks;
 use crate::code::watches::Watches;
 use crate::files::descriptors::Descriptors;
@@ -45,6 +46,7 @@ pub struct Space {
     /// The result that the next use of each of these sockets is to have.
     pub owed_errors: HashMap<FileId, i64>,
     pub agent: Agent,
+    pub writable: WritableRanges,
     pub patches: Patches,
     pub scratch: ScratchPool,
     pub watches: Watches,
@@ -74,6 +76,7 @@ impl Space {
             descriptors: Descriptors::default(),
             owed_errors: HashMap::new(),
             agent: Agent::default(),
+            writable: WritableRanges::default(),
             patches: Patches::default(),
             scratch: ScratchPool::default(),
             watches: Watches::default(),
@@ -101,6 +104,7 @@ impl Space {
             files: self.files.clone(),
             descriptors: self.descriptors.clone(),
             agent: self.agent.clone(),
+            writable: self.writable.clone(),
             patches: self.patches.clone(),
             scratch: self.scratch.clone(),
             watches: self.watches.clone(),
@@ -121,6 +125,8 @@ impl Space {
         }
         let Some(range) = self.layout.apply(act) else { return };
         self.dirty.mappings_changed();
+        self.writable.forget(&range, &self.memory);
+        self.writable.forget(&replaced[1], &self.memory);
         if !matches!(act, Act::Protect(_)) {
             self.patches.forget(range);
         }

@@ -6,6 +6,7 @@ use cordon_log::schema::{Act, Event};
 use cordon_monitor::layout::{FileId, Layout};
 use cordon_monitor::now;
 use cordon_tracee::{Extended, Memory, Registers};
+use rustix::fs::OFlags;
 
 use crate::files::open_file::OpenFile;
 use crate::memory::buffers::{Buffers, read_written};
@@ -126,7 +127,7 @@ impl Syscall {
             }
         };
         let read = |region| read_written(region, memory, layout);
-        let may_have_spilled = self.buffers.may_have_spilled(*result, layout);
+        let may_have_spilled = self.buffers.may_have_spilled(*result, layout) || self.has_overrun(*result);
         if let Some(relocation) = &mut self.relocation {
             if !relocation.copy_back(&self.shape, self.room, *result, memory, &read, &mut log) {
                 *result = errno::result(EFAULT);
@@ -141,6 +142,12 @@ impl Syscall {
             self.buffers.writable(layout).for_each(|it| log(it.address, read(it)));
         }
         written
+    }
+
+    /// Direct I/O reads whole blocks, and so writes more than it counts when it meets the end of a file.
+    fn has_overrun(&self, result: i64) -> bool {
+        let is_direct = |file: &OpenFile| file.status.is_regular() && file.flags().contains(OFlags::DIRECT);
+        (1..self.buffers.total() as i64).contains(&result) && self.files.source.as_ref().is_some_and(is_direct)
     }
 }
 

@@ -199,8 +199,8 @@ impl Follower {
                 Some(trapped) if trapped.is_nondeterministic() => {
                     self.thread.point = Some(SyncPoint::Instruction(trapped))
                 }
-                Some(trapped) => trapped.emulate(0, &self.image.cpu, registers),
-                None => self.thread.point = Some(SyncPoint::Fault(signal)),
+                Some(trapped) if trapped.emulate(0, &self.image.cpu, registers, &self.memory).is_some() => {}
+                _ => self.thread.point = Some(SyncPoint::Fault(signal)),
             },
             _ => {}
         }
@@ -236,7 +236,9 @@ impl Follower {
     pub fn complete_instruction(&mut self, sample: u64) -> Result<()> {
         if let Some(SyncPoint::Instruction(trapped)) = self.thread.point.take() {
             let cpu = Rc::clone(&self.image.cpu);
-            trapped.emulate(sample, &cpu, self.registers()?);
+            let mut registers = *self.registers()?;
+            trapped.emulate(sample, &cpu, &mut registers, &self.memory);
+            *self.registers()? = registers;
         }
         Ok(())
     }

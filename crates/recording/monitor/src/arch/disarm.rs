@@ -5,8 +5,10 @@
 //! instruction says what it was wherever it is copied.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind};
+use cordon_sys::trace::cpu::cpuid;
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
 
 use super::instructions;
 
@@ -23,8 +25,20 @@ pub fn disarmed(opcode: &[u8]) -> u8 {
 
 /// The offsets in `code` of bytes that could be the 0F of an instruction to disarm.
 pub fn candidates(code: &[u8]) -> impl Iterator<Item = usize> {
-    memchr::memchr_iter(ESCAPE, code).filter(|at| match code[at + 1..] {
-        [0xa2, ..] | [0xc7, 0xf0..=0xff, ..] | [0x01, 0xd0, ..] | [LSL, 0xc0..=0xff, ..] => true,
+    // Those of `sgdt` are common in constants, so they are not looked at without need.
+    candidates_with(code, !has_umip())
+}
+
+/// Whether the kernel answers `sgdt` itself, and alike on every processor.
+pub fn has_umip() -> bool {
+    static HAS: LazyLock<bool> = LazyLock::new(|| cpuid(0, 0)[0] >= 7 && cpuid(7, 0)[2] & 1 << 2 != 0);
+    *HAS
+}
+
+fn candidates_with(code: &[u8], wants_sgdt: bool) -> impl Iterator<Item = usize> {
+    memchr::memchr_iter(ESCAPE, code).filter(move |at| match code[at + 1..] {
+        [0xa2, ..] | [0xc7, 0xf0..=0xff, ..] | [0x01, 0xd0, ..] | [LSL, _, ..] => true,
+        [0x01, operand, ..] => wants_sgdt && matches!(operand >> 3, 0o00 | 0o10 | 0o20),
         [0xae, operand, ..] => matches!(operand >> 3, 0o04 | 0o14 | 0o24),
         _ => false,
     })
@@ -32,12 +46,9 @@ pub fn candidates(code: &[u8]) -> impl Iterator<Item = usize> {
 
 /// The address of the byte to replace, if this instruction of `code`, which is at `start`, must be disarmed.
 pub fn to_disarm(instruction: &Instruction, code: &[u8], start: u64) -> Option<u64> {
-    use Mnemonic::{Cpuid, Lsl, Rdpid, Rdrand, Rdseed, Xgetbv, Xsave, Xsave64};
-    let is_disarmed = match instruction.mnemonic() {
-        Lsl => instruction.op1_kind() == OpKind::Register,
-        other => matches!(other, Cpuid | Rdrand | Rdseed | Rdpid | Xgetbv | Xsave | Xsave64),
-    };
-    is_disarmed.then_some(())?;
+    use Mnemonic::{Cpuid, Lsl, Rdpid, Rdrand, Rdseed, Sgdt, Xgetbv, Xsave, Xsave64};
+    matches!(instruction.mnemonic(), Cpuid | Lsl | Rdrand | Rdseed | Rdpid | Sgdt | Xgetbv | Xsave | Xsave64)
+        .then_some(())?;
     let offset = memchr::memchr(ESCAPE, &code[(instruction.ip() - start) as usize..])?;
     Some(instruction.ip() + offset as u64)
 }
@@ -114,9 +125,12 @@ mod tests {
     fn a_disarmed_instruction_says_what_it_was() {
         let (cpuid, xsave): (&[u8], &[u8]) = (&[0x0f, 0xa2], &[0x0f, 0xae, 0x64, 0x24, 0x40]);
         let (rdrand, lsl): (&[u8], &[u8]) = (&[0x49, 0x0f, 0xc7, 0xf3], &[0x48, 0x0f, 0x03, 0xc1]);
-        for armed in [cpuid, rdrand, &[0x66, 0x0f, 0xc7, 0xf8], &[0xf3, 0x0f, 0xc7, 0xf9], xsave, lsl] {
+        let (lsl_of_memory, sgdt): (&[u8], &[u8]) = (&[0x0f, 0x03, 0x07], &[0x0f, 0x01, 0x45, 0x10]);
+        for armed in
+            [cpuid, rdrand, &[0x66, 0x0f, 0xc7, 0xf8], &[0xf3, 0x0f, 0xc7, 0xf9], xsave, lsl, lsl_of_memory, sgdt]
+        {
             let site = reachable(armed, 0x1000, vec![0x1000]).pop_first().unwrap() as usize - 0x1000;
-            assert_eq!(candidates(armed).collect::<Vec<_>>(), [site]);
+            assert_eq!(candidates_with(armed, true).collect::<Vec<_>>(), [site]);
             let mut code = armed.to_vec();
             code[site] = disarmed(&code[site..]);
             assert_eq!(recognise(&code, 0x1000), instructions(armed, 0x1000).next());

@@ -1,10 +1,13 @@
 //! Emulating the instructions that are made to fault because their results come from the CPU.
 
+use std::ops::Range;
+
 use cordon_sys::trace::cpu::time_stamp;
 use cordon_tracee::Register::{Flags, Rax, Rbx, Rcx, Rdx, Rip};
 use cordon_tracee::{Memory, Register, Registers, Signal};
-use iced_x86::{Instruction, Mnemonic};
+use iced_x86::{Instruction, Mnemonic, OpKind};
 
+use super::code::register_value;
 use super::{CpuModel, LONGEST, RegistersExt, Xsave, disarm};
 use crate::Result;
 use crate::random::random_word;
@@ -17,6 +20,9 @@ const ZERO: u64 = 0x40;
 /// An instruction that has faulted so that the monitor emulates it.
 #[derive(Clone, Copy, Debug)]
 pub struct Trapped(Instruction);
+
+/// What `sgdt` stores where the kernel answers it: a limit of 0, and a made-up base.
+const DESCRIPTOR_TABLE: [u8; 10] = [0, 0, 0, 0, 0xfe, 0xff, 0xff, 0xff, 0xff, 0xff];
 
 impl Trapped {
     /// The instruction at `ip`, if it is one of those and has raised `signal`.
@@ -37,6 +43,7 @@ impl Trapped {
             Mnemonic::Rdseed => "rdseed",
             Mnemonic::Rdpid => "rdpid",
             Mnemonic::Lsl => "lsl",
+            Mnemonic::Sgdt => "sgdt",
             _ => "xsave",
         }
     }
@@ -60,8 +67,18 @@ impl Trapped {
         }
     }
 
-    /// Leaves the registers as the instruction would, given a [sample](Self::sample).
-    pub fn emulate(&self, sample: u64, cpu: &CpuModel, registers: &mut Registers) {
+    /// Does the instruction's work, given a [sample](Self::sample), and returns the memory that it has written. Returns
+    /// `None`, with the registers as they were, if its operand would have made it fault.
+    pub fn emulate(
+        &self,
+        sample: u64,
+        cpu: &CpuModel,
+        registers: &mut Registers,
+        memory: &Memory,
+    ) -> Option<Range<u64>> {
+        let address =
+            |operand| self.0.virtual_address(operand, 0, |register, _, _| register_value(register, registers));
+        let mut written = 0..0;
         let set_halves = |registers: &mut Registers, value: u64| {
             registers[Rax] = value & 0xffff_ffff;
             registers[Rdx] = value >> 32;
@@ -78,11 +95,18 @@ impl Trapped {
                 registers[Rcx] = 0;
             }
             Mnemonic::Lsl => {
-                let limit = segment_limit(registers[integer(self.0.op1_register())] as u16);
+                let limit = segment_limit(match self.0.op1_kind() {
+                    OpKind::Register => registers[integer(self.0.op1_register())] as u16,
+                    _ => u16::from_le_bytes(memory.bytes(address(1)?, 2).try_into().ok()?),
+                });
                 registers[Flags] = registers[Flags] & !ZERO | if limit.is_some() { ZERO } else { 0 };
                 if let Some(limit) = limit {
                     set_register(registers, self.0.op0_register(), limit.into());
                 }
+            }
+            Mnemonic::Sgdt => {
+                let start = address(0).filter(|start| memory.write(*start, &DESCRIPTOR_TABLE))?;
+                written = start..start + DESCRIPTOR_TABLE.len() as u64;
             }
             other => {
                 if other != Mnemonic::Rdpid {
@@ -94,6 +118,7 @@ impl Trapped {
         }
         registers.set_resume_flag(false);
         registers[Rip] = self.0.next_ip();
+        Some(written)
     }
 }
 

@@ -64,6 +64,11 @@ pub fn extent<E>(read: impl Fn(u64, u64) -> Result<Vec<u8>, E>) -> Result<u64, E
     Ok(named.chain(tables).map(|(offset, size)| offset.saturating_add(size)).fold(HEADER, u64::max))
 }
 
+/// What to call the result of [`sites`] in a cache. It changes whenever that could.
+pub fn sites_kind() -> &'static str {
+    if disarm::has_umip() { "sites4" } else { "sites4-sgdt" }
+}
+
 /// The file offset of each byte to replace. A file that is not ELF has none that can be found.
 pub fn sites(file: &[u8]) -> Vec<u64> {
     let Ok(elf) = Elf::parse(file) else { return Vec::new() };

@@ -1,8 +1,8 @@
 //! Telling the agent what it may do.
 
-use cordon_abi::agent::{CONTROL, mode};
-use cordon_abi::errno;
+use cordon_abi::agent::{CONTROL, may_spill, mode};
 use cordon_abi::lockstep::may_ask_approval;
+use cordon_abi::{Traits, errno};
 use cordon_monitor::Result;
 use cordon_monitor::arch::RegistersExt;
 use cordon_monitor::layout::FileId;
@@ -16,6 +16,7 @@ use crate::next::Next;
 use crate::schedule::group::Group;
 use crate::schedule::scheduler::Scheduler;
 use crate::spaces::Spaces;
+use crate::syscall::Syscall;
 use crate::task::State;
 use crate::waits::state::CutWait;
 
@@ -41,6 +42,20 @@ pub fn prepare_to_run(current: &mut Current, group: &Group, lockstep: &mut dyn L
     } else {
         lockstep.ring_emptied(stream);
         space.agent.reset(&space.memory, mode);
+    }
+}
+
+/// Lets the agent make later syscalls with the buffers of this one, as far as those are writable.
+pub fn vouch_for_buffers(current: &mut Current, syscall: &Syscall) {
+    let space = &mut *current.space;
+    let reads_file = syscall.files.has_source && !syscall.files.reads_stream();
+    if space.agent.is_present()
+        && syscall.shape.is(Traits::FAST)
+        && may_spill(syscall.number, &syscall.shape)
+        && !reads_file
+    {
+        let buffers = syscall.buffers.writable(&space.layout).map(|it| it.address..it.end());
+        space.writable.learn(buffers, &space.layout, &space.memory);
     }
 }
 

@@ -7,3 +7,4 @@ pub mod call_sites;
 pub mod control;
 pub mod ring;
 pub mod state;
+pub mod writable;

@@ -47,7 +47,9 @@ pub fn emulate(
         }
     } else {
         let sample = instruction.sample()?;
-        instruction.emulate(sample, cpu, &mut current.stopped.registers);
+        let written = instruction.emulate(sample, cpu, &mut current.stopped.registers, &current.space.memory);
+        let Some(written) = written else { return Ok(false) };
+        current.log_memory(written.start, written.end - written.start);
         if instruction.is_nondeterministic() {
             lockstep.instruction_emulated(current.stream(), sample)?;
         }

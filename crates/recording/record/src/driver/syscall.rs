@@ -14,6 +14,7 @@ use crate::checkpoint::save::keep_entry_registers;
 use crate::code::generated;
 use crate::current::Current;
 use crate::files::sockets;
+use crate::hidden_writes;
 use crate::lockstep::{Leader, LeaderSyscall, Rendezvous, SyncPoint};
 use crate::memory::{mapping, scratch};
 use crate::next::{Next, Verdict};
@@ -101,6 +102,7 @@ fn prepare(recorder: &mut Recorder, current: &mut Current, syscall: &mut Syscall
     unless_allowed!(attributes::prepare(current, syscall, recorder.scheduler.group(stream)));
     unless_allowed!(attach::prepare(current, syscall, &mut recorder.tasks, &mut recorder.scheduler)?);
     unless_allowed!(pi_locks::prepare(current, syscall));
+    unless_allowed!(hidden_writes::prepare(current, syscall));
     unless_allowed!(seccomp::prepare(current, syscall, &mut recorder.tasks)?);
     unless_allowed!(mapping::prepare(current, syscall));
     if let Some(file) = mapping::file_to_map(current, syscall)? {
@@ -112,6 +114,7 @@ fn prepare(recorder: &mut Recorder, current: &mut Current, syscall: &mut Syscall
         unless_allowed!(mapping::prepare_file(current, syscall, file, &mut recorder.sharing())?);
     }
     unless_allowed!(recorder.file_io().prepare(current, syscall)?);
+    control::vouch_for_buffers(current, syscall);
     unless_allowed!(scratch::prepare(current, syscall, recorder.scheduler.group(stream))?);
     if let Some(errno) = recorder.lockstep.prepare_syscall(Leader::new(current), LeaderSyscall::new(syscall)) {
         return Ok(Verdict::fail(errno));
@@ -189,6 +192,7 @@ pub fn log_effects(
     }
     let offset = recorder.file_io().finish(current, syscall, result, &mut written)?;
     current.event.actions.splice(place..place, written.into_iter().map(Into::into));
+    hidden_writes::finish(current, syscall, result);
     mapping::finish(current, syscall, result, &mut recorder.sharing())?;
     if !failed(result) {
         attributes::finish(current, syscall, &mut *recorder.lockstep)?;

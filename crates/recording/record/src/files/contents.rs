@@ -251,7 +251,7 @@ impl Contents {
         };
         let unstored = || self.snapshots.values().find(|it| it.content.hash == hash)?.stored.as_ref();
         let bytes = match &self.store {
-            Some(store) => self.unless_killed(store.derived(hash, "sites3", search))?,
+            Some(store) => self.unless_killed(store.derived(hash, functions::sites_kind(), search))?,
             None => unstored().map_or(Ok(Vec::new()), search)?,
         };
         // With no store they could not be had again, and a mapping may become executable at any time.

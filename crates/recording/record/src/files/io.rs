@@ -134,6 +134,7 @@ impl FileIo<'_> {
             (status.is_regular(), Rights::REGULAR),
             (current.is_logged() && status.may_be_witnessed(), Rights::WITNESSED),
             (flags.contains(OFlags::APPEND), Rights::APPENDS),
+            (status.is_regular() && flags.contains(OFlags::DIRECT), Rights::DIRECT),
             (status.is_regular() || flags.contains(OFlags::NONBLOCK), Rights::NEVER_BLOCKS),
         ];
         let rights = Rights(rights.into_iter().filter(|(has, _)| *has).map(|(_, right)| right).sum());

@@ -120,12 +120,17 @@ pub fn finish(current: &mut Current, syscall: &Syscall, result: i64, sharing: &m
     match (number, effect_of(number, &args, result)) {
         (_, Some(Act::Map(map))) => match &syscall.files.source {
             Some(file) => match sharing.objects.find(Key::File(file.status.id)) {
-                Some(object) => sharing.map(current, Map { offset, path: file.path(), ..map }, object),
+                Some(object) => {
+                    sharing.map(current, Map { offset, path: file.path(), ..map }, object);
+                    sharing.log_overhang(current, object, result);
+                }
                 None => map_content(current, Map { offset, ..map }, file, sharing.contents)?,
             },
             None if map.shared => {
+                let has_offset = flags as i32 & MAP_ANONYMOUS == 0 && offset != 0 && is_shared_zeros(current, result)?;
+                let offset = if has_offset { offset } else { 0 };
                 let object = sharing.create(current, None, None, map.length)?;
-                sharing.map(current, map, object);
+                sharing.map(current, Map { offset, ..map }, object);
             }
             None if flags as i32 & MAP_TYPE == MAP_DROPPABLE => keep_droppable(current, map)?,
             None => current.log_mapping(Act::Map(map)),
@@ -148,6 +153,13 @@ pub fn finish(current: &mut Current, syscall: &Syscall, result: i64, sharing: &m
         sharing.release_unmapped(current);
     }
     Ok(())
+}
+
+/// Whether the kernel has made shared memory for the mapping of /dev/zero at `address`. It then keeps the offset, though
+/// that memory is only as long as the mapping. Some kernels make none for a descriptor that cannot write.
+fn is_shared_zeros(current: &Current, address: u64) -> Result<bool> {
+    let areas = procfs::areas(current.tid())?;
+    Ok(areas.iter().any(|area| area.range.contains(&address) && area.name.ends_with(" (deleted)")))
 }
 
 /// Logs a change to what is mapped already, and disarms any code that it brings.

@@ -160,21 +160,63 @@ impl Sharing<'_> {
     pub fn log_file(&mut self, current: &mut Current, object: u32, range: Range<u64>) -> Result<()> {
         let Some(file) = self.objects.file(object) else { return Ok(()) };
         let size = file.metadata().doing("look at a mapped file")?.len();
-        if self.objects.size(object) != Some(size) {
+        let old = self.objects.size(object).unwrap_or(0);
+        if old != size {
             self.resize(current, object, size)?;
         }
-        let Some(file) = self.objects.file(object) else { return Ok(()) };
-        let (mut offset, end) = (range.start, range.end.min(size));
-        while let Some(start) = next_data(file, offset).doing("read a mapped file")?.filter(|start| *start < end) {
+        if old < size && !old.is_multiple_of(PAGE) {
+            self.log_growth(current, object, old..size)?;
+        }
+        self.log_data(current, object, range.start..range.end.min(size))
+    }
+
+    /// A program can store between the end of a file and the end of that page. Some file systems keep that as the file
+    /// grows, and others clear it.
+    fn log_growth(&mut self, current: &mut Current, object: u32, added: Range<u64>) -> Result<()> {
+        let page_end = added.start.next_multiple_of(PAGE);
+        if let Some(file) = self.objects.file(object) {
+            let bytes = read_at(file, added.start, added.end.min(page_end) - added.start)?;
+            self.amend(current, object, added.start, bytes)?;
+        }
+        let is_stored_to = |it: &&Mapping| it.object() == Some(object) && it.shared && it.allows(libc::PROT_WRITE);
+        let mappings = current.space.layout.iter().take_while(|_| added.end < page_end);
+        let address = mappings.filter(is_stored_to).find_map(|it| it.address_of(added.end));
+        if let Some(address) = address {
+            current.log_memory(address, page_end - added.end);
+        }
+        Ok(())
+    }
+
+    /// Logs what earlier stores have left past the end of an object's file, if the new mapping at `address` shows that.
+    pub fn log_overhang(&self, current: &mut Current, object: u32, address: u64) {
+        let mapping = current.space.layout.at(address).filter(|it| it.shared && it.allows(libc::PROT_WRITE));
+        let Some(end) = mapping.zip(self.objects.size(object)).and_then(|(it, size)| it.address_of(size)) else {
+            return;
+        };
+        let bytes = current.space.memory.bytes(end, end.next_multiple_of(PAGE) - end);
+        if bytes.iter().any(|byte| *byte != 0) {
+            current.event.act(Act::write(end, bytes));
+        }
+    }
+
+    fn amend(&mut self, current: &mut Current, object: u32, offset: u64, bytes: Vec<u8>) -> Result<()> {
+        self.lockstep.object_changed(object, ObjectChange::Written { offset, bytes: &bytes })?;
+        // A large piece is stored at once, so that a large file does not pile up in memory.
+        let is_large = bytes.len() as u64 >= 16 * PAGE;
+        let data = if is_large { self.contents.put(&bytes)?.whole() } else { bytes.into() };
+        current.event.act(Act::Amend(Amend { object, offset, data }));
+        Ok(())
+    }
+
+    fn log_data(&mut self, current: &mut Current, object: u32, range: Range<u64>) -> Result<()> {
+        let Range { start: mut offset, end } = range;
+        while let Some(file) = self.objects.file(object)
+            && let Some(start) = next_data(file, offset).doing("read a mapped file")?.filter(|start| *start < end)
+        {
             self.contents.check_wanted()?;
             // If the next hole cannot be found, logging it as data only costs room.
             offset = seek(file, SeekFrom::Hole(start)).unwrap_or(end).min(end).min(start + PIECE).max(start + 1);
-            let bytes = read_at(file, start, offset - start)?;
-            self.lockstep.object_changed(object, ObjectChange::Written { offset: start, bytes: &bytes })?;
-            // A large piece is stored at once, so that a large file does not pile up in memory.
-            let is_large = bytes.len() as u64 >= 16 * PAGE;
-            let data = if is_large { self.contents.put(&bytes)?.whole() } else { bytes.into() };
-            current.event.act(Act::Amend(Amend { object, offset: start, data }));
+            self.amend(current, object, start, read_at(file, start, offset - start)?)?;
         }
         Ok(())
     }
