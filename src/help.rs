@@ -16,11 +16,13 @@ const EXAMPLES: &[(&str, &str)] = &[
     (
         "run",
         "  cordon run --box try -- sh ./install.sh
-  cordon run --box build --allow pypi.org --allow files.pythonhosted.org -- pip install .
+  cordon run --box build --profile pip -- pip install .
+  cordon run --box fix --profile claude --profile npm --record -- claude
   cordon run --box web --guard --record --detach -p 8080:80 -- ./server
   cordon run --rm --variants 2 -- ./parser upload.bin",
     ),
     ("shell", "  cordon shell try\n  cordon shell try.1 --at 1500"),
+    ("profile", "  cordon profile\n  cordon profile npm >~/.config/cordon/profiles/npm.toml    # to change it"),
     ("rm", "  cordon rm try      # the box\n  cordon rm try.1    # its first recording"),
     ("create", "  cordon create work --root --memory 2G\n  cordon create guest --machine --copy ./server:/opt/"),
     ("allow", "  cordon allow build registry.npmjs.org:443 github.com"),
@@ -29,7 +31,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("diff", "  cordon diff try\n  cordon diff try --patch ~/.bashrc"),
     ("commit", "  cordon commit try\n  cordon commit try src/ Cargo.toml\n  cordon commit try --merge --dry-run"),
     ("undo", "  cordon undo\n  cordon undo try"),
-    ("wrap", "  cordon wrap npm --allow registry.npmjs.org\n  cordon wrap npm --remove"),
+    ("wrap", "  cordon wrap npm --profile npm\n  cordon wrap npm --remove"),
     ("replay", "  cordon replay try\n  cordon replay ./run.cordon --realtime"),
     ("verify", "  cordon verify try.1"),
     ("export", "  cordon export try run.cordon\n  cordon export --compact client server talk.cordon"),

@@ -9,7 +9,7 @@ use cordon_base::{Diagnostic, ErrorKind, Result};
 use cordon_confine::quota::Quotas;
 use cordon_runtime::RunOptions;
 use cordon_runtime::spec::values::{self, Choice};
-use cordon_runtime::spec::{Cpu, Dropped, GuardMode, Response, SignalDelivery, policy};
+use cordon_runtime::spec::{Cpu, Dropped, GuardMode, Response, SignalDelivery, policy, profiles};
 use cordon_store::{BoxName, BoxOptions, ScreenSize};
 
 use crate::ui::Terminal;
@@ -26,6 +26,9 @@ pub struct RunFlags {
     /// Return once the command runs, as the box's service
     #[arg(short, long)]
     detach: bool,
+    /// Give the service a terminal, for `cordon attach`
+    #[arg(short, long)]
+    tty: bool,
     /// Record the run, so that it can be replayed
     #[arg(long)]
     record: bool,
@@ -83,6 +86,7 @@ impl RunFlags {
             name: self.name,
             rm: self.rm,
             detach: self.detach,
+            tty: self.tty,
             record: self.record,
             strict: self.strict,
             cpu: self.cpu,
@@ -108,6 +112,9 @@ fn choice<T: Choice>() -> impl TypedValueParser<Value = T> {
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Box options (remembered by the box)")]
 pub struct BoxFlags {
+    /// Take the options for a tool, such as npm or claude (repeatable); `cordon profile` lists them
+    #[arg(long, value_name = "NAME", value_parser = profiles::check_name)]
+    profile: Vec<String>,
     /// Allow outbound network, though never to the host's loopback
     #[arg(long)]
     net: bool,
@@ -174,13 +181,21 @@ pub struct BoxFlags {
 }
 
 impl BoxFlags {
-    /// Returns the checked options of a command that runs nothing.
+    /// Returns the checked options of a box that is to be made.
     pub fn compile(self) -> Result<BoxOptions> {
-        self.over_policy(RunOptions::default())?.compile_for_box(&Terminal)
+        profiles::apply(self.over_policy(RunOptions::default())?)?.compile_for_box(&Terminal)
+    }
+
+    /// The same for runs that are yet to come, each of which applies the profiles in its own directory.
+    pub fn compile_for_later(self) -> Result<BoxOptions> {
+        let options = self.over_policy(RunOptions::default())?;
+        options.of_box.profile.iter().try_for_each(|name| profiles::Profile::find(name).map(drop))?;
+        options.compile_for_box(&Terminal)
     }
 
     fn over_policy(self, others: RunOptions) -> Result<RunOptions> {
         let of_box = BoxOptions {
+            profile: self.profile,
             net: self.net,
             allow: self.allow,
             publish: self.publish,

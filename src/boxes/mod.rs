@@ -1,8 +1,11 @@
 //! The commands that make, run and remove boxes.
 
+mod as_flags;
 mod flags;
+mod inspect;
 mod list;
 mod logs;
+mod profile;
 mod run;
 
 use std::process::ExitCode;
@@ -13,6 +16,7 @@ use cordon_runtime::{kind_of, lifecycle, network};
 use cordon_store::{BoxName, Home};
 use cordon_supervisor::Client;
 
+pub use self::as_flags::as_flags;
 pub use self::flags::BoxFlags;
 use crate::failure::{self, say};
 use crate::machines::MachineFlags;
@@ -25,12 +29,23 @@ pub enum Command {
     Run(run::Args),
     /// Open a shell in a box or, with --at, in a fresh one that holds a recording's files
     Shell(run::ShellArgs),
+    /// Go to the terminal of a service that has one; leave it with Ctrl-P Ctrl-Q
+    Attach { name: BoxName },
     /// List boxes and recordings
     Ls {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
+    /// Show a box's state and options, and the hosts that it was refused
+    Inspect {
+        name: BoxName,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the profiles, or print one
+    Profile { name: Option<String> },
     /// Remove boxes, with all their changes, or recordings
     Rm {
         /// Boxes by name, and recordings as BOX.N
@@ -88,10 +103,13 @@ impl Command {
         match self {
             Self::Run(args) => return run::run(home, args),
             Self::Shell(args) => return run::shell(home, args),
+            Self::Attach { name } => return run::attach(home, name),
             Self::Start { name } => {
                 return Ok(failure::of_service(cordon_runtime::start(&home.open_box(&name)?, &Terminal)?));
             }
             Self::Rm { names, force } => return remove(home, &names, force),
+            Self::Inspect { name, json } => inspect::print(&home.open_box(&name)?, json)?,
+            Self::Profile { name } => profile::print(name.as_deref())?,
             Self::Ls { json } => list::print(home, json)?,
             Self::Create { name, flags, machine } if machine.machine => {
                 machine.create(home, &name, || flags.compile())?

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use cordon_base::{Diagnostic, ErrorKind};
+use cordon_runtime::spec::profiles;
 use cordon_runtime::{Ran, RunOptions, kind_of};
 use cordon_store::{BoxName, BoxOptions, Home};
 use cordon_supervisor::Ending;
@@ -27,8 +28,18 @@ pub struct Args {
 }
 
 pub fn run(home: &Home, args: Args) -> Result<ExitCode> {
-    let spec = args.run.options(args.of_box)?.compile(args.argv, &Terminal)?;
-    Ok(report(home, cordon_runtime::run(home, spec, &Terminal)?))
+    let spec = profiles::apply(args.run.options(args.of_box)?)?.compile(args.argv, &Terminal)?;
+    let has_terminal = spec.tty;
+    let ran = cordon_runtime::run(home, spec, &Terminal)?;
+    if has_terminal && ran.ending.is_none() {
+        ran.withheld.iter().for_each(say);
+        say(format_args!(
+            "box \"{0}\" is running; go to it with `cordon attach {0}`, and leave with Ctrl-P Ctrl-Q",
+            ran.name
+        ));
+        return Ok(ExitCode::SUCCESS);
+    }
+    Ok(report(home, ran))
 }
 
 #[derive(clap::Args)]
@@ -62,6 +73,15 @@ pub fn shell(home: &Home, ShellArgs { name, at, root, limits }: ShellArgs) -> Re
         None => cordon_runtime::run(home, spec, &Terminal)?,
     };
     Ok(report(home, ran))
+}
+
+pub fn attach(home: &Home, name: BoxName) -> Result<ExitCode> {
+    let stored = home.open_box(&name)?;
+    let Some(ending) = cordon_runtime::attach(&stored)? else {
+        say(format_args!("detached; come back with `cordon attach {name}`"));
+        return Ok(ExitCode::SUCCESS);
+    };
+    Ok(report(home, Ran { name, ending: Some(ending), withheld: Vec::new() }))
 }
 
 /// Tells the user how a run went, and returns the status to exit with.

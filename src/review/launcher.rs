@@ -14,6 +14,8 @@ use cordon_base::{Diagnostic, escape};
 use cordon_changes::is_marked;
 use cordon_store::{BoxName, BoxOptions, GuardRules};
 
+use crate::boxes::as_flags;
+
 const HEADER: &[u8] = b"#!/bin/sh\n# A cordon launcher. `cordon wrap --remove` takes it away.\n";
 
 /// Exists only inside a box, and on the host only root could make it.
@@ -40,10 +42,13 @@ pub struct Launcher {
 impl Launcher {
     /// Without a `name`, each launch gets a box of its own.
     pub fn new(options: &BoxOptions, name: Option<&BoxName>, marked_only: bool) -> Result<Self> {
+        if options.guard != GuardRules::default() {
+            crate::failure::say("the policy's [guard] table is left out: a launcher runs its program unguarded");
+        }
         let mut command = vec![own_path()?.into(), "launch".into()];
         command.extend(marked_only.then(|| "--marked-only".into()));
-        let flags = name.map(|name| format!("--box={name}").into()).into_iter().chain(flags(options));
-        command.extend(flags.map(|flag| joined("--with=", flag)));
+        let flags = name.map(|name| format!("--box={name}").into()).into_iter().chain(as_flags(options));
+        command.extend(flags.map(|flag| OsString::from_iter(["--with=".into(), flag])));
         Ok(Self { command })
     }
 
@@ -105,57 +110,4 @@ fn files_in(argument: &OsStr) -> Vec<PathBuf> {
     };
     let texts = [Some(whole), value, attached].into_iter().flatten();
     texts.map(|text| OsString::from_vec(from_url(text).unwrap_or(text.to_vec())).into()).collect()
-}
-
-fn flags(options: &BoxOptions) -> Vec<OsString> {
-    let BoxOptions {
-        net,
-        allow,
-        publish,
-        secret,
-        secret_if_set,
-        host_port,
-        ssh_agent,
-        env,
-        hide,
-        expose,
-        discard,
-        pin,
-        root,
-        display,
-        display_size,
-        machine: _,
-        quotas,
-        guard,
-    } = options;
-    if *guard != GuardRules::default() {
-        crate::failure::say("the policy's [guard] table is left out: a launcher runs its program unguarded");
-    }
-    let switches = [(net, "--net"), (ssh_agent, "--ssh-agent"), (root, "--root"), (display, "--display")]
-        .into_iter()
-        .filter(|(on, _)| **on)
-        .map(|(_, flag)| flag.to_owned());
-    let limits = [
-        display_size.map(|size| format!("--display-size={size}")),
-        quotas.memory.map(|bytes| format!("--memory={bytes}")),
-        quotas.cpus.map(|cpus| format!("--cpus={cpus}")),
-        quotas.nice.map(|nice| format!("--nice={nice}")),
-        quotas.pids.map(|pids| format!("--pids={pids}")),
-        quotas.disk.map(|bytes| format!("--disk={bytes}")),
-    ];
-    let texts = switches
-        .chain(allow.iter().map(|host| format!("--allow={host}")))
-        .chain(publish.iter().map(|port| format!("--publish={port}")))
-        .chain(secret.iter().map(|secret| format!("--secret={secret}")))
-        .chain(secret_if_set.iter().map(|secret| format!("--secret-if-set={secret}")))
-        .chain(host_port.iter().map(|port| format!("--host-port={port}")))
-        .chain(env.iter().map(|variable| format!("--env={variable}")))
-        .chain(limits.into_iter().flatten());
-    let paths = [("--hide=", hide), ("--expose=", expose), ("--discard=", discard), ("--pin=", pin)];
-    let paths = paths.into_iter().flat_map(|(flag, paths)| paths.iter().map(move |path| joined(flag, path)));
-    texts.map(OsString::from).chain(paths).collect()
-}
-
-fn joined(flag: &str, value: impl AsRef<OsStr>) -> OsString {
-    [flag.as_ref(), value.as_ref()].into_iter().collect()
 }

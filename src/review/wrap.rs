@@ -46,7 +46,7 @@ pub fn execute(args: Args) -> Result<()> {
     if args.remove {
         return remove(&args.program);
     }
-    let options = args.flags.compile()?;
+    let options = args.flags.compile_for_later()?;
     cordon_runtime::kind_of(&options).check_options(&options)?;
     let options = cordon_runtime::without_credentials(options);
     let script = Launcher::new(&options, args.name.as_ref(), args.marked_only)?;

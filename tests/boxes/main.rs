@@ -1,9 +1,11 @@
 //! Boxes, tried from outside with real programs, as an ordinary user and as root.
 
+mod attach;
 mod diagnostics;
 mod isolation;
 mod lifecycle;
 mod mounts;
+mod profiles;
 mod quotas;
 mod run;
 mod secrets;

@@ -85,7 +85,7 @@ impl Terminal {
         self.expect_status(0);
     }
 
-    fn resize(&self, ws_row: u16, ws_col: u16) {
+    pub fn resize(&self, ws_row: u16, ws_col: u16) {
         tcsetwinsize(&self.master, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
     }
 

@@ -10,6 +10,7 @@
 //! Nothing here parses a command line or prints. What the user should be told goes to a [`Ui`], or is returned.
 
 pub mod alarms;
+mod attach;
 pub mod changes;
 mod credentials;
 pub mod display;
@@ -19,16 +20,20 @@ mod kinds;
 pub mod lifecycle;
 pub mod machine;
 pub mod network;
+mod overview;
 mod processes;
+mod prompt;
 mod recording;
 mod run;
 mod scanners;
 pub mod spec;
 mod ui;
 
+pub use attach::attach;
 pub use credentials::without_credentials;
 pub use kind::Kind;
 pub use kinds::kind_of;
+pub use overview::Overview;
 pub use recording::catalog;
 pub use run::{Ran, restore, run, run_once, start};
 pub use spec::{RunOptions, RunSpec};

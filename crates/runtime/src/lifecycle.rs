@@ -9,11 +9,12 @@ use cordon_supervisor::{Client, Removal, Started};
 
 use crate::kind::Start;
 use crate::processes::pins;
-use crate::spec::Protection;
+use crate::spec::{Protection, profiles};
 use crate::{Ui, catalog, kind_of, without_credentials};
 
 /// Makes a box of processes, and runs nothing in it.
 pub fn create(home: &Home, name: &BoxName, options: BoxOptions, ui: &dyn Ui) -> Result<()> {
+    let options = profiles::over_default(options, ui)?;
     let note = kind_of(&options).check_options(&options)?;
     let made = LockedBox::create(home, name, without_credentials(options))?;
     if let Err(error) = pins::take(&made, None, ui) {

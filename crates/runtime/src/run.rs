@@ -1,14 +1,15 @@
 //! Getting a command into a box, whatever state the box is in.
 
 use cordon_base::{Diagnostic, ErrorKind, OrLog, Result};
-use cordon_gate::stdio::named_descriptors;
+use cordon_gate::stdio::{has_terminal, named_descriptors};
 use cordon_store::{BoxName, BoxOptions, GuardRules, Home, LockedBox, State, StoredBox};
 use cordon_supervisor::{Client, Ending, Job, Removal, Service, Started};
 
 use crate::alarms::AlarmStore;
+use crate::attach::callers_size;
 use crate::kind::Start;
-use crate::spec::{Protection, RunSpec, stored};
-use crate::{Ui, credentials, foreground, kind_of, lifecycle, machine, network};
+use crate::spec::{Protection, RunSpec, profiles, stored};
+use crate::{Ui, credentials, foreground, kind_of, lifecycle, machine, network, prompt};
 
 /// How a run went.
 pub struct Ran {
@@ -44,11 +45,25 @@ fn run_in(home: &Home, mut spec: RunSpec, must_be_empty: bool, snapshot: Option<
     let started = entry.enter(spec.name.as_ref())?;
     withheld.extend(started.withheld);
     let ending = if spec.detach {
-        started.client.serve(Some(Service { job, definition: stored::encode(&spec)? }))?
+        started.client.serve(Some(service_of(job, &spec, started.client.name())?))?
     } else {
+        let mut job = job;
+        if has_terminal() {
+            prompt::mark(&mut job.command, started.client.name().as_str());
+        }
         Some(foreground::attend(&started.client, &job, spec.protection.wants_witnesses(), ui)?)
     };
     Ok(Ran { name: started.client.name().clone(), ending, withheld })
+}
+
+fn service_of(mut job: Job, spec: &RunSpec, name: &BoxName) -> Result<Service> {
+    if spec.tty {
+        prompt::mark(&mut job.command, name.as_str());
+        if job.command.variable("TERM").is_none_or(|kind| kind == "dumb") {
+            job.command.set("TERM".as_ref(), "xterm-256color".as_ref());
+        }
+    }
+    Ok(Service { job, terminal: spec.tty.then(callers_size), definition: stored::encode(spec)? })
 }
 
 /// Fills in what depends on the box: the protection that a service inherits, and the variables that the command gets.
@@ -58,6 +73,9 @@ fn complete(home: &Home, spec: &mut RunSpec, ui: &dyn Ui) -> Result<Option<Strin
         Some(name) => open_if_there(home, name)?,
         None => None,
     };
+    if existing.is_none() {
+        spec.options = profiles::over_default(std::mem::take(&mut spec.options), ui)?;
+    }
     let remembered = existing.as_ref().map_or_else(BoxOptions::default, |it| it.options().clone());
     kind_of(&remembered).check_options(&spec.options)?;
     if let Some(existing) = existing.as_ref().filter(|_| spec.detach)
@@ -91,7 +109,7 @@ pub fn start(stored: &StoredBox, ui: &dyn Ui) -> Result<Option<Ending>> {
         }
         locked => locked?,
     };
-    let service = StoredService::new(stored::load(&locked)?)?;
+    let service = StoredService::new(stored::load(&locked)?, name)?;
     service.start(locked, None, ui)
 }
 
@@ -103,7 +121,8 @@ pub fn restore(stored: &StoredBox, tag: &BoxName, ui: &dyn Ui) -> Result<Option<
     snapshot.state.check(&machine::tools()?.0)?;
     stored.check_owner()?;
     let spec = snapshot.service.clone().map(stored::decode).transpose();
-    let service = StoredService::new(spec.map_err(|error| error.because_of(format_args!("snapshot \"{tag}\"")))?)?;
+    let service =
+        StoredService::new(spec.map_err(|error| error.because_of(format_args!("snapshot \"{tag}\"")))?, stored.name())?;
     lifecycle::stop(stored, std::time::Duration::ZERO, ui)?;
     let locked = stored.lock()?;
     machine.restore_disk(&snapshot)?;
@@ -118,10 +137,10 @@ struct StoredService {
 }
 
 impl StoredService {
-    fn new(spec: Option<RunSpec>) -> Result<Self> {
+    fn new(spec: Option<RunSpec>, name: &BoxName) -> Result<Self> {
         let Some(spec) = spec else { return Ok(Self::default()) };
         let job = Job { command: credentials::supply(&spec)?, removal: spec.removal };
-        Ok(Self { service: Some(Service { job, definition: stored::encode(&spec)? }), protection: spec.protection })
+        Ok(Self { service: Some(service_of(job, &spec, name)?), protection: spec.protection })
     }
 
     fn start(self, locked: LockedBox, snapshot: Option<&BoxName>, ui: &dyn Ui) -> Result<Option<Ending>> {
@@ -138,6 +157,7 @@ fn start_supervisor(locked: LockedBox, start: Start, ui: &dyn Ui) -> Result<Star
     if locked.options().guard != GuardRules::default() && start.protection.guard.is_none() {
         ui.note("the policy's [guard] table is not enforced in this run\nadd --guard to enforce it");
     }
+    stored::note_protection(&locked, start.protection).or_log("note the box's protection for `ls`");
     let driver = kind_of(locked.options()).driver(&locked, start, ui)?;
     let started = Client::start(locked, start.job.map_or(Removal::Never, |job| job.removal), driver)?;
     for note in &started.notes {

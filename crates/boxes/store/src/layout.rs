@@ -20,6 +20,8 @@ pub const SUSPENDED: &str = "suspended";
 pub const CLEANUP: &str = "remains";
 pub const UNCLEAN: &str = "unclean";
 pub const TORN: &str = "torn";
+/// How many changes the box had when it last stopped. Whoever locks the box next removes it.
+pub const TALLY: &str = "tally";
 pub const BACKUP: &str = "saved";
 pub const PINS: &str = "pins";
 /// The entries that hold the box's changes.

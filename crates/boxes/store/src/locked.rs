@@ -16,7 +16,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use serde::Serialize;
 
-use crate::layout::{self, CONTROL, MANIFEST, SUSPENDED, TORN, control_address};
+use crate::layout::{self, CONTROL, MANIFEST, SUSPENDED, TALLY, TORN, control_address};
 use crate::manifest::Manifest;
 use crate::{BoxName, BoxOptions, Home, StoredBox, cleanup, error};
 
@@ -36,12 +36,19 @@ impl StoredBox {
         let locked = LockedBox { stored: self.home.open_box(&self.name)?, directory };
         self.home.make_room();
         locked.delete(CONTROL)?;
+        locked.delete(TALLY)?;
         cleanup::recover(&locked.stored, locked.directory())?;
         Ok(locked)
     }
 }
 
 impl LockedBox {
+    /// Keeps the number for [`StoredBox::noted_changes`]. It is not synced, since it can be counted again.
+    pub fn note_changes(&self, count: usize) -> Result<()> {
+        let path = self.path().join(TALLY);
+        std::fs::write(&path, format!("{count}\n")).cannot_at("write", &path)
+    }
+
     /// Makes a box. A power cut may take it away again, until it is run or has had [`StoredBox::sync_name`].
     pub fn create(home: &Home, name: &BoxName, options: BoxOptions) -> Result<Self> {
         Self::publish(home, name, Manifest::new(Owner::current(), options), |_| Ok(()))

@@ -12,6 +12,8 @@ use crate::ScreenSize;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BoxOptions {
+    /// The profiles that the other options came from, in the order in which they were laid over each other.
+    pub profile: Vec<String>,
     /// Outbound network.
     pub net: bool,
     /// Outbound network to these alone, each `HOST[:PORT]`.
@@ -85,10 +87,21 @@ impl BoxOptions {
     /// These options with `newer` laid over them. What `newer` does not mention stays; its ports, hosts and
     /// guard's rules replace the old lists, and its `net` lifts the old hosts; variables and paths add up, and for
     /// any one the newer word wins. Secrets add up too, and a variable's newer hosts replace its old ones.
+    ///
+    /// If `newer` names a profile, all lists add up.
     #[must_use]
     pub fn overridden_by(&self, newer: &Self) -> Self {
-        fn replaced<T: Clone>(old: &[T], new: &[T]) -> Vec<T> {
-            if new.is_empty() { old } else { new }.to_vec()
+        fn listed<'a, T: Clone + PartialEq + 'a, List: FromIterator<T>>(
+            old: &'a List,
+            new: &'a List,
+            adds: bool,
+        ) -> List
+        where
+            &'a List: IntoIterator<Item = &'a T>,
+        {
+            let keeps_old = adds || new.into_iter().next().is_none();
+            let kept = Vec::from_iter(old.into_iter().filter(|_| keeps_old));
+            kept.iter().copied().chain(new.into_iter().filter(|item| !kept.contains(item))).cloned().collect()
         }
         fn name(variable: &str) -> &str {
             variable.split_once('=').map_or(variable, |(name, _)| name)
@@ -100,14 +113,15 @@ impl BoxOptions {
             let is_kept = |old: &&String| newer.secrets().all(|new| variable(new) != variable(old));
             old.iter().filter(is_kept).chain(new).cloned().collect()
         };
-        let (old, new) = (self.quotas, newer.quotas);
+        let (old, new, adds) = (self.quotas, newer.quotas, !newer.profile.is_empty());
         Self {
+            profile: listed(&self.profile, &newer.profile, true),
             net: self.net || newer.net,
-            allow: if newer.net { newer.allow.clone() } else { replaced(&self.allow, &newer.allow) },
-            publish: replaced(&self.publish, &newer.publish),
+            allow: if newer.net { newer.allow.clone() } else { listed(&self.allow, &newer.allow, adds) },
+            publish: listed(&self.publish, &newer.publish, adds),
             secret: secrets(&self.secret, &newer.secret),
             secret_if_set: secrets(&self.secret_if_set, &newer.secret_if_set),
-            host_port: if newer.host_port.is_empty() { &self.host_port } else { &newer.host_port }.clone(),
+            host_port: listed(&self.host_port, &newer.host_port, adds),
             ssh_agent: self.ssh_agent || newer.ssh_agent,
             env: self
                 .env
@@ -132,10 +146,10 @@ impl BoxOptions {
                 disk: new.disk.or(old.disk),
             },
             guard: GuardRules {
-                forbid_programs: replaced(&self.guard.forbid_programs, &newer.guard.forbid_programs),
-                forbid_output: replaced(&self.guard.forbid_output, &newer.guard.forbid_output),
-                allow_modules: replaced(&self.guard.allow_modules, &newer.guard.allow_modules),
-                yara: replaced(&self.guard.yara, &newer.guard.yara),
+                forbid_programs: listed(&self.guard.forbid_programs, &newer.guard.forbid_programs, adds),
+                forbid_output: listed(&self.guard.forbid_output, &newer.guard.forbid_output, adds),
+                allow_modules: listed(&self.guard.allow_modules, &newer.guard.allow_modules, adds),
+                yara: listed(&self.guard.yara, &newer.guard.yara, adds),
             },
         }
     }

@@ -1,9 +1,12 @@
 //! Reading one box on disk.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use cordon_base::durable;
 use cordon_base::{Context, Diagnostic, Result};
@@ -12,9 +15,10 @@ use cordon_changes::Privilege;
 use cordon_confine::Owner;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use walkdir::WalkDir;
 
 use crate::history::History;
-use crate::layout::{CLEANUP, CONTROL, SUSPENDED, TORN, UNCLEAN, connect, read_json};
+use crate::layout::{CLEANUP, CONTROL, SUSPENDED, TALLY, TORN, UNCLEAN, connect, read_json};
 use crate::manifest::Manifest;
 use crate::{BoxName, BoxOptions, Home, error, pins};
 
@@ -78,6 +82,24 @@ impl StoredBox {
             Ok(_) if self.path.join(SUSPENDED).exists() => State::Suspended,
             Ok(_) => State::Running,
         }
+    }
+
+    /// When the box was made, if the file system keeps that.
+    pub fn created(&self) -> Option<SystemTime> {
+        self.path.metadata().and_then(|status| status.created()).ok()
+    }
+
+    /// About how many bytes of disk the box takes. What is in folders that it has closed to their owner is left out.
+    pub fn size(&self) -> u64 {
+        let entries = WalkDir::new(&self.path).same_file_system(true).into_iter().flatten();
+        let mut linked = HashSet::new();
+        let files = entries.flat_map(|entry| entry.metadata()).filter(|it| it.nlink() == 1 || linked.insert(it.ino()));
+        files.map(|status| status.blocks() * 512).sum()
+    }
+
+    /// How many changes the box had when it last stopped, unless it may have changed since.
+    pub fn noted_changes(&self) -> Option<usize> {
+        std::fs::read_to_string(self.path.join(TALLY)).ok()?.strip_suffix('\n')?.parse().ok()
     }
 
     /// Whether some command is running or changing the box at this moment.

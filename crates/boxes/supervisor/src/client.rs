@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 
 use crate::protocol::{Ending, Job, Removal, Reply, Request, Service, VERSION};
-use crate::{Driver, OpenedTerminal, Stdio};
+use crate::{Attachment, Driver, OpenedTerminal, Stdio};
 
 /// A connection to a running box. Its descriptor is readable when an [`Event`] waits.
 pub struct Client {
@@ -86,6 +86,25 @@ impl Client {
         client.check_release("join")?;
         client.ask(&Request::Join)?;
         Ok(client)
+    }
+
+    /// Connects to the terminal of a box's service. Follow that with [`Self::ending`].
+    pub fn attach(stored: &StoredBox) -> Result<(Self, Attachment)> {
+        stored.check_owner()?;
+        let client = Self::connect(stored)?;
+        client.check_release("attach to")?;
+        let socket = client.ask(&Request::Attach)?.1.pop().ok_or_else(|| client.lost())?;
+        Ok((client, Channel::new(socket)))
+    }
+
+    /// Waits for the end of the service to which this client is attached. Returns `None` if the box lets the client go
+    /// first, as it does when it restarts.
+    pub fn ending(&self) -> Result<Option<Ending>> {
+        match self.receive()? {
+            Some((Reply::Ended(ending), _)) => Ok(Some(ending)),
+            Some((other, _)) => Err(self.failure(other)),
+            None => Ok(None),
+        }
     }
 
     fn check_release(&self, verb: &str) -> Result<()> {

@@ -11,11 +11,13 @@
 
 mod client;
 pub mod command;
+mod console;
 mod notice;
 mod peer;
 mod phase;
 mod process;
 mod protocol;
+mod screen;
 mod server;
 #[cfg(test)]
 mod server_tests;
@@ -25,8 +27,10 @@ mod terminal;
 mod workload;
 
 pub use client::{Client, Event, Started};
+pub use console::Attachment;
 pub use notice::Notices;
 pub use protocol::{Ending, Job, Removal, SERVICE_FILE, Service};
+pub use screen::TerminalSize;
 pub use service_log::log_paths;
 pub use stdio::{Stdio, Wiring, set_stdio};
 pub use terminal::{OpenedTerminal, TerminalEvent, TerminalFeed, TerminalTap};

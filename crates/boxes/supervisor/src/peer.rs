@@ -25,6 +25,8 @@ pub enum Role {
     /// It is about to run a command.
     Joined,
     Running(Run),
+    /// It looks at the service's terminal.
+    Attached,
     /// It is to be told this once it is known whether the box stops too.
     Ended(Ending),
     AwaitingStop,

@@ -230,7 +230,7 @@ impl Supervisor {
                 }),
                 Role::AwaitingStop if !has_failed => Reply::Done(notes.clone()),
                 Role::AwaitingStop | Role::Running(_) => Reply::Failed(notes.join("\n")),
-                Role::Idle | Role::Joined => continue,
+                Role::Idle | Role::Joined | Role::Attached => continue,
             };
             peer.dismiss(&reply);
         }
@@ -244,6 +244,9 @@ fn count_changes(driver: &dyn Driver, locked: &LockedBox, notes: &mut Vec<Note>)
         notes.push(Note::info(error));
         None
     });
+    if let Some(count) = changes {
+        locked.note_changes(count).or_log("note how many changes the box has");
+    }
     if changes == Some(0)
         && let Err(error) = locked.forget_unclean_stops()
     {

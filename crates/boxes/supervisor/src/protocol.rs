@@ -11,7 +11,7 @@ use std::time::Duration;
 use cordon_sys::command::CommandSpec;
 use serde::{Deserialize, Serialize};
 
-use crate::Wiring;
+use crate::{TerminalSize, Wiring};
 
 /// Raise it when a message changes, or when a box comes to guarantee more to the commands that join it.
 pub(crate) const VERSION: u32 = 5;
@@ -30,6 +30,8 @@ pub struct Job {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Service {
     pub job: Job,
+    /// If it is to have a terminal, the size of that until a client attaches.
+    pub terminal: Option<TerminalSize>,
     /// What a later client needs in order to start it again. The supervisor stores it once the command has started, so
     /// it must hold no credential.
     pub definition: serde_json::Value,
@@ -52,6 +54,8 @@ pub(crate) enum Request {
     Join,
     OpenTerminal,
     OpenFile(PathBuf),
+    /// Opens an `Attachment` to the service's terminal. The client is told when the service ends.
+    Attach,
     /// With it come the descriptors of a `Stdio`.
     Run(Job, Wiring),
     /// Run this as the service or, given none, just keep running until stopped.
@@ -80,6 +84,7 @@ impl Request {
             Self::Join => "join",
             Self::OpenTerminal => "open a terminal",
             Self::OpenFile(_) => "open a file",
+            Self::Attach => "attach",
             Self::Run(..) => "run",
             Self::Serve(_) => "serve",
             Self::Signal { .. } => "signal",

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cordon_base::status::{ALARM, OWN_ERROR};
@@ -12,12 +13,16 @@ use cordon_sys::channel::readable;
 use cordon_sys::signals::Signals;
 
 use crate::command::{KILLED, Report};
+use crate::console::Console;
 use crate::notice::{Notice, Notices};
 use crate::peer::{Connection, Peer, Role, Run};
 use crate::phase::{Phase, Step};
 use crate::protocol::{Ending, Job, Removal, Reply, Request, SERVICE_FILE, Service, VERSION};
 use crate::service_log::ServiceLog;
 use crate::{Stdio, Workload};
+
+/// Tells each command the name of its box.
+const BOX_VARIABLE: &str = "CORDON_BOX";
 
 /// How long what a command left running has to end, once asked.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
@@ -53,6 +58,8 @@ pub struct Server<'a> {
     clients: &'a mut Clients,
     workload: &'a mut dyn Workload,
     notices: Notices,
+    /// The terminal of the service that was last started, if it has one.
+    console: Option<Arc<Console>>,
     /// Closed once the box begins to stop.
     listener: Option<UnixListener>,
     /// The listener is left alone until then, since it stays ready for as long as accepting fails.
@@ -87,6 +94,7 @@ impl<'a> Server<'a> {
             clients,
             workload,
             notices,
+            console: None,
             listener: Some(listener),
             next_accept: Instant::now(),
             phase: Phase::Running,
@@ -101,7 +109,7 @@ impl<'a> Server<'a> {
         let index = self.clients.peers.len();
         self.clients.peers.push(Peer { client: None, role: Role::Joined, is_starter: false });
         let started =
-            self.service_stdio().and_then(|stdio| self.spawn(index, service.job.clone(), stdio, Some(service)));
+            self.service_stdio(&service).and_then(|stdio| self.spawn(index, service.job.clone(), stdio, Some(service)));
         if let Err(error) = started {
             self.clients.log([&error.to_string()]);
             self.dismiss(Duration::ZERO);
@@ -185,7 +193,8 @@ impl<'a> Server<'a> {
         self.is_kept = true;
         self.clients.log(&notes);
         let ending = Reply::Ended(Ending { status: ALARM, notes, is_alarmed: true, ..Ending::default() });
-        for peer in self.clients.peers.iter_mut().filter(|peer| peer.run().is_some()) {
+        for peer in self.clients.peers.iter_mut().filter(|peer| matches!(peer.role, Role::Running(_) | Role::Attached))
+        {
             peer.dismiss(&ending);
         }
     }
@@ -203,6 +212,8 @@ impl<'a> Server<'a> {
                 peer.dismiss(&reply);
             }
             (Some(Report::TookTerminal), _) => peer.tell(&Reply::TookTerminal),
+            // No shell stands behind a service's terminal, to continue it after a Ctrl-Z.
+            (Some(Report::Paused(libc::SIGTSTP)), Some(_)) if run.has_terminal => run.signal(libc::SIGCONT, true),
             (Some(Report::Paused(signal)), _) if self.phase == Phase::Running => peer.tell(&Reply::Paused(signal)),
             (Some(Report::Started | Report::Paused(_)), _) => {}
             (Some(Report::Failed(error)), _) => self.end_command(index, error.exit_status(), vec![error.to_string()]),
@@ -224,6 +235,9 @@ impl<'a> Server<'a> {
         }
         if peers.iter().any(|peer| matches!(peer.role, Role::AwaitingStop)) {
             notes.push("the box was stopped by `cordon stop`".into());
+        }
+        for peer in peers.iter_mut().filter(|peer| was_service && matches!(peer.role, Role::Attached)) {
+            peer.role = Role::Ended(Ending { status, notes: notes.clone(), ..Ending::default() });
         }
         peers[index].role = Role::Ended(Ending { status, notes, ..Ending::default() });
     }
@@ -304,13 +318,14 @@ impl<'a> Server<'a> {
             }
             Request::OpenTerminal => opened = self.workload.open_terminal()?.into_descriptors(),
             Request::OpenFile(path) => opened.push(self.workload.open_file(&path)?.into()),
+            Request::Attach => opened.push(self.attach(index)?),
             Request::Run(job, wiring) => {
                 let stdio = Stdio::from_parts(&wiring, descriptors).ok_or(io::ErrorKind::InvalidInput);
                 self.check_job(index, &job)?;
                 return self.spawn(index, job, stdio.cannot("take the command's streams")?, None);
             }
             Request::Serve(Some(service)) => {
-                let stdio = self.service_stdio()?;
+                let stdio = self.service_stdio(&service)?;
                 self.check_job(index, &service.job)?;
                 return self.spawn(index, service.job.clone(), stdio, Some(service));
             }
@@ -375,8 +390,8 @@ impl<'a> Server<'a> {
         Ok(())
     }
 
-    /// Returns streams that lead to the service's log. A box has one service at a time.
-    fn service_stdio(&mut self) -> Result<Stdio> {
+    /// Returns streams that lead to the service's log, perhaps by a terminal. A box has one service at a time.
+    fn service_stdio(&mut self, service: &Service) -> Result<Stdio> {
         if self.clients.runs().any(|run| run.service.is_some()) {
             let name = self.locked.name();
             let remedy = format_args!("stop it with `cordon stop {name}`, or run this command without --detach");
@@ -386,10 +401,32 @@ impl<'a> Server<'a> {
             Some(log) => log,
             None => ServiceLog::open(self.locked)?,
         };
-        self.clients.log.insert(log).stdio().cannot("connect the service to its log")
+        let log = self.clients.log.insert(log);
+        self.console = None;
+        let Some(size) = service.terminal else { return log.stdio().cannot("connect the service to its log") };
+        let opened = self.workload.open_terminal()?;
+        let (console, stdio) =
+            log.writer().and_then(|log| Console::open(opened, size, log)).cannot("open a terminal")?;
+        self.console = Some(console);
+        Ok(stdio)
     }
 
-    fn spawn(&mut self, index: usize, job: Job, stdio: Stdio, service: Option<Service>) -> Result<()> {
+    fn attach(&mut self, index: usize) -> Result<OwnedFd> {
+        let name = self.locked.name();
+        let Some(console) = self.console.as_ref().filter(|_| self.clients.runs().any(|run| run.service.is_some()))
+        else {
+            return Err(Diagnostic::new(
+                format_args!("box \"{name}\" has no service with a terminal"),
+                format_args!("start one with `cordon run --detach --tty`, or see `cordon logs {name} --follow`"),
+            ));
+        };
+        let attachment = console.attach().cannot("attach to the service's terminal")?;
+        self.clients.peers[index].role = Role::Attached;
+        Ok(attachment)
+    }
+
+    fn spawn(&mut self, index: usize, mut job: Job, stdio: Stdio, service: Option<Service>) -> Result<()> {
+        job.command.set(BOX_VARIABLE.as_ref(), self.locked.name().as_str().as_ref());
         let (has_terminal, is_service) = (stdio.terminal.is_some(), service.is_some());
         let program = job.command.argv.first().map_or_else(String::new, |name| escape(name).to_string());
         tracing::info!(%program, is_service, has_terminal, "starting a command");

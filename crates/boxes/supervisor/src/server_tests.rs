@@ -96,7 +96,7 @@ fn serve(can_resume: bool, act: impl FnOnce(&StoredBox, &Notices) + Send) -> Vec
     let (reader, writer) = io::pipe().unwrap();
     let mut workload = Stubborn { asked: Vec::new(), commands: Vec::new(), exit: (reader, Some(writer)), can_resume };
     let (notices, listener) = (Notices::new().unwrap(), locked.listen().unwrap());
-    let service = Service { job: job(), definition: "defined".into() };
+    let service = Service { job: job(), terminal: None, definition: "defined".into() };
     let mut clients = Clients { peers: Vec::new(), removal: Removal::Never, service: Some(service), log: None };
 
     let stored = StoredBox::clone(&locked);
@@ -151,7 +151,7 @@ fn an_alarm_that_freezes_the_box_lets_its_client_go_and_nothing_resumes_it() {
 #[test]
 fn a_second_service_and_a_run_that_would_remove_the_box_are_refused() {
     serve(true, |stored, _| {
-        let second = Service { job: job(), definition: "other".into() };
+        let second = Service { job: job(), terminal: None, definition: "other".into() };
         let refused = Client::join(stored).unwrap().serve(Some(second)).unwrap().unwrap();
         assert!(refused.notes[0].contains("already has a service"), "{refused:?}");
 

@@ -35,8 +35,13 @@ impl ServiceLog {
 
     /// Streams for a service: empty input, and both outputs to the log.
     pub fn stdio(&self) -> io::Result<Stdio> {
-        let streams = [io::pipe()?.0.into(), self.pipe.try_clone()?.into(), self.pipe.try_clone()?.into()];
+        let streams = [io::pipe()?.0.into(), self.writer()?.into(), self.writer()?.into()];
         Ok(Stdio::plain(streams))
+    }
+
+    /// A way into the log, which must be closed before the log can be.
+    pub fn writer(&self) -> io::Result<PipeWriter> {
+        self.pipe.try_clone()
     }
 
     pub fn note(&self, note: &str) {

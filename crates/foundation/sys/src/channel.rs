@@ -46,6 +46,12 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         Ok(self)
     }
 
+    /// As [`Self::with_timeout`], for a peer that may have nothing to say for any length of time.
+    pub fn with_send_timeout(self) -> io::Result<Self> {
+        self.socket.set_write_timeout(Some(TIMEOUT))?;
+        Ok(self)
+    }
+
     pub fn send(&self, message: &Out) -> io::Result<()> {
         self.send_with(message, &[])
     }

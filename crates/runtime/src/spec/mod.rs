@@ -2,6 +2,7 @@
 
 mod options;
 pub mod policy;
+pub mod profiles;
 mod protection;
 mod run_spec;
 pub mod stored;

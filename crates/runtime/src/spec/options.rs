@@ -27,6 +27,7 @@ pub struct RunOptions {
     pub name: Option<BoxName>,
     pub rm: bool,
     pub detach: bool,
+    pub tty: bool,
     pub record: bool,
     pub strict: bool,
     pub cpu: Option<Cpu>,
@@ -53,6 +54,7 @@ impl RunOptions {
             name: newer.name.or(self.name),
             rm: newer.rm || self.rm,
             detach: newer.detach || self.detach,
+            tty: newer.tty || self.tty,
             record: newer.record || self.record,
             strict: newer.strict || self.strict,
             cpu: newer.cpu.or(self.cpu),
@@ -92,6 +94,7 @@ impl RunOptions {
             credentials: Vec::new(),
             removal,
             detach: self.detach,
+            tty: self.tty,
             protection,
             dropped: self.dropped,
         })
@@ -99,15 +102,18 @@ impl RunOptions {
 
     /// Compiles the options of a command that runs nothing, such as `create`. Any that a box does not remember is refused,
     /// since the user would take it to be in force.
-    pub fn compile_for_box(mut self, ui: &dyn Ui) -> Result<BoxOptions> {
-        let options = std::mem::take(&mut self.of_box);
-        if self != Self::default() {
+    pub fn compile_for_box(self, ui: &dyn Ui) -> Result<BoxOptions> {
+        if self.has_options_of_a_run() {
             return Err(Diagnostic::new(
-                "the policy has options of a single run, such as `record` or the guard's `mode`, which a box does not remember",
-                "give that policy to `cordon run`, and here one with box options alone",
+                "the policy or profile has options of a single run, such as `record` or the guard's `mode`, which a box does not remember",
+                "give that to `cordon run`, and here one with box options alone",
             ));
         }
-        checked(options, ui)
+        checked(self.of_box, ui)
+    }
+
+    pub(super) fn has_options_of_a_run(&self) -> bool {
+        Self { of_box: BoxOptions::default(), ..self.clone() } != Self::default()
     }
 
     /// Refuses an option that would have no effect, or that contradicts another.
@@ -123,6 +129,7 @@ impl RunOptions {
             ("--on-alarm", self.on_alarm.is_some(), "--guard or --variants", has_guard || has_variants),
             ("--window", self.window.is_some(), "--variants", has_variants),
             ("--signals", self.signals.is_some(), "--variants", has_variants),
+            ("--tty", self.tty, "--detach", self.detach),
             ("--no-guard", self.dropped.guard, "--detach", self.detach),
             ("--no-record", self.dropped.record, "--detach", self.detach),
             ("--no-variants", self.dropped.variants, "--detach", self.detach),

@@ -10,8 +10,9 @@ use cordon_guard::scanners::Forbidden;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use self::Setter::{List, One, PathList, Program, ProjectPaths, Switch, Texts};
+use self::Setter::{List, One, OptionalPaths, PathList, Program, Switch, Texts};
 use super::options::{RunOptions, absolute};
+use super::profiles;
 use super::values::{self, Choice};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -27,8 +28,8 @@ enum Setter {
     /// One text or a list of them, each taken just as it is written.
     Texts(fn(&mut RunOptions, &str) -> Result<(), String>),
     PathList(fn(&mut RunOptions, PathBuf)),
-    /// As [`Self::PathList`], where a path may start at `$PROJECT`. If there is no project, such a path is left out.
-    ProjectPaths(fn(&mut RunOptions, PathBuf)),
+    /// As [`Self::PathList`], where a path may start at `$PROJECT` or any variable. If that has no value, the path is left out.
+    OptionalPaths(fn(&mut RunOptions, PathBuf)),
     /// The rules of `forbid_programs`, some of which are paths.
     Program,
 }
@@ -44,6 +45,7 @@ fn add<T>(list: &mut impl Extend<T>, value: Result<T, String>) -> Result<(), Str
 }
 
 const KEYS: &[(&str, Setter)] = &[
+    ("profile", List(|it, text| add(&mut it.of_box.profile, profiles::check_name(text)))),
     ("net", Switch(|it| &mut it.of_box.net)),
     ("allow", List(|it, text| add(&mut it.of_box.allow, values::host(text)))),
     ("publish", List(|it, text| add(&mut it.of_box.publish, values::port(text)))),
@@ -54,8 +56,8 @@ const KEYS: &[(&str, Setter)] = &[
     ("env", List(|it, text| add(&mut it.of_box.env, values::variable(text)))),
     ("hide", PathList(|it, path| it.of_box.hide.extend([path]))),
     ("expose", PathList(|it, path| it.of_box.expose.extend([path]))),
-    ("discard", ProjectPaths(|it, path| it.of_box.discard.extend([path]))),
-    ("pin", ProjectPaths(|it, path| it.of_box.pin.extend([path]))),
+    ("discard", OptionalPaths(|it, path| it.of_box.discard.extend([path]))),
+    ("pin", OptionalPaths(|it, path| it.of_box.pin.extend([path]))),
     ("root", Switch(|it| &mut it.of_box.root)),
     ("display", Switch(|it| &mut it.of_box.display)),
     ("display-size", One(|it, text| set(&mut it.of_box.display_size, values::parsed(text)))),
@@ -67,6 +69,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("box", One(|it, text| set(&mut it.name, values::parsed(text)))),
     ("rm", Switch(|it| &mut it.rm)),
     ("detach", Switch(|it| &mut it.detach)),
+    ("tty", Switch(|it| &mut it.tty)),
     ("record", Switch(|it| &mut it.record)),
     ("strict", Switch(|it| &mut it.strict)),
     ("cpu", One(|it, text| set(&mut it.cpu, Choice::parse(text)))),
@@ -124,7 +127,18 @@ struct Policy<'a> {
 pub fn load(file: &Path) -> Result<RunOptions> {
     let file = absolute(file)?;
     let text = read_text(&file).cannot_at("read the policy", &file)?;
-    Policy { file: &file, text: &text }.parse()
+    parse(&file, &text)
+}
+
+/// Relative paths start at the directory of `file`.
+pub(super) fn parse(file: &Path, text: &str) -> Result<RunOptions> {
+    Policy { file, text }.parse()
+}
+
+/// The known name that a user who `typed` another has most likely meant.
+pub(super) fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |name: &&str| strsim::jaro_winkler(&typed.to_lowercase(), name);
+    known.filter(|name| likeness(name) > 0.75).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 /// Reads a file that a person wrote. Windows editors begin one with a byte-order mark, and may write UTF-16.
@@ -186,7 +200,7 @@ impl Policy<'_> {
 
     fn apply(&self, options: &mut RunOptions, name: &str, setter: Setter, value: &Value) -> Result<()> {
         let items = match (setter, value.get_ref()) {
-            (List(_) | Texts(_) | PathList(_) | ProjectPaths(_) | Program, DeValue::Array(items)) => &items[..],
+            (List(_) | Texts(_) | PathList(_) | OptionalPaths(_) | Program, DeValue::Array(items)) => &items[..],
             _ => std::slice::from_ref(value),
         };
         for item in items {
@@ -205,12 +219,11 @@ impl Policy<'_> {
             (One(_) | List(_), _) => return Err("write one number, or one text in quotes".into()),
             (Texts(add), DeValue::String(text)) => add(options, text)?,
             (PathList(add), DeValue::String(text)) => add(options, self.path(text)?),
-            (ProjectPaths(add), DeValue::String(text)) => match Path::new(&**text).strip_prefix("$PROJECT") {
-                Ok(rest) => cordon_boxfs::working_project().into_iter().for_each(|top| add(options, top.join(rest))),
-                Err(_) => add(options, self.path(text)?),
-            },
+            (OptionalPaths(add), DeValue::String(text)) => {
+                self.optional_path(text)?.into_iter().for_each(|it| add(options, it))
+            }
             (Program, DeValue::String(text)) => options.of_box.guard.forbid_programs.push(self.program(text)?),
-            (Texts(_) | PathList(_) | ProjectPaths(_) | Program, _) => {
+            (Texts(_) | PathList(_) | OptionalPaths(_) | Program, _) => {
                 return Err("write a list of texts in quotes".into());
             }
         }
@@ -230,6 +243,16 @@ impl Policy<'_> {
         }
     }
 
+    fn optional_path(&self, text: &str) -> Result<Option<PathBuf>, String> {
+        let (first, rest) = text.split_once('/').unwrap_or((text, ""));
+        let start = match first.strip_prefix('$').map(|name| name.trim_matches(['{', '}'])) {
+            None | Some("HOME") => return self.path(text).map(Some),
+            Some("PROJECT") => cordon_boxfs::working_project(),
+            Some(name) => std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute()),
+        };
+        Ok(start.map(|start| start.join(rest)))
+    }
+
     /// A rule that begins as only a path can is made absolute. A slash at its end stays, and means all beneath it.
     fn program(&self, text: &str) -> Result<String, String> {
         let mut rule = text.trim().to_owned();
@@ -243,15 +266,9 @@ impl Policy<'_> {
     fn unknown(&self, key: &Spanned<impl AsRef<str>>, known: Vec<&str>) -> Diagnostic {
         let typed = key.get_ref().as_ref();
         let plain = typed.trim_start_matches('-').to_lowercase();
-        let likeness = |name: &&str| strsim::jaro_winkler(&plain, name);
         let synonym =
             SYNONYMS.iter().find(|(guess, name)| *guess == plain && known.contains(name)).map(|(_, name)| *name);
-        let nearest = known
-            .iter()
-            .copied()
-            .filter(|name| likeness(name) > 0.75)
-            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        let remedy = match synonym.or(nearest) {
+        let remedy = match synonym.or_else(|| nearest(&plain, known.iter().copied())) {
             Some(name) => format!("did you mean `{name}`?"),
             None => format!("the keys here are {}", known.join(", ")),
         };

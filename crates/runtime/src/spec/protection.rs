@@ -150,6 +150,13 @@ pub struct Dropped {
 }
 
 impl Protection {
+    /// The options that ask for it, without their dashes.
+    pub fn names(&self) -> Vec<&'static str> {
+        let parts =
+            [("record", self.record.is_some()), ("guard", self.guard.is_some()), ("variants", self.lockstep.is_some())];
+        parts.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| name).collect()
+    }
+
     /// Whether the run has a log of which the program writes a part.
     pub(crate) fn wants_witnesses(&self) -> bool {
         self.record.is_some() && !self.strict

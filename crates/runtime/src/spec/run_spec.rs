@@ -20,6 +20,8 @@ pub struct RunSpec {
     pub removal: Removal,
     /// Whether the command becomes the box's service.
     pub detach: bool,
+    /// Whether a service gets a terminal.
+    pub tty: bool,
     pub protection: Protection,
     /// A service inherits the protection of the one that it replaces, but for these.
     pub dropped: Dropped,

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cordon_base::{Diagnostic, ErrorKind, Result, os_text};
-use cordon_store::StoredBox;
+use cordon_base::{Context, Diagnostic, ErrorKind, Result, os_text};
+use cordon_store::{LockedBox, StoredBox};
 use cordon_supervisor::{Removal, SERVICE_FILE};
 use cordon_sys::command::CommandSpec;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,19 @@ pub fn load(stored: &StoredBox) -> Result<Option<RunSpec>> {
     stored.read(SERVICE_FILE)?.map(read).transpose()
 }
 
+/// The file in a box's directory that holds the protection of its latest run.
+const RUNNING_FILE: &str = "protection.json";
+
+/// Notes the protection that a box is starting with. It means nothing once the box has stopped, and so is not synced.
+pub(crate) fn note_protection(locked: &LockedBox, protection: &Protection) -> Result<()> {
+    let path = locked.path().join(RUNNING_FILE);
+    std::fs::write(&path, serde_json::to_vec(protection)?).cannot_at("write", &path)
+}
+
+pub(crate) fn running_protection(stored: &StoredBox) -> Result<Option<Protection>> {
+    stored.read(RUNNING_FILE)
+}
+
 /// Returns what is stored of `spec`. Its credentials are left out, and so is all that the box remembers by itself.
 pub fn encode(spec: &RunSpec) -> Result<Value> {
     let mut command = spec.command.clone();
@@ -28,7 +41,7 @@ pub fn encode(spec: &RunSpec) -> Result<Value> {
         command.unset(name.as_ref());
     }
     let (credentials, protection) = (spec.credentials.clone(), spec.protection.clone());
-    Ok(serde_json::to_value(Version2 { version: RunSpec::VERSION, command, credentials, protection })?)
+    Ok(serde_json::to_value(Version2 { version: RunSpec::VERSION, command, credentials, protection, tty: spec.tty })?)
 }
 
 /// Reads any version.
@@ -41,13 +54,13 @@ pub fn decode(json: Value) -> Result<RunSpec> {
         }
         Some(_) => serde_json::from_value(json),
     };
-    let Version2 { command, credentials, protection, .. } = read.map_err(|error| {
+    let Version2 { command, credentials, protection, tty, .. } = read.map_err(|error| {
         let remedy =
             format_args!("remove {SERVICE_FILE} from its folder, and start the service with `cordon run --detach`");
         Diagnostic::new(format_args!("its service is damaged: {error}"), remedy)
     })?;
     // The box outlives it even if it was first run with --rm, since it must then hold an alarm, or what a crash left.
-    Ok(RunSpec { command, credentials, protection, detach: true, removal: Removal::Never, ..RunSpec::default() })
+    Ok(RunSpec { command, credentials, protection, tty, detach: true, removal: Removal::Never, ..RunSpec::default() })
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,6 +70,8 @@ struct Version2 {
     command: CommandSpec,
     credentials: Vec<String>,
     protection: Protection,
+    #[serde(default)]
+    tty: bool,
 }
 
 /// Version 1 has no number, and holds the command line's flags.
@@ -117,7 +132,7 @@ impl Version1 {
             strict: flags.strict,
             on_alarm: flags.on_alarm,
         };
-        Version2 { version: 2, command: self.launch, credentials: self.credentials, protection }
+        Version2 { version: 2, command: self.launch, credentials: self.credentials, protection, tty: false }
     }
 }
 
