@@ -288,3 +288,16 @@ fn a_running_box_follows_what_lies_beside_a_mount() {
     let scene = Scene::user();
     assert_eq!(with_mounts(&scene, &format!("CORDON={}; {script}", scene.binary.display())).stdout, "2\n4\n");
 }
+
+#[test]
+fn a_script_can_write_beneath_other_peoples_folders_outside_the_project() {
+    let scene = Scene::user();
+    // These are the caller's: root's, when the tests run as root.
+    for directory in ["one/deep", "two/deep"] {
+        std::fs::create_dir_all(scene.top.join(directory)).unwrap();
+        scene.mkdir(scene.top.join(directory).join("mine"));
+    }
+    let script = "mkdir ../one/deep/mine/new; echo 2 >$OUT/f; ls ../one/deep/mine $OUT | xargs";
+    scene.sh("b", script).env("OUT", scene.top.join("two/deep/mine")).run().shows("new").shows(": f");
+    scene.cordon(["commit", "b"]).run().says("2 changes");
+}

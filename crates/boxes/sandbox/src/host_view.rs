@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -14,14 +14,10 @@ use cordon_boxfs::{
 use cordon_changes::{BaseWriter, Pins};
 use cordon_confine::Owner;
 use cordon_store::{Home, LockedBox};
-use cordon_sys::command::CommandSpec;
 use cordon_sys::mount_table::Mount;
 use cordon_sys::seccomp::Notifier;
 
-use crate::HostRoot;
-
-/// Arguments beyond these are not looked at for directories that the command may write in.
-const ARGUMENTS_CONSIDERED: usize = 32;
+use crate::{HostRoot, workplaces};
 
 pub struct Plan {
     pub mounts: MountPlan,
@@ -77,7 +73,7 @@ pub fn plan(locked: &LockedBox, layers: &Layers, mounts: Vec<Mount>, root: HostR
         mounts: &mounts,
         hidden: &hidden,
         pins,
-        workplaces: &workplaces(root.command.as_ref()),
+        workplaces: &workplaces::find(root.command.as_ref(), &locked.options().expose, locked.owner()),
         foreign: &foreign,
         adopted: &adopted,
         in_run: &in_run,
@@ -94,20 +90,6 @@ pub fn plan(locked: &LockedBox, layers: &Layers, mounts: Vec<Mount>, root: HostR
         veiled: veils.into_keys().filter(|path| !layers.veiled.contains(path)).collect(),
     };
     Ok(Plan { mounts: plan, imitation, new_paths, withheld: notes })
-}
-
-/// The directories that `command` is likely to write in: home, its working directory, and those that it is given.
-fn workplaces(command: Option<&CommandSpec>) -> Vec<PathBuf> {
-    let mut paths = Vec::from_iter(std::env::home_dir());
-    paths.extend(command.map(|command| command.cwd.clone()).or_else(|| std::env::current_dir().ok()));
-    if let Some(command) = command {
-        let variables = ["HOME", "TMPDIR"].into_iter().filter_map(|name| command.variable(name));
-        let arguments = command.argv.iter().skip(1).take(ARGUMENTS_CONSIDERED).map(AsRef::as_ref);
-        paths.extend(variables.chain(arguments).map(|path| command.cwd.join(path)));
-    }
-    let nearest_directory =
-        |path: &PathBuf| path.ancestors().find(|above| above.is_dir()).map(Path::canonicalize)?.ok();
-    paths.iter().filter_map(nearest_directory).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// All of a [`HostView`] that can be got ready while init is still mounting.

@@ -23,6 +23,7 @@ mod sandbox;
 mod session;
 mod spawner;
 mod tracer;
+mod workplaces;
 
 pub use attachment::{Attach, Attachment, BoxRoot, Namespaces};
 pub use boot::{BootedSandbox, boot};

@@ -6,7 +6,7 @@ use cordon_changes::{BaseWriter, Intent};
 use parking_lot::Mutex;
 use rustix::fs::RenameFlags;
 
-use super::calls::{Call, Place, Unreadable};
+use super::calls::{Call, Named, Place, Unreadable};
 use super::resolve::Resolver;
 
 pub(super) struct BaseNotes {
@@ -40,6 +40,7 @@ impl BaseNotes {
                 self.note_file(file, if *truncates { Intent::Overwrite } else { Intent::Write })
             }
             Call::Chmod { file, .. } | Call::Touch(file) | Call::AlterOpen(file) => self.note_file(file, Intent::Alter),
+            Call::Chown { named: Named::WritableDescriptor, .. } => Ok(()),
             Call::Chown { file: Some(file), .. } | Call::Link { from: file, .. } => self.note_file(file, Intent::Alter),
             Call::Remove(file) => self.note_file(file, Intent::Remove),
             Call::Rename { from, to, flags } => {

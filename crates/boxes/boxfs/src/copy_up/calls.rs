@@ -77,7 +77,7 @@ pub(super) enum Call {
     Chown {
         /// `None` for a descriptor that names no file.
         file: Option<Place>,
-        by_name: bool,
+        named: Named,
         /// Each is `None` if it is to stay.
         uid: Option<u32>,
         gid: Option<u32>,
@@ -92,6 +92,15 @@ pub(super) enum Call {
         to: Place,
         flags: RenameFlags,
     },
+}
+
+/// How a call names its file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Named {
+    Path,
+    Descriptor,
+    /// Opening it for writing has copied the file up, and had its base noted.
+    WritableDescriptor,
 }
 
 /// A call's number on x86-64 and on i386, the boxes that need it, the tests that its arguments must pass, and how to
@@ -139,12 +148,12 @@ const CALLS: &[Row] = &[
     (SYS_lremovexattr, &[236], Bases, &[], |a| Some(Call::Touch(a.path(0)?.itself()))),
     (SYS_fremovexattr, &[237], Bases, &[], |a| a.read_only(0).map(Call::AlterOpen)),
     (REMOVEXATTRAT, &[REMOVEXATTRAT], Bases, &[], |a| a.touch_at(a.int(2))),
-    (SYS_chown, &[182, 212], Bases, &[], |a| Some(a.chown(Some(a.path(0)?), true, 1))),
-    (SYS_lchown, &[16, 198], Bases, &[], |a| Some(a.chown(Some(a.path(0)?.itself()), true, 1))),
+    (SYS_chown, &[182, 212], Bases, &[], |a| Some(a.chown(Some(a.path(0)?), Named::Path, 1))),
+    (SYS_lchown, &[16, 198], Bases, &[], |a| Some(a.chown(Some(a.path(0)?.itself()), Named::Path, 1))),
     (SYS_fchown, &[95, 207], Bases, &[], |a| a.chown_open(1)),
     (SYS_fchownat, &[298], Bases, &[], |a| match a.is_about_descriptor(a.int(4)) {
         true => a.chown_open(2),
-        false => Some(a.chown(Some(a.at(0)?.flagged(a.int(4))), true, 2)),
+        false => Some(a.chown(Some(a.at(0)?.flagged(a.int(4))), Named::Path, 2)),
     }),
     (SYS_access, &[33], User, &[AnyBit(1, W_OK)], |a| access(a.path(0)?, a.int(1))),
     (SYS_faccessat, &[307], User, &[AnyBit(2, W_OK)], |a| access(a.at(0)?, a.int(2))),
@@ -241,27 +250,33 @@ impl Args {
     }
 
     /// `uid` is the index of the new owner, which the new group follows.
-    fn chown(&self, file: Option<Place>, by_name: bool, uid: usize) -> Call {
+    fn chown(&self, file: Option<Place>, named: Named, uid: usize) -> Call {
         let id = |index| Some(self.int(index) as u32).filter(|id| *id != u32::MAX);
-        Call::Chown { file, by_name, uid: id(uid), gid: id(uid + 1) }
+        Call::Chown { file, named, uid: id(uid), gid: id(uid + 1) }
     }
 
     /// The same for the descriptor that is the first argument.
     fn chown_open(&self, uid: usize) -> Option<Call> {
-        let path = self.check(self.descriptor(0).read_link())?;
-        Some(self.chown(path.has_root().then_some(Place { path, follow: false }), false, uid))
+        let named = if self.is_open_for_writing(0)? { Named::WritableDescriptor } else { Named::Descriptor };
+        let path = self.check(self.descriptor(self.int(0)).read_link())?;
+        Some(self.chown(path.has_root().then_some(Place { path, follow: false }), named, uid))
     }
 
     /// The file of a descriptor, unless that is open for writing.
     fn read_only(&self, index: usize) -> Option<Place> {
-        let link = self.descriptor(index);
-        // The link's mode is that of the descriptor.
-        (self.check(link.symlink_metadata())?.permissions().mode() & 0o200 == 0).then_some(())?;
+        let link = (!self.is_open_for_writing(index)?).then(|| self.descriptor(self.int(index)))?;
         self.check(link.read_link()).filter(|path| path.has_root()).map(|path| Place { path, follow: false })
     }
 
-    fn descriptor(&self, index: usize) -> PathBuf {
-        match self.int(index) {
+    fn is_open_for_writing(&self, index: usize) -> Option<bool> {
+        // A descriptor's link has its mode. That of the working directory has every permission.
+        let link = self.check(self.descriptor(self.int(index)).symlink_metadata())?;
+        Some(self.int(index) != AT_FDCWD && link.permissions().mode() & 0o200 != 0)
+    }
+
+    /// The link in `/proc` to what a descriptor, or `AT_FDCWD`, stands for.
+    fn descriptor(&self, number: i32) -> PathBuf {
+        match number {
             AT_FDCWD => self.link("cwd"),
             number => self.link(format_args!("fd/{number}")),
         }
@@ -270,11 +285,10 @@ impl Args {
     fn place(&self, directory: i32, index: usize) -> Option<Place> {
         let path = self.string(self.values[index])?;
         let own = OWN_DESCRIPTORS.iter().find_map(|prefix| path.strip_prefix(prefix).ok());
-        let (start, rest) = match (own.and_then(split_descriptor), directory) {
-            (Some((descriptor, rest)), _) => (self.link(format_args!("fd/{descriptor}")), rest),
-            _ if path.has_root() => (self.link("root"), path.strip_prefix("/").unwrap_or(&path)),
-            (_, AT_FDCWD) => (self.link("cwd"), &*path),
-            _ => (self.link(format_args!("fd/{directory}")), &*path),
+        let (start, rest) = match own.and_then(split_descriptor) {
+            Some((descriptor, rest)) => (self.descriptor(descriptor), rest),
+            None if path.has_root() => (self.link("root"), path.strip_prefix("/").unwrap_or(&path)),
+            None => (self.descriptor(directory), &*path),
         };
         // Seen from outside, these links read as paths from the root of the box.
         let mut path = self.check(start.read_link()).filter(|start| start.has_root())?;
@@ -310,7 +324,7 @@ impl Args {
 }
 
 /// The number that `path` begins with, and the rest of it.
-fn split_descriptor(path: &Path) -> Option<(u32, &Path)> {
+fn split_descriptor(path: &Path) -> Option<(i32, &Path)> {
     let mut names = path.iter();
-    Some((names.next()?.to_str()?.parse().ok()?, names.as_path()))
+    Some((names.next()?.to_str()?.parse().ok().filter(|number| *number >= 0)?, names.as_path()))
 }

@@ -28,7 +28,7 @@ use rustix::process::Pid;
 
 use bases::BaseNotes;
 pub use calls::HelpLevel;
-use calls::{Call, Place};
+use calls::{Call, Named, Place};
 use resolve::{Found, Resolver, is_mount_point};
 
 use crate::Layers;
@@ -145,8 +145,8 @@ impl CopyUpHelper {
             Call::CheckWritable { file, and_executable: false } if self.level == HelpLevel::Root => {
                 return Ok(self.find_foreign(&file)?.map_or(Verdict::Proceed, |_| Verdict::Finish(0)));
             }
-            Call::Chown { file, by_name, uid, gid } if self.level == HelpLevel::Root => {
-                return self.chown_as_root(file.as_ref(), by_name, [uid, gid]);
+            Call::Chown { file, named, uid, gid } if self.level == HelpLevel::Root => {
+                return self.chown_as_root(file.as_ref(), named, [uid, gid]);
             }
             Call::Chown { file: Some(file), uid, gid: Some(gid), .. } if uid.is_none_or(|it| it == self.owner.uid) => {
                 return self.change_group(&file, gid);
@@ -164,11 +164,11 @@ impl CopyUpHelper {
     }
 
     /// The box has one user. So root's giving a file away can only be pretended, and so is its taking one that is foreign.
-    fn chown_as_root(&self, file: Option<&Place>, by_name: bool, ids: [Option<u32>; 2]) -> io::Result<Verdict> {
+    fn chown_as_root(&self, file: Option<&Place>, named: Named, ids: [Option<u32>; 2]) -> io::Result<Verdict> {
         let is_foreign = match file.map(|file| self.paths.open(file)) {
             Some(Ok((_, status))) => self.owner.is_foreign(status.st_uid, status.st_gid),
             // For a file that is missing, the kernel is to give its own error.
-            Some(Err(error)) if by_name => return Err(error),
+            Some(Err(error)) if named == Named::Path => return Err(error),
             // An open file with no name may be a foreign one that a copy has replaced.
             _ => true,
         };

@@ -32,7 +32,7 @@ pub(super) const COPY_BUDGET: u64 = 16 << 20;
 
 /// Where users are commonly let write in directories that are not theirs.
 pub(crate) const SHARED_DIRECTORIES: &[&str] =
-    &["/tmp", "/var/tmp", "/var/crash", "/var/mail", "/usr/local", "/opt", "/srv", "/mnt"];
+    &["/tmp", "/var/tmp", "/var/crash", "/var/mail", "/var/www", "/usr/local", "/opt", "/srv", "/mnt"];
 
 /// What `--root` makes writable throughout.
 const SYSTEM_DIRECTORIES: &[&str] =
