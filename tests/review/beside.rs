@@ -91,8 +91,8 @@ fn a_copy_of_a_file_that_the_host_has_already_replaced_is_a_conflict() {
 
 #[test]
 fn what_cannot_clash_is_no_conflict() {
-    for (scene, options) in Scene::everyone().map(|scene| (scene, &[][..])).chain([(Scene::user(), &["--record"][..])])
-    {
+    let others = [&["--record"][..], &["--nice", "19"]].map(|options| (Scene::user(), options));
+    for (scene, options) in Scene::everyone().map(|scene| (scene, &[][..])).chain(others) {
         scene.host_sh("mkdir d e; echo old | tee early removed touched rewritten opened >same").run();
         let second =
             "echo box | tee -a early touched >>same; rm removed rewritten; echo twin >twin; install -d -m 700 e";

@@ -11,6 +11,7 @@ use cordon_supervisor::command::{CommandReporter, Report, SendSignal};
 use cordon_sys::channel::{Channel, readable};
 use cordon_sys::process::{Child, fork};
 use cordon_sys::signals::{Signal, SignalSet, Signals};
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{
     Pid, WaitOptions, getpgid, ioctl_tiocsctty, kill_process, kill_process_group, setpgid, setsid, waitpid,
 };
@@ -55,8 +56,11 @@ impl Session {
         }
         if let Ok(nice @ 1..) = rustix::process::getpriority_process(None) {
             // Where sessions are scheduled as groups, only this makes a nice value count against other sessions.
-            // Elsewhere there is no such file.
-            let _ = std::fs::write("/proc/self/autogroup", nice.to_string());
+            // Elsewhere there is no such file. O_EXCL means nothing here but to keep the open from the helper, which may
+            // not read this process, and would have to give up on the run's bases.
+            let flags = OFlags::WRONLY | OFlags::EXCL | OFlags::CLOEXEC;
+            let file = rustix::fs::open("/proc/self/autogroup", flags, Mode::empty());
+            let _ = file.and_then(|file| rustix::io::write(file, nice.to_string().as_bytes()));
         }
         Ok(Self { spawn, stdio, tracer, terminal, children })
     }
