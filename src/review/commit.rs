@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cordon_base::Diagnostic;
 use cordon_changes::{Changes, Journal, KEPT_BYTES, Layers, Plan, Purpose, RegistryChange, Risks, Selection, Writers};
-use cordon_store::{BoxName, BoxOptions, Home, LockedBox};
+use cordon_store::{BoxName, BoxOptions, Home, LockedBox, Scratch};
 use indicatif::HumanBytes;
 use rustix::io::Errno;
 
@@ -15,8 +15,9 @@ use super::entry::{Entry, Named, registry_path};
 use super::launcher::{Launcher, is_launcher};
 use super::objections::Objections;
 use super::progress::Bar;
-use super::summary::{self, count};
-use super::{interactive, recover, registry, subject};
+use super::repositories::Repositories;
+use super::words::count;
+use super::{branch, interactive, recover, registry, subject, summary};
 use crate::failure::say;
 
 #[derive(clap::Args)]
@@ -43,11 +44,18 @@ pub struct Args {
     /// Put each executable behind a launcher that runs it in a box
     #[arg(long)]
     confined: bool,
+    /// Make this branch of the box's commits and uncommitted work, in the repository here, and change nothing else
+    #[arg(long, conflicts_with_all = ["paths", "interactive", "merge", "confined"])]
+    branch: Option<String>,
 }
 
 pub fn execute(home: &Home, args: &Args) -> Result<()> {
-    let locked = home.open_box(&args.name)?.lock()?;
-    commit(locked, args).with_context(|| format!("cannot commit box \"{}\"", args.name))
+    let stored = home.open_box(&args.name)?;
+    let committed = match &args.branch {
+        Some(name) => branch::execute(&stored, name, args.force, args.dry_run),
+        None => commit(stored.lock()?, args),
+    };
+    committed.with_context(|| format!("cannot commit box \"{}\"", args.name))
 }
 
 fn commit(locked: LockedBox, args: &Args) -> Result<()> {
@@ -57,7 +65,9 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
 
     let (changes, named) = review(&layers, args)?;
     let (total, risks) = (changes.count(), Risks::new(&changes));
-    let mut selection = select(changes, &named, args, &risks)?;
+    let home = locked.home().clone();
+    let repositories = Repositories::find(&home, &layers, &changes, &named)?;
+    let mut selection = select(changes, &named, args, &risks, &repositories)?;
     let _wine_is_out = registry::lock(selection.registry().iter().map(RegistryChange::prefix))?;
     let chosen = selection.iter().count() + selection.registry().len();
     let whole = args.paths.is_empty() && chosen == total;
@@ -75,6 +85,7 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
         done +=
             &format!(", with {} confined", count(confine(&mut selection, locked.options())?, "program", "programs"));
     }
+    objections.against_damage(cordon_git::find_damage(&layers, &selection, || Scratch::new(&home))?, args.force);
     let mut plan = Plan::new(&layers, selection, committer);
     objections.against_plan(&plan, &writers, sudo_command(locked.home(), args)?);
     objections.raise()?;
@@ -89,7 +100,7 @@ fn commit(locked: LockedBox, args: &Args) -> Result<()> {
     });
     if args.dry_run {
         let entries = Vec::from_iter(Entry::all(plan.selection().iter(), plan.selection().registry()));
-        summary::write(&mut anstream::stdout().lock(), &entries, &risks, |entry| named.has(entry))?;
+        summary::write(&mut anstream::stdout().lock(), &entries, &risks, &repositories, |entry| named.has(entry))?;
         if let Some(why) = too_large {
             say(format_args!("this commit could not be undone: {why}"));
         }
@@ -136,7 +147,13 @@ fn review(layers: &Layers, args: &Args) -> Result<(Changes, Named)> {
     if registry::await_wine(in_registry.map(RegistryChange::prefix)) { scan() } else { Ok((changes, named)) }
 }
 
-fn select(changes: Changes, named: &Named, args: &Args, risks: &Risks) -> Result<Selection> {
+fn select(
+    changes: Changes,
+    named: &Named,
+    args: &Args,
+    risks: &Risks,
+    repositories: &Repositories,
+) -> Result<Selection> {
     if let Some(path) = &named.unchanged {
         let remedy = format_args!("list its changes with `cordon diff {}`", args.name);
         return Err(Diagnostic::new(format_args!("it has no change at {path}"), remedy).into());
@@ -144,7 +161,8 @@ fn select(changes: Changes, named: &Named, args: &Args, risks: &Risks) -> Result
     let mut accepted = None;
     if args.interactive {
         let offered = Vec::from_iter(Entry::all(changes.iter(), changes.registry()).filter(|&it| named.includes(it)));
-        accepted = Some(interactive::choose(&offered, risks)?).filter(|accepted| accepted.len() < offered.len());
+        accepted =
+            Some(interactive::choose(&offered, risks, repositories)?).filter(|accepted| accepted.len() < offered.len());
     }
     let is_chosen =
         |entry: Entry| accepted.as_ref().map_or_else(|| named.includes(entry), |it| it.contains(&entry.id()));

@@ -14,8 +14,9 @@ use serde::Serialize;
 
 use super::entry::{Entry, Named};
 use super::progress::Bar;
-use super::summary::{self, kind_name, verb_name};
-use super::{patch, subject};
+use super::repositories::Repositories;
+use super::words::{kind_name, verb_name};
+use super::{git_patch, patch, subject, summary};
 use crate::failure::say;
 use cordon_runtime::alarms::AlarmStore;
 
@@ -28,7 +29,10 @@ pub struct Args {
     /// Show how each file changed, as a unified diff, and the registry as a .reg file
     #[arg(long, conflicts_with = "json")]
     patch: bool,
-    /// List all that is in big new and deleted folders and keys
+    /// Make that a patch for `git apply`, of what is in the working directory
+    #[arg(long, requires = "patch")]
+    relative: bool,
+    /// List all that is in big new and deleted folders and keys, and in git repositories
     #[arg(long)]
     all: bool,
     /// Print every change as JSON
@@ -86,6 +90,10 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
     let named = Named::new(&args.paths, &changes)?;
     let shown: Vec<Entry> = Entry::all(changes.iter(), changes.registry()).filter(|&it| named.includes(it)).collect();
     let risks = Risks::new(&changes);
+    let mut repositories = Repositories::find(home, &layers, &changes, &named)?;
+    if args.all {
+        repositories.unfold();
+    }
 
     let colour = AutoStream::choice(&io::stdout());
     let for_terminal = io::stdout().is_terminal() || colour != ColorChoice::Never;
@@ -97,10 +105,16 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
     if args.json {
         let rows: Vec<Row> = shown.iter().map(|&entry| Row::new(entry, &risks)).collect();
         writeln!(out, "{}", serde_json::to_string(&rows)?)?;
+    } else if args.relative {
+        git_patch::write(&mut out, &shown, &risks, for_terminal)?;
     } else if args.patch {
-        patch::write(&mut out, &shown, &risks, for_terminal)?;
+        let (bookkeeping, files): (Vec<_>, Vec<_>) = shown.iter().partition(|&&entry| repositories.of(entry).is_some());
+        patch::write(&mut out, &files, &risks, for_terminal)?;
+        patch::write_comment(&mut out, for_terminal, |it| {
+            summary::write(it, &bookkeeping, &risks, &repositories, |_| true)
+        })?;
     } else {
-        summary::write(&mut out, &shown, &risks, |entry| args.all || named.has(entry))?;
+        summary::write(&mut out, &shown, &risks, &repositories, |entry| args.all || named.has(entry))?;
         writeln!(out, "{}", summary::totals(&shown, &risks))?;
     }
     out.flush()?;

@@ -146,6 +146,10 @@ impl Named {
         }
     }
 
+    pub fn has_any_within(&self, directory: &Path) -> bool {
+        self.files.iter().any(|file| file.starts_with(directory))
+    }
+
     /// Whether `entry` is itself one of them.
     pub fn has(&self, entry: Entry) -> bool {
         match entry {

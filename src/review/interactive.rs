@@ -8,6 +8,7 @@ use cordon_base::Diagnostic;
 use cordon_changes::Risks;
 
 use super::entry::{Entry, Id};
+use super::repositories::Repositories;
 use super::{patch, summary};
 
 const HELP: &str = "\
@@ -19,17 +20,18 @@ a  commit this and all that follow
 q  leave this and all that follow, and commit what was chosen";
 
 /// Those among `entries` that the user says yes to. Questions go to standard error.
-pub fn choose(entries: &[Entry], risks: &Risks) -> Result<HashSet<Id>> {
+pub fn choose(entries: &[Entry], risks: &Risks, repositories: &Repositories) -> Result<HashSet<Id>> {
     let mut out = anstream::stderr();
     let mut chosen = HashSet::new();
-    let asked = summary::with_moves_once(entries, |entry| !entry.warnings(risks).is_empty());
+    let asked = summary::arranged(entries, risks, repositories);
     let (mut rest, mut prefix) = (&asked[..], None);
     while let &[entry, ref after @ ..] = rest {
-        let contents = summary::contents(entry, after);
+        let contents = summary::contents(entry, after, repositories);
         let unit = &rest[..=contents.len()];
         summary::write_heading(&mut out, entry, &mut prefix)?;
-        summary::write_folded(&mut out, entry, contents, risks)?;
-        write!(out, "Commit? [y,n,d,{}a,q,?] ", if contents.is_empty() { "" } else { "s," })?;
+        summary::write_unit(&mut out, unit, risks, repositories)?;
+        let can_split = !contents.is_empty() && repositories.of(entry).is_none();
+        write!(out, "Commit? [y,n,d,{}a,q,?] ", if can_split { "s," } else { "" })?;
         let Some(answer) = io::stdin().lines().next().transpose()? else {
             writeln!(out)?;
             return Err(Diagnostic::new("the answers ended before the questions did", "nothing was committed").into());
@@ -39,7 +41,7 @@ pub fn choose(entries: &[Entry], risks: &Risks) -> Result<HashSet<Id>> {
             "n" | "no" => (&[][..], unit.len()),
             "a" | "all" => (rest, rest.len()),
             "q" | "quit" => (&[][..], rest.len()),
-            "s" | "split" if !contents.is_empty() => (&[][..], 1),
+            "s" | "split" if can_split => (&[][..], 1),
             "d" | "diff" => {
                 patch::write(&mut out, unit, risks, true)?;
                 continue;

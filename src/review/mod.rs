@@ -1,8 +1,10 @@
 //! The commands that show a box's changes, bring them to the host, and keep them confined there.
 
+mod branch;
 mod commit;
 mod diff;
 mod entry;
+mod git_patch;
 mod interactive;
 mod launcher;
 mod objections;
@@ -10,9 +12,11 @@ mod patch;
 mod progress;
 mod recover;
 mod registry;
+mod repositories;
 mod subject;
 mod summary;
 mod undo;
+mod words;
 mod wrap;
 
 use std::path::Path;

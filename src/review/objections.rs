@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use cordon_base::{Diagnostic, escape};
 use cordon_changes::{InUse, Plan, Risks, Selection, Writers};
+use cordon_git::Damage;
 use cordon_store::{BoxName, StoredBox};
 
 use super::entry::Entry;
@@ -57,6 +58,10 @@ impl Objections {
             ),
         };
         self.add(conflicts, remedy);
+        if selection.iter().any(|change| change.conflict.is_some() && change.path.iter().any(|name| name == ".git")) {
+            self.remedies
+                .push(format!("to keep both sides' commits, run `cordon commit {name} --branch BRANCH` there"));
+        }
 
         let risky = entries().filter_map(|entry| Some(format!("{} is risky ({})", entry.label(), entry.risk(risks?)?)));
         self.add(
@@ -73,6 +78,19 @@ impl Objections {
             }),
             "name both, or commit one half with --force",
         );
+    }
+
+    /// Only damage to a repository that the box has made can be forced.
+    pub fn against_damage(&mut self, damage: Vec<Damage>, is_forced: bool) {
+        let tell = |Damage { repository, complaint, .. }| {
+            format!("the repository {} might be left broken: {complaint}", escape(&repository))
+        };
+        let (new, old): (Vec<_>, Vec<_>) = damage.into_iter().partition(|damage| damage.is_new);
+        self.add(
+            old.into_iter().map(tell),
+            "commit all of that repository or none of it; if that is refused too, --branch takes only what is sound",
+        );
+        self.add(new.into_iter().filter(|_| !is_forced).map(tell), "commit all of that new repository, or add --force");
     }
 
     /// Those that no flag passes. `as_root` is the command that would have root do it.

@@ -1,6 +1,6 @@
 //! Changes in full: each file as a unified diff under the line that a summary gives it, and a registry as a `.reg` file.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -40,30 +40,56 @@ pub fn write(out: &mut impl Write, entries: &[Entry], risks: &Risks, for_termina
 
 /// The box's own edit, whatever the host has done since. Away from a terminal it is exact, so that it applies.
 fn write_file(out: &mut impl Write, change: &Change, risks: &Risks, for_terminal: bool) -> Result<()> {
-    let mut heading = Vec::new();
-    summary::write_folded(&mut heading, Entry::File(change), &[], risks)?;
-    if !for_terminal {
-        heading = anstream::adapter::strip_bytes(&heading).into_vec();
-    }
-    // As comments, or `patch` would take their signs for part of the hunk before.
-    heading.split_inclusive(|&byte| byte == b'\n').try_for_each(|line| out.write_all(&[b"# ", line].concat()))?;
-
+    write_heading(out, change, risks, for_terminal)?;
     if change.same_content && change.conflict.is_none() {
         return Ok(());
     }
-    let (old, new) = match (change.base_text(), change.own_text()) {
-        (Ok(old), Ok(new)) => (old, new),
-        (_, Err(why)) | (Err(why), _) => return Ok(writeln!(out, "#     not shown: {why}")?),
-    };
-    let [old_lines, new_lines] = [&old, &new].map(|text| lines(text.as_deref().unwrap_or_default()));
+    match (change.base_text(), change.own_text()) {
+        (Ok(old), Ok(new)) => {
+            let path = change.path.strip_prefix("/").unwrap_or(&change.path);
+            write_hunks(out, path, [old.as_deref(), new.as_deref()], for_terminal)
+        }
+        (_, Err(why)) | (Err(why), _) => Ok(writeln!(out, "#     not shown: {why}")?),
+    }
+}
+
+/// Writes the line that a summary gives `change`, and its warnings.
+pub fn write_heading(out: &mut impl Write, change: &Change, risks: &Risks, for_terminal: bool) -> Result<()> {
+    write_comment(out, for_terminal, |text| summary::write_folded(text, Entry::File(change), &[], risks))
+}
+
+/// Writes the lines that `fill` gives as comments, or `patch` would take their signs for part of the hunk before.
+pub fn write_comment(
+    out: &mut impl Write,
+    for_terminal: bool,
+    fill: impl FnOnce(&mut Vec<u8>) -> io::Result<()>,
+) -> Result<()> {
+    let mut text = Vec::new();
+    fill(&mut text)?;
+    if !for_terminal {
+        text = anstream::adapter::strip_bytes(&text).into_vec();
+    }
+    Ok(lines(&text).into_iter().try_for_each(|line| out.write_all(&[b"# ", line].concat()))?)
+}
+
+/// Writes a unified diff between two texts of the file at the relative `path`, if they differ. `None` is no file.
+pub fn write_hunks(
+    out: &mut impl Write,
+    path: &Path,
+    [old, new]: [Option<&[u8]>; 2],
+    for_terminal: bool,
+) -> Result<()> {
+    let [old_lines, new_lines] = [old, new].map(|text| lines(text.unwrap_or_default()));
     let deadline = Some(Instant::now() + MAX_EFFORT);
     let diff = similar::capture_diff_slices_deadline(Algorithm::Myers, &old_lines, &new_lines, deadline);
     let [bold, cyan] = [BOLD, CYAN].map(|style| if for_terminal { style } else { Style::new() });
     for (number, hunk) in similar::group_diff_ops(diff, 3).iter().enumerate() {
         if number == 0 {
-            for (mark, side, text) in [("---", "a", &old), ("+++", "b", &new)] {
-                let name = text.as_ref().map_or("/dev/null".into(), |_| file_name(side, &change.path));
-                writeln!(out, "{bold}{mark} {name}{bold:#}")?;
+            for (mark, side, text) in [("---", "a", old), ("+++", "b", new)] {
+                let name = text.map_or("/dev/null".into(), |_| file_name(side, path));
+                // A tab ends a name that has a space.
+                let end = if name.contains(' ') && !name.starts_with('"') { "\t" } else { "" };
+                writeln!(out, "{bold}{mark} {name}{end}{bold:#}")?;
             }
         }
         writeln!(out, "{cyan}{}{cyan:#}", similar::udiff::UnifiedHunkHeader::new(hunk))?;
@@ -74,18 +100,18 @@ fn write_file(out: &mut impl Write, change: &Change, risks: &Risks, for_terminal
     Ok(())
 }
 
-/// As `patch` and git read it: in C's quotes if it needs any escape, and ended by a tab if it has a space.
-fn file_name(side: &str, path: &Path) -> String {
+/// As `patch` and git read it: in C's quotes if it needs any escape.
+pub fn file_name(side: &str, path: &Path) -> String {
     let shown = escape(path).to_string();
     if path.as_os_str() == &*shown && !shown.contains('"') {
-        return format!("{side}{shown}{}", if shown.contains(' ') { "\t" } else { "" });
+        return format!("{side}/{shown}");
     }
     let quote = |&byte: &u8| match byte {
         b'"' | b'\\' => format!("\\{}", char::from(byte)),
         b' '..=b'~' => char::from(byte).into(),
         _ => format!("\\{byte:03o}"),
     };
-    format!("\"{side}{}\"", String::from_iter(path.as_os_str().as_encoded_bytes().iter().map(quote)))
+    format!("\"{side}/{}\"", String::from_iter(path.as_os_str().as_encoded_bytes().iter().map(quote)))
 }
 
 fn write_line(out: &mut impl Write, tag: ChangeTag, line: &[u8], for_terminal: bool) -> Result<()> {

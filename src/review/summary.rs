@@ -7,10 +7,12 @@ use std::path::Path;
 use anstyle::{AnsiColor, Style};
 use cordon_base::escape;
 use cordon_changes::{Attrs, Change, Kind, Move, Risks, Verb, Version};
-use indicatif::{HumanBytes, HumanCount};
+use indicatif::HumanBytes;
 
 use super::entry::Entry;
 use super::registry;
+use super::repositories::Repositories;
+use super::words::{count, kind_name, verb_name};
 
 pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const RED: Style = AnsiColor::Red.on_default();
@@ -26,23 +28,32 @@ pub fn write(
     out: &mut impl Write,
     entries: &[Entry],
     risks: &Risks,
+    repositories: &Repositories,
     unfolded: impl Fn(Entry) -> bool,
 ) -> io::Result<()> {
-    let entries = with_moves_once(entries, |entry| !entry.warnings(risks).is_empty());
+    let entries = arranged(entries, risks, repositories);
     let (mut rest, mut prefix) = (&entries[..], None);
     while let &[entry, ref after @ ..] = rest {
-        let contents = contents(entry, after);
-        let folded = if contents.len() > FOLD_ABOVE && !unfolded(entry) { contents } else { &[] };
+        let contents = contents(entry, after, repositories);
+        let is_folded = repositories.of(entry).is_some() || contents.len() > FOLD_ABOVE && !unfolded(entry);
+        let folded = if is_folded { contents } else { &[] };
         write_heading(out, entry, &mut prefix)?;
-        write_folded(out, entry, folded, risks)?;
+        write_unit(out, &rest[..=folded.len()], risks, repositories)?;
         rest = &after[folded.len()..];
     }
     Ok(())
 }
 
+/// `entries` in the order in which they are told, and each move once.
+pub fn arranged<'a>(entries: &[Entry<'a>], risks: &Risks, repositories: &Repositories) -> Vec<Entry<'a>> {
+    let mut entries = with_moves_once(entries, |entry| !entry.warnings(risks).is_empty());
+    repositories.gather(&mut entries);
+    entries
+}
+
 /// `entries` without the half of each move that leaves, if the other half is there to stand for it and it `is_needed`
 /// for nothing else.
-pub fn with_moves_once<'a>(entries: &[Entry<'a>], is_needed: impl Fn(Entry) -> bool) -> Vec<Entry<'a>> {
+fn with_moves_once<'a>(entries: &[Entry<'a>], is_needed: impl Fn(Entry) -> bool) -> Vec<Entry<'a>> {
     let sources: HashSet<&Path> = entries.iter().filter_map(|entry| entry.moved_from()).collect();
     let is_told = |entry: Entry| entry.moved_to().and(entry.path()).is_some_and(|path| sources.contains(path));
     entries.iter().copied().filter(|&entry| !is_told(entry) || is_needed(entry)).collect()
@@ -57,8 +68,23 @@ pub fn write_heading<'a>(out: &mut impl Write, entry: Entry<'a>, last: &mut Opti
 }
 
 /// What comes or goes with `entry`, among the entries that follow it.
-pub fn contents<'a, 'c>(entry: Entry, after: &'a [Entry<'c>]) -> &'a [Entry<'c>] {
-    &after[..after.partition_point(|&it| entry.encloses(it))]
+pub fn contents<'a, 'c>(entry: Entry, after: &'a [Entry<'c>], repositories: &Repositories) -> &'a [Entry<'c>] {
+    match repositories.of(entry) {
+        Some(repository) => &after[..after.partition_point(|&it| repositories.of(it) == Some(repository))],
+        None => &after[..after.partition_point(|&it| entry.encloses(it))],
+    }
+}
+
+/// Writes an entry and its [`contents`] as one.
+pub fn write_unit(out: &mut impl Write, unit: &[Entry], risks: &Risks, repositories: &Repositories) -> io::Result<()> {
+    let Some(repository) = repositories.of(unit[0]) else { return write_folded(out, unit[0], &unit[1..], risks) };
+    let is_new = unit[0].path() == Some(repository) && unit[0].verb() == Verb::Added;
+    let (sign, style) = if is_new { ('+', GREEN) } else { ('~', YELLOW) };
+    let entries = count(unit.len(), "entry", "entries");
+    writeln!(out, "{style}{sign} {}/{style:#}  {DIM}(git repository; {entries}){DIM:#}", escape(repository))?;
+    repositories.describe(repository).iter().try_for_each(|line| writeln!(out, "    {line}"))?;
+    let mut told = unit.iter().filter(|entry| !entry.warnings(risks).is_empty());
+    told.try_for_each(|&entry| write_line(out, entry, None, risks))
 }
 
 /// One line for `entry` and its `contents`, and then those of them that carry a warning, or did not merely move
@@ -154,27 +180,4 @@ pub fn totals(changes: &[Entry], risks: &Risks) -> String {
     let parts: Vec<_> =
         counts.iter().filter(|(number, _)| *number > 0).map(|&(number, what)| count(number, what, what)).collect();
     if parts.is_empty() { "no changes".into() } else { parts.join(", ") }
-}
-
-pub fn count(number: usize, one: &str, many: &str) -> String {
-    format!("{} {}", HumanCount(number as u64), if number == 1 { one } else { many })
-}
-
-pub fn verb_name(verb: Verb) -> &'static str {
-    match verb {
-        Verb::Added => "added",
-        Verb::Modified => "modified",
-        Verb::Deleted => "deleted",
-    }
-}
-
-pub fn kind_name(kind: Kind) -> &'static str {
-    match kind {
-        Kind::File => "file",
-        Kind::Dir => "dir",
-        Kind::Symlink => "symlink",
-        Kind::Fifo => "fifo",
-        Kind::Socket => "socket",
-        Kind::Device => "device",
-    }
 }

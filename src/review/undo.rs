@@ -10,7 +10,7 @@ use cordon_store::{BoxName, Home, LockedBox};
 
 use super::objections::Objections;
 use super::progress::Bar;
-use super::summary::count;
+use super::words::count;
 use super::{recover, registry, subject};
 use crate::failure::say;
 

@@ -7,6 +7,7 @@
 mod copy_up;
 mod layers;
 mod mounts;
+mod project;
 mod visibility;
 
 pub use copy_up::{CopyUpHelper, HelpLevel, Verdict};
@@ -15,6 +16,5 @@ pub use mounts::{
     Entered, Imitation, MountPlan, OwnMounts, PlanInputs, RealHost, Refresher, Stage, enter_plain_root,
     is_own_directory, scaffold,
 };
-pub use visibility::{
-    Visibility, VisibilityInputs, check_pattern, is_pattern, repository_directory, resolve_links, working_project,
-};
+pub use project::working_project;
+pub use visibility::{Visibility, VisibilityInputs, check_pattern, is_pattern, repository_directory, resolve_links};

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::{Base, Originals};
 use crate::conflict::Conflict;
+use crate::content::{digest_of, is_text};
 use crate::meta::{Kind, Stamp};
 use crate::version::{NotText, Version};
 
@@ -129,8 +130,38 @@ impl Change {
             }
             Base::Snapshot(base) => {
                 let kept = start.original.as_ref().zip(base.digest.as_ref());
-                kept.and_then(|(path, digest)| Originals::read(path, digest)).map(Some).ok_or(NotText::NotKept)
+                let kept = kept.and_then(|(path, digest)| Originals::read(path, digest));
+                kept.filter(|bytes| is_text(bytes)).map(Some).ok_or(NotText::NotKept)
             }
+        }
+    }
+
+    /// The kind and mode of what the box started from, if that was anything.
+    pub fn base_mode(&self) -> Option<(Kind, u32)> {
+        match self.start.as_ref().map(|start| &start.base) {
+            Some(Base::Absent | Base::Unseen) => None,
+            Some(Base::Directory(attrs)) => Some((Kind::Dir, attrs.mode)),
+            Some(Base::Snapshot(base)) => Some((base.kind, base.attrs.mode)),
+            _ => self.host.as_ref().map(|host| (host.meta.kind, host.meta.attrs.mode)),
+        }
+    }
+
+    /// The host's entry, if that has the content that the box started from.
+    pub fn base_on_host(&self) -> Option<&Version> {
+        let is_base = |host: &&Version| match &self.start {
+            Some(start) => start.base.snapshot().is_some_and(|base| base.has_content_of(host)),
+            None => true,
+        };
+        self.host.as_ref().filter(is_base)
+    }
+
+    /// For a change in conflict, whether the box is known to have started from a file or link with this `content`, or
+    /// from none.
+    pub fn started_from(&self, content: Option<&[u8]>) -> bool {
+        match (self.start.as_ref().map(|start| &start.base), content) {
+            (Some(Base::Absent | Base::Directory(_)), None) => true,
+            (Some(Base::Snapshot(base)), Some(content)) => base.digest == Some(digest_of(content)),
+            _ => false,
         }
     }
 

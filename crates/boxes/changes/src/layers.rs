@@ -66,6 +66,11 @@ impl Layers {
         path.ancestors().any(|directory| self.hidden.contains(directory) || directory == self.state)
     }
 
+    /// Whether the box may not have seen what the host has at `path`.
+    pub fn may_hide(&self, path: &Path) -> bool {
+        self.is_out_of_sight(path) || self.is_veiled(path)
+    }
+
     /// Whether `path` lay behind a veil in some run, and showed through in none.
     pub(crate) fn is_veiled(&self, path: &Path) -> bool {
         let Some(veil) = path.ancestors().skip(1).find(|above| self.veiled.contains(*above)) else { return false };

@@ -15,6 +15,7 @@ mod conflict;
 mod content;
 mod dir;
 mod error;
+mod git_index;
 mod hidden;
 mod layers;
 mod ledger;
@@ -27,6 +28,7 @@ mod record;
 mod risk;
 mod scan;
 mod search;
+mod tree;
 mod version;
 mod wine;
 
@@ -34,19 +36,21 @@ pub use base::{BaseWriter, Intent};
 pub use change::{Change, Move, Verb};
 pub use change_set::Changes;
 pub use commit::{
-    Committer, InUse, Journal, KEPT_BYTES, KEPT_FOR, Kept, Outcome, Plan, Purpose, Report, Reversal, Selection,
-    Writers, confined_path, refill_box,
+    CommittedTree, Committer, InUse, Journal, KEPT_BYTES, KEPT_FOR, Kept, Outcome, Plan, Purpose, Report, Reversal,
+    Selection, Writers, confined_path, refill_box,
 };
 pub use conflict::Conflict;
+pub use git_index::{GitIndex, IndexEntry, LARGEST_INDEX};
 pub use hidden::HIDDEN_PASSWORD;
 pub use layers::{Layers, Privilege, Run};
 pub use mark::is_marked;
-pub use merge::can_merge;
+pub use merge::{can_merge, merge_text};
 pub use meta::{Attrs, GROUP, Kind, Meta, Owner};
 pub use overlay::SUBVOLUME;
 pub use pins::{Pin, Pins};
 pub use risk::{Places, Risk, Risks, resolve};
-pub use scan::{scan, scan_and_note};
+pub use scan::{BoxTree, scan, scan_against_pins, scan_and_note};
+pub use tree::{HostTree, Listing, LowerTree, Tree};
 pub use version::{NotText, Version};
 pub use wine::{PrefixLock, RegistryChange};
 

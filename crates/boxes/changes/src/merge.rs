@@ -48,8 +48,8 @@ fn merged(change: &Change) -> Option<Version> {
     Some(merged)
 }
 
-/// `None` if the edits overlap.
-pub(crate) fn merge_text(base: &[u8], host: &[u8], boxed: &[u8]) -> Option<Vec<u8>> {
+/// Returns `base` with the edits of both sides, unless those overlap.
+pub fn merge_text(base: &[u8], host: &[u8], boxed: &[u8]) -> Option<Vec<u8>> {
     let merge = TextMergeConfig::new().merge_lines(base, host, boxed);
     let mut text = Vec::new();
     (!merge.is_conflicted() && merge.to_writer(&mut text).is_ok()).then_some(text)

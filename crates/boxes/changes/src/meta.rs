@@ -25,6 +25,10 @@ pub struct Time {
 }
 
 impl Time {
+    pub fn seconds_and_nanoseconds(self) -> (i64, u32) {
+        (self.seconds, self.nanoseconds)
+    }
+
     pub(crate) fn now() -> Self {
         SystemTime::now().into()
     }

@@ -16,7 +16,6 @@ use crate::overlay::is_carried;
 #[derive(Clone, Debug)]
 pub struct Version {
     pub meta: Meta,
-    /// Where it is stored: in an upper layer, or on the host.
     pub(crate) source: PathBuf,
     /// A file's content, where that is not its source's but was made for the commit: a merge, or a launcher.
     pub(crate) text: Option<Arc<[u8]>>,
@@ -41,7 +40,7 @@ impl Version {
     }
 
     /// The host's entry at `path`, if there is one in sight.
-    pub(crate) fn on_host(path: &Path) -> Result<Option<Self>> {
+    pub fn on_host(path: &Path) -> Result<Option<Self>> {
         let place = in_sight(Place::of(path)).cannot_at("read", path)?;
         place.map_or(Ok(None), |place| Self::of_host_entry(place.entry(), path.into()))
     }
@@ -60,7 +59,7 @@ impl Version {
     }
 
     /// Returns this version without the text that was made for the commit.
-    pub(crate) fn as_stored(&self) -> Self {
+    pub fn as_stored(&self) -> Self {
         Self { text: None, ..self.clone() }
     }
 
@@ -77,13 +76,36 @@ impl Version {
     }
 
     pub fn read_text(&self) -> Result<Vec<u8>, NotText> {
-        let mut bytes = Vec::new();
-        self.open()?.take(MAX_TEXT + 1).read_to_end(&mut bytes).cannot_at("read", &self.source)?;
+        let bytes = self.read_start(MAX_TEXT + 1)?;
         match bytes {
             _ if is_text(&bytes) => Ok(bytes),
             _ if bytes.contains(&0) => Err(NotText::Binary),
             _ => Err(NotText::TooLarge),
         }
+    }
+
+    /// Returns the bytes of a file that has at `most` so many, or a link's target.
+    pub fn read(&self, most: u64) -> Result<Vec<u8>> {
+        if self.meta.kind == Kind::Symlink {
+            return Ok(self.target()?.into_os_string().into_encoded_bytes());
+        }
+        let bytes = Some(self.read_start(most + 1)?).filter(|bytes| bytes.len() as u64 <= most);
+        bytes.ok_or(io::ErrorKind::FileTooLarge).cannot_at("read", &self.source)
+    }
+
+    fn read_start(&self, length: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open()?.take(length).read_to_end(&mut bytes).cannot_at("read", &self.source).map(|_| bytes)
+    }
+
+    /// Fills the empty file `to` with this file's bytes.
+    pub fn copy_to(&self, to: &File) -> Result<()> {
+        content::copy(&self.open()?, to).cannot_at("copy", &self.source)
+    }
+
+    /// Where it is stored: in an upper layer, in a pin or on the host.
+    pub fn source(&self) -> &Path {
+        &self.source
     }
 
     /// Hashes the content. It returns `None` if the entry cannot be read.

@@ -17,7 +17,7 @@ use landlock::{AccessFs, BitFlags, PathBeneath, PathFd, RulesetCreatedAttr, make
 use libc::*;
 use rustix::fs::{OFlags, fcntl_get_seals, fcntl_getfl};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
-use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
 
 use crate::denylist;
 use crate::privilege::{landlock_rules, no_landlock};
@@ -27,6 +27,8 @@ const SYSTEM: [&str; 6] = ["/usr", "/lib", "/lib64", "/nix/store", "/etc/ld.so.c
 
 const RUN: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | Execute});
 const CHANGE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate});
+const CHANGE_NAMES: BitFlags<AccessFs> =
+    make_bitflags!(AccessFs::{ReadDir | MakeDir | MakeReg | RemoveDir | RemoveFile | Refer});
 
 /// Beyond a box's denylist: the ways to other processes and to files' attributes, which a box closes with namespaces.
 #[rustfmt::skip]
@@ -57,6 +59,10 @@ const LIMITED: &[(c_long, &[Test])] = &[
 pub struct Jail<'a> {
     /// Directories that it may read and execute.
     pub directories: Vec<&'a Path>,
+    /// Directories in which it may also make, change and remove files.
+    pub scratch: Vec<&'a Path>,
+    /// Whether root's program may use all those directories whoever owns them.
+    pub overrides_modes: bool,
     /// It inherits these, and may open each again as `/proc/self/fd/N`, for writing if it is open for that.
     pub files: Vec<&'a File>,
     pub sockets: Vec<BorrowedFd<'a>>,
@@ -76,7 +82,8 @@ impl Jail<'_> {
         let readable = SYSTEM.iter().map(Path::new).chain(self.directories.iter().copied());
         let readable = readable.map(|path| (path, if path.is_dir() { RUN | AccessFs::ReadDir } else { RUN }));
         let writable = self.devices.iter().copied().chain([Path::new("/dev/null")]).map(|path| (path, CHANGE));
-        for (path, access) in readable.chain(writable) {
+        let scratch = self.scratch.iter().map(|&path| (path, CHANGE | CHANGE_NAMES));
+        for (path, access) in readable.chain(writable).chain(scratch) {
             let Ok(path) = PathFd::new(path) else { continue };
             rules = rules.add_rule(PathBeneath::new(path, access)).map_err(no_landlock)?;
         }
@@ -91,10 +98,11 @@ impl Jail<'_> {
             .process_group(0);
 
         let program = command.get_program().to_owned();
+        let kept = if self.overrides_modes { CapabilitySet::DAC_OVERRIDE } else { CapabilitySet::empty() };
         let (to_caller, outcome) = channel();
         let (parent, dropped) = channel::<()>();
         let work = move || {
-            let confined = rules.restrict_self().map_err(no_landlock).and_then(|_| give_up_privilege());
+            let confined = rules.restrict_self().map_err(no_landlock).and_then(|_| give_up_privilege(kept));
             let spawned = confined.and_then(|()| Ok(command.spawn()?));
             drop(command);
             if to_caller.send(spawned).is_ok() {
@@ -121,7 +129,7 @@ pub fn seal() -> Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("protect a process's memory")?;
     cordon_sys::process::leave_caller().cannot("let go of the caller's streams")?;
     landlock_rules().and_then(|rules| rules.restrict_self()).map_err(no_landlock)?;
-    give_up_privilege()
+    give_up_privilege(CapabilitySet::empty())
 }
 
 fn is_memfd(file: &File) -> bool {
@@ -129,11 +137,11 @@ fn is_memfd(file: &File) -> bool {
     fcntl_get_seals(file).is_ok() && name.to_string_lossy().starts_with("/memfd:")
 }
 
-/// Affects this thread alone.
-fn give_up_privilege() -> Result<()> {
+/// Affects this thread alone, which keeps those of its capabilities that are `kept`.
+fn give_up_privilege(kept: CapabilitySet) -> Result<()> {
     set_no_new_privs(true)?;
-    let none = CapabilitySet::empty();
-    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    let kept = kept & capabilities(None)?.effective;
+    set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })?;
     let refuse = |(number, tests)| Rule { number, tests, action: Action::Fail(EPERM) };
     let mut rules = denylist::rules(false).native;
     // These outrank the denylist.

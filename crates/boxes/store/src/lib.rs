@@ -8,7 +8,6 @@
 //!     ledger, bases           what the box started from at each path; see `cordon_changes`
 //!     originals/              the text of those files
 //!     pins/N/                 a pinned folder: `pin.json` says which, and `copy/` is what the box sees there
-//!     machine/                a machine's kernel, disk and snapshots
 //!     work/                   overlayfs's own scratch space, one directory for each overlay
 //!     service.json            what `start` runs; see `cordon_runtime::RunSpec`
 //!     saved/                  while a run may be restarted, the changes as they were before it
@@ -37,6 +36,7 @@ mod options;
 mod pins;
 mod reserve;
 mod run;
+mod scratch;
 mod screen;
 mod stored;
 
@@ -48,5 +48,6 @@ pub use name::BoxName;
 pub use options::{BoxOptions, GuardRules};
 pub use pins::Pinner;
 pub use run::ActiveRun;
+pub use scratch::Scratch;
 pub use screen::ScreenSize;
 pub use stored::{State, StoredBox};

@@ -10,9 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
-use cordon_changes::Pins;
+use cordon_changes::{GitIndex, LARGEST_INDEX, Pins};
 
-const LARGEST_READ: u64 = 256 << 20;
 const MOST_STAND_INS: usize = 10_000;
 const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 
@@ -20,13 +19,13 @@ const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 const FILTER: &str = "\n[filter \"cordon-hidden\"]\n\tclean = git cat-file blob :%f\n";
 
 /// The top of the working tree that holds `path`.
-pub(super) fn top_of(path: &Path) -> Option<&Path> {
+pub(crate) fn top_of(path: &Path) -> Option<&Path> {
     path.ancestors().find(|directory| directory.join(".git").exists())
 }
 
 /// What cannot be read counts as tracking nothing, which hides more and never less.
 fn read(file: &Path) -> Option<Vec<u8>> {
-    file.metadata().ok().filter(|found| found.is_file() && found.len() <= LARGEST_READ)?;
+    file.metadata().ok().filter(|found| found.is_file() && found.len() <= LARGEST_INDEX)?;
     fs::read(file).ok()
 }
 
@@ -104,55 +103,16 @@ impl Repositories {
 }
 
 fn tracked_in(top: &Path, pins: &Pins) -> Option<Vec<Vec<u8>>> {
-    let (directory, config) = (git_directory(top)?, read(&common_directory(top)?.join("config")).unwrap_or_default());
-    let hash_length = if config.windows(8).any(|text| text == b"= sha256") { 32 } else { 20 };
     let is_index = |name: &OsStr| name == "index" || name.as_bytes().starts_with(b"sharedindex.");
-    let indexes = fs::read_dir(pins.source(&directory)).ok()?.flatten().filter(|entry| is_index(&entry.file_name()));
-    let names = indexes.filter_map(|index| names_in(&read(&index.path())?, hash_length)).flatten();
-    let mut names = Vec::from_iter(names.filter(|name| !name.is_empty()));
+    let indexes = fs::read_dir(pins.source(&git_directory(top)?)).ok()?.flatten();
+    let mut names = Vec::new();
+    for bytes in indexes.filter(|entry| is_index(&entry.file_name())).filter_map(|index| read(&index.path())) {
+        GitIndex::parse(&bytes).inspect(|index| index.for_each(|entry| names.push(entry.name.to_vec())));
+    }
+    names.retain(|name| !name.is_empty());
     names.sort();
     names.dedup();
     Some(names)
-}
-
-/// See gitformat-index(5).
-fn names_in(index: &[u8], hash_length: usize) -> Option<Vec<Vec<u8>>> {
-    const STAT_LENGTH: usize = 40;
-    const EXTENDED: u8 = 0x40;
-    const LONGEST_NAME: usize = 4096;
-    let number = |at: usize| Some(u32::from_be_bytes(index.get(at..at + 4)?.try_into().ok()?));
-    let (version, count) = (number(4).filter(|_| index.starts_with(b"DIRC"))?, number(8)?);
-    let (mut names, mut name, mut start) = (Vec::new(), Vec::new(), 12);
-    for _ in 0..count {
-        let flags = start + STAT_LENGTH + hash_length;
-        let mut at = flags + if index.get(flags)? & EXTENDED == 0 { 2 } else { 4 };
-        // Version 4 gives how much of the last name to drop, and what to add.
-        let dropped = if version == 4 { varint(index, &mut at)? } else { name.len() };
-        name.truncate(name.len().checked_sub(dropped)?);
-        let added = index
-            .get(at..)?
-            .split(|&byte| byte == 0)
-            .next()
-            .filter(|added| name.len() + added.len() <= LONGEST_NAME)?;
-        name.extend(added);
-        at += added.len() + 1;
-        start = if version == 4 { at } else { start + (at - start).next_multiple_of(8) };
-        names.push(name.clone());
-    }
-    Some(names)
-}
-
-fn varint(bytes: &[u8], at: &mut usize) -> Option<usize> {
-    let mut value = 0usize;
-    loop {
-        let byte = *bytes.get(*at)?;
-        *at += 1;
-        value = value.checked_mul(128)? | usize::from(byte & 0x7f);
-        if byte & 0x80 == 0 {
-            return Some(value);
-        }
-        value = value.checked_add(1)?;
-    }
 }
 
 /// The files to give a box so that its git takes each tracked file among the `hidden` for unchanged: a stand-in where

@@ -25,12 +25,12 @@ use cordon_base::Result;
 use cordon_changes::Pins;
 
 pub use self::git::common_directory as repository_directory;
+pub(crate) use self::git::top_of;
 pub use self::links::resolve_links;
 use self::lists::{Lists, SETTINGS, SYSTEM};
 pub use self::pattern::{check_pattern, is_pattern};
-use self::stores::is_of_the_system;
+pub(crate) use self::stores::is_of_the_system;
 use self::work::Work;
-pub use self::work::working_project;
 use cordon_confine::Owner;
 use cordon_sys::command::CommandSpec;
 use cordon_sys::mount_table::{self, Mount};

@@ -18,7 +18,7 @@ const MOST_DIRECTORIES: usize = 8;
 const SYSTEM_DIRECTORIES: [&str; 11] =
     ["/bin", "/dev", "/etc", "/lib", "/lib64", "/opt", "/proc", "/sbin", "/snap", "/sys", "/usr"];
 
-pub(super) fn is_of_the_system(path: &Path) -> bool {
+pub(crate) fn is_of_the_system(path: &Path) -> bool {
     path.parent().is_none() || SYSTEM_DIRECTORIES.iter().any(|directory| path.starts_with(directory))
 }
 

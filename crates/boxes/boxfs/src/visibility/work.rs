@@ -4,28 +4,6 @@ use std::path::{Path, PathBuf};
 
 use cordon_sys::command::CommandSpec;
 
-use super::git;
-use super::stores::is_of_the_system;
-use crate::mounts::{SHARED_DIRECTORIES, is_own_directory};
-
-/// The repository that holds the working directory, or else that directory. There is none in a directory that is far
-/// more than a project: a home or one above it, one of the system's, or a shared one such as `/tmp`.
-pub fn working_project() -> Option<PathBuf> {
-    let cwd = std::env::current_dir().ok()?;
-    let home = std::env::home_dir().map(|home| super::resolve_links(&home));
-    let is_too_wide = |directory: &Path| {
-        home.as_ref().is_some_and(|home| home.starts_with(directory))
-            || directory.parent().is_none_or(|above| above == Path::new("/home"))
-            || ["/home", "/root", "/var", "/media"]
-                .iter()
-                .chain(SHARED_DIRECTORIES)
-                .any(|it| directory == Path::new(it))
-            || is_own_directory(directory)
-    };
-    let repository = git::top_of(&cwd).filter(|top| !is_too_wide(top));
-    repository.or((!is_too_wide(&cwd) && !is_of_the_system(&cwd)).then_some(&cwd)).map(Path::to_owned)
-}
-
 /// Where a command works.
 pub(super) struct Work {
     pub cwd: PathBuf,

@@ -1,4 +1,4 @@
-//! The text of base versions, for patches and merges.
+//! The text of base versions, for patches and merges, and those that are git's indexes.
 //!
 //! Each is a file named by its digest, and is checked against that when read. So none needs syncing, and one that is
 //! missing costs only a merge.
@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use crate::Layers;
 use crate::content::{self, Digest, MAX_TEXT, is_text};
 use crate::dir::found;
+use crate::git_index::{self, LARGEST_INDEX};
 
 pub(crate) struct Originals(PathBuf);
 
@@ -23,18 +24,18 @@ impl Originals {
         self.0.join(blake3::Hash::from_bytes(*digest).to_string())
     }
 
-    /// Keeps `file` if it is text.
+    /// Keeps `file` if it is text or an index.
     pub fn keep(&self, file: File) -> io::Result<()> {
         const SNIFFED: u64 = 8 << 10;
-        if file.metadata()?.len() > MAX_TEXT {
-            return Ok(());
-        }
         let mut bytes = Vec::new();
         (&file).take(SNIFFED).read_to_end(&mut bytes)?;
-        if is_text(&bytes) {
-            file.take(MAX_TEXT).read_to_end(&mut bytes)?;
+        let is_index = bytes.starts_with(git_index::MAGIC);
+        let largest = if is_index { LARGEST_INDEX } else { MAX_TEXT };
+        if !(is_index || is_text(&bytes)) || file.metadata()?.len() > largest {
+            return Ok(());
         }
-        if !is_text(&bytes) {
+        file.take(largest).read_to_end(&mut bytes)?;
+        if !(is_index || is_text(&bytes)) {
             return Ok(());
         }
         let path = self.path(&content::digest_of(&bytes));

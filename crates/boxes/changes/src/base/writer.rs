@@ -78,8 +78,7 @@ impl BaseWriter {
 
     /// Notes the base of a file that is about to be opened for appending. It need not exist.
     pub fn before_append(&mut self, view: BorrowedFd, path: &Path) -> io::Result<()> {
-        let may_be_unseen = self.layers.is_out_of_sight(path) || self.layers.is_veiled(path);
-        if may_be_unseen && self.layers.in_upper(path).symlink_metadata().is_err() && path.is_file() {
+        if self.layers.may_hide(path) && self.layers.in_upper(path).symlink_metadata().is_err() && path.is_file() {
             let seen = found(Place::beneath(view, path).and_then(|place| place.entry().stat()))?.flatten();
             if seen.is_none_or(|seen| seen.size == 0) {
                 let is_new = self.noted.insert(path.into(), Stamp::default()) != Some(Stamp::default());
@@ -159,6 +158,9 @@ impl BaseWriter {
         if seen.is_dir() {
             return Base::Directory(Box::new(seen.attrs.clone()));
         }
+        // A scan needs the whole of git's index, however large, to tell what has changed in it.
+        let is_index = path.ends_with("index");
+        let intent = intent.map(|intent| if is_index { Intent::Write } else { intent });
         let host = Version::on_host(path).or_log("compare a base with the host").flatten();
         // Root's overlays show under each name of a file what the box has written through another.
         let is_linked = seen.links > 1 && matches!(self.layers.privilege, Privilege::Root);
@@ -181,7 +183,8 @@ impl BaseWriter {
                 (Snapshot::new(seen, None, intent, || digest(entry, seen)), intent)
             }
         };
-        if snapshot.kind == Kind::File && snapshot.digest.is_some() && self.take_room(snapshot.size, intent) {
+        let may_be_kept = snapshot.kind == Kind::File && (is_index || snapshot.size <= MAX_TEXT);
+        if may_be_kept && snapshot.digest.is_some() && self.take_room(snapshot.size, intent) {
             // Without its text the base still finds conflicts, and only cannot be merged.
             entry
                 .open_file(OFlags::RDONLY)
@@ -196,7 +199,7 @@ impl BaseWriter {
             Intent::Write | Intent::Overwrite => &mut self.room_for_written,
             Intent::Alter | Intent::Remove => &mut self.room_for_others,
         };
-        let left = room.checked_sub(size.max(BLOCK)).filter(|_| size <= MAX_TEXT);
+        let left = room.checked_sub(size.max(BLOCK));
         *room = left.unwrap_or(*room);
         left.is_some()
     }

@@ -6,6 +6,7 @@
 mod attrs;
 mod in_use;
 mod journal;
+mod outcome;
 mod plan;
 mod selection;
 mod stage;
@@ -17,6 +18,7 @@ mod undo;
 pub use attrs::Committer;
 pub use in_use::{InUse, Writers};
 pub use journal::{Journal, Outcome, Purpose, Report};
+pub use outcome::CommittedTree;
 pub use plan::Plan;
 pub use selection::{Selection, confined_path};
 pub use undo::{KEPT_BYTES, KEPT_FOR, Kept, Reversal, refill_box};

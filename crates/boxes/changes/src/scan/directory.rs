@@ -11,7 +11,7 @@ use cordon_base::{Context, Result};
 use super::boxed::Boxed;
 use crate::change_set::Rename;
 use crate::dir::{Dir, MAX_DEPTH, found, in_sight};
-use crate::meta::{Attrs, Meta, Time};
+use crate::meta::{Attrs, Time};
 use crate::version::Version;
 use crate::{Layers, error};
 
@@ -20,6 +20,8 @@ pub(super) struct Directory {
     pub upper: Option<Dir>,
     pub lower: Lower,
     pub host: Option<Dir>,
+    /// Whether `host` is the pin's directory, where there is one.
+    takes_pins_for_host: bool,
     /// The root of the host mount, subvolume or pin that holds the directory, and so of its overlay.
     pub mount: Rc<Path>,
     /// What the directory will be like on the host, which decides who owns what is made in it.
@@ -41,13 +43,17 @@ pub(super) enum Lower {
 }
 
 impl Directory {
-    pub fn root(upper: Dir, host: Dir, meta: Option<Meta>) -> Self {
-        Self {
-            path: "/".into(),
-            upper: Some(upper),
+    pub fn root(layers: &Layers, takes_pins_for_host: bool) -> Result<Self> {
+        let root = Path::new("/");
+        let host = Dir::open(root).cannot_at("open", root)?;
+        let meta = host.entry(".").stat().cannot_at("read", root)?;
+        Ok(Self {
+            path: root.into(),
+            upper: found(Dir::open(&layers.upper)).cannot_at("open", &layers.upper)?,
             lower: Lower::Host,
             host: Some(host),
-            mount: Path::new("/").into(),
+            takes_pins_for_host,
+            mount: root.into(),
             host_ctime: meta.as_ref().map(|meta| meta.stamp.ctime),
             attrs: meta.map(|meta| meta.attrs),
             covered: None,
@@ -55,7 +61,7 @@ impl Directory {
             hidden: false,
             depth: 0,
             originals: OnceCell::new(),
-        }
+        })
     }
 
     /// Opens a child, if it is a directory on either side.
@@ -92,7 +98,11 @@ impl Directory {
         Ok(Some(Self {
             upper: open(&self.upper, boxed.is_some_and(|boxed| boxed.in_upper))?,
             lower,
-            host: open(&self.host, host.is_some())?,
+            host: match self.takes_pins_for_host && layers.pins.is_at(&path) {
+                true => found(Dir::open(&layers.pins.source(&path))).cannot_at("open", &path)?,
+                false => open(&self.host, host.is_some())?,
+            },
+            takes_pins_for_host: self.takes_pins_for_host,
             mount: if has_own_overlay { (*path).into() } else { Rc::clone(&self.mount) },
             attrs: Some(latest.meta.attrs.clone()),
             covered: None,
@@ -103,6 +113,12 @@ impl Directory {
             originals: OnceCell::new(),
             path,
         }))
+    }
+
+    /// Where the entry is stored that counts as the host's version of the child `name`.
+    pub fn host_path(&self, layers: &Layers, name: &OsStr) -> PathBuf {
+        let path = self.path.join(name);
+        if self.takes_pins_for_host { self.stored_at(layers, &path) } else { path }
     }
 
     /// Where this directory's overlay has its lower version of `path`.

@@ -1,8 +1,10 @@
 //! Finding what a box changed, by walking its upper layer beside the host.
 
+mod box_tree;
 mod boxed;
 mod directory;
 mod discarded;
+mod git;
 mod judge;
 mod links;
 mod moves;
@@ -14,6 +16,7 @@ use std::path::Path;
 
 use cordon_base::{Context, OrLog, Result};
 
+pub use self::box_tree::BoxTree;
 use self::boxed::Boxed;
 use self::directory::{Directory, Lower};
 use self::discarded::Discarded;
@@ -25,7 +28,7 @@ use crate::base::{Base, BaseLog, Originals};
 use crate::change::{Change, Sharing, Start, Upper, Visibility};
 use crate::change_set::{Changes, Rename};
 use crate::conflict::Conflict;
-use crate::dir::{Dir, Place, found, in_sight};
+use crate::dir::in_sight;
 use crate::hidden::splice_into_hidden;
 use crate::ledger::{Ledger, Note};
 use crate::meta::{Kind, Time};
@@ -37,12 +40,18 @@ const MAX_PATH_BYTES: usize = 1 << 28;
 
 /// Finds what a box changed. The box may be running.
 pub fn scan(layers: &Layers, progress: &dyn Progress) -> Result<Changes> {
-    Ok(Scan::run(layers, progress)?.0)
+    Ok(Scan::run(layers, false, progress)?.0)
+}
+
+/// As [`scan`], but takes each pin for the host's directory. Such changes are all of the box's own edits, whatever the
+/// host has done since, and are not to be committed.
+pub fn scan_against_pins(layers: &Layers, progress: &dyn Progress) -> Result<Changes> {
+    Ok(Scan::run(layers, true, progress)?.0)
 }
 
 /// Finds what a stopped box changed, and brings its ledger up to date.
 pub fn scan_and_note(layers: &Layers, progress: &dyn Progress) -> Result<Changes> {
-    let (changes, ledger) = Scan::run(layers, progress)?;
+    let (changes, ledger) = Scan::run(layers, false, progress)?;
     // With nothing to note, a short run is spared the wait for the disk.
     if !ledger.notes.is_empty() || Ledger::path(layers).exists() {
         ledger.save(layers)?;
@@ -85,7 +94,7 @@ struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    fn run(layers: &'a Layers, progress: &'a dyn Progress) -> Result<(Changes, Ledger)> {
+    fn run(layers: &'a Layers, takes_pins_for_host: bool, progress: &'a dyn Progress) -> Result<(Changes, Ledger)> {
         progress.begin("comparing", None);
         let scanned_at = Time::now();
         let mut scan = Self {
@@ -100,12 +109,7 @@ impl<'a> Scan<'a> {
             passed_over: 0,
             path_bytes: 0,
         };
-        if let Some(upper) = found(Dir::open(&layers.upper)).cannot_at("open", &layers.upper)? {
-            let root = Path::new("/");
-            let host = Place::of(root).cannot_at("open", root)?;
-            let meta = host.entry().stat().cannot_at("read", root)?;
-            scan.walk(&Directory::root(upper, host.dir, meta))?;
-        }
+        scan.walk(&Directory::root(layers, takes_pins_for_host)?)?;
         let visited = |path: &Path| scan.new.notes.contains_key(path.as_os_str());
         let mut all = scan.links.resolve(layers, scan.changes, visited)?;
         all.sort_by(|a, b| a.path.cmp(&b.path));
@@ -162,7 +166,9 @@ impl<'a> Scan<'a> {
         if hidden && note.born {
             sides.keep_hosts_directory();
         }
-        let Verdict { mut note, visibility, same_content, conflict, merged } = judge::judge(self.layers, &sides, note);
+        let mut verdict = judge::judge(self.layers, &sides, note);
+        git::reconsider(self.layers, &path, &sides, &mut verdict);
+        let Verdict { mut note, visibility, same_content, conflict, merged } = verdict;
         // In a later run it may have been exposed.
         let has_seen = conflict.is_none() && note.base.snapshot().is_some();
         let overwrites_hidden = hidden && sides.host.is_some() && merged.is_none() && !has_seen;

@@ -26,7 +26,8 @@ impl Sides {
         let read_upper = |dir: &Dir| Boxed::in_upper(layers, dir.entry(name), layers.in_upper(path));
         let read_host = |dir: &Dir, path: PathBuf| Version::of_host_entry(dir.entry(name), path);
         let upper = parent.upper.as_ref().map(read_upper).transpose()?.flatten();
-        let host = parent.host.as_ref().map(|dir| read_host(dir, path.into())).transpose()?.flatten();
+        let host =
+            parent.host.as_ref().map(|dir| read_host(dir, parent.host_path(layers, name))).transpose()?.flatten();
         let mut boxed = match (upper, &parent.lower) {
             (Some(upper), _) if upper.version.meta.is_whiteout() => None,
             // A socket is dead without the process that bound it. The box's stay behind, and replace none of the
