@@ -4,8 +4,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use cordon_runtime::snapshots;
 use cordon_store::{BoxName, Home};
-use cordon_supervisor::Client;
 
 use crate::failure::of_service;
 use crate::ui::Terminal;
@@ -13,7 +13,7 @@ use crate::ui::Terminal;
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Save a running machine's memory and disk under a tag or, with no tag, list its snapshots
+    /// Save a box's files, or a running machine's memory and disk, under a tag or, with no tag, list its snapshots
     Snapshot {
         name: BoxName,
         tag: Option<BoxName>,
@@ -21,7 +21,7 @@ pub enum Command {
         #[arg(long, requires = "tag")]
         remove: bool,
     },
-    /// Take a machine back to a snapshot, and let it run on from there with a new generation
+    /// Go back to a snapshot: a box's service starts again, and a machine runs on with a new generation
     Restore { name: BoxName, tag: BoxName },
 }
 
@@ -29,13 +29,12 @@ impl Command {
     pub fn execute(self, home: &Home) -> Result<ExitCode> {
         let (Self::Snapshot { name, .. } | Self::Restore { name, .. }) = &self;
         let stored = home.open_box(name)?;
-        let machine = cordon_runtime::machine::of(&stored)?;
         match self {
             Self::Snapshot { tag: None, .. } => {
-                machine.tags()?.iter().try_for_each(|tag| writeln!(std::io::stdout(), "{tag}"))?
+                snapshots::tags(&stored)?.iter().try_for_each(|tag| writeln!(std::io::stdout(), "{tag}"))?
             }
-            Self::Snapshot { tag: Some(tag), remove: true, .. } => machine.remove_snapshot(&tag)?,
-            Self::Snapshot { tag: Some(tag), .. } => Client::connect(&stored)?.snapshot(tag.as_str())?,
+            Self::Snapshot { tag: Some(tag), remove: true, .. } => snapshots::remove(&stored, &tag)?,
+            Self::Snapshot { tag: Some(tag), .. } => snapshots::take(&stored, &tag)?,
             Self::Restore { tag, .. } => return Ok(of_service(cordon_runtime::restore(&stored, &tag, &Terminal)?)),
         }
         Ok(ExitCode::SUCCESS)

@@ -12,6 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub fn layers(stored: &StoredBox) -> Result<Layers> {
     cordon_runtime::kind_of(stored.options()).check_reviewable(stored)?;
+    stored.settle()?;
     Ok(stored.layers_to_review()?)
 }
 

@@ -1,6 +1,6 @@
 //! `snapshot` and `restore`.
 
-use cordon_testkit::{OWN_ERROR, Scene, until};
+use cordon_testkit::{OWN_ERROR, until};
 
 use crate::with_machine;
 
@@ -49,11 +49,4 @@ fn a_recorded_service_replays_across_a_snapshot_and_after_a_restore() {
     let [first, second] = ["m.1", "m.2"].map(|name| scene.cordon(["replay", name]).run().stdout);
     assert!(!first.is_empty() && !second.is_empty());
     assert_eq!(first + &second, logs());
-}
-
-#[test]
-fn a_box_has_no_snapshots() {
-    let scene = Scene::caller();
-    scene.cordon(["create", "b"]).run();
-    scene.cordon(["snapshot", "b", "s"]).status(OWN_ERROR).run().says("only a machine");
 }

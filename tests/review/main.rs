@@ -14,5 +14,6 @@ mod policy;
 mod power;
 mod random;
 mod risk;
+mod snapshots;
 mod times;
 mod undo;

@@ -26,6 +26,7 @@ mod prompt;
 mod recording;
 mod run;
 mod scanners;
+pub mod snapshots;
 pub mod spec;
 mod ui;
 

@@ -2,7 +2,8 @@
 
 use cordon_base::{Diagnostic, ErrorKind, OrLog, Result};
 use cordon_gate::stdio::{has_terminal, named_descriptors};
-use cordon_store::{BoxName, BoxOptions, GuardRules, Home, LockedBox, State, StoredBox};
+use cordon_machine::Machine;
+use cordon_store::{BoxName, BoxOptions, GuardRules, Home, LockedBox, Snapshots, State, StoredBox};
 use cordon_supervisor::{Client, Ending, Job, Removal, Service, Started};
 
 use crate::alarms::AlarmStore;
@@ -113,10 +114,25 @@ pub fn start(stored: &StoredBox, ui: &dyn Ui) -> Result<Option<Ending>> {
     service.start(locked, None, ui)
 }
 
-/// Takes a machine back to a snapshot, and lets it run on from there. Returns as [`start`] does.
+/// Takes a box's files back to a snapshot and starts its service again, or lets a machine run on from one. Returns as
+/// [`start`] does. All that can be checked comes before the stop, so that nothing is lost over a snapshot that cannot be
+/// used.
 pub fn restore(stored: &StoredBox, tag: &BoxName, ui: &dyn Ui) -> Result<Option<Ending>> {
-    // All that can be checked comes before the stop, so that nothing is lost over a snapshot that cannot be used.
-    let machine = machine::of(stored)?;
+    if stored.options().machine {
+        return restore_machine(stored, tag, ui);
+    }
+    let snapshots = Snapshots::lock(stored)?;
+    snapshots.check(tag)?;
+    let service = StoredService::new(stored::load(stored)?, stored.name())?;
+    lifecycle::stop(stored, std::time::Duration::ZERO, ui)?;
+    let locked = stored.lock()?;
+    locked.restore(&snapshots, tag)?;
+    drop(snapshots);
+    if service.service.is_some() { service.start(locked, None, ui) } else { Ok(None) }
+}
+
+fn restore_machine(stored: &StoredBox, tag: &BoxName, ui: &dyn Ui) -> Result<Option<Ending>> {
+    let machine = Machine::of(stored.path());
     let snapshot = machine.snapshot(tag)?;
     snapshot.state.check(&machine::tools()?.0)?;
     stored.check_owner()?;

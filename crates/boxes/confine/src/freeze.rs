@@ -42,11 +42,16 @@ impl Frozen {
                 Diagnostic::new(format_args!("cannot suspend every process of the box: {error}"), remedy)
             })?),
         };
-        let reclaimed = matches!(&how, How::Cgroup(group) if cgroup::reclaim(group));
+        Ok(Self { how, is_paged_out: false })
+    }
+
+    /// Frees as much of their memory as this user may.
+    pub fn page_out(&mut self, init: Pid) {
+        let reclaimed = matches!(&self.how, How::Cgroup(group) if cgroup::reclaim(group));
         // The user is told if the memory was left in place.
         let advised =
             descendants(init).unwrap_or_default().into_iter().filter(|&pid| page_out(pid).unwrap_or(false)).count();
-        Ok(Self { how, is_paged_out: reclaimed || advised > 0 })
+        self.is_paged_out = reclaimed || advised > 0;
     }
 
     pub fn explanation(&self) -> String {

@@ -93,6 +93,12 @@ impl Sandbox {
         Stopped { outcome: Outcome { notes, ..outcome }, is_unwanted, namespaces: self.namespaces }
     }
 
+    fn freeze(&mut self, locked: &LockedBox) -> Result<&mut Frozen> {
+        let frozen = Frozen::new(self.kill_switch.init().pid(), self.run.freezer_cgroup(locked))?;
+        self.set_suspended(true);
+        Ok(self.frozen.insert(frozen))
+    }
+
     fn set_suspended(&self, is_suspended: bool) {
         for attachment in &self.attachments {
             attachment.set_suspended(is_suspended);
@@ -126,9 +132,14 @@ impl Workload for Sandbox {
     }
 
     fn suspend(&mut self, locked: &LockedBox) -> Result<String> {
-        let frozen = Frozen::new(self.kill_switch.init().pid(), self.run.freezer_cgroup(locked))?;
-        self.set_suspended(true);
-        Ok(self.frozen.insert(frozen).explanation())
+        let init = self.kill_switch.init().pid();
+        let frozen = self.freeze(locked)?;
+        frozen.page_out(init);
+        Ok(frozen.explanation())
+    }
+
+    fn halt(&mut self, locked: &LockedBox) -> Result<()> {
+        self.freeze(locked).map(drop)
     }
 
     fn resume(&mut self) -> Result<()> {

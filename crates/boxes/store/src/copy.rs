@@ -8,12 +8,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use cordon_sys::tree::{MAX_DEPTH, attributes, entries, open_directory, times_of, too_deep};
+use cordon_sys::tree::{MAX_DEPTH, entries, open_directory, too_deep};
 use rustix::fs::{
-    AtFlags, CWD, FileType, Gid, Mode, OFlags, SeekFrom, Stat, Uid, XattrFlags, chmodat, chownat, fsetxattr,
-    ioctl_ficlone, linkat, mkdirat, mknodat, openat, readlinkat, seek, statat, symlinkat, utimensat,
+    AtFlags, CWD, Mode, OFlags, SeekFrom, Stat, ioctl_ficlone, linkat, mkdirat, mknodat, openat, readlinkat, seek,
+    symlinkat,
 };
 use rustix::io::Errno;
+use rustix::path::Arg;
+
+use crate::attributes::{Attributes, Examined};
 
 pub fn copy_and_sync(from: &Path, to: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<()> {
     let to = copy_entries(from, to, is_wanted)?;
@@ -40,46 +43,35 @@ struct Copier<'a> {
 impl Copier<'_> {
     fn copy(&mut self, from: BorrowedFd, to: BorrowedFd, name: &CStr, directory: &Path) -> io::Result<()> {
         let path = directory.join(OsStr::from_bytes(name.to_bytes()));
-        let status = statat(from, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        let kind = FileType::from_raw_mode(status.st_mode);
+        let Examined { status, attributes, opened } = Attributes::examine(from, name)?;
+        let kind = attributes.kind();
         if !kind.is_dir() && status.st_nlink > 1 {
             if let Some(first) = self.linked.get(&status.st_ino) {
                 return Ok(linkat(self.top, first, to, name, AtFlags::empty())?);
             }
             self.linked.insert(status.st_ino, path.clone());
         }
-        let mut opened: Option<(OwnedFd, OwnedFd)> = None;
-        match kind {
-            FileType::Directory if path.components().count() > MAX_DEPTH => return Err(too_deep()),
-            FileType::Directory => {
+        match opened {
+            Some(_) if kind.is_dir() && path.components().count() > MAX_DEPTH => return Err(too_deep()),
+            Some(old) if kind.is_dir() => {
                 mkdirat(to, name, Mode::RWXU)?;
-                let (old, new) = opened.insert((open_directory(from, name)?, open_directory(to, name)?));
-                for (inner, _) in entries(&*old)? {
+                let new = open_directory(to, name)?;
+                for (inner, _) in entries(&old)? {
                     self.copy(old.as_fd(), new.as_fd(), &inner, &path)?;
                 }
             }
-            FileType::RegularFile => {
-                let old = File::from(openat(from, name, OFlags::RDONLY | OFlags::NOFOLLOW, Mode::empty())?);
-                let new = File::from(openat(to, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, Mode::RWXU)?);
-                copy_content(&old, &new, &status)?;
-                opened = Some((old.into(), new.into()));
-            }
-            FileType::Symlink => symlinkat(readlinkat(from, name, Vec::new())?, to, name)?,
-            _ => mknodat(to, name, kind, Mode::empty(), status.st_rdev)?,
+            Some(old) => copy_content(&old.into(), &create_file(to, name, Mode::empty())?, &status)?,
+            None if kind.is_symlink() => symlinkat(readlinkat(from, name, Vec::new())?, to, name)?,
+            None => mknodat(to, name, kind, Mode::empty(), status.st_rdev)?,
         }
-        // In this order, since chown clears set-ID bits and file capabilities.
-        let (uid, gid) = (Uid::from_raw(status.st_uid), Gid::from_raw(status.st_gid));
-        chownat(to, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
-        if let Some((old, new)) = opened {
-            for (attribute, value) in attributes(old.as_fd())? {
-                fsetxattr(&new, attribute, &value, XattrFlags::empty())?;
-            }
-        }
-        if !kind.is_symlink() {
-            chmodat(to, name, Mode::from_raw_mode(status.st_mode), AtFlags::empty())?;
-        }
-        Ok(utimensat(to, name, &times_of(&status), AtFlags::SYMLINK_NOFOLLOW)?)
+        attributes.apply(to, name)
     }
+}
+
+/// Makes a file that its owner may read and write, whatever other permissions `mode` gives. It is open for writing.
+pub fn create_file(directory: impl AsFd, name: impl Arg, mode: Mode) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(openat(directory, name, flags, mode | Mode::RUSR | Mode::WUSR)?.into())
 }
 
 /// Shares the blocks where the file system can, and otherwise copies all but the holes.

@@ -24,6 +24,8 @@ pub const TORN: &str = "torn";
 pub const TALLY: &str = "tally";
 pub const BACKUP: &str = "saved";
 pub const PINS: &str = "pins";
+pub const SNAPSHOTS: &str = "snapshots";
+pub const RESTORING: &str = "restoring";
 /// The entries that hold the box's changes.
 pub const CHANGES: [&str; 5] = ["upper", "work", "ledger", "bases", "originals"];
 

@@ -8,6 +8,9 @@
 //!     ledger, bases           what the box started from at each path; see `cordon_changes`
 //!     originals/              the text of those files
 //!     pins/N/                 a pinned folder: `pin.json` says which, and `copy/` is what the box sees there
+//!     snapshots/              `TAG` lists the changes as they were, and `files.d/` has the contents for all of those
+//!     restoring/              while a snapshot is being restored, what that is to put in place
+//!     machine/                a machine's kernel, disk and snapshots
 //!     work/                   overlayfs's own scratch space, one directory for each overlay
 //!     service.json            what `start` runs; see `cordon_runtime::RunSpec`
 //!     saved/                  while a run may be restarted, the changes as they were before it
@@ -21,6 +24,7 @@
 //!
 //! Every later release opens these. Add fields, with defaults; never change the meaning of one.
 
+mod attributes;
 mod backup;
 mod cleanup;
 mod clone;
@@ -38,6 +42,7 @@ mod reserve;
 mod run;
 mod scratch;
 mod screen;
+mod snapshots;
 mod stored;
 
 pub use backup::Backup;
@@ -50,4 +55,5 @@ pub use pins::Pinner;
 pub use run::ActiveRun;
 pub use scratch::Scratch;
 pub use screen::ScreenSize;
+pub use snapshots::Snapshots;
 pub use stored::{State, StoredBox};

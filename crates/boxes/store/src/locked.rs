@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use cordon_base::durable;
 use cordon_base::{Context, OrLog, Result};
-use cordon_confine::Owner;
+use cordon_confine::{Owner, OwnerProcess};
 use cordon_sys::tree::remove_tree;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
@@ -18,7 +18,8 @@ use serde::Serialize;
 
 use crate::layout::{self, CONTROL, MANIFEST, SUSPENDED, TALLY, TORN, control_address};
 use crate::manifest::Manifest;
-use crate::{BoxName, BoxOptions, Home, StoredBox, cleanup, error};
+use crate::snapshots::restore::{self, Restore};
+use crate::{BoxName, BoxOptions, Home, Snapshots, StoredBox, cleanup, error};
 
 /// A box that nobody else can run, change or remove while this value lives.
 #[derive(Debug)]
@@ -28,9 +29,23 @@ pub struct LockedBox {
 }
 
 impl StoredBox {
-    /// Takes the box for this process alone, and cleans up after a supervisor that was killed. Fails with
+    /// Takes the box for this process alone, and cleans up after a supervisor or a restore that was killed. Fails with
     /// `ErrorKind::Running` if the box is running.
     pub fn lock(&self) -> Result<LockedBox> {
+        let locked = self.lock_as_it_is()?;
+        if restore::is_under_way(&self.path) {
+            let job = Restore { owner: self.owner().clone(), of_box: self.path.clone(), source: None };
+            locked.check_owner().and_then(|()| locked.run_restore(job))?;
+        }
+        Ok(locked)
+    }
+
+    /// Finishes a restore that was interrupted, for one who would read the box's changes without its lock.
+    pub fn settle(&self) -> Result<()> {
+        if restore::is_under_way(&self.path) { self.lock().map(drop) } else { Ok(()) }
+    }
+
+    fn lock_as_it_is(&self) -> Result<LockedBox> {
         let directory = layout::lock(&self.path, &self.name)?;
         // Whoever held the lock before may have changed the options.
         let locked = LockedBox { stored: self.home.open_box(&self.name)?, directory };
@@ -154,11 +169,26 @@ impl LockedBox {
     pub fn remove_named(home: &Home, name: &BoxName) -> Result<()> {
         home.make_room();
         if let Ok(stored) = home.open_box(name) {
-            return stored.lock()?.remove();
+            return stored.lock_as_it_is()?.remove();
         }
         let directory = home.box_path(name);
         let _lock = layout::lock(&directory, name)?;
         home.discard(&directory)
+    }
+
+    /// Gives the box the changes that it had at the snapshot `tag`.
+    pub fn restore(&self, snapshots: &Snapshots, tag: &BoxName) -> Result<()> {
+        self.run_restore(snapshots.restoring(tag)?)
+    }
+
+    fn run_restore(&self, job: Restore) -> Result<()> {
+        let done = OwnerProcess::spawn(self.owner(), job, Vec::new()).and_then(OwnerProcess::finish);
+        done.cannot(format_args!("restore box \"{}\"", self.name())).map_err(|error| {
+            error.with_remedy(match restore::is_under_way(self.path()) {
+                true => "once that is mended, the next command that uses the box finishes the restore",
+                false => "nothing is half restored: mend that, and try again",
+            })
+        })
     }
 
     /// To be called when the box has no change, since no file of it can then be torn.

@@ -20,7 +20,8 @@ use walkdir::WalkDir;
 use crate::history::History;
 use crate::layout::{CLEANUP, CONTROL, SUSPENDED, TALLY, TORN, UNCLEAN, connect, read_json};
 use crate::manifest::Manifest;
-use crate::{BoxName, BoxOptions, Home, error, pins};
+use crate::pins::record;
+use crate::{BoxName, BoxOptions, Home, error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -161,7 +162,7 @@ impl StoredBox {
         let HiddenPaths { hidden, veiled, shown } = paths;
         let owner = self.owner().clone();
         let owner_is_root_inside = self.options().root && !owner.privileged;
-        let (upper, pins) = (self.path.join("upper"), pins::of(self)?);
+        let (upper, pins) = (self.path.join("upper"), record::pins(&self.path, &self.name, &self.options().pin)?);
         Ok(Layers { upper, owner, owner_is_root_inside, hidden, veiled, shown, pins, runs })
     }
 

@@ -189,6 +189,11 @@ impl Client {
         self.ask(&Request::Snapshot { tag: tag.into() }).map(drop)
     }
 
+    /// Keeps the box from writing, starting a command or stopping, until this client is dropped or dies.
+    pub fn hold_still(self) -> Result<Self> {
+        self.ask(&Request::HoldStill).map(|_| self)
+    }
+
     /// Returns the notes and the descriptors of a request that was carried out.
     fn ask(&self, request: &Request) -> Result<(Vec<String>, Vec<OwnedFd>)> {
         match self.exchange(request)? {

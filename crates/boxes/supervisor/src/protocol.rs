@@ -74,6 +74,8 @@ pub(crate) enum Request {
     Snapshot {
         tag: String,
     },
+    /// Halts the box, and answers nobody else, until the client hangs up.
+    HoldStill,
 }
 
 impl Request {
@@ -93,6 +95,7 @@ impl Request {
             Self::Resume => "resume",
             Self::Allow(_) => "allow hosts",
             Self::Snapshot { .. } => "snapshot",
+            Self::HoldStill => "hold still",
         }
     }
 }

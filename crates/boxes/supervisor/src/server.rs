@@ -351,6 +351,7 @@ impl<'a> Server<'a> {
                 self.locked.set_options(self.locked.options().allowing(&hosts))?;
             }
             Request::Snapshot { tag } => self.snapshot(&tag)?,
+            Request::HoldStill => return self.hold_still(index),
         }
         self.clients.peers[index].tell_with(&Reply::Done(notes), &opened);
         Ok(())
@@ -452,6 +453,30 @@ impl<'a> Server<'a> {
             )),
             Phase::Stopping { .. } | Phase::Killed => Err(error::not_running(name)),
         }
+    }
+
+    /// Lets a client copy the box's files for a snapshot.
+    fn hold_still(&mut self, index: usize) -> Result<()> {
+        let name = self.locked.name();
+        match self.phase {
+            Phase::Frozen => return Err(self.frozen("take a snapshot of")),
+            Phase::Stopping { .. } | Phase::Killed => return Err(error::not_running(name)),
+            _ if self.clients.removal != Removal::Never => {
+                let cause = format_args!("box \"{name}\" may be removed when it stops, and its snapshots with it");
+                return Err(Diagnostic::new(cause, "run it with --box NAME, and without --rm"));
+            }
+            Phase::Running => self.workload.halt(self.locked)?,
+            Phase::Suspended => {}
+        }
+        let peer = &self.clients.peers[index];
+        peer.tell(&Reply::Done(Vec::new()));
+        let waited = peer.client.as_ref().map(|client| readable(&[client.as_fd()], None)).transpose();
+        if self.phase == Phase::Running {
+            // Should it not wake, it is at least known to be suspended.
+            self.phase = Phase::Suspended;
+            self.resume().or_else(|error| self.locked.set_suspended(true).and(Err(error)))?;
+        }
+        waited.map(drop).cannot("wait for the snapshot")
     }
 
     /// Returns how it was done, unless there was nothing to do.

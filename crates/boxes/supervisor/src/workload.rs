@@ -69,12 +69,17 @@ pub trait Workload {
     /// Halts a workload that is running, and tells the user how. After an error it is still running.
     fn suspend(&mut self, locked: &LockedBox) -> Result<String>;
 
-    /// Undoes [`Self::suspend`]. After an error it is still suspended.
+    /// As [`Self::suspend`], for no more than a moment.
+    fn halt(&mut self, locked: &LockedBox) -> Result<()> {
+        self.suspend(locked).map(drop)
+    }
+
+    /// Undoes [`Self::suspend`] or [`Self::halt`]. After an error it is still suspended.
     fn resume(&mut self) -> Result<()>;
 
     /// Saves a workload that is running under `tag`, with the definition of its `service`.
     fn snapshot(&mut self, _tag: &str, _service: Option<&serde_json::Value>) -> Result<()> {
-        Err(Diagnostic::new("only a machine has snapshots", "`cordon clone` keeps a copy of a box's files"))
+        Err(Diagnostic::new("only a machine's memory can be saved", "upgrade cordon"))
     }
 
     /// Lets it reach `hosts` too, each `HOST[:PORT]`. After an error nothing has changed.

@@ -4,20 +4,11 @@ use cordon_base::{Diagnostic, Result};
 use cordon_confine::quota::Quotas;
 use cordon_log::Freed;
 use cordon_machine::{Cache, MEMORY, Machine, Qemu, USUAL_MEMORY};
-use cordon_store::{BoxOptions, Home, StoredBox};
+use cordon_store::{BoxOptions, Home};
 
 pub fn tools() -> Result<(Qemu, Cache)> {
     let cache = Cache::open()?;
     Ok((Qemu::find(&cache)?, cache))
-}
-
-/// Returns the machine in a box, for the sake of its snapshots.
-pub fn of(stored: &StoredBox) -> Result<Machine> {
-    if !stored.options().machine {
-        let cause = format_args!("\"{}\" is a box, and only a machine has snapshots", stored.name());
-        return Err(Diagnostic::new(cause, "`cordon clone` keeps a copy of a box's files"));
-    }
-    Ok(Machine::of(stored.path()))
 }
 
 /// Frees what a cordon that was killed left in any machine. A box that is too damaged to open is for `cordon rm`.

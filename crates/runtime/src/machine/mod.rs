@@ -20,7 +20,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 pub use self::create::create;
 use self::guard::Guarded;
 use self::host::memory_of;
-pub use self::host::{collect_garbage, of, tools};
+pub use self::host::{collect_garbage, tools};
 use crate::kind::{Kind, Start};
 use crate::network::Connection;
 use crate::spec::{Protection, Response};

@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use cordon_base::{Diagnostic, Result};
 use cordon_confine::quota::explain_quotas;
 use cordon_sandbox::{BootedSandbox, Config, HostRoot, Interpreter, Root};
-use cordon_store::{Backup, BoxName, BoxOptions, LockedBox, StoredBox};
+use cordon_store::{Backup, BoxName, BoxOptions, LockedBox, Snapshots, StoredBox};
 use cordon_supervisor::{Booted, Driver, Job, Notices, Removal};
 use cordon_witness::Gate;
 
@@ -49,7 +49,8 @@ impl Kind for ProcessKind {
     fn earlier_work(&self, locked: &LockedBox) -> Result<Option<&'static str>> {
         let count = changes::count(locked)?;
         cordon_sys::process::wait_until_alone();
-        Ok((count > 0).then_some("changes from earlier runs"))
+        let has_snapshots = !Snapshots::tags(locked)?.is_empty();
+        Ok((count > 0).then_some("changes from earlier runs").or(has_snapshots.then_some("snapshots")))
     }
 
     fn clone_box(&self, locked: &LockedBox, name: &BoxName) -> Result<()> {

@@ -23,7 +23,7 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use crate::copy::copy_content;
+use crate::copy::{copy_content, create_file};
 
 /// A thread takes this many files at a time, all from one directory.
 const BATCH: usize = 256;
@@ -31,7 +31,6 @@ const BATCH: usize = 256;
 const MOST_THREADS: usize = 8;
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
-const CREATE: OFlags = OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::EXCL).union(OFlags::CLOEXEC);
 
 pub(super) struct Copier<'a> {
     pub owner: &'a Owner,
@@ -115,7 +114,7 @@ impl Copier<'_> {
                 work.directories.push((pair, status));
                 return Ok(());
             }
-            _ if is_hidden => return self.finish(&openat(CWD, to, CREATE, Mode::RUSR)?.into(), &status),
+            _ if is_hidden => return self.finish(&create_file(CWD, to, Mode::empty())?, &status),
             FileType::RegularFile => {
                 let parent = |path: &Path| open_directory(path.parent().unwrap_or(path));
                 let name = |path: &Path| path.file_name().unwrap_or_default().to_owned();
@@ -172,7 +171,7 @@ impl Copier<'_> {
         let Some(status) = if_readable(status)?.filter(|it| FileType::from_raw_mode(it.st_mode).is_file()) else {
             return Ok(());
         };
-        let copy = File::from(openat(to.0, to.1, CREATE, Mode::RUSR | Mode::WUSR)?);
+        let copy = create_file(to.0, to.1, self.mode(&status))?;
         if let Some(original) = original {
             copy_content(&original, &copy, &status)?;
             // First, since chown clears file capabilities.
@@ -192,7 +191,11 @@ impl Copier<'_> {
     }
 
     fn set_mode_and_times(&self, copy: &File, status: &Stat) -> io::Result<()> {
-        Ok(fchmod(copy, self.mode(status)).and_then(|()| futimens(copy, &times_of(status)))?)
+        // A look costs far less than a change, which the file system journals.
+        if Mode::from_raw_mode(fstat(copy)?.st_mode) != self.mode(status) {
+            fchmod(copy, self.mode(status))?;
+        }
+        Ok(futimens(copy, &times_of(status))?)
     }
 
     /// Only root's copies keep their owners.

@@ -1,69 +1,26 @@
 //! The copies of the folders that a box has pinned.
 
 mod copy;
+pub(crate) mod record;
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cordon_base::{Context, OrLog, Result, durable, os_text};
-use cordon_changes::{Pin, Pins};
-use cordon_sys::tree::remove_tree;
+use cordon_base::{OrLog, Result, durable};
+use cordon_sys::tree::{Writable, remove_tree};
 use rustix::fs::{CWD, RenameFlags, renameat_with, syncfs};
-use serde::{Deserialize, Serialize};
 
 use self::copy::Copier;
-use crate::layout::{PINS, read_json};
-use crate::{LockedBox, StoredBox};
+use self::record::{COPY, Record, records};
+use crate::LockedBox;
+use crate::layout::PINS;
 
-const RECORD: &str = "pin.json";
-const COPY: &str = "copy";
 /// Where a copy is made, beside the finished ones.
 const DRAFT: &str = "draft";
-
-#[derive(Serialize, Deserialize)]
-struct Record {
-    #[serde(with = "os_text")]
-    directory: PathBuf,
-    /// The value of `--pin` that it was taken for.
-    #[serde(with = "os_text")]
-    named: PathBuf,
-    taken: SystemTime,
-    #[serde(with = "os_text::list")]
-    left_out: BTreeSet<PathBuf>,
-    /// The values of `--expose` that `left_out` takes account of.
-    #[serde(with = "os_text::list")]
-    expose: BTreeSet<PathBuf>,
-}
-
-impl Record {
-    fn write(&self, place: &Path) -> io::Result<()> {
-        durable::replace(&place.join(RECORD), &serde_json::to_vec(self)?)
-    }
-}
-
-/// Every finished pin and where it is, whether or not the box's options still ask for it.
-fn records(stored: &StoredBox) -> Result<Vec<(PathBuf, Record)>> {
-    let mut records = Vec::new();
-    loop {
-        let place = stored.path().join(PINS).join(records.len().to_string());
-        let Some(record) = read_json(&place.join(RECORD), stored.name())? else { return Ok(records) };
-        records.push((place, record));
-    }
-}
-
-/// The pins that the box has taken, of those that its options ask for.
-pub(crate) fn of(stored: &StoredBox) -> Result<Pins> {
-    let wanted = &stored.options().pin;
-    let records = if wanted.is_empty() { Vec::new() } else { records(stored)? };
-    let pins = records.into_iter().filter(|(_, record)| wanted.contains(&record.named));
-    let pin = |(place, Record { directory, taken, left_out, .. }): (PathBuf, Record)| {
-        (directory, Pin { copy: place.join(COPY), taken, left_out })
-    };
-    Ok(Pins(pins.map(pin).collect()))
-}
 
 /// Takes a stopped box's pins. Each method leaves a pin whole or as it was, whatever strikes it, and is told by its
 /// `progress` of how many hundredths are done.
@@ -75,7 +32,7 @@ pub struct Pinner<'a> {
 impl<'a> Pinner<'a> {
     /// Removes the pins that were taken for a start that failed, whose options the box has forgotten. They are the last.
     pub fn new(locked: &'a LockedBox) -> Result<Self> {
-        let mut records = records(locked)?;
+        let mut records = records(locked.path(), locked.name())?;
         while let Some((place, _)) = records.pop_if(|(_, record)| !locked.options().pin.contains(&record.named)) {
             locked.home().discard(&place)?;
         }
@@ -121,7 +78,7 @@ impl<'a> Pinner<'a> {
                 let (place, record) = &mut self.records[index];
                 let stand_in = place.join(COPY).join(path.strip_prefix(&record.directory).unwrap_or(path));
                 let parent = fs::File::open(durable::directory_of(&stand_in))?;
-                let _writable = cordon_sys::tree::Writable::new(std::os::fd::AsFd::as_fd(&parent))?;
+                let _writable = Writable::new(parent.as_fd())?;
                 renameat_with(CWD, draft.join(COPY), CWD, &stand_in, RenameFlags::EXCHANGE)?;
                 parent.sync_all()?;
                 record.left_out.remove(path);
@@ -144,7 +101,7 @@ impl<'a> Pinner<'a> {
             Copier { owner: self.locked.owner(), as_root: self.locked.options().root, hidden, elsewhere: &pinned };
         let copied = copier.copy(path, &draft.join(COPY), progress);
         copied.and_then(|left_out| Ok(syncfs(fs::File::open(&draft)?).map(|()| left_out)?)).inspect_err(|_| {
-            remove_tree(&draft).cannot_at("remove", &draft).or_log("remove half of a pin");
+            remove_tree(&draft).or_log("remove half of a pin");
         })
     }
 }
