@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cordon_testkit::{Cmd, Scene, Signal, until};
+use cordon_testkit::{Cmd, Disk, Scene, Signal, until};
 
 use crate::c_project;
 use crate::figure::{Figure, Series, alternate, seconds};
@@ -22,6 +22,7 @@ pub const ROWS: &[Row] = &[
     Row { name: "build", about: "`make -j2` of zstd in a box, against native", runs: 5, measure: build },
     Row { name: "idle", about: "the memory of 200 idle boxes at once", runs: 1, measure: idle },
     Row { name: "review", about: "diff and commit of 100,000 new files, against 10,000", runs: 1, measure: review },
+    Row { name: "pin", about: "`--pin` of 50,000 files, with and without shared blocks", runs: 3, measure: pin },
 ];
 
 fn startup(runs: usize) -> Vec<Figure> {
@@ -185,4 +186,25 @@ fn review(runs: usize) -> Vec<Figure> {
     let commits = alternate(runs, &[("100,000", &|| commit(1000)), ("10,000", &|| commit(100))]);
     let figure = |name: &str, series| Figure { name: name.into(), unit: "s", series, limit: Some(12.0) };
     vec![figure("diff, by number of files", diffs), figure("commit, by number of files", commits)]
+}
+
+fn pin(runs: usize) -> Vec<Figure> {
+    let figure = |name: &str, scene: &Scene, limit| {
+        scene
+            .host_sh("for d in $(seq 500); do mkdir $d; head -c 500000 /dev/urandom | split -b 5000 - $d/; done")
+            .run();
+        let sample = || {
+            // A pin waits for the disk, so it must not find others' writes waiting.
+            scene.host("sync").run();
+            let taken = seconds(scene.cordon(["create", "b", "--pin", "."]));
+            scene.cordon(["rm", "b"]).run();
+            taken
+        };
+        Figure { name: name.into(), unit: "s", series: alternate(runs, &[("pin", &sample)]), limit }
+    };
+    // The disk's mount namespace ends with its thread.
+    let on_xfs =
+        || Some(figure("pin 50,000 files on XFS", &Disk::with_xfs(Scene::user(), 2 << 30)?.with_work(), Some(1.0)));
+    let shared = std::thread::scope(|scope| scope.spawn(on_xfs).join()).expect("a figure for XFS");
+    shared.into_iter().chain([figure("pin 50,000 files in /var/tmp", &Scene::user(), None)]).collect()
 }

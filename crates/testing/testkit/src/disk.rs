@@ -21,7 +21,7 @@ const BALLAST: &str = "ballast";
 /// sync.
 const OPTIONS: &str = "loop,commit=600,noauto_da_alloc";
 
-/// A [`Scene`] whose state directory is on an ext4 image.
+/// A [`Scene`] whose state directory is on an image.
 ///
 /// The image is mounted in a mount namespace of the calling thread's own, so only that thread and the threads and
 /// commands that it starts afterwards see it, and it goes away even if the test is killed.
@@ -38,12 +38,25 @@ pub struct Disk {
     scene: Scene,
     /// Where it is mounted. The scene's user may write there.
     pub at: PathBuf,
+    /// Those of its mount.
+    options: &'static str,
 }
 
 impl Disk {
     /// A disk of `size` bytes for a scene that has yet to use its state directory. Without root there is none, and
     /// this says that the test is not run.
-    pub fn new(mut scene: Scene, size: u64) -> Option<Self> {
+    pub fn new(scene: Scene, size: u64) -> Option<Self> {
+        // No blocks are kept for root, and no thread of the kernel's goes on formatting it.
+        let format = ["-m0", "-b4096", "-i8192", "-E", "lazy_itable_init=0,lazy_journal_init=1"];
+        Self::formatted(scene, size, "ext4", &format, OPTIONS)
+    }
+
+    /// The same with XFS, on which files can share their blocks. It must have at least 300 MiB.
+    pub fn with_xfs(scene: Scene, size: u64) -> Option<Self> {
+        Self::formatted(scene, size, "xfs", &[], "loop")
+    }
+
+    fn formatted(mut scene: Scene, size: u64, kind: &str, format: &[&str], options: &'static str) -> Option<Self> {
         if !rustix::process::getuid().is_root() {
             let note = format!("NOT RUN, since it needs root: {}\n", std::thread::current().name().unwrap_or("a test"));
             // The harness would swallow what `eprintln!` prints.
@@ -55,11 +68,9 @@ impl Disk {
 
         let (image, at) = (scene.top.join(IMAGE), scene.mkdir(scene.top.join("disk")));
         File::create_new(&image).and_then(|image| image.set_len(size)).expect("make an image");
-        // No blocks are kept for root, and no thread of the kernel's goes on formatting it.
-        let format = ["-q", "-m0", "-b4096", "-i8192", "-E", "lazy_itable_init=0,lazy_journal_init=1"];
-        run(tool("mkfs.ext4").args(format).arg(&image));
+        run(tool(&format!("mkfs.{kind}")).arg("-q").args(format).arg(&image));
         scene.state = at.join("state");
-        let disk = Self { scene, at };
+        let disk = Self { scene, at, options };
         disk.mount();
         disk.own(&disk.at);
         File::create_new(disk.at.join(BYSTANDER)).expect("write to the disk");
@@ -123,7 +134,7 @@ impl Disk {
     }
 
     fn mount(&self) {
-        run(tool("mount").args(["-t", "ext4", "-o", OPTIONS]).arg(self.top.join(IMAGE)).arg(&self.at));
+        run(tool("mount").args(["-o", self.options]).arg(self.top.join(IMAGE)).arg(&self.at));
     }
 
     fn unmount(&self) -> rustix::io::Result<()> {
