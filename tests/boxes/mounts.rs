@@ -301,3 +301,12 @@ fn a_script_can_write_beneath_other_peoples_folders_outside_the_project() {
     scene.sh("b", script).env("OUT", scene.top.join("two/deep/mine")).run().shows("new").shows(": f");
     scene.cordon(["commit", "b"]).run().says("2 changes");
 }
+
+#[test]
+fn a_pin_holds_what_is_mounted_in_it_and_hides_nothing_beside_it() {
+    let script = r#"mkdir -p project/usb; mount -t tmpfs t project/usb; echo old | tee project/usb/f >beside; own
+        user "$CORDON" create b --pin project; echo new | tee project/usb/f >beside
+        box 'cat project/usb/f beside'"#;
+    let scene = Scene::user();
+    assert_eq!(with_mounts(&scene, &format!("CORDON={}; {script}", scene.binary.display())).stdout, "old\nnew\n");
+}

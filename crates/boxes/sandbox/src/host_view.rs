@@ -61,10 +61,9 @@ pub fn visibility(
 
 /// Plans the box's mounts, which only a process that still sees the host's users can do.
 pub fn plan(locked: &LockedBox, layers: &Layers, mounts: Vec<Mount>, root: HostRoot) -> Result<Plan> {
-    let (mut mounts, pins) = (relevant(mounts), &layers.pins);
+    let (mounts, pins) = (relevant(mounts), &layers.pins);
     let Visibility { hidden, given: mut files, veils, foreign, adopted, in_run, notes } =
         visibility(locked, &root, &mounts, pins, &[])?;
-    mounts.retain(|mount| !mount.at.parent().is_some_and(|parent| pins.covers(parent)));
     files.extend(root.files.into_iter().filter(|(path, _)| !path.ancestors().any(|above| hidden.contains(above))));
     let inputs = PlanInputs {
         // The owner's groups may have changed since the box was made.

@@ -42,7 +42,7 @@ const SYSTEM_DIRECTORIES: &[&str] =
 pub struct PlanInputs<'a> {
     pub owner: &'a Owner,
     pub root_inside: bool,
-    /// Those of the host that a path can reach, less those within the box's own directories and its pins.
+    /// Those of the host that a path can reach, less those within the box's own directories.
     pub mounts: &'a [Mount],
     pub hidden: &'a BTreeSet<PathBuf>,
     pub pins: &'a Pins,
@@ -201,7 +201,8 @@ impl<'a, H: Host> Planner<'a, H> {
         let PlanInputs { mounts, owner, workplaces, pins, .. } = *self.inputs;
         let is_pinned = pins.is_at(directory);
         let beneath = |path: &&Path| path.starts_with(directory) && *path != directory;
-        let inner: BTreeSet<&Path> = mounts.iter().map(|mount| mount.at.as_path()).filter(beneath).collect();
+        // A pin has copies of what is mounted in it.
+        let inner = BTreeSet::from_iter(mounts.iter().map(|it| it.at.as_path()).filter(beneath).filter(|_| !is_pinned));
         let pseudo = self.is_pseudo(directory);
         let mount = mount_table::holding(mounts, directory);
         // No overlay may have a part of the host's `/run` for a layer: root's renames are recorded from a mount's root.
