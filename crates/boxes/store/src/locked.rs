@@ -16,7 +16,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use serde::Serialize;
 
-use crate::layout::{self, CONTROL, MANIFEST, SUSPENDED, TALLY, TORN, control_address};
+use crate::layout::{self, CONTROL, MANIFEST, RESTORING, SUSPENDED, TALLY, TORN, control_address};
 use crate::manifest::Manifest;
 use crate::snapshots::restore::{self, Restore};
 use crate::{BoxName, BoxOptions, Home, Snapshots, StoredBox, cleanup, error};
@@ -36,6 +36,8 @@ impl StoredBox {
         if restore::is_under_way(&self.path) {
             let job = Restore { owner: self.owner().clone(), of_box: self.path.clone(), source: None };
             locked.check_owner().and_then(|()| locked.run_restore(job))?;
+        } else {
+            remove_tree(&self.path.join(RESTORING)).or_log("remove what a restore had begun to build");
         }
         Ok(locked)
     }
