@@ -38,7 +38,7 @@ pub fn execute(stored: &StoredBox, name: &str, is_forced: bool, is_dry_run: bool
         branch.make(&plan)?;
     }
 
-    let BranchPlan { commits, uncommitted, left_out, other_branches, .. } = &plan;
+    let BranchPlan { commits, uncommitted, left_out, committed_unseen, other_branches, .. } = &plan;
     for (path, why) in left_out.iter().take(MOST_TOLD) {
         let why = match why {
             LeftOut::Hidden => "the box did not see all of the host's file",
@@ -53,6 +53,9 @@ pub fn execute(stored: &StoredBox, name: &str, is_forced: bool, is_dry_run: bool
     }
     for other in other_branches.iter().take(MOST_TOLD) {
         say(format_args!("not on the branch: the commits of the box's {other}"));
+    }
+    for path in committed_unseen.iter().take(MOST_TOLD) {
+        say(format_args!("its commits change {}, which was hidden from it; look before you merge", escape(path)));
     }
     let risks = Risks::new(&changes);
     let is_in_tree = |path: &std::path::Path| {

@@ -46,6 +46,9 @@ impl<'a> Repositories<'a> {
 
     /// Brings the bookkeeping of each repository together, ahead of its other entries.
     pub fn gather(&self, entries: &mut [Entry]) {
+        if self.directories.is_empty() {
+            return;
+        }
         let files = entries.partition_point(|entry| entry.path().is_some());
         entries[..files].sort_by_cached_key(|&entry| self.of(entry).or(entry.path()).map(Path::to_owned));
     }

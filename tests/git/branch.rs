@@ -60,6 +60,8 @@ fn what_is_ignored_hidden_or_another_repositorys_stays_off_the_branch() {
         branch(&scene, name).current_dir(scene.path("lib")).run().says("1 new commit;");
         scene.cordon(["rm", "b"]).run();
     }
+    scene.sh("b", "git add -A; git commit -qm all").run();
+    branch(&scene, "all").run().says(".env, which was hidden");
 }
 
 #[test]

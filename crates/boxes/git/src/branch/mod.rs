@@ -40,6 +40,8 @@ pub struct BranchPlan {
     /// How many files its last commit changes, if that is one of uncommitted work.
     pub uncommitted: usize,
     pub left_out: Vec<(PathBuf, LeftOut)>,
+    /// The host's files that the box's own commits change, although they were hidden from it.
+    pub committed_unseen: Vec<PathBuf>,
     /// The box's other branches that have new commits, fit for a terminal.
     pub other_branches: BTreeSet<String>,
     tip: String,
@@ -66,13 +68,13 @@ impl Branch<'_> {
         let new = tip.as_ref().map_or(Ok(Vec::new()), |tip| theirs.run(&["rev-list", "--stdin"], &range(tip, &known)));
         let commits = lines(&new.map_err(unsound)?).count();
         let other_branches = other_branches(&theirs, known.iter().chain(&tip))?;
-        let (mut uncommitted, mut left_out) = (0, Vec::new());
+        let (mut uncommitted, mut left_out, mut committed_unseen) = (0, Vec::new(), Vec::new());
         if let Some(top) = top {
             let Self { git, host, layers, is_forced, .. } = *self;
             let work = &Work { git, host, layers, tree: &tree, replica: &theirs, top, is_forced };
             let staged = Uncommitted { work }.stage(changes, tip.as_deref())?;
-            (uncommitted, left_out) =
-                (count_differences(&theirs, staged.parent.as_deref(), &staged.tree)?, staged.left_out);
+            uncommitted = count_differences(&theirs, staged.parent.as_deref(), &staged.tree)?;
+            (left_out, committed_unseen) = (staged.left_out, staged.committed_unseen);
             if uncommitted > 0 {
                 tip = Some(self.commit(&theirs, staged.parent.as_deref(), &staged.tree)?);
             }
@@ -80,7 +82,7 @@ impl Branch<'_> {
         let tip =
             tip.ok_or_else(|| Diagnostic::new("it has no commit and no work to make one of", "nothing was changed"))?;
         let pack = checked_pack(&theirs, &ours, &range(&tip, &known)).map_err(unsound)?;
-        Ok(BranchPlan { commits, uncommitted, left_out, other_branches, tip, pack })
+        Ok(BranchPlan { commits, uncommitted, left_out, committed_unseen, other_branches, tip, pack })
     }
 
     /// Adds the objects, and then the branch. A crash between the two leaves only what `git gc` removes.

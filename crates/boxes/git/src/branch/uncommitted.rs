@@ -38,6 +38,7 @@ pub(super) struct Staged {
     pub parent: Option<String>,
     pub tree: String,
     pub left_out: Vec<(PathBuf, LeftOut)>,
+    pub committed_unseen: Vec<PathBuf>,
 }
 
 /// What the box's last commit and its index say of the paths in the working tree, each relative to its top.
@@ -87,7 +88,9 @@ impl Uncommitted<'_> {
             tip => tip.map(str::to_owned),
         };
         let tree = stage.write_tree(parent.as_deref(), &chosen)?;
-        Ok(Staged { parent, tree, left_out: left_out.into_iter().collect() })
+        let committed = committed.into_iter().flatten().map(|path| self.work.top.join(path));
+        let committed_unseen = committed.filter(|path| layers.may_hide(path) && path.exists()).collect();
+        Ok(Staged { parent, tree, left_out: left_out.into_iter().collect(), committed_unseen })
     }
 
     /// The files and links that the box has written or removed, by their paths from the top.
