@@ -31,7 +31,7 @@ trials![
     address_sanitizer_finds_what_it_finds_natively,
     the_holes_of_a_file_cost_nothing,
     a_thread_that_opens_and_maps_files_is_not_starved_by_one_that_spins,
-    a_container_may_refuse_userfaultfd,
+    what_a_container_refuses_is_done_without_and_logged,
     the_baseline_processor_has_no_extensions,
     the_agent_takes_the_common_calls_of_static_programs_too,
     bypassing_the_agent_harms_only_the_programs_own_replay,
@@ -243,14 +243,22 @@ fn a_thread_that_opens_and_maps_files_is_not_starved_by_one_that_spins() {
     assert!(turns < 150, "{turns}");
 }
 
-fn a_container_may_refuse_userfaultfd() {
-    let scene = Scene::user();
+fn what_a_container_refuses_is_done_without_and_logged() {
+    let main = r#"static volatile long spins, caught; void *spin(void *unused) { for (;;) spins++; }
+        void catch(int signal) { caught++; }
+        signal(SIGSYS, catch);
+        for (start(spin, 0); !spins;);
+        for (int i = 0; i < 3; i++) {
+            check(syscall(SYS_get_mempolicy, 0, 0, 0, 0, 0) == -1 && errno == EPERM && syscall(SYS_io_uring_setup, 0, 0) == -1);
+            check(syscall(SYS_personality, -1) == 0 && !syscall(SYS_faccessat2, AT_FDCWD, ".", 0, 0) && !raise(SIGSYS) && caught == i + 1);
+        }
+        say("%ld", spins);"#;
+    let scene = build(main, &["-static"]);
+    std::fs::rename(scene.path("program"), scene.path("contained")).unwrap();
     compile(&scene, &folder().join("container.c"), &[]);
-    std::fs::rename(scene.path("program"), scene.path("container")).unwrap();
-    compile(&scene, &folder().join("cases/racing_threads.c"), &["-O1"]);
-    for options in [&[][..], &["--guard"]] {
-        let run = scene.host("./container").arg(&scene.binary).args(["run", "--rm", "--box", "b", "--record"]);
-        let recorded = run.args(options).args(["--", "./program"]).run();
+    for options in [&[][..], &["--guard"], &["--strict"]] {
+        let run = scene.host("./program").arg(&scene.binary).args(["run", "--rm", "--box", "b", "--record"]);
+        let recorded = run.args(options).args(["--", "./contained"]).run();
         assert_eq!(scene.cordon(["replay", "b"]).run().stdout, recorded.stdout);
     }
 }

@@ -35,17 +35,22 @@ pub struct Approach {
     pub was_stopped: bool,
     /// Those of the signals that it has dropped which came from timers.
     pub timers: u64,
+    /// A filter has failed the syscall with this result, and the task is at its end.
+    pub refusal: Option<i64>,
 }
 
 impl Stopped {
-    /// Runs the task to the entry of a syscall that a filter sends to the tracer, and that is a few instructions away.
+    /// Runs the task to the stop by which a filter sends it to the tracer, at a syscall that is a few instructions away.
     /// On the way it takes and drops each of the signals in the set `unwanted`, and leaves all others pending.
     pub fn run_to_syscall(&mut self, mut unwanted: u64) -> Result<Approach> {
         let (mask, mut approach, mut job_control) = (self.signal_mask()?, Approach::default(), false);
+        let mut has_entered = false;
         loop {
             self.set_signal_mask(!unwanted)?;
-            match self.run_to_stop(Until::Event, || false)? {
+            match self.run_to_stop(Until::Syscall, || false)? {
                 Stop::Seccomp => break,
+                Stop::Syscall if !has_entered => has_entered = true,
+                Stop::Syscall => break approach.refusal = Some(self.registers.result()),
                 Stop::Interrupted => {}
                 Stop::JobControl => job_control = true,
                 Stop::Signal(signal) if signal.number() == libc::SIGSTOP => self.intercepted.push(signal),

@@ -2,6 +2,9 @@
 
 use cordon_sys::trace::ptrace::SignalInfo;
 
+/// The `si_code` of a SIGSYS that a filter has raised.
+const SYS_SECCOMP: u32 = 1;
+
 /// A signal, with all of its `siginfo_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Signal(pub SignalInfo);
@@ -38,9 +41,14 @@ impl Signal {
 
     /// The SIGSYS by which a seccomp filter refuses a call.
     pub fn from_seccomp(errno: u16, call: u32, after: u64, architecture: u32) -> Self {
-        const SYS_SECCOMP: u32 = 1;
         let (low, high) = (after as u32, (after >> 32) as u32);
         Self::from_ints([libc::SIGSYS as u32, errno.into(), SYS_SECCOMP, 0, low, high, call, architecture])
+    }
+
+    /// Returns the filter's errno and the call's number, if a seccomp filter raised it.
+    pub fn seccomp_trap(&self) -> Option<(u16, u32)> {
+        let is_trap = (self.number(), self.code() as u32) == (libc::SIGSYS, SYS_SECCOMP);
+        is_trap.then(|| (self.int(4) as u16, self.int(24) as u32))
     }
 
     /// Whether a timer raised it.

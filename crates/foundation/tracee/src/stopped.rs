@@ -134,7 +134,9 @@ impl Stopped {
             ptrace::pending_signal(self.tid.0, Queue::Thread, place).doing("read a signal")?.map(Signal)
         {
             // A program can send itself what looks like a fault, but a real one is never blocked.
-            if signal.is_fault() && self.signal_mask()? & signal_bit(signal.number()) == 0 {
+            if (signal.is_fault() || signal.seccomp_trap().is_some())
+                && self.signal_mask()? & signal_bit(signal.number()) == 0
+            {
                 return Ok(true);
             }
             place += 1;

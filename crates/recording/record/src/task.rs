@@ -38,6 +38,22 @@ pub struct Courtesy {
     pub futex: u64,
 }
 
+/// How far a syscall has got that was trapped for the sake of a container's filter, and made again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remade {
+    Refused {
+        number: u32,
+        result: i64,
+    },
+    Allowed {
+        number: u32,
+    },
+    /// It is in the kernel as if the recorder had made it, and must return to `ip`.
+    Displaced {
+        ip: u64,
+    },
+}
+
 #[derive(Debug)]
 pub struct Task {
     pub ids: TaskIds,
@@ -60,6 +76,7 @@ pub struct Task {
     /// No block could be had for its next syscall.
     pub lacks_scratch: bool,
     pub filters: Filters,
+    pub remade: Option<Remade>,
     /// It has the descriptor table that its space's agent knows, and no seccomp filter of its own.
     pub uses_agent: bool,
 
@@ -108,6 +125,7 @@ impl Task {
             lacks_scratch: false,
             uses_agent: !filters.has_programs_own(),
             filters,
+            remade: None,
             signals: SignalState::default(),
             actions: Actions::default(),
             is_stop_requested: false,

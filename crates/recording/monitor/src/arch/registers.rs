@@ -39,6 +39,8 @@ pub trait RegistersExt {
     fn cancel_syscall(&mut self);
     /// At a syscall's entry, takes the task back to before its instruction. This does not cancel the syscall.
     fn rewind_syscall(&mut self);
+    /// Has the task make a syscall next, by the instruction at `address`.
+    fn aim_at_syscall(&mut self, address: u64, number: u32);
     /// At a syscall's entry, has the kernel make this one instead.
     fn replace_syscall(&mut self, number: u32, args: &[u64]);
     /// The number of the syscall that the task is about to make, if it stands before the instruction.
@@ -104,6 +106,11 @@ impl RegistersExt for Registers {
     fn rewind_syscall(&mut self) {
         self[Rax] = self[OrigRax];
         self[Rip] = self[Rip].wrapping_sub(SYSCALL_BYTES);
+    }
+
+    fn aim_at_syscall(&mut self, address: u64, number: u32) {
+        (self[Rip], self[Rax]) = (address, number.into());
+        self.cancel_syscall();
     }
 
     fn replace_syscall(&mut self, number: u32, args: &[u64]) {

@@ -13,6 +13,7 @@ use crate::next::Next;
 use crate::preempt::preemptor::has_moved;
 use crate::process::attributes::exit_writes;
 use crate::schedule::scheduler::STOP_GRACE;
+use crate::seccomp::outer;
 use crate::signal::{delivery, kernel};
 use crate::task::State;
 use crate::vsyscall;
@@ -41,6 +42,7 @@ fn dispatch(recorder: &mut Recorder, current: &mut Current, stop: Option<Stop>) 
         recorder.lockstep.agent_logged(current.stream(), &records);
     }
     let stop = stop.map(|stop| current.stopped.fault_first(stop)).transpose()?;
+    let stop = stop.map(|stop| outer::untrap(current, stop)).transpose()?;
     if let Some(stop) = stop {
         notices::stopped(recorder, current, stop)?;
     }

@@ -20,7 +20,7 @@ use crate::memory::{mapping, scratch};
 use crate::next::{Next, Verdict};
 use crate::pi_locks;
 use crate::process::{attach, attributes};
-use crate::seccomp::emulate as seccomp;
+use crate::seccomp::{emulate as seccomp, outer};
 use crate::signal::{delivery, kernel};
 use crate::syscall::{Syscall, is_progress, logged_args};
 use crate::waits::{repeat, resume};
@@ -136,6 +136,7 @@ fn start(recorder: &mut Recorder, current: &mut Current, mut syscall: Box<Syscal
     if syscall.is_timed_at_entry() {
         current.event.time = syscall.began;
     }
+    outer::displace(current, syscall.number);
     syscall.entry_event = Some(current.take_event());
     current.task.syscall = Some(syscall);
     Ok(Next::Enter(Until::Syscall))

@@ -32,7 +32,7 @@ use crate::lockstep::{Leader, Lockstep};
 use crate::memory::mapping::map_content;
 use crate::notices::board::Board;
 use crate::notices::listener;
-use crate::seccomp::program;
+use crate::seccomp::{outer, program};
 use crate::signal::actions::Actions;
 
 /// What it takes to set a new program up for recording.
@@ -118,6 +118,7 @@ impl Exec<'_> {
     }
 
     fn install_filter(&self, current: &mut Current) -> Result<()> {
+        outer::install_traps(current)?;
         let filter = program::build(self.agent.is_some(), self.lockstep.has_variants());
         let site = SyscallSite::Unfiltered(MONITOR_CALL);
         let mut install = |flags| seccomp::install(&mut current.stopped, &current.space.memory, site, &filter, flags);

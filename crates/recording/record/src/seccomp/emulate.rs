@@ -9,6 +9,7 @@ use cordon_sys::bpf::{self, NUMBER, X86_64, if_equal, load, ret};
 use cordon_tracee::Signal;
 use libc::*;
 
+use super::outer;
 use crate::current::Current;
 use crate::lockstep::Lockstep;
 use crate::next::{Next, Verdict};
@@ -19,8 +20,9 @@ use crate::tasks::Tasks;
 /// At a syscall's entry, runs the task's filters and carries out their verdict.
 pub fn apply_filters(current: &mut Current, number: u32, args: &Args, lockstep: &mut dyn Lockstep) -> Result<Verdict> {
     let verdict = current.task.filters.verdict(number, current.ip(), args);
+    let refusal = outer::take_refusal(current, number);
     Ok(match verdict & SECCOMP_RET_ACTION_FULL {
-        SECCOMP_RET_ALLOW | SECCOMP_RET_LOG => Verdict::Allow,
+        SECCOMP_RET_ALLOW | SECCOMP_RET_LOG => refusal.map_or(Verdict::Allow, Verdict::Return),
         SECCOMP_RET_ERRNO => Verdict::fail((verdict & SECCOMP_RET_DATA).min(4095) as i32),
         SECCOMP_RET_TRACE | SECCOMP_RET_USER_NOTIF => Verdict::fail(ENOSYS),
         action => {

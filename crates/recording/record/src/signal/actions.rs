@@ -6,10 +6,10 @@ use std::rc::Rc;
 use cordon_monitor::Result;
 use cordon_tracee::procfs::Status;
 use cordon_tracee::{Signal, Tid, signal_bit};
-use libc::{SIGSEGV, SIGTRAP};
+use libc::{SIGSEGV, SIGSYS, SIGTRAP};
 
 /// The signals that the recorder's own traps raise.
-const TRAPS: [i32; 2] = [SIGSEGV, SIGTRAP];
+const TRAPS: [i32; 3] = [SIGSEGV, SIGTRAP, SIGSYS];
 
 /// The kernel's `struct sigaction`. The default one is all zeros.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,7 +45,7 @@ pub enum Disposition {
 #[derive(Clone, Copy, Debug, Default)]
 struct Table {
     /// The actions of the [`TRAPS`].
-    traps: [Action; 2],
+    traps: [Action; 3],
     /// The signals whose handlers have run since an action last changed, and those of them that were then still caught.
     /// These spare a fast timer a read of /proc at each tick.
     handled: u64,
@@ -129,7 +129,7 @@ impl Actions {
         }
     }
 
-    /// The program's action for SIGSEGV or SIGTRAP, and the default one for any other signal.
+    /// The program's action for one of the [`TRAPS`], and the default one for any other signal.
     pub fn of_trap(&self, signal: i32) -> Action {
         trap_index(signal).map_or(Action::default(), |index| self.0.borrow().traps[index])
     }
@@ -151,7 +151,7 @@ mod tests {
         let (thread, fork) = (parent.for_child(true), parent.for_child(false));
         parent.note_handled(SIGSEGV);
         parent.note_handled(SIGTRAP);
-        assert_eq!(TRAPS.map(|signal| thread.of_trap(signal).handler()), [0, 0x2000]);
-        assert_eq!(TRAPS.map(|signal| fork.of_trap(signal).handler()), [0x1000, 0x2000]);
+        assert_eq!(TRAPS.map(|signal| thread.of_trap(signal).handler()), [0, 0x2000, 0]);
+        assert_eq!(TRAPS.map(|signal| fork.of_trap(signal).handler()), [0x1000, 0x2000, 0]);
     }
 }

@@ -20,8 +20,6 @@ use crate::preempt::preemptor::{Preemptor, is_search_trap};
 use crate::schedule::scheduler::{STOP_GRACE, Scheduler};
 use crate::task::State;
 
-/// The `si_code` of a SIGSYS that a filter has raised.
-const SYS_SECCOMP: i32 = 1;
 /// More than a signal's frame takes with the red zone, for all the registers that a recorded program can use.
 const LARGEST_FRAME: u64 = 2 * PAGE;
 
@@ -77,8 +75,7 @@ pub fn signalled(current: &mut Current, signal: Signal, preemptor: &mut Preempto
 /// architecture.
 fn is_foreign_syscall(signal: &Signal) -> bool {
     const ARCHITECTURE: usize = 28;
-    (signal.number(), signal.code()) == (libc::SIGSYS, SYS_SECCOMP)
-        && signal.0[ARCHITECTURE..].starts_with(&cordon_sys::bpf::I386.to_le_bytes())
+    signal.seccomp_trap().is_some() && signal.0[ARCHITECTURE..].starts_with(&cordon_sys::bpf::I386.to_le_bytes())
 }
 
 /// Logs what the kernel may have written below the stack pointer before it found no room for the rest of a frame.

@@ -92,14 +92,11 @@ fn enter(current: &mut Current, syscall: &mut Syscall, piece: Piece, scheduler: 
         return Ok(false);
     }
     let (ended, began) = (current.stopped.registers, now());
-    let registers = &mut current.stopped.registers;
     // The program's own instruction may have been patched meanwhile.
-    registers.set_ip(MONITOR_CALL);
-    registers.set_result(piece.number.into());
-    registers.cancel_syscall();
+    current.stopped.registers.aim_at_syscall(MONITOR_CALL, piece.number);
     let approach = current.stopped.run_to_syscall(status.due().map(signal_bit).sum())?;
     current.stopped.registers = ended;
-    if approach.was_stopped {
+    if approach.was_stopped || approach.refusal.is_some() {
         current.mark_at_event();
         return Ok(false);
     }
