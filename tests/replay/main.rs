@@ -64,7 +64,7 @@ fn events(scene: &Scene, name: &str) -> Vec<Event> {
 
 fn case(source: &Path) {
     // Only the recorder sees every syscall begin, and so can resume any that an ignored signal has cut short.
-    let needs_recorder = ["interrupted_calls", "outrunning_timers", "whole_transfers", "time_limits"];
+    let needs_recorder = ["interrupted_calls", "outrunning_timers", "whole_transfers", "ignored_timer", "time_limits"];
     let is_alike_guarded = !needs_recorder.contains(&&*stem(source));
     for flags in [&["-O0"][..], &["-O2", "-static"]] {
         let scene = Scene::user();

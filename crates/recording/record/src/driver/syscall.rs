@@ -130,6 +130,7 @@ fn start(recorder: &mut Recorder, current: &mut Current, mut syscall: Box<Syscal
     witness::entering(recorder, current, &syscall)?;
     current.guard.entering_syscall(&current.stopped, syscall.number);
     kernel::raise_deferred(current)?;
+    repeat::shield(current, &syscall)?;
     if let Some(channel) = syscall.files.channel {
         recorder.outputs.begin_write(channel, current.tid());
     }

@@ -4,7 +4,7 @@ use cordon_abi::{Shape, nr};
 use cordon_log::schema::{self, Act, End, Event, Spawn};
 use cordon_monitor::exit_writes::ExitWrites;
 use cordon_monitor::{Result, now};
-use cordon_tracee::{Memory, Stop, Stopped, Tid, Until};
+use cordon_tracee::{Memory, Stop, Stopped, Tid, Until, if_alive};
 use libc::{CLONE_CHILD_SETTID, CLONE_FILES, CLONE_PARENT_SETTID, CLONE_PIDFD, CLONE_SIGHAND, CLONE_VFORK, CLONE_VM};
 
 use super::attach;
@@ -136,6 +136,9 @@ impl Lifecycle<'_> {
         parent.task.uses_agent &= args.has(CLONE_VM) || !args.has(CLONE_FILES);
         task.uses_agent = parent.task.uses_agent && args.has(CLONE_VM) == args.has(CLONE_FILES);
         task.signals.set_mask(parent.task.signals.mask());
+        if parent.task.signals.is_throttled() {
+            if_alive(stopped.set_signal_mask(parent.task.signals.mask()))?;
+        }
         task.actions = parent.task.actions.for_child(args.has(CLONE_SIGHAND));
         task.read_implies_exec = parent.task.read_implies_exec;
         task.exit_writes = ExitWrites::of_child(args.flags, args.child_tid);

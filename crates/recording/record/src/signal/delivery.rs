@@ -108,6 +108,7 @@ fn arrived(
         current.task.actions.note_ignored(now());
     }
     if disposition == Disposition::Ignored && may_starve {
+        current.task.signals.ignored_timers |= signal_bit(signal.number());
         return run_on_without(current, Some(&signal), scheduler);
     }
     if disposition == Disposition::Ignored || is_outvoted {

@@ -52,6 +52,8 @@ pub struct SignalState {
     raised: Vec<Signal>,
     /// How many timer signals it has taken with no instruction between their handlers.
     in_a_row: u8,
+    /// The ignored signals of timers that it has taken since its last syscall.
+    pub ignored_timers: u64,
 }
 
 impl SignalState {

@@ -3,7 +3,7 @@
 //! The kernel repeats most by itself. The rest fail with EINTR, and the recorder has those repeated too.
 
 use cordon_abi::errno::{self, EINTR, ERESTARTNOHAND};
-use cordon_abi::{Role, socket};
+use cordon_abi::{Class, Role, nr, socket};
 use cordon_monitor::{Result, now};
 use cordon_tracee::Stop;
 
@@ -12,6 +12,7 @@ use super::{limit, resume};
 use crate::current::Current;
 use crate::next::Verdict;
 use crate::schedule::scheduler::Scheduler;
+use crate::signal::kernel;
 use crate::syscall::Syscall;
 use crate::task::Task;
 
@@ -33,7 +34,7 @@ pub fn prepare(current: &mut Current, syscall: &Syscall) -> Verdict {
 /// Readies a syscall that is about to go into the kernel. One that repeats another gets only what is left of its time,
 /// and of its data.
 pub fn begin(current: &mut Current, syscall: &mut Syscall, scheduler: &mut Scheduler) -> Result<()> {
-    if syscall.number == cordon_abi::nr::recvmsg && socket::waits_for_all(syscall.number, &syscall.args) {
+    if syscall.number == nr::recvmsg && socket::waits_for_all(syscall.number, &syscall.args) {
         syscall.wait.control_room = current.space.memory.word(syscall.args[1].wrapping_add(40)).unwrap_or(0);
     }
     let Some(cut) = current.task.cut_wait.take() else { return Ok(()) };
@@ -51,6 +52,19 @@ pub fn begin(current: &mut Current, syscall: &mut Syscall, scheduler: &mut Sched
     }
     if let Some(limit) = syscall.wait.limit {
         scheduler.set_timer(current.tid(), limit.deadline);
+    }
+    Ok(())
+}
+
+/// Keeps ignored timers from a syscall that each of their ticks would start again. A fast one would never let it end.
+pub fn shield(current: &mut Current, syscall: &Syscall) -> Result<()> {
+    let timers = std::mem::take(&mut current.task.signals.ignored_timers);
+    let forks = matches!(syscall.number, nr::clone | nr::fork | nr::vfork);
+    // Giving the task its mask back would spoil one that the syscall has set for a handler's sake.
+    let has_own_mask = syscall.shape.class == Class::Signal && syscall.number != nr::restart_syscall
+        || matches!(syscall.number, nr::pselect6 | nr::ppoll | nr::epoll_pwait | nr::epoll_pwait2);
+    if timers != 0 && (forks || syscall.may_block && !has_own_mask) {
+        kernel::throttle(current, timers)?;
     }
     Ok(())
 }
