@@ -58,12 +58,15 @@ import os, socket
 peer = socket.socket(type=socket.SOCK_DGRAM); peer.connect(("127.0.0.53", 53))
 for label in [b"*", b"\x1b[2J"] + [os.urandom(8).hex().encode() for _ in range(400)]:
     peer.send(b"\0\1\1\0\0\1" + bytes(6) + bytes([len(label)]) + label + b"\3org\0\0\1\0\1"); peer.recv(99)"#;
-        for _ in 0..3 {
+        scene.cordon(["create", "b"]).run();
+        let old = r#"{"host":"old.test","port":null,"reason":"not_allowed"}"#;
+        let file = scene.write(scene.state.join("boxes/b/refused"), format!("{old}\n").repeat(20_000));
+        for _ in 0..2 {
             let output = scene.cordon(["run", "--box", "b", "--allow", "one.test", "--", "python3", "-Ic", code]).run();
             output.says("kept from *.org, \\x1b[2j.org, ").says("kept from more");
             assert!(output.stderr.len() < 1000 && output.stderr.matches("*.org").count() == 1, "{}", output.stderr);
         }
-        assert_eq!(scene.read(scene.state.join("boxes/b/refused")).lines().count(), 2 * 256);
+        assert_eq!(scene.read(file).lines().count(), 1 + 2 + 2 * 254 + 2);
     });
 }
 

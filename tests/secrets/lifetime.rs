@@ -87,6 +87,8 @@ fn a_mistake_is_refused_without_showing_the_key() {
         refused(&["--secret", "KEY@a.test"], key, OWN_ERROR, cause);
     }
     refused(&["--secret", "KEY@a.test", "--env", &format!("COPY={KEY}")], KEY, OWN_ERROR, "command line");
+    scene.write("policy.toml", format!("env = 'COPY={KEY}'"));
+    refused(&["--secret", "KEY@a.test", "--policy", "policy.toml"], KEY, OWN_ERROR, PLACEHOLDER);
     let machine = scene.cordon(["create", "b", "--machine", "--secret", "KEY@a.test"]);
     machine.status(OWN_ERROR).run().says("--secret does not apply to a machine");
     assert_eq!(scene.cordon(["ls", "--json"]).json()["boxes"], cordon_testkit::json!([]));

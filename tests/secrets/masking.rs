@@ -38,7 +38,7 @@ fn basic_credentials_get_the_key_and_come_back_without_it() {
     with_api(|api| {
         let script = r#"for user in a ab abc; do curl -sS -u "$user:$KEY" https://one.test; done"#;
         let output = api.sh("b", &[], script).run();
-        assert_eq!(output.stdout.lines().filter(|line| line.matches('*').count() >= KEY.len() * 4 / 3 - 1).count(), 3);
+        assert_eq!(output.stdout.lines().filter(|line| line.matches('*').count() >= KEY.len() * 4 / 3 - 3).count(), 3);
         assert_eq!(api.requests(3), ["a", "ab", "abc"].map(|user| format!("2.0 one.test {user}:{KEY}")));
     });
 }

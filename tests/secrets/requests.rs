@@ -94,3 +94,11 @@ fn bulk_passes_unharmed_both_ways() {
         assert_eq!(api.sh("b", &["--allow", "www.one.test"], script).run().stdout, digest.repeat(7));
     });
 }
+
+#[test]
+fn a_client_hears_in_time_that_the_server_takes_no_more_requests() {
+    with_api(|api| {
+        let script = "call --cacert $SSL_CERT_FILE --stderr log -v 'https://one.test/last?[1-3]'; grep -c '^> GET' log";
+        assert_eq!(api.sh("b", &[], script).run().stdout, "last\nlast\nlast\n3\n");
+    });
+}

@@ -39,6 +39,7 @@ const pages = {
     release = () => out.end(`data: ${said}\n\n`);
     out.write("data: sk-live\n\n");
   },
+  "/last": (_, reply) => (reply.stream.session.close(), reply.end("last\n")),
   "/release": (_, reply) => (release(), reply.end()),
   "/repository/info/refs": (said, reply) => {
     if (!said) reply.writeHead(401, { "www-authenticate": "Basic realm=git" });

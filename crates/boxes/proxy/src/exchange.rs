@@ -3,7 +3,7 @@
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn as client;
 use hyper::server::conn as server;
 use hyper::service::service_fn;
@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, Notify};
 
 use crate::body::{Failure, MaskedBody};
+use crate::goaway::GoAwayWatch;
 use crate::request::{self, Rejection};
 use crate::site::Site;
 use crate::{reply, websocket};
@@ -29,7 +30,7 @@ pub async fn http1(site: &Arc<Site>, from_box: impl Stream, to_server: impl Stre
     let mut builder = client::http1::Builder::new();
     builder.preserve_header_case(true).max_headers(MAX_HEADERS);
     let (sender, to_server) = builder.handshake(TokioIo::new(to_server)).await?;
-    let exchange = Exchange::new(site, Sender::Http1(Mutex::new(sender)));
+    let exchange = Exchange::new(site, Sender::Http1(Mutex::new(sender)), Arc::default());
 
     let mut builder = server::http1::Builder::new();
     builder.preserve_header_case(true).max_headers(MAX_HEADERS).auto_date_header(false);
@@ -39,10 +40,12 @@ pub async fn http1(site: &Arc<Site>, from_box: impl Stream, to_server: impl Stre
 }
 
 pub async fn http2(site: &Arc<Site>, from_box: impl Stream, to_server: impl Stream) -> Result<(), Failure> {
+    let (going_away, (replies, requests)) = (Arc::new(Notify::new()), tokio::io::split(to_server));
+    let to_server = tokio::io::join(GoAwayWatch::new(replies, Arc::clone(&going_away)), requests);
     let mut builder = client::http2::Builder::new(TokioExecutor::new());
     builder.max_header_list_size(MAX_HEADER_BYTES);
     let (sender, to_server) = builder.handshake(TokioIo::new(to_server)).await?;
-    let exchange = Exchange::new(site, Sender::Http2(sender));
+    let exchange = Exchange::new(site, Sender::Http2(sender), going_away);
 
     let mut builder = server::http2::Builder::new(TokioExecutor::new());
     builder.max_header_list_size(MAX_HEADER_BYTES).auto_date_header(false);
@@ -60,14 +63,14 @@ struct Exchange {
     site: Arc<Site>,
     sender: Sender,
     /// Is told when the server takes no more requests, although its connection has not ended.
-    going_away: Notify,
+    going_away: Arc<Notify>,
     /// Is held while a request may turn the connection into a WebSocket.
     upgrading: Mutex<Option<[OnUpgrade; 2]>>,
 }
 
 impl Exchange {
-    fn new(site: &Arc<Site>, sender: Sender) -> Arc<Self> {
-        Arc::new(Self { site: Arc::clone(site), sender, going_away: Notify::new(), upgrading: Mutex::default() })
+    fn new(site: &Arc<Site>, sender: Sender, going_away: Arc<Notify>) -> Arc<Self> {
+        Arc::new(Self { site: Arc::clone(site), sender, going_away, upgrading: Mutex::default() })
     }
 
     /// Drives both connections. When the server's ends, the box's is told to `wind_down`, as the server would have done.
@@ -104,7 +107,7 @@ impl Exchange {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<MaskedBody>, Failure> {
         let Site { host, keys, spellings, .. } = &*self.site;
         let (mut head, body) = request.into_parts();
-        if let Err(rejection) = request::prepare(&mut head, host, keys) {
+        if let Err(rejection) = request::prepare(&mut head, !body.is_end_stream(), host, keys) {
             return Ok(self.reject(rejection));
         }
         let upgrade = match head.extensions.remove::<OnUpgrade>() {
@@ -141,7 +144,6 @@ impl Exchange {
                     return error.into();
                 }
                 // The server has not acted on the request, and this tells the client that it may send it again.
-                self.going_away.notify_one();
                 h2::Error::from(h2::Reason::REFUSED_STREAM).into()
             }),
         }

@@ -12,6 +12,7 @@ mod authority;
 mod body;
 mod connection;
 mod exchange;
+mod goaway;
 mod inflate;
 mod key;
 mod mask;

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, BuildError};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -15,8 +15,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::key::LENGTH;
 
 const MASK: u8 = b'*';
-/// At most this many bytes at the start of a key, and an eighth of it, decide whether a text waits.
+/// At most this many bytes at the start of a spelling, and an eighth of the key's length, decide whether a text waits.
 const MAX_HEAD: usize = 4;
+/// The faster automaton takes about 500 bytes for each byte of the spellings, and so is made for no more than these.
+const MAX_DFA: usize = 16 << 10;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// The ways in which servers spell some keys. Case is ignored.
@@ -35,11 +37,13 @@ struct Outline {
 
 impl Spellings {
     pub fn new<'a>(keys: impl IntoIterator<Item = &'a str>) -> Result<Self, BuildError> {
-        let with_head = |key: &'a str| spell(key).into_iter().map(|text| (text, MAX_HEAD.min(key.len() / 8)));
-        // A server that reads `NAME=VALUE`, or that strips base64's padding, gives a key back without its last `=`.
-        let forms = |key: &'a str| [key, key.trim_end_matches('=')].into_iter().filter(|it| LENGTH.contains(&it.len()));
-        let spellings = BTreeSet::from_iter(keys.into_iter().flat_map(forms).flat_map(with_head));
-        let finder = AhoCorasick::builder().ascii_case_insensitive(true).build(spellings.iter().map(|it| &it.0))?;
+        let with_head = |key: &'a str| spellings_of(key).into_iter().map(|text| (text, MAX_HEAD.min(key.len() / 8)));
+        let spellings = BTreeSet::from_iter(keys.into_iter().flat_map(with_head));
+        let is_small = spellings.iter().map(|(text, _)| text.len()).sum::<usize>() <= MAX_DFA;
+        let finder = AhoCorasick::builder()
+            .ascii_case_insensitive(true)
+            .kind(Some(if is_small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA }))
+            .build(spellings.iter().map(|(text, _)| text))?;
         let outline = |(text, head): &(String, usize)| Outline {
             head: text[..*head].into(),
             length: text.len(),
@@ -82,29 +86,41 @@ fn is_usual(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-_.~+/=%\\".contains(&byte)
 }
 
-/// Spells a key as it is, in a URL, in JSON, in HTML, in hexadecimal, and at each place in base64.
-fn spell(key: &str) -> Vec<String> {
-    let in_url = utf8_percent_encode(key, RESERVED).to_string();
-    let in_json = key.replace('\\', r"\\").replace('"', r#"\""#);
-    let in_html = key.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
+fn spellings_of(key: &str) -> Vec<String> {
+    // A server that reads `NAME=VALUE`, or that strips base64's padding, gives a key back without its last `=`.
+    let bare = Some(key.trim_end_matches('=')).filter(|bare| LENGTH.contains(&bare.len())).unwrap_or(key);
+    // In Basic credentials a server gets it in base64, and may spell that in turn.
+    let as_sent = in_base64(bare, &STANDARD_NO_PAD).into_iter().chain([bare.to_owned()]);
+    as_sent.flat_map(|text| spell(&text)).chain([key.to_owned()]).collect()
+}
+
+/// Spells a text as it is, for a URL, JSON and HTML, and in hexadecimal, UTF-16 and base64.
+fn spell(text: &str) -> Vec<String> {
+    let in_url = utf8_percent_encode(text, RESERVED).to_string();
+    let in_json = text.replace('\\', r"\\").replace('"', r#"\""#);
     let mut spellings = vec![
-        key.to_owned(),
+        text.to_owned(),
         in_url.replace("%2F", "/"),
         in_url,
         in_json.replace('/', r"\/"),
         in_json.replace('=', r"\u003d"),
         in_json.replace('+', r"\u002b"),
         in_json,
-        in_html,
-        key.bytes().map(|byte| format!("{byte:02x}")).collect(),
+        text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;"),
+        text.bytes().map(|byte| format!("{byte:02x}")).collect(),
+        Vec::from_iter(text.chars().map(String::from)).join("\0"),
     ];
-    for shift in 0..3 {
-        // The characters at the edges also have bits of the key's neighbours.
-        let shifted = [&vec![0; shift], key.as_bytes()].concat();
-        let own = (shift * 8).div_ceil(6)..shifted.len() * 8 / 6;
-        spellings.extend([STANDARD_NO_PAD, URL_SAFE_NO_PAD].map(|it| it.encode(&shifted)[own.clone()].to_owned()));
-    }
+    spellings.extend([STANDARD_NO_PAD, URL_SAFE_NO_PAD].iter().flat_map(|alphabet| in_base64(text, alphabet)));
     spellings
+}
+
+/// Spells a text at each place that it can have in a longer one. The characters at its edges are left out, since they
+/// also have bits of its neighbours.
+fn in_base64(text: &str, alphabet: &impl Engine) -> [String; 3] {
+    [0, 1, 2].map(|shift| {
+        let shifted = [&vec![0; shift], text.as_bytes()].concat();
+        alphabet.encode(&shifted)[(shift * 8).div_ceil(6)..shifted.len() * 8 / 6].to_owned()
+    })
 }
 
 /// Masks one stream. As many bytes come out as go in.
@@ -158,6 +174,8 @@ pub mod tests {
         let spellings = spellings();
         let mut texts = vec![KEY.to_uppercase(), KEY.replace('/', r"\/"), KEY.replace('+', "%2b").replace('=', "%3d")];
         texts.extend(["a:", "ab:", "abc:"].map(|user| STANDARD.encode(format!("{user}{KEY}!"))));
+        texts.push(STANDARD.encode(format!("Basic {}", STANDARD.encode(format!("a:{KEY}")))));
+        texts.push(KEY.chars().flat_map(|letter| [letter, '\0']).collect());
         for text in texts {
             let masked = spellings.masked(text.as_bytes());
             assert!(masked.iter().filter(|byte| **byte == MASK).count() >= KEY.len(), "{text}");

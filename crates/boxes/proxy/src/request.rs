@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::{Method, StatusCode};
+use hyper::{Method, StatusCode, Version};
 
 use crate::key::Key;
 
@@ -38,17 +38,20 @@ const WITHHELD: [&str; 8] = [
     "x-ms-range",
 ];
 
+const CONNECTION_OPTIONS: [&str; 4] = ["close", "keep-alive", "te", "upgrade"];
+
 /// Why the proxy answers a request itself.
 pub struct Rejection(pub StatusCode, pub &'static str);
 
 /// Readies a request that came by a connection to `host`, whose `keys` these are.
-pub fn prepare(request: &mut Parts, host: &str, keys: &[Key]) -> Result<(), Rejection> {
+pub fn prepare(request: &mut Parts, has_body: bool, host: &str, keys: &[Key]) -> Result<(), Rejection> {
     if request.method == Method::CONNECT {
         return Err(Rejection(StatusCode::METHOD_NOT_ALLOWED, "it asks for a tunnel, whose replies cannot be masked"));
     }
     if !is_for(request, host) {
         return Err(Rejection(StatusCode::MISDIRECTED_REQUEST, "it does not name that host alone"));
     }
+    keep_framing_plain(request, has_body)?;
     keep_reply_searchable(&mut request.headers);
     let may_have_key = |name: &HeaderName| !NO_PLACE_FOR_A_KEY.iter().any(|start| name.as_str().starts_with(start));
     for (_, value) in request.headers.iter_mut().filter(|(name, _)| may_have_key(name)) {
@@ -72,6 +75,26 @@ fn is_for(request: &Parts, host: &str) -> bool {
     matches!((in_target, in_headers.len()), (Some(_), 0) | (_, 1))
         && in_target.into_iter().chain(in_headers).all(is_host)
         && request.uri.scheme_str().is_none_or(|scheme| scheme == "https")
+}
+
+/// A server that disagrees on where a request ends could be made to take the next, with its key, for a body to store.
+fn keep_framing_plain(request: &mut Parts, has_body: bool) -> Result<(), Rejection> {
+    let headers = &mut request.headers;
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        if tokens(headers, header::TRANSFER_ENCODING) != ["chunked"] {
+            return Err(Rejection(StatusCode::NOT_IMPLEMENTED, "it has a transfer coding other than chunked"));
+        }
+        headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    // A proxy beyond this one removes the headers that `Connection` names.
+    let is_odd = tokens(headers, header::CONNECTION).iter().any(|token| !CONNECTION_OPTIONS.contains(&token.as_str()));
+    // Many servers read no body after other methods.
+    let has_odd_body = has_body && !matches!(request.method, Method::POST | Method::PUT | Method::PATCH);
+    if request.version < Version::HTTP_2 && (is_odd || has_odd_body) {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(())
 }
 
 fn keep_reply_searchable(headers: &mut HeaderMap) {
@@ -108,6 +131,17 @@ fn reveal_in_basic(value: &[u8], keys: &[Key]) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_request_follows_one_whose_end_a_server_may_misjudge() {
+        let is_last = |method: &str, connection: &str| {
+            let request = hyper::Request::builder().method(method).header("connection", connection);
+            let mut request = request.body(()).unwrap().into_parts().0;
+            assert!(keep_framing_plain(&mut request, true).is_ok());
+            request.headers["connection"] == "close"
+        };
+        assert!(is_last("GET", "keep-alive") && is_last("POST", "Content-Length") && !is_last("POST", "keep-alive"));
+    }
 
     #[test]
     fn every_name_in_a_request_must_be_the_hosts() {

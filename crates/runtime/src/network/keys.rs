@@ -52,6 +52,10 @@ fn read<'a>(secrets: impl IntoIterator<Item = &'a String>, is_needed: impl Fn(&S
 pub(crate) fn withhold(command: &mut CommandSpec, all: &BoxOptions, given: &BoxOptions) -> Result<()> {
     let keys = read(all.secrets(), |secret| given.secret.contains(secret))?;
     for key in &keys {
+        if all.env.iter().any(|variable| key.conceal(variable.as_bytes()).is_some()) {
+            let cause = format_args!("`env` holds the value of {}, which the box would store", key.variable());
+            return Err(Diagnostic::new(cause, format_args!("write {} there instead", key.placeholder())));
+        }
         command.unset(key.variable().as_ref());
     }
     conceal(command, &keys);

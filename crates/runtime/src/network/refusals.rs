@@ -17,6 +17,8 @@ use serde::Serialize;
 const FILE: &str = "refused";
 /// A box remembers this many, and no run adds more.
 const MOST_KEPT: usize = 256;
+/// Beyond this size the file is cut down to those, which take less than half of it however the box spells them.
+const MAX_FILE: u64 = 1 << 20;
 /// How many are named to the user at a time.
 const MOST_TOLD: usize = 8;
 /// A resolver asks in several ways at once, and a datagram is sent again.
@@ -95,7 +97,7 @@ impl RefusalLog {
             state.untold.truncate(MOST_TOLD);
         }
         if state.stored.len() < MOST_KEPT && state.stored.insert(refusal.clone()) {
-            self.store(refusal, state.stored.len() == 1).or_log("remember a refusal");
+            self.store(refusal).or_log("remember a refusal");
             self.explain(std::slice::from_ref(refusal)).into_iter().for_each(|note| self.notices.log(note));
         }
         let is_repeat = state.last.as_ref().is_some_and(|(last, at)| last == refusal && at.elapsed() < REPEAT);
@@ -105,13 +107,13 @@ impl RefusalLog {
         !is_repeat
     }
 
-    /// The first of a boot also trims what earlier ones have left.
-    fn store(&self, refusal: &Refusal, is_first: bool) -> io::Result<()> {
-        if is_first {
-            let all = read(&self.file)?.iter().chain([refusal]).flat_map(line).collect::<Vec<_>>();
-            return durable::replace(&self.file, &all);
+    fn store(&self, refusal: &Refusal) -> io::Result<()> {
+        let mut file = File::options().append(true).create(true).open(&self.file)?;
+        file.write_all(&line(refusal))?;
+        if file.metadata()?.len() > MAX_FILE {
+            durable::replace(&self.file, &Vec::from_iter(read(&self.file)?.iter().flat_map(line)))?;
         }
-        File::options().append(true).open(&self.file)?.write_all(&line(refusal))
+        Ok(())
     }
 
     /// Returns what to tell the user of the refusals since this was last called.
@@ -143,7 +145,9 @@ impl RefusalLog {
             let mut note = format!("the box was kept from {places} ({why})");
             if !rules.is_empty() {
                 let (name, flags, rules) = (&self.name, rules.join(" --allow "), rules.join(" "));
-                note += &format!("\nif you trust that, add --allow {flags}, or run `cordon allow {name} {rules}`");
+                note += &format!(
+                    "\nif you trust that, add --allow {flags}, or while it runs, `cordon allow {name} {rules}`"
+                );
             }
             note
         };
