@@ -10,7 +10,7 @@ import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-REQUESTS, EVENTS = 1000, 100
+REQUESTS, EVENTS, BODY = 1000, 100, b"x" * 2000
 
 
 class Api(BaseHTTPRequestHandler):
@@ -43,10 +43,16 @@ def call():
     connection.connect()
     connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
+    # It goes in one write. passt's socket would hold a second until the server's delayed ACK, and hide what is measured.
+    head = f"POST / HTTP/1.1\r\nHost: api.test\r\nAuthorization: {headers['Authorization']}\r\nContent-Length: {len(BODY)}"
+    whole = head.encode() + b"\r\n\r\n" + BODY
+
     def request():
         start = time.monotonic()
-        connection.request("POST", "/", b"x" * 2000, headers)
-        connection.getresponse().read()
+        connection.sock.sendall(whole)
+        reply = http.client.HTTPResponse(connection.sock)
+        reply.begin()
+        reply.read()
         return time.monotonic() - start
 
     requests = [request() for _ in range(REQUESTS)]
