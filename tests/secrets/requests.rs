@@ -37,7 +37,9 @@ fn each_host_gets_only_its_own_keys_by_either_family_and_for_any_user() {
         for scene in Scene::everyone() {
             let api = Api::start(scene);
             let options = ["--secret", "OTHER@six.test", "--secret", "OTHER@STATIC.test:443"];
-            let script = r#"for host in one six static; do curl -sSo /dev/null -H "X-Api-Key: $KEY $OTHER" https://$host.test; done
+            let script = r#"for host in one six static; do
+                    curl -sSo /dev/null -H "X-Api-Key: $KEY $OTHER" https://$host.test
+                done
                 ! call https://www.one.test && ! call http://static.test:7"#;
             api.sh("b", &options, script).env("OTHER", "another key").run().says("--allow static.test:7");
             let expected = [
@@ -53,7 +55,9 @@ fn each_host_gets_only_its_own_keys_by_either_family_and_for_any_user() {
 #[test]
 fn a_request_that_could_take_the_key_elsewhere_is_stopped() {
     with_api(|api| {
-        let script = r#"for way in --http1.1 --http2; do call $way -H "Host: www.one.test" -w '%{http_code}\n' https://one.test; done
+        let script = r#"for way in --http1.1 --http2; do
+                call $way -H "Host: www.one.test" -w '%{http_code}\n' https://one.test
+            done
             call --http1.1 --request-target https://www.one.test/ -w '%{http_code}\n' https://one.test
             call --http1.1 -X CONNECT --request-target one.test:443 -w '%{http_code}\n' https://one.test
             call -H "Host: one.test" https://www.one.test

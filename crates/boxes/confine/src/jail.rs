@@ -123,8 +123,8 @@ impl Drop for Jailed {
     }
 }
 
-/// Jails this process, which must have one thread, with nothing but the descriptors that it has or is sent. It loses its
-/// standard streams, and its memory can be neither read nor dumped.
+/// Jails this process, which must have one thread, with nothing but the descriptors that it has or is sent. It loses
+/// its standard streams, and its memory can be neither read nor dumped.
 pub fn seal() -> Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("protect a process's memory")?;
     cordon_sys::process::leave_caller().cannot("let go of the caller's streams")?;

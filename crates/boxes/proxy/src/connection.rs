@@ -45,10 +45,8 @@ pub async fn serve(sites: &[Arc<Site>], mut client: TcpStream, mut server: TcpSt
     let client = StartHandshake::from_parts(hello, client).into_stream(Arc::new(config)).await;
     let client = client.inspect_err(|error| {
         if let Some(rustls::Error::AlertReceived(alert)) = tls_error(error) {
-            (site.report)(format!(
-                "a program refused the gate's certificate for {} ({alert:?})\nhave it trust the file that SSL_CERT_FILE names in the box",
-                site.host
-            ));
+            let (host, remedy) = (&site.host, "have it trust the file that SSL_CERT_FILE names in the box");
+            (site.report)(format!("a program refused the gate's certificate for {host} ({alert:?})\n{remedy}"));
         }
     })?;
     if is_http2 { exchange::http2(site, client, server).await } else { exchange::http1(site, client, server).await }

@@ -73,7 +73,8 @@ impl Exchange {
         Arc::new(Self { site: Arc::clone(site), sender, going_away, upgrading: Mutex::default() })
     }
 
-    /// Drives both connections. When the server's ends, the box's is told to `wind_down`, as the server would have done.
+    /// Drives both connections. When the server's ends, the box's is told to `wind_down`, as the server would have
+    /// done.
     async fn run<F: Future<Output = hyper::Result<()>>>(
         &self,
         from_box: F,

@@ -1,7 +1,7 @@
 //! Noticing that an HTTP/2 server takes no more requests (RFC 9113, 6.8).
 //!
-//! hyper tells of that only by failing the next request, which not every client sends again. A server says it before its
-//! last reply, so that a client can go elsewhere in time, and the box must hear it as early.
+//! hyper tells of that only by failing the next request, which not every client sends again. A server says it before
+//! its last reply, so that a client can go elsewhere in time, and the box must hear it as early.
 
 use std::io;
 use std::pin::Pin;

@@ -207,7 +207,7 @@ pub mod tests {
         #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn however_a_stream_is_cut_only_the_head_of_a_key_shows(filler in "(sk-l|[a-z \n]){0,30}", size in 1..50_usize) {
+        fn however_it_is_cut_only_the_head_of_a_key_shows(filler in "(sk-l|[a-z \n]){0,30}", size in 1..50_usize) {
             let (text, mut masker) = (format!("{filler}{KEY}{KEY}{filler}"), Masker::new(&spellings()));
             let mut passed = Vec::from_iter(text.as_bytes().chunks(size).flat_map(|piece| masker.push(piece)));
             passed.extend(masker.flush());

@@ -33,7 +33,8 @@ fn read<'a>(secrets: impl IntoIterator<Item = &'a String>, is_needed: impl Fn(&S
                 return Err(Diagnostic::new(cause, "set and export it for this command"));
             }
         };
-        // A box can read the command line of its first process, which is this one's, and a recording holds the command's.
+        // A box can read the command line of its first process, which is this one's, and a recording holds the
+        // command's.
         if std::env::args_os().any(|word| key.conceal(word.as_bytes()).is_some()) {
             return Err(Diagnostic::new(
                 format_args!("the command line holds the value of {variable}, where the box would see it"),

@@ -19,8 +19,8 @@ fn parse_all<T: std::str::FromStr<Err: std::fmt::Display>>(texts: &[String]) -> 
     texts.iter().map(|text| text.parse().map_err(Diagnostic::from_message)).collect()
 }
 
-/// Takes the box's ports on the host, and starts what carries its outbound traffic. A box that `has_keys` needs that for
-/// their hosts.
+/// Takes the box's ports on the host, and starts what carries its outbound traffic. A box that `has_keys` needs that
+/// for their hosts.
 pub(crate) fn prepare(options: &BoxOptions, has_keys: bool) -> Result<Prepared> {
     let outbound = match &options.allow[..] {
         [] if options.net => Outbound::Anywhere,

@@ -13,7 +13,8 @@ use cordon_supervisor::Notices;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-/// In the box's directory, with one refusal a line in JSON. It is appended to while traffic waits, and so is not synced.
+/// In the box's directory, with one refusal a line in JSON. It is appended to while traffic waits, and so is not
+/// synced.
 const FILE: &str = "refused";
 /// A box remembers this many, and no run adds more.
 const MOST_KEPT: usize = 256;

@@ -95,8 +95,8 @@ impl Diversion {
         Ok((diversion, Acceptor { namespace, wire, openings, listeners, interceptor, calls, capacity }))
     }
 
-    /// Takes a frame that may leave the box, if it is of a connection that is intercepted. One that was opened before its
-    /// address was known to be of such a host stays with passt.
+    /// Takes a frame that may leave the box, if it is of a connection that is intercepted. One that was opened before
+    /// its address was known to be of such a host stays with passt.
     pub fn take(&self, bytes: &mut [u8], filter: &Filter) -> bool {
         let Some(frame) = Frame::parse(bytes).filter(|frame| filter.intercepts(frame.destination)) else {
             return false;

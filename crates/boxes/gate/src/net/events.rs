@@ -23,7 +23,8 @@ pub struct Visitor {
     pub port: u16,
 }
 
-/// Bytes that the gate has let out. Those of a published port or a port of the host's are told of only if they were held.
+/// Bytes that the gate has let out. Those of a published port or a port of the host's are told of only if they were
+/// held.
 pub struct Departure {
     pub transport: Transport,
     /// The box's own.

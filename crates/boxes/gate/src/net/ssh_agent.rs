@@ -21,8 +21,8 @@ const FAILURE: u8 = 5;
 const REQUEST_IDENTITIES: u8 = 11;
 const SIGN_REQUEST: u8 = 13;
 const EXTENSION: u8 = 27;
-/// With this extension ssh tells the agent which server it has reached. A key that is limited to some servers signs only
-/// after that.
+/// With this extension ssh tells the agent which server it has reached. A key that is limited to some servers signs
+/// only after that.
 const SESSION_BIND: &[u8] = b"\0\0\0\x18session-bind@openssh.com";
 /// As in OpenSSH.
 const MAX_MESSAGE: usize = 256 << 10;

@@ -169,63 +169,64 @@ impl Carrier {
     /// Filters a frame of the box's, and returns whether it was let through.
     fn pass_out(&self, bytes: &mut [u8], ack_repeater: &mut AckRepeater) -> io::Result<bool> {
         let Some(frame) = Frame::parse(bytes) else { return Ok(false) };
+        let Some(access) = self.access(&frame) else {
+            if let Some(frame) = frame.rejection() {
+                send_frame(&self.wire, &frame);
+            }
+            return Ok(false);
+        };
         let peer = frame.destination;
-        let refuse = |name, reason| {
-            let refusal = Refusal::of(peer, name, reason);
-            (self.on_event)(FlowEvent::Refusal { refusal, port: frame.source.port(), peer });
-        };
-        let is_datagram = frame.tcp().is_none();
-        let access = match self.filter.access(peer) {
-            // A machine may have IPv6 for its clients alone, and passt would not answer.
-            Ok(_) if peer.is_ipv6() && !self.has_ipv6 => Err(None),
-            // QUIC would go round the interception. Its clients fall back to TCP.
-            Ok(_) if is_datagram && self.filter.intercepts(peer) => Err(None),
-            Ok(Access::ByName) if is_datagram && names::may_name_a_site(peer.port(), frame.payload()) => {
-                Err(Some(Reason::Nameless))
-            }
-            access => access.map_err(Some),
-        };
         let mut host = frame.tcp().filter(|(tcp, _)| tcp.syn()).and_then(|_| self.filter.name_of(peer.ip()));
-        match (access, frame.tcp()) {
-            (Err(reason), _) => {
-                match reason {
-                    Some(reason @ Reason::NotAllowed) => refuse(self.filter.name_of(peer.ip()), reason),
-                    Some(reason) => refuse(None, reason),
-                    None => {}
-                }
-                if let Some(frame) = frame.rejection() {
-                    send_frame(&self.wire, &frame);
-                }
-                return Ok(false);
+        if let (Access::ByName, Some((tcp, _))) = (access, frame.tcp()) {
+            let site = Cell::new(None);
+            let allows = |name: &str| {
+                site.set(Some(name.to_owned()));
+                self.filter.permits_site(name, peer.port())
+            };
+            let Passage { passes_as_it_is, to_passt, to_box, fault } =
+                self.streams.lock().outgoing(&frame, tcp, &allows);
+            match fault {
+                Some(Fault::OtherName(name)) => self.report(&frame, Some(name), Reason::NotAllowed),
+                Some(Fault::NoName) => self.report(&frame, None, Reason::Nameless),
+                None => host = site.take().or(host),
             }
-            (Ok(Access::ByName), Some((tcp, _))) => {
-                let site = Cell::new(None);
-                let allows = |name: &str| {
-                    site.set(Some(name.to_owned()));
-                    self.filter.permits_site(name, peer.port())
-                };
-                let Passage { passes_as_it_is, to_passt, to_box, fault } =
-                    self.streams.lock().outgoing(&frame, tcp, &allows);
-                match fault {
-                    Some(Fault::OtherName(name)) => refuse(Some(name), Reason::NotAllowed),
-                    Some(Fault::NoName) => refuse(None, Reason::Nameless),
-                    None => host = site.take().or(host),
-                }
-                if let Some(frame) = to_box {
-                    send_frame(&self.wire, &frame);
-                }
-                if !passes_as_it_is {
-                    return to_passt
-                        .into_iter()
-                        .try_fold(false, |_, mut frame| self.send_on(&mut frame, host.take(), ack_repeater));
-                }
+            if let Some(frame) = to_box {
+                send_frame(&self.wire, &frame);
             }
-            _ => {}
+            if !passes_as_it_is {
+                let send = |_, mut frame: Vec<u8>| self.send_on(&mut frame, host.take(), ack_repeater);
+                return to_passt.into_iter().try_fold(false, send);
+            }
         }
         self.send_on(bytes, host, ack_repeater)
     }
 
-    /// Sends a frame that may leave to passt, unless it is diverted. `host` is a name of its peer's that has become known.
+    /// Returns how a frame's peer may be sent to, if at all. A refusal that the user could do something about is
+    /// reported.
+    fn access(&self, frame: &Frame) -> Option<Access> {
+        let (peer, is_datagram) = (frame.destination, frame.tcp().is_none());
+        match self.filter.access(peer) {
+            // A machine may have IPv6 for its clients alone, and passt would not answer.
+            Ok(_) if peer.is_ipv6() && !self.has_ipv6 => {}
+            // QUIC would go round the interception. Its clients fall back to TCP.
+            Ok(_) if is_datagram && self.filter.intercepts(peer) => {}
+            Ok(Access::ByName) if is_datagram && names::may_name_a_site(peer.port(), frame.payload()) => {
+                self.report(frame, None, Reason::Nameless);
+            }
+            Ok(access) => return Some(access),
+            Err(reason @ Reason::NotAllowed) => self.report(frame, self.filter.name_of(peer.ip()), reason),
+            Err(reason) => self.report(frame, None, reason),
+        }
+        None
+    }
+
+    fn report(&self, frame: &Frame, name: Option<String>, reason: Reason) {
+        let (port, peer) = (frame.source.port(), frame.destination);
+        (self.on_event)(FlowEvent::Refusal { refusal: Refusal::of(peer, name, reason), port, peer });
+    }
+
+    /// Sends a frame that may leave to passt, unless it is diverted. `host` is a name of its peer's that has become
+    /// known.
     fn send_on(&self, bytes: &mut [u8], host: Option<String>, ack_repeater: &mut AckRepeater) -> io::Result<bool> {
         if let Some(frame) = Frame::parse(bytes) {
             self.show(&frame, Way::Out);
