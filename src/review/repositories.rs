@@ -78,10 +78,11 @@ fn describe_ref(change: &RefChange) -> Vec<String> {
     let place = |value: &String| {
         value.strip_prefix("refs/heads/").map_or_else(|| format!("at {}", short(value)), |it| format!("on {it}"))
     };
+    let is_head = !name.starts_with("refs/");
     let mut facts = Vec::from_iter(match (before, after) {
         (_, None) => Some("deleted".into()),
-        (None, Some(after)) => Some(if name == "HEAD" { place(after) } else { "created".into() }),
-        (Some(_), Some(_)) if *new_commits > 0 && name != "HEAD" => None,
+        (None, Some(after)) => Some(if is_head { place(after) } else { "created".into() }),
+        (Some(_), Some(_)) if *new_commits > 0 && !is_head => None,
         (Some(before), Some(after)) => Some(format!("{}, was {}", place(after), place(before))),
     });
     facts.extend((*new_commits > 0).then(|| count(*new_commits, "new commit", "new commits")));

@@ -9,7 +9,7 @@ fn a_repository_reads_as_commits_and_branches() {
     let scene = repository();
     host(&scene, "git branch old");
     let work = r#"git checkout -qb fix; echo x >>a; git commit -qam "$(printf 'Fix \033[2Jit')"; git tag v1; git branch -qD old
-        git gc -q; touch .git/hooks/pre-push .git/stash; git config core.pager less"#;
+        git worktree add -q --detach ../tree; git gc -q; touch .git/hooks/pre-push .git/stash; git config core.pager less"#;
     scene.sh("b", work).run();
     let shown = scene.cordon(["diff", "b"]).run();
     for line in
@@ -19,6 +19,7 @@ fn a_repository_reads_as_commits_and_branches() {
     }
     shown
         .shows("tag v1: created")
+        .shows("worktrees/tree/HEAD: at ")
         .shows("risk: git hook")
         .shows("risk: git config")
         .shows(".git/stash")

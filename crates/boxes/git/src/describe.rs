@@ -16,7 +16,7 @@ const MOST_COMMITS: usize = 10;
 
 /// A ref that the box has made, moved or removed. All text here is fit for a terminal.
 pub struct RefChange {
-    /// As in `refs/heads/main`, or `HEAD`.
+    /// As in `refs/heads/main`, `HEAD` or `worktrees/NAME/HEAD`.
     pub name: String,
     /// Each is an object's id or, for a `HEAD` that is on a branch, that branch's name.
     pub before: Option<String>,
@@ -52,7 +52,7 @@ pub fn describe(git: &Git, layers: &Layers, repository: &Path) -> Result<Vec<Ref
         }
         let mut change =
             RefChange { name: brief(name), before, after, new_commits: 0, newest: Vec::new(), dropped_commits: 0 };
-        if (name.starts_with(b"refs/heads/") || name == b"HEAD") && branches < MOST_BRANCHES {
+        if (name.starts_with(b"refs/heads/") || !name.starts_with(b"refs/")) && branches < MOST_BRANCHES {
             branches += 1;
             add_commits(&boxed, &known, &mut change)?;
         }
@@ -67,11 +67,14 @@ fn refs_of(replica: &Replica) -> Result<Refs> {
         line.iter().position(|&byte| byte == b' ').map(|at| (line[at + 1..].to_vec(), text_of(&line[..at])))
     };
     let mut refs = Refs::from_iter(lines(&listed).filter_map(split));
-    let head = match replica.ask(&["symbolic-ref", "--quiet", "HEAD"])? {
-        Some(branch) => Some(brief(branch.as_bytes())),
-        None => replica.commit("HEAD")?,
-    };
-    refs.extend(head.map(|head| (b"HEAD".to_vec(), head)));
+    let linked = replica.worktree_names()?.into_iter().take(MOST_BRANCHES).map(|name| format!("worktrees/{name}/HEAD"));
+    for name in ["HEAD".to_owned()].into_iter().chain(linked) {
+        let head = match replica.ask(&["symbolic-ref", "--quiet", &name])? {
+            Some(branch) => Some(brief(branch.as_bytes())),
+            None => replica.commit(&name)?,
+        };
+        refs.extend(head.map(|head| (name.into_bytes(), head)));
+    }
     Ok(refs)
 }
 

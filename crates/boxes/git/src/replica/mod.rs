@@ -2,7 +2,9 @@
 
 mod fill;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use cordon_base::{Context, Diagnostic, OrLog, Result};
@@ -81,7 +83,7 @@ impl<'a> Replica<'a> {
         let path = self.path.join(name);
         let file = fs::create_dir_all(path.parent().unwrap_or(&path))
             .and_then(|()| File::options().append(true).create(true).open(&path));
-        file.and_then(|mut file| std::io::Write::write_all(&mut file, bytes)).cannot_at("write", &path)
+        file.and_then(|mut file| file.write_all(bytes)).cannot_at("write", &path)
     }
 
     /// Runs git at the top of the replica's working tree, whether or not it succeeds.
@@ -90,6 +92,16 @@ impl<'a> Replica<'a> {
         command.args(arguments).env("GIT_DIR", &self.git_directory).env("GIT_WORK_TREE", self.worktree());
         command.current_dir(self.worktree());
         self.git.run(command, input, &self.stores)
+    }
+
+    /// The names of its linked working trees, sorted.
+    pub fn worktree_names(&self) -> Result<BTreeSet<String>> {
+        let directory = self.path.join("worktrees");
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        match fs::read_dir(&directory) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(BTreeSet::new()),
+            entries => entries.and_then(|entries| entries.map(name).collect()).cannot_at("list", &directory),
+        }
     }
 
     /// It starts empty.
@@ -124,7 +136,7 @@ impl<'a> Replica<'a> {
     pub fn pack(&self, arguments: &[&str], input: &[u8]) -> Result<File> {
         let arguments = [&["pack-objects", "--quiet", "--stdout"], arguments].concat();
         let mut pack = self.attempt(&arguments, self.git.file_of(input)?)?.checked()?.stdout;
-        std::io::Seek::rewind(&mut pack).cannot("read a pack").map(|()| pack)
+        pack.rewind().cannot("read a pack").map(|()| pack)
     }
 }
 
