@@ -138,7 +138,7 @@ impl Check<'_> {
 fn fsck(git: &Git, replica: &Replica, options: &[&str]) -> Result<Vec<String>> {
     let output =
         replica.attempt(&[&["fsck", "--no-dangling", "--no-progress"], options].concat(), git.file_of(&[])?)?;
-    if output.is_success {
+    if output.status.success() {
         return Ok(Vec::new());
     }
     let printed = [output.stderr.clone(), output.bytes()?].concat();

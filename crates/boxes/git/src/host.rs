@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use cordon_base::{Context, Diagnostic, Result};
 
-use crate::jailed::{failure, path_from_line, text_of};
+use crate::jailed::{failure, is_no, path_from_line, text_of};
 
 /// The repository at the working directory. No path here has a link in it.
 pub struct HostRepository {
@@ -38,13 +38,13 @@ impl HostRepository {
         Ok(self.ask(&["rev-parse", "--show-object-format"])?.is_some_and(|format| text_of(&format) == "sha256"))
     }
 
-    /// What a command prints, or `None` if it fails without a word, as git does when the answer is no.
+    /// What a command prints, or `None` if its answer is no.
     pub(crate) fn ask(&self, arguments: &[&str]) -> Result<Option<Vec<u8>>> {
         let output = command(arguments).output().cannot("run git")?;
-        match output.status.code() {
-            Some(0) => Ok(Some(output.stdout)),
-            Some(1) if output.stderr.is_empty() => Ok(None),
-            _ => Err(failure(&output.stderr)),
+        match output.status.success() {
+            true => Ok(Some(output.stdout)),
+            false if is_no(output.status, &output.stderr) => Ok(None),
+            false => Err(failure(&output.stderr)),
         }
     }
 

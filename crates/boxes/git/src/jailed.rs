@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use cordon_base::{Context, Diagnostic, ErrorKind, Result, escape_line};
@@ -40,7 +40,7 @@ pub struct Git<'a> {
 
 /// How a command ended, and what it printed.
 pub(crate) struct Output {
-    pub is_success: bool,
+    pub status: ExitStatus,
     pub stdout: File,
     pub stderr: Vec<u8>,
 }
@@ -90,8 +90,8 @@ impl<'a> Git<'a> {
         if !readable(&[process.as_fd()], patience).cannot("wait for git")?[0] {
             return Err(Diagnostic::from_message("git takes too long"));
         }
-        let is_success = jailed.child.wait().cannot("wait for git")?.success();
-        Ok(Output { is_success, stdout, stderr: read_all(&mut stderr)? })
+        let status = jailed.child.wait().cannot("wait for git")?;
+        Ok(Output { status, stdout, stderr: read_all(&mut stderr)? })
     }
 
     /// A file with no name that holds `bytes`, and is ready to be read.
@@ -104,7 +104,12 @@ impl<'a> Git<'a> {
 impl Output {
     /// Fails with git's complaints, if the command did.
     pub fn checked(self) -> Result<Self> {
-        if self.is_success { Ok(self) } else { Err(failure(&self.stderr)) }
+        if self.status.success() { Ok(self) } else { Err(failure(&self.stderr)) }
+    }
+
+    /// What the command printed, or `None` if its answer is no.
+    pub fn answer(self) -> Result<Option<Vec<u8>>> {
+        if is_no(self.status, &self.stderr) { Ok(None) } else { self.checked()?.bytes().map(Some) }
     }
 
     pub fn bytes(mut self) -> Result<Vec<u8>> {
@@ -118,6 +123,11 @@ fn read_all(file: &mut File) -> Result<Vec<u8>> {
     let whole = length
         .and_then(|it| if (it as u64) < LARGEST_OUTPUT { Ok(bytes) } else { Err(io::ErrorKind::FileTooLarge.into()) });
     whole.cannot("read what git printed")
+}
+
+/// git says no by failing with 1, and without a word.
+pub(crate) fn is_no(status: ExitStatus, stderr: &[u8]) -> bool {
+    status.code() == Some(1) && stderr.is_empty()
 }
 
 pub(crate) fn failure(stderr: &[u8]) -> Diagnostic {

@@ -84,8 +84,7 @@ impl<'a> Stage<'a> {
         // A name that begins with a colon would pass for a pathspec's magic.
         let input = self.0.git.file_of(&joined(paths.map(|path| Path::new(".").join(path))))?;
         let output = self.0.replica.attempt(&["check-ignore", "--no-index", "--stdin", "-z"], input)?;
-        // It fails without a word if none is.
-        let listed = if output.stderr.is_empty() { output } else { output.checked()? }.bytes()?;
+        let listed = output.answer()?.unwrap_or_default();
         Ok(records(&listed).filter_map(|path| path.strip_prefix(b"./")).map(path_of).collect())
     }
 

@@ -114,12 +114,9 @@ impl<'a> Replica<'a> {
         self.attempt(arguments, self.git.file_of(input)?)?.checked()?.bytes()
     }
 
-    /// Returns the line that a command prints, or `None` if it fails without a word, as git does when the answer is no.
+    /// Returns the line that a command prints, or `None` if its answer is no.
     pub fn ask(&self, arguments: &[&str]) -> Result<Option<String>> {
-        match self.attempt(arguments, self.git.file_of(&[])?)? {
-            Output { is_success: false, stderr, .. } if stderr.is_empty() => Ok(None),
-            output => Ok(Some(text_of(&output.checked()?.bytes()?))),
-        }
+        Ok(self.attempt(arguments, self.git.file_of(&[])?)?.answer()?.as_deref().map(text_of))
     }
 
     /// The commit that `name` leads to, if there is one.
