@@ -52,9 +52,9 @@ fn what_is_ignored_hidden_or_another_repositorys_stays_off_the_branch() {
     host(&scene, start);
     let work =
         "echo more | tee -a secret .env a x.log y.swp forced.log lib/f >/dev/null; rm -r keys; git add -f forced.log
-        git init -q nested; touch nested/f; git -C lib add f; git -C lib commit -qm inner";
+        git init -q nested; touch nested/f; git -C lib add f; git -C lib commit -qm $0";
     for (name, pin) in [("live", &[][..]), ("pinned", &["--pin", "."])] {
-        scene.sh_with("b", &[&["--hide", "keys", "--hide", "secret"], pin].concat(), work).run();
+        scene.sh_with("b", &[&["--hide", "keys", "--hide", "secret"], pin].concat(), work).arg(name).run();
         branch(&scene, name).run().says("secret, since").says("lib, since it is a submodule").says("nested, since");
         assert_eq!(work_on(&scene, name), "Uncommitted work of box b\nM\ta\nA\tforced.log\n");
         branch(&scene, name).current_dir(scene.path("lib")).run().says("1 new commit;");
