@@ -45,7 +45,7 @@ enum Command {
     Recordings(recordings::Command),
     #[command(flatten)]
     Investigate(investigate::Command),
-    /// Show a box's alarms: what was found, the guilty instruction and the evidence
+    /// Sum up what a box ran, read, called and left, and show its alarms
     Report(guard::report::Args),
     /// Take a picture of a box's screen, or of a recording's at an event
     Screenshot(display::Args),

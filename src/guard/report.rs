@@ -15,6 +15,7 @@ use cordon_runtime::alarms::{self, AlarmStore};
 use cordon_store::{Home, State, StoredBox};
 use serde::Serialize;
 
+use super::summary::Account;
 use super::text;
 use crate::investigate::PageFlags;
 use crate::recordings::{Found, LimitFlags, catalog, find_in_catalog};
@@ -51,6 +52,7 @@ struct Witnessed {
     report: Report,
     contradicted: bool,
     witnesses: Vec<serde_json::Value>,
+    summary: serde_json::Value,
 }
 
 pub fn execute(home: &Home, args: &Args) -> Result<()> {
@@ -62,10 +64,13 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
         report.notes.push(format!("what its witnesses saw cannot be read: {}", Diagnostic::from_chain(error.as_ref())));
         Statement::default()
     });
+    let mut account = Account::of(home, &args.subject, args.limits)?;
+    report.notes.append(&mut account.gaps);
     let mut out = anstream::stdout().lock();
     if args.json {
         let witnesses = statement.testimonies.iter().map(witnesses::to_json).collect();
-        let whole = Witnessed { report, contradicted: statement.is_contradicted(), witnesses };
+        let whole =
+            Witnessed { report, contradicted: statement.is_contradicted(), witnesses, summary: account.to_json() };
         return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&whole)?)?);
     }
     for (contradicts, heading) in
@@ -76,6 +81,8 @@ pub fn execute(home: &Home, args: &Args) -> Result<()> {
             writeln!(out, "{heading}{}", lines.replace('\n', "\n  "))?;
         }
     }
+    account.print(&mut out)?;
+    writeln!(out)?;
     let count = report.alarms.len();
     if count == 0 && report.guarded {
         writeln!(out, "No alarm was raised.")?;

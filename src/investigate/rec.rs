@@ -4,13 +4,14 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cordon_base::ErrorKind;
-use cordon_inspect::History;
 use cordon_inspect::witnesses::Statement;
+use cordon_inspect::{History, count};
 use cordon_replayer::Replayer;
+use cordon_replayer::other_runs::BoxRuns;
 use cordon_store::Home;
 
 use crate::failure::{of_output, say};
-use crate::recordings::{Found, LimitFlags, Opened, catalog, warn_of_contradiction};
+use crate::recordings::{Found, LimitFlags, Opened, catalog, find_in_catalog, warn_of_contradiction};
 
 #[derive(clap::Args)]
 pub struct Rec {
@@ -22,6 +23,23 @@ pub struct Rec {
 }
 
 impl Rec {
+    /// Each recording of the box that this one is of, oldest first. Says so if the box has had runs that none holds.
+    pub fn each_of_box(self, home: &Home) -> Result<Vec<Self>> {
+        if self.recording.contains('/') {
+            return Ok(vec![self]);
+        }
+        let catalog = catalog(home);
+        let of_box = find_in_catalog(&catalog, &self.recording)?.of_box;
+        let BoxRuns { recordings, unrecorded } = BoxRuns::of(home, &catalog, &of_box)?;
+        if !unrecorded.is_empty() {
+            say(format_args!(
+                "box \"{of_box}\" has also had {} that nothing recorded",
+                count(unrecorded.len() as u64, "run")
+            ));
+        }
+        Ok(recordings.iter().map(|name| Self { recording: name.to_string(), limits: self.limits }).collect())
+    }
+
     /// Does some work on the recording, with a progress bar.
     pub fn examine<T>(&self, home: &Home, work: impl FnOnce(&dyn Replayer) -> cordon_base::Result<T>) -> Result<T> {
         let found = Found::new(&catalog(home), &self.recording, self.limits)?;

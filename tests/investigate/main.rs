@@ -4,6 +4,7 @@ mod causes;
 mod files;
 mod hostile;
 mod report;
+mod summary;
 mod terminal;
 mod timeline;
 mod traffic;

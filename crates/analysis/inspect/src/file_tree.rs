@@ -181,6 +181,30 @@ impl Tree {
         }
     }
 
+    /// The path that a name leads to, where there need be nothing. Unlike [`Self::resolve`], this presumes no directory.
+    pub fn would_lead_to(&self, view: View, name: &Path) -> PathBuf {
+        let (mut path, mut ahead, mut links_left) = (self.path(view.directory), name.to_owned(), MOST_LINKS);
+        for _ in 0..MOST_DEPTH {
+            let mut parts = ahead.components();
+            match parts.next() {
+                None => break,
+                Some(Component::RootDir) => path = self.path(view.root),
+                Some(Component::ParentDir) => _ = path.pop(),
+                Some(Component::Normal(name)) => path.push(name),
+                Some(_) => {}
+            }
+            ahead = match self.find(&path).map(|id| &self[id].kind) {
+                Some(Kind::Link(target)) if links_left > 0 && target.as_os_str().len() < LONGEST_PATH => {
+                    links_left -= 1;
+                    path.pop();
+                    target.join(parts.as_path())
+                }
+                _ => parts.as_path().into(),
+            };
+        }
+        path
+    }
+
     /// What is known to be at a path that has no links in it.
     pub fn find(&self, path: &Path) -> Option<InodeId> {
         path.strip_prefix("/").ok()?.iter().try_fold(ROOT, |directory, name| self[directory].slots.get(name)?.now)

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cordon_base::{Diagnostic, Result};
 use cordon_log::schema::{Subject, Testimony, Witnessed};
@@ -16,6 +17,8 @@ use crate::hosts::Hosts;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct History {
     pub command: Vec<OsString>,
+    /// Where it was started. A machine's is empty.
+    pub directory: PathBuf,
     /// Microseconds since 1970.
     pub started: u64,
     pub end: Moment,
@@ -192,6 +195,8 @@ pub enum Operation {
     Exec,
     /// As `wait` gives it.
     Exit(i32),
+    /// A program's first read or mapping of a file.
+    Read,
     /// A burst of changes to one file, from the event `since` to the entry's own.
     Write {
         path: PathBuf,
@@ -279,6 +284,12 @@ impl History {
         self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), node))
     }
 
+    /// The time by the clock, so many microseconds after the start. A forged one is held to the years that can be written.
+    pub fn clock(&self, time: u64) -> SystemTime {
+        const END_OF_YEAR_9999: u64 = 253_402_300_799_000_000;
+        UNIX_EPOCH + Duration::from_micros(self.started.saturating_add(time).min(END_OF_YEAR_9999))
+    }
+
     pub fn programs(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Program)> {
         self.all().filter_map(|(id, node)| if let Node::Program(it) = node { Some((id, it)) } else { None })
     }
@@ -336,7 +347,7 @@ impl History {
     }
 
     /// The path that an entry is about, and the one that a file had before.
-    pub(crate) fn paths_in<'a>(&'a self, entry: &'a Entry) -> [Option<&'a Path>; 2] {
+    pub fn paths_in<'a>(&'a self, entry: &'a Entry) -> [Option<&'a Path>; 2] {
         match &entry.operation {
             Operation::Exec => [Some(&self.image(entry.by).path), None],
             Operation::Write { path, .. } | Operation::Delete(path) | Operation::Chmod { path, .. } => {
@@ -344,6 +355,10 @@ impl History {
             }
             Operation::Rename { from, to } => [Some(to), Some(from)],
             Operation::Refused { path, .. } => [path.as_deref(), None],
+            Operation::Read => match &self[entry.on] {
+                Node::File(file) => [Some(file.path_at(entry.at.event)), None],
+                _ => [None, None],
+            },
             Operation::Testimony(it) if matches!(it.subject(), Subject::File | Subject::Change) => {
                 [Some(OsStr::from_bytes(&it.name).as_ref()), None]
             }
@@ -389,6 +404,10 @@ impl Node {
 }
 
 impl File {
+    pub fn path_at(&self, event: u64) -> &Path {
+        self.names.iter().rfind(|(since, _)| *since <= event).map_or(self.path(), |(_, path)| path)
+    }
+
     pub fn path(&self) -> &Path {
         self.names.last().map_or(Path::new(""), |(_, path)| path)
     }

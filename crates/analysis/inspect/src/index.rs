@@ -13,7 +13,7 @@ use crate::history::History;
 use crate::investigation::Investigation;
 
 /// Raise this whenever a scan of the same log would give another history.
-const VERSION: u32 = 6;
+const VERSION: u32 = 7;
 
 pub fn load_or_build(investigation: Investigation, build: fn(Investigation) -> Result<History>) -> Result<History> {
     let (log, index) = (&investigation.recording.log, investigation.recording.index());

@@ -23,6 +23,7 @@ mod refusals;
 mod regenerate;
 pub mod report;
 mod run_data;
+pub mod summary;
 pub mod timeline;
 mod tree_drawing;
 pub mod witnesses;

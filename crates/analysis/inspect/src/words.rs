@@ -115,7 +115,7 @@ pub fn describe(history: &History, node: NodeId) -> String {
 }
 
 /// What was done, without who did it.
-pub fn describe_entry(history: &History, Entry { by, on, operation, .. }: &Entry) -> String {
+pub fn describe_entry(history: &History, entry @ Entry { by, on, operation, .. }: &Entry) -> String {
     match operation {
         Operation::Exec => format!("ran {}", command_of(history, *by)),
         Operation::Exit(status) if libc::WIFSIGNALED(*status) => {
@@ -137,6 +137,7 @@ pub fn describe_entry(history: &History, Entry { by, on, operation, .. }: &Entry
                 Change::HardLink(target) => format!("made {path} a hard link to {}", escape(target)),
             }
         }
+        Operation::Read => format!("read {}", escape(history.paths_in(entry)[0].unwrap_or(Path::new("")))),
         Operation::Delete(path) => format!("deleted {}", escape(path)),
         Operation::Rename { from, to } => format!("renamed {} to {}", escape(from), escape(to)),
         Operation::Chmod { path, mode } => format!("set the mode of {} to {mode:o}", escape(path)),

@@ -45,6 +45,34 @@ pub enum Bearing {
     ChangedCause(PathBuf),
 }
 
+/// All the runs of a box.
+pub struct BoxRuns {
+    /// Oldest first.
+    pub recordings: Vec<RecordingName>,
+    pub unrecorded: Vec<Run>,
+}
+
+impl BoxRuns {
+    pub fn of(home: &Home, catalog: &Catalog, name: &str) -> Result<Self> {
+        let mut recordings = catalog.names()?;
+        recordings.retain(|recording| recording.of_box == name);
+        recordings.sort();
+        // A recording can outlive its box, or come from elsewhere.
+        let runs = match name.parse().map(|name| home.open_box(&name)) {
+            Err(_) | Ok(Err(Diagnostic { kind: ErrorKind::NotFound, .. })) => Vec::new(),
+            Ok(stored) => stored?.layers()?.runs,
+        };
+        let recorded = runs_at(&runs, recordings.iter().filter_map(|name| started(catalog, name)));
+        let unrecorded = runs.into_iter().enumerate().filter(|(index, _)| !recorded.contains(index));
+        Ok(Self { recordings, unrecorded: unrecorded.map(|(_, run)| run).collect() })
+    }
+}
+
+fn started(catalog: &Catalog, name: &RecordingName) -> Option<SystemTime> {
+    let reader = catalog.get(name).read().or_log(format_args!("tell when {name} began"))?;
+    Some(UNIX_EPOCH + Duration::from_micros(reader.header().started))
+}
+
 /// `history_of` reads one of the other recordings.
 pub fn search(
     home: &Home,
@@ -53,21 +81,10 @@ pub fn search(
     interest: &Interest,
     history_of: impl Fn(&RecordingName) -> Result<History>,
 ) -> Result<OtherRuns> {
-    let mut others = catalog.names()?;
-    others.retain(|name| name.of_box == own.of_box && name != own);
-    let started = |name| {
-        let reader = catalog.get(name).read().or_log(format_args!("tell when {name} began"))?;
-        Some(UNIX_EPOCH + Duration::from_micros(reader.header().started))
-    };
-    // A recording can outlive its box, or come from elsewhere.
-    let runs = match own.of_box.parse().map(|name| home.open_box(&name)) {
-        Err(_) | Ok(Err(Diagnostic { kind: ErrorKind::NotFound, .. })) => Vec::new(),
-        Ok(stored) => stored?.layers()?.runs,
-    };
-    let recorded = runs_at(&runs, others.iter().chain([own]).filter_map(started));
-    let began = started(own).unwrap_or(UNIX_EPOCH);
-    let unrecorded = (0..runs.len()).filter(|index| !recorded.contains(index));
-    let (earlier, later): (Vec<_>, Vec<_>) = unrecorded.partition(|index| runs[*index].started < began);
+    let BoxRuns { recordings: mut others, unrecorded } = BoxRuns::of(home, catalog, &own.of_box)?;
+    others.retain(|name| name != own);
+    let began = started(catalog, own).unwrap_or(UNIX_EPOCH);
+    let (earlier, later): (Vec<_>, Vec<_>) = unrecorded.into_iter().partition(|run| run.started < began);
 
     others.sort_by_key(|name| name.number.abs_diff(own.number));
     let unsearched = others.split_off(others.len().min(MOST_SEARCHED)).len();

@@ -8,6 +8,8 @@ use cordon_changes::{Pins, Run};
 use cordon_confine::Owner;
 use serde::{Deserialize, Serialize};
 
+use crate::resolve_links;
+
 /// Everything needed to read a box's changes with no mounts.
 ///
 /// A box has many overlays but **one upper tree**, laid out like `/`: the overlay at `/usr` has `upper/usr` as its
@@ -42,6 +44,25 @@ pub struct Layers {
 }
 
 impl Layers {
+    /// The paths that the box is kept from, with all beneath them: those that are hidden, and what the host has behind
+    /// each veil. A directory that cannot be listed adds nothing.
+    pub fn withheld(&self) -> Vec<PathBuf> {
+        let entries = |directory: PathBuf| directory.read_dir().into_iter().flatten().flatten();
+        let leads_on = |path: &PathBuf| self.shown.range(path.clone()..).next().is_some_and(|it| it.starts_with(path));
+        let (mut withheld, mut ahead) =
+            (Vec::from_iter(self.hidden.iter().cloned()), Vec::from_iter(self.veiled.clone()));
+        while let Some(directory) = ahead.pop() {
+            for path in entries(directory).map(|entry| entry.path()).filter(|path| !self.shown.contains(path)) {
+                if leads_on(&path) { &mut ahead } else { &mut withheld }.push(path);
+            }
+        }
+        // Managers of dotfiles leave a link where a store is expected, and programs ask for it by that name.
+        let usual = std::env::home_dir().into_iter().flat_map(|home| [home.join(".config"), home]);
+        let links = usual.flat_map(entries).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        withheld.extend(links.map(|link| link.path()).filter(|link| self.hidden.contains(&resolve_links(link))));
+        withheld
+    }
+
     /// Where the box's version of the absolute `path` is, if it has one.
     pub fn upper_path(&self, path: &Path) -> PathBuf {
         self.upper.join(path.strip_prefix("/").unwrap_or(path))

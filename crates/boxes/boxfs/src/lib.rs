@@ -17,4 +17,6 @@ pub use mounts::{
     is_own_directory, scaffold,
 };
 pub use project::working_project;
-pub use visibility::{Visibility, VisibilityInputs, check_pattern, is_pattern, repository_directory, resolve_links};
+pub use visibility::{
+    Privacy, Visibility, VisibilityInputs, check_pattern, is_pattern, repository_directory, resolve_links,
+};

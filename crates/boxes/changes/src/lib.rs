@@ -49,7 +49,7 @@ pub use meta::{Attrs, GROUP, Kind, Meta, Owner};
 pub use overlay::SUBVOLUME;
 pub use pins::{Pin, Pins};
 pub use risk::{Places, Risk, Risks, resolve};
-pub use scan::{BoxTree, scan, scan_against_pins, scan_and_note};
+pub use scan::{BoxTree, Discarded, scan, scan_against_pins, scan_and_note};
 pub use tree::{HostTree, Listing, LowerTree, Tree};
 pub use version::{NotText, Version};
 pub use wine::{PrefixLock, RegistryChange};

@@ -1,6 +1,7 @@
 //! The error numbers that the table and the agent use, and the kernel's own, which only a tracer sees.
 
 pub const EPERM: i32 = 1;
+pub const ENOENT: i32 = 2;
 pub const EINTR: i32 = 4;
 pub const EIO: i32 = 5;
 pub const EFAULT: i32 = 14;

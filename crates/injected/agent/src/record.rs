@@ -6,7 +6,7 @@ use cordon_abi::agent::{
     Descriptor, MOST_COPIED, NO_OFFSET, Piece, RING_SIZE, RING_SOFT_LIMIT, Record, changes_file, may_spill, mode,
     notified, piece,
 };
-use cordon_abi::errno::{self, EEXIST, EFAULT, ENOSYS, EOVERFLOW, EXDEV};
+use cordon_abi::errno::{self, EEXIST, EFAULT, ENOENT, ENOSYS, EOVERFLOW, EXDEV};
 use cordon_abi::lockstep::{fingerprint, may_ask_approval, may_lead};
 use cordon_abi::socket::{self, MSG_DONTWAIT, hidden_write, may_discard, waits_for_all};
 use cordon_abi::{Args, Class, Memory, Role, Room, Shape, Traits};
@@ -184,6 +184,10 @@ impl Entry {
         }
         if !failed(result) {
             self.describe(shape, room, source, sink, has_followers);
+        } else if let Some(name) = shape.arg(Role::Path, &args).filter(|_| result == errno::result(ENOENT)) {
+            // It may have been after a hidden path.
+            let length = if name == 0 { 0 } else { path_length(name, &Program) };
+            copy(self.piece(piece::PATH, 0, length), name, length);
         }
         Some(())
     }

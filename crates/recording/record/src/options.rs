@@ -1,11 +1,13 @@
 //! How a run is to be recorded.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use cordon_log::WorkloadKind;
-use cordon_log::schema::{AlarmRecord, Fact, Header, Terminal};
+use cordon_log::schema::{AlarmRecord, Fact, Header, Terminal, path_digest};
 use cordon_monitor::arch::CpuModel;
 use cordon_monitor::now;
 use cordon_tracee::TraceHooks;
@@ -30,6 +32,8 @@ pub struct Options {
     pub trace_hooks: Option<Arc<dyn TraceHooks>>,
     /// The alarms that the run raises, which are logged.
     pub alarms: Option<Receiver<AlarmRecord>>,
+    /// The paths that are hidden from the program, so that its attempts on them can be told.
+    pub hidden: Vec<PathBuf>,
     /// Events are timed from here, in microseconds of `CLOCK_MONOTONIC`.
     pub began: u64,
 }
@@ -46,6 +50,7 @@ impl Default for Options {
             gate: None,
             trace_hooks: None,
             alarms: None,
+            hidden: Vec::new(),
             began: now(),
         }
     }
@@ -56,7 +61,9 @@ impl Options {
     pub fn header(&self, command: Vec<Vec<u8>>) -> Header {
         let agent = if self.agent { cordon_abi::agent::VERSION } else { 0 };
         let witness_key = self.witnesses.as_ref().map_or(Vec::new(), |setup| setup.key.0.into());
-        let mut header = Header { agent, witness_key, ..Header::new(WorkloadKind::Process, command) };
+        // In order, they say nothing of the paths' own order.
+        let hidden = BTreeSet::from_iter(self.hidden.iter().map(|path| path_digest(path))).into_iter().collect();
+        let mut header = Header { agent, witness_key, hidden, ..Header::new(WorkloadKind::Process, command) };
         self.cpu.describe(&mut header);
         header
     }

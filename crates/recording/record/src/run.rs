@@ -10,6 +10,7 @@ use cordon_tracee::{Doing, Report, Stop, Stopped, Tid, Until};
 
 use crate::driver::event_loop;
 use crate::driver::recorder::{Recorder, Setup};
+use crate::files::probes::HiddenNames;
 use crate::guard::GuardLink;
 use crate::hooks::RecorderHooks;
 use crate::journal::{Feeds, Journal};
@@ -48,6 +49,7 @@ pub fn record(
             lockstep: lockstep.map(|it| Box::new(it) as Box<dyn Lockstep>),
             cpu: Rc::new(options.cpu),
             has_agent: options.agent,
+            hidden: HiddenNames::new(&options.hidden),
             checkpoint_every: options.checkpoint_every,
         })?;
         event_loop::run(&mut recorder, stopped)?;

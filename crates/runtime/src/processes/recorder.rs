@@ -16,7 +16,7 @@ use cordon_log::{Catalog, RecordingName, Scratch};
 use cordon_monitor::arch::CpuModel;
 use cordon_record::{Options, Recorded, RecorderHooks, Unsealed, WitnessSetup, record};
 use cordon_sandbox::PendingCommand;
-use cordon_store::{BoxName, StoredBox};
+use cordon_store::StoredBox;
 use cordon_supervisor::{TerminalEvent, TerminalFeed};
 use cordon_tracee::Tid;
 use cordon_witness::{Gate, Key};
@@ -32,8 +32,9 @@ const GUARDED_CHECKPOINTS: Duration = Duration::from_secs(30);
 /// A recorder that waits for its command.
 pub struct Recorder {
     catalog: Catalog,
-    of_box: BoxName,
     protection: Protection,
+    /// It is read once the box is up.
+    stored: StoredBox,
     is_restart: bool,
     lockstep: Option<lockstep::Options>,
     /// What the gate has to log.
@@ -62,7 +63,7 @@ impl Recorder {
     ) -> Result<Self> {
         Ok(Self {
             catalog: recording::catalog(stored.home()),
-            of_box: stored.name().clone(),
+            stored: stored.clone(),
             protection: protection.clone(),
             is_restart,
             lockstep: protection.lockstep.as_ref().map(|spec| prepare_lockstep(spec, stored)).transpose()?,
@@ -105,6 +106,7 @@ impl Recorder {
             gate: spec.and(Some(self.flows)),
             trace_hooks: guard.clone().map(|guard| guard as _),
             alarms: alarms.as_ref().and(Some(logged_alarms)),
+            hidden: if spec.is_some() { self.stored.layers()?.withheld() } else { Vec::new() },
             ..Options::default()
         };
 
@@ -112,7 +114,7 @@ impl Recorder {
         if let Some(spec) = spec {
             let mut header = options.header(recording::words(&command.argv));
             header.watch = Some(recording::watch(&self.protection, self.is_restart));
-            let (made, writer) = self.catalog.record(self.of_box.as_str(), header, spec.max_log)?;
+            let (made, writer) = self.catalog.record(self.stored.name().as_str(), header, spec.max_log)?;
             tracing::info!(strict = self.protection.strict, "recording {made}");
             name = Some(made);
             log = Some((writer, self.catalog.store().cancelled_by(is_killed)));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::history::{Change, Entry, Flow, History, How, Moment, Node, NodeId, Operation};
 
@@ -18,6 +18,7 @@ pub struct HistoryBuilder {
     /// For each node.
     counts: Vec<Counts>,
     latest: HashMap<(NodeId, NodeId, How), Latest>,
+    reads: HashSet<(NodeId, NodeId)>,
     /// For a program and a file, their latest entry and the counts of both at that time.
     bursts: HashMap<(NodeId, NodeId), (usize, [u64; 2])>,
 }
@@ -82,6 +83,13 @@ impl HistoryBuilder {
         self.history.entries.push(Entry { at: self.now, by, on, operation });
     }
 
+    /// Enters a read of a file, unless the program has read that before. It ends no burst of writes.
+    pub fn enter_read(&mut self, by: NodeId, on: NodeId) {
+        if self.reads.insert((by, on)) {
+            self.history.entries.push(Entry { at: self.now, by, on, operation: Operation::Read });
+        }
+    }
+
     pub fn end_bursts(&mut self, node: NodeId) {
         self.counts[node.0 as usize].operations += 1;
     }
@@ -103,6 +111,11 @@ impl HistoryBuilder {
     }
 
     pub fn close(mut self) -> History {
+        // A hidden file is empty. One that gave data was the box's own, or a redacted copy.
+        let read = HashSet::from_iter(self.reads.iter().map(|(_, file)| *file));
+        self.history
+            .entries
+            .retain(|entry| !matches!(entry.operation, Operation::Refused { .. }) || !read.contains(&entry.on));
         self.history.entries.sort_by_key(|entry| entry.at.event);
         History { end: self.now, ..self.history }
     }

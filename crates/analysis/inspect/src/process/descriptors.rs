@@ -21,7 +21,7 @@ pub struct Descriptors {
 }
 
 /// The flags and the mode of a call that opens a file by name, or makes one.
-fn opening(call: &Call) -> Option<(i32, u32)> {
+pub fn opening(call: &Call) -> Option<(i32, u32)> {
     let [_, second, third, fourth, ..] = call.args;
     match call.number {
         _ if call.has_failed() => None,

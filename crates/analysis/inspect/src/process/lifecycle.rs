@@ -167,6 +167,9 @@ pub fn enter_for(state: &mut State, pid: u32, operation: Operation) {
 }
 
 pub fn change_directory(state: &mut State, by: Actor, path: &Path) {
+    if state.builder.history.directory.as_os_str().is_empty() {
+        state.builder.history.directory = path.into();
+    }
     let dentry = state.tree.exactly(path);
     let directory = state.tree.presume(&dentry, Kind::Directory);
     if let Some(process) = state.processes.live.get_mut(&by.pid) {

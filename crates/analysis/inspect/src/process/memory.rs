@@ -81,7 +81,11 @@ impl Objects {
         let is_of_file = call.number == nr::mmap && call.args[3] as i32 & MAP_ANONYMOUS == 0;
         let file = state.processes.open_file(call.by, call.args[4] as u32).filter(|_| is_of_file);
         let node = match file {
-            Some(file) => state.node_of(file),
+            Some(file) => {
+                let node = state.node_of(file);
+                state.builder.enter_read(call.by.program, node);
+                node
+            }
             None if map.object == 0 => return None,
             None => {
                 let object = self.0.entry(map.object).or_default();

@@ -11,6 +11,7 @@ mod builder;
 mod call;
 mod descriptors;
 mod files;
+mod hidden;
 mod inputs;
 mod lifecycle;
 mod memory;

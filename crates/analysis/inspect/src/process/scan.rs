@@ -8,6 +8,7 @@ use cordon_log::schema::{Act, Event, Fact, Point};
 
 use super::call::{Actor, Call, as_path, words};
 use super::descriptors::{self, Descriptors};
+use super::hidden::Attempts;
 use super::inputs::Inputs;
 use super::memory::Objects;
 use super::sockets::{SocketEvent, Sockets};
@@ -41,6 +42,7 @@ fn run(investigation: Investigation, until: u64, in_detail: bool) -> Result<Scan
     let mut scan = Scan {
         state: State::new(meter, in_detail),
         descriptors: Descriptors::default(),
+        attempts: Attempts::new(reader.header()),
         objects: Objects::default(),
         sockets: Sockets::default(),
         inputs: Inputs::new(&investigation.recording.store),
@@ -82,6 +84,7 @@ fn run(investigation: Investigation, until: u64, in_detail: bool) -> Result<Scan
 struct Scan<'a> {
     state: State<'a>,
     descriptors: Descriptors,
+    attempts: Attempts,
     objects: Objects,
     sockets: Sockets,
     inputs: Inputs<'a>,
@@ -89,7 +92,7 @@ struct Scan<'a> {
 
 impl Scan<'_> {
     fn follow(&mut self, event: &Event) -> Result<()> {
-        let Self { state, descriptors, objects, sockets, inputs } = self;
+        let Self { state, descriptors, attempts, objects, sockets, inputs } = self;
         state.check_limits()?;
         if let Some(Act::Begin(begin)) = event.acts().next() {
             lifecycle::begin(state, event, begin);
@@ -124,6 +127,7 @@ impl Scan<'_> {
         }
         if let Some(call) = &call {
             sockets.follow_call(state, call);
+            attempts.follow_call(state, call);
             descriptors::follow_close(state, call);
             if !call.has_failed() {
                 transfers::follow_call(state, sockets, inputs, call);

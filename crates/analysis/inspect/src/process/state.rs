@@ -44,12 +44,12 @@ impl<'a> State<'a> {
         self.meter.step(self.builder.now.event)
     }
 
-    /// Where the names that a call was given lead. `follows` is for a link at the end of the first.
-    pub fn dentries(&mut self, call: &Call, follows: bool) -> Vec<Dentry> {
+    /// Each name that a call was given, and where that starts from. There are none unless all are known.
+    pub fn starts<'c>(&self, call: &Call<'c>) -> Vec<(View, &'c Path)> {
         let Some(view) = self.processes.live.get(&call.by.pid).map(|process| process.view) else { return Vec::new() };
         let (wanted, mut given) =
             (Vec::from_iter(names(call.number, &call.args)), Vec::from_iter(call.names().take(2)));
-        let dentries = wanted.iter().enumerate().rev().map(|(index, wanted)| {
+        let starts = wanted.iter().rev().map(|wanted| {
             // Only the first name can be empty, and then it means its descriptor.
             let name = given.pop().unwrap_or(Path::new(""));
             let (directory, name) = match through_descriptor(name) {
@@ -57,10 +57,18 @@ impl<'a> State<'a> {
                 None => (wanted.directory.filter(|_| name.is_relative()), name),
             };
             let directory = directory.map_or(Some(view.directory), |fd| self.processes.open_file(call.by, fd))?;
-            Some(self.tree.resolve(View { directory, ..view }, name, follows && index == 0))
+            Some((View { directory, ..view }, name))
         });
-        let mut dentries: Vec<Dentry> = dentries.collect::<Option<_>>().unwrap_or_default();
-        dentries.reverse();
+        let mut starts: Vec<_> = starts.collect::<Option<_>>().unwrap_or_default();
+        starts.reverse();
+        starts
+    }
+
+    /// Where the names that a call was given lead. `follows` is for a link at the end of the first.
+    pub fn dentries(&mut self, call: &Call, follows: bool) -> Vec<Dentry> {
+        let starts = self.starts(call).into_iter().enumerate();
+        let dentries =
+            Vec::from_iter(starts.map(|(index, (view, name))| self.tree.resolve(view, name, follows && index == 0)));
         // Whoever made or moved a link has had a say in which file this is.
         for link in std::mem::take(&mut self.tree.followed) {
             if let Some(node) = self.tree[link].node {

@@ -44,7 +44,9 @@ fn read(state: &mut State, sockets: &mut Sockets, inputs: &Inputs, call: &Call, 
                 state.tree[id].reads.push(Edit::Put { offset, length: call.result as u64, source, at_position: false });
             }
             inputs.read_if_hosts(state, call, id);
-            Some(state.node_of(id))
+            let node = state.node_of(id);
+            state.builder.enter_read(call.by.program, node);
+            Some(node)
         }
         Open::Channel(node) => Some(node),
         Open::Socket(inode) => sockets.transfer(state, inputs, call, inode, false),

@@ -17,7 +17,8 @@ const LONGEST_TEXT: usize = 200;
 /// JSON that is safe inside a `script` element.
 pub fn data(history: &History, trace: &Trace) -> String {
     let mut groups: BTreeMap<Option<usize>, Vec<&Entry>> = BTreeMap::new();
-    for entry in history.entries.iter().filter(|entry| !matches!(entry.operation, Operation::Exit(0))) {
+    for entry in history.entries.iter().filter(|entry| !matches!(entry.operation, Operation::Exit(0) | Operation::Read))
+    {
         let is_cause = trace.links.contains_key(&entry.by) && trace.links.contains_key(&entry.on);
         let is_apart = !is_cause || matches!(entry.operation, Operation::Alarm { .. });
         groups.entry(is_apart.then_some(Kind::of(&entry.operation) as usize)).or_default().push(entry);

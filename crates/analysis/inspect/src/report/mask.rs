@@ -171,6 +171,10 @@ impl Mask {
                 Operation::Write { path: one, .. } | Operation::Delete(one) | Operation::Chmod { path: one, .. } => {
                     path(one)
                 }
+                Operation::Refused { host, path: hidden, .. } => {
+                    host.iter_mut().for_each(|host| self.text(host));
+                    hidden.iter_mut().for_each(&path);
+                }
                 Operation::Alarm { summary, .. } => self.text(summary),
                 Operation::Testimony(it) => (it.name, it.excerpt) = (self.bytes(&it.name), self.bytes(&it.excerpt)),
                 Operation::Output { start: text, .. } | Operation::Console(text) => *text = self.bytes(text),

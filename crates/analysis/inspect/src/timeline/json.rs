@@ -10,8 +10,13 @@ use crate::history::{Change, Entry, Operation, Side};
 use crate::witnesses;
 use crate::words::{argv_json, insert_path};
 
-pub fn write_json(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
-    timeline.entries.iter().try_for_each(|entry| writeln!(out, "{}", Value::from(object(timeline.history, entry))))
+/// `recording` is what to call the one that it is of.
+pub fn write_json(timeline: &Timeline, recording: &str, out: &mut impl Write) -> io::Result<()> {
+    timeline.entries.iter().try_for_each(|entry| {
+        let mut object = object(timeline.history, entry);
+        object.insert("recording".into(), recording.into());
+        writeln!(out, "{}", Value::from(object))
+    })
 }
 
 fn object(history: &History, entry: &Entry) -> Map<String, Value> {
@@ -20,6 +25,7 @@ fn object(history: &History, entry: &Entry) -> Map<String, Value> {
     let common = [
         ("event", entry.at.event.into()),
         ("time", (entry.at.time as f64 / 1e6).into()),
+        ("clock", humantime::format_rfc3339_micros(history.clock(entry.at.time)).to_string().into()),
         ("pid", program.pid.into()),
         ("parent", program.parent.map(|parent| history.program(parent).pid).into()),
         ("kind", Kind::of(&entry.operation).name().into()),
@@ -62,7 +68,7 @@ fn details(history: &History, entry: &Entry) -> Value {
         Operation::Write { change, bytes, since, .. } => {
             json!({"change": name(change), "bytes": bytes, "since": since})
         }
-        Operation::Delete(_) | Operation::Rename { .. } => json!({}),
+        Operation::Read | Operation::Delete(_) | Operation::Rename { .. } => json!({}),
         Operation::Chmod { mode, .. } => json!({"mode": format!("{mode:04o}")}),
         Operation::Connect => traffic(Side::Client),
         Operation::Accept => traffic(Side::Server),

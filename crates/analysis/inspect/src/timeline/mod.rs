@@ -6,7 +6,7 @@ mod tree;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cordon_base::Result;
 
@@ -32,19 +32,21 @@ pub enum Kind {
     Segment,
     Witness,
     Refused,
+    Read,
 }
 
 impl Kind {
     /// In the order of the variants.
-    pub const NAMES: [&str; 15] = [
+    pub const NAMES: [&str; 16] = [
         "exec", "exit", "write", "delete", "rename", "chmod", "connect", "accept", "signal", "alarm", "output",
-        "console", "segment", "witness", "refused",
+        "console", "segment", "witness", "refused", "read",
     ];
 
     pub fn of(operation: &Operation) -> Self {
         match operation {
             Operation::Exec => Self::Exec,
             Operation::Exit(_) => Self::Exit,
+            Operation::Read => Self::Read,
             Operation::Write { .. } => Self::Write,
             Operation::Delete(_) => Self::Delete,
             Operation::Rename { .. } => Self::Rename,
@@ -63,7 +65,7 @@ impl Kind {
 
     /// Whether it is left out unless it is asked for.
     fn is_on_request(self) -> bool {
-        self == Self::Refused
+        matches!(self, Self::Read | Self::Refused)
     }
 
     pub fn name(self) -> &'static str {
@@ -78,7 +80,7 @@ impl FromStr for Kind {
         use Kind::*;
         let all = [
             Exec, Exit, Write, Delete, Rename, Chmod, Connect, Accept, Signal, Alarm, Output, Console, Segment,
-            Witness, Refused,
+            Witness, Refused, Read,
         ];
         all.into_iter().find(|kind| kind.name() == name).ok_or("there is no such kind")
     }
@@ -93,8 +95,23 @@ pub struct Filter {
     pub kinds: Vec<Kind>,
     /// Absolute. All that is beneath one passes too.
     pub paths: Vec<PathBuf>,
-    pub since: Option<Duration>,
-    pub until: Option<Duration>,
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Time {
+    SinceStart(Duration),
+    Clock(SystemTime),
+}
+
+impl Time {
+    fn by_clock(self, history: &History) -> SystemTime {
+        match self {
+            Self::SinceStart(length) => history.clock(0).checked_add(length).unwrap_or(history.clock(u64::MAX)),
+            Self::Clock(time) => time,
+        }
+    }
 }
 
 /// The entries that have passed a filter.
@@ -118,12 +135,12 @@ impl<'a> Timeline<'a> {
         }
         let is_wanted = |path: &Path| filter.paths.iter().any(|wanted| path.starts_with(wanted));
         let passes = |entry: &&Entry| {
-            let (time, kind) = (Duration::from_micros(entry.at.time), Kind::of(&entry.operation));
+            let (time, kind) = (history.clock(entry.at.time), Kind::of(&entry.operation));
             (filter.pids.is_empty() || processes.contains(&history.program(entry.by).process))
                 && (filter.kinds.is_empty() && !kind.is_on_request() || filter.kinds.contains(&kind))
                 && (filter.paths.is_empty() || history.paths_in(entry).into_iter().flatten().any(is_wanted))
-                && filter.since.is_none_or(|since| since <= time)
-                && filter.until.is_none_or(|until| time <= until)
+                && filter.since.is_none_or(|since| since.by_clock(history) <= time)
+                && filter.until.is_none_or(|until| time <= until.by_clock(history))
         };
         Ok(Self {
             history,

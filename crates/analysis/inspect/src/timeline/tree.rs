@@ -18,8 +18,8 @@ enum Line<'a> {
     Entry(&'a Entry),
 }
 
-/// The text has colours, for `out` to strip if it must.
-pub fn write_tree(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
+/// The text has colours, for `out` to strip if it must. Its times are in seconds, unless they are `by_clock`.
+pub fn write_tree(timeline: &Timeline, by_clock: bool, out: &mut impl Write) -> io::Result<()> {
     let history = timeline.history;
     // A process is headed by its first exec, if that came at once.
     let is_heading =
@@ -49,8 +49,10 @@ pub fn write_tree(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
         lines
     };
 
-    let (events, times) = (history.end.event.to_string().len().max(5), seconds(history.end.time).len().max(7));
-    writeln!(out, "{DIM}{:>events$}  {:>times$}{DIM:#}", "EVENT", "SECONDS")?;
+    let spell =
+        |time| if by_clock { humantime::format_rfc3339_millis(history.clock(time)).to_string() } else { seconds(time) };
+    let (events, times) = (history.end.event.to_string().len().max(5), spell(history.end.time).len().max(7));
+    writeln!(out, "{DIM}{:>events$}  {:>times$}{DIM:#}", "EVENT", if by_clock { "TIME" } else { "SECONDS" })?;
     let mut drawing = TreeDrawing::new(take(None));
     while let Some((lines, line)) = drawing.next() {
         let (style, text) = match line {
@@ -61,7 +63,7 @@ pub fn write_tree(timeline: &Timeline, out: &mut impl Write) -> io::Result<()> {
             Line::Entry(entry) => (style(Kind::of(&entry.operation)), describe_entry(history, entry)),
         };
         let Moment { event, time } = moment(&line);
-        writeln!(out, "{DIM}{event:>events$}  {:>times$}  {lines}{DIM:#}{style}{text}{style:#}", seconds(time))?;
+        writeln!(out, "{DIM}{event:>events$}  {:>times$}  {lines}{DIM:#}{style}{text}{style:#}", spell(time))?;
     }
     Ok(())
 }
@@ -70,7 +72,7 @@ fn style(kind: Kind) -> Style {
     match kind {
         Kind::Exec => Style::new().bold(),
         Kind::Exit | Kind::Signal | Kind::Output => Style::new(),
-        Kind::Console | Kind::Segment => DIM,
+        Kind::Console | Kind::Segment | Kind::Read => DIM,
         Kind::Write => AnsiColor::Green.on_default(),
         Kind::Rename | Kind::Chmod => AnsiColor::Yellow.on_default(),
         Kind::Delete | Kind::Refused => AnsiColor::Red.on_default(),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 
-pub(super) struct Discarded(Vec<Rule>);
+pub struct Discarded(Vec<Rule>);
 
 struct Rule {
     /// As much of the pattern as the host has, with links resolved.

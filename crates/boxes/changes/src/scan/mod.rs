@@ -19,7 +19,7 @@ use cordon_base::{Context, OrLog, Result};
 pub use self::box_tree::BoxTree;
 use self::boxed::Boxed;
 use self::directory::{Directory, Lower};
-use self::discarded::Discarded;
+pub use self::discarded::Discarded;
 use self::judge::Verdict;
 use self::links::Links;
 use self::notes::Notes;

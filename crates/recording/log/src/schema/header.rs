@@ -1,6 +1,7 @@
 //! A log's first and last records.
 
 use std::env::consts::ARCH;
+use std::path::Path;
 use std::time::SystemTime;
 
 use cordon_base::{Diagnostic, ErrorKind, Result};
@@ -44,9 +45,18 @@ pub struct Header {
     /// If the run had witnesses, the key of its digests, which its programs never learn.
     #[prost(bytes = "vec", tag = "10")]
     pub witness_key: Vec<u8>,
+    /// The [`path_digest`] of each path that was hidden from the run. The names themselves would tell of the user's home.
+    #[prost(fixed64, repeated, tag = "11")]
+    pub hidden: Vec<u64>,
     /// If this is a recording of a machine, the version of QEMU that ran it.
     #[prost(string, tag = "20")]
     pub qemu: String,
+}
+
+/// The first eight bytes of the BLAKE3 hash of an absolute path, as a little-endian number.
+pub fn path_digest(path: &Path) -> u64 {
+    let hash = blake3::hash(path.as_os_str().as_encoded_bytes());
+    u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
 }
 
 /// What could raise an alarm in the run.

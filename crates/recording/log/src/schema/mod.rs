@@ -22,7 +22,7 @@ pub use self::checkpoint::{Part, Saved, SavedSpace, SavedTask};
 pub use self::descriptor::{Descriptor, FileKind};
 pub use self::event::Event;
 pub use self::fact::{AlarmRecord, Copied, Departure, Fact, Note, Original, Refusal, Socket, Terminal, Visitor};
-pub use self::header::{AlarmSources, Header, Seal, WorkloadKind};
+pub use self::header::{AlarmSources, Header, Seal, WorkloadKind, path_digest};
 pub use self::point::{Call, Fault, Landmark, Outcome, Point};
 pub use self::witness::{ObjectDigest, Subject, Testimony, Witnessed};
 

@@ -4,7 +4,7 @@
 //! that seccomp or the listener has let through anyway, in its own stream. The witnesses are told of each.
 
 use cordon_abi::agent::{NO_OFFSET, Piece, Record, changes_file, piece};
-use cordon_abi::{Role, Shape, Traits, errno, nr, row};
+use cordon_abi::{Role, Shape, Traits, errno, failed, nr, row};
 use cordon_log::schema::{Act, Call, Copied, Data, Event, Fact, Outcome, Point};
 use cordon_monitor::ring::{next_piece, next_record};
 use cordon_monitor::{Result, unless_gone};
@@ -13,6 +13,7 @@ use super::state::Reading;
 use crate::files::contents::Contents;
 use crate::files::links::LinkFinder;
 use crate::files::open_file::FileStatus;
+use crate::files::probes::HiddenNames;
 use crate::ids::TaskIds;
 use crate::journal::Journal;
 use crate::schedule::scheduler::Scheduler;
@@ -45,6 +46,7 @@ pub struct Drainer<'a> {
     pub journal: &'a mut Journal,
     pub scheduler: &'a mut Scheduler,
     pub contents: &'a mut Contents,
+    pub hidden: &'a HiddenNames,
     pub warnings: &'a Warnings<'a>,
     pub witnesses: &'a mut Option<Witnesses>,
 }
@@ -144,6 +146,7 @@ impl Drainer<'_> {
                     event.act(Act::write(at, from_source(position)));
                     position = position.map(|position| position.wrapping_add(bytes.len() as u64));
                 }
+                piece::PATH if failed(result) && !self.hidden.may_be_in(bytes) => {}
                 piece::PATH => event.note(Fact::Path(bytes.to_vec())),
                 piece::ADDRESS => event.note(Fact::Address(call.address.insert(bytes).to_vec())),
                 piece::SENT => call.sent.push(bytes),

@@ -15,6 +15,7 @@ use crate::checkpoint::save::Checkpointer;
 use crate::files::contents::Contents;
 use crate::files::io::FileIo;
 use crate::files::outputs::Outputs;
+use crate::files::probes::HiddenNames;
 use crate::guard::GuardLink;
 use crate::hooks::RecorderHooks;
 use crate::journal::Journal;
@@ -41,6 +42,7 @@ pub struct Setup<'a> {
     pub lockstep: Option<Box<dyn Lockstep + 'a>>,
     pub cpu: Rc<CpuModel>,
     pub has_agent: bool,
+    pub hidden: HiddenNames,
     pub checkpoint_every: Option<Duration>,
 }
 
@@ -57,6 +59,7 @@ pub struct Recorder<'a> {
     pub(super) checkpoints: Option<Clock>,
     pub(super) contents: Contents,
     pub(super) outputs: Outputs,
+    pub(super) hidden: HiddenNames,
     pub(super) rings: Rings,
     pub(super) objects: Objects,
     cpu: Rc<CpuModel>,
@@ -83,6 +86,7 @@ impl<'a> Recorder<'a> {
             checkpoints: setup.checkpoint_every.map(Clock::new),
             contents,
             outputs: Outputs::default(),
+            hidden: setup.hidden,
             rings: Rings::default(),
             objects: Objects::default(),
             cpu: setup.cpu,
@@ -130,22 +134,24 @@ impl<'a> Recorder<'a> {
     }
 
     pub(super) fn drainer(&mut self) -> Drainer<'_> {
-        let Self { rings, journal, scheduler, contents, warnings, witnesses, .. } = self;
-        Drainer { rings, journal, scheduler, contents, warnings, witnesses }
+        let Self { rings, journal, scheduler, contents, hidden, warnings, witnesses, .. } = self;
+        Drainer { rings, journal, scheduler, contents, hidden, warnings, witnesses }
     }
 
     pub(super) fn lockstep_and_leaders(&mut self) -> (&mut dyn Lockstep, Leaders<'_>) {
-        let Self { lockstep, tasks, spaces, rings, journal, scheduler, contents, warnings, witnesses, .. } = self;
+        let Self { lockstep, tasks, spaces, rings, journal, scheduler, contents, hidden, warnings, witnesses, .. } =
+            self;
         (
             &mut **lockstep,
-            Leaders::new(tasks, spaces, Drainer { rings, journal, scheduler, contents, warnings, witnesses }),
+            Leaders::new(tasks, spaces, Drainer { rings, journal, scheduler, contents, hidden, warnings, witnesses }),
         )
     }
 
     /// Drains the ring of every task that is running, for the log and for any followers.
     pub(super) fn drain_running(&mut self) -> Result<()> {
-        let Self { lockstep, tasks, spaces, rings, journal, scheduler, contents, warnings, witnesses, .. } = self;
-        let mut drainer = Drainer { rings, journal, scheduler, contents, warnings, witnesses };
+        let Self { lockstep, tasks, spaces, rings, journal, scheduler, contents, hidden, warnings, witnesses, .. } =
+            self;
+        let mut drainer = Drainer { rings, journal, scheduler, contents, hidden, warnings, witnesses };
         for task in tasks.iter().filter(|task| task.is_running() && task.uses_agent) {
             if let Some(space) = spaces.through(task.ids) {
                 lockstep.agent_logged(task.ids.stream, &drainer.drain(task.ids, space, true)?);

@@ -1,7 +1,7 @@
 //! The entry and the end of a syscall. The table drives both, and each subsystem sees to the irregular ones of its own.
 
 use cordon_abi::errno::{self, ERESTART_RESTARTBLOCK};
-use cordon_abi::{Class, Refusal, Region, Role, Shape, Traits, failed, input_checksum, inputs, nr, row};
+use cordon_abi::{Class, PAGE, Refusal, Region, Role, Shape, Traits, failed, input_checksum, inputs, nr, row};
 use cordon_log::schema::{Call, Fact, Outcome, Point};
 use cordon_monitor::Result;
 use cordon_monitor::arch::RegistersExt;
@@ -224,6 +224,10 @@ fn log_outcome(
                     current.event.note(Fact::Path(memory.read(region)));
                 }
             });
+        }
+        if let Some(name) = shape.arg(Role::Path, args).filter(|_| result == errno::result(errno::ENOENT)) {
+            let path = Some(memory.string(name, PAGE as usize)).filter(|path| recorder.hidden.may_be_in(path));
+            current.event.notes.extend(path.map(|path| Fact::Path(path).into()));
         }
         current.event.outcome = Some(Outcome { result, checksum: input_checksum(shape, args, result, memory), offset });
     }

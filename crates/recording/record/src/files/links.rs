@@ -60,8 +60,8 @@ impl LinkFinder {
             nr::open | nr::openat if flags & O_DIRECTORY != 0 || event.facts().any(is_directory) => {
                 (flags & O_NOFOLLOW == 0, false)
             }
-            nr::open | nr::openat => (false, true),
-            _ => return Ok(()),
+            // Another open, or a look for a path that may be hidden. No other syscall has a name in its event.
+            _ => (false, true),
         };
         let given = event.facts().filter_map(|fact| if let Fact::Path(name) = fact { Some(name) } else { None }).last();
         let Some(path) = given.and_then(|name| followed_part(Path::new(OsStr::from_bytes(name)), follows)) else {

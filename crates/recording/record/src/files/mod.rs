@@ -12,4 +12,5 @@ pub mod links;
 pub mod names;
 pub mod open_file;
 pub mod outputs;
+pub mod probes;
 pub mod sockets;

@@ -95,10 +95,10 @@ impl Notified {
                 record.result == 0 && descriptors.status(file.fd).is_some_and(|status| status.id == file.status.id)
             }
             Change::Creation(new) => {
-                event.note(Fact::Path(new.path.clone()));
                 if failed(record.result) {
                     return waiting.judge_unlogged(task, Some(Doubt::FailedOpen), inspector).map(|()| true);
                 }
+                event.note(Fact::Path(new.path.clone()));
                 let made = waiting.inspect(task, inspector)?.zip(u32::try_from(record.result).ok());
                 if let Some((file, fd)) = made {
                     event.note(Fact::Descriptor(file.status.describe(fd, file.path())));
