@@ -8,7 +8,7 @@ use crate::meta::Time;
 use crate::{Owner, Pins};
 
 /// Files are dated by a clock that lags by up to this.
-const JIFFY: Duration = Duration::from_millis(10);
+pub(crate) const JIFFY: Duration = Duration::from_millis(10);
 
 /// No path here has a symbolic link in it.
 #[derive(Clone, Debug)]

@@ -8,6 +8,7 @@ use cordon_base::Result;
 use super::directory::{Directory, Lower};
 use super::read::{Sides, see_through_stand_in};
 use crate::base::{Base, BaseLog, Intent};
+use crate::layers::JIFFY;
 use crate::ledger::{Ledger, Note};
 use crate::meta::Time;
 use crate::version::Version;
@@ -77,7 +78,7 @@ impl<'a> Notes<'a> {
         let mut note = Note::new(base);
         // Entries come and go in a directory with no base being noted, and each moves its time.
         if let (Base::Directory(base), Some(host)) = (&mut note.base, &sides.host)
-            && host.meta.stamp.ctime < since
+            && host.meta.stamp.ctime < since - JIFFY
             && !is_pinned
         {
             base.mtime = host.meta.attrs.mtime;
@@ -136,6 +137,12 @@ fn infer_from_times(parent: &Directory, sides: &Sides, since: Time) -> Note {
         (Some(host), _) => host.meta.stamp.ctime >= since,
         (None, boxed) => boxed.as_ref().is_some_and(|boxed| parent.lost_on_host(boxed, since)),
     };
-    let base = if is_contested { Base::Contested } else { Base::of(sides.host.as_ref(), Intent::Remove) };
+    let mut base = if is_contested { Base::Contested } else { Base::of(sides.host.as_ref(), Intent::Remove) };
+    // If the host has moved a directory's time, the box may have the earlier one through no act of its own.
+    if let (Base::Directory(base), Some(host), Some(boxed)) = (&mut base, &sides.host, &sides.boxed)
+        && host.meta.stamp.ctime >= since - JIFFY
+    {
+        base.mtime = boxed.version.meta.attrs.mtime;
+    }
     Note { born: sides.host.is_none(), ..Note::new(base) }
 }
