@@ -1,13 +1,14 @@
 //! Every combination of the options that change how a command is run.
 
-use cordon_testkit::{Scene, until};
+use cordon_testkit::{Scene, is_thorough, until};
 
 const OPTIONS: [&str; 6] = ["--record", "--guard", "--variants=2", "--net", "--root", "--detach"];
 
 #[test]
 fn they_all_work_together() {
     let scene = Scene::user();
-    for chosen in 0..1 << OPTIONS.len() {
+    // Those with an even number of options have every combination of any five.
+    for chosen in (0..1_u32 << OPTIONS.len()).filter(|chosen| is_thorough() || chosen.count_ones() % 2 == 0) {
         let options = (0..).zip(OPTIONS).filter(|(bit, _)| chosen >> bit & 1 == 1).map(|(_, option)| option);
         let (options, name) = (Vec::from_iter(options), format!("b{chosen}"));
         let has = |option| options.contains(&option);

@@ -4,6 +4,7 @@
 //! function `main`, after an optional `prepare`. Each is run natively, recorded with the agent and with `--strict`, and
 //! replayed. A replay must print exactly what its recording printed. The recorded run must end as the native one did, and
 //! agree with it on the lines that start with `= `; anything else may differ, and should. So must a run under the guard.
+//! Outside the thorough tier, `--strict` is tried only on the unoptimised build of each C file.
 
 mod calls;
 mod recorder;
@@ -13,7 +14,7 @@ use std::process::{Command, ExitCode};
 
 use cordon_log::Reader;
 use cordon_log::schema::Event;
-use cordon_testkit::{Cmd, Output, Scene};
+use cordon_testkit::{Cmd, Output, Scene, is_thorough};
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
@@ -66,10 +67,10 @@ fn case(source: &Path) {
     // Only the recorder sees every syscall begin, and so can resume any that an ignored signal has cut short.
     let needs_recorder = ["interrupted_calls", "outrunning_timers", "whole_transfers", "ignored_timer", "time_limits"];
     let is_alike_guarded = !needs_recorder.contains(&&*stem(source));
-    for flags in [&["-O0"][..], &["-O2", "-static"]] {
+    for (flags, strict) in [(&["-O0"][..], true), (&["-O2", "-static"], is_thorough())] {
         let scene = Scene::user();
         compile(&scene, source, flags);
-        compare(&scene, &["./program"], is_alike_guarded, |command| command);
+        compare(&scene, &["./program"], Also { guarded: is_alike_guarded, strict }, |command| command);
     }
 }
 
@@ -81,20 +82,27 @@ fn program(script: &Path) {
     let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap());
     let equip = |command: Cmd| command.env("PATH", &path).env("SYSROOT", String::from_utf8_lossy(&sysroot).trim());
     equip(scene.host("bash")).args(["-ec", "prepare() { :; }; . ./case.sh; prepare"]).run();
-    assert_eq!(compare(&scene, &["bash", "-ec", ". ./case.sh; main"], true, equip), 0);
+    let also = Also { guarded: true, strict: is_thorough() };
+    assert_eq!(compare(&scene, &["bash", "-ec", ". ./case.sh; main"], also, equip), 0);
+}
+
+/// The ways to run a case, besides natively and with the agent.
+struct Also {
+    guarded: bool,
+    strict: bool,
 }
 
 /// Returns the status that every run ended with.
-fn compare(scene: &Scene, argv: &[&str], is_alike_guarded: bool, equip: impl Fn(Cmd) -> Cmd) -> i32 {
+fn compare(scene: &Scene, argv: &[&str], also: Also, equip: impl Fn(Cmd) -> Cmd) -> i32 {
     let settled =
         |output: &Output| Vec::from_iter(output.stdout.lines().filter(|it| it.starts_with("= ")).map(String::from));
     let native = equip(scene.host(argv[0])).args(&argv[1..]).any_status().run();
     assert!(!native.stdout.is_empty() && native.status != 99, "the case fails natively: {}", native.stderr);
-    if is_alike_guarded {
+    if also.guarded {
         let guarded = equip(scene.cordon(["run", "--rm", "--guard", "--"])).args(argv).status(native.status).run();
         assert_eq!(settled(&guarded), settled(&native), "guarded");
     }
-    for mode in [&[][..], &["--strict"]] {
+    for mode in [&[][..]].into_iter().chain(also.strict.then_some(&["--strict"][..])) {
         let run = equip(scene.cordon(["run", "--rm", "--box", "b", "--record"])).args(mode).arg("--").args(argv);
         let recorded = run.status(native.status).run();
         assert_eq!(settled(&recorded), settled(&native), "recorded with {mode:?}");

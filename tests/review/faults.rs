@@ -52,14 +52,14 @@ impl Trial {
     }
 }
 
-/// Trials mostly wait for the disk, so each kind of call has a thread. Outside the thorough tier, only every other
+/// Trials mostly wait for the disk, so each kind of call has a thread. Outside the thorough tier, only every third
 /// call of a kind is tried, from the `first` on.
 fn for_each_call(
     counts: &BTreeMap<&str, usize>,
     first: usize,
     trial: impl Fn(&str, usize) -> bool + Sync,
 ) -> Vec<bool> {
-    let (first, step) = if is_thorough() { (1, 1) } else { (first, 2) };
+    let (first, step) = if is_thorough() { (1, 1) } else { (first, 3) };
     std::thread::scope(|scope| {
         let all = |call, count| (first..=count).step_by(step).map(|nth| trial(call, nth)).collect::<Vec<_>>();
         let threads: Vec<_> = counts.iter().map(|(call, &count)| scope.spawn(move || all(call, count))).collect();
@@ -67,7 +67,7 @@ fn for_each_call(
     })
 }
 
-/// The two users share the steps between them, and `firsts` says at which each begins.
+/// The two users take different steps, and `firsts` says at which each begins.
 fn at_every_step(firsts: [usize; 2], fault: impl Fn(&str) -> Fault + Sync) {
     for (scene, first) in Scene::everyone().zip(firsts) {
         let reference = Trial::new(scene);
@@ -90,7 +90,7 @@ fn killed_at_every_step() {
 
 #[test]
 fn out_of_space_at_every_step() {
-    at_every_step([2, 1], |call| Fault::fail(call, Errno::NOSPC));
+    at_every_step([3, 1], |call| Fault::fail(call, Errno::NOSPC));
 }
 
 #[test]

@@ -85,10 +85,10 @@ fn a_commit_that_loses_power_at_any_step_can_be_finished_and_undone() {
 
 #[test]
 fn a_box_that_has_filled_the_disk_can_be_committed_from_cleaned_and_removed() {
-    for fill in ["cat /dev/zero >big", "mkdir big; seq 100000 | (cd big; xargs touch 2>/dev/null)"] {
+    for fill in ["cat /dev/zero >big", "mkdir big; seq 20000 | (cd big; xargs touch 2>/dev/null)"] {
         for scene in Scene::everyone() {
             let Some(disk) = Disk::new(scene, 32 << 20) else { return };
-            disk.sh("b", &format!("echo work >f; {fill} || true")).run();
+            disk.sh("b", &format!("echo work >f; {fill} && exit 1 || true")).run();
             disk.cordon(["commit", "b", "f"]).run();
             assert_eq!(disk.read("f"), "work\n");
             // Each new mount makes the next start need more room than the last. Only this thread sees them.
