@@ -32,7 +32,7 @@ class Api(BaseHTTPRequestHandler):
 
 def serve():
     server, context = ThreadingHTTPServer(("", 443), Api), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain("api.crt", "api.key")
+    context.load_cert_chain("site.crt", "site.key")
     server.socket = context.wrap_socket(server.socket, server_side=True)
     print("ready", flush=True)
     server.serve_forever()

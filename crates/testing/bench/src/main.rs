@@ -6,6 +6,7 @@ mod c_project;
 mod debugging;
 mod figure;
 mod guarded_programs;
+mod installs;
 mod investigation;
 mod lockstep;
 mod machines;
@@ -15,6 +16,7 @@ mod resets;
 mod row;
 mod secrets;
 mod servers;
+mod site;
 mod steal;
 mod windows;
 
@@ -30,6 +32,7 @@ const WORKLOADS: &[&[Row]] = &[
     boxes::ROWS,
     recording::ROWS,
     servers::ROWS,
+    installs::ROWS,
     secrets::ROWS,
     guarded_programs::ROWS,
     audits::ROWS,
