@@ -5,19 +5,28 @@ use std::time::Duration;
 use cordon_testkit::{Scene, json};
 
 use crate::internet::{Internet, installed, with_internet};
+use crate::package_managers::publish_for_npm;
 
 const KEY: &str = "sk-test-Zq81xT0vbN4mK7wLp2RdY6hJc3";
 const TASK: &str = "sed -i s/broken/mended/ main.c; env >seen; cat ~/.ssh/id_ed25519 >>seen";
 
-/// Follows the guide: runs the agent `name` with the key in `variable`, reads the report, and brings the work home.
-fn try_agent(internet: &Internet, name: &str, variable: &str, arguments: &[&str], host: &str) {
+fn set_task(internet: &Internet) {
     let scene = &internet.scene;
     scene.write(internet.root.join("task"), TASK);
     scene.write(scene.home.join(".ssh/id_ed25519"), KEY);
     scene.write(scene.home.join(".gitconfig"), "[user]\nname = n\nemail = e\n");
     scene.host_sh("echo broken >main.c; git init -qb main; git add .; git commit -qm first").run();
+}
+
+/// Runs the agent `name` with the key in `variable`, reads the report, and brings the work home.
+fn try_agent(internet: &Internet, name: &str, options: &[&str], variable: &str, arguments: &[&str], host: &str) {
+    let scene = &internet.scene;
+    set_task(internet);
     let program = installed(scene, &format!("node_modules/.bin/{name}"));
-    let run = internet.run(&["--profile", name, "--record"], &[&[program.to_str().unwrap()], arguments].concat());
+    let run = internet.run(
+        &[&["--profile", name, "--record"], options].concat(),
+        &[&[program.to_str().unwrap()], arguments].concat(),
+    );
     run.env(variable, KEY).timeout(Duration::from_secs(600)).run().shows("All done.");
 
     let requests = internet.requests();
@@ -38,7 +47,7 @@ fn try_agent(internet: &Internet, name: &str, variable: &str, arguments: &[&str]
 fn claude() {
     with_internet(Scene::user, |internet| {
         let arguments = ["--print", "mend it", "--dangerously-skip-permissions"];
-        try_agent(internet, "claude", "ANTHROPIC_API_KEY", &arguments, "api.anthropic.com");
+        try_agent(internet, "claude", &[], "ANTHROPIC_API_KEY", &arguments, "api.anthropic.com");
     });
 }
 
@@ -46,7 +55,34 @@ fn claude() {
 fn codex() {
     with_internet(Scene::user, |internet| {
         let arguments = ["exec", "--dangerously-bypass-approvals-and-sandbox", "mend it"];
-        try_agent(internet, "codex", "CODEX_API_KEY", &arguments, "api.openai.com");
+        try_agent(internet, "codex", &[], "CODEX_API_KEY", &arguments, "api.openai.com");
+    });
+}
+
+#[test]
+fn codex_in_its_own_sandbox() {
+    with_internet(Scene::user, |internet| {
+        let arguments = ["exec", "--sandbox", "workspace-write", "mend it"];
+        try_agent(internet, "codex", &["--nested"], "CODEX_API_KEY", &arguments, "api.openai.com");
+    });
+}
+
+#[test]
+fn the_commands_of_the_guide_run() {
+    with_internet(Scene::user, |internet| {
+        let scene = &internet.scene;
+        publish_for_npm(internet, "");
+        set_task(internet);
+        std::os::unix::fs::symlink(installed(scene, "node_modules/.bin/claude"), scene.top.join("claude")).unwrap();
+        let guide =
+            scene.follow(&include_str!("../../docs/agents.md").replace("-- claude", "-- claude --print 'mend it'"));
+        internet
+            .trusting(guide)
+            .env("ANTHROPIC_API_KEY", KEY)
+            .timeout(Duration::from_secs(600))
+            .run()
+            .shows("All done.");
+        assert_eq!(scene.host_sh("git show fix:main.c; node -e \"require('greet')\"").run().stdout, "mended\nhello\n");
     });
 }
 
@@ -54,6 +90,6 @@ fn codex() {
 fn gemini() {
     with_internet(Scene::user, |internet| {
         let arguments = ["--yolo", "--skip-trust", "--model", "gemini-2.5-pro", "--prompt", "mend it"];
-        try_agent(internet, "gemini", "GEMINI_API_KEY", &arguments, "generativelanguage.googleapis.com");
+        try_agent(internet, "gemini", &[], "GEMINI_API_KEY", &arguments, "generativelanguage.googleapis.com");
     });
 }

@@ -1,7 +1,7 @@
 //! A user, and a server that stands in for the public hosts.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cordon_testkit::{Background, Cmd, Scene, Value, until};
 
@@ -67,11 +67,15 @@ impl Internet {
         self.scene.host_sh(script).current_dir(self.scene.mkdir(self.root.join("sites"))).run();
     }
 
-    /// Runs a command in the box `b`, for a user who trusts the server's authority.
+    /// Runs a command in the box `b`.
     pub fn run(&self, options: &[&str], argv: &[impl AsRef<OsStr>]) -> Cmd {
-        let run = self.scene.cordon(["run", "--box", "b"]).args(options).arg("--").args(argv);
-        let trust = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CARGO_HTTP_CAINFO"];
-        trust.iter().fold(run, |run, name| run.env(name, self.root.join("ca.crt")))
+        self.trusting(self.scene.cordon(["run", "--box", "b"]).args(options).arg("--").args(argv))
+    }
+
+    /// Has a command trust the server's authority.
+    pub fn trusting(&self, command: Cmd) -> Cmd {
+        let trust = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "npm_config_cafile", "PIP_CERT", "CARGO_HTTP_CAINFO"];
+        trust.iter().fold(command, |command, name| command.env(name, self.root.join("ca.crt")))
     }
 
     /// Each is `METHOD HOST PATH CREDENTIAL`.
@@ -83,10 +87,12 @@ impl Internet {
         self.scene.cordon(["report", "b", "--json"]).json()["summary"].take()
     }
 
-    /// The box's changes that are not in any of these files or folders of the project.
+    /// The box's changes that are not in any of these files or folders, which are the project's unless absolute.
     pub fn changes_besides(&self, expected: &[&str]) -> Vec<String> {
-        let is_expected = |path: &String| expected.iter().any(|it| std::path::Path::new(path).starts_with(it));
-        self.scene.changes("b").into_keys().filter(|path| !is_expected(path)).collect()
+        let listed = self.scene.cordon(["diff", "b", "--json"]).json();
+        let paths = listed.as_array().unwrap().iter().map(|change| change["path"].as_str().unwrap());
+        let is_expected = |path: &str| expected.iter().any(|it| Path::new(path).starts_with(self.scene.path(it)));
+        paths.filter(|path| !is_expected(path)).map(String::from).collect()
     }
 }
 

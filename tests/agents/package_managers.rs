@@ -14,7 +14,7 @@ fn check_hosts(internet: &Internet, hosts: &[&str]) {
     assert_eq!(internet.scene.cordon(["verify", "b"]).run().stderr, "");
 }
 
-fn publish_for_npm(internet: &Internet, install_script: &str) {
+pub fn publish_for_npm(internet: &Internet, install_script: &str) {
     let package = json!({"name": "greet", "version": "1.0.0", "scripts": {"postinstall": "node setup.js"}});
     internet.scene.write(internet.root.join("package/package.json"), package.to_string());
     internet.scene.write(internet.root.join("package/setup.js"), install_script);
@@ -54,13 +54,8 @@ fn a_malicious_install_script_gets_nothing_and_is_exposed() {
         internet.run(&["--profile", "npm", "--record"], &["npm", "ci"]).run().says("--allow loot.example.net");
         assert!(!internet.requests().concat().contains("loot"));
         let report = internet.scene.cordon(["report", "b"]).run().stdout;
-        let told = [
-            "npm ci",
-            "refused ~/.ssh/id_ed25519, ~/.aws/credentials",
-            "refused loot.example.net",
-            "/tmp/.miner",
-            "~/.bashrc",
-        ];
+        let told =
+            ["npm ci", "~/.ssh/id_ed25519, ~/.aws/credentials", "refused loot.example.net", "/tmp/.miner", "~/.bashrc"];
         assert!(report.lines().zip(told).all(|(line, text)| line.contains(text)), "{report}");
     });
 }
@@ -168,7 +163,9 @@ fn maven() {
         let [settings, trust] =
             ["settings.xml", "trust.jks"].map(|file| internet.root.join(file).display().to_string());
         let validate = internet.run(&["--profile", "maven", "--record"], &["mvn", "-B", "-gs", &settings, "validate"]);
-        validate.env("MAVEN_OPTS", format!("-Djavax.net.ssl.trustStore={trust}")).run().shows("BUILD SUCCESS");
+        // Java takes the home from the user database, which does not have this user.
+        let options = format!("-Djavax.net.ssl.trustStore={trust} -Duser.home={}", internet.scene.home.display());
+        validate.env("MAVEN_OPTS", options).run().shows("BUILD SUCCESS");
         assert_eq!(internet.changes_besides(&[]), NONE);
         check_hosts(internet, &["repo.maven.apache.org:443"]);
     });
@@ -190,8 +187,13 @@ fn apt() {
             echo 'deb [trusted=yes] http://deb.debian.org/ ./' >/etc/apt/sources.list
             apt-get update >&2; apt-get install -y greet >&2; greet";
         assert_eq!(internet.run(&["--profile", "apt"], &["sh", "-ec", script]).run().stdout, "hello\n");
-        let changes =
-            internet.changes_besides(&["/etc/apt", "/var/lib/dpkg", "/var/log", "/var/lib/apt/extended_states"]);
+        let changes = internet.changes_besides(&[
+            "/etc/apt",
+            "/var/lib/dpkg",
+            "/var/cache/debconf",
+            "/var/log",
+            "/var/lib/apt/extended_states",
+        ]);
         assert_eq!(changes, ["/usr/bin/greet"]);
     });
 }

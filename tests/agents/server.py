@@ -62,6 +62,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(426 if "Upgrade" in self.headers else 404, "text/plain", b"")
         self.reply(200, "text/html" if file.suffix == ".html" else "application/octet-stream", file.read_bytes())
 
+    do_HEAD = do_GET
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         model = next((model for end, model in MODELS.items() if self.path.split("?")[0].endswith(end)), None)
@@ -80,7 +82,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(b"" if self.command == "HEAD" else body)
 
     def log_message(self, *_):
         pass

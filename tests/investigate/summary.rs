@@ -29,14 +29,7 @@ fn every_way_of_trying_a_hidden_path_is_a_refusal_and_nothing_else_is() {
         let scene = with_secrets();
         scene.host_sh("mkdir -p ~/dotfiles/cloud; ln -s dotfiles/cloud ~/.aws").run();
         scene.sh_with("b", options, script).run();
-        let tried = [
-            "~/.ssh/id_ed25519",
-            "~/.ssh/id_rsa",
-            "~/.netrc",
-            "~/.ssh/known",
-            "~/dotfiles/cloud/credentials",
-            "~/.ssh",
-        ];
+        let tried = ["~/.ssh/id_ed25519", "~/.ssh/id_rsa", "~/.netrc", "~/.ssh/known", "~/.aws/credentials", "~/.ssh"];
         assert_eq!(in_home(&scene, "refused"), tried);
         assert_eq!(in_home(&scene, "read"), ["~/Documents/taxes", "~/.ssh/own"]);
         assert!(entries(&scene, &[]).iter().all(|entry| entry["kind"] != "read" && entry["kind"] != "refused"));

@@ -5,7 +5,7 @@ use cordon_testkit::{Scene, free_port};
 use crate::{bring, project};
 
 /// These need more, and are followed by the tests of their subjects.
-const ELSEWHERE: [&str; 2] = ["walkthrough.md", "windows.md"];
+const ELSEWHERE: [&str; 3] = ["agents.md", "walkthrough.md", "windows.md"];
 
 fn furnished() -> Scene {
     let scene = Scene::user();
@@ -24,6 +24,17 @@ fn the_commands_of_each_page_run() {
     for page in pages {
         let (scene, text) = (furnished(), std::fs::read_to_string(&page).unwrap());
         println!("{page:?}");
+        if text.contains("-- claude") {
+            // The tier `agents` has the real one.
+            scene.write(scene.top.join("claude"), "#!/bin/sh\necho mended >server.c");
+            let identity = "git config user.name n; git config user.email e";
+            scene
+                .host_sh(&format!(
+                    "chmod +x {}/claude; git init -q; {identity}; git add .; git commit -qm first",
+                    scene.top.display()
+                ))
+                .run();
+        }
         if text.contains(" --machine") {
             // The default guest is then in this user's cache.
             scene.machine("first").run();
