@@ -21,16 +21,18 @@ pub fn as_flags(options: &BoxOptions) -> Vec<OsString> {
         discard,
         pin,
         root,
+        nested,
         display,
         display_size,
         machine: _,
         quotas,
         guard: _,
     } = options;
-    let switches = [(net, "--net"), (ssh_agent, "--ssh-agent"), (root, "--root"), (display, "--display")]
-        .into_iter()
-        .filter(|(on, _)| **on)
-        .map(|(_, flag)| flag.to_owned());
+    let switches =
+        [(net, "--net"), (ssh_agent, "--ssh-agent"), (root, "--root"), (nested, "--nested"), (display, "--display")]
+            .into_iter()
+            .filter(|(on, _)| **on)
+            .map(|(_, flag)| flag.to_owned());
     let limits = [
         display_size.map(|size| format!("--display-size={size}")),
         quotas.memory.map(|bytes| format!("--memory={bytes}")),

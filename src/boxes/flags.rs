@@ -113,7 +113,7 @@ fn choice<T: Choice>() -> impl TypedValueParser<Value = T> {
 #[command(next_help_heading = "Box options (remembered by the box)")]
 pub struct BoxFlags {
     /// Take the options for a tool, such as npm or claude (repeatable); `cordon profile` lists them
-    #[arg(long, value_name = "NAME", value_parser = profiles::check_name)]
+    #[arg(long, value_name = "NAME", value_parser = values::profile_name)]
     profile: Vec<String>,
     /// Allow outbound network, though never to the host's loopback
     #[arg(long)]
@@ -154,6 +154,9 @@ pub struct BoxFlags {
     /// Be uid 0 inside, able to write system folders, with no privilege on the host
     #[arg(long)]
     root: bool,
+    /// Let programs make namespaces, for a sandbox of their own
+    #[arg(long)]
+    nested: bool,
     /// Give the box an X server of its own, shown in a window if there is a desktop
     #[arg(long)]
     display: bool,
@@ -209,6 +212,7 @@ impl BoxFlags {
             discard: self.discard.into_iter().collect(),
             pin: self.pin.into_iter().collect(),
             root: self.root,
+            nested: self.nested,
             display: self.display,
             display_size: self.display_size,
             quotas: Quotas { memory: self.memory, cpus: self.cpus, nice: self.nice, pids: self.pids, disk: self.disk },

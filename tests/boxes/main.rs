@@ -5,6 +5,7 @@ mod diagnostics;
 mod isolation;
 mod lifecycle;
 mod mounts;
+mod nested;
 mod profiles;
 mod quotas;
 mod run;

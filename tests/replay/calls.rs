@@ -17,6 +17,7 @@ const WITHOUT_CASE: &[(&str, &[&str])] = &[
     ("only the kernel makes it; see `cases/poll_resumed.c`", &["restart_syscall"]),
     ("it takes no memory, and would wait for the host's disks", &["sync", "syncfs"]),
     ("every program makes it, and none survives an odd one", &["arch_prctl ARCH_SET_FS"]),
+    ("it needs --nested; see `tests/boxes/nested.rs`", &["mount", "umount2", "pivot_root", "setns"]),
     ("a box has no such device", &["ioctl BLKSSZGET", "ioctl BLKGETSIZE64", "ioctl MTIOCGET"]),
     (
         "it changes all later calls; see `cases/own_filter.c`",

@@ -1,10 +1,11 @@
 //! Getting a command into a box, whatever state the box is in.
 
-use cordon_base::{Diagnostic, ErrorKind, OrLog, Result};
+use cordon_base::{Context, Diagnostic, ErrorKind, OrLog, Result};
 use cordon_gate::stdio::{has_terminal, named_descriptors};
 use cordon_machine::Machine;
 use cordon_store::{BoxName, BoxOptions, GuardRules, Home, LockedBox, Snapshots, State, StoredBox};
 use cordon_supervisor::{Client, Ending, Job, Removal, Service, Started};
+use cordon_sys::sealed;
 
 use crate::alarms::AlarmStore;
 use crate::attach::callers_size;
@@ -79,6 +80,7 @@ fn complete(home: &Home, spec: &mut RunSpec, ui: &dyn Ui) -> Result<Option<Strin
     }
     let remembered = existing.as_ref().map_or_else(BoxOptions::default, |it| it.options().clone());
     kind_of(&remembered).check_options(&spec.options)?;
+    prepare_to_start(&remembered.overridden_by(&spec.options))?;
     if let Some(existing) = existing.as_ref().filter(|_| spec.detach)
         && let Some(old) = stored::load(existing)?
         && let Some(note) = spec.protection.inherit(old.protection, spec.dropped)
@@ -99,6 +101,7 @@ fn complete(home: &Home, spec: &mut RunSpec, ui: &dyn Ui) -> Result<Option<Strin
 /// be started.
 pub fn start(stored: &StoredBox, ui: &dyn Ui) -> Result<Option<Ending>> {
     let name = stored.name();
+    prepare_to_start(stored.options())?;
     let locked = match stored.lock() {
         Err(Diagnostic { kind: ErrorKind::Running, .. }) if stored.state() == State::Suspended => {
             let remedy = format_args!("wake it with `cordon resume {name}`");
@@ -121,6 +124,7 @@ pub fn restore(stored: &StoredBox, tag: &BoxName, ui: &dyn Ui) -> Result<Option<
     if stored.options().machine {
         return restore_machine(stored, tag, ui);
     }
+    prepare_to_start(stored.options())?;
     let snapshots = Snapshots::lock(stored)?;
     snapshots.check(tag)?;
     let service = StoredService::new(stored::load(stored)?, stored.name())?;
@@ -180,6 +184,15 @@ fn start_supervisor(locked: LockedBox, start: Start, ui: &dyn Ui) -> Result<Star
         ui.note(note);
     }
     Ok(started)
+}
+
+/// Starts this program afresh from a sealed copy, if a box with these options needs that. Nothing must have been done yet
+/// that cannot be done again.
+pub(crate) fn prepare_to_start(options: &BoxOptions) -> Result<()> {
+    if options.nested && !sealed::is_running_sealed() {
+        sealed::run_again_sealed().cannot("run a sealed copy of cordon, as --nested needs")?;
+    }
+    Ok(())
 }
 
 fn open_if_there(home: &Home, name: &BoxName) -> Result<Option<StoredBox>> {

@@ -19,8 +19,8 @@
 int main(void) {
     EXPECT(EPERM, syscall(SYS_mount, 0, 0, 0, 0, 0));
     EXPECT(EPERM, syscall(SYS_umount2, 0, 0));
-    EXPECT(EPERM, syscall(SYS_fsopen, 0, 0));
-    EXPECT(EPERM, syscall(SYS_open_tree, -1, 0, 0));
+    EXPECT(ENOSYS, syscall(SYS_fsopen, 0, 0));
+    EXPECT(ENOSYS, syscall(SYS_open_tree, -1, 0, 0));
     EXPECT(EPERM, syscall(SYS_pivot_root, 0, 0));
     EXPECT(EPERM, syscall(SYS_open_by_handle_at, -1, 0, 0));
     EXPECT(EPERM, syscall(SYS_unshare, CLONE_NEWUSER));

@@ -10,10 +10,10 @@ mod mounts;
 mod project;
 mod visibility;
 
-pub use copy_up::{CopyUpHelper, HelpLevel, Verdict};
+pub use copy_up::{CopyUpHelper, HelpLevel, Nesting, Verdict};
 pub use layers::{HiddenPaths, Layers};
 pub use mounts::{
-    Entered, Imitation, MountPlan, OwnMounts, PlanInputs, RealHost, Refresher, Stage, enter_plain_root,
+    Entered, Imitation, MountPlan, Mounter, OwnMounts, PlanInputs, RealHost, Refresher, Stage, enter_plain_root,
     is_own_directory, scaffold,
 };
 pub use project::working_project;

@@ -21,11 +21,8 @@ const SOCKETCALL_SOCKET: i32 = 1;
 const DENIED: &[Row] = &[
     // Pushing input into a terminal.
     (SYS_ioctl, 54, &[OneOf(1, &[TIOCSTI as i32, TIOCLINUX as i32, TIOCCONS as i32])], EPERM),
-    // A new user namespace would bring back every capability. clone3 keeps its flags where a filter cannot read.
-    (SYS_clone, 120, &[AnyBit(0, NAMESPACES)], EPERM),
-    (SYS_unshare, 310, &[AnyBit(0, NAMESPACES | CLONE_NEWTIME)], EPERM),
+    // clone3 keeps its flags where a filter cannot read.
     (SYS_clone3, 435, &[], ENOSYS),
-    (SYS_setns, 346, &[], EPERM),
     // Other families, such as vsock, pay no heed to network namespaces. socketcall hides its family in memory.
     (SYS_socket, 359, &[NoneOf(0, FAMILIES)], EAFNOSUPPORT),
     (NONE, 102, &[OneOf(0, &[SOCKETCALL_SOCKET])], ENOSYS),
@@ -39,19 +36,16 @@ const DENIED: &[Row] = &[
     (SYS_add_key, 286, &[], ENOSYS),
     (SYS_request_key, 287, &[], ENOSYS),
     (SYS_keyctl, 288, &[], ENOSYS),
-    // Mounts, and reaching files without a path.
-    (SYS_mount, 21, &[], EPERM),
-    (SYS_umount2, 52, &[], EPERM),
-    (NONE, 22, &[], EPERM), // umount
-    (SYS_pivot_root, 217, &[], EPERM),
-    (SYS_open_tree, 428, &[], EPERM),
-    (OPEN_TREE_ATTR, OPEN_TREE_ATTR, &[], EPERM),
-    (SYS_move_mount, 429, &[], EPERM),
-    (SYS_fsopen, 430, &[], EPERM),
-    (SYS_fsconfig, 431, &[], EPERM),
-    (SYS_fsmount, 432, &[], EPERM),
-    (SYS_fspick, 433, &[], EPERM),
-    (SYS_mount_setattr, 442, &[], EPERM),
+    // Told that the newer calls for mounts are missing, programs use `mount`.
+    (SYS_open_tree, 428, &[], ENOSYS),
+    (OPEN_TREE_ATTR, OPEN_TREE_ATTR, &[], ENOSYS),
+    (SYS_move_mount, 429, &[], ENOSYS),
+    (SYS_fsopen, 430, &[], ENOSYS),
+    (SYS_fsconfig, 431, &[], ENOSYS),
+    (SYS_fsmount, 432, &[], ENOSYS),
+    (SYS_fspick, 433, &[], ENOSYS),
+    (SYS_mount_setattr, 442, &[], ENOSYS),
+    // Reaching files without a path.
     (SYS_open_by_handle_at, 342, &[], EPERM),
     (SYS_fanotify_init, 338, &[], EPERM),
     (SYS_quotactl, 131, &[], EPERM),
@@ -77,15 +71,35 @@ const DENIED: &[Row] = &[
     (SYS_clock_settime, 264, &[], EPERM),
 ];
 
+/// A new user namespace would bring back every capability.
+const NESTING: &[Row] = &[
+    (SYS_clone, 120, &[AnyBit(0, NAMESPACES)], EPERM),
+    (SYS_unshare, 310, &[AnyBit(0, NAMESPACES | CLONE_NEWTIME)], EPERM),
+    (SYS_setns, 346, &[], EPERM),
+    (SYS_mount, 21, &[], EPERM),
+    (SYS_umount2, 52, &[], EPERM),
+    (NONE, 22, &[], EPERM), // umount
+    (SYS_pivot_root, 217, &[], EPERM),
+];
+
 const SET_AFFINITY: Row = (SYS_sched_setaffinity, 241, &[], EPERM);
 
-/// A box is `pinned` if its CPU quota is an affinity mask, which it must then not change.
-pub fn rules(pinned: bool) -> Rules {
+/// A box is `pinned` if its CPU quota is an affinity mask, which it must then not change. In one that is `nested`, 64-bit
+/// programs may make namespaces and change their mounts. Something else must then stop them making new file systems.
+pub fn rules(pinned: bool, nested: bool) -> Rules {
     let (mut native, mut i386) = (Vec::new(), Vec::new());
-    for &(native_number, i386_number, tests, errno) in DENIED.iter().chain(pinned.then_some(&SET_AFFINITY)) {
+    let always = DENIED.iter().chain(pinned.then_some(&SET_AFFINITY)).map(|row| (row, false));
+    for (&(native_number, i386_number, tests, errno), is_lifted) in
+        always.chain(NESTING.iter().map(|row| (row, nested)))
+    {
         let rule = |number| (number != NONE).then_some(Rule { number, tests, action: Action::Fail(errno) });
-        native.extend(rule(native_number));
+        native.extend(rule(native_number).filter(|_| !is_lifted));
         i386.extend(rule(i386_number));
     }
     Rules { native, i386 }
+}
+
+/// The tests by which a syscall is known to make a namespace.
+pub fn makers_of_namespaces() -> impl Iterator<Item = (i64, &'static [Test])> {
+    NESTING.iter().filter(|row| !row.2.is_empty()).map(|row| (row.0, row.2))
 }

@@ -89,6 +89,6 @@ fn set_up(owner: &Owner, program: &[u8], socket: &UnixStream) -> Result<()> {
     detached.and(set_parent_process_death_signal(Some(Signal::KILL))).cannot("detach the empty box")?;
     // So that its children are reaped as they end.
     SignalSet::of(&[Signal::CHILD]).ignore_only();
-    drop_privilege(&["/".into()].into())?;
+    drop_privilege(Some(&["/".into()].into()))?;
     set_dumpable_behavior(DumpableBehavior::Dumpable).cannot("let replay trace the empty box")
 }

@@ -143,7 +143,7 @@ fn give_up_privilege(kept: CapabilitySet) -> Result<()> {
     let kept = kept & capabilities(None)?.effective;
     set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })?;
     let refuse = |(number, tests)| Rule { number, tests, action: Action::Fail(EPERM) };
-    let mut rules = denylist::rules(false).native;
+    let mut rules = denylist::rules(false, false).native;
     // These outrank the denylist.
     rules.splice(..0, REFUSED.iter().map(|&number| (number, &[][..])).chain(LIMITED.iter().copied()).map(refuse));
     Filter::native_only(&rules).install()

@@ -32,10 +32,22 @@ const ROOT_KEEPS: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SYS_CHROOT);
 
 /// Confines this process to its root for good. It may make and remove names only at and beneath the `writable` directories.
-pub fn drop_privilege(writable: &BTreeSet<PathBuf>) -> Result<()> {
+///
+/// A box that is to make mounts can have no Landlock, and gives no directories. This program must then be running from a
+/// [sealed copy](cordon_sys::sealed).
+pub fn drop_privilege(writable: Option<&BTreeSet<PathBuf>>) -> Result<()> {
     set_no_new_privs(true).cannot("give up gaining privilege")?;
     // cordon's own processes in the box hold channels to the supervisor. This bars ptrace and /proc/PID/fd.
     set_dumpable_behavior(DumpableBehavior::NotDumpable).cannot("protect init")?;
+    match writable {
+        Some(writable) => restrict_files(writable)?,
+        None if cordon_sys::sealed::is_running_sealed() => {}
+        None => return Err(Diagnostic::new("the box's options have just changed to --nested", "try again")),
+    }
+    drop_capabilities().cannot("drop capabilities")
+}
+
+fn restrict_files(writable: &BTreeSet<PathBuf>) -> Result<()> {
     let root = open_directory(CWD, "/").cannot("open the box's root")?;
     // A directory that cannot be opened gets no rule, and so stays closed. The box may have removed one, or put a link in
     // its place.
@@ -53,8 +65,8 @@ pub fn drop_privilege(writable: &BTreeSet<PathBuf>) -> Result<()> {
     landlock_rules()
         .and_then(|rules| rules.add_rules(allowed.map(|(directory, access)| Ok(PathBeneath::new(directory, access)))))
         .and_then(RulesetCreated::restrict_self)
-        .map_err(no_landlock)?;
-    drop_capabilities().cannot("drop capabilities")
+        .map(drop)
+        .map_err(no_landlock)
 }
 
 const MAKE_DEVICE: landlock::BitFlags<AccessFs> = landlock::make_bitflags!(AccessFs::{MakeChar | MakeBlock});

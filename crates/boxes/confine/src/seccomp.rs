@@ -168,7 +168,7 @@ mod tests {
 
     #[test]
     fn every_call_gets_the_verdict_of_its_first_rule_that_holds() {
-        let Rules { mut native, i386 } = denylist::rules(true);
+        let Rules { mut native, i386 } = denylist::rules(true, false);
         let tests = &[Test::AnyBit(2, 3), Test::NoBit(2, libc::O_EXCL)];
         native.push(Rule { number: libc::SYS_openat, tests, action: Action::Notify });
         native.push(Rule { number: libc::SYS_mount, tests: &[], action: Action::Trace });

@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use cordon_base::{Context, Diagnostic, Result};
-use cordon_boxfs::{HelpLevel, HiddenPaths, Layers, OwnMounts, scaffold};
+use cordon_boxfs::{HelpLevel, HiddenPaths, Layers, Mounter, Nesting, OwnMounts, scaffold};
 use cordon_confine::quota::Enforcer;
 use cordon_confine::seccomp::Filter;
 use cordon_confine::{denylist, namespaces};
@@ -24,7 +24,7 @@ use crate::host_view::{self, Overlays, PendingView};
 use crate::init::{Init, InitChannel, Order, Report, RootKind, Seccomp};
 use crate::sandbox::Sandbox;
 use crate::spawner::Spawner;
-use crate::{Attach, BoxRoot, Config, KillSwitch, Namespaces, Root, Tracing};
+use crate::{Attach, BoxRoot, Config, HostRoot, KillSwitch, Namespaces, Root, Tracing};
 
 pub struct BootedSandbox {
     pub sandbox: Sandbox,
@@ -46,8 +46,11 @@ pub fn boot(locked: &LockedBox, config: Config) -> Result<BootedSandbox> {
     let run = ActiveRun::new(started, quotas.cgroups());
 
     let tracing = tracer.as_ref().map(|tracer| tracer.tracing());
-    let (filter, seccomp) = choose_filter(&root, &layers, tracing.as_ref(), quotas.pins());
-    let (init, kill_switch) = match spawn_init(locked, &root, network, seccomp) {
+    let spawned = nesting_for(&root, locked).and_then(|nesting| {
+        let (filter, seccomp) = choose_filter(&root, &layers, tracing.as_ref(), quotas.pins(), &nesting);
+        Ok((spawn_init(locked, &root, network, seccomp)?, filter, nesting))
+    });
+    let ((init, kill_switch), filter, nesting) = match spawned {
         Ok(spawned) => spawned,
         Err(error) => {
             run.discard();
@@ -61,7 +64,7 @@ pub fn boot(locked: &LockedBox, config: Config) -> Result<BootedSandbox> {
     let spawner = Spawner::new(tracer, filter, traps, prelude, interpreters);
     let sandbox = Sandbox::new(init, kill_switch, run, quotas, spawner, late_savers);
     let mut booted = BootedSandbox { sandbox, notes, withheld: Vec::new() };
-    match booted.build(locked, &layers, mounts, root, attachments) {
+    match booted.build(locked, &layers, mounts, root, attachments, nesting) {
         Ok(()) => Ok(booted),
         Err(error) => {
             booted.sandbox.take_down(locked, Removal::Never, Outcome::default);
@@ -70,12 +73,31 @@ pub fn boot(locked: &LockedBox, config: Config) -> Result<BootedSandbox> {
     }
 }
 
+fn is_nested(root: &Root) -> bool {
+    matches!(root, Root::Host(HostRoot { is_nested: true, .. }))
+}
+
+fn nesting_for(root: &Root, locked: &LockedBox) -> Result<Nesting> {
+    if !is_nested(root) {
+        return Ok(Nesting::Refused(false.into()));
+    }
+    Mounter::start(locked.owner().uid == 0).map(Nesting::Allowed).cannot("start the box's mounter")
+}
+
 /// Returns the box's filter, and what init is to do about it.
-fn choose_filter(root: &Root, layers: &Layers, tracing: Option<&Tracing>, is_pinned: bool) -> (Filter, Seccomp) {
-    let mut rules = denylist::rules(is_pinned);
+fn choose_filter(
+    root: &Root,
+    layers: &Layers,
+    tracing: Option<&Tracing>,
+    is_pinned: bool,
+    nesting: &Nesting,
+) -> (Filter, Seccomp) {
+    let mut rules = denylist::rules(is_pinned, is_nested(root));
     let install = match (tracing, root) {
         (Some(Tracing::EverySyscall), _) => |_| Seccomp::LeftToTracer,
         (_, Root::Host(_)) => {
+            let denied = std::mem::replace(&mut rules, nesting.traps());
+            rules.extend(denied);
             rules.extend(HelpLevel::of(layers).traps());
             Seccomp::Notifying
         }
@@ -91,6 +113,7 @@ fn spawn_init(
     network: Option<OwnedFd>,
     seccomp: Seccomp,
 ) -> Result<(InitChannel, KillSwitch)> {
+    let is_nested = is_nested(root);
     let root = match root {
         Root::Host(host) => RootKind::Overlays { is_throwaway: host.is_throwaway },
         Root::Directory(tree) => RootKind::Directory(tree.clone()),
@@ -103,7 +126,7 @@ fn spawn_init(
         has_own_network: network.is_none(),
     };
     let cpus = Cpus::allowed();
-    let init = Init { store: PathBuf::from(locked.path()), root, own_mounts, seccomp, cpus };
+    let init = Init { store: PathBuf::from(locked.path()), root, own_mounts, seccomp, cpus, is_nested };
     let (channel, far) = InitChannel::pair().cannot("make a socket")?;
     let process = namespaces::spawn_init(locked.owner(), init, [far].into_iter().chain(network).collect())?;
     tracing::debug!(pid = process.pid().as_raw_pid(), "init has started");
@@ -120,6 +143,7 @@ impl BootedSandbox {
         mounts: Vec<Mount>,
         root: Root,
         attachments: Vec<Attach>,
+        nesting: Nesting,
     ) -> Result<()> {
         let (syncing, view) = self.order_mounts(locked, layers, mounts, root)?;
         let sandbox = &mut self.sandbox;
@@ -133,7 +157,7 @@ impl BootedSandbox {
             vec![mount_namespace, ipc_namespace, network.try_clone().cannot("keep the box's network")?];
         if let Some(view) = view {
             let (overlays, is_killed) = (overlays.ok_or_else(init_died)?, sandbox.kill_switch.cancellation());
-            sandbox.view = Some(view.serve(Arc::clone(&root.0), layers, overlays, is_killed)?);
+            sandbox.view = Some(view.serve(Arc::clone(&root.0), layers, overlays, is_killed, nesting)?);
         }
         syncing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         locked.home().fill_reserve();

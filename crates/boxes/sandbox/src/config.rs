@@ -57,6 +57,8 @@ pub struct HostRoot {
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// Whether the box can reach, or be reached from, another machine. It then sees less of the home.
     pub has_way_out: bool,
+    /// Whether its programs may make namespaces. This program must then be running from a sealed copy.
+    pub is_nested: bool,
     /// What the box writes is never synced, whatever it asks for.
     pub is_throwaway: bool,
 }

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use cordon_base::{Cancellation, Context, Note, Result};
 use cordon_boxfs::{
-    CopyUpHelper, HiddenPaths, Imitation, Layers, MountPlan, PlanInputs, RealHost, Refresher, Visibility,
+    CopyUpHelper, HiddenPaths, Imitation, Layers, MountPlan, Nesting, PlanInputs, RealHost, Refresher, Visibility,
     VisibilityInputs, is_own_directory, scaffold,
 };
 use cordon_changes::{BaseWriter, Pins};
@@ -127,8 +127,9 @@ impl PendingView {
         layers: &Layers,
         overlays: Overlays,
         is_killed: Cancellation,
+        nesting: Nesting,
     ) -> Result<HostView> {
-        let helper = CopyUpHelper::new(root, layers, self.bases, self.protected, is_killed);
+        let helper = CopyUpHelper::new(root, layers, self.bases, self.protected, is_killed, nesting);
         let refresher = Refresher::start(self.imitation, overlays.stage, overlays.contexts).cannot("start a thread")?;
         if let Some(notifier) = overlays.notifier {
             self.to_helper.send((helper.clone(), Notifier::new(notifier))).expect("the helper's thread waits for this");

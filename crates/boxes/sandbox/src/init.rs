@@ -62,6 +62,7 @@ pub struct Init {
     pub own_mounts: OwnMounts,
     pub seccomp: Seccomp,
     pub cpus: Cpus,
+    pub is_nested: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -123,7 +124,7 @@ impl Init {
             handles
                 .push(open(&path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).cannot_at("open", path.as_ref())?);
         }
-        drop_privilege(&writable)?;
+        drop_privilege(Some(&writable).filter(|_| !self.is_nested))?;
         match &self.seccomp {
             Seccomp::Plain(filter) => filter.install()?,
             Seccomp::Notifying(filter) => handles.push(filter.install_with_notifier()?),

@@ -166,6 +166,7 @@ impl Workload for Sandbox {
     fn explain_exit(&mut self, status: u8) -> Vec<String> {
         let mut notes = self.quotas.breaches_after(status);
         notes.extend(self.attachments.iter_mut().flat_map(|attachment| attachment.explain_exit(status)));
+        notes.extend(self.view.as_ref().and_then(|view| view.helper.nesting.take_note()));
         notes
     }
 

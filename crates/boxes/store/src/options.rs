@@ -44,6 +44,8 @@ pub struct BoxOptions {
     pub pin: BTreeSet<PathBuf>,
     /// Be uid 0 inside.
     pub root: bool,
+    /// Its programs may make namespaces of their own.
+    pub nested: bool,
     /// Have an X server.
     pub display: bool,
     pub display_size: Option<ScreenSize>,
@@ -135,6 +137,7 @@ impl BoxOptions {
             discard: &self.discard | &newer.discard,
             pin: &self.pin | &newer.pin,
             root: self.root || newer.root,
+            nested: self.nested || newer.nested,
             display: self.display || newer.display,
             display_size: newer.display_size.or(self.display_size),
             machine: self.machine || newer.machine,

@@ -20,6 +20,7 @@ pub mod packet_ring;
 pub mod proc_net;
 pub mod process;
 pub mod scm_rights;
+pub mod sealed;
 pub mod seccomp;
 pub mod setup;
 pub mod shared_bytes;

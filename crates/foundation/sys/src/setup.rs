@@ -32,6 +32,13 @@ pub fn unshare_network() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
 }
 
+/// Moves this process, which must have one thread, to a new user namespace and a mount namespace that this owns.
+pub fn unshare_user_and_mounts() -> io::Result<()> {
+    use rustix::thread::UnshareFlags;
+    // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and this keeps it.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }?)
+}
+
 /// Gives the calling thread, and whatever it starts from now on, a mount namespace of its own.
 pub fn unshare_mounts() -> io::Result<()> {
     // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and this keeps it.

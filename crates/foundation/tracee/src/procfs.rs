@@ -152,10 +152,12 @@ fn soft_limit(tid: Tid, which: impl FnOnce(Limits) -> Limit) -> Result<u64> {
 pub struct Status {
     /// The process, as the tracer sees it.
     pub process: i32,
-    /// The process and the thread, as they see themselves.
+    /// The process and the thread, as the box sees them.
     pub inner_pid: u32,
     pub inner_tid: u32,
     pub inner_group: u32,
+    /// The thread as it sees itself, which differs in a PID namespace that the box has made.
+    pub own_tid: u32,
     pub umask: u32,
     pub seccomp_filters: u32,
     ignored: u64,
@@ -174,12 +176,14 @@ impl Status {
         let mut status = Self::default();
         for (name, value) in text.lines().filter_map(|line| line.split_once(':')) {
             let last = || value.split_whitespace().next_back();
+            // The first id is the tracer's, and each further one that of a namespace within.
+            let in_box = || value.split_whitespace().take(2).last();
             let signals = || u64::from_str_radix(last()?, 16).ok();
             match name {
                 "Tgid" => status.process = last()?.parse().ok()?,
-                "NStgid" => status.inner_pid = last()?.parse().ok()?,
-                "NSpid" => status.inner_tid = last()?.parse().ok()?,
-                "NSpgid" => status.inner_group = last()?.parse().ok()?,
+                "NStgid" => status.inner_pid = in_box()?.parse().ok()?,
+                "NSpid" => (status.inner_tid, status.own_tid) = (in_box()?.parse().ok()?, last()?.parse().ok()?),
+                "NSpgid" => status.inner_group = in_box()?.parse().ok()?,
                 "Umask" => status.umask = u32::from_str_radix(last()?, 8).ok()?,
                 "Seccomp_filters" => status.seccomp_filters = last()?.parse().ok()?,
                 "SigIgn" => status.ignored = signals()?,

@@ -231,6 +231,7 @@ commands! {
         25 MADV_COLLAPSE(address: Address, length: Long, advice) Mapping;
         102 MADV_GUARD_INSTALL() Routine(EINVAL, "programs fall back on mprotect");
         103 MADV_GUARD_REMOVE() Routine(EINVAL, "programs fall back on mprotect");
+        0xffff_ffff MADV_INVALID() Routine(EINVAL, "BoringSSL checks that bad advice fails");
     }
     prctl {
         1 PR_SET_PDEATHSIG(option, value) Signal;

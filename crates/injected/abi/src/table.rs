@@ -80,7 +80,7 @@ const POSITION: Role = InOut(Bytes(8));
 
 const UNSEEN: &str = "the kernel would write memory unseen";
 const HOST: &str = "it administers the host";
-const MOUNT: &str = "a box cannot change its mounts";
+const MOUNT: &str = "a box makes mounts only by `mount`";
 const GONE: &str = "Linux does not implement it";
 const KEYS: &str = "a box cannot reach the kernel's keyrings";
 const OTHERS: &str = "it changes another process behind the recorder's back";
@@ -243,7 +243,7 @@ calls! {
     152 munlockall() Mapping;
     153 vhangup() Refused(EPERM, HOST);
     154 modify_ldt() Refused(ENOSYS, PROCESSOR);
-    155 pivot_root() Refused(EPERM, MOUNT);
+    155 pivot_root(new: Path, old: Path) Process;
     156 _sysctl() Routine(ENOSYS, GONE);
     157 prctl(option, a, b, c, d) ByCommand(0, !0, EINVAL);
     158 arch_prctl(code, address) ByCommand(0, !0, EINVAL);
@@ -253,8 +253,8 @@ calls! {
     162 sync() Effect, BLOCKS;
     163 acct() Refused(EPERM, HOST);
     164 settimeofday() Refused(EPERM, HOST);
-    165 mount() Refused(EPERM, MOUNT);
-    166 umount2() Refused(EPERM, MOUNT);
+    165 mount(source: Text, target: Path, kind: Text, flags: Long, data: Address) Effect;
+    166 umount2(target: Path, flags) Effect;
     167 swapon() Refused(EPERM, HOST);
     168 swapoff() Refused(EPERM, HOST);
     169 reboot() Refused(EPERM, HOST);
@@ -396,7 +396,7 @@ calls! {
     305 clock_adjtime(clock, buf: InOut(Loose(208))) Input;
     306 syncfs(fd) Effect, BLOCKS;
     307 sendmmsg(fd: Sink, messages: InMessages, count, flags) Effect, BLOCKS;
-    308 setns() Refused(EPERM, "a box cannot leave its namespaces");
+    308 setns(fd, kind) Process;
     309 getcpu(cpu: INT, node: INT) Input, FAST;
     310 process_vm_readv(pid, local: OutVec, count, remote: Address, remote_count, flags) Input;
     311 process_vm_writev() Refused(EPERM, OTHERS);
@@ -429,12 +429,12 @@ calls! {
     425 io_uring_setup() Refused(ENOSYS, UNSEEN);
     426 io_uring_enter() Refused(ENOSYS, UNSEEN);
     427 io_uring_register() Refused(ENOSYS, UNSEEN);
-    428 open_tree() Refused(EPERM, MOUNT);
-    429 move_mount() Refused(EPERM, MOUNT);
-    430 fsopen() Refused(EPERM, MOUNT);
-    431 fsconfig() Refused(EPERM, MOUNT);
-    432 fsmount() Refused(EPERM, MOUNT);
-    433 fspick() Refused(EPERM, MOUNT);
+    428 open_tree() Routine(ENOSYS, MOUNT);
+    429 move_mount() Routine(ENOSYS, MOUNT);
+    430 fsopen() Routine(ENOSYS, MOUNT);
+    431 fsconfig() Routine(ENOSYS, MOUNT);
+    432 fsmount() Routine(ENOSYS, MOUNT);
+    433 fspick() Routine(ENOSYS, MOUNT);
     434 pidfd_open(pid, flags) Process;
     435 clone3() Routine(ENOSYS, OLDER);
     436 close_range(first, last, flags) Effect;
@@ -443,7 +443,7 @@ calls! {
     439 faccessat2(dir, path: Path, mode, flags) Input, FAST;
     440 process_madvise() Refused(ENOSYS, OTHERS);
     441 epoll_pwait2(fd, events: EVENTS, count, timeout: WHEN, mask: MASK, size) Input, BLOCKS;
-    442 mount_setattr() Refused(EPERM, MOUNT);
+    442 mount_setattr() Routine(ENOSYS, MOUNT);
     443 quotactl_fd() Refused(EPERM, HOST);
     444 landlock_create_ruleset(attributes: Given(Arg(1)), size, flags) Process;
     445 landlock_add_rule(fd, kind, rule: Given(Bytes(12)), flags) Process;
@@ -468,7 +468,7 @@ calls! {
     464 getxattrat() Routine(ENOSYS, OLDER);
     465 listxattrat() Routine(ENOSYS, OLDER);
     466 removexattrat() Routine(ENOSYS, OLDER);
-    467 open_tree_attr() Refused(EPERM, MOUNT);
+    467 open_tree_attr() Routine(ENOSYS, MOUNT);
     468 file_getattr(dir, path: Path, attributes: Out(Arg(3)), size, flags) Input;
     469 file_setattr(dir, path: Path, attributes: Given(Arg(3)), size, flags) Effect;
     470 listns() Refused(ENOSYS, "a box has no use for the host's namespaces");

@@ -18,6 +18,9 @@ pub trait RecorderHooks {
     /// which may be a negated errno, means that the syscall's work is done and the kernel must not be asked.
     fn assist(&self, thread: Tid, number: u32, args: &Args) -> Option<i64>;
 
+    /// Is told of a syscall that a seccomp filter has refused.
+    fn refused(&self, number: u32, args: &Args);
+
     /// Takes a message for the user. The terminal is the program's until the run has ended.
     fn warn(&self, message: &str);
 

@@ -14,6 +14,8 @@ pub struct TaskIds {
     /// The same two inside the box, as the program and the log have them.
     pub inner_tid: u32,
     pub inner_pid: u32,
+    /// The thread as it sees itself, which differs in a PID namespace that the box has made.
+    pub own_tid: u32,
     pub stream: Stream,
 }
 
@@ -22,6 +24,6 @@ impl TaskIds {
     /// The only thread of a process, all of whose ids are `number`.
     pub(crate) fn numbered(number: u32) -> Self {
         let tid = Tid(number as i32);
-        Self { tid, process: tid, inner_tid: number, inner_pid: number, stream: number }
+        Self { tid, process: tid, inner_tid: number, inner_pid: number, own_tid: number, stream: number }
     }
 }

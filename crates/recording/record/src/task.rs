@@ -112,7 +112,14 @@ impl Task {
         let status = Status::of(tid)?;
         let process = Tid(status.process);
         Ok(Box::new(Self {
-            ids: TaskIds { tid, process, inner_tid: status.inner_tid, inner_pid: status.inner_pid, stream },
+            ids: TaskIds {
+                tid,
+                process,
+                inner_tid: status.inner_tid,
+                inner_pid: status.inner_pid,
+                own_tid: status.own_tid,
+                stream,
+            },
             pidfd: Pidfd::new(tid, process),
             state: State::InKernel,
             has_run: false,

@@ -34,6 +34,7 @@ pub fn memory_of(options: &BoxOptions) -> Result<u64> {
         ("--expose", !options.expose.is_empty()),
         ("--discard", !options.discard.is_empty()),
         ("--pin", !options.pin.is_empty()),
+        ("--nested", options.nested),
         ("--display", options.display),
         ("--cpus", cpus.is_some()),
         ("--nice", nice.is_some()),

@@ -41,6 +41,13 @@ impl Kind for ProcessKind {
             return Err(Diagnostic::new("only a machine can be rolled back", remedy));
         }
         let (keys, ssh_agent) = (Keys::of_caller(locked.options())?, network::ssh_agent(locked.options())?);
+        if locked.options().nested && (start.protection.guard.is_some() || start.protection.lockstep.is_some()) {
+            let remedy = "switch the program's own sandbox off, and run it in a box without --nested";
+            return Err(Diagnostic::new(
+                "a box with --nested can be recorded, but not guarded or run in variants",
+                remedy,
+            ));
+        }
         pins::take(locked, start.job, ui)?;
         let protection = start.protection.clone();
         Ok(Box::new(ProcessDriver { job: start.job.cloned(), protection, keys, ssh_agent, backup: None, booted: None }))
@@ -104,6 +111,7 @@ impl ProcessDriver {
             command: self.job.as_ref().map(|job| job.command.clone()),
             files,
             has_way_out: network::has_way_out(locked.options())?,
+            is_nested: locked.options().nested,
             is_throwaway: self.job.as_ref().is_some_and(|job| job.removal == Removal::Always),
         }))
     }

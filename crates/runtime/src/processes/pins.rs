@@ -18,6 +18,7 @@ pub(crate) fn take(locked: &LockedBox, job: Option<&Job>, ui: &dyn Ui) -> Result
         command: job.map(|job| job.command.clone()),
         files: Vec::new(),
         has_way_out: network::has_way_out(locked.options())?,
+        is_nested: false,
         is_throwaway: false,
     };
     let bar = ui.progress_bar();

@@ -246,6 +246,12 @@ impl RecorderHooks for Hooks {
         }
     }
 
+    fn refused(&self, number: u32, args: &Args) {
+        if let Some(helper) = &self.command.helper {
+            helper.nesting.note_refusal(number.into(), args);
+        }
+    }
+
     fn warn(&self, message: &str) {
         self.warnings.borrow_mut().push(message.to_owned());
     }

@@ -12,7 +12,6 @@ use toml::de::{DeTable, DeValue};
 
 use self::Setter::{List, One, OptionalPaths, PathList, Program, Switch, Texts};
 use super::options::{RunOptions, absolute};
-use super::profiles;
 use super::values::{self, Choice};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -45,7 +44,7 @@ fn add<T>(list: &mut impl Extend<T>, value: Result<T, String>) -> Result<(), Str
 }
 
 const KEYS: &[(&str, Setter)] = &[
-    ("profile", List(|it, text| add(&mut it.of_box.profile, profiles::check_name(text)))),
+    ("profile", List(|it, text| add(&mut it.of_box.profile, values::profile_name(text)))),
     ("net", Switch(|it| &mut it.of_box.net)),
     ("allow", List(|it, text| add(&mut it.of_box.allow, values::host(text)))),
     ("publish", List(|it, text| add(&mut it.of_box.publish, values::port(text)))),
@@ -59,6 +58,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("discard", OptionalPaths(|it, path| it.of_box.discard.extend([path]))),
     ("pin", OptionalPaths(|it, path| it.of_box.pin.extend([path]))),
     ("root", Switch(|it| &mut it.of_box.root)),
+    ("nested", Switch(|it| &mut it.of_box.nested)),
     ("display", Switch(|it| &mut it.of_box.display)),
     ("display-size", One(|it, text| set(&mut it.of_box.display_size, values::parsed(text)))),
     ("memory", One(|it, text| set(&mut it.of_box.quotas.memory, values::bytes(text)))),

@@ -11,7 +11,7 @@ use cordon_base::{Context, Diagnostic, ErrorKind, Result, escape};
 use cordon_store::BoxOptions;
 
 use super::options::RunOptions;
-use super::policy;
+use super::{policy, values};
 use crate::Ui;
 
 /// The user's profile of this name lies beneath the options of every new box.
@@ -35,7 +35,7 @@ pub struct Profile {
 impl Profile {
     /// Finds the user's profile of this name, or else the built-in one.
     pub fn find(name: &str) -> Result<Self> {
-        if let Err(remedy) = check_name(name) {
+        if let Err(remedy) = values::profile_name(name) {
             return Err(Diagnostic::new(format_args!("bad name for a profile: {}", escape(name)), remedy));
         }
         Self::of_user(name)?.or_else(|| Self::built_in(name)).ok_or_else(|| unknown(name))
@@ -47,7 +47,7 @@ impl Profile {
         let Some(directory) = directory().filter(|directory| directory.exists()) else { return Ok(names) };
         for entry in directory.read_dir().cannot_at("list", &directory)? {
             let file = entry.cannot_at("list", &directory)?.file_name();
-            names.extend(file.to_str().and_then(|file| check_name(file.strip_suffix(".toml")?).ok()));
+            names.extend(file.to_str().and_then(|file| values::profile_name(file.strip_suffix(".toml")?).ok()));
         }
         Ok(names)
     }
@@ -126,17 +126,6 @@ pub(crate) fn over_default(mut options: BoxOptions, ui: &dyn Ui) -> Result<BoxOp
     }
     options.profile.insert(0, DEFAULT.into());
     Ok(lower.compile_for_box(ui)?.overridden_by(&options))
-}
-
-/// An error is a remedy.
-pub fn check_name(text: &str) -> Result<String, String> {
-    if text.contains('/') || text.ends_with(".toml") {
-        Err("a profile has a name, such as npm; give a file with --policy".into())
-    } else if text.is_empty() || !text.chars().all(|it| it.is_alphanumeric() || "-_".contains(it)) {
-        Err("a name has letters, digits, - and _; for several profiles, give each by itself".into())
-    } else {
-        Ok(text.into())
-    }
 }
 
 /// Where the user's profiles are. A relative path would lead to the working directory, so it counts as none.

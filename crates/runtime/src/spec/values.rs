@@ -94,3 +94,13 @@ pub fn pids(text: &str) -> Result<u32, String> {
 pub fn variants(text: &str) -> Result<u8, String> {
     within(text, 2..=MOST_VARIANTS as u8)
 }
+
+pub fn profile_name(text: &str) -> Result<String, String> {
+    if text.contains('/') || text.ends_with(".toml") {
+        Err("a profile has a name, such as npm; give a file with --policy".into())
+    } else if text.is_empty() || !text.chars().all(|it| it.is_alphanumeric() || "-_".contains(it)) {
+        Err("a name has letters, digits, - and _; for several profiles, give each by itself".into())
+    } else {
+        Ok(text.into())
+    }
+}

@@ -304,16 +304,7 @@ impl Args {
 
     /// `None` if it is empty.
     fn string(&self, address: u64) -> Option<PathBuf> {
-        let (mut bytes, mut chunk) = (Vec::new(), [0; 256]);
-        while bytes.len() < PATH_MAX as usize {
-            let read = self.check(read_memory(self.thread, address.checked_add(bytes.len() as u64)?, &mut chunk))?;
-            let end = chunk[..read].iter().position(|&byte| byte == 0);
-            bytes.extend(&chunk[..end.unwrap_or(read)]);
-            if end.is_some() || read == 0 {
-                return (!bytes.is_empty()).then(|| OsString::from_vec(bytes).into());
-            }
-        }
-        None
+        self.check(read_string(self.thread, address))?
     }
 
     /// A bad address or descriptor fails the call too, and a thread that has ended makes none.
@@ -321,6 +312,20 @@ impl Args {
         let is_callers_fault = |error: &io::Error| matches!(error.raw_os_error(), Some(EFAULT | ENOENT | ESRCH));
         result.inspect_err(|error| self.is_unreadable.set(self.is_unreadable.get() || !is_callers_fault(error))).ok()
     }
+}
+
+/// Reads a path or the like from a thread's memory. Returns `None` if it is empty, or too long.
+pub(super) fn read_string(thread: Pid, address: u64) -> io::Result<Option<PathBuf>> {
+    let (mut bytes, mut chunk) = (Vec::new(), [0; 256]);
+    while bytes.len() < PATH_MAX as usize {
+        let read = read_memory(thread, address.wrapping_add(bytes.len() as u64), &mut chunk)?;
+        let end = chunk[..read].iter().position(|&byte| byte == 0);
+        bytes.extend(&chunk[..end.unwrap_or(read)]);
+        if end.is_some() || read == 0 {
+            return Ok((!bytes.is_empty()).then(|| OsString::from_vec(bytes).into()));
+        }
+    }
+    Ok(None)
 }
 
 /// The number that `path` begins with, and the rest of it.

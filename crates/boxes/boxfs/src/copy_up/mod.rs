@@ -4,12 +4,13 @@
 //! file whose owner or group is not the user's (EOVERFLOW), or rename a host directory (EXDEV). It puts an equal file or
 //! directory of the box's own in place, working through the mount, and lets the call go on.
 //!
-//! It is no security boundary: what it reads from a program may change before the kernel reads it. It is harmless
-//! because it resolves every path inside the box's root, and changes only overlays.
+//! But for [`Nesting`], it is no security boundary: what it reads from a program may change before the kernel reads it.
+//! It is harmless because it resolves every path inside the box's root, and changes only overlays.
 
 mod bases;
 mod calls;
 mod group;
+mod nesting;
 mod remake;
 mod resolve;
 
@@ -28,7 +29,8 @@ use rustix::process::Pid;
 
 use bases::BaseNotes;
 pub use calls::HelpLevel;
-use calls::{Call, Named, Place};
+use calls::{Call, Named, Place, Unreadable};
+pub use nesting::Nesting;
 use resolve::{Found, Resolver, is_mount_point};
 
 use crate::Layers;
@@ -55,6 +57,7 @@ pub struct CopyUpHelper {
     owner: Owner,
     level: HelpLevel,
     is_killed: Cancellation,
+    pub nesting: Arc<Nesting>,
 }
 
 impl CopyUpHelper {
@@ -64,6 +67,7 @@ impl CopyUpHelper {
         bases: BaseWriter,
         protected: BTreeSet<PathBuf>,
         is_killed: Cancellation,
+        nesting: Nesting,
     ) -> Self {
         let paths = Resolver::new(root, HelpLevel::of(layers));
         let bases = Arc::new(BaseNotes::new(paths.clone(), bases.cancelled_by(is_killed.clone())));
@@ -77,13 +81,22 @@ impl CopyUpHelper {
             owner: layers.owner.clone(),
             level: HelpLevel::of(layers),
             is_killed,
+            nesting: Arc::new(nesting),
         }
     }
 
     /// Prepares the box for the x86-64 call `number`, before which the thread with the host id `thread` is stopped.
     /// Any call may be passed; most are judged by their number alone.
     pub fn assist(&self, thread: Pid, number: i64, args: [u64; 6]) -> Verdict {
+        if let Some(result) = self.nesting.decide(Some(thread), number, &args) {
+            return Verdict::Finish(result);
+        }
         let call = calls::decode(self.level, thread, number, args);
+        if !matches!(call, Ok(None)) && self.nesting.may_see_other_mounts(thread, self.paths.root()) {
+            // Most paths mean the same there, so their bases are worth noting. But nothing may be done on a guess.
+            let noted = self.bases.note(&Err(Unreadable)).and_then(|()| self.bases.note(&call));
+            return noted.map_or(Verdict::Finish(-i64::from(libc::EIO)), |()| Verdict::Proceed);
+        }
         if matches!(&call, Ok(Some(call)) if self.is_refused(call)) {
             return Verdict::Finish(-i64::from(libc::EACCES));
         }
@@ -106,7 +119,8 @@ impl CopyUpHelper {
     pub fn serve(&self, notifier: &Notifier) {
         notifier.serve(|call| {
             let number = if call.is_i386 { calls::from_i386(call.number)? } else { call.number };
-            match self.assist(call.thread?, number, call.args) {
+            let Some(thread) = call.thread else { return self.nesting.decide(None, number, &call.args) };
+            match self.assist(thread, number, call.args) {
                 Verdict::Finish(result) => Some(result),
                 Verdict::Proceed => None,
             }

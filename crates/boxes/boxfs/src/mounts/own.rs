@@ -158,7 +158,7 @@ fn open_ports_to_all(proc: &OwnedFd) -> io::Result<()> {
     fs::write(top.join("sys/net/ipv4/ping_group_range"), format!("{gid} {gid}"))
 }
 
-fn seal_proc(proc: &OwnedFd, dev: &OwnedFd, owns_host_files: bool) -> io::Result<()> {
+pub(super) fn seal_proc(proc: &OwnedFd, dev: &OwnedFd, owns_host_files: bool) -> io::Result<()> {
     let top = std::path::PathBuf::from(fd_path(proc));
     let mut names = BTreeSet::new();
     for name in PROC_SECRETS.iter().chain(&["sys", "pressure"]) {

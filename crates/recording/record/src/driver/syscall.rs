@@ -79,7 +79,10 @@ pub fn enter(recorder: &mut Recorder, current: &mut Current) -> Result<Next> {
             Verdict::Allow
         }
         (Verdict::Allow, Err(refusal)) => Verdict::fail(refusal.errno),
-        (objection, _) => objection,
+        (objection, _) => {
+            recorder.hooks.refused(number, &args);
+            objection
+        }
     };
     match verdict {
         Verdict::Allow => start(recorder, current, syscall),

@@ -79,6 +79,6 @@ pub fn exit_writes(current: &Current, group: &Group) -> Vec<Act> {
     }
     let is_last = group.members_in(current.stream()).count() == 1;
     let (task, space) = (&current.task, &current.space);
-    let writes = task.exit_writes.writes(task.ids.inner_tid, is_last, &space.layout, &space.memory);
+    let writes = task.exit_writes.writes(task.ids.own_tid, is_last, &space.layout, &space.memory);
     writes.into_iter().map(|(address, word)| Act::write(address, word.to_le_bytes().to_vec())).collect()
 }
