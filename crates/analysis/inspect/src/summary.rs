@@ -75,9 +75,8 @@ impl Summary {
                 },
                 (Operation::Write { change: Change::Directory, .. }, _) => {}
                 (Operation::Write { .. } | Operation::Rename { .. }, Some(path)) => {
-                    if self.written.insert(path.into()) {
-                        self.persistence.extend(places.reason(path).map(|reason| (path.into(), reason.into())));
-                    }
+                    let reason = self.written.insert(path.into()).then(|| places.reason(path)).flatten();
+                    self.persistence.extend(reason.map(|reason| (path.into(), reason.into())));
                 }
                 (Operation::Refused { .. }, Some(path)) => self.paths_refused.extend([path.into()]),
                 (Operation::Refused { host: Some(host), port, .. }, _) => {
