@@ -97,6 +97,9 @@ impl CopyUpHelper {
             let noted = self.bases.note(&Err(Unreadable)).and_then(|()| self.bases.note(&call));
             return noted.map_or(Verdict::Finish(-i64::from(libc::EIO)), |()| Verdict::Proceed);
         }
+        if matches!(&call, Ok(Some(call)) if self.makes_new_file(call)) {
+            return Verdict::Proceed;
+        }
         if matches!(&call, Ok(Some(call)) if self.is_refused(call)) {
             return Verdict::Finish(-i64::from(libc::EACCES));
         }
@@ -125,6 +128,11 @@ impl CopyUpHelper {
                 Verdict::Proceed => None,
             }
         });
+    }
+
+    /// The commonest call of all, which needs neither a base nor help. An append may be to a file that is hidden.
+    fn makes_new_file(&self, call: &Call) -> bool {
+        matches!(call, Call::Write { file, appends: false, .. } if self.paths.is_absent(file))
     }
 
     /// Whether the call is one that a stand-in's mode allows and the host's would not. Landlock refuses the other kinds.

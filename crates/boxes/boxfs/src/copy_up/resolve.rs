@@ -57,6 +57,10 @@ impl Resolver {
         }
     }
 
+    pub fn is_absent(&self, place: &Place) -> bool {
+        matches!(self.resolve(&place.path, OFlags::PATH | OFlags::NOFOLLOW), Err(Errno::NOENT))
+    }
+
     /// As [`Self::real_path`], for a name that need not exist.
     pub fn real_name(&self, place: &Place) -> io::Result<Option<PathBuf>> {
         let Some((directory, name)) = place.path.parent().zip(place.path.file_name()) else { return Ok(None) };

@@ -68,8 +68,7 @@ impl BaseWriter {
     }
 
     pub fn before_change(&mut self, view: BorrowedFd, path: &Path, intent: Intent) -> io::Result<()> {
-        // Nearly every call is about a file that the box has already.
-        if self.layers.in_upper(path).symlink_metadata().is_ok_and(|own| !own.is_dir()) {
+        if self.is_own_file(path) {
             return Ok(());
         }
         let Some(place) = found(Place::beneath(view, path))? else { return Ok(()) };
@@ -98,7 +97,9 @@ impl BaseWriter {
         let Some(meta) = place.entry().stat()? else { return Ok(()) };
         // Root's overlays move a directory without reading it, and go on showing whatever the host has in it.
         let is_redirected = meta.is_dir() && matches!(self.layers.privilege, Privilege::Root);
-        self.note_tree(place.entry(), from, (!is_redirected).then_some(Intent::Alter), 0)?;
+        if !self.is_own_file(from) {
+            self.note_tree(place.entry(), from, (!is_redirected).then_some(Intent::Alter), 0)?;
+        }
 
         let may_be_the_hosts = meta.is_dir() || self.noted.contains_key(from) || overlay::is_copy(&self.layers, from)?;
         if may_be_the_hosts && self.renames < MAX_RENAMES {
@@ -117,6 +118,11 @@ impl BaseWriter {
         Ok(())
     }
 
+    /// Nearly every call is about a file that the box has already, and this tells so far sooner than its presence does.
+    fn is_own_file(&self, path: &Path) -> bool {
+        self.layers.in_upper(path).symlink_metadata().is_ok_and(|own| !own.is_dir())
+    }
+
     fn note_tree(&mut self, entry: Entry, path: &Path, intent: Option<Intent>, depth: usize) -> io::Result<()> {
         if self.cancellation.is_requested() || !self.note(entry, path, intent)? || depth == MAX_DEPTH {
             return Ok(());
@@ -130,11 +136,11 @@ impl BaseWriter {
 
     /// With no `intent`, a file is noted by its stamp alone. Says whether the entry is a directory of the host's.
     fn note(&mut self, entry: Entry, path: &Path, intent: Option<Intent>) -> io::Result<bool> {
+        let Some(mut meta) = in_sight(entry.meta())?.flatten() else { return Ok(false) };
         let presence = overlay::presence(&self.layers, path)?;
         if presence == Presence::Own {
             return Ok(false);
         }
-        let Some(mut meta) = in_sight(entry.meta())?.flatten() else { return Ok(false) };
         meta.attrs.xattrs.retain(|name, _| overlay::is_carried(name));
         let is_noted = match presence {
             Presence::CopiedDirectory => self.noted.contains_key(path),
