@@ -28,4 +28,16 @@ int main(void) {
     while (!both->count) usleep(1000);
     inherit();
     say("%ld\n= %d\n", both->count, status_of(child));
+
+    /* Each of these is killed while it waits for its turn, and may get that before its end has been reported. */
+    for (int round = 0; round < 30; round++) {
+        both->count = 0;
+        if (!(child = fork())) {
+            for (hold(0);; sched_yield()) both->count = 1;
+        }
+        while (!both->count) sched_yield();
+        kill(child, SIGKILL);
+        inherit();
+        status_of(child);
+    }
 }

@@ -62,6 +62,8 @@ impl Stopped {
 
     /// Fails if the task has been killed during this stop. It is then in another, which resuming it would skip.
     pub fn check_alive(&self) -> Result<()> {
+        // Any request fails while it is on its way there, and it might arrive just after the look for its report.
+        ptrace::event_message(self.tid.0).doing("look at a task")?;
         if has_report(self.tid) { Err(crate::Error::Gone) } else { Ok(()) }
     }
 

@@ -26,6 +26,8 @@ const HALTED_TICK: Duration = Duration::from_millis(5);
 
 /// Records `first`, which is stopped in its exec, and all that it starts, until no tracee is left or the log is full.
 pub fn run(recorder: &mut Recorder, first: Stopped) -> Result<()> {
+    // What a killed task leaves in shared memory is logged at its exit stop.
+    cordon_tracee::check_for_exit_stops();
     let filters = Filters::new(recorder.hooks.seccomp_filter());
     recorder.lifecycle().adopt(first, filters, 0)?;
 
