@@ -144,6 +144,8 @@ impl Recorder {
 
     /// What the replay of a guest that has just been stopped must come to.
     pub fn conclude(&self, take: &mut Take, vm: &mut Vm, rig: &Rig) -> Result<Close> {
+        // This has QEMU 10 log the last instructions, which it would otherwise put after the shutdown.
+        vm.read_host_clock()?;
         self.advance(take, vm)?;
         if !vm.is_disk_idle()? {
             // What is being read will still land in RAM.

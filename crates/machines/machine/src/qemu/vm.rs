@@ -108,7 +108,7 @@ impl Vm {
             vm.on_devices("snapshot-load")?;
         }
         if matches!(journal, Journal::Replay(_)) {
-            (0..READINGS_OF_A_SAVE).try_for_each(|_| vm.pass_clock_reading())?;
+            (0..READINGS_OF_A_SAVE).try_for_each(|_| vm.read_host_clock())?;
         }
         Ok(vm)
     }
@@ -136,10 +136,9 @@ impl Vm {
         )
     }
 
-    /// Has a replay take the next event if that is a reading of the host's clock, as saving a state logs at both ends of a
-    /// segment. The timer of the guest's real-time clock takes them too, but it stops for good once that clock has seen a
-    /// midnight, and the replay would then wait for ever.
-    pub fn pass_clock_reading(&mut self) -> Result<()> {
+    /// A recording logs this reading. A replay takes its next event if that is such a reading, as there are at both ends of
+    /// a segment. The timer of the guest's real-time clock reads it too, but stops for good once it has seen a midnight.
+    pub fn read_host_clock(&mut self) -> Result<()> {
         self.call("qom-get", json!({"path": "/machine", "property": "rtc-time"})).map(drop)
     }
 

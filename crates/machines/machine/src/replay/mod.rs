@@ -166,7 +166,7 @@ impl Replay {
             } else if moved.elapsed() > self.patience {
                 return Err(unfaithful(&format!("stalled for {} seconds", self.patience.as_secs()), self.position));
             } else {
-                self.vm.pass_clock_reading()?;
+                self.vm.read_host_clock()?;
             }
             progress(instructions);
             let before_showing = Instant::now();
