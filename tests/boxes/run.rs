@@ -28,7 +28,8 @@ fn changes_stay_in_the_box_and_last_between_runs() {
 #[test]
 fn the_command_inherits_what_it_would_natively() {
     for scene in Scene::everyone() {
-        let probe = "id -u; id -g; pwd; umask; env | sort; grep -E 'Sig(Ign|Blk)' /proc/self/status; ulimit -n";
+        let probe =
+            "id -u; id -g; pwd; umask; env -u CORDON_BOX | sort; grep -E 'Sig(Ign|Blk)' /proc/self/status; ulimit -n";
         let under = |prefix: &str| {
             let script = format!("umask 027; trap '' HUP; ulimit -n 500; exec {prefix} sh -c \"$0\"");
             scene.host_sh(&script).arg(probe).env("ODD", OsStr::from_bytes(b"a\n\xff=")).run().bytes

@@ -160,7 +160,7 @@ fn a_log_that_stops_short_will_do() {
 
 fn the_search_reads_nothing_before_the_checkpoint_that_it_needs() {
     let run = Run::new("late_in_a_long_run", "-O0", &["--checkpoint-every", "20ms"]);
-    File::options().write(true).open(&run.recording.log).unwrap().write_all_at(&[0xff; 500], 2000).unwrap();
+    File::options().write(true).open(&run.recording.log).unwrap().write_all_at(&[0xff; 500], 6000).unwrap();
     assert!(run.recording.inventory().is_err());
     let culprit = run.search(run.damage).unwrap();
     assert_eq!(line_of(&culprit), Some(run.line_with("/* CULPRIT").0));

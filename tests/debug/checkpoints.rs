@@ -48,7 +48,7 @@ fn nothing_before_one_is_read() {
     let scene = Scene::user();
     let events = tides(&scene);
     let log = std::fs::File::options().write(true).open(recording(&scene).log).unwrap();
-    log.write_all_at(&[0xff; 1000], 2000).unwrap();
+    log.write_all_at(&[0xff; 1000], 6000).unwrap();
     scene.cordon(["verify", "b"]).status(UNFAITHFUL).run();
     replays_from(&scene, "b", &events[events.len() - 1]);
 }

@@ -123,7 +123,7 @@ fn a_program_sees_the_environment_that_it_was_given() {
         for script in
             ["env", "env -i env", "env -i A=1 LD_PRELOAD=libm.so.6 B=2 sh -c 'env; grep -c libm /proc/self/maps'"]
         {
-            let plain = scene.sh("plain", script).run().stdout;
+            let plain = scene.sh("b", script).run().stdout;
             assert_eq!(guarded(&scene, tracer, &["sh", "-ec", script]).run().stdout, plain);
         }
     }

@@ -68,7 +68,7 @@ impl Run {
 fn the_rest_of_the_output_comes() {
     let run = Run::new("debug/programs/tides.c", "exec ./program");
     let whole = run.recording.inventory().unwrap();
-    File::options().write(true).open(&run.recording.log).unwrap().write_all_at(&[0xff; 1000], 2000).unwrap();
+    File::options().write(true).open(&run.recording.log).unwrap().write_all_at(&[0xff; 1000], 6000).unwrap();
     run.scene.cordon(["verify", "b"]).status(UNFAITHFUL).run();
 
     let middle = run.checkpoints.len() / 2;

@@ -40,7 +40,7 @@ fn the_commands_of_each_page_run() {
             scene.machine("first").run();
         }
         // A reader is slower than the X server's start, and picks an event from after it.
-        let start = r#"cordon timeline try --json | sed -n 's/.*"argv":\["xcalc"\],"event":\([0-9]*\).*/\1/p'"#;
+        let start = r#"cordon timeline try --json | sed -n 's/.*"argv":\["xcalc"\].*"event":\([0-9]*\).*/\1/p'"#;
         let text = text.replace("-- xcalc", &format!("-- xcalc; until {start} | grep .; do sleep 0.1; done"));
         scene.follow(&text.replace("8080", &free_port().to_string()).replace("5956", &format!("$({start})"))).run();
     }

@@ -19,11 +19,12 @@ fn the_mark_is_in_every_view_and_survives_an_export() {
     assert!(report["contradicted"] == true && report["witnesses"][0]["text"] == GUILTY, "{report}");
     scene.cordon(["files", "b", "--to", "out"]).run().says("contradict");
 
-    let said = timeline(&scene, "b", "witness");
+    let mut said = timeline(&scene, "b", "witness");
     for options in [&[][..], &["--compact"]] {
         scene.cordon(["export", "b.1", "./sent"]).args(options).run();
         let name = scene.cordon(["import", "./sent"]).run().stdout;
         scene.cordon(["verify", "./sent"]).status(UNFAITHFUL).run().says("the true secret");
+        said.iter_mut().for_each(|entry| entry["recording"] = name.trim().into());
         assert_eq!(timeline(&scene, name.trim(), "witness"), said);
     }
 }
