@@ -186,10 +186,11 @@ fn a_full_log_stops_the_run() {
 fn a_state_whose_real_time_clock_has_passed_its_alarm_replays() {
     let scene = with_machine();
     let script = "cd /sys/class/rtc/rtc0; due=$(($(cat since_epoch) + 3)); echo $due >wakealarm; echo 0 >wakealarm
-                  until [ $(cat since_epoch) -gt $due ]; do sleep 0.2; done; echo passed; exec sleep 600";
+                  until [ $(cat since_epoch) -gt $due ]; do sleep 0.2; done; echo passed; while :; do :; done";
     scene.sh_with("m", &["--record", "--detach"], script).run();
     until("the alarm has passed", || scene.service_output("m").contains("passed"));
     scene.cordon(["snapshot", "m", "later"]).run();
-    scene.cordon(["stop", "m"]).run();
+    // The guest is at work when it is ended.
+    scene.cordon(["rm", "--force", "m"]).run();
     scene.cordon(["verify", "m"]).run();
 }
