@@ -80,6 +80,17 @@ fn a_script_cannot_get_hold_of_cordons_own_file() {
 }
 
 #[test]
+fn a_policy_from_a_pipe_is_refused_and_not_lost() {
+    let scene = Scene::user();
+    scene.write("private", "secret");
+    let policy = format!("hide = '{}'", scene.path("private").display());
+    let piped = scene.host_sh("echo \"$0\" | ../cordon run --nested --policy /dev/stdin -- cat private").arg(&policy);
+    assert_eq!(piped.status(125).run().says("regular file").stdout, "");
+    scene.write("policy.toml", policy);
+    assert_eq!(scene.sh_with("b", &["--nested", "--policy", "policy.toml"], "cat private").run().stdout, "");
+}
+
+#[test]
 fn it_cannot_be_guarded() {
     Scene::user().sh_with("b", &["--nested", "--guard"], "true").status(125).run().says("not guarded");
 }

@@ -1,6 +1,6 @@
 //! Getting a command into a box, whatever state the box is in.
 
-use cordon_base::{Context, Diagnostic, ErrorKind, OrLog, Result};
+use cordon_base::{Context, Diagnostic, ErrorKind, OrLog, Result, escape};
 use cordon_gate::stdio::{has_terminal, named_descriptors};
 use cordon_machine::Machine;
 use cordon_store::{BoxName, BoxOptions, GuardRules, Home, LockedBox, Snapshots, State, StoredBox};
@@ -10,7 +10,7 @@ use cordon_sys::sealed;
 use crate::alarms::AlarmStore;
 use crate::attach::callers_size;
 use crate::kind::Start;
-use crate::spec::{Protection, RunSpec, profiles, stored};
+use crate::spec::{Protection, RunSpec, policy, profiles, stored};
 use crate::{Ui, credentials, foreground, kind_of, lifecycle, machine, network, prompt};
 
 /// How a run went.
@@ -190,6 +190,10 @@ fn start_supervisor(locked: LockedBox, start: Start, ui: &dyn Ui) -> Result<Star
 /// that cannot be done again.
 pub(crate) fn prepare_to_start(options: &BoxOptions) -> Result<()> {
     if options.nested && !sealed::is_running_sealed() {
+        if let Some(file) = policy::used_up() {
+            let cause = format_args!("with --nested, {} must be a regular file, since it is read twice", escape(file));
+            return Err(Diagnostic::new(cause, "save the policy in a file, and name that"));
+        }
         sealed::run_again_sealed().cannot("run a sealed copy of cordon, as --nested needs")?;
     }
     Ok(())

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use cordon_base::{Context, Diagnostic, Result, escape};
 use cordon_guard::scanners::Forbidden;
@@ -15,6 +16,8 @@ use super::options::{RunOptions, absolute};
 use super::values::{self, Choice};
 
 const MAX_BYTES: u64 = 1 << 20;
+
+static USED_UP: OnceLock<PathBuf> = OnceLock::new();
 
 /// What a key takes, and where that goes. An error is a remedy.
 #[derive(Clone, Copy)]
@@ -141,10 +144,19 @@ pub(super) fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> 
     known.filter(|name| likeness(name) > 0.75).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
+/// A pipe or the like that this process has read options from, and that would seem empty if it were read again.
+pub(crate) fn used_up() -> Option<&'static PathBuf> {
+    USED_UP.get()
+}
+
 /// Reads a file that a person wrote. Windows editors begin one with a byte-order mark, and may write UTF-16.
 pub(crate) fn read_text(file: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    std::fs::File::open(file)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    let opened = std::fs::File::open(file)?;
+    if !opened.metadata()?.is_file() {
+        USED_UP.get_or_init(|| file.into());
+    }
+    opened.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Diagnostic::from_message("it is too large to be one"));
     }
