@@ -80,7 +80,8 @@ fn complete(home: &Home, spec: &mut RunSpec, ui: &dyn Ui) -> Result<Option<Strin
     }
     let remembered = existing.as_ref().map_or_else(BoxOptions::default, |it| it.options().clone());
     kind_of(&remembered).check_options(&spec.options)?;
-    prepare_to_start(&remembered.overridden_by(&spec.options))?;
+    let options = remembered.overridden_by(&spec.options);
+    prepare_to_start(&options)?;
     if let Some(existing) = existing.as_ref().filter(|_| spec.detach)
         && let Some(old) = stored::load(existing)?
         && let Some(note) = spec.protection.inherit(old.protection, spec.dropped)
@@ -90,7 +91,6 @@ fn complete(home: &Home, spec: &mut RunSpec, ui: &dyn Ui) -> Result<Option<Strin
     if let Some(build) = spec.protection.leading_build() {
         spec.command.program = build.into();
     }
-    let options = remembered.overridden_by(&spec.options);
     network::keys::withhold(&mut spec.command, &options, &spec.options)?;
     let filtered = credentials::filter(&mut spec.command, &options.env);
     spec.credentials = filtered.passed;

@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::mount::MountAttrFlags;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::thread::UnshareFlags;
 
 /// Adds `attributes` to a mount, and leaves its others as they are.
 pub fn restrict_mount(mount: BorrowedFd, attributes: MountAttrFlags) -> io::Result<()> {
@@ -26,21 +27,23 @@ pub fn bring_up_loopback() -> io::Result<()> {
     crate::check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &mut request) }.into()).map(drop)
 }
 
+fn unshare_namespaces(namespaces: UnshareFlags) -> io::Result<()> {
+    // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and no namespace's flag
+    // touches that.
+    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces) }?)
+}
+
 /// Moves this thread to a new, empty network namespace.
 pub fn unshare_network() -> io::Result<()> {
-    // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and this keeps it.
-    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
+    unshare_namespaces(UnshareFlags::NEWNET)
 }
 
 /// Moves this process, which must have one thread, to a new user namespace and a mount namespace that this owns.
 pub fn unshare_user_and_mounts() -> io::Result<()> {
-    use rustix::thread::UnshareFlags;
-    // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and this keeps it.
-    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }?)
+    unshare_namespaces(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)
 }
 
 /// Gives the calling thread, and whatever it starts from now on, a mount namespace of its own.
 pub fn unshare_mounts() -> io::Result<()> {
-    // SAFETY: the hazard of `unshare` is a descriptor table that other threads no longer share, and this keeps it.
-    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }?)
+    unshare_namespaces(UnshareFlags::NEWNS)
 }
